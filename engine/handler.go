@@ -1,0 +1,112 @@
+package engine
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// Key names an object that may have changed. It carries no version and no event: read the present state.
+type Key struct {
+	Group, Kind, Namespace, Name string
+}
+
+// String returns the key as "Kind.group namespace/name".
+func (k Key) String() string {
+	return describe(schema.GroupKind{Group: k.Group, Kind: k.Kind}, k.Namespace, k.Name)
+}
+
+func describe(kind schema.GroupKind, namespace, name string) string {
+	if namespace == "" {
+		return kind.String() + " " + name
+	}
+	return kind.String() + " " + namespace + "/" + name
+}
+
+// Handler brings the world in line with the object that a key names.
+//
+// Handle is called concurrently, but never twice at once for one key. An error or a panic queues the key
+// again with back-off. The context ends at the handler's timeout, and when the process stops leading.
+//
+// A handler may also implement [Runner], [Validator], [Defaulter], [Requirer] and prometheus.Collector.
+// A collector is registered while the handler is in the spec, with the label "handler" added.
+type Handler interface {
+	Handle(ctx context.Context, key Key) (Result, error)
+}
+
+// HandlerFunc makes a function a [Handler].
+type HandlerFunc func(ctx context.Context, key Key) (Result, error)
+
+// Handle calls f.
+func (f HandlerFunc) Handle(ctx context.Context, key Key) (Result, error) { return f(ctx, key) }
+
+// Result says what follows a run. The zero value waits for the next change.
+type Result struct {
+	// RequeueAfter queues the key again after this long. Beside an error it replaces the back-off.
+	RequeueAfter time.Duration
+}
+
+// Runner is a handler with work that no key starts, such as a scan for what changed while it was down.
+type Runner interface {
+	// Run is called when the handler first may work: the process leads and its watches have synced.
+	// After an error it is called again with back-off. It must return when ctx ends.
+	Run(ctx context.Context) error
+}
+
+// Requirer is a handler that declares the rights it needs beyond reading what its watches select.
+type Requirer interface {
+	Permissions() []Permission
+}
+
+// Permission is a right on one kind.
+type Permission struct {
+	Kind schema.GroupVersionKind
+	// Subresource is, for example, "status".
+	Subresource string
+	Verbs       []string
+	// Names limits the right to these objects. Default: all.
+	Names []string
+	// Namespaces says where the right is needed. Default: wherever the handler's watches look.
+	Namespaces []string
+	// ClusterWide is for a cluster-scoped kind, or a right needed in every namespace.
+	ClusterWide bool
+}
+
+// Factory builds a handler. It is also called to check a spec with no cluster, and for a reload that is
+// then refused, so it must not use the client or start anything.
+type Factory func(Setup) (Handler, error)
+
+// Setup is what a [Factory] is given. A reload builds the handler anew if its entry or Watches changed.
+type Setup struct {
+	// Name is the instance's name in the spec.
+	Name string
+	// Watches are the spec's watches that feed this instance.
+	Watches []watchconfig.Watch
+	Client  *Client
+	Log     *slog.Logger
+
+	entry watchconfig.Handler
+}
+
+// DecodeConfig reads the instance's config into a struct with json tags, and refuses unknown fields.
+// Return its error from the factory: it carries the line. A config that is never decoded is refused.
+func (s Setup) DecodeConfig(into any) error { return s.entry.DecodeConfig(into) }
+
+// Ref adds to a key the version that the spec gives for its kind. The version is empty for a kind that
+// none of Watches queues.
+func (s Setup) Ref(key Key) Ref {
+	ref := Ref{Kind: schema.GroupVersionKind{Group: key.Group, Kind: key.Kind}, Namespace: key.Namespace, Name: key.Name}
+	for _, w := range s.Watches {
+		if kind := w.Subject(); kind.Group == key.Group && kind.Kind == key.Kind {
+			ref.Kind = kind
+			if w.Owner == nil {
+				break
+			}
+		}
+	}
+	return ref
+}

@@ -1,0 +1,30 @@
+# Builds the pinned programs that the tests run as black boxes. Each has a module of its own here, so
+# none of their dependencies reaches the product's go.mod.
+
+KUBERNETES_VERSION := v1.37.2
+KUBERNETES_STAMP := $(foreach pkg,k8s.io/component-base/version k8s.io/client-go/pkg/version,\
+	-X $(pkg).gitVersion=$(KUBERNETES_VERSION) -X $(pkg).gitMajor=1 -X $(pkg).gitMinor=37)
+
+# Nobody debugs these programs, and leaving out DWARF saves a fifth of the build.
+# Arguments: module folder, package, linker flags, environment.
+define build-tool
+	@echo "building $@"
+	@cd test/tools/$(1) && CGO_ENABLED=0 GOGC=400 $(4) go build -gcflags=all=-dwarf=false \
+		-ldflags '-s -w $(3)' -o $(CURDIR)/$@ $(2)
+endef
+
+bin/kube-apiserver bin/kube-controller-manager bin/kubectl: test/tools/kubernetes/go.mod
+	$(call build-tool,kubernetes,k8s.io/kubernetes/cmd/$(@F),$(KUBERNETES_STAMP))
+
+bin/etcd: test/tools/etcd/go.mod
+	$(call build-tool,etcd,go.etcd.io/etcd/server/v3)
+
+# Trainer needs a newer Go than the product does.
+bin/trainer-controller-manager: test/tools/trainer/go.mod
+	$(call build-tool,trainer,github.com/kubeflow/trainer/v2/cmd/trainer-controller-manager,,GOTOOLCHAIN=go1.27.3)
+
+bin/jobset: test/tools/trainer/go.mod
+	$(call build-tool,trainer,sigs.k8s.io/jobset,,GOTOOLCHAIN=go1.27.3)
+
+bin/kueue: test/tools/kueue/go.mod
+	$(call build-tool,kueue,sigs.k8s.io/kueue/cmd/kueue)
