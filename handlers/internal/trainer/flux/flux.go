@@ -1,0 +1,139 @@
+// Package flux writes what the pods of a TrainJob need to form a Flux instance: two shell scripts and a
+// CURVE certificate.
+//
+// An init container runs init.sh from the image that holds Flux, and copies it to a shared volume. The
+// trainer container then runs "/bin/bash /etc/flux-config/entrypoint.sh" followed by the user's command.
+// The command never passes through this package, and the scripts hand it on word for word.
+package flux
+
+import (
+	"cmp"
+	_ "embed"
+	"errors"
+	"fmt"
+	"strings"
+	"text/template"
+)
+
+var (
+	//go:embed init.sh.tmpl
+	initTemplate string
+	//go:embed entrypoint.sh.tmpl
+	entrypointTemplate string
+)
+
+// Job is the shape of one Flux instance.
+type Job struct {
+	// Name and Namespace are the TrainJob's. Subdomain is the JobSet's (default: Name), and JobName is
+	// the replicated job that trains (default: node).
+	Name, Namespace, Subdomain, JobName string
+	// Nodes may be zero, for a job with no pods.
+	Nodes, TasksPerNode, GPUsPerNode int
+	// NetworkDevice (default: eth0) and QueuePolicy (default: fcfs) may hold any text.
+	NetworkDevice, QueuePolicy string
+}
+
+// Scripts returns init.sh and entrypoint.sh. Equal jobs give equal scripts.
+func Scripts(job Job) (initSh, entrypointSh string, err error) { return scriptsUnder("", job) }
+
+// scriptsUnder puts root before every path, so that tests can run the scripts outside a container.
+func scriptsUnder(root string, job Job) (initSh, entrypointSh string, err error) {
+	switch {
+	case job.Name == "" || job.Namespace == "":
+		return "", "", errors.New("flux: the job needs a name and a namespace")
+	case job.Nodes < 0 || job.TasksPerNode < 1 || job.GPUsPerNode < 0:
+		return "", "", fmt.Errorf("flux: cannot run on %d nodes with %d tasks and %d GPUs each",
+			job.Nodes, job.TasksPerNode, job.GPUsPerNode)
+	}
+	v := newValues(root, job)
+	if initSh, err = render(initTemplate, v); err != nil {
+		return "", "", err
+	}
+	if entrypointSh, err = render(entrypointTemplate, v); err != nil {
+		return "", "", err
+	}
+	return initSh, entrypointSh, nil
+}
+
+// values is what the templates see. They quote every string for the shell.
+type values struct {
+	Root, Lead, Hosts, Broker string
+	Resources, Run            []string
+}
+
+func newValues(root string, job Job) values {
+	nodes := max(job.Nodes, 1)
+	prefix := job.Name + "-" + cmp.Or(job.JobName, "node") + "-0-"
+	v := values{Root: root, Lead: prefix + "0", Hosts: prefix + "[" + idRange(nodes) + "]"}
+	v.Broker = brokerConfig(root+"/mnt/flux/config", v.Hosts, job)
+	v.Resources = []string{"--hosts=" + v.Hosts, "--cores=" + idRange(job.TasksPerNode)}
+	v.Run = []string{"-N", fmt.Sprint(nodes), "-n", fmt.Sprint(nodes * job.TasksPerNode)}
+	if job.GPUsPerNode > 0 {
+		v.Resources = append(v.Resources, "--gpus="+idRange(job.GPUsPerNode))
+		if perTask := job.GPUsPerNode / job.TasksPerNode; perTask > 0 {
+			v.Run = append(v.Run, "-g", fmt.Sprint(perTask))
+		} else {
+			// Flux hides the GPUs from tasks that were given none. These tasks have to share.
+			v.Run = append(v.Run, "-o", "gpu-affinity=off")
+		}
+	}
+	return v
+}
+
+func brokerConfig(dir, hosts string, job Job) string {
+	// The name ends at "svc": the pod's search path supplies the cluster's domain, whatever it is.
+	connect := "tcp://%h." + cmp.Or(job.Subdomain, job.Name) + "." + job.Namespace + ".svc:%p"
+	return strings.Join([]string{
+		"[access]",
+		"allow-guest-user = true",
+		"allow-root-owner = true",
+		"[resource]",
+		"path = " + tomlString(dir+"/etc/flux/system/R"),
+		"[bootstrap]",
+		"curve_cert = " + tomlString(dir+"/etc/curve/curve.cert"),
+		"default_port = 8050",
+		"default_bind = " + tomlString("tcp://"+cmp.Or(job.NetworkDevice, "eth0")+":%p"),
+		"default_connect = " + tomlString(connect),
+		"hosts = [{ host = " + tomlString(hosts) + " }]",
+		"[archive]",
+		"dbpath = " + tomlString(dir+"/var/lib/flux/job-archive.sqlite"),
+		`period = "1m"`,
+		`busytimeout = "50s"`,
+		"[sched-fluxion-qmanager]",
+		"queue-policy = " + tomlString(cmp.Or(job.QueuePolicy, "fcfs")),
+	}, "\n")
+}
+
+// idRange writes the first n numbers as a Flux idset.
+func idRange(n int) string {
+	if n == 1 {
+		return "0"
+	}
+	return fmt.Sprintf("0-%d", n-1)
+}
+
+func render(text string, v values) (string, error) {
+	var out strings.Builder
+	t, err := template.New("script").Funcs(template.FuncMap{"quote": shellWord}).Parse(text)
+	if err == nil {
+		err = t.Execute(&out, v)
+	}
+	if err != nil {
+		return "", fmt.Errorf("flux: %w", err)
+	}
+	return out.String(), nil
+}
+
+func shellWord(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+
+func tomlString(s string) string {
+	var out strings.Builder
+	for _, r := range s {
+		if r < ' ' || r == 0x7f || r == '"' || r == '\\' {
+			fmt.Fprintf(&out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return `"` + out.String() + `"`
+}
