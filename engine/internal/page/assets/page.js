@@ -1,0 +1,173 @@
+// Draws the process's status. Everything in it may come from the cluster, so it only ever becomes a
+// text node, and names are keys of a Map, never of an object or part of a selector.
+"use strict";
+
+const refreshMillis = 2000;
+const timeoutMillis = 10000;
+const tones = new Map([
+  ["Synced", "good"], ["Syncing", "busy"], ["WaitingForKind", "warn"],
+  ["Degraded", "warn"], ["Forbidden", "bad"], ["Failed", "bad"],
+]);
+
+const byId = (id) => document.getElementById(id);
+
+// Each route is a watch's card, its owner's and one handler's.
+let routes = [];
+let drawn = "";
+
+function element(tag, className, ...children) {
+  const e = document.createElement(tag);
+  e.className = className;
+  e.append(...children.filter(Boolean));
+  return e;
+}
+
+const span = (className, text) => element("span", className, text);
+const row = (...children) => element("div", "row", ...children);
+const note = (tone, text) => element("p", `note ${tone}`, text);
+const count = (n, one, many = `${one}s`) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
+
+function bytes(n) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  let unit = 0;
+  for (; n >= 1024 && unit < units.length - 1; unit++) n /= 1024;
+  return `${Number(n.toFixed(1))} ${units[unit]}`;
+}
+
+function card(tone, ...children) {
+  const e = element("li", `card ${tone}`, ...children);
+  e.tabIndex = 0;
+  for (const type of ["mouseenter", "focus"]) e.addEventListener(type, () => drawEdges(e));
+  for (const type of ["mouseleave", "blur"]) e.addEventListener(type, () => drawEdges());
+  return e;
+}
+
+function budget(watch) {
+  const meter = element("meter", "");
+  Object.assign(meter, { max: watch.maxBytes, high: watch.maxBytes * 0.8, optimum: 0, value: watch.bytes });
+  meter.ariaLabel = "Cache bytes against the budget";
+  return meter;
+}
+
+function watchCard(watch) {
+  const tone = tones.get(watch.state) ?? "plain";
+  const size = bytes(watch.bytes) + (watch.maxBytes ? ` of ${bytes(watch.maxBytes)}` : "");
+  const backfilling = watch.backfill && watch.backfill !== "Done";
+  return card(tone,
+    row(span("name", watch.name), span("badge", watch.state)),
+    row(span("detail", `${watch.kind} · ${watch.apiVersion}`), span("figure", `${count(watch.objects, "object")} · ${size}`)),
+    watch.maxBytes && budget(watch),
+    watch.reason && note(tone, watch.reason),
+    backfilling && note(watch.backfill.startsWith("Retrying") ? "warn" : "busy", `Backfill: ${watch.backfill}`),
+    !watch.handlers?.length && note("plain", "Only fills a cache"));
+}
+
+// The kind whose keys a watch queues, as Kind.group: its owner's, or else its own.
+function subject(watch) {
+  if (watch.owner) return watch.owner;
+  const slash = watch.apiVersion.indexOf("/");
+  return slash < 0 ? watch.kind : `${watch.kind}.${watch.apiVersion.slice(0, slash)}`;
+}
+
+function ownerCard(name) {
+  const [kind, ...group] = name.split(".");
+  return card("plain", element("p", "name", kind), element("p", "detail", group.join(".") || "core"));
+}
+
+function handlerState(handler, leading) {
+  if (handler.heldBy?.length) return ["warn", "Held"];
+  if (handler.looping?.length) return ["bad", "Looping"];
+  if (!leading) return ["plain", "Standby"];
+  return handler.running || handler.queueDepth ? ["busy", "Working"] : ["good", "Idle"];
+}
+
+function handlerCard(handler, leading) {
+  const [tone, state] = handlerState(handler, leading);
+  return card(tone,
+    row(span("name", handler.name), span("badge", state)),
+    handler.type !== handler.name && element("p", "detail", handler.type),
+    element("p", "figure", `${handler.queueDepth.toLocaleString("en")} queued · ${handler.running} running`),
+    handler.heldBy?.length && note("warn", `Held by ${handler.heldBy.join(", ")}`),
+    ...(handler.looping ?? []).map((key) => note("bad", `Triggers itself: ${key}`)));
+}
+
+// Routes through the card that is pointed at are drawn last and lit.
+function drawEdges(pointed) {
+  const svg = byId("edges");
+  const origin = svg.getBoundingClientRect();
+  const edges = new Map();
+  for (const route of routes) {
+    const lit = route.cards.includes(pointed);
+    const boxes = route.cards.map((c) => c.getBoundingClientRect());
+    for (let i = 1; i < boxes.length; i++) {
+      const [from, to] = [boxes[i - 1], boxes[i]];
+      const [x1, y1] = [from.right - origin.left, from.top + from.height / 2 - origin.top];
+      const [x2, y2] = [to.left - origin.left, to.top + to.height / 2 - origin.top];
+      const curve = `M${x1} ${y1}C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
+      if (lit) edges.delete(curve);
+      if (!edges.has(curve)) edges.set(curve, lit ? "lit" : i === 1 && route.broken ? "broken" : "");
+    }
+  }
+  svg.replaceChildren(...[...edges].map(([curve, className]) => {
+    const path = document.createElementNS(svg.namespaceURI, "path");
+    path.setAttribute("d", curve);
+    path.setAttribute("class", className);
+    return path;
+  }));
+}
+
+function banner(id, text) {
+  byId(id).textContent = text;
+  byId(id).hidden = !text;
+}
+
+function drawHeader(status, watches) {
+  byId("role").replaceChildren(status.leading ? span("badge good", "Leading") : span("badge plain", "Standby"));
+  if (status.shard) byId("role").append(span("badge plain", `Shard ${status.shard}`));
+  const synced = watches.filter((w) => w.state === "Synced").length;
+  byId("totals").textContent = `${synced} of ${count(watches.length, "watch", "watches")} synced`;
+  banner("reload", status.reloadError ? `The last reload was refused. The spec before it still runs.\n${status.reloadError}` : "");
+}
+
+function draw(status) {
+  const watches = status.watches ?? [];
+  drawHeader(status, watches);
+  const handlers = new Map((status.handlers ?? []).map((h) => [h.name, handlerCard(h, status.leading)]));
+  const owners = new Map();
+  // Watches of one owner stand together, so that their edges do not cross.
+  const groups = new Map();
+  routes = [];
+  for (const watch of watches) {
+    const name = subject(watch);
+    const from = watchCard(watch);
+    groups.set(name, [...(groups.get(name) ?? []), from]);
+    for (const handler of watch.handlers ?? []) {
+      if (!owners.has(name)) owners.set(name, ownerCard(name));
+      const cards = [from, owners.get(name), handlers.get(handler)].filter(Boolean);
+      routes.push({ cards, broken: watch.state !== "Synced" && watch.state !== "Degraded" });
+    }
+  }
+  byId("watches").replaceChildren(...[...groups.values()].flat());
+  byId("owners").replaceChildren(...owners.values());
+  byId("handlers").replaceChildren(...handlers.values());
+}
+
+async function refresh() {
+  try {
+    const response = await fetch("status", { cache: "no-store", signal: AbortSignal.timeout(timeoutMillis) });
+    if (!response.ok) throw new Error(`HTTP ${response.status}`);
+    const text = await response.text();
+    // Drawing only on a change keeps the reader's selection and focus.
+    if (text !== drawn) draw(JSON.parse(text));
+    drawn = text;
+    banner("offline", "");
+  } catch (error) {
+    banner("offline", `The process does not answer (${error.message}). This is the last state seen.`);
+  }
+  byId("graph").classList.toggle("stale", !byId("offline").hidden);
+  drawEdges(document.querySelector(".card:hover, .card:focus"));
+  setTimeout(refresh, refreshMillis);
+}
+
+addEventListener("resize", () => drawEdges());
+refresh();
