@@ -2,12 +2,9 @@ package engine
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // Key names an object that may have changed. It carries no version and no event: read the present state.
@@ -74,39 +71,4 @@ type Permission struct {
 	Namespaces []string
 	// ClusterWide is for a cluster-scoped kind, or a right needed in every namespace.
 	ClusterWide bool
-}
-
-// Factory builds a handler. It is also called to check a spec with no cluster, and for a reload that is
-// then refused, so it must not use the client or start anything.
-type Factory func(Setup) (Handler, error)
-
-// Setup is what a [Factory] is given. A reload builds the handler anew if its entry or Watches changed.
-type Setup struct {
-	// Name is the instance's name in the spec.
-	Name string
-	// Watches are the spec's watches that feed this instance.
-	Watches []watchconfig.Watch
-	Client  *Client
-	Log     *slog.Logger
-
-	entry watchconfig.Handler
-}
-
-// DecodeConfig reads the instance's config into a struct with json tags, and refuses unknown fields.
-// Return its error from the factory: it carries the line. A config that is never decoded is refused.
-func (s Setup) DecodeConfig(into any) error { return s.entry.DecodeConfig(into) }
-
-// Ref adds to a key the version that the spec gives for its kind. The version is empty for a kind that
-// none of Watches queues.
-func (s Setup) Ref(key Key) Ref {
-	ref := Ref{Kind: schema.GroupVersionKind{Group: key.Group, Kind: key.Kind}, Namespace: key.Namespace, Name: key.Name}
-	for _, w := range s.Watches {
-		if kind := w.Subject(); kind.Group == key.Group && kind.Kind == key.Kind {
-			ref.Kind = kind
-			if w.Owner == nil {
-				break
-			}
-		}
-	}
-	return ref
 }

@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// Factory builds a handler. It is also called to check a spec with no cluster, and for a reload that is
+// then refused, so it must not use the client or start anything.
+type Factory func(Setup) (Handler, error)
+
+// Setup is what a [Factory] is given. A handler may keep it.
+//
+// A reload builds the handler anew, and queues all its keys, only if what the factory saw has changed:
+// the config, or the watches if it asked for them.
+type Setup struct {
+	// Name is the instance's name in the spec.
+	Name   string
+	Client *Client
+	Log    *slog.Logger
+
+	inputs *inputs
+}
+
+// inputs is what the spec says of one handler, and which parts of that were read.
+type inputs struct {
+	entry       watchconfig.Handler
+	watches     atomic.Pointer[[]watchconfig.Watch]
+	readConfig  atomic.Bool
+	readWatches atomic.Bool
+}
+
+// DecodeConfig reads the instance's config into a struct with json tags, and refuses unknown fields.
+// Return its error from the factory: it carries the line. A config that is never decoded is refused.
+func (s Setup) DecodeConfig(into any) error {
+	s.inputs.readConfig.Store(true)
+	return s.inputs.entry.DecodeConfig(into)
+}
+
+// Watches returns the spec's watches that feed this instance.
+func (s Setup) Watches() []watchconfig.Watch {
+	return slices.Clone(s.watches())
+}
+
+// Ref adds to a key the version that the spec gives for its kind. The version is empty for a kind that
+// none of the instance's watches queues.
+func (s Setup) Ref(key Key) Ref {
+	ref := Ref{Kind: schema.GroupVersionKind{Group: key.Group, Kind: key.Kind}, Namespace: key.Namespace, Name: key.Name}
+	for _, w := range s.watches() {
+		if kind := w.Subject(); kind.Group == key.Group && kind.Kind == key.Kind {
+			ref.Kind = kind
+			if w.Owner == nil {
+				break
+			}
+		}
+	}
+	return ref
+}
+
+func (s Setup) watches() []watchconfig.Watch {
+	s.inputs.readWatches.Store(true)
+	return *s.inputs.watches.Load()
+}
