@@ -1,0 +1,72 @@
+// Package fieldpath reads paths to the fields of an object, such as status.phase or data["tls.crt"].
+package fieldpath
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+const maxDepth = 32
+
+// Parse returns the keys of a path. Keys are joined by dots, and one leading dot is allowed. A key in
+// ["double"] or ['single'] quotes is taken as it stands. A path names map keys only, never list items.
+func Parse(path string) ([]string, error) {
+	rest := strings.TrimPrefix(path, ".")
+	if rest == "" {
+		return nil, errors.New("the path is empty")
+	}
+	var keys []string
+	for {
+		next := plainKey
+		if strings.HasPrefix(rest, "[") {
+			next = quotedKey
+		}
+		key, after, err := next(rest)
+		if err != nil {
+			return nil, fmt.Errorf("at column %d of the path: %w", len(path)-len(rest)+1, err)
+		}
+		if keys = append(keys, key); len(keys) > maxDepth {
+			return nil, fmt.Errorf("the path has more than %d keys", maxDepth)
+		}
+		if after == "" {
+			return keys, nil
+		}
+		rest = strings.TrimPrefix(after, ".")
+	}
+}
+
+func plainKey(s string) (key, rest string, err error) {
+	end := strings.IndexAny(s, ".[")
+	if end < 0 {
+		end = len(s)
+	}
+	key = s[:end]
+	if key == "" {
+		return "", "", errors.New("a key is missing")
+	}
+	for _, r := range key {
+		if unicode.IsSpace(r) || strings.ContainsRune(`]"'*{}\,`, r) {
+			return "", "", fmt.Errorf(`unexpected %q; write a path as a.b, and a key with dots or odd characters as a["b.c"]`, r)
+		}
+	}
+	return key, s[end:], nil
+}
+
+func quotedKey(s string) (key, rest string, err error) {
+	if !strings.HasPrefix(s, `["`) && !strings.HasPrefix(s, `['`) {
+		return "", "", errors.New(`brackets hold a quoted key, as in data["tls.crt"]; a list can only be named whole`)
+	}
+	closing := s[1:2] + "]"
+	key, rest, closed := strings.Cut(s[2:], closing)
+	switch {
+	case !closed:
+		return "", "", fmt.Errorf("the closing %s is missing", closing)
+	case key == "":
+		return "", "", errors.New("a key is missing")
+	case rest != "" && rest[0] != '.' && rest[0] != '[':
+		return "", "", fmt.Errorf("a dot must follow %s", closing)
+	}
+	return key, rest, nil
+}
