@@ -1,0 +1,167 @@
+package store
+
+import (
+	"encoding/binary"
+	"strings"
+	"unique"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/engine/internal/wire"
+)
+
+// Entry is one version of one object. It never changes, so it may be read without a lock and be in
+// several stores. Only JSON and Metadata decompress.
+type Entry struct {
+	// identity is the name, UID and version end to end. It is apart from body so that a queued
+	// name does not keep an old body alive.
+	identity        string
+	nameEnd, uidEnd uint32
+
+	namespace, labels, controller shared
+
+	body       []byte
+	dictionary *dictionary
+	created    int64
+	plainSize  uint32
+	deleting   bool
+}
+
+// shared is a string of which the process has one copy. Labels and owners are lists of strings in one.
+type shared = unique.Handle[string]
+
+// Owner is a controller owner reference, without its version.
+type Owner struct {
+	Group, Kind, Name string
+	UID               types.UID
+}
+
+func newEntry(h wire.Header) *Entry {
+	var controller []string
+	if c := h.Controller; c != nil {
+		group, _, grouped := strings.Cut(c.APIVersion, "/")
+		if !grouped {
+			group = ""
+		}
+		controller = []string{group, c.Kind, c.Name, c.UID}
+	}
+	return &Entry{
+		identity:   h.Name + h.UID + h.ResourceVersion,
+		nameEnd:    uint32(len(h.Name)),
+		uidEnd:     uint32(len(h.Name) + len(h.UID)),
+		namespace:  unique.Make(h.Namespace),
+		labels:     shareList(h.Labels),
+		controller: shareList(controller),
+		created:    h.Created,
+		deleting:   h.Deleting,
+	}
+}
+
+// Namespace is empty for a cluster-scoped object.
+func (e *Entry) Namespace() string { return e.namespace.Value() }
+
+// Name returns metadata.name.
+func (e *Entry) Name() string { return e.identity[:e.nameEnd] }
+
+// UID returns metadata.uid.
+func (e *Entry) UID() types.UID { return types.UID(e.identity[e.nameEnd:e.uidEnd]) }
+
+// Version returns metadata.resourceVersion.
+func (e *Entry) Version() string { return e.identity[e.uidEnd:] }
+
+// Created returns the creation time in Unix seconds, or 0 if the object has none.
+func (e *Entry) Created() int64 { return e.created }
+
+// Deleting reports whether the object has a deletion timestamp.
+func (e *Entry) Deleting() bool { return e.deleting }
+
+// Labels returns the labels, for a selector to match.
+func (e *Entry) Labels() labels.Labels { return labelList{e.labels} }
+
+// Controller returns the owner reference that is marked as the controller.
+func (e *Entry) Controller() (Owner, bool) {
+	list := e.controller.Value()
+	if list == "" {
+		return Owner{}, false
+	}
+	group, list := cut(list)
+	kind, list := cut(list)
+	name, list := cut(list)
+	uid, _ := cut(list)
+	return Owner{Group: group, Kind: kind, Name: name, UID: types.UID(uid)}, true
+}
+
+// Size returns the heap that this entry alone holds. [Store.Bytes] adds what entries share.
+func (e *Entry) Size() int64 {
+	return allocated(sizeOf[Entry]()) + allocated(len(e.identity)) + int64(cap(e.body))
+}
+
+// JSON returns a fresh copy of the object, with apiVersion and kind.
+func (e *Entry) JSON() ([]byte, error) {
+	return e.dictionary.decompress(e.body, int(e.plainSize))
+}
+
+// Metadata returns a fresh copy of the object's metadata.
+func (e *Entry) Metadata() (*metav1.ObjectMeta, error) {
+	data, err := e.JSON()
+	if err != nil {
+		return nil, err
+	}
+	return wire.DecodeMeta(data)
+}
+
+// GetObjectMeta gives client-go the entry's identity, and no other metadata.
+func (e *Entry) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: e.Namespace(), Name: e.Name(), UID: e.UID(), ResourceVersion: e.Version()}
+}
+
+// GetObjectKind implements runtime.Object. The kind is the watch's to know.
+func (e *Entry) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+
+// DeepCopyObject implements runtime.Object. What never changes needs no copy.
+func (e *Entry) DeepCopyObject() runtime.Object { return e }
+
+// shareList writes each string after its length.
+func shareList(list []string) shared {
+	buf := make([]byte, 0, 512)
+	for _, s := range list {
+		buf = append(binary.AppendUvarint(buf, uint64(len(s))), s...)
+	}
+	return unique.Make(string(buf))
+}
+
+// cut takes the first string off a list that shareList wrote.
+func cut(list string) (first, rest string) {
+	size, n := binary.Uvarint([]byte(list[:min(len(list), binary.MaxVarintLen32)]))
+	end := n + int(size)
+	return list[n:end], list[end:]
+}
+
+// labelList holds keys and values in turn.
+type labelList struct{ pairs shared }
+
+func (l labelList) Lookup(label string) (string, bool) {
+	for list := l.pairs.Value(); list != ""; {
+		var key, value string
+		key, list = cut(list)
+		value, list = cut(list)
+		if key == label {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+func (l labelList) Has(label string) bool {
+	_, ok := l.Lookup(label)
+	return ok
+}
+
+func (l labelList) Get(label string) string {
+	value, _ := l.Lookup(label)
+	return value
+}

@@ -1,0 +1,98 @@
+// Package store keeps objects packed: compressed JSON behind a small header that routing and
+// selectors can read. A [Packer] makes entries, and a [Store] indexes them and counts their memory.
+package store
+
+// Store indexes entries by namespace and name. The caller locks: Get, List, Len and Bytes may run
+// together, and Put and Delete need the store to themselves.
+type Store struct {
+	namespaces   table[string, *table[string, *Entry]]
+	strings      uses[shared]
+	dictionaries uses[*dictionary]
+	count        int
+	bytes        int64 // all but the three tables above
+}
+
+// New returns an empty store.
+func New() *Store { return &Store{} }
+
+// Get returns the entry, or nil.
+func (s *Store) Get(namespace, name string) *Entry {
+	if names := s.namespaces.items[namespace]; names != nil {
+		return names.items[name]
+	}
+	return nil
+}
+
+// Put stores an entry and returns the one that it replaces, or nil.
+func (s *Store) Put(e *Entry) (old *Entry) {
+	names := s.namespaces.items[e.Namespace()]
+	if names == nil {
+		names = &table[string, *Entry]{}
+		s.namespaces.set(e.Namespace(), names)
+	}
+	old = names.items[e.Name()]
+	s.bytes -= names.size()
+	names.set(e.Name(), e) // replaces the key too, which is a part of the old entry
+	s.bytes += names.size()
+	s.account(e, 1)
+	if old != nil {
+		s.account(old, -1)
+	}
+	return old
+}
+
+// Delete removes an entry and returns it, or nil.
+func (s *Store) Delete(namespace, name string) (old *Entry) {
+	if old = s.Get(namespace, name); old == nil {
+		return nil
+	}
+	names := s.namespaces.items[namespace]
+	s.bytes -= names.size()
+	names.delete(name)
+	s.bytes += names.size()
+	if len(names.items) == 0 {
+		s.namespaces.delete(namespace)
+	}
+	s.account(old, -1)
+	return old
+}
+
+// List returns the entries of a namespace, or all for "", in no order.
+func (s *Store) List(namespace string) []*Entry {
+	if namespace != "" {
+		names := s.namespaces.items[namespace]
+		if names == nil {
+			return nil
+		}
+		return names.appendValues(make([]*Entry, 0, len(names.items)))
+	}
+	all := make([]*Entry, 0, s.count)
+	for _, names := range s.namespaces.items {
+		all = names.appendValues(all)
+	}
+	return all
+}
+
+// Len returns the number of entries.
+func (s *Store) Len() int { return s.count }
+
+// Bytes returns the heap that the store keeps alive: entries, shared strings, dictionaries and the
+// index. What two stores share counts in both.
+func (s *Store) Bytes() int64 {
+	return s.bytes + s.namespaces.size() + s.strings.size() + s.dictionaries.size()
+}
+
+// account counts an entry in (1) or out (-1), and with it whatever it is the first or last to use.
+func (s *Store) account(e *Entry, sign int32) {
+	size := e.Size()
+	for _, h := range [...]shared{e.namespace, e.labels, e.controller} {
+		if h.Value() != "" && s.strings.add(h, sign) {
+			size += sharedOverhead + allocated(len(h.Value()))
+		}
+	}
+	if s.dictionaries.add(e.dictionary, sign) {
+		size += e.dictionary.size()
+	}
+	s.count += int(sign)
+	s.bytes += int64(sign) * size
+}
