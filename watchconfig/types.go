@@ -18,6 +18,8 @@ type Spec struct {
 	Watches []Watch
 	// Handlers lists only the instances that take settings or go by a name of their own.
 	Handlers []Handler
+
+	source *source
 }
 
 // Watch selects objects of one kind and names the handlers that their changes go to.
@@ -113,4 +115,8 @@ type Handler struct {
 	Timeout time.Duration
 	// Config holds the handler's own settings, as JSON.
 	Config json.RawMessage
+
+	// source and entry place messages about Config in the file. Both are nil for a value built in Go.
+	source *source
+	entry  *path
 }

@@ -1,0 +1,78 @@
+package watchconfig
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"sort"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+var (
+	// lineBreak is what the YAML parser counts as one.
+	lineBreak     = regexp.MustCompile("\r\n|[\n\r\u0085\u2028\u2029]")
+	jsonEscape    = regexp.MustCompile(`\\[\\/]|(?i:\\ud[89ab]..\\ud[c-f]..)`)
+	errorPrefix   = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	unquotedValue = regexp.MustCompile(`(: +|^\s*- +)[!*&@%` + "`" + `]|^[^:#]*: +[^'"{\[\s][^#]*: `)
+)
+
+// normalize returns data as UTF-8 with no byte order mark.
+func normalize(data []byte) []byte {
+	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data); err == nil {
+		data = decoded
+	}
+	if !json.Valid(data) {
+		return data
+	}
+	// JSON is YAML, but for two escapes: a slash, and a character as two halves.
+	return jsonEscape.ReplaceAllFunc(data, func(escape []byte) []byte {
+		var s string
+		if escape[1] == '\\' || json.Unmarshal(slices.Concat([]byte(`"`), escape, []byte(`"`)), &s) != nil {
+			return escape
+		}
+		return []byte(s)
+	})
+}
+
+// documents returns the documents in data that hold something.
+func documents(data []byte) ([]*yaml.Node, error) {
+	var docs []*yaml.Node
+	for dec := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
+			return docs, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if len(doc.Content) == 1 && doc.Content[0].ShortTag() != nullTag {
+			docs = append(docs, doc.Content[0])
+		}
+	}
+}
+
+// reportSyntax places a syntax error. The parser names the line where the enclosing block began, or none,
+// so this looks for the shortest beginning of the file that fails in the same way.
+func reportSyntax(ps *problems, data []byte, err error) {
+	breaks := lineBreak.FindAllIndex(data, -1)
+	index := sort.Search(len(breaks), func(i int) bool {
+		_, other := documents(data[:breaks[i][1]])
+		return other != nil && other.Error() == err.Error()
+	})
+	line, hint := lineBreak.Split(string(data), -1)[index], ""
+	switch indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]; {
+	case strings.Contains(indent, "\t"):
+		hint = "; indent with spaces, not tabs"
+	case strings.Contains(line, "\u00a0"):
+		hint = "; the line holds a no-break space"
+	case unquotedValue.MatchString(line):
+		hint = `; quote a value that starts with one of !*&@% or holds ": "`
+	}
+	ps.addAt(index+1, nil, "not valid YAML: %s%s", errorPrefix.ReplaceAllString(err.Error(), ""), hint)
+}

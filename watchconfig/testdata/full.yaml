@@ -1,0 +1,49 @@
+# Uses every field.
+apiVersion: watchwright.dev/v1alpha1
+kind: WatchSpec
+watches:
+  - name: pods
+    apiVersion: v1
+    kind: Pod
+    labelSelector:
+      matchLabels: {v: "1.10"}
+      matchExpressions:
+        - {key: tier, operator: In, values: [web, db]}
+        - {key: app, operator: Exists}
+        - {key: legacy, operator: DoesNotExist}
+    fieldSelector: status.phase!=Failed
+    namespaces: [a, b]
+    fields: [status.phase, 'data["tls.crt"]']
+    maxBytes: 64Mi
+    owner:
+      <<: &deployment {apiVersion: apps/v1, kind: Deployment}
+      through:
+        - {apiVersion: apps/v1, kind: ReplicaSet}
+    backfill: {label: app}
+    when: oldObject == null
+    optional: true
+    resync: 1h30m
+    handlers: &both [log, notify]
+  - name: secrets
+    apiVersion: v1
+    kind: Secret
+    labelSelector: a = 1, !b
+    namespaceSelector: team=ml
+    metadataOnly: true
+    owner: {<<: *deployment, annotation: example.com/owner}
+  - <<: *deployment
+    name: services
+    apiVersion: v1
+    kind: Service
+    owner: {<<: [*deployment], label: app}
+    handlers: *both
+handlers:
+  - name: notify
+    type: hook
+    workers: 4
+    timeout: 30s
+    config:
+      url: http://notify.tools/sync
+      text: é😀
+      big: 9007199254740993
+      list: [1.5, true, null]
