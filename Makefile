@@ -1,0 +1,42 @@
+# `make` alone lists the targets: each comment that starts with ## is a line of that list.
+
+.DEFAULT_GOAL := help
+.PHONY: help build tools test test-interop lint demo demo-up bench soak
+
+TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kubectl trainer-controller-manager jobset kueue)
+
+GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
+
+# Go's test cache cannot see the programs that the tests run. The timeout leaves room to build one of them.
+GO_TEST := go test -count=1 -timeout=30m
+
+help: ## List the targets. ARGS adds flags to those that run something
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build bin/watchwright
+	go build -o bin/watchwright ./cmd/watchwright
+
+tools: $(TOOLS) ## Build the pinned control plane, Trainer, JobSet and Kueue into bin/ (about 20 minutes, once)
+
+test: ## Run the tests, with the race detector and a real API server
+	$(GO_TEST) -race $(ARGS) ./...
+
+test-interop: tools ## Run the tests against the released Trainer, JobSet and Kueue
+	$(GO_TEST) -tags interop $(ARGS) ./test/interop/...
+
+lint: ## Run golangci-lint, which includes go vet
+	$(GOLANGCI_LINT) run $(ARGS)
+
+demo: ## Run an MPI TrainJob on a throwaway control plane
+	go run ./test/demo $(ARGS)
+
+demo-up: ## The same, then stay up and print a kubeconfig
+	go run ./test/demo -stay $(ARGS)
+
+bench: bin/etcd bin/kube-apiserver bin/trainer-controller-manager ## Measure memory and time beside Trainer and other caches
+	go run ./test/bench $(ARGS)
+
+soak: ## Run 1,000 TrainJobs under kills, restarts and faults
+	go run ./test/soak $(ARGS)
+
+include test/tools/tools.mk
