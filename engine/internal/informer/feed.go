@@ -1,0 +1,140 @@
+package informer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
+
+	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/store"
+)
+
+// feed lists and watches one namespace, or all. It is both the source and the store of its Reflector:
+// this file is the source, and sink.go the store.
+type feed struct {
+	informer  *Informer
+	round     *round
+	namespace string
+	// ctx ends with the feed. The Reflector passes none to its store, and may leave a list running.
+	ctx  context.Context
+	stop context.CancelFunc
+
+	// The rest is guarded by the informer's mu.
+
+	trouble Status
+	// listed says that a list has completed in this round; current, that the watch after it is unbroken.
+	listed, current bool
+	// streaming says that the running list comes through the watch that will follow it.
+	streaming bool
+	// version is how far the feed has got.
+	version string
+	// listing collects a running list, which will replace so many objects and bytes of the store.
+	listing         *store.Store
+	replacedObjects int
+	replacedBytes   int64
+}
+
+func (i *Informer) startFeed(ctx context.Context, r *round, namespace string) *feed {
+	f := &feed{informer: i, round: r, namespace: namespace}
+	f.ctx, f.stop = context.WithCancel(ctx)
+	r.feeds.Go(f.run)
+	return f
+}
+
+func (f *feed) run() {
+	clients := f.informer.pool.clients
+	source := cache.ToListWatcherWithWatchListSemantics(
+		&cache.ListWatch{ListWithContextFunc: f.list, WatchFuncWithContext: f.watch}, clients.Dynamic)
+	// The Reflector would log every retry, and whole objects. Its troubles become the informer's status.
+	ctx := logr.NewContext(f.ctx, logr.Discard())
+	backoff := newBackoff()
+	delay := backoff.DelayWithReset(clock.RealClock{}, time.Minute/4)
+
+	for {
+		reflector := cache.NewReflectorWithOptions(source, nil, f, cache.ReflectorOptions{
+			Name: f.round.resource.String(), Backoff: &backoff,
+		})
+		_ = reflector.ListAndWatchWithContext(ctx) // list and watch have reported it.
+		if ctx.Err() != nil {
+			return
+		}
+		f.informer.update(func() { f.current, f.listing = false, nil })
+		if !kube.Sleep(ctx, delay()) {
+			return
+		}
+		// A CRD that was replaced in the gap keeps its address, even if its scope has changed.
+		if now, err := clients.Kinds.Refresh(ctx, f.round.resource.Kind); errors.Is(err, kube.ErrNotServed) {
+			f.round.end(err)
+		} else if err == nil && now.Namespaced != f.round.resource.Namespaced {
+			f.round.end(errKindChanged)
+		}
+	}
+}
+
+func (f *feed) selection() kube.Selection {
+	return kube.Selection{
+		Resource: f.round.resource, Namespace: f.namespace, MetadataOnly: f.round.metadataOnly,
+		Labels: f.informer.scope.Labels, Fields: f.informer.scope.Fields,
+	}
+}
+
+// list serves the Reflector where the server does not stream. It packs each page before it asks for the
+// next, and so ignores the Reflector's own paging.
+func (f *feed) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	f.beginListing()
+	var list internalversion.List
+	var err error
+	list.ResourceVersion, err = f.informer.pool.clients.Each(ctx, f.selection(), kube.CachePage, func(obj runtime.Object) error {
+		if entry := f.collect(obj); entry != nil {
+			list.Items = append(list.Items, entry)
+		}
+		return ctx.Err()
+	})
+	if err != nil {
+		f.report("list", err)
+		return nil, err
+	}
+	return &list, nil
+}
+
+func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	streamed := opts.SendInitialEvents != nil && *opts.SendInitialEvents
+	if streamed {
+		f.beginListing()
+	}
+	w, err := f.informer.pool.clients.Watch(ctx, f.selection(), opts)
+	switch {
+	case err == nil && !streamed:
+		f.informer.update(func() { f.current, f.trouble, f.informer.trouble = true, Status{}, Status{} })
+	case err == nil:
+		f.informer.mu.Lock()
+		f.streaming = true
+		f.informer.mu.Unlock()
+	case !streamed, utilnet.IsConnectionRefused(err), apierrors.IsTooManyRequests(err):
+		f.report("watch", err) // After any other error from a streamed list, a plain list has the last word.
+	}
+	return w, err
+}
+
+func (f *feed) report(verb string, err error) {
+	switch {
+	case f.ctx.Err() != nil, apierrors.IsResourceExpired(err), apierrors.IsGone(err):
+	case errors.Is(err, kube.ErrNotServed):
+		f.round.end(err)
+	default:
+		f.informer.update(func() {
+			f.current, f.informer.trouble = false, Status{}
+			f.trouble = failure(verb, f.round.resource.String(), f.namespace, err)
+		})
+	}
+}

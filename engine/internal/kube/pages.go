@@ -1,0 +1,82 @@
+package kube
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// Page sizes. The server's limit counts objects, never bytes, and one object's annotations alone can be
+// 256 KiB.
+const (
+	// CachePage is for objects that are wanted, and so are known to be of a sane size.
+	CachePage = 100
+	// ScanPage is for going through other people's objects.
+	ScanPage = 32
+)
+
+// Selection is a set of objects of one resource.
+type Selection struct {
+	Resource Resource
+	// Namespace is empty for all.
+	Namespace      string
+	Labels, Fields string
+	MetadataOnly   bool
+}
+
+// Each calls visit for every selected object, holding one page at a time, and returns the list's
+// resourceVersion. It sends no resourceVersion, because at version 0 the server ignores the limit.
+func (c *Clients) Each(ctx context.Context, s Selection, pageSize int64, visit func(runtime.Object) error) (string, error) {
+	opts := metav1.ListOptions{LabelSelector: s.Labels, FieldSelector: s.Fields, Limit: pageSize}
+	for {
+		page, err := c.page(ctx, s, opts, visit)
+		if err != nil {
+			return "", err
+		}
+		if opts.Continue = page.GetContinue(); opts.Continue == "" {
+			return page.GetResourceVersion(), nil
+		}
+	}
+}
+
+func (c *Clients) page(ctx context.Context, s Selection, opts metav1.ListOptions, visit func(runtime.Object) error) (metav1.ListInterface, error) {
+	gvr, namespace := s.Resource.GVR(), s.Resource.Scope(s.Namespace)
+	if s.MetadataOnly {
+		list, err := c.Metadata.Resource(gvr).Namespace(namespace).List(ctx, opts)
+		if err != nil {
+			return nil, c.Kinds.Sort(s.Resource.Kind, err)
+		}
+		return list, visitAll(list.Items, visit)
+	}
+	list, err := c.Dynamic.Resource(gvr).Namespace(namespace).List(ctx, opts)
+	if err != nil {
+		return nil, c.Kinds.Sort(s.Resource.Kind, err)
+	}
+	return list, visitAll(list.Items, visit)
+}
+
+func visitAll[T any, P interface {
+	*T
+	runtime.Object
+}](items []T, visit func(runtime.Object) error) error {
+	for i := range items {
+		if err := visit(P(&items[i])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Watch opens a watch on the selection.
+func (c *Clients) Watch(ctx context.Context, s Selection, opts metav1.ListOptions) (w watch.Interface, err error) {
+	opts.LabelSelector, opts.FieldSelector = s.Labels, s.Fields
+	gvr, namespace := s.Resource.GVR(), s.Resource.Scope(s.Namespace)
+	if s.MetadataOnly {
+		w, err = c.Metadata.Resource(gvr).Namespace(namespace).Watch(ctx, opts)
+	} else {
+		w, err = c.Dynamic.Resource(gvr).Namespace(namespace).Watch(ctx, opts)
+	}
+	return w, c.Kinds.Sort(s.Resource.Kind, err)
+}
