@@ -1,0 +1,137 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/watchwright/watchwright/engine/internal/shard"
+)
+
+// LeaseName returns the name of a shard's Lease. An unsharded process uses the plain name.
+func LeaseName(name string, s shard.Shard) string {
+	if s.Whole() {
+		return name
+	}
+	return fmt.Sprintf("%s-%d-of-%d", name, s.Index, s.Count)
+}
+
+// shardCount undoes LeaseName.
+func shardCount(name, lease string) (count int, ok bool) {
+	if lease == name {
+		return 1, true
+	}
+	var s shard.Shard
+	_, err := fmt.Sscanf(strings.TrimPrefix(lease, name), "-%d-of-%d", &s.Index, &s.Count)
+	return s.Count, err == nil && LeaseName(name, s) == lease
+}
+
+// lock watches one round's traffic with the Lease. client-go calls it from one goroutine.
+type lock struct {
+	resourcelock.Interface
+	elector *Elector
+	// lost ends the term.
+	lost func()
+	held bool
+	// expiry ends the term when the fence closes, without waiting for client-go to give up.
+	expiry *time.Timer
+	// other is the holder that the last read showed, if not this process.
+	other string
+}
+
+func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
+	if err != nil {
+		return record, raw, err
+	}
+	if l.other = ""; record.HolderIdentity != l.Identity() {
+		l.other = record.HolderIdentity
+		if l.held {
+			l.drop()
+		}
+	}
+	return record, raw, nil
+}
+
+func (l *lock) drop() {
+	if l.held {
+		l.held = false
+		l.expiry.Stop()
+		l.elector.setRenewed(time.Time{})
+		l.lost()
+	}
+}
+
+func (l *lock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.write(ctx, record, l.Interface.Create)
+}
+
+func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	if record.HolderIdentity != "" {
+		return l.write(ctx, record, l.Interface.Update)
+	}
+	l.drop()
+	if l.other != "" {
+		return nil // client-go releases by what it remembers, which would take the Lease from its new holder.
+	}
+	return l.Interface.Update(ctx, record)
+}
+
+// write takes or renews the Lease. Taking it looks for other shard counts both before and after, so that
+// of two processes that race, at least one sees the other.
+func (l *lock) write(ctx context.Context, record resourcelock.LeaderElectionRecord,
+	send func(context.Context, resourcelock.LeaderElectionRecord) error,
+) error {
+	if !l.held {
+		if err := l.alone(ctx); err != nil {
+			return err
+		}
+	}
+	sent := time.Now()
+	if err := send(ctx, record); err != nil {
+		return err
+	}
+	left := func() time.Duration { return l.elector.config.RenewDeadline - time.Since(sent) }
+	if l.held {
+		l.expiry.Reset(left())
+	} else {
+		if err := l.alone(ctx); err != nil {
+			record.HolderIdentity = ""
+			return errors.Join(err, l.Interface.Update(ctx, record))
+		}
+		l.held, l.expiry = true, time.AfterFunc(left(), l.lost)
+	}
+	l.elector.setRenewed(sent)
+	return nil
+}
+
+// alone fails while a process that divides the namespaces differently leads.
+func (l *lock) alone(ctx context.Context) error {
+	c := l.elector.config
+	leases, err := c.Leases.Leases(c.Namespace).List(ctx, metav1.ListOptions{})
+	if apierrors.IsForbidden(err) && c.Shard.Whole() {
+		return nil // Whoever does not shard need not grant the right.
+	} else if err != nil {
+		return fmt.Errorf("looking for other shard counts: %w", err)
+	}
+	for _, lease := range leases.Items {
+		if count, ok := shardCount(c.Name, lease.Name); ok && count != max(c.Shard.Count, 1) && live(lease.Spec) {
+			return fmt.Errorf("waiting for Lease %s, which is live and has another shard count", lease.Name)
+		}
+	}
+	return nil
+}
+
+func live(spec coordinationv1.LeaseSpec) bool {
+	if spec.HolderIdentity == nil || *spec.HolderIdentity == "" || spec.RenewTime == nil || spec.LeaseDurationSeconds == nil {
+		return false
+	}
+	return time.Since(spec.RenewTime.Time) < time.Duration(*spec.LeaseDurationSeconds)*time.Second
+}

@@ -1,0 +1,174 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/engine/internal/read"
+	"github.com/watchwright/watchwright/engine/internal/store"
+)
+
+const (
+	throughWorkers = 4
+	walkTimeout    = 30 * time.Second
+	// A middle object that is missing, or not yet adopted, is waited for over about five minutes. After
+	// that the next event starts again, so that orphans cost nothing at rest.
+	lateTries = 14
+)
+
+// through routes by way of other objects. It reads them off the informer's goroutine, and remembers
+// where each first hop led for as long as a cached object points to it, so that a delete still routes
+// once the middle object has gone.
+type through struct {
+	router *Router
+	walks  workqueue.TypedRateLimitingInterface[object.Key]
+
+	mu     sync.Mutex
+	trails map[object.Key]*trail // by first hop
+}
+
+type trail struct {
+	children int
+	// owner is where the last good walk ended; zero before one.
+	owner object.Key
+	// waiting is the latest event that the next walk is for.
+	waiting *object.Cause
+	// sent says that waiting has gone to owner already.
+	sent bool
+}
+
+func newThrough(r *Router) *through {
+	return &through{
+		router: r,
+		walks: workqueue.NewTypedRateLimitingQueue(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[object.Key](100*time.Millisecond, time.Minute)),
+		trails: map[object.Key]*trail{},
+	}
+}
+
+// count keeps the number of cached objects that point to each first hop. The entry may be nil.
+func (t *through) count(entry *store.Entry, delta int) {
+	if entry == nil {
+		return
+	}
+	hop, miss := t.router.next(entry)
+	if miss != "" {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	tr := t.trails[hop]
+	if tr == nil {
+		tr = &trail{}
+		t.trails[hop] = tr
+		t.walks.Add(hop) // Even if the rule drops this event, a delete will want the owner.
+	}
+	if tr.children += delta; tr.children <= 0 && tr.waiting == nil {
+		delete(t.trails, hop)
+	}
+}
+
+// send delivers to the known owner at once, and walks again in case the middle has changed hands.
+func (t *through) send(hop object.Key, cause object.Cause) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	tr := t.trails[hop]
+	if tr == nil {
+		tr = &trail{}
+		t.trails[hop] = tr
+	}
+	if tr.sent = (tr.owner != object.Key{}); tr.sent {
+		t.router.Deliver(tr.owner, cause)
+	}
+	// From here on the cause stands for every event that waits for the walk, so no handler may skip it.
+	cause.Version, cause.Only = "", ""
+	tr.waiting = &cause
+	t.walks.Forget(hop)
+	t.walks.Add(hop)
+}
+
+func (t *through) run(ctx context.Context) {
+	context.AfterFunc(ctx, t.walks.ShutDown)
+	var workers sync.WaitGroup
+	for range throughWorkers {
+		workers.Go(func() {
+			for {
+				hop, shutdown := t.walks.Get()
+				if shutdown {
+					return
+				}
+				t.walk(ctx, hop)
+				t.walks.Done(hop)
+			}
+		})
+	}
+	workers.Wait()
+}
+
+func (t *through) walk(ctx context.Context, hop object.Key) {
+	t.mu.Lock()
+	tr := t.trails[hop]
+	if tr == nil || ctx.Err() != nil {
+		t.mu.Unlock()
+		return
+	}
+	started := tr.waiting
+	t.mu.Unlock()
+
+	owner, err := t.resolve(ctx, hop)
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	late := apierrors.IsNotFound(err) || errors.Is(err, ErrNoController)
+	switch {
+	case err == nil:
+		if tr.waiting != nil && (!tr.sent || owner != tr.owner) {
+			t.router.Deliver(owner, *tr.waiting)
+		}
+		tr.owner, tr.sent = owner, true
+	case tr.owner != object.Key{} && late:
+		// The middle has gone or been orphaned. Its last owner is still the one to tell.
+	case errors.Is(err, ErrOtherKind), late && (tr.children <= 0 || t.walks.NumRequeues(hop) >= lateTries):
+		if tr.waiting != nil && !tr.sent {
+			t.router.drop(*tr.waiting, err.Error())
+		}
+		tr.owner = object.Key{}
+	case tr.children > 0 || t.walks.NumRequeues(hop) < lateTries:
+		t.walks.AddRateLimited(hop)
+		return
+	}
+	t.walks.Forget(hop)
+	if tr.waiting != started {
+		return // Another event came meanwhile, and has asked for its own walk.
+	}
+	tr.waiting = nil
+	if tr.children <= 0 && t.trails[hop] == tr {
+		delete(t.trails, hop)
+	}
+}
+
+func (t *through) resolve(ctx context.Context, hop object.Key) (object.Key, error) {
+	ctx, cancel := context.WithTimeout(ctx, walkTimeout)
+	defer cancel()
+	first := store.Owner{Group: hop.Group, Kind: hop.Kind, Name: hop.Name}
+	ref, err := Walk(ctx, t.router.Watch.Owner, first,
+		func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error) {
+			return t.router.Reader.Metadata(ctx, kind, hop.Namespace, ref.Name, read.Options{})
+		})
+	if err != nil {
+		return object.Key{}, err
+	}
+	owner, miss := t.router.ownerKey(hop.Namespace, ref.Name)
+	if miss != "" || !ValidName(ref.Name) {
+		return object.Key{}, ErrOtherKind
+	}
+	return owner, nil
+}

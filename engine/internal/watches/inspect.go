@@ -1,0 +1,152 @@
+package watches
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine/internal/informer"
+	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// Snapshot is a watch as it is now.
+type Snapshot struct {
+	watchconfig.Watch
+	informer.Status
+	Objects int
+	Bytes   int64
+	// Progress is the backfill's: empty, Waiting, Running, Done, or "Retrying: " and why.
+	Progress string
+
+	cache *informer.Informer
+}
+
+// BackfillDone is the Progress of a backfill with nothing left to do.
+const BackfillDone = "Done"
+
+// Snapshots returns every watch, by name.
+func (s *Set) Snapshots() []Snapshot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	snapshots := make([]Snapshot, 0, len(s.entries))
+	for _, e := range s.entries {
+		w := e.current
+		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), cache: w.informer.Load()}
+		if e.previous != nil && snapshot.Troubled() && !w.ready() {
+			snapshot.Reason += " (the watch's previous version still runs)"
+		}
+		if snapshot.cache != nil {
+			snapshot.Objects, snapshot.Bytes = snapshot.cache.Size()
+		}
+		if w.Backfill != nil {
+			snapshot.Progress = w.progress(snapshot.Status)
+		}
+		snapshots = append(snapshots, snapshot)
+	}
+	slices.SortFunc(snapshots, func(a, b Snapshot) int { return cmp.Compare(a.Name, b.Name) })
+	return snapshots
+}
+
+func (w *watch) progress(status informer.Status) string {
+	b := w.backfill.Load()
+	if b == nil {
+		return "Waiting"
+	}
+	switch done, err := b.Progress(); {
+	case err != nil:
+		return "Retrying: " + err.Error()
+	case !done:
+		return "Running"
+	case !status.Current() && !(w.Optional && status.Absent):
+		return "Waiting"
+	}
+	return BackfillDone
+}
+
+// Holds reports whether the watch's cache has an object, and if not, what is known of why.
+func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached bool, why string) {
+	if !s.Current() {
+		return false, fmt.Sprintf("the watch is %s %s", s.State, s.Reason)
+	}
+	if covers, _ := s.cache.Covers(namespace); !covers {
+		if !s.cache.Scope().Shard.Has(namespace) {
+			return false, "the namespace is another shard's"
+		}
+		return false, "the watch does not look in this namespace"
+	}
+	switch _, answer := s.cache.Get(ctx, namespace, name, informer.Need{MetadataOnly: true}); answer {
+	case informer.Hit:
+		return true, ""
+	case informer.Absent:
+		return false, "no such object"
+	case informer.Filtered:
+		selectors := slices.DeleteFunc([]string{s.LabelSelector, s.FieldSelector}, func(s string) bool { return s == "" })
+		return false, fmt.Sprintf("no such object, or it does not match %q", selectors)
+	default:
+		return false, "the cache is catching up"
+	}
+}
+
+// Selected reports whether one of a handler's watches from the spec selects an object. A no is the
+// server's, or follows from the namespace.
+func (s *Set) Selected(ctx context.Context, handler string, kind schema.GroupKind, namespace, name string) (bool, error) {
+	var errs []error
+	for _, w := range s.feeding(handler) {
+		if w.OnDemand || w.GroupVersionKind().GroupKind() != kind {
+			continue
+		}
+		selected, err := w.selects(ctx, namespace, name)
+		if selected {
+			return true, nil
+		}
+		errs = append(errs, err)
+	}
+	return false, errors.Join(errs...)
+}
+
+func (w *watch) selects(ctx context.Context, namespace, name string) (bool, error) {
+	clients := w.set.Reader.Clients
+	resource, err := clients.Kinds.Resolve(ctx, w.GroupVersionKind())
+	if err != nil {
+		return false, err
+	}
+	if namespace, err = resource.Address(namespace, name); err != nil {
+		return false, err
+	}
+	if cache := w.informer.Load(); cache != nil {
+		if _, answer := cache.Get(ctx, namespace, name, informer.Need{MetadataOnly: true}); answer == informer.Hit {
+			return true, nil
+		}
+	}
+	if len(w.Namespaces) > 0 && !slices.Contains(w.Namespaces, namespace) {
+		return false, nil
+	}
+	if w.NamespaceSelector != "" {
+		namespaces := kube.Resource{Kind: informer.NamespaceKind, Plural: "namespaces"}
+		if ok, err := matches(ctx, clients, kube.Selection{Resource: namespaces, Labels: w.NamespaceSelector}, namespace); !ok {
+			return false, err
+		}
+	}
+	return matches(ctx, clients, kube.Selection{Resource: resource, Namespace: namespace, Labels: w.LabelSelector, Fields: w.FieldSelector}, name)
+}
+
+// matches lets the server apply the selectors, since only it knows a kind's fields.
+func matches(ctx context.Context, clients *kube.Clients, s kube.Selection, name string) (found bool, err error) {
+	byName := fields.OneTermEqualSelector("metadata.name", name).String()
+	if s.Fields != "" {
+		byName += "," + s.Fields
+	}
+	s.Fields, s.MetadataOnly = byName, true
+	_, err = clients.Each(ctx, s, kube.ScanPage, func(runtime.Object) error {
+		found = true
+		return nil
+	})
+	return found, err
+}

@@ -1,0 +1,238 @@
+// Package watches runs the named watches, and applies each change to them as a diff.
+//
+// An unchanged watch is not touched. A changed one is started beside its last working version, which
+// goes on feeding handlers until the new one has synced.
+package watches
+
+import (
+	"context"
+	"log/slog"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/watchwright/watchwright/engine/internal/history"
+	"github.com/watchwright/watchwright/engine/internal/informer"
+	"github.com/watchwright/watchwright/engine/internal/metrics"
+	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/engine/internal/read"
+	"github.com/watchwright/watchwright/engine/internal/shard"
+)
+
+// Config is what every watch shares.
+type Config struct {
+	Reader  read.Reader
+	Shard   shard.Shard
+	Log     *slog.Logger
+	History *history.History
+	Metrics *metrics.Metrics
+	// Deliver queues a key for a handler, and Changed asks for a call to Settle. Neither may block.
+	Deliver  func(handler string, key object.Key, cause object.Cause)
+	Changed  func()
+	MayWrite func() error
+}
+
+// Set holds the running watches. It is safe for concurrent use.
+type Set struct {
+	Config
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	entries map[string]*entry
+	stopped bool
+	// term is the latest term of leadership, which may be over; newTerm is closed when it is replaced.
+	term    context.Context
+	newTerm chan struct{}
+}
+
+type entry struct {
+	current *watch
+	// previous is the last version that worked, until current does.
+	previous *watch
+	logged   informer.Status
+}
+
+// NewSet returns an empty set.
+func NewSet(config Config) *Set {
+	return &Set{Config: config, entries: map[string]*entry{}, newTerm: make(chan struct{})}
+}
+
+// Apply makes the spec's watches equal these. It leaves those that handlers asked for.
+func (s *Set) Apply(definitions []Definition) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, d := range definitions {
+		s.put(d)
+	}
+	for name, e := range s.entries {
+		if !e.current.OnDemand && !slices.ContainsFunc(definitions, func(d Definition) bool { return d.Name == name }) {
+			s.remove(name)
+		}
+	}
+}
+
+// Put starts or replaces one watch.
+func (s *Set) Put(d Definition) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.put(d)
+}
+
+// Remove stops one watch.
+func (s *Set) Remove(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.remove(name)
+}
+
+// Stop stops every watch for good, and waits for them.
+func (s *Set) Stop() {
+	s.mu.Lock()
+	s.stopped = true
+	for name := range s.entries {
+		s.remove(name)
+	}
+	s.mu.Unlock()
+	s.running.Wait()
+}
+
+func (s *Set) put(d Definition) {
+	e := s.entries[d.Name]
+	switch {
+	case s.stopped, e != nil && reflect.DeepEqual(e.current.Watch, d.Watch):
+		return
+	case e == nil:
+		e = &entry{}
+		s.entries[d.Name] = e
+	case e.previous != nil && reflect.DeepEqual(e.previous.Watch, d.Watch):
+		// The change was taken back before it had synced.
+		e.current.stop()
+		e.current, e.previous = e.previous, nil
+		e.current.superseded.Store(false)
+		s.Changed()
+		return
+	case e.previous != nil:
+		e.current.stop()
+	default:
+		e.previous = e.current
+		e.previous.superseded.Store(true)
+	}
+	s.Metrics.AddWatch(d.Name, d.Backfill != nil)
+	ctx, stop := context.WithCancel(context.Background())
+	w := &watch{Definition: d, set: s, stop: stop}
+	e.current = w
+	s.running.Go(func() { w.run(ctx) })
+	s.Changed()
+}
+
+func (s *Set) remove(name string) {
+	e := s.entries[name]
+	if e == nil {
+		return
+	}
+	e.retire()
+	e.current.stop()
+	delete(s.entries, name)
+	s.Metrics.RemoveWatch(name)
+	s.Changed()
+}
+
+func (e *entry) retire() {
+	if e.previous != nil {
+		e.previous.stop()
+		e.previous = nil
+	}
+}
+
+// Settle stops the versions that have been replaced, and logs each change of state once.
+func (s *Set) Settle() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, e := range s.entries {
+		// An old version that does not work either is worth keeping only while it may share its informer.
+		if e.previous != nil && (e.current.ready() || e.current.informer.Load() != nil && !e.previous.ready()) {
+			e.retire()
+		}
+		status := e.current.status()
+		if status.State == e.logged.State && status.Troubled() == e.logged.Troubled() {
+			continue
+		}
+		e.logged = status
+		level := slog.LevelInfo
+		switch {
+		case status.Reason == "" && !status.Current():
+			level = slog.LevelDebug
+		case status.Reason != "" && !e.current.ready() || status.State == informer.Degraded:
+			level = slog.LevelWarn
+		}
+		s.Log.Log(context.Background(), level, "watch changed state", "watch", name, "state", status.State, "reason", status.Reason)
+	}
+}
+
+// Holding returns, for each handler that is held back, the watches that hold it.
+func (s *Set) Holding() map[string][]string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	held := map[string][]string{}
+	for name, e := range s.entries {
+		if e.current.OnDemand || e.current.ready() {
+			continue
+		}
+		for _, handler := range e.current.Handlers {
+			if e.previous == nil || !e.previous.ready() || !slices.Contains(e.previous.Handlers, handler) {
+				held[handler] = append(held[handler], name)
+			}
+		}
+	}
+	for _, names := range held {
+		slices.Sort(names)
+	}
+	return held
+}
+
+// Replay queues again every key that a handler is fed.
+func (s *Set) Replay(handler string) {
+	for _, w := range s.feeding(handler) {
+		w.requeue(object.Add, handler)
+	}
+}
+
+// feeding returns the running versions, old ones too, that feed a handler.
+func (s *Set) feeding(handler string) []*watch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var watches []*watch
+	for _, e := range s.entries {
+		for _, w := range []*watch{e.current, e.previous} {
+			if w != nil && slices.Contains(w.Handlers, handler) {
+				watches = append(watches, w)
+			}
+		}
+	}
+	return watches
+}
+
+// Lead makes the watches route and backfill until term ends.
+func (s *Set) Lead(term context.Context) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.term = term
+	close(s.newTerm)
+	s.newTerm = make(chan struct{})
+}
+
+func (s *Set) awaitTerm(ctx context.Context) (context.Context, bool) {
+	for ctx.Err() == nil {
+		s.mu.Lock()
+		term, next := s.term, s.newTerm
+		s.mu.Unlock()
+		if term != nil && term.Err() == nil {
+			return term, true
+		}
+		select {
+		case <-ctx.Done():
+		case <-next:
+		}
+	}
+	return nil, false
+}
