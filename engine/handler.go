@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine/internal/object"
 )
 
 // Key names an object that may have changed. It carries no version and no event: read the present state.
@@ -13,16 +15,7 @@ type Key struct {
 }
 
 // String returns the key as "Kind.group namespace/name".
-func (k Key) String() string {
-	return describe(schema.GroupKind{Group: k.Group, Kind: k.Kind}, k.Namespace, k.Name)
-}
-
-func describe(kind schema.GroupKind, namespace, name string) string {
-	if namespace == "" {
-		return kind.String() + " " + name
-	}
-	return kind.String() + " " + namespace + "/" + name
-}
+func (k Key) String() string { return object.Key(k).String() }
 
 // Handler brings the world in line with the object that a key names.
 //

@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/watchwright/watchwright/engine/internal/read"
+	"github.com/watchwright/watchwright/internal/fieldpath"
+)
+
+// ReadOption changes where a read may get its answer.
+type ReadOption func(*readOptions)
+
+type readOptions struct {
+	read.Options
+	fields []string
+}
+
+// Live asks the server, whatever is cached.
+func Live() ReadOption { return func(o *readOptions) { o.Live = true } }
+
+// TrustMiss takes a miss in a filtered cache for NotFound, and so saves a request. The miss proves
+// nothing: use it only where the next step is a write that cannot overwrite.
+func TrustMiss() ReadOption { return func(o *readOptions) { o.TrustMiss = true } }
+
+// Fields says that only these paths, and metadata, will be looked at. A watch that keeps them in its
+// fields can then answer.
+func Fields(paths ...string) ReadOption {
+	return func(o *readOptions) { o.fields = append(o.fields, paths...) }
+}
+
+func (c *Client) readOptions(opts []ReadOption) (read.Options, error) {
+	var o readOptions
+	for _, opt := range opts {
+		opt(&o)
+	}
+	o.Live = o.Live || c.impersonating
+	for _, field := range o.fields {
+		path, err := fieldpath.Parse(field)
+		if err != nil {
+			return o.Options, fmt.Errorf("field %q: %w", field, err)
+		}
+		o.Paths = append(o.Paths, path)
+	}
+	return o.Options, c.inService()
+}
+
+// Get decodes an object into a pointer to a struct with the fields wanted, or to a json.RawMessage, a
+// map or an Unstructured. A synced cache answers if it holds the whole object, or has no selector and
+// lacks it. Otherwise the server does.
+func (c *Client) Get(ctx context.Context, ref Ref, into any, opts ...ReadOption) error {
+	o, err := c.readOptions(opts)
+	if err != nil {
+		return err
+	}
+	obj, err := c.reader.Get(ctx, ref.Kind, ref.Namespace, ref.Name, o)
+	if err != nil {
+		return err
+	}
+	data, err := obj.JSON()
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", ref, err)
+	}
+	return decode(ref, data, into)
+}
+
+// decode may keep data.
+func decode(ref Ref, data []byte, into any) error {
+	if raw, ok := into.(*json.RawMessage); ok {
+		*raw = data
+		return nil
+	}
+	if err := kjson.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("decoding %s: %w", ref, err)
+	}
+	return nil
+}
+
+// GetMetadata is Get for metadata alone, which a cache of any form and version can give.
+func (c *Client) GetMetadata(ctx context.Context, ref Ref, opts ...ReadOption) (*metav1.ObjectMeta, error) {
+	o, err := c.readOptions(opts)
+	if err != nil {
+		return nil, err
+	}
+	return c.reader.Metadata(ctx, ref.Kind, ref.Namespace, ref.Name, o)
+}
+
+// Query selects objects of a kind. Selectors are in kubectl's syntax.
+type Query struct {
+	Kind schema.GroupVersionKind
+	// Namespace defaults to all.
+	Namespace     string
+	LabelSelector string
+	FieldSelector string
+}
+
+// List yields each match as JSON, in no order, and ends after an error. A synced cache answers if its
+// selector covers the query. Otherwise the server does, a small page at a time.
+func (c *Client) List(ctx context.Context, q Query, opts ...ReadOption) iter.Seq2[json.RawMessage, error] {
+	o, err := c.readOptions(opts)
+	if err != nil {
+		return failed[json.RawMessage](err)
+	}
+	return read.List(ctx, c.reader, read.Query(q), o, func(obj read.Object) (json.RawMessage, error) { return obj.JSON() })
+}
+
+// ListMetadata is List for metadata alone.
+func (c *Client) ListMetadata(ctx context.Context, q Query, opts ...ReadOption) iter.Seq2[*metav1.ObjectMeta, error] {
+	o, err := c.readOptions(opts)
+	if err != nil {
+		return failed[*metav1.ObjectMeta](err)
+	}
+	o.MetadataOnly = true
+	return read.List(ctx, c.reader, read.Query(q), o, read.Object.Metadata)
+}
+
+func failed[T any](err error) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		var none T
+		yield(none, err)
+	}
+}

@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/engine/internal/page"
+	"github.com/watchwright/watchwright/internal/report"
+)
+
+// DebugHandler serves the status page at /, [Status] as JSON at /status, and the recent history of one
+// object at /explain?kind=KIND&namespace=NAMESPACE&name=NAME. It shows names and errors but no object's
+// content, and has no authentication: serve it on loopback.
+func (e *Engine) DebugHandler() http.Handler {
+	reply := func(w http.ResponseWriter, body any) {
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		_ = json.NewEncoder(w).Encode(body) // It fails only if the caller has gone.
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/", page.Handler())
+	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) { reply(w, e.Status()) })
+	mux.HandleFunc("GET /explain", func(w http.ResponseWriter, r *http.Request) {
+		query := r.URL.Query()
+		if query.Get("kind") == "" || query.Get("name") == "" {
+			http.Error(w, "kind and name are required", http.StatusBadRequest)
+			return
+		}
+		reply(w, e.explain(r.Context(), query.Get("kind"), query.Get("namespace"), query.Get("name")))
+	})
+	return mux
+}
+
+func (e *Engine) explain(ctx context.Context, kind, namespace, name string) report.Explanation {
+	matches := func(key object.Key) bool {
+		return key.Name == name && key.Namespace == namespace && namesKind(kind, key.GroupKind())
+	}
+	out := report.Explanation{Watches: []report.Sighting{}, Steps: e.history.About(matches)}
+
+	held := e.watches.Holding()
+	for _, w := range e.watches.Snapshots() {
+		if !namesKind(kind, w.GroupVersionKind().GroupKind()) {
+			continue
+		}
+		sighting := report.Sighting{Watch: w.Name}
+		if sighting.Cached, sighting.Note = w.Holds(ctx, namespace, name); sighting.Cached {
+			sighting.Note = e.obstacles(w.Handlers, held)
+		}
+		out.Watches = append(out.Watches, sighting)
+	}
+	for handler, s := range *e.slots.Load() {
+		if slices.ContainsFunc(s.queue.Looping(), matches) {
+			out.Looping = append(out.Looping, handler)
+		}
+	}
+	slices.Sort(out.Looping)
+	return out
+}
+
+// obstacles says what keeps a cached object from being handled.
+func (e *Engine) obstacles(handlers []string, held map[string][]string) string {
+	switch {
+	case len(handlers) == 0:
+		return "the watch has no handlers"
+	case e.leading() == nil:
+		return "this process is a standby"
+	}
+	var notes []string
+	for _, handler := range handlers {
+		if by := held[handler]; len(by) > 0 {
+			notes = append(notes, fmt.Sprintf("%s is held back by %s", handler, strings.Join(by, ", ")))
+		}
+	}
+	return strings.Join(notes, "; ")
+}
+
+// namesKind accepts a kind as people type it: singular or plural, in any case, with or without its group.
+func namesKind(typed string, kind schema.GroupKind) bool {
+	name, group, qualified := strings.Cut(strings.ToLower(typed), ".")
+	plural, singular := meta.UnsafeGuessKindToResource(kind.WithVersion(""))
+	return (name == singular.Resource || name == plural.Resource) && (!qualified || group == kind.Group)
+}

@@ -1,0 +1,74 @@
+package engine
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/watchwright/watchwright/engine/internal/informer"
+	"github.com/watchwright/watchwright/engine/internal/watches"
+)
+
+func gauge(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("watchwright_"+name, help, labels, nil)
+}
+
+var (
+	leaderGauge        = gauge("leader", "1 while this process leads.")
+	reloadGauge        = gauge("reload_success", "1 if the latest spec is in effect.")
+	cacheObjectsGauge  = gauge("cache_objects", "Objects in a watch's cache.", "watch")
+	cacheBytesGauge    = gauge("cache_bytes", "Heap bytes that a watch's cache holds.", "watch")
+	cacheMaxBytesGauge = gauge("cache_max_bytes", "A watch's maxBytes, if it has one.", "watch")
+	watchStateGauge    = gauge("watch_state", "1 for the state that a watch is in, and 0 for the others.", "watch", "state")
+	backfillGauge      = gauge("backfill_complete", "1 once the leader's backfill has labelled all that it found.", "watch")
+	queueDepthGauge    = gauge("queue_depth", "Keys that wait for a handler, not counting those in back-off.", "handler")
+	heldGauge          = gauge("handler_held", "1 while a watch holds a handler back.", "handler")
+	stalledGauge       = gauge("handler_stalled_runs", "Runs that have outlived their timeout.", "handler")
+	loopingGauge       = gauge("handler_looping_keys", "Keys that keep triggering themselves.", "handler")
+)
+
+// gauges exports the engine's [Status] at each scrape, so no series can outlive what it describes.
+type gauges struct{ engine *Engine }
+
+func (gauges) Describe(ch chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{
+		leaderGauge, reloadGauge, cacheObjectsGauge, cacheBytesGauge, cacheMaxBytesGauge, watchStateGauge,
+		backfillGauge, queueDepthGauge, heldGauge, stalledGauge, loopingGauge,
+	} {
+		ch <- desc
+	}
+}
+
+func (g gauges) Collect(ch chan<- prometheus.Metric) {
+	set := func(desc *prometheus.Desc, value float64, labels ...string) {
+		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	flag := func(desc *prometheus.Desc, on bool, labels ...string) {
+		if on {
+			set(desc, 1, labels...)
+		} else {
+			set(desc, 0, labels...)
+		}
+	}
+
+	status := g.engine.Status()
+	flag(leaderGauge, status.Leading)
+	flag(reloadGauge, status.ReloadError == "")
+	for _, w := range status.Watches {
+		set(cacheObjectsGauge, float64(w.Objects), w.Name)
+		set(cacheBytesGauge, float64(w.Bytes), w.Name)
+		if w.MaxBytes > 0 {
+			set(cacheMaxBytesGauge, float64(w.MaxBytes), w.Name)
+		}
+		for _, state := range informer.States {
+			flag(watchStateGauge, w.State == WatchState(state), w.Name, string(state))
+		}
+		if w.Backfill != "" {
+			flag(backfillGauge, w.Backfill == watches.BackfillDone, w.Name)
+		}
+	}
+	for _, h := range status.Handlers {
+		set(queueDepthGauge, float64(h.QueueDepth), h.Name)
+		flag(heldGauge, len(h.HeldBy) > 0, h.Name)
+		set(stalledGauge, float64(h.Stalled), h.Name)
+		set(loopingGauge, float64(len(h.Looping)), h.Name)
+	}
+}

@@ -1,0 +1,241 @@
+// Package plan measures what a watch would hold, by reading what it would list and keeping none of it.
+package plan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine/internal/backfill"
+	"github.com/watchwright/watchwright/engine/internal/informer"
+	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/read"
+	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/engine/internal/wire"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+const (
+	// batchBytes is how much is packed into a real store before that is measured and dropped.
+	batchBytes = 8 << 20
+	sampleSize = 5
+)
+
+// Result is engine.WatchPlan, which documents it.
+type Result struct {
+	Name            string
+	Objects         int
+	Bytes           int64
+	UnscopedObjects int
+	UnscopedBytes   int64
+	Backfill        int
+	BackfillSample  []string
+	Problems        []string
+}
+
+// Planner plans the watches of one spec, one at a time.
+type Planner struct {
+	reader   read.Reader
+	progress func(watch string, objects int)
+	unscoped map[schema.GroupVersionKind]size
+}
+
+type size struct {
+	objects int
+	bytes   int64
+}
+
+// New returns a planner. Progress may be nil.
+func New(clients *kube.Clients, progress func(watch string, objects int)) *Planner {
+	if progress == nil {
+		progress = func(string, int) {}
+	}
+	return &Planner{
+		reader:   read.Reader{Clients: clients, Caches: informer.NewPool(clients)},
+		progress: progress, unscoped: map[schema.GroupVersionKind]size{},
+	}
+}
+
+// survey is the work on one watch.
+type survey struct {
+	*Planner
+	Result
+	watch    watchconfig.Watch
+	resource kube.Resource
+	seen     int
+}
+
+// Watch plans one watch. What the server says against it is a problem in the result; an error is for a
+// server that cannot be asked.
+func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch, rights []Right) (Result, error) {
+	s := &survey{Planner: p, Result: Result{Name: w.Name, UnscopedBytes: -1}, watch: w}
+	err := s.run(ctx, rights)
+	var refusal apierrors.APIStatus
+	switch {
+	case err == nil:
+	case errors.Is(err, kube.ErrNotServed) && w.Optional:
+		s.problem("%v (optional: its handlers run without it)", err)
+	case apierrors.IsForbidden(err) && len(s.Problems) > 0: // The missing right has been named.
+	case errors.Is(err, kube.ErrNotServed), errors.As(err, &refusal) && !apierrors.IsUnauthorized(err):
+		s.problem("%v", err)
+	default:
+		return s.Result, fmt.Errorf("watch %s: %w", w.Name, err)
+	}
+	return s.Result, nil
+}
+
+func (s *survey) problem(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(s.Problems, text) {
+		s.Problems = append(s.Problems, text)
+	}
+}
+
+func (s *survey) tick() {
+	s.seen++
+	s.progress(s.Name, s.seen)
+}
+
+func (s *survey) run(ctx context.Context, rights []Right) error {
+	scope, err := informer.ScopeOf(s.watch)
+	if err != nil {
+		return err
+	}
+	if s.resource, err = s.reader.Clients.Kinds.Resolve(ctx, scope.Kind); err != nil {
+		return err
+	}
+	if scope.PerNamespace() && !s.resource.Namespaced {
+		s.problem("%v", informer.ErrNoNamespace)
+		return nil
+	}
+	if err := s.checkRights(ctx, rights); err != nil {
+		return err
+	}
+	namespaces, err := s.namespaces(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.measureCache(ctx, scope, namespaces); err != nil {
+		return err
+	}
+	if err := s.measureUnscoped(ctx); err != nil && !apierrors.IsForbidden(err) {
+		return err
+	}
+	if s.watch.Backfill != nil {
+		return s.scanBackfill(ctx, namespaces)
+	}
+	return nil
+}
+
+func (s *survey) namespaces(ctx context.Context) (names []string, err error) {
+	switch {
+	case len(s.watch.Namespaces) > 0:
+		return s.watch.Namespaces, nil
+	case s.watch.NamespaceSelector == "":
+		return []string{""}, nil
+	}
+	query := read.Query{Kind: informer.NamespaceKind, LabelSelector: s.watch.NamespaceSelector}
+	for meta, err := range read.List(ctx, s.reader, query, read.Options{Need: informer.Need{MetadataOnly: true}}, read.Object.Metadata) {
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, meta.Name)
+	}
+	return names, nil
+}
+
+func (s *survey) measureCache(ctx context.Context, scope informer.Scope, namespaces []string) error {
+	held, err := s.pack(ctx, scope, namespaces)
+	s.Objects, s.Bytes = held.objects, held.bytes
+	if err != nil || scope.MaxBytes == 0 || held.bytes <= scope.MaxBytes {
+		return err
+	}
+	state := informer.Failed
+	if !scope.MetadataOnly {
+		scope.MetadataOnly, scope.Keep = true, nil
+		if held, err = s.pack(ctx, scope, namespaces); err != nil {
+			return err
+		}
+		if held.bytes <= scope.MaxBytes {
+			state = informer.Degraded
+		}
+	}
+	s.problem("%d bytes exceed maxBytes (%d): the watch would be %s", s.Bytes, scope.MaxBytes, state)
+	return nil
+}
+
+func (s *survey) pack(ctx context.Context, scope informer.Scope, namespaces []string) (total size, err error) {
+	packer := store.NewPacker(store.Options{Kind: scope.Kind, MetadataOnly: scope.MetadataOnly, Fields: scope.Keep})
+	batch := store.New()
+	for _, namespace := range namespaces {
+		_, err := s.reader.Clients.Each(ctx, kube.Selection{
+			Resource: s.resource, Namespace: namespace, Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly,
+		}, kube.ScanPage, func(obj runtime.Object) error {
+			entry, err := packer.Pack(obj)
+			if err != nil {
+				return err
+			}
+			s.tick()
+			total.objects++
+			if batch.Put(entry); batch.Bytes() > batchBytes {
+				total.bytes, batch = total.bytes+batch.Bytes(), store.New()
+			}
+			return nil
+		})
+		if err != nil {
+			return total, err
+		}
+	}
+	total.bytes += batch.Bytes()
+	return total, nil
+}
+
+func (s *survey) measureUnscoped(ctx context.Context) error {
+	all, known := s.unscoped[s.resource.Kind]
+	if !known {
+		_, err := s.reader.Clients.Each(ctx, kube.Selection{Resource: s.resource}, kube.ScanPage, func(obj runtime.Object) error {
+			data, err := wire.JSON(obj)
+			s.tick()
+			all.objects, all.bytes = all.objects+1, all.bytes+int64(len(data))
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		s.unscoped[s.resource.Kind] = all
+	}
+	s.UnscopedObjects, s.UnscopedBytes = all.objects, all.bytes
+	return nil
+}
+
+func (s *survey) scanBackfill(ctx context.Context, namespaces []string) error {
+	scanner := backfill.Scanner{Watch: s.watch, Reader: s.reader}
+	var unchecked int
+	var first error
+	for _, namespace := range namespaces {
+		err := scanner.Scan(ctx, namespace, func(f backfill.Finding) {
+			s.tick()
+			if f.Err != nil {
+				if unchecked++; first == nil {
+					first = f.Err
+				}
+			} else if f.Value != "" {
+				if s.Backfill++; s.Backfill <= sampleSize {
+					s.BackfillSample = append(s.BackfillSample, path.Join(f.Object.Namespace, f.Object.Name))
+				}
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if unchecked > 0 {
+		s.problem("the owners of %d objects could not be checked: %v", unchecked, first)
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/dynamic"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/leader"
+	"github.com/watchwright/watchwright/engine/internal/shard"
+)
+
+// Options configures an [Engine]. One of Config and Clients is required.
+type Options struct {
+	// Config reaches the cluster. A QPS of zero means no limit in the client.
+	Config *rest.Config
+	// Clients stand in for Config in tests. They allow neither leader election nor [Client.As].
+	Clients *Clients
+	// Registry holds the types of handler that a spec may name. Default: none.
+	Registry *Registry
+	// SpecFile is loaded by [New] and followed by [Engine.Run]. Default: call [Engine.Load].
+	SpecFile string
+	// Log defaults to slog.Default().
+	Log *slog.Logger
+	// Metrics receives the engine's and the handlers' collectors. Default: they are not exported.
+	Metrics  prometheus.Registerer
+	Webhooks WebhookOptions
+	// LeaderElection lets only one replica act. Default: this process always does.
+	LeaderElection *LeaderElection
+	// Shard is this process's part of the namespaces. Default: all of them.
+	Shard Shard
+}
+
+// Clients are client-go's fakes, or anything else that behaves like a cluster.
+type Clients struct {
+	Dynamic   dynamic.Interface
+	Metadata  metadata.Interface
+	Discovery interface {
+		ServerResourcesForGroupVersion(groupVersion string) (*metav1.APIResourceList, error)
+	}
+}
+
+// LeaderElection names a Lease and its timing. It needs get, list, create and update on Leases.
+type LeaderElection struct {
+	// Namespace and Name are required. With shards, "-I-of-N" is added to the name.
+	Namespace, Name string
+	// Identity defaults to the host's name and a random suffix.
+	Identity string
+	// LeaseDuration is how long standbys wait for a silent leader. Default: 15 seconds.
+	LeaseDuration time.Duration
+	// RenewDeadline is how long after its last renewal a leader goes on writing. Default: 10 seconds.
+	RenewDeadline time.Duration
+	// RetryPeriod is the time between renewals, and between a standby's attempts. Default: 2 seconds.
+	RetryPeriod time.Duration
+}
+
+// Shard is part Index of Count, counted from zero. Shard 0 also handles cluster-scoped keys.
+type Shard struct {
+	Index, Count int
+}
+
+func (o Options) connect(observe func(verb, code string)) (*kube.Clients, error) {
+	switch c := o.Clients; {
+	case (o.Config == nil) == (c == nil):
+		return nil, errors.New("exactly one of Options.Config and Options.Clients is required")
+	case c == nil:
+		return kube.Connect(o.Config, observe)
+	case c.Dynamic == nil || c.Metadata == nil || c.Discovery == nil:
+		return nil, errors.New("all of Dynamic, Metadata and Discovery are required in Options.Clients")
+	default:
+		return &kube.Clients{Dynamic: c.Dynamic, Metadata: c.Metadata, Kinds: kube.NewKinds(c.Discovery, nil)}, nil
+	}
+}
+
+func (o Options) elector() (*leader.Elector, error) {
+	le := o.LeaderElection
+	if o.Config == nil || le.Namespace == "" || le.Name == "" {
+		return nil, errors.New("leader election needs Options.Config, and the Lease's namespace and name")
+	}
+	host, _ := os.Hostname() // The suffix alone will do.
+	config := leader.Config{
+		Namespace: le.Namespace, Name: le.Name, Shard: shard.Shard(o.Shard), Log: o.Log,
+		Identity:      cmp.Or(le.Identity, host+"_"+string(uuid.NewUUID())),
+		LeaseDuration: cmp.Or(le.LeaseDuration, 15*time.Second),
+		RenewDeadline: cmp.Or(le.RenewDeadline, 10*time.Second),
+		RetryPeriod:   cmp.Or(le.RetryPeriod, 2*time.Second),
+	}
+	// A client of its own keeps renewals out of the handlers' rate limit, and leaves time for a second try.
+	leases := rest.CopyConfig(o.Config)
+	leases.QPS, leases.RateLimiter, leases.Timeout = -1, nil, max(config.RenewDeadline/2, time.Second)
+	var err error
+	if config.Leases, err = coordination.NewForConfig(leases); err != nil {
+		return nil, fmt.Errorf("building the Lease client: %w", err)
+	}
+	return leader.New(config)
+}

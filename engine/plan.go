@@ -1,0 +1,54 @@
+package engine
+
+import (
+	"context"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/plan"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// WatchPlan is what one watch would cost and do.
+type WatchPlan struct {
+	Name string `json:"name"`
+	// Objects and Bytes are what its cache would hold, before any backfill.
+	Objects int   `json:"objects"`
+	Bytes   int64 `json:"bytes"`
+	// UnscopedObjects and UnscopedBytes are for every object of the kind, whole and as JSON, which is
+	// less than any decoded cache of them takes. UnscopedBytes is -1 if they could not be listed.
+	UnscopedObjects int   `json:"unscopedObjects"`
+	UnscopedBytes   int64 `json:"unscopedBytes"`
+	// Backfill counts the objects that would be labelled, and BackfillSample names the first few.
+	Backfill       int      `json:"backfill"`
+	BackfillSample []string `json:"backfillSample,omitempty"`
+	// Problems are a missing kind, rights that are lacking, and a budget that would not hold.
+	Problems []string `json:"problems,omitempty"`
+}
+
+// Plan measures a spec against a cluster, as the user of config. It changes nothing, and holds one page
+// of objects at a time. Progress, if not nil, is told how many objects have been read for a watch.
+func Plan(ctx context.Context, config *rest.Config, spec *watchconfig.Spec, progress func(watch string, objects int)) ([]WatchPlan, error) {
+	if err := spec.Validate(); err != nil {
+		return nil, err
+	}
+	clients, err := kube.Connect(config, nil)
+	if err != nil {
+		return nil, err
+	}
+	planner := plan.New(clients, progress)
+	plans := make([]WatchPlan, 0, len(spec.Watches))
+	for _, w := range spec.Watches {
+		var rights []plan.Right
+		for _, p := range watchPermissions(w) {
+			rights = append(rights, plan.Right(p))
+		}
+		result, err := planner.Watch(ctx, w, rights)
+		if err != nil {
+			return nil, err
+		}
+		plans = append(plans, WatchPlan(result))
+	}
+	return plans, nil
+}

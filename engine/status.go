@@ -1,0 +1,107 @@
+package engine
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/watchwright/watchwright/engine/internal/shard"
+)
+
+// WatchState is the one state that a watch is in.
+type WatchState string
+
+// A watch lets its handlers run when it is Synced or Degraded, or is optional and its kind is absent.
+const (
+	// Syncing: it is listing, or cannot reach the server.
+	Syncing WatchState = "Syncing"
+	// Synced: the cache follows the server.
+	Synced WatchState = "Synced"
+	// WaitingForKind: the kind is not served, or its API group is down.
+	WaitingForKind WatchState = "WaitingForKind"
+	// Forbidden: the server refuses the list or the watch.
+	Forbidden WatchState = "Forbidden"
+	// Degraded: whole objects exceed maxBytes, so the cache holds metadata and reads are live.
+	Degraded WatchState = "Degraded"
+	// Failed: even metadata exceeds maxBytes, or the watch cannot apply to its kind.
+	Failed WatchState = "Failed"
+)
+
+// Status is what an engine is doing now.
+type Status struct {
+	Leading bool `json:"leading"`
+	// Shard is "I/N", or empty without shards.
+	Shard string `json:"shard,omitempty"`
+	// ReloadError says why the latest spec is not in effect.
+	ReloadError string          `json:"reloadError,omitempty"`
+	Watches     []WatchStatus   `json:"watches"`
+	Handlers    []HandlerStatus `json:"handlers"`
+}
+
+// WatchStatus describes a watch from the spec, or one that a handler started.
+type WatchStatus struct {
+	Name       string     `json:"name"`
+	APIVersion string     `json:"apiVersion"`
+	Kind       string     `json:"kind"`
+	State      WatchState `json:"state"`
+	Reason     string     `json:"reason,omitempty"`
+	// Objects and Bytes are the cache's. Watches that share one each report all of it.
+	Objects  int   `json:"objects"`
+	Bytes    int64 `json:"bytes"`
+	MaxBytes int64 `json:"maxBytes,omitempty"`
+	// Owner is "Kind.group".
+	Owner    string   `json:"owner,omitempty"`
+	Handlers []string `json:"handlers,omitempty"`
+	// Backfill is Waiting, Running, Done, or "Retrying: " and why; empty for a watch without one.
+	Backfill string `json:"backfill,omitempty"`
+}
+
+// HandlerStatus describes a handler and its queue.
+type HandlerStatus struct {
+	Name       string `json:"name"`
+	Type       string `json:"type"`
+	QueueDepth int    `json:"queueDepth"`
+	Running    int    `json:"running"`
+	// Stalled counts the runs that have outlived their timeout.
+	Stalled int `json:"stalled,omitempty"`
+	// HeldBy names the watches that keep it from running.
+	HeldBy []string `json:"heldBy,omitempty"`
+	// Looping names the keys that keep triggering themselves.
+	Looping []string `json:"looping,omitempty"`
+}
+
+// Status returns the watches and handlers, each sorted by name.
+func (e *Engine) Status() Status {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	status := Status{
+		Leading: e.leading() != nil, Shard: shard.Shard(e.options.Shard).String(),
+		Watches: []WatchStatus{}, Handlers: []HandlerStatus{},
+	}
+	if e.reloadErr != nil {
+		status.ReloadError = e.reloadErr.Error()
+	}
+	for _, w := range e.watches.Snapshots() {
+		s := WatchStatus{
+			Name: w.Name, APIVersion: w.APIVersion, Kind: w.Kind, State: WatchState(w.State), Reason: w.Reason,
+			Objects: w.Objects, Bytes: w.Bytes, MaxBytes: w.MaxBytes, Handlers: slices.Clone(w.Handlers), Backfill: w.Progress,
+		}
+		if w.Owner != nil {
+			s.Owner = w.Subject().GroupKind().String()
+		}
+		status.Watches = append(status.Watches, s)
+	}
+	slots, held := *e.slots.Load(), e.watches.Holding()
+	for _, name := range slices.Sorted(maps.Keys(slots)) {
+		stats := slots[name].queue.Stats()
+		s := HandlerStatus{
+			Name: name, Type: slots[name].instance.inputs.entry.Type,
+			QueueDepth: stats.Waiting, Running: stats.Running, Stalled: stats.Stalled, HeldBy: held[name],
+		}
+		for _, key := range slots[name].queue.Looping() {
+			s.Looping = append(s.Looping, key.String())
+		}
+		slices.Sort(s.Looping)
+		status.Handlers = append(status.Handlers, s)
+	}
+	return status
+}
