@@ -63,12 +63,12 @@ func (c *Client) Create(ctx context.Context, obj any, opts WriteOptions) error {
 	if err != nil {
 		return err
 	}
-	body, err := wire.Object(data)
-	if err != nil {
-		return fmt.Errorf("encoding %s: %w", ref, err)
-	}
 	options := opts.patchOptions()
 	return c.write(ctx, ref, opts, func(ctx context.Context, to dynamic.ResourceInterface) (*unstructured.Unstructured, error) {
+		body, err := c.reader.Clients.Body(data)
+		if err != nil {
+			return nil, fmt.Errorf("encoding %s: %w", ref, err)
+		}
 		return to.Create(ctx, body, metav1.CreateOptions{FieldManager: options.FieldManager, DryRun: options.DryRun})
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
@@ -74,6 +76,15 @@ func (c *Clients) As(user string) (*Clients, error) {
 	}
 	clients.Kinds = c.Kinds
 	return clients, nil
+}
+
+// Body turns JSON into what Dynamic's Create takes.
+func (c *Clients) Body(data []byte) (*unstructured.Unstructured, error) {
+	if c.Config != nil {
+		return wire.Object(data)
+	}
+	obj := &unstructured.Unstructured{}
+	return obj, json.Unmarshal(data, &obj.Object)
 }
 
 func connect(config *rest.Config) (*Clients, *http.Client, error) {

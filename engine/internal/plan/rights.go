@@ -96,7 +96,7 @@ func (s *survey) allowed(ctx context.Context, question authorizationv1.ResourceA
 	if err != nil {
 		return false, err
 	}
-	body, err := wire.Object(data)
+	body, err := s.reader.Clients.Body(data)
 	if err != nil {
 		return false, err
 	}
