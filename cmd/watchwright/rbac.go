@@ -1,0 +1,87 @@
+package main
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/discovery"
+
+	"github.com/watchwright/watchwright/internal/display"
+	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/rbac"
+)
+
+type rbacFlags struct {
+	spec    string
+	account rbac.Account
+	cluster clusterFlags
+	replica replicaFlags
+}
+
+func rbacCommand() *cobra.Command {
+	var f rbacFlags
+	cmd := &cobra.Command{
+		Use:   "rbac --spec FILE",
+		Short: "Print the least roles that a spec and its handlers need",
+		Long: `Print the least roles that a spec and its handlers need, with their bindings: Roles where the spec
+lists namespaces, and a ClusterRole for the rest.
+
+Give it the leader election, shard and webhook flags that run gets. With --kubeconfig or --context
+it asks the cluster for the plural and scope of custom kinds; without, it guesses them and says so.`,
+		Example: `  watchwright rbac --spec spec.yaml --leader-elect | kubectl apply -f -
+
+  # For another account, with custom kinds looked up
+  watchwright rbac --spec spec.yaml -n tools --service-account notifier --kubeconfig ~/.kube/config`,
+		Args:    arguments(),
+		PreRunE: func(*cobra.Command, []string) error { return f.check() },
+		RunE:    work(f.print),
+	}
+	addSpecFlag(cmd, &f.spec)
+	f.cluster.add(cmd.Flags(), "no cluster")
+	f.replica.add(cmd.Flags())
+	cmd.Flags().StringVarP(&f.account.Namespace, "namespace", "n", "watchwright-system", "the `namespace` that the process runs in")
+	cmd.Flags().StringVar(&f.account.Name, "service-account", "watchwright", "`name` of the service account, the roles and the bindings")
+	return cmd
+}
+
+func (f *rbacFlags) check() error {
+	if len(validation.IsDNS1123Label(f.account.Namespace)) > 0 || len(validation.IsDNS1123Subdomain(f.account.Name)) > 0 {
+		return errors.New(`--namespace and --service-account must be names of lower-case letters, digits and "-"`)
+	}
+	return f.replica.check()
+}
+
+func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
+	spec, err := loadSpec(cmd, f.spec)
+	if err != nil {
+		return err
+	}
+	f.replica.placeIn(f.account.Namespace)
+	permissions, err := registry().Permissions(spec, f.replica.webhooks)
+	if err != nil {
+		return err
+	}
+	if f.replica.leaderElect {
+		permissions = append(permissions, rbac.LeasePermissions(f.replica.lease.Namespace, f.replica.lease.Name, f.replica.shard.Count)...)
+	}
+	var resolver kinds.Resolver
+	if f.cluster.kubeconfig != "" || f.cluster.context != "" {
+		config, _, err := f.cluster.connect()
+		if err != nil {
+			return err
+		}
+		if resolver.Discovery, err = discovery.NewDiscoveryClientForConfig(config); err != nil {
+			return err
+		}
+	}
+	rights, guessed, err := rbac.Rights(permissions, &resolver)
+	if err != nil {
+		return err
+	}
+	if len(guessed) > 0 {
+		cmd.PrintErrf("note: guessed the plural and scope of %s; a cluster that serves them can say, through --kubeconfig\n", strings.Join(guessed, ", "))
+	}
+	return display.YAML(cmd.OutOrStdout(), rbac.Roles(rights, f.account))
+}

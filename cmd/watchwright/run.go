@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/serve"
+)
+
+type runFlags struct {
+	spec      string
+	cluster   clusterFlags
+	replica   replicaFlags
+	endpoints serve.Options
+	logLevel  slog.Level
+	logFormat string
+}
+
+func runCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run --spec FILE",
+		Short: "Watch what a spec selects and run its handlers",
+		Long: `Watch what a spec selects and run its handlers, until SIGINT or SIGTERM.
+
+The spec is read again whenever it changes. A broken one leaves the last good one running.
+Logs go to standard error.`,
+		Example: `  # On the current kubeconfig context, with the status page at http://127.0.0.1:8082
+  watchwright run --spec spec.yaml --debug-bind-address 127.0.0.1:8082
+
+  # As one replica of the second of four shards
+  watchwright run --spec spec.yaml --leader-elect --shard 1/4`,
+		Args:    arguments(),
+		PreRunE: func(*cobra.Command, []string) error { return f.check() },
+		RunE:    work(func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), f.logger(cmd.ErrOrStderr())) }),
+	}
+	flags := cmd.Flags()
+	addSpecFlag(cmd, &f.spec)
+	f.cluster.addWithLimits(flags)
+	f.replica.add(flags)
+	flags.StringSliceVar(&f.replica.webhooks.Hosts, "webhook-hosts", nil, "DNS `names` and IP addresses of an issued certificate")
+	flags.DurationVar(&f.replica.lease.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long a standby waits for a silent leader")
+	flags.DurationVar(&f.replica.lease.RenewDeadline, "leader-elect-renew-deadline", 10*time.Second, "how long a leader that cannot renew goes on")
+	flags.DurationVar(&f.replica.lease.RetryPeriod, "leader-elect-retry-period", 2*time.Second, "time between attempts to take or renew the Lease")
+	flags.StringVar(&f.endpoints.MetricsAddress, "metrics-bind-address", ":8080", "`host:port` for /metrics, or 0 for none")
+	flags.StringVar(&f.endpoints.HealthAddress, "health-probe-bind-address", ":8081", "`host:port` for /healthz and /readyz, or 0 for none")
+	flags.StringVar(&f.endpoints.DebugAddress, "debug-bind-address", "", "`host:port` for the status page, status, explain and pprof; keep it on loopback (default: off)")
+	flags.TextVar(&f.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
+	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
+	return cmd
+}
+
+func (f *runFlags) check() error {
+	err := errors.Join(f.cluster.check(), f.replica.check())
+	if w := f.replica.webhooks; w.BindAddress != "" && w.CertDir == "" && w.Secret != "" && len(w.Hosts) == 0 {
+		err = errors.Join(err, errors.New("--webhook-cert-secret needs --webhook-hosts"))
+	}
+	if l := f.replica.lease; l.RetryPeriod <= 0 || l.RenewDeadline <= l.RetryPeriod || l.LeaseDuration <= l.RenewDeadline {
+		err = errors.Join(err, errors.New("the Lease's retry period, renew deadline and duration must be above zero, and each longer than the last"))
+	}
+	if f.logFormat != "text" && f.logFormat != "json" {
+		err = errors.Join(err, errors.New("--log-format must be text or json"))
+	}
+	return err
+}
+
+func (f *runFlags) logger(w io.Writer) *slog.Logger {
+	// Below debug, client-go logs the bodies of requests, Secrets among them.
+	opts := &slog.HandlerOptions{Level: max(f.logLevel, slog.LevelDebug)}
+	if f.logFormat == "json" {
+		return slog.New(slog.NewJSONHandler(w, opts))
+	}
+	return slog.New(slog.NewTextHandler(w, opts))
+}
+
+func (f *runFlags) run(ctx context.Context, log *slog.Logger) error {
+	klog.SetSlogLogger(log)
+	config, namespace, err := f.cluster.connect()
+	if err != nil {
+		return err
+	}
+	f.replica.placeIn(namespace)
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	opts := engine.Options{
+		Config: config, Registry: registry(), SpecFile: f.spec, Log: log, Metrics: metrics,
+		Webhooks: f.replica.webhooks, Shard: engine.Shard(f.replica.shard),
+	}
+	if f.replica.leaderElect {
+		opts.LeaderElection = &f.replica.lease
+	}
+	e, err := engine.New(opts)
+	if err != nil {
+		return err
+	}
+	log.Info("starting", "version", release(), "spec", f.spec, "server", config.Host)
+	limitMemory(ctx, log)
+
+	runCtx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	f.endpoints.Metrics, f.endpoints.Ready, f.endpoints.Debug, f.endpoints.Log = metrics, e.Ready, e.DebugHandler(), log
+	stop, err := serve.Start(f.endpoints, abort)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	if err := e.Run(runCtx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	return context.Cause(runCtx)
+}
+
+// limitMemory keeps Go's soft limit at 90% of the container's, which can be resized, unless GOMEMLIMIT is set.
+func limitMemory(ctx context.Context, log *slog.Logger) {
+	switch limit, err := memlimit.Set(memlimit.WithRefreshInterval(ctx, time.Minute)); {
+	case err != nil:
+		log.Debug("found no memory limit", "error", err)
+	case limit < math.MaxInt64:
+		log.Info("memory is limited", "GOMEMLIMIT", limit)
+	}
+}

@@ -1,0 +1,86 @@
+package display
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/rbac"
+)
+
+// Preview is what a spec would cost, and what stands in its way.
+type Preview struct {
+	Watches            []engine.WatchPlan `json:"watches"`
+	MissingPermissions []rbac.Right       `json:"missingPermissions"`
+}
+
+// Plan writes a row for each watch, then what backfill would label, then the problems.
+func Plan(w io.Writer, preview Preview) error {
+	var p page
+	var rows [][]string
+	var backfills, problems []string
+	total := engine.WatchPlan{Name: "TOTAL"}
+	for _, plan := range preview.Watches {
+		rows = append(rows, planRow(plan))
+		total.Objects += plan.Objects
+		total.Bytes += plan.Bytes
+		total.Backfill += plan.Backfill
+		total.UnscopedObjects += plan.UnscopedObjects
+		if total.UnscopedBytes >= 0 && plan.UnscopedBytes >= 0 {
+			total.UnscopedBytes += plan.UnscopedBytes
+		} else {
+			total.UnscopedBytes = -1
+		}
+		if plan.Backfill > 0 {
+			backfills = append(backfills, fmt.Sprintf("%s: backfill would label %d, such as %s", plan.Name, plan.Backfill, strings.Join(plan.BackfillSample, ", ")))
+		}
+		for _, problem := range plan.Problems {
+			problems = append(problems, plan.Name+": "+problem)
+		}
+	}
+	p.table([]string{"WATCH", "OBJECTS", "BYTES", "UNSCOPED OBJECTS", "UNSCOPED BYTES", "BACKFILL"}, append(rows, planRow(total)))
+	p.lines(backfills...)
+	p.lines(problems...)
+	if len(preview.MissingPermissions) > 0 {
+		lines := []string{`Missing permissions, which "watchwright rbac" would grant:`}
+		for _, right := range preview.MissingPermissions {
+			lines = append(lines, "  "+right.String())
+		}
+		p.lines(lines...)
+	}
+	return p.writeTo(w)
+}
+
+func planRow(plan engine.WatchPlan) []string {
+	unscoped := strconv.Itoa(plan.UnscopedObjects)
+	if plan.UnscopedBytes < 0 {
+		unscoped = "?"
+	}
+	return []string{plan.Name, strconv.Itoa(plan.Objects), size(plan.Bytes), unscoped, size(plan.UnscopedBytes), strconv.Itoa(plan.Backfill)}
+}
+
+// Progress keeps one line of a terminal up to date until erase is called. Anywhere else it writes nothing.
+func Progress(w io.Writer) (update func(watch string, objects int), erase func()) {
+	if f, ok := w.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
+		return func(string, int) {}, func() {}
+	}
+	const eraseLine = "\r\x1b[K"
+	var mu sync.Mutex
+	var last time.Time
+	update = func(watch string, objects int) {
+		mu.Lock()
+		defer mu.Unlock()
+		if time.Since(last) > 100*time.Millisecond {
+			last = time.Now()
+			_, _ = fmt.Fprintf(w, "%sReading %s: %d objects", eraseLine, watch, objects)
+		}
+	}
+	return update, func() { _, _ = io.WriteString(w, eraseLine) }
+}

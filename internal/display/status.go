@@ -1,0 +1,87 @@
+package display
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/report"
+)
+
+// Status writes a running process's watches and handlers.
+func Status(w io.Writer, status engine.Status) error {
+	var p page
+	role := "Standby"
+	if status.Leading {
+		role = "Leading"
+	}
+	if status.Shard != "" {
+		role += ", shard " + status.Shard
+	}
+	p.lines(role)
+	if status.ReloadError != "" {
+		p.lines(strings.Split("The spec was refused, and the last good one still runs:\n"+status.ReloadError, "\n")...)
+	}
+	var watches, handlers [][]string
+	var looping []string
+	for _, s := range status.Watches {
+		held := size(s.Bytes)
+		if s.MaxBytes > 0 {
+			held += " of " + size(s.MaxBytes)
+		}
+		watches = append(watches, []string{
+			s.Name, s.Kind, string(s.State), strconv.Itoa(s.Objects), held, strings.Join(s.Handlers, ","), s.Backfill, s.Reason,
+		})
+	}
+	for _, h := range status.Handlers {
+		handlers = append(handlers, []string{h.Name, h.Type, strconv.Itoa(h.QueueDepth), strconv.Itoa(h.Running), strings.Join(h.HeldBy, ",")})
+		for _, key := range h.Looping {
+			looping = append(looping, loopWarning(key, h.Name))
+		}
+	}
+	p.table([]string{"WATCH", "KIND", "STATE", "OBJECTS", "BYTES", "HANDLERS", "BACKFILL", "REASON"}, watches)
+	p.table([]string{"HANDLER", "TYPE", "QUEUED", "RUNNING", "HELD BY"}, handlers)
+	p.lines(looping...)
+	return p.writeTo(w)
+}
+
+func loopWarning(key, handler string) string {
+	return fmt.Sprintf("Warning: %s keeps triggering itself in handler %s.", key, handler)
+}
+
+// Explanation writes what became of the events of one object.
+func Explanation(w io.Writer, e report.Explanation) error {
+	var p page
+	var watches, steps [][]string
+	for _, s := range e.Watches {
+		cached := "no"
+		if s.Cached {
+			cached = "yes"
+		}
+		watches = append(watches, []string{s.Watch, cached, s.Note})
+	}
+	for _, s := range e.Steps {
+		what := fmt.Sprintf("run of %s", s.Duration.Round(10*time.Microsecond))
+		if s.Event != "" {
+			what = s.Event + " " + s.Object
+		}
+		steps = append(steps, []string{
+			s.Time.UTC().Format("15:04:05.000"), what, s.Watch, s.Route, s.Key, s.Handler, string(s.Outcome), s.Detail,
+		})
+	}
+	if len(watches) == 0 {
+		p.lines("No watch has this kind.")
+	}
+	p.table([]string{"WATCH", "CACHED", "NOTE"}, watches)
+	if len(steps) == 0 {
+		p.lines("The history holds no event or run of this object.")
+	}
+	p.table([]string{"TIME (UTC)", "STEP", "WATCH", "ROUTE", "KEY", "HANDLER", "OUTCOME", "DETAIL"}, steps)
+	for _, handler := range e.Looping {
+		p.lines(loopWarning("the object", handler))
+	}
+	return p.writeTo(w)
+}

@@ -1,0 +1,97 @@
+// Package settings fills in a command's flags from the environment and from a settings file.
+package settings
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"github.com/spf13/viper"
+
+	"github.com/watchwright/watchwright/internal/suggest"
+)
+
+// FileFlag is the flag that names the settings file.
+const FileFlag = "config"
+
+// Apply sets each flag of cmd that was not given: from WATCHWRIGHT_<FLAG>, or else from the file.
+// The file may hold the flags of any command, so that one serves them all, but no other key.
+func Apply(cmd *cobra.Command) error {
+	flags := cmd.Flags()
+	file := cmp.Or(flags.Lookup(FileFlag).Value.String(), os.Getenv(variable(FileFlag)))
+	v := viper.New()
+	var errs []error
+	if file != "" {
+		v.SetConfigFile(file)
+		v.SetConfigType("yaml")
+		if err := v.ReadInConfig(); err != nil {
+			return fmt.Errorf("settings file %s: %w", file, err)
+		}
+		known := flagNames(cmd.Root())
+		for _, key := range slices.Sorted(slices.Values(v.AllKeys())) {
+			if !slices.Contains(known, key) {
+				errs = append(errs, fmt.Errorf("%s: unknown key %q; %s", file, key, suggest.Hint(key, known)))
+			}
+		}
+	}
+	flags.VisitAll(func(f *pflag.Flag) {
+		if f.Changed || !settable(f) {
+			return
+		}
+		origin := variable(f.Name)
+		errs = append(errs, v.BindEnv(f.Name, origin))
+		if os.Getenv(origin) == "" {
+			origin = file
+		}
+		if value := v.Get(f.Name); value != nil {
+			if err := set(flags, f, value); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", origin, err))
+			}
+		}
+	})
+	return errors.Join(errs...)
+}
+
+func variable(flag string) string {
+	return "WATCHWRIGHT_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+func settable(f *pflag.Flag) bool {
+	return f.Name != "help" && f.Name != "version" && f.Name != FileFlag
+}
+
+func flagNames(cmd *cobra.Command) (names []string) {
+	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
+		if settable(f) {
+			names = append(names, f.Name)
+		}
+	})
+	for _, child := range cmd.Commands() {
+		names = append(names, flagNames(child)...)
+	}
+	return names
+}
+
+func set(flags *pflag.FlagSet, f *pflag.Flag, value any) error {
+	values, isList := value.([]any)
+	if !isList {
+		values = []any{value}
+	} else if _, takesList := f.Value.(pflag.SliceValue); !takesList {
+		return fmt.Errorf("%s takes one value, not a list", f.Name)
+	}
+	for _, one := range values {
+		// By now YAML has made 8 of 010, and 1.1 of 1.10.
+		if _, isText := one.(string); !isText && strings.HasPrefix(f.Value.Type(), "string") {
+			return fmt.Errorf("%s must be a string; quote it", f.Name)
+		}
+		if err := flags.Set(f.Name, fmt.Sprint(one)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
