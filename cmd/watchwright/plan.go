@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/discovery"
@@ -31,7 +30,7 @@ func planCommand() *cobra.Command {
 what backfill would label; and which kinds and permissions are missing.
 
 It reads every object of each watched kind once, in small pages, and changes nothing.
-The exit status is 1 if it finds a problem.`,
+The exit status is 1 if a permission is missing, or a watch that is not optional has a problem.`,
 		Example: `  watchwright plan --spec spec.yaml
 
   # With the rights of the deployed process, for a script
@@ -72,7 +71,11 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 	if err := show(cmd, f.output, preview, display.Plan); err != nil {
 		return err
 	}
-	if len(preview.MissingPermissions) > 0 || slices.ContainsFunc(preview.Watches, func(w engine.WatchPlan) bool { return len(w.Problems) > 0 }) {
+	blocked := len(preview.MissingPermissions) > 0
+	for i, w := range preview.Watches {
+		blocked = blocked || len(w.Problems) > 0 && !spec.Watches[i].Optional
+	}
+	if blocked {
 		return errors.New("the spec would not run as written")
 	}
 	return nil
@@ -88,6 +91,10 @@ func missingRights(cmd *cobra.Command, config *rest.Config, spec *watchconfig.Sp
 		return nil, err
 	}
 	rights, _, err := rbac.Rights(permissions, &kinds.Resolver{Discovery: served})
+	if err != nil {
+		// An API group that is down is its own watch's problem, and should not hide the rest of the plan.
+		rights, _, err = rbac.Rights(permissions, &kinds.Resolver{})
+	}
 	if err != nil {
 		return nil, err
 	}

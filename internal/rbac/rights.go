@@ -98,10 +98,10 @@ func implied(r Right, all map[Right]bool) bool {
 func LeasePermissions(namespace, name string, shards int) []engine.Permission {
 	lease := schema.GroupVersionKind{Group: "coordination.k8s.io", Version: "v1", Kind: "Lease"}
 	own := engine.Permission{Kind: lease, Namespaces: []string{namespace}, Verbs: []string{"get", "update"}, Names: []string{name}}
-	// RBAC cannot limit a create or a plain list to names.
-	unnamed := engine.Permission{Kind: lease, Namespaces: []string{namespace}, Verbs: []string{"create"}}
-	if shards > 0 {
-		own.Names, unnamed.Verbs = nil, append(unnamed.Verbs, "list")
+	// RBAC cannot limit these to names. The list finds the Leases of another number of shards.
+	unnamed := engine.Permission{Kind: lease, Namespaces: []string{namespace}, Verbs: []string{"create", "list"}}
+	if shards > 1 {
+		own.Names = nil
 		for i := range shards {
 			own.Names = append(own.Names, fmt.Sprintf("%s-%d-of-%d", name, i, shards))
 		}
