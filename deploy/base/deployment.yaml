@@ -1,0 +1,75 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: watchwright
+  namespace: watchwright-system
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: watchwright
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: watchwright
+    spec:
+      serviceAccountName: watchwright
+      # Their variables would start with WATCHWRIGHT_, as settings do.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: watchwright
+      containers:
+        - name: watchwright
+          image: watchwright:dev
+          args:
+            - run
+            - --spec=/etc/watchwright/spec.yaml
+            - --leader-elect
+            - --debug-bind-address=127.0.0.1:8082
+          ports:
+            - name: metrics
+              containerPort: 8080
+            - name: health
+              containerPort: 8081
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: health
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: health
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 50m
+              memory: 64Mi
+            limits:
+              memory: 512Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            # The whole directory: the kubelet never updates a subPath.
+            - name: spec
+              mountPath: /etc/watchwright
+              readOnly: true
+      volumes:
+        - name: spec
+          configMap:
+            name: watchwright-spec

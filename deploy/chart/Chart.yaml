@@ -1,0 +1,5 @@
+apiVersion: v2
+name: watchwright
+description: Runs handlers on the Kubernetes objects that a watch spec selects
+type: application
+version: 0.1.0

@@ -1,0 +1,10 @@
+#!/bin/sh
+# Copies the shipped spec into the base and the chart, and writes the roles that it needs.
+set -eu
+cd "$(dirname "$0")"
+
+roles=$(go run ../cmd/watchwright rbac --spec ../examples/trainer/spec.yaml --leader-elect)
+for folder in base chart/files; do
+	cp ../examples/trainer/spec.yaml $folder/spec.yaml
+	printf '%s\n' "# From: watchwright rbac --spec spec.yaml --leader-elect" "$roles" >$folder/rbac.yaml
+done
