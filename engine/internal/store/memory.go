@@ -11,7 +11,7 @@ import (
 const (
 	// sharedOverhead is what package unique spends on a value: a trie node, a share of the nodes above
 	// it, a weak pointer and a cleanup.
-	sharedOverhead = 176
+	sharedOverhead = 232
 	mapHeader      = 48
 	mapGroupSlots  = 8
 )
