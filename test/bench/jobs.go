@@ -1,0 +1,170 @@
+package main
+
+import (
+	"context"
+	"fmt"
+)
+
+func elapsedOf(r jobRun) float64 { return r.elapsed }
+
+func controllerCPUOf(r jobRun) float64 { return r.cpu }
+
+func controllerPeakOf(r jobRun) float64 { return r.peak }
+
+// contenders puts Watchwright first.
+func (s settings) contenders(peers ...controller) []controller {
+	if !s.peers {
+		peers = nil
+	}
+	return append([]controller{watchwright}, peers...)
+}
+
+func columnsOf(controllers []controller) (columns []string) {
+	for _, c := range controllers {
+		columns = append(columns, c.name)
+	}
+	return columns
+}
+
+// runEach gives each controller its own n jobs, in turn.
+func (s *server) runEach(ctx context.Context, controllers []controller, n int) ([]jobRun, error) {
+	runs := make([]jobRun, len(controllers))
+	for i, c := range controllers {
+		var err error
+		if runs[i], err = s.runJobs(ctx, c, n); err != nil {
+			return nil, err
+		}
+	}
+	return runs, nil
+}
+
+func neighbours(ctx context.Context, s *server, set settings) (report, error) {
+	const jobs = 10
+	controllers := []controller{watchwright, trainer}
+	if err := s.prepareJobs(ctx); err != nil {
+		return report{}, err
+	}
+	aloneRuns, err := s.runEach(ctx, controllers, jobs)
+	if err != nil {
+		return report{}, err
+	}
+	n := set.size(7_000)
+	if err := s.loadNeighbours(ctx, n); err != nil {
+		return report{}, err
+	}
+	besideRuns, err := s.runEach(ctx, controllers, jobs)
+	if err != nil {
+		return report{}, err
+	}
+	alone, beside := pick(aloneRuns, controllerPeakOf), pick(besideRuns, controllerPeakOf)
+	added := difference(beside, alone)
+	rows := []row{
+		{"Peak memory on an otherwise empty cluster", mebibytes, alone, target{}},
+		{"Peak memory beside " + grouped(n) + " unrelated objects", mebibytes, beside, fraction(beside[0], 25, beside[1], "Trainer")},
+		{"Difference", mebibytes, added, atMost(added[0], 10<<20, mebibytes)},
+	}
+	return report{
+		work:    fmt.Sprintf("%d MPI TrainJobs, beside %s ConfigMaps and Secrets of %d KiB each.", jobs, grouped(n), neighbourSize>>10),
+		columns: columnsOf(controllers),
+		rows:    rows,
+		charted: rows[1:2],
+	}, nil
+}
+
+func jobSpeed(ctx context.Context, s *server, set settings) (report, error) {
+	if err := s.prepareJobs(ctx); err != nil {
+		return report{}, err
+	}
+	n := set.size(500)
+	bare, err := s.runBare(ctx, n)
+	if err != nil {
+		return report{}, err
+	}
+	controllers := set.contenders(trainer, trainerLifted)
+	runs, restarts := make([]jobRun, len(controllers)), make([]jobRun, len(controllers))
+	for i, c := range controllers {
+		if runs[i], err = s.runJobs(ctx, c, n); err != nil {
+			return report{}, err
+		}
+		if restarts[i], err = s.runController(ctx, c, n); err != nil {
+			return report{}, err
+		}
+	}
+	writesPerJob := func(r jobRun) float64 { return float64(r.requests.writes()) / float64(n) }
+	elapsed, writes, restartWrites := pick(runs, elapsedOf), pick(runs, writesPerJob), pick(restarts, writesPerJob)
+	rows := []row{
+		{"Time until every JobSet exists", seconds, elapsed, fraction(elapsed[0], 2, last(elapsed), "the lifted time")},
+		{"Writes per job", number, writes, atMost(writes[0], 4.2, number)},
+		{"Writes per job on a restart", number, restartWrites, target{"none", restartWrites[0] == 0}},
+		{"Live reads per job", number, pick(runs, func(r jobRun) float64 { return float64(r.requests.total("GET", "LIST")) / float64(n) }), target{}},
+		{"CPU of the controller", seconds, pick(runs, controllerCPUOf), target{}},
+		{"CPU of the API server", seconds, pick(runs, func(r jobRun) float64 { return r.serverCPU }), target{}},
+	}
+	return report{
+		work:    fmt.Sprintf("%s MPI TrainJobs. Posting their children with no controller and no watch takes %s.", grouped(n), seconds(bare.elapsed)),
+		columns: columnsOf(controllers),
+		rows:    rows,
+		charted: rows[:1],
+	}, nil
+}
+
+func jobMemory(ctx context.Context, s *server, set settings) (report, error) {
+	if err := s.prepareJobs(ctx); err != nil {
+		return report{}, err
+	}
+	controllers, n := set.contenders(trainerLifted), set.size(3_000)
+	emptyRuns, err := s.runEach(ctx, controllers, 0)
+	if err != nil {
+		return report{}, err
+	}
+	runs, err := s.runEach(ctx, controllers, n)
+	if err != nil {
+		return report{}, err
+	}
+	empty := pick(emptyRuns, controllerPeakOf)
+	added := difference(pick(runs, controllerPeakOf), empty)
+	return report{
+		work:    grouped(n) + " MPI TrainJobs.",
+		columns: columnsOf(controllers),
+		rows: []row{
+			{"Peak memory on an empty cluster", mebibytes, empty, target{}},
+			{"Peak memory over that", mebibytes, added, fraction(added[0], 4, last(added), "Trainer")},
+			{"Time until every JobSet exists", seconds, pick(runs, elapsedOf), target{}},
+		},
+	}, nil
+}
+
+func jobGrowth(ctx context.Context, s *server, set settings) (report, error) {
+	if err := s.prepareJobs(ctx); err != nil {
+		return report{}, err
+	}
+	small := set.size(3_000)
+	var runs []jobRun
+	for _, n := range []int{0, small, small * set.growth} {
+		run, err := s.runJobs(ctx, watchwright, n)
+		if err != nil {
+			return report{}, err
+		}
+		runs = append(runs, run)
+	}
+	empty, runs := runs[0], runs[1:]
+	return report{
+		work:    "Watchwright alone.",
+		columns: []string{grouped(small) + " jobs", grouped(small*set.growth) + " jobs"},
+		rows: []row{
+			growthRow("Time until every JobSet exists", seconds, pick(runs, elapsedOf), set.growth),
+			growthRow("CPU of the controller", seconds, pick(runs, controllerCPUOf), set.growth),
+			growthRow("Peak memory over an empty cluster's", mebibytes, pick(runs, func(r jobRun) float64 { return r.peak - empty.peak }), set.growth),
+		},
+	}, nil
+}
+
+func difference(a, b []float64) []float64 {
+	out := make([]float64, len(a))
+	for i := range a {
+		out[i] = a[i] - b[i]
+	}
+	return out
+}
+
+func last(values []float64) float64 { return values[len(values)-1] }
