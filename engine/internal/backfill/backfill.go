@@ -63,8 +63,8 @@ type Backfill struct {
 	scans map[string]error
 }
 
-// task is one object to check, or with no name a namespace to scan.
-type task struct{ namespace, name string }
+// task is one object to check, with its controller's name, or with no name a namespace to scan.
+type task struct{ namespace, name, controller string }
 
 // New returns a backfill, on which Run must be called.
 func New(config Config) *Backfill {
@@ -102,8 +102,8 @@ func (b *Backfill) Listener() *informer.Listener {
 			if e.Type != object.Delete || e.Old.Deleting() || !b.Shard.Has(e.Old.Namespace()) {
 				return
 			}
-			if _, owned := e.Old.Controller(); owned {
-				b.tasks.Add(task{namespace: e.Old.Namespace(), name: e.Old.Name()})
+			if ref, owned := e.Old.Controller(); owned {
+				b.tasks.Add(task{namespace: e.Old.Namespace(), name: e.Old.Name(), controller: ref.Name})
 			}
 		},
 	}
@@ -197,6 +197,13 @@ func (b *Backfill) scan(ctx context.Context, t task) error {
 }
 
 func (b *Backfill) check(ctx context.Context, t task) error {
+	// Most objects that leave have been collected after their owner, which takes no request to tell.
+	if owner := b.Watch.Owner; len(owner.Through) == 0 && t.namespace != "" && b.Reader.Clients.Kinds.Namespaced(owner.GroupVersionKind().GroupKind()) {
+		need := informer.Need{MetadataOnly: true}
+		if _, answer := b.Reader.Caches.Get(ctx, owner.GroupVersionKind(), t.namespace, t.controller, need); answer == informer.Absent {
+			return nil
+		}
+	}
 	meta, err := b.Reader.Metadata(ctx, b.Watch.GroupVersionKind(), t.namespace, t.name, read.Options{Live: true})
 	if apierrors.IsNotFound(err) {
 		return nil

@@ -120,10 +120,11 @@ func (t *through) walk(ctx context.Context, hop object.Key) {
 		t.mu.Unlock()
 		return
 	}
-	started := tr.waiting
+	// With no owner to fall back on, a cache that lags must not be the reason that an event is lost.
+	started, opts := tr.waiting, read.Options{ConfirmMiss: tr.owner == object.Key{}}
 	t.mu.Unlock()
 
-	owner, err := t.resolve(ctx, hop)
+	owner, err := t.resolve(ctx, hop, opts)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -155,13 +156,13 @@ func (t *through) walk(ctx context.Context, hop object.Key) {
 	}
 }
 
-func (t *through) resolve(ctx context.Context, hop object.Key) (object.Key, error) {
+func (t *through) resolve(ctx context.Context, hop object.Key, opts read.Options) (object.Key, error) {
 	ctx, cancel := context.WithTimeout(ctx, walkTimeout)
 	defer cancel()
 	first := store.Owner{Group: hop.Group, Kind: hop.Kind, Name: hop.Name}
 	ref, err := Walk(ctx, t.router.Watch.Owner, first,
 		func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error) {
-			return t.router.Reader.Metadata(ctx, kind, hop.Namespace, ref.Name, read.Options{})
+			return t.router.Reader.Metadata(ctx, kind, hop.Namespace, ref.Name, opts)
 		})
 	if err != nil {
 		return object.Key{}, err

@@ -1,0 +1,98 @@
+package engine_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/report"
+	"github.com/watchwright/watchwright/test/cluster"
+)
+
+func (r rig) explain(t *testing.T, kind, name string) (out report.Explanation) {
+	t.Helper()
+	reply := httptest.NewRecorder()
+	url := fmt.Sprintf("/explain?kind=%s&namespace=%s&name=%s", kind, r.namespace, name)
+	r.engine.DebugHandler().ServeHTTP(reply, httptest.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))
+	cluster.Must(t, json.Unmarshal(reply.Body.Bytes(), &out))
+	return out
+}
+
+func TestExplainFollowsAnEventToItsRuns(t *testing.T) {
+	t.Parallel()
+	var failed atomic.Bool
+	r := newRig(t, &probe{act: func(context.Context, *engine.Client, engine.Key) error {
+		if !failed.Swap(true) {
+			return errors.New("not yet")
+		}
+		return nil
+	}}, `
+- name: maps
+  apiVersion: v1
+  kind: ConfigMap
+  namespaces: [NS]
+  labelSelector: app
+  owner: {apiVersion: v1, kind: Secret, label: owner}
+  when: object.data.value != "dull"
+  handlers: [probe]`)
+	r.put(t, "stranger", "", "v")
+	r.put(t, "orphan", "app: a", "v")
+	r.put(t, "dull", "app: a, owner: boss", "dull")
+	r.put(t, "child", "app: a, owner: boss", "v")
+
+	const runs = "queued add maps label owner; error not yet; success"
+	for _, tc := range []struct{ kind, name, want string }{
+		{"configmaps", "child", runs},
+		{"Secret", "boss", runs},
+		{"ConfigMap", "dull", "dropped add maps label owner when is false"},
+		{"configmap", "orphan", "dropped add maps label owner no such label"},
+	} {
+		cluster.Eventually(t, func() error {
+			var lines []string
+			for _, s := range r.explain(t, tc.kind, tc.name).Steps {
+				lines = append(lines, strings.Join(strings.Fields(fmt.Sprintln(s.Outcome, s.Event, s.Watch, s.Route, s.Detail)), " "))
+			}
+			if got := strings.Join(lines, "; "); got != tc.want {
+				return fmt.Errorf("%s: steps are %q, want %q", tc.name, got, tc.want)
+			}
+			return nil
+		})
+	}
+	if w := r.explain(t, "ConfigMap", "stranger").Watches; len(w) != 1 || w[0].Cached || !strings.Contains(w[0].Note, "app") {
+		t.Errorf("sightings are %+v", w)
+	}
+}
+
+func TestAKeyThatTriggersItselfIsFlagged(t *testing.T) {
+	t.Parallel()
+	var count atomic.Int64
+	var calm atomic.Bool
+	r := newRig(t, &probe{act: func(ctx context.Context, client *engine.Client, key engine.Key) error {
+		if calm.Load() {
+			return nil
+		}
+		ref := engine.Ref{Kind: configMaps, Namespace: key.Namespace, Name: key.Name}
+		return client.Patch(ctx, ref, types.MergePatchType, fmt.Appendf(nil, `{"data":{"n":"%d"}}`, count.Add(1)), engine.WriteOptions{})
+	}}, scopedMaps)
+	r.put(t, "a", "app: a", "v")
+
+	for _, want := range [][]string{{"probe"}, nil} {
+		cluster.Eventually(t, func() error {
+			if got := r.explain(t, "ConfigMap", "a").Looping; !slices.Equal(got, want) || len(r.engine.Status().Handlers[0].Looping) != len(want) {
+				return fmt.Errorf("looping in %v, want %v", got, want)
+			}
+			return nil
+		})
+		calm.Store(true)
+	}
+}
