@@ -1,0 +1,74 @@
+// Package api holds the fields of Kubeflow Trainer's and JobSet's objects that the handlers use.
+//
+// A struct that is written back has a Rest field, which carries every member that it does not name.
+// Decode and Encode know about it; encoding/json does not.
+package api
+
+import (
+	"github.com/go-json-experiment/json"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Group is Trainer's API group.
+const Group = "trainer.kubeflow.org"
+
+// The kinds that the handlers read or write.
+var (
+	TrainJobKind          = schema.GroupVersionKind{Group: Group, Version: "v1alpha1", Kind: "TrainJob"}
+	RuntimeKind           = schema.GroupVersionKind{Group: Group, Version: "v1alpha1", Kind: "TrainingRuntime"}
+	ClusterRuntimeKind    = schema.GroupVersionKind{Group: Group, Version: "v1alpha1", Kind: "ClusterTrainingRuntime"}
+	OptimizationJobKind   = schema.GroupVersionKind{Group: Group, Version: "v1alpha1", Kind: "OptimizationJob"}
+	JobSetKind            = schema.GroupVersionKind{Group: "jobset.x-k8s.io", Version: "v1alpha2", Kind: "JobSet"}
+	CoschedulingGroupKind = schema.GroupVersionKind{Group: "scheduling.x-k8s.io", Version: "v1alpha1", Kind: "PodGroup"}
+	VolcanoGroupKind      = schema.GroupVersionKind{Group: "scheduling.volcano.sh", Version: "v1beta1", Kind: "PodGroup"}
+	PriorityClassKind     = schema.GroupVersionKind{Group: "scheduling.k8s.io", Version: "v1", Kind: "PriorityClass"}
+	ConfigMapKind         = schema.GroupVersionKind{Version: "v1", Kind: "ConfigMap"}
+	SecretKind            = schema.GroupVersionKind{Version: "v1", Kind: "Secret"}
+	EventKind             = schema.GroupVersionKind{Version: "v1", Kind: "Event"}
+)
+
+const (
+	// NameLabel is on every child, so that watches can select them.
+	NameLabel = Group + "/trainjob-name"
+	// StepLabel says what a replicated job is for.
+	StepLabel = Group + "/trainjob-ancestor-step"
+	// DifferencesAnnotation lists what makes an object unlike the one that Trainer would have made.
+	DifferencesAnnotation = "watchwright.dev/differences"
+
+	// ControllerName is the value of spec.managedBy for the TrainJobs that are ours to run.
+	ControllerName = Group + "/trainjob-controller"
+	// FieldManager is Trainer's, so that either controller can remove a field that the other set.
+	FieldManager = "trainer"
+)
+
+// The values of StepLabel.
+const (
+	StepTrainer = "trainer"
+	StepDataset = "dataset-initializer"
+	StepModel   = "model-initializer"
+)
+
+const (
+	// Node names the container that trains, and MPI's job of workers.
+	Node = "node"
+	// Launcher names the job that runs mpirun.
+	Launcher = "launcher"
+)
+
+// Decode reads JSON into one of this package's types.
+func Decode(data []byte, into any) error { return json.Unmarshal(data, into) }
+
+// Encode writes JSON as Kubernetes types expect it. Equal values give equal bytes.
+func Encode(v any) ([]byte, error) {
+	return json.Marshal(v, json.Deterministic(true), jsonv1.OmitEmptyWithLegacySemantics(true))
+}
+
+// Convert copies one type into another by way of JSON.
+func Convert(from, into any) error {
+	data, err := Encode(from)
+	if err != nil {
+		return err
+	}
+	return Decode(data, into)
+}

@@ -1,0 +1,177 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+)
+
+// Verdict is what admission makes of a TrainJob.
+type Verdict struct {
+	Errors   field.ErrorList
+	Warnings []string
+	// Plan is nil if the job cannot be rendered.
+	Plan *Plan
+	// PriorityClasses are those that must exist.
+	PriorityClasses []string
+}
+
+// Check applies every rule for a TrainJob that needs no cluster.
+func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options) Verdict {
+	v := Verdict{Errors: slices.Concat(api.ValidateAnnotations(job.Annotations), Unsupported(job, runtime), checkPatches(job))}
+	b, err := begin(job, runtime, options)
+	if err != nil {
+		v.Errors = append(v.Errors, err)
+		return v
+	}
+	v.Errors = append(v.Errors, policyOf(job, runtime).check(b)...)
+	b.checkInitializers(&v)
+	b.checkVolcano(&v)
+	if err := b.finish(); err != nil {
+		if len(v.Errors) == 0 {
+			v.Errors = append(v.Errors, err)
+		}
+		return v
+	}
+	b.checkNames(&v)
+	v.Plan = &b.Plan
+	return v
+}
+
+// Unsupported returns the uses of features that Trainer keeps behind gates that are off by default.
+func Unsupported(job *api.TrainJob, runtime *api.Runtime) field.ErrorList {
+	const noClaims = "resource claims need Trainer's TrainJobDynamicResourceAllocation feature, which this controller does not have; put them in the runtime"
+	var errs field.ErrorList
+	if len(runtime.Spec.Scheduling) > 0 {
+		errs = append(errs, field.Invalid(runtimePath, runtime.Name, "the runtime's spec.scheduling "+noWorkloads))
+	}
+	if len(job.Trainer().ResourceClaimsPerNode) > 0 {
+		errs = append(errs, field.Forbidden(trainerPath.Child("resourceClaimsPerNode"), noClaims))
+	}
+	eachPodPatch(job, func(pod corev1.PodSpec, path *field.Path) {
+		claims := func(c corev1.Container) bool { return len(c.Resources.Claims) > 0 }
+		if len(pod.ResourceClaims) > 0 || slices.ContainsFunc(pod.Containers, claims) || slices.ContainsFunc(pod.InitContainers, claims) {
+			errs = append(errs, field.Forbidden(path, noClaims))
+		}
+	})
+	return errs
+}
+
+const noWorkloads = "needs Trainer's TrainJobWorkloadAwareScheduling feature, which this controller does not have; use podGroupPolicy"
+
+func eachPodPatch(job *api.TrainJob, visit func(corev1.PodSpec, *field.Path)) {
+	for i, p := range job.Spec.RuntimePatches {
+		for k, j := range p.Spec.Template.Spec.ReplicatedJobs {
+			visit(j.Template.Spec.Template.Spec, podSpecPath(jobPatchPath(i, k)))
+		}
+	}
+}
+
+func checkPatches(job *api.TrainJob) field.ErrorList {
+	var errs field.ErrorList
+	for i, p := range job.Spec.RuntimePatches {
+		errs = append(errs, validation.IsDomainPrefixedPath(patchesPath.Index(i).Child("manager"), p.Manager)...)
+	}
+	eachPodPatch(job, func(pod corev1.PodSpec, path *field.Path) {
+		for i, c := range pod.Containers {
+			if len(c.Env) > 0 && slices.Contains([]string{api.Node, api.StepDataset, api.StepModel}, c.Name) {
+				errs = append(errs, field.Forbidden(path.Child("containers").Index(i).Child("env"),
+					fmt.Sprintf("set the variables of container %q in spec.trainer or spec.initializer", c.Name)))
+			}
+		}
+	})
+	return errs
+}
+
+func (b *builder) badRuntime(why string) *field.Error {
+	return field.Invalid(runtimePath, b.job.Spec.RuntimeRef.Name, why)
+}
+
+// oneReplica refuses several Jobs where a pod's index has to be its rank.
+func (b *builder) oneReplica(framework string, j *api.ReplicatedJob) field.ErrorList {
+	if j == nil || j.NumReplicas() == 1 {
+		return nil
+	}
+	return field.ErrorList{b.badRuntime(fmt.Sprintf("job %q must have 1 replica under the %s policy", j.Name, framework))}
+}
+
+// reserved refuses the variables that the policy sets.
+func (b *builder) reserved(env []api.EnvVar) field.ErrorList {
+	var errs field.ErrorList
+	for i, e := range b.wanted.Env {
+		if slices.ContainsFunc(env, func(r api.EnvVar) bool { return r.Name == e.Name }) {
+			errs = append(errs, field.Invalid(trainerPath.Child("env").Index(i), e.Name, "is reserved: the runtime's ML policy sets it"))
+		}
+	}
+	return errs
+}
+
+func (b *builder) checkInitializers(v *Verdict) {
+	for _, init := range b.initializers() {
+		var c *api.Container
+		if jobs := b.spec.Steps(init.step); len(jobs) > 0 {
+			c = jobs[0].Container(init.step)
+		}
+		switch {
+		case c == nil:
+			v.Errors = append(v.Errors, b.badRuntime(fmt.Sprintf("spec.initializer.%s needs a job of step %q with a container of that name", init.field, init.step)))
+		case !slices.ContainsFunc(c.VolumeMounts, func(m api.VolumeMount) bool { return m.Name == "initializer" }):
+			v.Warnings = append(v.Warnings, fmt.Sprintf(`container %q does not mount the volume "initializer", so the trainer may not see what it fetches`, init.step))
+		}
+	}
+}
+
+func (b *builder) checkVolcano(v *Verdict) {
+	if b.runtime.Spec.PodGroupPolicy.Volcano == nil {
+		return
+	}
+	if queue, set := b.JobSet.Annotations[queueAnnotation]; set && queue == "" {
+		v.Errors = append(v.Errors, field.Invalid(specPath.Child("annotations").Key(queueAnnotation), queue, "the JobSet's queue must not be empty"))
+	}
+	for i := range b.spec.ReplicatedJobs {
+		if class := b.spec.ReplicatedJobs[i].Pod().Spec.PriorityClassName; class != "" && !slices.Contains(v.PriorityClasses, class) {
+			v.PriorityClasses = append(v.PriorityClasses, class)
+		}
+	}
+}
+
+// checkNames leaves room in a DNS label for the longest pod name and its random suffix.
+func (b *builder) checkNames(v *Verdict) {
+	for i := range b.spec.ReplicatedJobs {
+		j := &b.spec.ReplicatedJobs[i]
+		pod := fmt.Sprintf("%s-%s-%d-%d-xxxxx", b.job.Name, j.Name, j.NumReplicas()-1, max(*j.Template.Spec.Parallelism-1, 0))
+		if over := len(pod) - validation.DNS1035LabelMaxLength; over > 0 {
+			v.Errors = append(v.Errors, field.Invalid(field.NewPath("metadata", "name"), b.job.Name,
+				fmt.Sprintf("must be at most %d characters, for the names of the pods of job %q to fit in 63", max(len(b.job.Name)-over, 0), j.Name)))
+		}
+	}
+}
+
+// CheckRuntime applies the rules for a runtime of either kind.
+func CheckRuntime(runtime *api.Runtime) field.ErrorList {
+	errs := api.ValidateAnnotations(runtime.Annotations)
+	if len(runtime.Spec.Scheduling) > 0 {
+		errs = append(errs, field.Forbidden(specPath.Child("scheduling"), noWorkloads))
+	}
+	path := specPath.Child("template", "spec")
+	spec, err := runtime.JobSetSpec()
+	if err != nil {
+		return append(errs, field.Invalid(path, field.OmitValueType{}, err.Error()))
+	}
+	containers := map[string]string{api.StepTrainer: api.Node, api.StepDataset: api.StepDataset, api.StepModel: api.StepModel}
+	for i := range spec.ReplicatedJobs {
+		j, path := &spec.ReplicatedJobs[i], path.Child("replicatedJobs").Index(i)
+		if j.Replicas != nil && *j.Replicas < 1 {
+			errs = append(errs, field.Invalid(path.Child("replicas"), *j.Replicas, "must be at least 1"))
+		}
+		if name, known := containers[j.Step()]; known && j.Container(name) == nil {
+			errs = append(errs, field.Required(podSpecPath(path).Child("containers"), fmt.Sprintf("a job of step %q needs a container named %q", j.Step(), name)))
+		}
+	}
+	return errs
+}

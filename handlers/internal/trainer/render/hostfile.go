@@ -1,0 +1,49 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+)
+
+// maxHosts bounds a hostfile before it is built. No ConfigMap could hold more of the shortest lines.
+const maxHosts = 50_000
+
+// Hostfile returns the hostfile for an MPI job's JobSet. Hosts, slots and format are that JobSet's, so a
+// job keeps its hostfile whoever rendered it and whatever options have changed since.
+func (p *Plan) Hostfile(set *api.JobSet) *corev1.ConfigMap {
+	launcher := set.Spec.Job(api.Launcher).Container(api.Node)
+	slots := strconv.FormatInt(p.slots, 10)
+	hydra := slices.Contains(set.Differences(), diffMPIImplementation) || launcher.Getenv(openMPISlots) == "" &&
+		(launcher.Getenv(intelSlots) != "" || launcher.Getenv(mpichHostfile) != "")
+	separator, slotsEnv := " slots=", openMPISlots
+	if hydra {
+		separator, slotsEnv = ":", intelSlots
+	}
+	if _, err := strconv.ParseUint(launcher.Getenv(slotsEnv), 10, 63); err == nil {
+		slots = launcher.Getenv(slotsEnv)
+	}
+
+	var jobs []*api.ReplicatedJob
+	for i := range set.Spec.ReplicatedJobs {
+		switch j := &set.Spec.ReplicatedJobs[i]; {
+		case j.Name == api.Launcher && !p.runtime.Policy().MPI.RunLauncherAsNode:
+		case j.Name == api.Launcher && hydra:
+			jobs = slices.Insert(jobs, 0, j)
+		case j.Name == api.Launcher || j.Name == api.Node:
+			jobs = append(jobs, j)
+		}
+	}
+	var text strings.Builder
+	for _, j := range jobs {
+		for i := range min(j.Pods(), maxHosts) {
+			fmt.Fprintf(&text, "%s%s%s\n", hostName(set, j.Name, i), separator, slots)
+		}
+	}
+	return p.job.ConfigMap(p.job.HostfileName(), map[string]string{hostfileKey: text.String()})
+}

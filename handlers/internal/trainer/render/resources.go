@@ -1,0 +1,138 @@
+package render
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+)
+
+// setResources merges trainer.resourcesPerNode into the containers that train.
+func (b *builder) setResources() {
+	wanted := b.wanted.ResourcesPerNode
+	noPolicy := b.runtime.Spec.MLPolicy == nil
+	if wanted == nil || noPolicy && !b.options.ExactCounts {
+		return
+	}
+	jobs := b.spec.Steps(api.StepTrainer)
+	if p := b.runtime.Policy().MPI; p != nil {
+		if !p.RunLauncherAsNode {
+			jobs = nil
+		}
+		jobs = append(jobs, b.spec.Job(api.Node))
+	}
+	for _, j := range jobs {
+		c := j.Container(api.Node)
+		if c == nil {
+			continue
+		}
+		before := api.Resources{Requests: maps.Clone(c.Resources.Requests), Limits: maps.Clone(c.Resources.Limits), Rest: c.Resources.Rest}
+		merge(&c.Resources.Requests, wanted.Requests)
+		merge(&c.Resources.Limits, wanted.Limits)
+		if noPolicy && !equality.Semantic.DeepEqual(before, c.Resources) {
+			b.differs(diffPlainResources)
+		}
+	}
+}
+
+// size is what one node has to train with.
+type size struct{ gpus, cpus int64 }
+
+func sizeOf(r api.Resources) size {
+	// Only a name that ends in /gpu is sure to count devices: others count memory or cores.
+	rank := func(name corev1.ResourceName) int {
+		switch lower := strings.ToLower(string(name)); {
+		case strings.HasSuffix(lower, "/gpu"):
+			return 0
+		case strings.Contains(lower, "gpu"):
+			return 1
+		case strings.Contains(lower, "/mig-"):
+			return 2
+		}
+		return -1
+	}
+	names := slices.AppendSeq(slices.Collect(maps.Keys(r.Requests)), maps.Keys(r.Limits))
+	names = slices.DeleteFunc(names, func(n corev1.ResourceName) bool { return rank(n) < 0 || amount(r, n) == 0 })
+	s := size{cpus: amount(r, corev1.ResourceCPU)}
+	if len(names) > 0 {
+		s.gpus = amount(r, slices.MinFunc(names, func(x, y corev1.ResourceName) int {
+			return cmp.Or(rank(x)-rank(y), cmp.Compare(x, y))
+		}))
+	}
+	return s
+}
+
+// amount returns the request, or the limit where that is zero, rounded up.
+func amount(r api.Resources, name corev1.ResourceName) int64 {
+	request, limit := r.Requests[name], r.Limits[name]
+	return max(cmp.Or(request.Value(), limit.Value()), 0)
+}
+
+// upstreamSizes returns each size that Trainer could read: it takes any name that contains "gpu".
+func upstreamSizes(r api.Resources) []size {
+	var sizes []size
+	cpus := amount(r, corev1.ResourceCPU)
+	for _, list := range []corev1.ResourceList{r.Requests, r.Limits} {
+		sure := false
+		for name, quantity := range list {
+			if strings.Contains(strings.ToLower(string(name)), "gpu") && quantity.Value() > 0 {
+				sizes, sure = append(sizes, size{gpus: quantity.Value(), cpus: cpus}), true
+			}
+		}
+		if sure {
+			return sizes
+		}
+	}
+	return []size{{cpus: cpus}}
+}
+
+// worker returns the container whose resources are a node's. It may be nil.
+func (b *builder) worker() *api.Container {
+	if c := b.spec.Job(api.Node).Container(api.Node); c != nil && (b.container == nil || b.runtime.Policy().MPI != nil) {
+		return c
+	}
+	return b.container
+}
+
+func resourcesOf(c *api.Container) api.Resources {
+	if c == nil {
+		return api.Resources{}
+	}
+	return c.Resources
+}
+
+// sized returns f of a node's size, and records why Trainer could have had another result.
+func sized[T comparable](b *builder, f func(size) T) T {
+	actual := resourcesOf(b.worker())
+	result := f(sizeOf(actual))
+	agrees := func(r api.Resources) bool {
+		return !slices.ContainsFunc(upstreamSizes(r), func(s size) bool { return f(s) != result })
+	}
+	read, reason := b.upstreamResources()
+	switch {
+	case agrees(read):
+	case agrees(actual):
+		b.differs(reason)
+	default:
+		b.differs(diffGPUChoice)
+	}
+	return result
+}
+
+// upstreamResources returns what Trainer takes for a node's resources, and the name of that mistake.
+func (b *builder) upstreamResources() (api.Resources, string) {
+	if r := b.wanted.ResourcesPerNode; r != nil {
+		return *r, diffMergedResources
+	}
+	for i := range b.spec.ReplicatedJobs {
+		if j := &b.spec.ReplicatedJobs[i]; j.Name == api.Node || j.Step() == api.StepTrainer {
+			return resourcesOf(j.Container(api.Node)), diffWorkerSlots
+		}
+	}
+	return api.Resources{}, diffWorkerSlots
+}

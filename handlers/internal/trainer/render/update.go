@@ -1,0 +1,163 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+)
+
+// placement is all that JobSet lets change in a replicated job, and only around a suspension.
+type placement struct {
+	labels, annotations, nodeSelector map[string]string
+	tolerations, gates                []jsontext.Value
+}
+
+func placementOf(j *api.ReplicatedJob) placement {
+	pod := j.Pod()
+	return placement{pod.Metadata.Labels, pod.Metadata.Annotations, pod.Spec.NodeSelector, pod.Spec.Tolerations, pod.Spec.SchedulingGates}
+}
+
+func (p placement) applyTo(j *api.ReplicatedJob) {
+	pod := j.Pod()
+	pod.Metadata.Labels, pod.Metadata.Annotations = p.labels, p.annotations
+	pod.Spec.NodeSelector, pod.Spec.Tolerations, pod.Spec.SchedulingGates = p.nodeSelector, p.tolerations, p.gates
+}
+
+func (p placement) equal(o placement) bool {
+	return maps.Equal(p.labels, o.labels) && maps.Equal(p.annotations, o.annotations) && maps.Equal(p.nodeSelector, o.nodeSelector) &&
+		sameAs[[]corev1.Toleration](p.tolerations, o.tolerations) && sameAs[[]corev1.PodSchedulingGate](p.gates, o.gates)
+}
+
+// sameAs compares two values as the type T, to which spelling does not matter.
+func sameAs[T any](a, b any) bool {
+	var x, y T
+	return api.Convert(a, &x) == nil && api.Convert(b, &y) == nil && equality.Semantic.DeepEqual(x, y)
+}
+
+// placementFor returns the placement that a job of an existing JobSet should have.
+func (p *Plan) placementFor(live *api.ReplicatedJob) placement {
+	rendered := p.JobSet.Spec.Job(live.Name)
+	if rendered == nil {
+		return placementOf(live)
+	}
+	// Whether a job is in the gang was settled when its JobSet was made.
+	wanted := *rendered
+	if in, key := p.mark(&wanted); in != nil {
+		*in = maps.Clone(*in)
+		delete(*in, key)
+		if was, _ := p.mark(live); (*was)[key] != "" {
+			put(in, key, (*was)[key])
+		}
+	}
+	return placementOf(&wanted)
+}
+
+// Placed reports whether an existing JobSet's pods have the labels, annotations, node selector,
+// tolerations and gates that the patches now ask for, and no others.
+func (p *Plan) Placed(live *api.JobSet) bool {
+	for i := range live.Spec.ReplicatedJobs {
+		if j := &live.Spec.ReplicatedJobs[i]; !p.placementFor(j).equal(placementOf(j)) {
+			return false
+		}
+	}
+	return true
+}
+
+// Labelled reports whether an existing JobSet has the rendered labels and annotations. It may have more.
+func (p *Plan) Labelled(live *api.JobSet) bool {
+	has := func(have, want map[string]string) bool {
+		for key, value := range want {
+			if got, set := have[key]; key != api.DifferencesAnnotation && (!set || got != value) {
+				return false
+			}
+		}
+		return true
+	}
+	return has(live.Labels, p.JobSet.Labels) && has(live.Annotations, p.JobSet.Annotations)
+}
+
+// Alike reports whether an existing JobSet was rendered with the same differences as this plan. If so, the
+// plan's own JobSet is the best thing to apply, for it has exactly the fields that Trainer would own.
+func (p *Plan) Alike(live *api.JobSet) bool {
+	return slices.Equal(p.JobSet.Differences(), live.Differences())
+}
+
+// Conform returns what to apply to a JobSet that was rendered some other way: that JobSet as it is, with
+// this plan's metadata, placement and suspension. An apply has to repeat every field that it wants to keep,
+// but must not claim JobSet's defaults, or Trainer's next apply would try to remove them.
+func (p *Plan) Conform(live *api.JobSet) (*api.JobSet, error) {
+	out := &api.JobSet{TypeMeta: p.JobSet.TypeMeta, ObjectMeta: *p.JobSet.DeepCopy()}
+	annotate(&out.ObjectMeta, live.Differences())
+	if err := api.Convert(live.Spec, &out.Spec); err != nil {
+		return nil, err
+	}
+	// The rest of the spec comes from the runtime unchanged, whoever renders it.
+	jobs := out.Spec.ReplicatedJobs
+	out.Spec = p.JobSet.Spec
+	out.Spec.ReplicatedJobs = jobs
+	for i := range jobs {
+		j := &jobs[i]
+		p.placementFor(j).applyTo(j)
+		if rendered := p.JobSet.Spec.Job(j.Name); rendered != nil {
+			j.Template.Spec.CompletionMode = rendered.Template.Spec.CompletionMode
+			j.Pod().Spec.RestartPolicy = rendered.Pod().Spec.RestartPolicy
+		}
+	}
+	return out, nil
+}
+
+// FrozenChange returns the path of a field that differs between two renderings though JobSet does not let
+// it change, or "". A change back to what the JobSet already has is none.
+func FrozenChange(before, after *Plan, live *api.JobSet) (string, error) {
+	var trees [3]any
+	for i, set := range []*api.JobSet{before.JobSet, after.JobSet, live} {
+		jobs := slices.Clone(set.Spec.ReplicatedJobs)
+		for k := range jobs {
+			placement{}.applyTo(&jobs[k])
+		}
+		if err := api.Convert(jobs, &trees[i]); err != nil {
+			return "", err
+		}
+	}
+	return firstChange("spec.replicatedJobs", trees[0], trees[1], trees[2]), nil
+}
+
+// firstChange walks JSON values, since a template may have fields that no type here knows.
+func firstChange(path string, before, after, live any) string {
+	if reflect.DeepEqual(before, after) || reflect.DeepEqual(after, live) {
+		return ""
+	}
+	switch after := after.(type) {
+	case map[string]any:
+		old, _ := before.(map[string]any)
+		now, _ := live.(map[string]any)
+		for _, key := range slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(old)), maps.Keys(after)))) {
+			if change := firstChange(path+"."+key, old[key], after[key], now[key]); change != "" {
+				return change
+			}
+		}
+		if old != nil || now != nil {
+			return ""
+		}
+	case []any:
+		old, _ := before.([]any)
+		now, _ := live.([]any)
+		if len(old) != len(after) || len(now) != len(after) {
+			return path
+		}
+		change := ""
+		for i := range after {
+			change = cmp.Or(change, firstChange(fmt.Sprintf("%s[%d]", path, i), old[i], after[i], now[i]))
+		}
+		return change
+	}
+	return path
+}

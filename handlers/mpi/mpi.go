@@ -1,0 +1,206 @@
+// Package mpi makes what an MPI TrainJob needs beside its JobSet: an SSH key pair and a hostfile.
+//
+// It works from the runtime snapshot that the trainjob handler writes, and that handler makes the JobSet
+// once both objects exist. It has no config: the snapshot carries the options that the job began with.
+package mpi
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
+)
+
+type handler struct {
+	client    *engine.Client
+	snapshots *owned.Snapshots
+	notes     owned.Notes[note]
+}
+
+// note lets a run end without decoding or rendering when nothing that matters has changed.
+type note struct {
+	// snapshot is the version from which mpi was learnt.
+	snapshot string
+	mpi      bool
+	// built says that both children have existed.
+	built bool
+	// checked is the hostfile that was last found right.
+	checked hostfileInputs
+}
+
+type hostfileInputs struct {
+	version        string
+	generation     int64
+	implementation string
+	jobSet         types.UID
+}
+
+// New builds the handler.
+func New(setup engine.Setup) (engine.Handler, error) {
+	return &handler{client: setup.Client, snapshots: owned.NewSnapshots()}, nil
+}
+
+func (*handler) Permissions() []engine.Permission {
+	return []engine.Permission{
+		{Kind: api.TrainJobKind, Verbs: []string{"get"}},
+		// Where the server enforces it, blockOwnerDeletion takes this right.
+		{Kind: api.TrainJobKind, Subresource: "finalizers", Verbs: []string{"update"}},
+		{Kind: api.JobSetKind, Verbs: []string{"get"}},
+		{Kind: api.ConfigMapKind, Verbs: []string{"get", "create", "patch"}},
+		{Kind: api.SecretKind, Verbs: []string{"get", "create", "patch"}},
+	}
+}
+
+func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
+	if key.Group != api.Group || key.Kind != api.TrainJobKind.Kind {
+		return engine.Result{}, nil
+	}
+	job, err := owned.ReadJob(ctx, h.client, key)
+	if err != nil {
+		return engine.Result{}, err
+	}
+	if job == nil || job.Status.Outcome() != nil || !job.Spec.RuntimeRef.Supported() {
+		h.notes.Forget(key)
+		return engine.Result{}, nil
+	}
+	r := run{snapshots: h.snapshots, note: h.notes.Get(job)}
+	r.Children = owned.Children{Client: h.client, Job: job, New: job.Fresh() && !r.note.built}
+	err = r.provide(ctx)
+	h.notes.Set(job, r.note)
+	if errors.Is(err, owned.ErrStale) {
+		err = nil
+	}
+	return engine.Result{}, err
+}
+
+// run is one call of Handle.
+type run struct {
+	owned.Children
+
+	snapshots *owned.Snapshots
+	snapshot  *owned.Snapshot
+	note      note
+}
+
+func (r *run) provide(ctx context.Context) error {
+	// A snapshot that is missing or unusable is the trainjob handler's to report. Its event will come.
+	meta, err := r.Peek(ctx, r.Ref(api.ConfigMapKind, r.Job.SnapshotName()), engine.TrustMiss())
+	if meta == nil {
+		return ignoreUnusable(err)
+	}
+	if meta.ResourceVersion != r.note.snapshot {
+		if r.snapshot, err = r.snapshots.Read(ctx, &r.Children); r.snapshot == nil {
+			return ignoreUnusable(err)
+		}
+		r.note = note{snapshot: meta.ResourceVersion, mpi: r.snapshot.Runtime.Policy().MPI != nil, built: r.note.built}
+	}
+	if !r.note.mpi {
+		return nil
+	}
+	err = errors.Join(r.provideKeys(ctx), r.provideHostfile(ctx))
+	r.note.built = r.note.built || err == nil
+	return err
+}
+
+func ignoreUnusable(err error) error {
+	if errors.Is(err, owned.ErrNameTaken) || errors.Is(err, owned.ErrBadSnapshot) {
+		return nil
+	}
+	return err
+}
+
+// provideKeys never reads or replaces a key: running pods hold it.
+func (r *run) provideKeys(ctx context.Context) error {
+	ref := r.Ref(api.SecretKind, r.Job.SSHSecretName())
+	if found, err := r.Find(ctx, ref); found != nil || err != nil {
+		return err
+	}
+	private, public, err := newKeyPair()
+	if err != nil {
+		return err
+	}
+	_, err = r.Create(ctx, ref, render.SSHSecret(r.Job, private, public))
+	return err
+}
+
+func (r *run) provideHostfile(ctx context.Context) error {
+	ref := r.Ref(api.ConfigMapKind, r.Job.HostfileName())
+	meta, err := r.Find(ctx, ref)
+	if err != nil {
+		return err
+	}
+	inputs := hostfileInputs{generation: r.Job.Generation, implementation: r.Job.Annotations[api.MPIImplementationAnnotation]}
+	if set, _ := r.Peek(ctx, r.Ref(api.JobSetKind, r.Job.Name), engine.TrustMiss()); set != nil {
+		inputs.jobSet = set.UID
+	}
+	if meta != nil {
+		if inputs.version = meta.ResourceVersion; inputs == r.note.checked {
+			return nil
+		}
+	}
+	if meta, err = r.writeHostfile(ctx, ref, meta != nil); meta != nil {
+		inputs.version = meta.ResourceVersion
+		r.note.checked = inputs
+	}
+	return err
+}
+
+// writeHostfile returns the hostfile's metadata if that version is known to be right.
+func (r *run) writeHostfile(ctx context.Context, ref engine.Ref, exists bool) (*metav1.ObjectMeta, error) {
+	if !exists {
+		want, err := r.hostfile(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return r.Create(ctx, ref, want)
+	}
+	var have corev1.ConfigMap
+	if raw, err := r.Read(ctx, ref, &have); raw == nil {
+		return nil, err
+	}
+	want, err := r.hostfile(ctx, engine.TrustMiss())
+	if err == nil && !owned.HasData(&have, want) {
+		// A JobSet that no cache holds yet may be running with this hostfile.
+		want, err = r.hostfile(ctx, engine.Live())
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case owned.HasData(&have, want):
+		return &have.ObjectMeta, nil
+	}
+	return nil, r.Patch(ctx, ref, have.UID, owned.Patch{Data: want.Data})
+}
+
+// hostfile describes the job's JobSet, or the one that it is about to get. opts are for reading it.
+func (r *run) hostfile(ctx context.Context, opts ...engine.ReadOption) (*corev1.ConfigMap, error) {
+	var err error
+	if r.snapshot == nil {
+		if r.snapshot, err = r.snapshots.Read(ctx, &r.Children); err != nil {
+			return nil, err
+		}
+	}
+	if r.snapshot == nil || r.snapshot.Runtime.Policy().MPI == nil {
+		return nil, owned.ErrStale
+	}
+	plan, err := render.Build(r.Job, r.snapshot.Runtime, r.snapshot.Options)
+	if err != nil {
+		return nil, err
+	}
+	set := &api.JobSet{}
+	raw, err := r.Read(ctx, r.Ref(api.JobSetKind, r.Job.Name), set, opts...)
+	if err != nil && !errors.Is(err, owned.ErrNameTaken) {
+		return nil, err
+	}
+	if raw == nil {
+		set = plan.JobSet
+	}
+	return plan.Hostfile(set), nil
+}

@@ -1,0 +1,62 @@
+package trainjob
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+)
+
+func (*handler) MutatingWebhooks() []engine.Webhook {
+	return []engine.Webhook{{Configuration: "defaulter." + api.Group, Name: "defaulter.trainjob." + api.Group, Kind: api.TrainJobKind}}
+}
+
+// Default stamps each runtime patch with the time of its last change.
+func (*handler) Default(_ context.Context, req *admissionv1.AdmissionRequest) ([]byte, error) {
+	job, old, err := decodeRequest[api.TrainJob](req)
+	if err != nil {
+		return nil, err
+	}
+	var before []api.RuntimePatch
+	if old != nil {
+		before = old.Spec.RuntimePatches
+	}
+	ops := stampPatches(before, job.Spec.RuntimePatches, metav1.Now())
+	if len(ops) == 0 {
+		return nil, nil
+	}
+	return json.Marshal(ops)
+}
+
+func stampPatches(before, after []api.RuntimePatch, now metav1.Time) []jsonOp {
+	var ops []jsonOp
+	for i, patch := range after {
+		want := &now
+		switch k := slices.IndexFunc(before, func(p api.RuntimePatch) bool { return p.Manager == patch.Manager }); {
+		case k < 0 && patch.Time != nil:
+			want = patch.Time
+		case k >= 0 && samePatch(before[k], patch):
+			// Even if that is no time: Kueue adds its patch after this webhook has run.
+			want = before[k].Time
+		}
+		switch path := fmt.Sprintf("/spec/runtimePatches/%d/time", i); {
+		case want.Equal(patch.Time):
+		case want == nil:
+			ops = append(ops, jsonOp{Op: "remove", Path: path})
+		default:
+			ops = append(ops, jsonOp{Op: "add", Path: path, Value: timestamp(*want)})
+		}
+	}
+	return ops
+}
+
+func samePatch(a, b api.RuntimePatch) bool {
+	return a.Manager == b.Manager && equality.Semantic.DeepEqual(a.Spec, b.Spec)
+}

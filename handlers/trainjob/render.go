@@ -1,0 +1,149 @@
+package trainjob
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
+)
+
+// placeholder stands where a Secret would have a key.
+const placeholder = "generated in the cluster"
+
+// Render returns the objects that the trainjob and mpi handlers would make for a TrainJob, in the order
+// they are made, or what admission would say against it. It uses no cluster.
+//
+// trainJob and runtime are each one document of YAML or JSON. config is the handler's, and may be empty.
+// Secrets hold placeholders, and what the server would default is left out.
+func Render(trainJob, runtime []byte, config json.RawMessage) ([]json.RawMessage, error) {
+	options, err := decodeOptions(config)
+	if err != nil {
+		return nil, fmt.Errorf("config: %w", err)
+	}
+	job, snapshot, err := decodeInputs(trainJob, runtime, options)
+	if err != nil {
+		return nil, err
+	}
+	if errs := render.CheckRuntime(snapshot.Runtime); len(errs) > 0 {
+		return nil, fmt.Errorf("runtime %q: %w", snapshot.Runtime.Name, errs.ToAggregate())
+	}
+	verdict := render.Check(job, snapshot.Runtime, options)
+	if len(verdict.Errors) > 0 {
+		return nil, fmt.Errorf("TrainJob %q: %w", job.Name, verdict.Errors.ToAggregate())
+	}
+	objects, err := children(job, snapshot, verdict.Plan)
+	if err != nil {
+		return nil, err
+	}
+	out := make([]json.RawMessage, len(objects))
+	for i, object := range objects {
+		if job.UID == "" {
+			object.SetOwnerReferences(nil)
+		}
+		if out[i], err = api.Encode(object); err != nil {
+			return nil, err
+		}
+	}
+	return out, nil
+}
+
+func decodeOptions(data []byte) (api.Options, error) {
+	var c config
+	if len(data) > 0 {
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&c); err != nil {
+			return c.Options, err
+		}
+	}
+	return c.Options, c.validate()
+}
+
+func decodeInputs(trainJob, runtime []byte, options api.Options) (*api.TrainJob, *owned.Snapshot, error) {
+	var job api.TrainJob
+	data, err := oneDocument(trainJob, api.TrainJobKind.Kind)
+	if err == nil {
+		err = api.Decode(data, &job)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the TrainJob: %w", err)
+	}
+	job.Namespace = cmp.Or(job.Namespace, metav1.NamespaceDefault)
+	if data, err = oneDocument(runtime, api.ClusterRuntimeKind.Kind, api.RuntimeKind.Kind); err != nil {
+		return nil, nil, fmt.Errorf("reading the runtime: %w", err)
+	}
+	snapshot, err := owned.NewSnapshots().Of(data, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	if ref, got := job.Spec.RuntimeRef, snapshot.Runtime; ref.Name != got.Name || ref.GroupKind() != got.GroupVersionKind().GroupKind() {
+		return nil, nil, fmt.Errorf("TrainJob %q: spec.runtimeRef names %s %q, but the runtime is %s %q", job.Name, ref.GroupKind().Kind, ref.Name, got.Kind, got.Name)
+	}
+	return &job, snapshot, nil
+}
+
+// oneDocument returns the only object of a file as JSON, if it is of one of the kinds.
+func oneDocument(text []byte, kinds ...string) ([]byte, error) {
+	var documents []json.RawMessage
+	for decoder := utilyaml.NewYAMLToJSONDecoder(bytes.NewReader(text)); ; {
+		var document json.RawMessage
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if len(document) > 0 && string(document) != "null" {
+			documents = append(documents, document)
+		}
+	}
+	if len(documents) != 1 {
+		return nil, fmt.Errorf("found %d documents, want one", len(documents))
+	}
+	var head metav1.PartialObjectMetadata
+	if err := api.Decode(documents[0], &head); err != nil {
+		return nil, err
+	}
+	if want := api.TrainJobKind.GroupVersion().String(); head.APIVersion != want || !slices.Contains(kinds, head.Kind) {
+		return nil, fmt.Errorf("found kind %q of %q, want %s of %s", head.Kind, head.APIVersion, kinds[0], want)
+	}
+	if head.Name == "" {
+		return nil, errors.New("metadata.name is missing")
+	}
+	return documents[0], nil
+}
+
+func children(job *api.TrainJob, snapshot *owned.Snapshot, plan *render.Plan) ([]metav1.Object, error) {
+	cm, err := snapshot.ConfigMap(job)
+	if err != nil {
+		return nil, err
+	}
+	objects := []metav1.Object{cm}
+	switch policy := snapshot.Runtime.Policy(); {
+	case policy.MPI != nil:
+		objects = append(objects, render.SSHSecret(job, []byte(placeholder), []byte(placeholder)), plan.Hostfile(plan.JobSet))
+	case policy.Flux != nil:
+		scripts, err := plan.FluxScripts(plan.JobSet)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, scripts, render.FluxSecret(job, []byte(placeholder)))
+	}
+	group, err := plan.PodGroup(plan.JobSet)
+	if err != nil {
+		return nil, err
+	}
+	if group != nil && (snapshot.Runtime.Spec.PodGroupPolicy.Volcano == nil || !job.Spec.Suspend) {
+		objects = append(objects, group)
+	}
+	return append(objects, plan.JobSet), nil
+}
