@@ -3,11 +3,15 @@ package main
 import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/log"
+	"github.com/watchwright/watchwright/handlers/mpi"
+	"github.com/watchwright/watchwright/handlers/trainjob"
 )
 
 // registry returns the handler types that a spec can name.
 func registry() *engine.Registry {
 	var r engine.Registry
 	r.Register("log", log.New)
+	r.Register("mpi", mpi.New)
+	r.Register("trainjob", trainjob.New)
 	return &r
 }
