@@ -1,0 +1,120 @@
+package kueue
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/celrule"
+)
+
+// job is an object of any kind, seen through its kind's paths and rules.
+type job struct {
+	*unstructured.Unstructured
+	kind *kind
+
+	suspended                bool
+	podSets                  []podSet
+	active, finished, failed bool
+}
+
+type podSet struct {
+	name     string
+	count    int32
+	path     []string
+	template corev1.PodTemplateSpec
+}
+
+// readSpec fills in what the paths give. A pod set whose template is absent is left out.
+func (j *job) readSpec() (err error) {
+	if j.suspended, _, err = unstructured.NestedBool(j.Object, j.kind.suspend...); err != nil {
+		return fmt.Errorf("%s is not true or false", dotted(j.kind.suspend))
+	}
+	for _, paths := range j.kind.podSets {
+		template := j.field(paths.template)
+		if template == nil {
+			continue
+		}
+		ps := podSet{name: paths.name, path: paths.template}
+		if err := convert(template, &ps.template); err != nil {
+			return fmt.Errorf("%s is not a pod template: %w", dotted(paths.template), err)
+		}
+		count, countErr := j.count(paths.count, 1)
+		limit, limitErr := j.count(paths.maxCount, math.MaxInt32)
+		if err := errors.Join(countErr, limitErr); err != nil {
+			return err
+		}
+		ps.count = min(count, limit)
+		j.podSets = append(j.podSets, ps)
+	}
+	if j.podSets == nil {
+		return fmt.Errorf("there is no pod template at %s", dotted(j.kind.podSets[0].template))
+	}
+	return nil
+}
+
+// readStatus fills in what the rules give.
+func (j *job) readStatus() (err error) {
+	if j.finished, err = j.eval("finished", j.kind.finished); err != nil {
+		return err
+	}
+	if !j.finished {
+		j.active, err = j.eval("active", j.kind.active)
+	} else if j.kind.failed != nil {
+		j.failed, err = j.eval("failed", j.kind.failed)
+	}
+	return err
+}
+
+func (j *job) eval(name string, rule *celrule.Rule) (bool, error) {
+	result, err := rule.Eval(map[string]any{"object": j.Object})
+	if err != nil {
+		return false, fmt.Errorf("the rule %q: %w", name, err)
+	}
+	return result, nil
+}
+
+// field returns nil for a path that is not configured, or leads nowhere.
+func (j *job) field(path []string) any {
+	if path == nil {
+		return nil
+	}
+	value, _, _ := unstructured.NestedFieldNoCopy(j.Object, path...)
+	return value
+}
+
+func (j *job) count(path []string, absent int32) (int32, error) {
+	value := j.field(path)
+	if value == nil {
+		return absent, nil
+	}
+	n, ok := value.(int64)
+	if !ok || n < 0 || n > math.MaxInt32 {
+		return 0, fmt.Errorf("%s is not a count of pods", dotted(path))
+	}
+	return int32(n), nil
+}
+
+// queue is empty for a job that asks for none.
+func (j *job) queue() string { return j.GetLabels()[queueLabel] }
+
+func (j *job) ref() engine.Ref {
+	return engine.Ref{Kind: j.kind.gvk, Namespace: j.GetNamespace(), Name: j.GetName()}
+}
+
+func dotted(path []string) string { return strings.Join(path, ".") }
+
+// convert goes through JSON, whose errors name the field.
+func convert(from, to any) error {
+	data, err := json.Marshal(from)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, to)
+}

@@ -1,0 +1,197 @@
+package kueue
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+// start records, places and unsuspends in one write.
+func (h *handler) start(j *job, w *workload) *step {
+	return &step{"Start", func(ctx context.Context) error {
+		offers, err := h.offers(ctx, j, w)
+		if err != nil {
+			return err
+		}
+		e := j.edit()
+		own, added := record{}, record{}
+		for _, ps := range j.podSets {
+			own[ps.name] = placementOf(ps.template)
+			placed := own[ps.name]
+			for _, o := range offers[ps.name] {
+				if placed, err = placed.plus(o.placement); err != nil {
+					return fmt.Errorf("pod set %q cannot take %s: %w", ps.name, o.from, err)
+				}
+			}
+			added[ps.name] = placed.minus(own[ps.name])
+			e.place(ps, placed)
+		}
+		e.writeRecord(own, added)
+		e.set(j.kind.suspend, false)
+		if err := h.changeTemplates(ctx, e); err != nil {
+			return err
+		}
+		h.note(ctx, j, "Started", "Admitted by ClusterQueue "+w.Status.Admission.ClusterQueue)
+		return nil
+	}}
+}
+
+// offer is what one flavor or admission check adds to a pod set.
+type offer struct {
+	from string
+	placement
+}
+
+// offers returns, by pod set, all that an admitted Workload adds.
+func (h *handler) offers(ctx context.Context, j *job, w *workload) (map[string][]offer, error) {
+	offers := map[string][]offer{}
+	assignments := w.Status.Admission.PodSetAssignments
+	for _, ps := range j.podSets {
+		i := slices.IndexFunc(assignments, func(a assignment) bool { return a.Name == ps.name })
+		if i < 0 {
+			return nil, fmt.Errorf("the admission of Workload %s leaves out pod set %q", w.Name, ps.name)
+		}
+		for _, name := range slices.Compact(slices.Sorted(maps.Values(assignments[i].Flavors))) {
+			var flavor struct {
+				Spec struct {
+					NodeLabels  map[string]string   `json:"nodeLabels"`
+					Tolerations []corev1.Toleration `json:"tolerations"`
+				} `json:"spec"`
+			}
+			if err := h.client.Get(ctx, engine.Ref{Kind: flavorKind, Name: name}, &flavor); err != nil {
+				return nil, err
+			}
+			offers[ps.name] = append(offers[ps.name],
+				offer{"ResourceFlavor " + name, placement{NodeSelector: flavor.Spec.NodeLabels, Tolerations: flavor.Spec.Tolerations}})
+		}
+		for _, update := range w.updatesFor(ps.name) {
+			offers[ps.name] = append(offers[ps.name], offer{"the update of AdmissionCheck " + update.Name, update.placement})
+		}
+	}
+	return offers, nil
+}
+
+// suspend is the first write of a stop, and the last in which the original selectors may change. If only
+// the Workload knows what was added, that is written down now, because the Workload may go at any time.
+func (h *handler) suspend(j *job, w *workload, why string) *step {
+	return &step{"Stop", func(ctx context.Context) error {
+		e := j.edit()
+		e.set(j.kind.suspend, true)
+		var damage error
+		if _, err := j.added(); err != nil {
+			if added := w.addedTo(j); added != nil {
+				r := j.restoration(w)
+				e.writeRecord(r.own, added)
+				damage = r.damage
+			}
+		}
+		if err := h.apply(ctx, e, ""); err != nil {
+			return err
+		}
+		h.note(ctx, j, "Stopped", "Suspended because "+why)
+		if damage != nil && j.placed() {
+			h.warn(ctx, j, reasonDamaged, fmt.Sprintf("%v. Rebuilt from Workload %s", damage, w.Name))
+		}
+		return nil
+	}}
+}
+
+// suspendUnlessOnFlavors is for an admitted job that we have no record of starting. It may have been
+// started by Kueue's own integration, or unsuspended by hand and so be free to use any node.
+func (h *handler) suspendUnlessOnFlavors(j *job, w *workload) *step {
+	return &step{"Check", func(ctx context.Context) error {
+		offers, err := h.offers(ctx, j, w)
+		if err != nil {
+			return err
+		}
+		for _, ps := range j.podSets {
+			for _, o := range offers[ps.name] {
+				if len(o.minus(placementOf(ps.template)).NodeSelector) > 0 {
+					return h.suspend(j, w, "it was started without the node selector of "+o.from).run(ctx)
+				}
+			}
+		}
+		return errWait
+	}}
+}
+
+// beforeTemplateChange puts clearing the start time before a step, for a kind whose templates are
+// frozen while it has one.
+func (h *handler) beforeTemplateChange(j *job, change *step) *step {
+	if j.field(j.kind.startTime) == nil {
+		return change
+	}
+	return &step{"ClearStartTime", func(ctx context.Context) error {
+		resource, err := h.client.Describe(ctx, j.kind.gvk.GroupVersion(), j.kind.gvk.Kind)
+		if err != nil {
+			return err
+		}
+		e := j.edit()
+		e.set(j.kind.startTime, nil)
+		if resource.HasStatus {
+			return h.apply(ctx, e, "status")
+		}
+		return h.apply(ctx, e, "")
+	}}
+}
+
+const reasonDamaged = "RecordDamaged"
+
+// restore gives the templates back and says so, in one write.
+func (h *handler) restore(j *job, w *workload) *step {
+	return &step{"Restore", func(ctx context.Context) error {
+		r := j.restoration(w)
+		e := j.edit()
+		for _, ps := range j.podSets {
+			e.place(ps, r.own[ps.name])
+		}
+		if !r.certain {
+			return h.hold(ctx, e, w, r.damage)
+		}
+		if r.damage != nil {
+			h.warn(ctx, j, reasonDamaged, fmt.Sprintf("%v. Restoring from the rest of the record", r.damage))
+		}
+		e.annotate(addedKey, []podSetUpdate{})
+		return h.changeTemplates(ctx, e)
+	}}
+}
+
+// hold restores what it can, and keeps the job out of the queue until its user vouches for the rest.
+func (h *handler) hold(ctx context.Context, partial *edit, w *workload, damage error) error {
+	j := partial.job
+	h.warn(ctx, j, reasonDamaged, fmt.Sprintf(
+		"The job stays suspended until you remove what Kueue added to its pod templates and set annotation %s to %s: %v",
+		addedKey, nothingAdded, damage))
+	switch {
+	case partial.changed:
+		return h.changeTemplates(ctx, partial)
+	case w != nil && (!w.holdsQuota() || !j.active):
+		if discard := h.discard(j, w, "the job's record is damaged"); discard != nil {
+			return discard.run(ctx)
+		}
+	}
+	return errWait
+}
+
+// changeTemplates waits out a refusal while the job has pods: a Job's template is frozen until they are gone.
+func (h *handler) changeTemplates(ctx context.Context, e *edit) error {
+	err := h.apply(ctx, e, "")
+	if apierrors.IsInvalid(err) && e.job.active {
+		return errWait
+	}
+	return err
+}
+
+func (h *handler) apply(ctx context.Context, e *edit, subresource string) error {
+	if e.err != nil {
+		return e.err
+	}
+	return h.client.Patch(ctx, e.job.ref(), types.MergePatchType, e.patch, engine.WriteOptions{Subresource: subresource})
+}

@@ -1,0 +1,260 @@
+package kueue_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/watchwright/watchwright/test/cluster"
+	. "github.com/watchwright/watchwright/test/kueuetest"
+)
+
+func TestSelectorsComeBack(t *testing.T) {
+	t.Parallel()
+	SelectorsComeBack(t, c, standIn{})
+}
+
+func podSets(w Workload) (text string) {
+	for _, ps := range w.Spec.PodSets {
+		text += fmt.Sprintf("%s:%dx%s ", ps.Name, ps.Count, ps.Template.Spec.Containers[0].Resources.Requests.Cpu())
+	}
+	return strings.TrimSpace(text)
+}
+
+func TestWorkloadFollowsAWaitingJob(t *testing.T) {
+	w := newWorld(t)
+	j := w.Create(strings.Replace(JobText(strings.Repeat("n", 63), Own), "suspend: true", "suspend: true\n  parallelism: 2\n  completions: 5", 1))
+	wl := j.WaitWorkload()
+	want(t, "the queue", wl.Spec.QueueName, "main")
+	want(t, "the pod sets", podSets(wl), "main:2x1")
+	want(t, "the job-uid label", wl.Labels["kueue.x-k8s.io/job-uid"], string(j.Created.GetUID()))
+	want(t, "the name's length", len(wl.Name), 63)
+
+	j.Edit(`spec: {parallelism: 9}`)
+	wl = j.WaitWorkload(Replaces(wl))
+	want(t, "the pod sets, capped by completions", podSets(wl), "main:5x1")
+	j.Edit(`spec: {template: {spec: {containers: [{name: c, image: none, resources: {requests: {cpu: 2500m}}}]}}}`)
+	wl = j.WaitWorkload(Replaces(wl))
+	want(t, "the pod sets", podSets(wl), "main:5x2500m")
+	j.Edit(`metadata: {labels: {` + QueueLabel + `: other}}`)
+	wl = j.WaitWorkload(Replaces(wl))
+	want(t, "the queue", wl.Spec.QueueName, "other")
+
+	j.Edit(`{metadata: {labels: {team: a}}, spec: {backoffLimit: 1}}`)
+	settle(w)
+	want(t, "the Workload after a change that is not of shape", j.WaitWorkload().UID, wl.UID)
+
+	// Replacing a deactivated Workload would put the job back in the queue.
+	w.Must(w.Patch(w.WorkloadClient(), wl.Name, `spec: {active: false}`))
+	j.Edit(`spec: {parallelism: 1}`)
+	settle(w)
+	want(t, "the deactivated Workload", j.WaitWorkload().UID, wl.UID)
+	w.Must(w.Patch(w.WorkloadClient(), wl.Name, `spec: {active: true}`))
+	j.WaitWorkload(Replaces(wl))
+
+	j.Edit(`metadata: {labels: {` + QueueLabel + `: null}}`)
+	w.Eventually(j.NoWorkload)
+}
+
+// It is not parallel, because a default PriorityClass is the whole cluster's.
+func TestPriority(t *testing.T) {
+	w := NewWorld(t, c, standIn{}, "kueue")
+	priority := func(j *Job) string {
+		wl := j.WaitWorkload()
+		return fmt.Sprint(wl.Spec.PriorityClassRef, wl.Spec.Priority)
+	}
+	want(t, "with no class", priority(w.Create(JobText("none", ""))), "{ } 0")
+
+	c.MustApply(t, "", `
+{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: pods}, value: 7}
+---
+{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: usual}, value: 3, globalDefault: true}`)
+	defer func() {
+		w.Must(c.Kube.SchedulingV1().PriorityClasses().Delete(t.Context(), "usual", metav1.DeleteOptions{}))
+	}()
+	want(t, "with a default class", priority(w.Create(JobText("default", ""))), "{PriorityClass usual} 3")
+	mpi := w.Create(strings.Replace(MPIJobText, "suspend: true", "suspend: true, schedulingPolicy: {priorityClass: pods}", 1))
+	want(t, "with an MPIJob's class", priority(mpi), "{PriorityClass pods} 7")
+	j := w.Create(JobText("pod", "priorityClassName: pods"))
+	want(t, "with the pod's class", priority(j), "{PriorityClass pods} 7")
+
+	j.Edit(`metadata: {labels: {kueue.x-k8s.io/priority-class: late}}`)
+	w.WaitEvent("CreateWorkloadFailed", `"late" not found`)
+	c.MustApply(t, "", `{apiVersion: `+Kueue+`, kind: WorkloadPriorityClass, metadata: {name: late}, value: 50}`)
+	want(t, "with the label", priority(j), "{WorkloadPriorityClass late} 50")
+}
+
+func TestStartIsOneWriteAndStopUndoesAllOfIt(t *testing.T) {
+	w := newWorld(t)
+	w.RegisterWebhooks()
+	// The job already has one of the flavor's labels and its toleration, which must outlive the stop.
+	j := w.Create(JobText("j", `nodeSelector: {pool: a}, tolerations: [{key: pool-a, operator: Exists}]`))
+	wl := j.WaitWorkload()
+	setStatus(w, wl, `admissionChecks: [{name: provision, state: Ready, message: "", lastTransitionTime: "2026-01-01T00:00:00Z", podSetUpdates: [
+		{name: main, nodeSelector: {ticket: t1}, tolerations: [{key: ticket, operator: Exists}], labels: {l: "1"}, annotations: {a: "2"}}]}]`)
+	setStatus(w, wl, `admission: {clusterQueue: cq, podSetAssignments: [{name: main}]}, conditions: [`+condition("QuotaReserved", "True", "QuotaReserved")+`]`)
+	settle(w)
+	w.Must(j.Is(true, "pool=a ~pool-a")) // Quota alone is no admission.
+
+	w.Proxy.Reset()
+	admit(w, wl, "pool-a")
+	j.WaitRunning("only-a=true pool=a ticket=t1 ~pool-a ~ticket")
+	want(t, "the added label", Field(j.Get(), "spec.template.metadata.labels.l"), "1")
+	want(t, "the added annotation", Field(j.Get(), "spec.template.metadata.annotations.a"), "2")
+	j.WantAnnotation(Originals, `[{"name":"main","nodeSelector":{"pool":"a"}}]`)
+	j.WantAnnotation(Added, `[{"name":"main","nodeSelector":{"only-a":"true","ticket":"t1"},`+
+		`"tolerations":[{"key":"ticket","operator":"Exists"}],"labels":{"l":"1"},"annotations":{"a":"2"}}]`)
+	w.WaitEvent("Started", "cq")
+	w.Engine.WaitIdle()
+	want(t, "the number of writes to the job", w.Proxy.Count(cluster.On("patch", "jobs")), 1)
+
+	w.Scheduler.Evict(j)
+	j.WaitRestored()
+	j.WantAnnotation(Added, "[]")
+	w.WaitEvent("Stopped", "Preempted")
+}
+
+func TestContradictionIsAnError(t *testing.T) {
+	w := newWorld(t)
+	j := w.Create(JobText("j", `nodeSelector: {pool: mine}`))
+	w.Scheduler.Admit(j, "pool-a")
+	w.WaitEvent("StartFailed", `pod set "main" cannot take ResourceFlavor pool-a: node selector pool=a contradicts pool=mine`)
+	w.Must(j.Is(true, "pool=mine"))
+	j.WantAnnotation(Originals, "")
+
+	// Unsuspending it by hand does not get it past the flavor.
+	j.Edit(`spec: {suspend: false}`)
+	w.WaitEvent("Stopped", "without the node selector of ResourceFlavor pool-a")
+	j.WaitRestored()
+
+	w.Eventually(func() error {
+		j.WantAnnotation(Originals, `[{"name":"main","nodeSelector":{"pool":"mine"}}]`)
+		return hasAdded(j, "[]")
+	})
+	j.Edit(`spec: {template: {spec: {nodeSelector: null}}}`)
+	j.Run("only-a=true pool=a ~pool-a", "pool-a")
+}
+
+func hasAdded(j *Job, value string) error {
+	if got := j.Get().GetAnnotations()[Added]; got != value {
+		return fmt.Errorf("%s is %s, want %s", Added, got, value)
+	}
+	return nil
+}
+
+func TestQuotaIsReleasedOnceThePodsAreGone(t *testing.T) {
+	w := newWorld(t)
+	j := w.Create(JobText("j", Own))
+	j.Run(OnA, "pool-a")
+	j.SetPods(2)
+	w.Scheduler.Evict(j)
+	j.WaitSuspended()
+	settle(w)
+	j.WaitWorkload(Has("QuotaReserved"))
+
+	j.Edit(`status: {active: 0, terminating: 2}`, "status")
+	j.WaitRestored()
+	want(t, "the start time", Field(j.Get(), "status.startTime"), nil)
+	settle(w)
+	j.WaitWorkload(Has("QuotaReserved"))
+
+	j.Edit(`status: {terminating: 0}`, "status")
+	wl := j.WaitWorkload(Pending)
+	want(t, "Requeued", wl.Condition("Requeued"), "True/Preempted")
+	want(t, "the number of failed runs", w.Engine.Metrics().Sum("watchwright_reconcile_total", "result", "error"), 0)
+}
+
+func TestShapeChangesWhileRunning(t *testing.T) {
+	w := newWorld(t)
+	w.RegisterWebhooks()
+	j := w.Create(MPIJobText)
+	j.Run("only-a=true pool=a role=launcher ~pool-a | only-a=true pool=a ~pool-a", "pool-a")
+	old := j.WaitWorkload()
+	want(t, "the pod sets", podSets(old), "launcher:1x1 worker:3x1")
+	j.Edit(`status: {replicaStatuses: {Worker: {active: 3}}}`, "status")
+
+	j.Edit(`spec: {mpiReplicaSpecs: {Worker: {replicas: 30}}}`)
+	j.WaitRestored()
+	settle(w)
+	want(t, "the Workload while pods remain", j.WaitWorkload().UID, old.UID)
+	j.Edit(`status: {replicaStatuses: {Worker: {active: 0}}}`, "status")
+	want(t, "the pod sets", podSets(j.WaitWorkload(Replaces(old), Pending)), "launcher:1x1 worker:30x1")
+}
+
+func TestRunningWithoutAdmissionIsStopped(t *testing.T) {
+	w := newWorld(t)
+	running := func(name string) string {
+		return strings.Replace(JobText(name, Own), "suspend: true", "suspend: false", 1)
+	}
+	w.Engine.Stop()
+	j := w.Create(running("queued"))
+	j.SetPods(1)
+	unqueued := w.Create(strings.Replace(running("unqueued"), QueueLabel, "other", 1))
+	w.Start()
+
+	w.WaitEvent("Stopped", "it has no Workload")
+	j.WaitRestored()
+	j.SetPods(0)
+	j.Run(OnA, "pool-a")
+	w.Must(unqueued.Is(false, "disk=ssd ~own"))
+	w.Must(unqueued.NoWorkload())
+	want(t, "the number of cached Jobs", w.Engine.Watch("jobs").Objects, 1)
+}
+
+func TestFinishedOrDeletedJobReleasesQuota(t *testing.T) {
+	w := newWorld(t)
+	const now = `"2026-01-01T00:00:00Z"`
+	for name, status := range map[string]string{
+		"Succeeded": `completionTime: ` + now + `, conditions: [{type: SuccessCriteriaMet, status: "True"}, {type: Complete, status: "True"}]`,
+		"Failed":    `conditions: [{type: FailureTarget, status: "True"}, {type: Failed, status: "True"}]`,
+	} {
+		j := w.Create(JobText(strings.ToLower(name), Own))
+		j.Run(OnA, "pool-a")
+		j.Edit(`status: {startTime: `+now+`, `+status+`}`, "status")
+		want(t, "Finished", j.WaitWorkload(Has("Finished")).Condition("Finished"), "True/"+name)
+		j.DeleteWorkload()
+		settle(w)
+		w.Must(j.NoWorkload())
+		w.Must(j.Is(false, OnA))
+	}
+	mpi := w.Create(MPIJobText)
+	mpi.WaitWorkload()
+	mpi.Edit(`status: {conditions: [{type: Succeeded, status: "True"}]}`, "status")
+	mpi.WaitWorkload(Has("Finished"))
+
+	// No garbage collector runs here.
+	j := w.Create(JobText("deleted", Own))
+	j.Run(OnA, "pool-a")
+	background := metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}
+	w.Engine.Stop()
+	w.Must(j.Client.Delete(t.Context(), "deleted", background))
+	again := w.Create(JobText("deleted", Own))
+	w.Start()
+	w.Eventually(j.NoWorkload)
+	again.WaitWorkload(Pending)
+	w.Must(again.Is(true, "disk=ssd ~own"))
+	w.Must(j.Client.Delete(t.Context(), "deleted", background))
+	w.Eventually(again.NoWorkload)
+}
+
+func TestRestartSendsNothingForJobsAtRest(t *testing.T) {
+	w := newWorld(t)
+	w.Create(JobText("running", Own)).Run(OnA, "pool-a")
+	w.Create(JobText("waiting", Own)).WaitWorkload()
+	w.WaitEvent("Started", "")
+	w.Engine.Stop()
+	w.Proxy.Reset()
+	w.Start()
+	w.Eventually(func() error {
+		if n := w.Engine.Metrics().Sum("watchwright_reconcile_total"); n < 2 {
+			return fmt.Errorf("%v runs so far", n)
+		}
+		return nil
+	})
+	w.Engine.WaitIdle()
+	if sent := w.Proxy.Requests(func(r cluster.Request) bool { return r.Verb != "watch" && r.Verb != "discovery" }); len(sent) > 0 {
+		t.Errorf("sent %v", sent)
+	}
+}

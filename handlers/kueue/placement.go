@@ -1,0 +1,92 @@
+package kueue
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+)
+
+// placement is the part of a pod template that an admission adds to. Its methods return new values.
+type placement struct {
+	NodeSelector map[string]string   `json:"nodeSelector,omitempty"`
+	Tolerations  []corev1.Toleration `json:"tolerations,omitempty"`
+	Labels       map[string]string   `json:"labels,omitempty"`
+	Annotations  map[string]string   `json:"annotations,omitempty"`
+}
+
+// podSetUpdate is what is added to one pod set, as an admission check asks for it and as we record it.
+type podSetUpdate struct {
+	Name string `json:"name"`
+	placement
+}
+
+func placementOf(t corev1.PodTemplateSpec) placement {
+	return placement{t.Spec.NodeSelector, t.Spec.Tolerations, t.Labels, t.Annotations}
+}
+
+func (p placement) equal(q placement) bool { return equality.Semantic.DeepEqual(p, q) }
+
+// plus adds what p lacks of q. A key that they give different values is an error.
+func (p placement) plus(q placement) (placement, error) {
+	var conflicts []error
+	merge := func(what string, have, more map[string]string) map[string]string {
+		sum := map[string]string{}
+		maps.Copy(sum, have)
+		for _, key := range slices.Sorted(maps.Keys(more)) {
+			if value, ok := have[key]; ok && value != more[key] {
+				conflicts = append(conflicts, fmt.Errorf("%s %s=%s contradicts %s=%s", what, key, more[key], key, value))
+			}
+			sum[key] = more[key]
+		}
+		return sum
+	}
+	sum := placement{
+		NodeSelector: merge("node selector", p.NodeSelector, q.NodeSelector),
+		Labels:       merge("label", p.Labels, q.Labels),
+		Annotations:  merge("annotation", p.Annotations, q.Annotations),
+		Tolerations:  slices.Clone(p.Tolerations),
+	}
+	for _, t := range q.Tolerations {
+		if indexOfToleration(sum.Tolerations, t) < 0 {
+			sum.Tolerations = append(sum.Tolerations, t)
+		}
+	}
+	return sum, errors.Join(conflicts...)
+}
+
+// minus drops the entries that q has too, with the same value.
+func (p placement) minus(q placement) placement {
+	without := func(have, drop map[string]string) map[string]string {
+		rest := maps.Clone(have)
+		maps.DeleteFunc(rest, func(key, value string) bool {
+			dropped, ok := drop[key]
+			return ok && dropped == value
+		})
+		return rest
+	}
+	return placement{
+		NodeSelector: without(p.NodeSelector, q.NodeSelector),
+		Labels:       without(p.Labels, q.Labels),
+		Annotations:  without(p.Annotations, q.Annotations),
+		Tolerations: slices.DeleteFunc(slices.Clone(p.Tolerations), func(t corev1.Toleration) bool {
+			return indexOfToleration(q.Tolerations, t) >= 0
+		}),
+	}
+}
+
+// indexOfToleration takes a missing operator for Equal, which a schema may fill in on either side.
+func indexOfToleration(list []corev1.Toleration, t corev1.Toleration) int {
+	normal := func(t corev1.Toleration) corev1.Toleration {
+		if t.Operator == "" {
+			t.Operator = corev1.TolerationOpEqual
+		}
+		return t
+	}
+	return slices.IndexFunc(list, func(u corev1.Toleration) bool { return equality.Semantic.DeepEqual(normal(t), normal(u)) })
+}
+
+func sameTolerations(a, b []corev1.Toleration) bool { return equality.Semantic.DeepEqual(a, b) }

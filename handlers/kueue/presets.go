@@ -1,0 +1,39 @@
+package kueue
+
+// presets describe the kinds that need no config.
+var presets = []kindConfig{
+	{
+		APIVersion: "batch/v1",
+		Kind:       "Job",
+		Suspend:    "spec.suspend",
+		StartTime:  "status.startTime",
+		PodSets: []podSetConfig{
+			{Name: "main", Template: "spec.template", Count: "spec.parallelism", MaxCount: "spec.completions"},
+		},
+		Active: `has(object.status) && ['active', 'terminating'].exists(f, f in object.status && object.status[f] > 0)`,
+
+		Finished: conditionRule(`['Complete', 'Failed']`),
+		Failed:   conditionRule(`['Failed']`),
+	},
+	{
+		APIVersion:    "kubeflow.org/v2beta1",
+		Kind:          "MPIJob",
+		Suspend:       "spec.runPolicy.suspend",
+		PriorityClass: "spec.runPolicy.schedulingPolicy.priorityClass",
+		PodSets: []podSetConfig{
+			{Name: "launcher", Template: "spec.mpiReplicaSpecs.Launcher.template", Count: "spec.mpiReplicaSpecs.Launcher.replicas"},
+			{Name: "worker", Template: "spec.mpiReplicaSpecs.Worker.template", Count: "spec.mpiReplicaSpecs.Worker.replicas"},
+		},
+		Active: `has(object.status) && has(object.status.replicaStatuses) && object.status.replicaStatuses.exists(r,
+			has(object.status.replicaStatuses[r].active) && object.status.replicaStatuses[r].active > 0)`,
+
+		Finished: conditionRule(`['Succeeded', 'Failed']`),
+		Failed:   conditionRule(`['Failed']`),
+	},
+}
+
+// conditionRule is true when one of a CEL list of condition types is.
+func conditionRule(types string) string {
+	return `has(object.status) && has(object.status.conditions) &&
+		object.status.conditions.exists(c, c.type in ` + types + ` && c.status == 'True')`
+}

@@ -1,0 +1,88 @@
+package kueue
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+type priorityRef struct {
+	Group string `json:"group"`
+	Kind  string `json:"kind"`
+	Name  string `json:"name"`
+}
+
+// priorityClass holds what PriorityClass and WorkloadPriorityClass share.
+type priorityClass struct {
+	Metadata struct {
+		Name string `json:"name"`
+	} `json:"metadata"`
+	Value         int32 `json:"value"`
+	GlobalDefault bool  `json:"globalDefault"`
+}
+
+// priorityClass returns the class that the job asks for. The name is empty if it asks for none.
+func (j *job) priorityClass() (schema.GroupVersionKind, string) {
+	if name := j.GetLabels()[priorityLabel]; name != "" {
+		return workloadPriorityKind, name
+	}
+	if name, _ := j.field(j.kind.priorityClass).(string); name != "" {
+		return podPriorityKind, name
+	}
+	for _, ps := range j.podSets {
+		if name := ps.template.Spec.PriorityClassName; name != "" {
+			return podPriorityKind, name
+		}
+	}
+	return podPriorityKind, ""
+}
+
+// samePriorityClass ignores the value, which Kueue lets an administrator change on the Workload.
+func (w *workload) samePriorityClass(j *job) bool {
+	kind, name := j.priorityClass()
+	ref := w.Spec.PriorityClassRef
+	if ref == nil {
+		return name == ""
+	}
+	return ref.Kind == kind.Kind && (name == "" || ref.Name == name)
+}
+
+// priority looks up the job's class, or else the cluster's default. With neither, the reference is nil.
+func (h *handler) priority(ctx context.Context, j *job) (*priorityRef, int32, error) {
+	kind, name := j.priorityClass()
+	var class priorityClass
+	var err error
+	if name == "" {
+		class, err = h.defaultPriorityClass(ctx)
+	} else {
+		err = h.client.Get(ctx, engine.Ref{Kind: kind, Name: name}, &class)
+	}
+	if err != nil {
+		return nil, 0, fmt.Errorf("looking up the priority: %w", err)
+	}
+	if class.Metadata.Name == "" {
+		return nil, 0, nil
+	}
+	return &priorityRef{Group: kind.Group, Kind: kind.Kind, Name: class.Metadata.Name}, class.Value, nil
+}
+
+// defaultPriorityClass takes the lowest of several defaults, as the API server does for pods.
+func (h *handler) defaultPriorityClass(ctx context.Context) (lowest priorityClass, _ error) {
+	for raw, err := range h.client.List(ctx, engine.Query{Kind: podPriorityKind}) {
+		var class priorityClass
+		if err == nil {
+			err = json.Unmarshal(raw, &class)
+		}
+		if err != nil {
+			return lowest, err
+		}
+		if class.GlobalDefault && (!lowest.GlobalDefault || class.Value < lowest.Value) {
+			lowest = class
+		}
+	}
+	return lowest, nil
+}

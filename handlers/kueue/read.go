@@ -1,0 +1,151 @@
+package kueue
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+// state is all that the next write depends on.
+type state struct {
+	// job is nil if it is gone or being deleted.
+	job *job
+	// workload is the job's one Workload, or nil.
+	workload *workload
+	// strays are the Workloads of an earlier job of this name, and duplicates.
+	strays []*workload
+}
+
+// readCached finds the job's Workloads by our label.
+func (h *handler) readCached(ctx context.Context, k *kind, ref engine.Ref) (state, error) {
+	j, err := h.getJob(ctx, k, ref)
+	if err != nil {
+		return state{}, err
+	}
+	found, err := h.listWorkloads(ctx, ref.Namespace, jobLabel+"="+engine.LabelValue(ref.Name))
+	return newState(ref, j, found), err
+}
+
+// readLive asks the server for what the caches showed. Before it concludes that a job has no Workload,
+// it looks for one without our label: someone removed it, or Kueue's own integration made the Workload.
+func (h *handler) readLive(ctx context.Context, k *kind, ref engine.Ref, cached state) (state, error) {
+	j, err := h.getJob(ctx, k, ref, engine.Live())
+	if err != nil {
+		return state{}, err
+	}
+	var found []*workload
+	for _, w := range append(cached.strays, cached.workload) {
+		if w == nil {
+			continue
+		}
+		if found, err = h.appendLive(ctx, found, w.ref()); err != nil {
+			return state{}, err
+		}
+	}
+	if s := newState(ref, j, found); !s.lacksWorkload() {
+		return s, nil
+	}
+	more, err := h.listWorkloads(ctx, ref.Namespace, jobUIDLabel+"="+string(j.GetUID()), engine.Live())
+	if err == nil && len(more) == 0 {
+		more, err = h.appendLive(ctx, nil, j.workloadRef())
+	}
+	return newState(ref, j, append(found, more...)), err
+}
+
+func (s state) lacksWorkload() bool {
+	return s.workload == nil && s.job != nil && (s.job.queue() != "" || s.job.placed())
+}
+
+// newState sorts out Workloads by their controller reference. Labels only said where to look.
+func newState(ref engine.Ref, j *job, found []*workload) state {
+	s := state{job: j}
+	var own []*workload
+	for _, w := range found {
+		owner := metav1.GetControllerOfNoCopy(w)
+		switch {
+		case owner == nil || owner.Name != ref.Name,
+			schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() != ref.Kind.GroupKind():
+		case j != nil && owner.UID == j.GetUID():
+			own = append(own, w)
+		default:
+			s.strays = append(s.strays, w)
+		}
+	}
+	if own == nil {
+		return s
+	}
+	// Of several, keep the one that the job may be running on, and else the one we made.
+	merit := func(w *workload) (n int) {
+		if w.refusal(j) == "" && (!j.suspended || w.describes(j)) {
+			n += 2
+		}
+		if w.Name == j.workloadRef().Name {
+			n++
+		}
+		return n
+	}
+	slices.SortStableFunc(own, func(a, b *workload) int { return merit(b) - merit(a) })
+	s.workload, s.strays = own[0], append(s.strays, own[1:]...)
+	return s
+}
+
+// errNotOurs ends the run for a job that asks for a queue but that the spec's watches leave out.
+var errNotOurs = errors.New("the job is not selected")
+
+func (h *handler) getJob(ctx context.Context, k *kind, ref engine.Ref, opts ...engine.ReadOption) (*job, error) {
+	j := &job{Unstructured: &unstructured.Unstructured{}, kind: k}
+	err := h.client.Get(ctx, ref, j.Unstructured, opts...)
+	switch {
+	case apierrors.IsNotFound(err), err == nil && j.GetDeletionTimestamp() != nil:
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	if j.queue() != "" {
+		selected, err := h.client.Selected(ctx, ref)
+		if err != nil {
+			return nil, err
+		}
+		if !selected {
+			return nil, errNotOurs
+		}
+	}
+	if err := errors.Join(j.readSpec(), j.readStatus()); err != nil {
+		h.warn(ctx, j, "Unreadable", err.Error())
+		return nil, err
+	}
+	return j, nil
+}
+
+func (h *handler) listWorkloads(ctx context.Context, namespace, selector string, opts ...engine.ReadOption) ([]*workload, error) {
+	var found []*workload
+	for raw, err := range h.client.List(ctx, engine.Query{Kind: workloadKind, Namespace: namespace, LabelSelector: selector}, opts...) {
+		w := &workload{}
+		if err == nil {
+			err = json.Unmarshal(raw, w)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("listing Workloads: %w", err)
+		}
+		found = append(found, w)
+	}
+	return found, nil
+}
+
+func (h *handler) appendLive(ctx context.Context, found []*workload, ref engine.Ref) ([]*workload, error) {
+	w := &workload{}
+	err := h.client.Get(ctx, ref, w, engine.Live())
+	if apierrors.IsNotFound(err) {
+		return found, nil
+	}
+	return append(found, w), err
+}

@@ -1,0 +1,165 @@
+package kueue
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+// MutatingWebhooks implements [engine.Defaulter].
+func (h *handler) MutatingWebhooks() []engine.Webhook { return h.ValidatingWebhooks() }
+
+// ValidatingWebhooks implements [engine.Validator].
+func (h *handler) ValidatingWebhooks() []engine.Webhook {
+	var hooks []engine.Webhook
+	for _, k := range h.kinds {
+		hooks = append(hooks, engine.Webhook{
+			Configuration: "watchwright-" + h.name,
+			Name:          strings.ToLower(k.gvk.GroupKind().String()) + ".kueue.watchwright.dev",
+			Kind:          k.gvk,
+		})
+	}
+	return hooks
+}
+
+// decode returns a job of which nothing has been read yet.
+func (h *handler) decode(req *admissionv1.AdmissionRequest, object runtime.RawExtension) (*job, error) {
+	j := &job{Unstructured: &unstructured.Unstructured{}, kind: h.kind(req.Kind.Group, req.Kind.Kind)}
+	if j.kind == nil {
+		return nil, fmt.Errorf("handler %s does not queue the kind %s", h.name, req.Kind.Kind)
+	}
+	return j, j.UnmarshalJSON(object.Raw)
+}
+
+// Default suspends a job that is created with a queue.
+func (h *handler) Default(_ context.Context, req *admissionv1.AdmissionRequest) ([]byte, error) {
+	if req.Operation != admissionv1.Create {
+		return nil, nil
+	}
+	j, err := h.decode(req, req.Object)
+	if err != nil || j.queue() == "" || j.field(j.kind.suspend) == true {
+		return nil, err
+	}
+	// A JSON patch cannot add to a parent that is not there.
+	path, value := j.kind.suspend, any(true)
+	for len(path) > 1 && j.field(path[:len(path)-1]) == nil {
+		path, value = path[:len(path)-1], map[string]any{path[len(path)-1]: value}
+	}
+	var pointer strings.Builder
+	for _, key := range path {
+		pointer.WriteString("/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(key))
+	}
+	type operation struct {
+		Op    string `json:"op"`
+		Path  string `json:"path"`
+		Value any    `json:"value"`
+	}
+	return json.Marshal([]operation{{"add", pointer.String(), value}})
+}
+
+// Validate guards the record, and what a restore would otherwise undo in silence. It judges only what an
+// update changes, so a job that was damaged while the webhook was off can still be stopped or deleted.
+func (h *handler) Validate(_ context.Context, req *admissionv1.AdmissionRequest) ([]string, error) {
+	if req.Operation != admissionv1.Create && req.Operation != admissionv1.Update {
+		return nil, nil
+	}
+	j, err := h.decode(req, req.Object)
+	if err != nil {
+		return nil, err
+	}
+	specErr := j.readSpec()
+	if req.Operation == admissionv1.Create {
+		if err := checkSyntax(nil, j); err != nil || j.queue() == "" {
+			return nil, err
+		}
+		return nil, specErr
+	}
+	old, err := h.decode(req, req.OldObject)
+	if err != nil {
+		return nil, err
+	}
+	if old.readSpec() == nil && specErr != nil && (j.queue() != "" || old.placed()) {
+		return nil, specErr
+	}
+	if err := checkSyntax(old.GetAnnotations(), j); err != nil {
+		return nil, err
+	}
+	return nil, checkUpdate(old, j)
+}
+
+// checkSyntax refuses a new value of either annotation that does not parse.
+func checkSyntax(before map[string]string, j *job) error {
+	for _, annotation := range []struct {
+		key  string
+		read func() (record, error)
+	}{{originalsKey, j.originals}, {addedKey, j.added}} {
+		if _, ok := j.GetAnnotations()[annotation.key]; ok && differ(before, j.GetAnnotations(), annotation.key) {
+			if _, err := annotation.read(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func checkUpdate(old, j *job) error {
+	before, after := old.GetAnnotations(), j.GetAnnotations()
+	if old.suspended == j.suspended && differ(before, after, originalsKey) {
+		return fmt.Errorf("annotation %s may change only in an update that also changes %s", originalsKey, dotted(j.kind.suspend))
+	}
+	_, damaged := old.added()
+	starting := old.suspended && !j.suspended && !old.placed()
+	switch {
+	case starting:
+		return nil
+	case !old.placed() || damaged != nil:
+		// There is nothing sound to protect, but only a stopped job's record may be rewritten.
+		if differ(before, after, addedKey) && !j.suspended {
+			return fmt.Errorf("annotation %s may not change while the job runs", addedKey)
+		}
+		return nil
+	case j.suspended && after[addedKey] == nothingAdded && j.has(old.restoration(nil).own):
+		return nil
+	case differ(before, after, addedKey):
+		return fmt.Errorf("annotation %s may change only when the pod templates are restored", addedKey)
+	}
+	return checkPlaced(old, j)
+}
+
+// checkPlaced refuses to move a job away from where it was admitted.
+func checkPlaced(old, j *job) error {
+	// A rule that fails leaves the job unfinished, which is the safe reading.
+	if _ = old.readStatus(); old.finished {
+		return nil
+	}
+	if old.queue() != j.queue() && old.queue() != "" {
+		return fmt.Errorf("label %s may not change while the job is admitted: deactivate its Workload first", queueLabel)
+	}
+	for _, ps := range j.podSets {
+		i := slices.IndexFunc(old.podSets, func(p podSet) bool { return p.name == ps.name })
+		if i >= 0 && !maps.Equal(old.podSets[i].template.Spec.NodeSelector, ps.template.Spec.NodeSelector) {
+			return fmt.Errorf("%s.spec.nodeSelector may not change while the job is admitted: deactivate its Workload first", dotted(ps.path))
+		}
+	}
+	return nil
+}
+
+// has reports whether every pod set has the given placement.
+func (j *job) has(placements record) bool {
+	return !slices.ContainsFunc(j.podSets, func(ps podSet) bool { return !placementOf(ps.template).equal(placements[ps.name]) })
+}
+
+func differ(a, b map[string]string, key string) bool {
+	x, inA := a[key]
+	y, inB := b[key]
+	return inA != inB || x != y
+}

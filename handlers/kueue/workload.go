@@ -1,0 +1,155 @@
+package kueue
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+// Conditions of a Workload.
+const (
+	conditionQuotaReserved = "QuotaReserved"
+	conditionAdmitted      = "Admitted"
+	conditionEvicted       = "Evicted"
+	conditionRequeued      = "Requeued"
+	conditionFinished      = "Finished"
+)
+
+// workload holds the fields of a Kueue Workload that we read.
+type workload struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		QueueName        string           `json:"queueName"`
+		PodSets          []workloadPodSet `json:"podSets"`
+		PriorityClassRef *priorityRef     `json:"priorityClassRef"`
+		Active           *bool            `json:"active"`
+	} `json:"spec"`
+	Status struct {
+		Conditions []metav1.Condition `json:"conditions"`
+		Admission  *struct {
+			ClusterQueue      string       `json:"clusterQueue"`
+			PodSetAssignments []assignment `json:"podSetAssignments"`
+		} `json:"admission"`
+		AdmissionChecks []struct {
+			Name          string         `json:"name"`
+			PodSetUpdates []podSetUpdate `json:"podSetUpdates"`
+		} `json:"admissionChecks"`
+		PastSeconds int64 `json:"accumulatedPastExecutionTimeSeconds"`
+	} `json:"status"`
+}
+
+type workloadPodSet struct {
+	Name     string                 `json:"name"`
+	Count    int32                  `json:"count"`
+	MinCount *int32                 `json:"minCount"`
+	Template corev1.PodTemplateSpec `json:"template"`
+}
+
+type assignment struct {
+	Name    string            `json:"name"`
+	Flavors map[string]string `json:"flavors"`
+}
+
+// workloadRef names the Workload that we would create. The UID keeps a new job of an old name from
+// inheriting an admission, and the length is one that Kueue can put in a label.
+func (j *job) workloadRef() engine.Ref {
+	const hashLength, maxLength = 8, 63
+	name := strings.ToLower(j.kind.gvk.Kind) + "-" + j.GetName()
+	name = strings.TrimRight(name[:min(len(name), maxLength-hashLength-1)], ".-")
+	hash := sha256.Sum256([]byte(j.GetUID()))
+	return engine.Ref{Kind: workloadKind, Namespace: j.GetNamespace(), Name: fmt.Sprintf("%s-%x", name, hash[:hashLength/2])}
+}
+
+func (j *job) workloadLabels() map[string]string {
+	return map[string]string{jobLabel: engine.LabelValue(j.GetName()), jobUIDLabel: string(j.GetUID())}
+}
+
+func (w *workload) ref() engine.Ref {
+	return engine.Ref{Kind: workloadKind, Namespace: w.Namespace, Name: w.Name}
+}
+
+func (w *workload) is(condition string) bool {
+	return meta.IsStatusConditionTrue(w.Status.Conditions, condition)
+}
+
+func (w *workload) holdsQuota() bool {
+	return (w.Status.Admission != nil || w.is(conditionQuotaReserved)) && !w.is(conditionFinished)
+}
+
+func (w *workload) deactivated() bool { return w.Spec.Active != nil && !*w.Spec.Active }
+
+// refusal says why the Workload, which may be nil, does not let j run. It is empty if it does.
+func (w *workload) refusal(j *job) string {
+	switch {
+	case w == nil:
+		return "it has no Workload"
+	case w.DeletionTimestamp != nil:
+		return "its Workload is being deleted"
+	case w.is(conditionFinished):
+		return "its Workload has finished"
+	case w.is(conditionEvicted):
+		evicted := meta.FindStatusCondition(w.Status.Conditions, conditionEvicted)
+		return fmt.Sprintf("its Workload was evicted (%s): %s", evicted.Reason, evicted.Message)
+	case !w.is(conditionAdmitted) || w.Status.Admission == nil:
+		return "its Workload is not admitted"
+	case !w.samePodSets(j, demand):
+		return "its pod sets are not those that were admitted"
+	}
+	return ""
+}
+
+// describes reports whether the Workload asks for what a job that is not placed asks for.
+func (w *workload) describes(j *job) bool {
+	return w.Spec.QueueName == j.queue() && w.samePriorityClass(j) && w.samePodSets(j, demand) && w.samePodSets(j, constraints)
+}
+
+// samePodSets compares the names, the counts and one part of the templates.
+func (w *workload) samePodSets(j *job, part func(corev1.PodSpec) corev1.PodSpec) bool {
+	return slices.EqualFunc(w.Spec.PodSets, j.podSets, func(theirs workloadPodSet, ours podSet) bool {
+		return theirs.Name == ours.name && theirs.Count == ours.count && theirs.MinCount == nil &&
+			equality.Semantic.DeepEqual(part(theirs.Template.Spec), part(ours.template.Spec))
+	})
+}
+
+// demand is the part of a pod that counts against quota.
+func demand(pod corev1.PodSpec) corev1.PodSpec {
+	resources := func(containers []corev1.Container) (out []corev1.Container) {
+		for _, c := range containers {
+			out = append(out, corev1.Container{Resources: c.Resources, RestartPolicy: c.RestartPolicy})
+		}
+		return out
+	}
+	return corev1.PodSpec{
+		InitContainers:   resources(pod.InitContainers),
+		Containers:       resources(pod.Containers),
+		Resources:        pod.Resources,
+		ResourceClaims:   pod.ResourceClaims,
+		Overhead:         pod.Overhead,
+		RuntimeClassName: pod.RuntimeClassName,
+	}
+}
+
+// constraints is the part of a pod that Kueue chooses flavors by.
+func constraints(pod corev1.PodSpec) corev1.PodSpec {
+	return corev1.PodSpec{NodeSelector: pod.NodeSelector, Tolerations: pod.Tolerations, Affinity: pod.Affinity}
+}
+
+// updatesFor returns what the admission checks add to a pod set, each under the name of its check.
+func (w *workload) updatesFor(podSet string) (updates []podSetUpdate) {
+	for _, check := range w.Status.AdmissionChecks {
+		for _, update := range check.PodSetUpdates {
+			if update.Name == podSet {
+				updates = append(updates, podSetUpdate{Name: check.Name, placement: update.placement})
+			}
+		}
+	}
+	return updates
+}
