@@ -19,6 +19,12 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/store"
 )
 
+// After a list that led nowhere, a feed rests for a multiple of the time it took.
+const (
+	restFactor = 10
+	maxRest    = 30 * time.Second
+)
+
 // feed lists and watches one namespace, or all. It is both the source and the store of its Reflector:
 // this file is the source, and sink.go the store.
 type feed struct {
@@ -36,6 +42,8 @@ type feed struct {
 	listed, current bool
 	// streaming says that the running list comes through the watch that will follow it.
 	streaming bool
+	// listTook is how long this attempt's plain list ran, if it completed.
+	listTook time.Duration
 	// version is how far the feed has got.
 	version string
 	// listing collects a running list, which will replace so many objects and bytes of the store.
@@ -68,8 +76,15 @@ func (f *feed) run() {
 		if ctx.Err() != nil {
 			return
 		}
-		f.informer.update(func() { f.current, f.listing = false, nil })
-		if !kube.Sleep(ctx, delay()) {
+		rest := delay()
+		f.informer.update(func() {
+			if f.trouble.State != "" {
+				// A right to list but not to watch must not have the server listing all the time.
+				rest = max(rest, min(restFactor*f.listTook, maxRest))
+			}
+			f.current, f.listing, f.listTook = false, nil, 0
+		})
+		if !kube.Sleep(ctx, rest) {
 			return
 		}
 		// A CRD that was replaced in the gap keeps its address, even if its scope has changed.
@@ -92,6 +107,7 @@ func (f *feed) selection() kube.Selection {
 // next, and so ignores the Reflector's own paging.
 func (f *feed) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	f.beginListing()
+	start := time.Now()
 	var list internalversion.List
 	var err error
 	list.ResourceVersion, err = f.informer.pool.clients.Each(ctx, f.selection(), kube.CachePage, func(obj runtime.Object) error {
@@ -104,6 +120,7 @@ func (f *feed) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, 
 		f.report("list", err)
 		return nil, err
 	}
+	f.informer.update(func() { f.listTook = time.Since(start) })
 	return &list, nil
 }
 

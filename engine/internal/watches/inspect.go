@@ -46,7 +46,7 @@ func (s *Set) Snapshots() []Snapshot {
 			snapshot.Objects, snapshot.Bytes = snapshot.cache.Size()
 		}
 		if w.Backfill != nil {
-			snapshot.Progress = w.progress(snapshot.Status)
+			snapshot.Progress = w.progress()
 		}
 		snapshots = append(snapshots, snapshot)
 	}
@@ -54,7 +54,7 @@ func (s *Set) Snapshots() []Snapshot {
 	return snapshots
 }
 
-func (w *watch) progress(status informer.Status) string {
+func (w *watch) progress() string {
 	b := w.backfill.Load()
 	if b == nil {
 		return "Waiting"
@@ -64,7 +64,7 @@ func (w *watch) progress(status informer.Status) string {
 		return "Retrying: " + err.Error()
 	case !done:
 		return "Running"
-	case !status.Current() && !(w.Optional && status.Absent):
+	case !w.ready():
 		return "Waiting"
 	}
 	return BackfillDone
