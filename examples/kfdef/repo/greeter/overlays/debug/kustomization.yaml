@@ -1,0 +1,5 @@
+resources: [../../base]
+configMapGenerator:
+  - name: greeter
+    behavior: merge
+    literals: [logLevel=debug]

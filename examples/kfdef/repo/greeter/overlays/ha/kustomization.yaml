@@ -1,0 +1,3 @@
+resources: [../../base]
+replicas:
+  - {name: greeter, count: 3}

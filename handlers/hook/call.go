@@ -1,0 +1,138 @@
+package hook
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/watchwright/watchwright/handlers/internal/web"
+)
+
+const (
+	maxReplyBytes = 16 << 20
+	maxRetryAfter = time.Hour
+)
+
+// throttledError is a 429 that says when to come back.
+type throttledError struct{ wait time.Duration }
+
+func (e throttledError) Error() string {
+	return fmt.Sprintf("it answered 429 and asked to be called again in %s", e.wait)
+}
+
+// caller posts to the hooks of one instance.
+type caller struct {
+	http      *http.Client
+	timeout   time.Duration
+	tokenFile string
+}
+
+func newCaller(c *config) *caller {
+	return &caller{timeout: c.timeout, tokenFile: c.BearerTokenFile, http: &http.Client{
+		Transport: &web.Transport{CAFile: c.CAFile},
+		// A redirect would carry the objects to a server that the config does not name.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+}
+
+// call never quotes a reply in its error: a hook's crash page may repeat the Secrets that it was sent.
+func (c *caller) call(ctx context.Context, name, address string, request, reply any) error {
+	limited, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	body, err := c.post(limited, address, request)
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		err = fmt.Errorf("it did not answer within %s", c.timeout)
+	}
+	if err == nil {
+		err = decode(body, reply)
+	}
+	if err != nil {
+		return fmt.Errorf("%s hook: %w", name, err)
+	}
+	return nil
+}
+
+func (c *caller) post(ctx context.Context, address string, request any) ([]byte, error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
+	if err != nil {
+		return nil, web.WithoutURL(err)
+	}
+	req.Header.Set("Content-Type", "application/json")
+	if c.tokenFile != "" {
+		token, err := os.ReadFile(c.tokenFile)
+		if err != nil {
+			return nil, fmt.Errorf("bearerTokenFile: %w", err)
+		}
+		req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, web.WithoutURL(err)
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if err := checkStatus(resp); err != nil {
+		return nil, err
+	}
+	body, err = io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes+1))
+	if len(body) > maxReplyBytes {
+		return nil, fmt.Errorf("its reply is larger than %d MiB", maxReplyBytes>>20)
+	}
+	return body, err
+}
+
+func checkStatus(resp *http.Response) error {
+	code := resp.StatusCode
+	if code == http.StatusOK {
+		return nil
+	}
+	if wait := retryAfter(resp.Header.Get("Retry-After")); code == http.StatusTooManyRequests && wait > 0 {
+		return throttledError{min(wait, maxRetryAfter)}
+	}
+	if code/100 == 3 {
+		return fmt.Errorf("it answered %d, and redirects are not followed", code)
+	}
+	return fmt.Errorf("it answered %d %s", code, http.StatusText(code))
+}
+
+func retryAfter(header string) time.Duration {
+	if seconds, err := strconv.ParseInt(header, 10, 32); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	if at, err := http.ParseTime(header); err == nil {
+		return time.Until(at)
+	}
+	return 0
+}
+
+func decode(body []byte, reply any) error {
+	if !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
+		return errors.New("its reply is not a JSON object")
+	}
+	err := kjson.Unmarshal(body, reply)
+	var wrongType *json.UnmarshalTypeError
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &wrongType) && wrongType.Field != "":
+		return fmt.Errorf("its reply's %s has the wrong type", wrongType.Field)
+	}
+	var syntax *json.SyntaxError
+	if errors.As(json.Unmarshal(body, new(json.RawMessage)), &syntax) {
+		return fmt.Errorf("its reply is not valid JSON at byte %d", syntax.Offset)
+	}
+	return errors.New("its reply holds a value that is out of range")
+}

@@ -1,0 +1,147 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/handlers/internal/children"
+)
+
+const (
+	composite = "composite"
+	decorator = "decorator"
+)
+
+type config struct {
+	URL          string `json:"url"`
+	FinalizeURL  string `json:"finalizeURL"`
+	CustomizeURL string `json:"customizeURL"`
+	Mode         string `json:"mode"`
+
+	Children []childRule `json:"children"`
+	// Related only informs Permissions: what a customize hook will ask for cannot be known beforehand.
+	Related      []kindRule `json:"related"`
+	AllowSecrets bool       `json:"allowSecrets"`
+
+	Timeout         string `json:"timeout"`
+	BearerTokenFile string `json:"bearerTokenFile"`
+	CAFile          string `json:"caFile"`
+
+	timeout    time.Duration
+	strategies map[schema.GroupVersionKind]children.Strategy
+}
+
+type kindRule struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+}
+
+type childRule struct {
+	APIVersion     string            `json:"apiVersion"`
+	Kind           string            `json:"kind"`
+	UpdateStrategy children.Strategy `json:"updateStrategy"`
+}
+
+func (r kindRule) gvk() schema.GroupVersionKind {
+	return schema.FromAPIVersionAndKind(r.APIVersion, r.Kind)
+}
+
+func (r kindRule) check() error {
+	if kind := r.gvk(); kind.Version == "" || kind.Kind == "" {
+		return errors.New("needs an apiVersion, such as v1 or apps/v1, and a kind")
+	}
+	return nil
+}
+
+// complete fills in the defaults and returns every problem.
+func (c *config) complete(parents []schema.GroupVersionKind) error {
+	var problems []error
+	note := func(field string, err error) {
+		if err != nil {
+			problems = append(problems, fmt.Errorf("config.%s: %w", field, err))
+		}
+	}
+	if c.URL == "" {
+		note("url", errors.New("is required"))
+	}
+	note("url", checkURL(c.URL))
+	note("finalizeURL", checkURL(c.FinalizeURL))
+	note("customizeURL", checkURL(c.CustomizeURL))
+	if c.Mode == "" {
+		c.Mode = composite
+	}
+	if c.Mode != composite && c.Mode != decorator {
+		note("mode", fmt.Errorf("%q is neither composite nor decorator", c.Mode))
+	}
+	c.timeout = 10 * time.Second
+	if c.Timeout != "" {
+		var err error
+		if c.timeout, err = time.ParseDuration(c.Timeout); err != nil || c.timeout <= 0 {
+			note("timeout", fmt.Errorf("%q is not a positive duration, such as 10s", c.Timeout))
+		}
+	}
+	c.strategies = map[schema.GroupVersionKind]children.Strategy{}
+	for i, rule := range c.Children {
+		note(fmt.Sprintf("children[%d]", i), c.declare(rule))
+	}
+	needsSecrets := func(field string, kind schema.GroupVersionKind) {
+		if kind.GroupKind() == children.SecretKind && !c.AllowSecrets {
+			note(field, errors.New("Secrets would be sent to the hook; set allowSecrets to permit that")) //nolint:staticcheck // A kind's name.
+		}
+	}
+	for i, rule := range c.Related {
+		note(fmt.Sprintf("related[%d]", i), rule.check())
+		needsSecrets(fmt.Sprintf("related[%d]", i), rule.gvk())
+	}
+	for _, kind := range parents {
+		needsSecrets("allowSecrets", kind)
+	}
+	return errors.Join(problems...)
+}
+
+func (c *config) declare(rule childRule) error {
+	named := kindRule{rule.APIVersion, rule.Kind}
+	if err := named.check(); err != nil {
+		return err
+	}
+	kind := named.gvk()
+	for other := range c.strategies {
+		if other.GroupKind() == kind.GroupKind() {
+			return fmt.Errorf("%s is declared twice", rule.Kind)
+		}
+	}
+	switch rule.UpdateStrategy {
+	case "":
+		rule.UpdateStrategy = children.OnDelete
+	case children.OnDelete, children.InPlace:
+	case children.Recreate:
+		if children.IsContainer(kind.GroupKind()) {
+			return fmt.Errorf("updateStrategy Recreate would delete everything in a %s", rule.Kind)
+		}
+	case "RollingInPlace", "RollingRecreate":
+		return fmt.Errorf("updateStrategy %s is not supported: there are no rolling updates; use OnDelete, InPlace or Recreate", rule.UpdateStrategy)
+	default:
+		return fmt.Errorf("updateStrategy %q is not OnDelete, InPlace or Recreate", rule.UpdateStrategy)
+	}
+	c.strategies[kind] = rule.UpdateStrategy
+	return nil
+}
+
+// checkURL never quotes the address, which may hold a credential.
+func checkURL(address string) error {
+	if address == "" {
+		return nil
+	}
+	u, err := url.Parse(address)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		return errors.New("must be an http:// or https:// URL")
+	}
+	if u.User != nil {
+		return errors.New("must not hold a user or a password; use bearerTokenFile")
+	}
+	return nil
+}

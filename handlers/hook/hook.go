@@ -1,0 +1,262 @@
+// Package hook is a handler that asks an HTTP server what children a parent should have. It speaks
+// Metacontroller's composite, decorator and customize protocol. See docs/hook.md.
+package hook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/children"
+)
+
+// The reasons of the Events on a parent.
+const (
+	reasonHookFailed   = "HookFailed"
+	reasonReplyRefused = "ReplyRefused"
+	reasonSyncFailed   = "SyncFailed"
+)
+
+// metacontrollerDecorator tells apart the attachments that Metacontroller's decorators made for one object.
+const metacontrollerDecorator = "metacontroller.k8s.io/decorator-controller"
+
+type handler struct {
+	config     config
+	controller controller
+	client     *engine.Client
+	caller     *caller
+	manager    *children.Manager
+	related    *relatedIndex
+}
+
+// memo is what is remembered of a parent between passes.
+type memo struct {
+	// notBefore honours Retry-After even if the parent changes sooner.
+	notBefore time.Time
+	// finalized spares the finalize hook further calls while the children go.
+	finalized bool
+}
+
+// New builds the handler.
+func New(setup engine.Setup) (engine.Handler, error) {
+	h := &handler{client: setup.Client, related: newRelatedIndex()}
+	err := setup.DecodeConfig(&h.config)
+	if err != nil {
+		return nil, err
+	}
+	if h.manager, err = children.New(setup); err != nil {
+		return nil, err
+	}
+	if err := h.config.complete(h.manager.ParentKinds()); err != nil {
+		return nil, err
+	}
+	h.manager.OnForget = h.related.forget
+	h.controller, h.caller = newController(setup.Name, h.config.Mode), newCaller(&h.config)
+	return h, nil
+}
+
+// Permissions implements [engine.Requirer].
+func (h *handler) Permissions() []engine.Permission {
+	rights := h.manager.Permissions()
+	custom := false
+	for _, rule := range h.config.Children {
+		kind := schema.FromAPIVersionAndKind(rule.APIVersion, rule.Kind)
+		rights = append(rights, engine.Permission{Kind: kind, Verbs: []string{"get", "list", "watch", "create", "patch", "delete"}})
+		custom = custom || !scheme.Scheme.IsGroupRegistered(kind.Group)
+	}
+	if custom {
+		// Only its CRD tells whether a child of a kind that is no longer served is gone.
+		rights = append(rights, engine.Permission{Kind: children.CRDKind, Verbs: []string{"get"}, ClusterWide: true})
+	}
+	for _, rule := range h.config.Related {
+		rights = append(rights, engine.Permission{Kind: rule.gvk(), Verbs: []string{"get", "list", "watch"}})
+	}
+	return rights
+}
+
+// Run implements [engine.Runner].
+func (h *handler) Run(ctx context.Context) error { return h.manager.Run(ctx) }
+
+// Handle is given the keys of parents and of related objects. One object can be both.
+func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
+	if err := h.wakeRelatives(ctx, key); err != nil {
+		return engine.Result{}, err
+	}
+	if !h.manager.IsParentKind(schema.GroupKind{Group: key.Group, Kind: key.Kind}) {
+		return engine.Result{}, nil
+	}
+	return h.manager.Handle(ctx, key, func(ctx context.Context, p *children.Parent) (engine.Result, error) {
+		result, err := h.pass(ctx, p)
+		if err == nil {
+			return result, nil
+		}
+		var throttled throttledError
+		if errors.As(err, &throttled) {
+			children.Memo[memo](p).notBefore = time.Now().Add(throttled.wait)
+			return engine.Result{RequeueAfter: throttled.wait}, err
+		}
+		reason := reasonSyncFailed
+		var named reasonedError
+		if errors.As(err, &named) {
+			reason = named.reason
+		}
+		if !errors.Is(err, children.ErrOvertaken) && ctx.Err() == nil {
+			p.Warn(ctx, reason, err)
+		}
+		return engine.Result{}, err
+	})
+}
+
+// reasonedError carries the reason of its Event.
+type reasonedError struct {
+	reason string
+	error
+}
+
+func (e reasonedError) Unwrap() error { return e.error }
+
+func refused(name string, err error) error {
+	return reasonedError{reasonReplyRefused, fmt.Errorf("the %s hook's reply changed nothing: %w", name, err)}
+}
+
+func (h *handler) pass(ctx context.Context, p *children.Parent) (engine.Result, error) {
+	mem := children.Memo[memo](p)
+	finalizing := p.Deleting() || !p.Selected
+	mem.finalized = mem.finalized && finalizing
+	if finalizing && (h.config.FinalizeURL == "" || mem.finalized) {
+		return letGo(ctx, p)
+	}
+	if wait := time.Until(mem.notBefore); wait > 0 {
+		return engine.Result{RequeueAfter: wait}, nil
+	}
+	p.Hold(h.config.FinalizeURL != "")
+	if h.config.FinalizeURL != "" {
+		// The sync hook may make things outside the cluster, so the finalizer comes first.
+		if err := p.Save(ctx); err != nil {
+			return engine.Result{}, err
+		}
+	}
+
+	r, set, err := h.ask(ctx, p, finalizing)
+	if err != nil {
+		return engine.Result{}, err
+	}
+	var outcome children.Outcome
+	if set != nil && !collected(p) && (!r.Finalized || !p.Deleting()) {
+		outcome, err = p.Sync(ctx, set)
+	}
+	if errors.Is(err, children.ErrOvertaken) {
+		return engine.Result{}, err
+	}
+	if err := errors.Join(err, h.updateParent(ctx, p, r)); err != nil {
+		return engine.Result{}, err
+	}
+	if r.Finalized {
+		mem.finalized = true
+		return letGo(ctx, p)
+	}
+	if outcome.Changed {
+		// A hook works out its status, and its next step, from the children that it is shown.
+		return engine.Result{RequeueAfter: minResync}, nil
+	}
+	result := outcome.Result()
+	if resync := r.resync(); resync > 0 && (result.RequeueAfter == 0 || resync < result.RequeueAfter) {
+		result.RequeueAfter = resync
+	}
+	return result, nil
+}
+
+// collected reports whether the garbage collector is at work on the children, and would undo a sync.
+func collected(p *children.Parent) bool {
+	return p.Deleting() && slices.ContainsFunc(p.Object.GetFinalizers(), func(f string) bool {
+		return f == metav1.FinalizerDeleteDependents || f == metav1.FinalizerOrphanDependents
+	})
+}
+
+// letGo ends the hook's say over a parent. One that is merely unselected keeps its children.
+func letGo(ctx context.Context, p *children.Parent) (engine.Result, error) {
+	if !p.Deleting() {
+		p.Hold(false)
+		return engine.Result{}, p.Save(ctx)
+	}
+	outcome, err := p.Remove(ctx)
+	return outcome.Result(), err
+}
+
+// ask calls the sync or finalize hook and checks its whole reply. The set is nil if the reply may, and does,
+// leave its list out.
+func (h *handler) ask(ctx context.Context, p *children.Parent, finalizing bool) (*reply, *children.Set, error) {
+	request := compositeRequest{Controller: h.controller, Parent: p.WithoutInventory(), Finalizing: finalizing}
+	var err error
+	if request.Related, err = h.gatherRelated(ctx, p); err != nil {
+		return nil, nil, err
+	}
+	if request.Children, err = h.gatherChildren(ctx, p); err != nil {
+		return nil, nil, err
+	}
+	name, address := "sync", h.config.URL
+	if finalizing {
+		name, address = "finalize", h.config.FinalizeURL
+	}
+	r := &reply{}
+	if h.config.Mode == decorator {
+		err = h.caller.call(ctx, name, address, decoratorRequest(request), (*decoratorReply)(r))
+	} else {
+		err = h.caller.call(ctx, name, address, request, r)
+	}
+	if err != nil {
+		return nil, nil, reasonedError{reasonHookFailed, err}
+	}
+	r.Finalized = r.Finalized && finalizing
+	if err := r.check(&h.config); err != nil {
+		return nil, nil, refused(name, err)
+	}
+	if r.Children == nil && r.Finalized {
+		return r, nil, nil
+	}
+	set, err := p.Plan(ctx, r.Children, children.Rules{Kinds: h.config.strategies, OwnNamespace: true})
+	if errors.As(err, new(children.InvalidError)) {
+		err = refused(name, err)
+	}
+	return r, set, err
+}
+
+func (h *handler) gatherChildren(ctx context.Context, p *children.Parent) (collection, error) {
+	objects, err := p.Observe(ctx, h.config.strategies)
+	if err != nil {
+		return nil, err
+	}
+	found := collection{}
+	for kind := range h.config.strategies {
+		found.declare(kind)
+		inherited, err := p.Inherited(ctx, kind)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, slices.DeleteFunc(inherited, func(obj *unstructured.Unstructured) bool {
+			return h.config.Mode == decorator && obj.GetAnnotations()[metacontrollerDecorator] != h.controller.Metadata.Name
+		})...)
+	}
+	for _, obj := range objects {
+		found.add(p.Ref.Namespace, obj)
+	}
+	return found, nil
+}
+
+func (h *handler) updateParent(ctx context.Context, p *children.Parent, r *reply) error {
+	if h.config.Mode == composite {
+		return p.SetStatus(ctx, r.Status)
+	}
+	if err := p.Decorate(ctx, r.Labels, r.Annotations); err != nil || r.Status == nil {
+		return err
+	}
+	return p.EditStatus(ctx, r.Status)
+}

@@ -1,0 +1,143 @@
+package hook
+
+import (
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// controller stands in for the Metacontroller resource that a hook expects to be told about.
+type controller struct {
+	metav1.TypeMeta `json:",inline"`
+	Metadata        metav1.ObjectMeta `json:"metadata"`
+	Spec            struct{}          `json:"spec"`
+}
+
+func newController(name, mode string) controller {
+	kind := "CompositeController"
+	if mode == decorator {
+		kind = "DecoratorController"
+	}
+	return controller{
+		TypeMeta: metav1.TypeMeta{APIVersion: "metacontroller.k8s.io/v1alpha1", Kind: kind},
+		Metadata: metav1.ObjectMeta{Name: name},
+	}
+}
+
+// collection holds objects by "Kind.apiVersion" and then by name.
+type collection map[string]map[string]*unstructured.Unstructured
+
+// declare makes a kind present even if it has no objects.
+func (c collection) declare(kind schema.GroupVersionKind) map[string]*unstructured.Unstructured {
+	key := kind.Kind + "." + kind.GroupVersion().String()
+	if c[key] == nil {
+		c[key] = map[string]*unstructured.Unstructured{}
+	}
+	return c[key]
+}
+
+func (c collection) add(parentNamespace string, obj *unstructured.Unstructured) {
+	name := obj.GetName()
+	if parentNamespace == "" && obj.GetNamespace() != "" {
+		name = obj.GetNamespace() + "/" + name
+	}
+	c.declare(obj.GroupVersionKind())[name] = obj
+}
+
+type compositeRequest struct {
+	Controller controller                 `json:"controller"`
+	Parent     *unstructured.Unstructured `json:"parent"`
+	Children   collection                 `json:"children"`
+	Related    collection                 `json:"related"`
+	Finalizing bool                       `json:"finalizing"`
+}
+
+type decoratorRequest struct {
+	Controller controller                 `json:"controller"`
+	Parent     *unstructured.Unstructured `json:"object"`
+	Children   collection                 `json:"attachments"`
+	Related    collection                 `json:"related"`
+	Finalizing bool                       `json:"finalizing"`
+}
+
+// reply is what both modes' replies come down to.
+type reply struct {
+	Status             map[string]any     `json:"status"`
+	Children           []map[string]any   `json:"children"`
+	Labels             map[string]*string `json:"-"`
+	Annotations        map[string]*string `json:"-"`
+	ResyncAfterSeconds float64            `json:"resyncAfterSeconds"`
+	Finalized          bool               `json:"finalized"`
+}
+
+type decoratorReply struct {
+	Status             map[string]any     `json:"status"`
+	Children           []map[string]any   `json:"attachments"`
+	Labels             map[string]*string `json:"labels"`
+	Annotations        map[string]*string `json:"annotations"`
+	ResyncAfterSeconds float64            `json:"resyncAfterSeconds"`
+	Finalized          bool               `json:"finalized"`
+}
+
+// check refuses what is wrong with a reply beside its children.
+func (r *reply) check(c *config) error {
+	// A hook that forgot its list has not asked for every child to be deleted.
+	if r.Children == nil && len(c.strategies) > 0 && !r.Finalized {
+		if c.Mode == decorator {
+			return errors.New("it has no list of attachments; send [] to delete them all")
+		}
+		return errors.New("it has no list of children; send [] to delete them all")
+	}
+	problems := metavalidation.ValidateLabels(given(r.Labels), field.NewPath("labels"))
+	problems = append(problems, validation.ValidateAnnotations(given(r.Annotations), field.NewPath("annotations"))...)
+	if len(problems) > 0 {
+		return problems.ToAggregate()
+	}
+	return nil
+}
+
+func given(changes map[string]*string) map[string]string {
+	set := map[string]string{}
+	for key, value := range changes {
+		if value != nil {
+			set[key] = *value
+		}
+	}
+	return set
+}
+
+const (
+	// minResync keeps a hook from spinning the handler.
+	minResync = 100 * time.Millisecond
+	maxResync = 365 * 24 * time.Hour
+)
+
+func (r *reply) resync() time.Duration {
+	if r.ResyncAfterSeconds <= 0 {
+		return 0
+	}
+	return max(minResync, time.Duration(min(r.ResyncAfterSeconds, maxResync.Seconds())*float64(time.Second)))
+}
+
+type customizeRequest struct {
+	Controller controller                 `json:"controller"`
+	Parent     *unstructured.Unstructured `json:"parent"`
+}
+
+type customizeReply struct {
+	RelatedResources []relatedRule `json:"relatedResources"`
+}
+
+type relatedRule struct {
+	APIVersion    string                `json:"apiVersion"`
+	Resource      string                `json:"resource"`
+	LabelSelector *metav1.LabelSelector `json:"labelSelector"`
+	Namespace     string                `json:"namespace"`
+	Names         []string              `json:"names"`
+}

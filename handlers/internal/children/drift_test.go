@@ -1,0 +1,46 @@
+package children
+
+import (
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
+)
+
+func object(t *testing.T, text string) *unstructured.Unstructured {
+	t.Helper()
+	obj := &unstructured.Unstructured{}
+	if err := yaml.Unmarshal([]byte(text), &obj.Object); err != nil {
+		t.Fatal(err)
+	}
+	return obj
+}
+
+func TestDeviation(t *testing.T) {
+	want := object(t, "{a: {b: 1, unset: null}, list: [{c: false}]}")
+	seen := map[string]string{}
+	for live, differs := range map[string]bool{
+		"{a: {b: 1, defaulted: 2}, list: [{c: false, d: 3}], e: 4}": false,
+		"{a: {b: 2}, list: [{c: false}]}":                           true,
+		"{a: {b: [1]}, list: [{c: false}]}":                         true,
+		"{a: {b: 1}, list: [{}]}":                                   true,
+		"{a: {b: 1}, list: [{c: false}, {}]}":                       true,
+		"{a: text, list: [{c: false}]}":                             true,
+		"{}":                                                        true,
+	} {
+		got := deviation(want, object(t, live))
+		if (got != "") != differs || seen[got] != "" {
+			t.Errorf("%s: deviation %q, also that of %q", live, got, seen[got])
+		}
+		seen[got] = live
+	}
+}
+
+func TestDeviationOfASecretHoldsNoValue(t *testing.T) {
+	secret := func(value string) *unstructured.Unstructured {
+		return object(t, "{apiVersion: v1, kind: Secret, data: {k: "+value+"}}")
+	}
+	if b, c := deviation(secret("a"), secret("b")), deviation(secret("a"), secret("c")); b == "" || b != c {
+		t.Errorf("got %q and %q, want one digest whatever the value", b, c)
+	}
+}

@@ -1,0 +1,196 @@
+package children
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+const (
+	inventoryVersion = 1
+	// maxInventoryBytes leaves the parent some of the 256 KiB that all its annotations share.
+	maxInventoryBytes = 200 << 10
+)
+
+// What an entry holds in place of a UID.
+const (
+	// pending is a child that was seen to be absent and is about to be created.
+	pending types.UID = "pending"
+	// shared is a Namespace, CRD or kept object that the parent wants but did not make.
+	shared types.UID = "shared"
+)
+
+// CRDKind is the kind of a CustomResourceDefinition.
+var CRDKind = schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}
+
+// SecretKind is the kind of a Secret.
+var SecretKind = schema.GroupKind{Kind: "Secret"}
+
+var namespaceKind = schema.GroupKind{Kind: "Namespace"}
+
+// IsContainer reports whether deleting an object of this kind deletes other objects with it.
+func IsContainer(kind schema.GroupKind) bool {
+	return kind == namespaceKind || kind == CRDKind.GroupKind()
+}
+
+// id names a child whatever its version.
+type id struct {
+	schema.GroupKind
+	namespace, name string
+}
+
+func (i id) String() string {
+	return engine.Key{Group: i.Group, Kind: i.Kind, Namespace: i.namespace, Name: i.name}.String()
+}
+
+// entry is what the inventory says of one child.
+type entry struct {
+	id
+	version, resource string
+	uid               types.UID
+	// deviation digests how the server's copy differed from the desired one just after it was applied.
+	deviation string
+}
+
+func (e entry) ref() engine.Ref {
+	return engine.Ref{Kind: e.WithVersion(e.version), Namespace: e.namespace, Name: e.name}
+}
+
+// definition is the CRD that would define the child's kind.
+func (e entry) definition() id {
+	return id{GroupKind: CRDKind.GroupKind(), name: e.resource + "." + e.Group}
+}
+
+// containers are the objects whose deletion would take the child along.
+func (e entry) containers() []id {
+	return []id{{GroupKind: namespaceKind, name: e.namespace}, e.definition()}
+}
+
+type inventory map[id]entry
+
+func (inv inventory) sorted() []entry {
+	return slices.SortedFunc(maps.Values(inv), func(a, b entry) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.version, b.version),
+			cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name))
+	})
+}
+
+// holdsAnythingIn reports whether deleting the container would delete a child.
+func (inv inventory) holdsAnythingIn(container id) bool {
+	for _, e := range inv {
+		if slices.Contains(e.containers(), container) {
+			return true
+		}
+	}
+	return false
+}
+
+// The stages in which children are applied. They are removed in reverse, so that an operator is still running
+// while its objects wait for their finalizers.
+const (
+	stageContainers = iota
+	stageOrdinary
+	stageCustom
+	stages
+)
+
+func (inv inventory) stage(e entry) int {
+	if IsContainer(e.GroupKind) {
+		return stageContainers
+	}
+	if _, ok := inv[e.definition()]; ok {
+		return stageCustom
+	}
+	return stageOrdinary
+}
+
+type storedInventory struct {
+	Version int `json:"version"`
+	// Parent keeps a copy of the parent from inheriting the children.
+	Parent types.UID    `json:"parent"`
+	Kinds  []storedKind `json:"kinds"`
+}
+
+type storedKind struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Resource   string `json:"resource"`
+	// Children maps "namespace/name" or "name" to "UID" or "UID deviation".
+	Children map[string]string `json:"children"`
+}
+
+// encode returns the annotation's value, which is empty for an empty inventory.
+func (inv inventory) encode(parent types.UID) (string, error) {
+	if len(inv) == 0 {
+		return "", nil
+	}
+	stored := storedInventory{Version: inventoryVersion, Parent: parent}
+	for _, e := range inv.sorted() {
+		apiVersion := e.ref().Kind.GroupVersion().String()
+		if n := len(stored.Kinds); n == 0 || stored.Kinds[n-1].APIVersion != apiVersion || stored.Kinds[n-1].Kind != e.Kind {
+			stored.Kinds = append(stored.Kinds, storedKind{apiVersion, e.Kind, e.resource, map[string]string{}})
+		}
+		stored.Kinds[len(stored.Kinds)-1].Children[qualified(e.namespace, e.name)] = strings.TrimSpace(string(e.uid) + " " + e.deviation)
+	}
+	data, err := json.Marshal(stored)
+	if len(data) > maxInventoryBytes {
+		return "", fmt.Errorf("the inventory of %d children would take %d bytes, and the limit is %d: split them between parents",
+			len(inv), len(data), maxInventoryBytes)
+	}
+	return string(data), err
+}
+
+// decodeInventory reads an annotation's value. One that was written for another parent counts as empty.
+func decodeInventory(value string, parent types.UID) (inventory, error) {
+	inv := inventory{}
+	if value == "" {
+		return inv, nil
+	}
+	var stored storedInventory
+	err := json.Unmarshal([]byte(value), &stored)
+	// A later format may not fit the struct, and its version is the better explanation.
+	if stored.Version != inventoryVersion && (err == nil || stored.Version != 0) {
+		return nil, fmt.Errorf("its format is version %d, and this program reads version %d", stored.Version, inventoryVersion)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if stored.Parent != parent {
+		return inv, nil
+	}
+	for _, kind := range stored.Kinds {
+		gv, err := schema.ParseGroupVersion(kind.APIVersion)
+		if err != nil || gv.Version == "" || kind.Kind == "" || kind.Resource == "" {
+			return nil, fmt.Errorf("%q %q is not a complete kind", kind.APIVersion, kind.Kind)
+		}
+		for name, record := range kind.Children {
+			e := entry{id: id{GroupKind: gv.WithKind(kind.Kind).GroupKind(), name: name}, version: gv.Version, resource: kind.Resource}
+			if namespace, rest, ok := strings.Cut(name, "/"); ok {
+				e.namespace, e.name = namespace, rest
+			}
+			uid, deviation, _ := strings.Cut(record, " ")
+			e.uid, e.deviation = types.UID(uid), deviation
+			if e.name == "" || uid == "" || len(content.IsPathSegmentName(e.name)) > 0 {
+				return nil, fmt.Errorf("the entry for %s %q is malformed", kind.Kind, name)
+			}
+			inv[e.id] = e
+		}
+	}
+	return inv, nil
+}
+
+func qualified(namespace, name string) string {
+	if namespace == "" {
+		return name
+	}
+	return namespace + "/" + name
+}

@@ -1,0 +1,205 @@
+// Package children makes a parent's children match a desired set.
+//
+// A handler wraps each run in [Manager.Handle], checks its desired set with [Parent.Plan], and then calls
+// [Parent.Sync], or [Parent.Remove] for a parent that is being deleted.
+//
+// Ownership has two halves, and neither counts alone. The parent's inventory, an annotation, names each child
+// and its UID; the child carries the parent's UID. Whoever can edit only the parent, or only some other object,
+// cannot have that object changed or deleted. A child is entered in the inventory before it is created, so the
+// process may be killed between any two requests.
+package children
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// Manager serves the parents of one handler instance.
+type Manager struct {
+	// Watches are the watches that the instance has asked for.
+	Watches *Watches
+	// OnForget, if set, is told of a parent that is gone or no longer the handler's concern.
+	OnForget func(engine.Key)
+
+	setup   engine.Setup
+	client  *engine.Client
+	parents []watchconfig.Watch
+	started time.Time
+
+	mu     sync.Mutex
+	memory map[engine.Key]*memory
+}
+
+// New returns a manager whose parents are what the instance's watches select, but for those with an owner.
+func New(setup engine.Setup) (*Manager, error) {
+	if problems := validation.IsValidLabelValue(setup.Name); len(problems) > 0 {
+		return nil, fmt.Errorf("the name %q becomes a label value: %s", setup.Name, strings.Join(problems, "; "))
+	}
+	m := &Manager{Watches: newWatches(setup.Client), setup: setup, client: setup.Client, started: time.Now(), memory: map[engine.Key]*memory{}}
+	for _, w := range setup.Watches() {
+		if w.Owner == nil {
+			m.parents = append(m.parents, w)
+		}
+	}
+	for _, w := range setup.Watches() {
+		if !m.IsParentKind(w.Subject().GroupKind()) {
+			return nil, fmt.Errorf("watch %q queues %s, so a watch of that kind must feed this handler too", w.Name, w.Subject().Kind)
+		}
+	}
+	return m, nil
+}
+
+// ParentKinds returns the kinds of the instance's parents.
+func (m *Manager) ParentKinds() []schema.GroupVersionKind {
+	var kinds []schema.GroupVersionKind
+	for _, w := range m.parents {
+		if !slices.Contains(kinds, w.GroupVersionKind()) {
+			kinds = append(kinds, w.GroupVersionKind())
+		}
+	}
+	return kinds
+}
+
+// IsParentKind reports whether objects of this kind can be parents.
+func (m *Manager) IsParentKind(kind schema.GroupKind) bool {
+	return slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return w.GroupVersionKind().GroupKind() == kind })
+}
+
+// Permissions returns the rights on parents. Those on children are the handler's to declare.
+func (m *Manager) Permissions() []engine.Permission {
+	rights := []engine.Permission{{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Event"}, Verbs: []string{"create", "patch"}}}
+	for _, kind := range m.ParentKinds() {
+		rights = append(rights,
+			engine.Permission{Kind: kind, Verbs: []string{"get", "list", "watch", "patch"}},
+			engine.Permission{Kind: kind, Subresource: "status", Verbs: []string{"patch"}},
+			// Some clusters ask for this before they allow blockOwnerDeletion.
+			engine.Permission{Kind: kind, Subresource: "finalizers", Verbs: []string{"update"}},
+		)
+	}
+	return rights
+}
+
+// Handle reads the parent that key names and runs pass on it. It skips a parent that is gone, and one that is
+// unselected or being deleted and does not hold the instance's finalizer.
+func (m *Manager) Handle(ctx context.Context, key engine.Key, pass func(context.Context, *Parent) (engine.Result, error)) (engine.Result, error) {
+	if !m.looksIn(key.Namespace) {
+		return engine.Result{}, nil // Anyone can write the annotation that queues a key.
+	}
+	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, writer: m.client}
+	err := m.client.Get(ctx, p.Ref, p.Object)
+	if apierrors.IsNotFound(err) {
+		m.forget(key)
+		return engine.Result{}, nil
+	}
+	if err != nil {
+		return engine.Result{}, err
+	}
+	if p.Selected, err = m.client.Selected(ctx, p.Ref); err != nil {
+		return engine.Result{}, err
+	}
+	if p.dismissed() {
+		m.forget(key)
+		return engine.Result{}, nil
+	}
+	if err := p.open(m.recall(key, p.Object)); err != nil {
+		p.Warn(ctx, "InventoryUnreadable", err)
+		return engine.Result{}, err
+	}
+	result, err := pass(ctx, p)
+	if p.dismissed() {
+		m.forget(key)
+	} else if trimErr := p.trimWatches(); err == nil {
+		err = trimErr
+	}
+	return result, err
+}
+
+func (m *Manager) recall(key engine.Key, parent metav1.Object) *memory {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if mem := m.memory[key]; mem == nil || mem.uid != parent.GetUID() {
+		m.memory[key] = &memory{uid: parent.GetUID(), children: map[id]verified{}}
+	}
+	return m.memory[key]
+}
+
+func (m *Manager) forget(key engine.Key) {
+	m.mu.Lock()
+	delete(m.memory, key)
+	m.mu.Unlock()
+	m.Watches.releaseAll(key)
+	if m.OnForget != nil {
+		m.OnForget(key)
+	}
+}
+
+// Run queues the parents that hold the finalizer but left the selectors while nothing was running.
+func (m *Manager) Run(ctx context.Context) error {
+	for _, w := range m.parents {
+		if w.LabelSelector == "" && w.FieldSelector == "" && w.NamespaceSelector == "" {
+			continue
+		}
+		for meta, err := range m.listParents(ctx, w) {
+			if err != nil {
+				return err
+			}
+			if !slices.Contains(meta.Finalizers, m.finalizer()) {
+				continue
+			}
+			ref := engine.Ref{Kind: w.GroupVersionKind(), Namespace: meta.Namespace, Name: meta.Name}
+			selected, err := m.client.Selected(ctx, ref)
+			if err != nil {
+				return err
+			}
+			if !selected {
+				m.client.Enqueue(ref.Key())
+			}
+		}
+	}
+	return nil
+}
+
+// listParents yields every object of the watch's kind where it looks, selected or not.
+func (m *Manager) listParents(ctx context.Context, w watchconfig.Watch) iter.Seq2[*metav1.ObjectMeta, error] {
+	namespaces := w.Namespaces
+	if len(namespaces) == 0 {
+		namespaces = []string{metav1.NamespaceAll}
+	}
+	return func(yield func(*metav1.ObjectMeta, error) bool) {
+		for _, namespace := range namespaces {
+			for meta, err := range m.client.ListMetadata(ctx, engine.Query{Kind: w.GroupVersionKind(), Namespace: namespace}) {
+				if !yield(meta, err) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (m *Manager) looksIn(namespace string) bool {
+	return namespace == "" || !m.confined() ||
+		slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return slices.Contains(w.Namespaces, namespace) })
+}
+
+// confined reports whether the instance may have been given Roles only, so that it cannot watch a whole cluster.
+func (m *Manager) confined() bool {
+	return !slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return len(w.Namespaces) == 0 })
+}
+
+func (m *Manager) finalizer() string    { return finalizerPrefix + m.setup.Name }
+func (m *Manager) inventoryKey() string { return inventoryPrefix + m.setup.Name }
+func (m *Manager) fieldManager() string { return "watchwright/" + m.setup.Name }

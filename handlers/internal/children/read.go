@@ -1,0 +1,148 @@
+package children
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+// Observe returns the parent's children of these kinds, whole. They must not be changed.
+func (p *Parent) Observe(ctx context.Context, kinds map[schema.GroupVersionKind]Strategy) ([]*unstructured.Unstructured, error) {
+	versions := map[schema.GroupKind]string{}
+	for kind := range kinds {
+		versions[kind.GroupKind()] = kind.Version
+	}
+	p.observed = map[id]*unstructured.Unstructured{}
+	var found []*unstructured.Unstructured
+	for _, e := range p.inventory.sorted() {
+		version, asked := versions[e.GroupKind]
+		if !asked {
+			continue
+		}
+		e.version = version
+		live, err := p.read(ctx, e)
+		switch {
+		case apierrors.IsNotFound(err):
+			continue
+		case errors.Is(err, engine.ErrKindNotServed):
+			// Showing no child where there is one could make the handler replace it.
+			if _, err := p.lookUp(ctx, &e); apierrors.IsNotFound(err) {
+				continue
+			}
+			fallthrough
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", e.id, err)
+		case p.owns(e.id, live):
+			if e.uid != live.GetUID() {
+				e.deviation = ""
+			}
+			if err := p.claim(e, live); err != nil {
+				return nil, err
+			}
+		case !p.adoptable(live) && (e.uid != shared || !IsContainer(e.GroupKind)):
+			continue
+		}
+		p.observed[e.id], found = live, append(found, live)
+	}
+	return found, nil
+}
+
+// Inherited returns the objects of a kind that some earlier controller made for this parent. They become
+// children if the next desired set names them, and are otherwise left alone. Finding them takes a list, so it
+// returns nothing once the parent has been synced, and for a parent that is younger than the manager.
+func (p *Parent) Inherited(ctx context.Context, kind schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
+	if p.memory.synced || p.saved != "" || p.Object.GetCreationTimestamp().After(p.m.started) {
+		return nil, nil
+	}
+	resource, err := p.m.client.Describe(ctx, kind.GroupVersion(), kind.Kind)
+	if errors.Is(err, engine.ErrKindNotServed) || err == nil && !resource.Namespaced && p.Ref.Namespace != "" {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var found []*unstructured.Unstructured
+	for meta, err := range p.m.client.ListMetadata(ctx, engine.Query{Kind: kind, Namespace: p.Ref.Namespace}) {
+		if err != nil {
+			return nil, err
+		}
+		if !p.adoptable(meta) {
+			continue
+		}
+		live, err := p.read(ctx, entry{id: id{kind.GroupKind(), meta.Namespace, meta.Name}, version: kind.Version})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+		if err == nil && p.adoptable(live) {
+			found = append(found, live)
+		}
+	}
+	return found, nil
+}
+
+// read returns a whole object.
+func (p *Parent) read(ctx context.Context, e entry) (*unstructured.Unstructured, error) {
+	if live := p.observed[e.id]; live != nil {
+		return live, nil
+	}
+	live := &unstructured.Unstructured{}
+	return live, p.asEither(func(c *engine.Client) error { return c.Get(ctx, e.ref(), live) })
+}
+
+// asEither reads with the controller's rights, or failing that with the writer's. The writer's alone would not
+// do: in a namespace that is being deleted, its bindings go before the parent does.
+func (p *Parent) asEither(read func(*engine.Client) error) error {
+	err := read(p.m.client)
+	if apierrors.IsForbidden(err) && p.writer != p.m.client {
+		return read(p.writer)
+	}
+	return err
+}
+
+// lookUp asks the server for a child's metadata, and says NotFound only if the child is certainly gone. If the
+// recorded version is no longer served, it moves e to one that is.
+func (p *Parent) lookUp(ctx context.Context, e *entry) (*metav1.ObjectMeta, error) {
+	var meta *metav1.ObjectMeta
+	get := func(c *engine.Client) (err error) {
+		meta, err = c.GetMetadata(ctx, e.ref(), engine.Live())
+		return err
+	}
+	unserved := p.asEither(get)
+	if !errors.Is(unserved, engine.ErrKindNotServed) {
+		return meta, unserved
+	}
+	// Objects go with their CRD, but outlast a version that is merely switched off.
+	var crd definition
+	err := p.asEither(func(c *engine.Client) error {
+		return c.Get(ctx, engine.Ref{Kind: CRDKind, Name: e.definition().name}, &crd, engine.Live())
+	})
+	if err != nil {
+		return nil, err
+	}
+	if len(crd.served()) == 0 {
+		return nil, unserved
+	}
+	e.version = crd.served()[0]
+	err = p.asEither(get)
+	return meta, err
+}
+
+// claim records that live is the parent's, and watches its kind.
+func (p *Parent) claim(e entry, live metav1.Object) error {
+	e.uid = live.GetUID()
+	p.inventory[e.id], p.memory.children[e.id] = e, verified{entry: e}
+	return p.watch(e)
+}
+
+// drop strikes a child from the record.
+func (p *Parent) drop(child id) {
+	delete(p.inventory, child)
+	delete(p.memory.children, child)
+}

@@ -1,0 +1,75 @@
+package children
+
+import (
+	"context"
+	"fmt"
+	"maps"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+type patchOperation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value"`
+}
+
+// SetStatus replaces the status of a parent whose controller the handler is, and adds observedGeneration.
+func (p *Parent) SetStatus(ctx context.Context, status map[string]any) error {
+	return p.writeStatus(ctx, status, true)
+}
+
+// EditStatus replaces a status that another controller writes too. It fails if the parent has changed meanwhile.
+func (p *Parent) EditStatus(ctx context.Context, status map[string]any) error {
+	return p.writeStatus(ctx, status, false)
+}
+
+func (p *Parent) writeStatus(ctx context.Context, given map[string]any, sole bool) error {
+	status := map[string]any{}
+	maps.Copy(status, given)
+	stamp := sole && p.generation > 0
+	if stamp {
+		status["observedGeneration"] = p.generation
+	}
+	// The server may prune or default what it is given, and would do the same again.
+	outcome := func() string { return digest([]any{status, p.Object.Object["status"]}) }
+	have, _ := p.Object.Object["status"].(map[string]any)
+	if len(status)+len(have) == 0 || digest(status) == digest(have) || p.memory.status == outcome() {
+		return nil
+	}
+	if !sole && p.overtaken {
+		return ErrOvertaken
+	}
+
+	resource, err := p.m.client.Describe(ctx, p.Ref.Kind.GroupVersion(), p.Ref.Kind.Kind)
+	if err != nil {
+		return err
+	}
+	reply := &unstructured.Unstructured{}
+	opts := engine.WriteOptions{FieldManager: p.m.fieldManager(), Quiet: true, Into: reply}
+	if resource.HasStatus {
+		opts.Subresource = "status"
+	} else if stamp {
+		// With no subresource this very write makes a new generation.
+		status["observedGeneration"] = p.generation + 1
+	}
+	patch := []patchOperation{{"test", "/metadata/uid", p.Object.GetUID()}, {"add", "/status", status}}
+	if !sole {
+		patch = append(patch, patchOperation{"replace", "/metadata/resourceVersion", p.Object.GetResourceVersion()})
+	}
+	if err := p.m.client.Patch(ctx, p.Ref, types.JSONPatchType, patch, opts); err != nil {
+		return fmt.Errorf("writing the status: %w", err)
+	}
+	if !resource.HasStatus && reply.GetGeneration() > p.Object.GetGeneration() {
+		p.generation++
+	}
+	if stamp {
+		status["observedGeneration"] = p.generation
+	}
+	p.Object = reply
+	p.memory.status = outcome()
+	return nil
+}

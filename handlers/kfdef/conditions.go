@@ -1,0 +1,76 @@
+package kfdef
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/watchwright/watchwright/handlers/internal/children"
+)
+
+// The conditions. One of them is true.
+const (
+	available   = "Available"
+	progressing = "Progressing"
+	degraded    = "Degraded"
+)
+
+const (
+	reasonApplied      = "Applied"
+	reasonApplying     = "Applying"
+	reasonRemoving     = "Removing"
+	reasonNotAllowed   = "NamespaceNotAllowed"
+	reasonBuildFailed  = "BuildFailed"
+	reasonApplyFailed  = "ApplyFailed"
+	reasonRemoveFailed = "RemoveFailed"
+)
+
+const (
+	maxMessageBytes = 4096
+	reportTimeout   = 10 * time.Second
+)
+
+type status struct {
+	ObservedGeneration int64              `json:"observedGeneration,omitempty"`
+	Conditions         []metav1.Condition `json:"conditions"`
+}
+
+// statusOf takes a status that it cannot read for none, which has it written anew.
+func statusOf(p *children.Parent) status {
+	var s status
+	stored, _ := p.Object.Object["status"].(map[string]any)
+	if runtime.DefaultUnstructuredConverter.FromUnstructured(stored, &s) != nil {
+		return status{}
+	}
+	return s
+}
+
+// isNewGeneration allows for a CRD from elsewhere, which may prune observedGeneration.
+func isNewGeneration(p *children.Parent) bool {
+	s := statusOf(p)
+	return len(s.Conditions) == 0 || s.ObservedGeneration != 0 && s.ObservedGeneration != p.Object.GetGeneration()
+}
+
+// report makes one condition true and the others false.
+func report(ctx context.Context, p *children.Parent, state, reason, message string) error {
+	if len(message) > maxMessageBytes {
+		message = strings.ToValidUTF8(message[:maxMessageBytes], "")
+	}
+	s := status{Conditions: statusOf(p).Conditions}
+	for _, name := range []string{available, progressing, degraded} {
+		condition := metav1.Condition{Type: name, Status: metav1.ConditionFalse, Reason: reason}
+		if name == state {
+			condition.Status, condition.Message = metav1.ConditionTrue, message
+		}
+		meta.SetStatusCondition(&s.Conditions, condition)
+	}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&s)
+	if err != nil {
+		return err
+	}
+	return p.SetStatus(ctx, fields)
+}

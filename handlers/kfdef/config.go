@@ -1,0 +1,73 @@
+package kfdef
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
+)
+
+type config struct {
+	AllowedRepos      []string `json:"allowedRepos"`
+	AllowedNamespaces []string `json:"allowedNamespaces"`
+	// ServiceAccount is "namespace/name", or a name in each KfDef's own namespace.
+	ServiceAccount string             `json:"serviceAccount"`
+	MaxArchiveSize *resource.Quantity `json:"maxArchiveSize"`
+	CAFile         string             `json:"caFile"`
+}
+
+const defaultMaxArchiveSize = 128 << 20
+
+// opener checks the config and returns what opens the repos that it allows.
+func (c *config) opener() (*repo.Opener, error) {
+	var problems []error
+	note := func(format string, args ...any) { problems = append(problems, fmt.Errorf("config."+format, args...)) }
+	if len(c.AllowedRepos) == 0 {
+		note("allowedRepos is required: a KfDef installs what its repos hold with the controller's rights")
+	}
+	var allowed []*url.URL
+	for i, prefix := range c.AllowedRepos {
+		u, err := repo.Parse(prefix)
+		if err != nil {
+			note("allowedRepos[%d]: %w", i, err)
+		}
+		allowed = append(allowed, u)
+	}
+	if len(c.AllowedNamespaces) == 0 {
+		note("allowedNamespaces is required: whoever can write a KfDef there borrows the controller's rights")
+	}
+	for i, namespace := range c.AllowedNamespaces {
+		if len(validation.IsDNS1123Label(namespace)) > 0 {
+			note("allowedNamespaces[%d]: %q is not a namespace's name", i, namespace)
+		}
+	}
+	if namespace, name := c.account("default"); c.ServiceAccount != "" &&
+		len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+		note("serviceAccount: %q is neither a name nor namespace/name", c.ServiceAccount)
+	}
+	limit := int64(defaultMaxArchiveSize)
+	if c.MaxArchiveSize != nil {
+		if limit = c.MaxArchiveSize.Value(); limit <= 0 {
+			note("maxArchiveSize must be positive")
+		}
+	}
+	return repo.NewOpener(allowed, limit, c.CAFile), errors.Join(problems...)
+}
+
+// account returns the service account to act as for a KfDef in this namespace.
+func (c *config) account(own string) (namespace, name string) {
+	if namespace, name, ok := strings.Cut(c.ServiceAccount, "/"); ok {
+		return namespace, name
+	}
+	return own, c.ServiceAccount
+}
+
+func (c *config) allows(namespace string) bool {
+	return slices.Contains(c.AllowedNamespaces, namespace)
+}

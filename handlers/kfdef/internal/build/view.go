@@ -1,0 +1,148 @@
+package build
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/api/konfig"
+	"sigs.k8s.io/kustomize/api/types"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+	"sigs.k8s.io/yaml"
+
+	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
+)
+
+const (
+	// mount is where the library sees the repo. It is not the root, so that ".." has somewhere to be refused.
+	mount      = "/watchwright-repo"
+	paramsFile = "params.env"
+	// These end a build whose kustomizations include each other many times over.
+	maxReads     = 50_000
+	maxReadBytes = 256 << 20
+)
+
+// view is the file system that one build sees: the repo, read-only, with overlays stacked and parameters set.
+type view struct {
+	// FileSystem is empty, and answers the calls that a build does not make.
+	filesys.FileSystem
+	canceled func() error
+	source   repo.Repo
+
+	parameters map[string]string
+	// below maps an overlay's folder to the one that it is stacked on.
+	below map[string]string
+
+	used         map[string]bool
+	stamps       map[string]string
+	reads, bytes int
+	ownSchema    bool
+	// refusal is the first thing that was not allowed. Nothing is read after it.
+	refusal error
+}
+
+func (v *view) refuse(err error) error {
+	if v.refusal == nil {
+		v.refusal = err
+	}
+	return v.refusal
+}
+
+// name turns the library's path into the repo's.
+func (v *view) name(abs string) (string, error) {
+	rest, ok := strings.CutPrefix(path.Clean(abs)+"/", mount+"/")
+	if !ok {
+		return "", v.refuse(errors.New("a kustomization refers to a path outside the repo"))
+	}
+	return path.Clean(rest), v.refusal
+}
+
+func (v *view) CleanedAbs(abs string) (filesys.ConfirmedDir, string, error) {
+	name, err := v.name(abs)
+	if err != nil {
+		return "", "", err
+	}
+	v.stamps[name] = v.source.Stamp(name)
+	isDir, err := v.source.IsDir(name)
+	if err != nil {
+		return "", "", err
+	}
+	if abs = path.Clean(abs); isDir {
+		return filesys.ConfirmedDir(abs), "", nil
+	}
+	return filesys.ConfirmedDir(path.Dir(abs)), path.Base(abs), nil
+}
+
+func (v *view) ReadFile(abs string) ([]byte, error) {
+	name, err := v.name(abs)
+	if err != nil {
+		return nil, err
+	}
+	if err := v.canceled(); err != nil {
+		return nil, v.refuse(err)
+	}
+	data, err := v.source.ReadFile(name)
+	if err != nil {
+		return nil, err
+	}
+	if v.reads, v.bytes = v.reads+1, v.bytes+len(data); v.reads > maxReads || v.bytes > maxReadBytes {
+		return nil, v.refuse(fmt.Errorf("the build reads more than %d files or %d MiB", maxReads, maxReadBytes>>20))
+	}
+	switch file := path.Base(name); {
+	case isKustomization(file):
+		if data, err = v.kustomization(path.Dir(name), data); err != nil {
+			return nil, v.refuse(fmt.Errorf("%s: %w", name, err))
+		}
+	case file == paramsFile:
+		data = v.setParameters(data)
+	}
+	return data, nil
+}
+
+func isKustomization(file string) bool {
+	return slices.Contains(konfig.RecognizedKustomizationFileNames(), file)
+}
+
+// kustomization checks a kustomization before the library acts on it, and points an overlay at the layer below.
+func (v *view) kustomization(dir string, data []byte) ([]byte, error) {
+	var k types.Kustomization
+	if err := k.Unmarshal(data); err != nil {
+		return nil, withoutContent(err)
+	}
+	k.FixKustomization()
+	if err := v.checkLocal(dir, &k); err != nil {
+		return nil, err
+	}
+	v.ownSchema = v.ownSchema || len(k.OpenAPI) > 0
+	below, isOverlay := v.below[dir]
+	if !isOverlay {
+		return data, nil
+	}
+	relative, err := filepath.Rel(dir, below)
+	if err != nil {
+		return nil, err
+	}
+	// The base, and any overlay that this one builds on, are part of the layer below already.
+	included := map[string]bool{}
+	for layer := below; layer != ""; layer = v.below[layer] {
+		included[layer] = true
+	}
+	others := slices.DeleteFunc(k.Resources, func(entry string) bool { return included[path.Join(dir, entry)] })
+	k.Resources = append([]string{filepath.ToSlash(relative)}, others...)
+	k.APIVersion, k.Kind = types.KustomizationVersion, types.KustomizationKind // It may be a Component.
+	return yaml.Marshal(k)
+}
+
+func (v *view) setParameters(env []byte) []byte {
+	lines := strings.Split(string(env), "\n")
+	for i, line := range lines {
+		name, _, _ := strings.Cut(strings.TrimSpace(line), "=")
+		if value, ok := v.parameters[name]; ok && name != "" {
+			lines[i], v.used[name] = name+"="+value, true
+		}
+	}
+	return []byte(strings.Join(lines, "\n"))
+}

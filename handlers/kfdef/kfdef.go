@@ -1,0 +1,162 @@
+// Package kfdef is a handler that installs the kustomize applications that a KfDef lists, keeps them as they
+// were built, and removes them with the KfDef. See docs/kfdef.md.
+package kfdef
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/children"
+	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
+)
+
+var kfdefKind = schema.GroupVersionKind{Group: "kfdef.apps.kubeflow.org", Version: "v1", Kind: "KfDef"}
+
+type handler struct {
+	config  config
+	client  *engine.Client
+	opener  *repo.Opener
+	manager *children.Manager
+}
+
+// New builds the handler.
+func New(setup engine.Setup) (engine.Handler, error) {
+	h := &handler{client: setup.Client}
+	err := setup.DecodeConfig(&h.config)
+	if err != nil {
+		return nil, err
+	}
+	if h.opener, err = h.config.opener(); err != nil {
+		return nil, err
+	}
+	if h.manager, err = children.New(setup); err != nil {
+		return nil, err
+	}
+	for _, kind := range h.manager.ParentKinds() {
+		if kind != kfdefKind {
+			return nil, fmt.Errorf("it handles %s KfDef, not %s %s", kfdefKind.GroupVersion(), kind.GroupVersion(), kind.Kind)
+		}
+	}
+	return h, nil
+}
+
+// Permissions implements [engine.Requirer]. The kinds that the repos hold cannot be known here.
+func (h *handler) Permissions() []engine.Permission {
+	rights := append(h.manager.Permissions(), engine.Permission{Kind: children.CRDKind, Verbs: []string{"get"}, ClusterWide: true})
+	if h.config.ServiceAccount == "" {
+		return rights
+	}
+	namespace, name := h.config.account("")
+	namespaces := []string{namespace}
+	if namespace == "" {
+		namespaces = h.config.AllowedNamespaces
+	}
+	return append(rights, engine.Permission{
+		Kind:  schema.GroupVersionKind{Version: "v1", Kind: "ServiceAccount"},
+		Verbs: []string{"impersonate"}, Names: []string{name}, Namespaces: namespaces,
+	})
+}
+
+// Run implements [engine.Runner].
+func (h *handler) Run(ctx context.Context) error { return h.manager.Run(ctx) }
+
+// Handle implements [engine.Handler].
+func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
+	return h.manager.Handle(ctx, key, h.pass)
+}
+
+func (h *handler) pass(ctx context.Context, p *children.Parent) (engine.Result, error) {
+	if h.config.ServiceAccount != "" {
+		namespace, name := h.config.account(p.Ref.Namespace)
+		account, err := h.client.As("system:serviceaccount:" + namespace + ":" + name)
+		if err != nil {
+			return engine.Result{}, err
+		}
+		p.WriteAs(account)
+	}
+	switch {
+	case p.Deleting():
+		// This needs no repo and no allowance: it deletes only what was made while there was one.
+		outcome, err := p.Remove(ctx)
+		if err != nil {
+			return engine.Result{}, fail(ctx, p, reasonRemoveFailed, err)
+		}
+		if len(outcome.Waiting) == 0 {
+			return engine.Result{}, nil
+		}
+		return outcome.Result(), report(ctx, p, progressing, reasonRemoving, waitingFor(outcome))
+	case !p.Selected:
+		return engine.Result{}, nil
+	case !h.config.allows(p.Ref.Namespace):
+		return engine.Result{}, report(ctx, p, degraded, reasonNotAllowed,
+			fmt.Sprintf("Namespace %q is not in the handler's allowedNamespaces", p.Ref.Namespace))
+	}
+	return h.install(ctx, p)
+}
+
+func (h *handler) install(ctx context.Context, p *children.Parent) (engine.Result, error) {
+	var kfdef struct {
+		Spec spec `json:"spec"`
+	}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(p.Object.Object, &kfdef); err != nil {
+		return engine.Result{}, fail(ctx, p, reasonBuildFailed, fmt.Errorf("the spec is malformed: %w", err))
+	}
+	if isNewGeneration(p) {
+		if err := report(ctx, p, progressing, reasonApplying, "Building and applying the applications"); err != nil {
+			return engine.Result{}, err
+		}
+	}
+	built := children.Memo[rendering](p)
+	if !built.current(ctx, h.opener, kfdef.Spec) {
+		fresh, err := render(ctx, h.opener, kfdef.Spec, p.Ref.Namespace)
+		if err != nil {
+			return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
+		}
+		*built = *fresh
+	}
+	objects, err := built.desired(p.Ref)
+	if err != nil {
+		return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
+	}
+	set, err := p.Plan(ctx, objects, children.Rules{LastWins: true, PruneLate: true})
+	if err != nil {
+		return engine.Result{}, fail(ctx, p, reasonApplyFailed, err)
+	}
+	// Always, so that the children go in their order rather than the garbage collector's.
+	p.Hold(true)
+	outcome, err := p.Sync(ctx, set)
+	if err != nil {
+		return engine.Result{}, fail(ctx, p, reasonApplyFailed, err)
+	}
+	if len(outcome.Waiting) > 0 {
+		return outcome.Result(), report(ctx, p, progressing, reasonApplying, waitingFor(outcome))
+	}
+	message := strings.Join(append([]string{fmt.Sprintf("%d objects are applied", set.Len())}, built.notes...), "; ")
+	return engine.Result{}, report(ctx, p, available, reasonApplied, message)
+}
+
+func waitingFor(outcome children.Outcome) string {
+	message := "Waiting for " + outcome.Waiting[0]
+	if more := len(outcome.Waiting) - 1; more > 0 {
+		message += fmt.Sprintf(" and %d more", more)
+	}
+	return message
+}
+
+// fail reports err on the KfDef and returns it.
+func fail(ctx context.Context, p *children.Parent, reason string, err error) error {
+	if errors.Is(err, children.ErrOvertaken) || errors.Is(ctx.Err(), context.Canceled) {
+		return err
+	}
+	// A pass that ran out of time must still be able to say so.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reportTimeout)
+	defer cancel()
+	p.Warn(ctx, reason, err)
+	return errors.Join(err, report(ctx, p, degraded, reason, err.Error()))
+}

@@ -1,0 +1,182 @@
+package kfdef
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"reflect"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/children"
+	"github.com/watchwright/watchwright/handlers/kfdef/internal/build"
+	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
+)
+
+const (
+	instanceAnnotation = "kfctl.kubeflow.io/kfdef-instance"
+	// profileCRD is never deleted: every user's namespace would go with its Profile.
+	profileCRD = "profiles.kubeflow.org"
+)
+
+type spec struct {
+	Repos        []repoSpec    `json:"repos"`
+	Applications []application `json:"applications"`
+}
+
+type repoSpec struct {
+	Name string `json:"name"`
+	URI  string `json:"uri"`
+}
+
+type application struct {
+	Name            string `json:"name"`
+	KustomizeConfig struct {
+		RepoRef struct {
+			Name string `json:"name"`
+			Path string `json:"path"`
+		} `json:"repoRef"`
+		Overlays   []string `json:"overlays"`
+		Parameters []struct {
+			Name  string `json:"name"`
+			Value string `json:"value"`
+		} `json:"parameters"`
+	} `json:"kustomizeConfig"`
+}
+
+// rendering is a built spec. It is kept between passes, since each change of a child starts one.
+type rendering struct {
+	spec    spec
+	objects [][]byte
+	// notes say what in the spec had no effect.
+	notes []string
+	// stamps has, for each folder repo, the files that the build depends on.
+	stamps map[string]map[string]string
+}
+
+// current reports whether building want again would give the same.
+func (r *rendering) current(ctx context.Context, opener *repo.Opener, want spec) bool {
+	if r.stamps == nil || !reflect.DeepEqual(r.spec, want) {
+		return false
+	}
+	for uri, stamps := range r.stamps {
+		source, err := opener.Open(ctx, uri)
+		if err != nil {
+			return false
+		}
+		same := true
+		for name, stamp := range stamps {
+			same = same && source.Stamp(name) == stamp
+		}
+		if _ = source.Close(); !same {
+			return false
+		}
+	}
+	return true
+}
+
+// render builds every application, or fails: a part of the set would have the rest pruned.
+func render(ctx context.Context, opener *repo.Opener, s spec, namespace string) (*rendering, error) {
+	uris := map[string]string{}
+	for _, r := range s.Repos {
+		if first, twice := uris[r.Name]; twice && first != r.URI {
+			return nil, fmt.Errorf("spec.repos gives %q two addresses", r.Name)
+		}
+		uris[r.Name] = r.URI
+	}
+	sources := map[string]repo.Repo{}
+	defer func() {
+		for _, source := range sources {
+			_ = source.Close()
+		}
+	}()
+	r := &rendering{spec: s, stamps: map[string]map[string]string{}}
+	for _, app := range r.distinct(s.Applications) {
+		ref := app.KustomizeConfig.RepoRef
+		uri, ok := uris[ref.Name]
+		if !ok {
+			return nil, fmt.Errorf("application %q: spec.repos has no %q", app.Name, ref.Name)
+		}
+		if sources[uri] == nil {
+			source, err := opener.Open(ctx, uri)
+			if err != nil {
+				return nil, fmt.Errorf("repo %q: %w", ref.Name, err)
+			}
+			sources[uri] = source
+		}
+		if err := r.add(ctx, sources[uri], uri, app, namespace); err != nil {
+			return nil, fmt.Errorf("application %q: %w", app.Name, err)
+		}
+	}
+	return r, nil
+}
+
+// distinct drops an entry that repeats the name, the repo and the path of an earlier one.
+func (r *rendering) distinct(all []application) []application {
+	var apps []application
+	seen := map[[3]string]application{}
+	for _, app := range all {
+		app.KustomizeConfig.RepoRef.Path = path.Clean(app.KustomizeConfig.RepoRef.Path)
+		key := [3]string{app.Name, app.KustomizeConfig.RepoRef.Name, app.KustomizeConfig.RepoRef.Path}
+		if first, twice := seen[key]; !twice {
+			seen[key], apps = app, append(apps, app)
+		} else if !reflect.DeepEqual(first, app) {
+			r.notes = append(r.notes, fmt.Sprintf("application %q is listed again with other settings, which are ignored", app.Name))
+		}
+	}
+	return apps
+}
+
+func (r *rendering) add(ctx context.Context, source repo.Repo, uri string, app application, namespace string) error {
+	// As in kfctl, "namespace" is always a parameter, and an empty value leaves the repo's own.
+	parameters := map[string]string{"namespace": namespace}
+	for _, p := range app.KustomizeConfig.Parameters {
+		if p.Value != "" {
+			parameters[p.Name] = p.Value
+		}
+	}
+	out, err := build.Run(ctx, source, build.Application{
+		Path: app.KustomizeConfig.RepoRef.Path, Overlays: app.KustomizeConfig.Overlays, Parameters: parameters,
+	})
+	if err != nil {
+		return err
+	}
+	r.objects = append(r.objects, out.Objects...)
+	for _, name := range out.Unused {
+		if name != "namespace" || parameters[name] != namespace {
+			r.notes = append(r.notes, fmt.Sprintf("application %q has no parameter %q", app.Name, name))
+		}
+	}
+	if repo.IsFolder(uri) {
+		// The earlier stamp wins, so that a change between two builds is seen.
+		maps.Copy(out.Stamps, r.stamps[uri])
+		r.stamps[uri] = out.Stamps
+	}
+	return nil
+}
+
+// desired decodes the objects and marks them as kfctl did.
+func (r *rendering) desired(kfdef engine.Ref) ([]map[string]any, error) {
+	objects := make([]map[string]any, len(r.objects))
+	for i, data := range r.objects {
+		if err := kjson.Unmarshal(data, &objects[i]); err != nil {
+			return nil, err
+		}
+		obj := &unstructured.Unstructured{Object: objects[i]}
+		if annotations, _, _ := unstructured.NestedFieldNoCopy(obj.Object, "metadata", "annotations"); annotations == nil {
+			obj.SetAnnotations(map[string]string{})
+		}
+		err := unstructured.SetNestedField(obj.Object, kfdef.Name+"."+kfdef.Namespace, "metadata", "annotations", instanceAnnotation)
+		if obj.GroupVersionKind().GroupKind() == children.CRDKind.GroupKind() && obj.GetName() == profileCRD {
+			err = errors.Join(err, unstructured.SetNestedField(obj.Object, "true", "metadata", "annotations", children.KeepAnnotation))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s %q: its annotations are not an object", obj.GetKind(), obj.GetName())
+		}
+	}
+	return objects, nil
+}
