@@ -115,7 +115,11 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, pass func(context.
 		m.forget(key)
 		return engine.Result{}, nil
 	}
-	if err := p.open(m.recall(key, p.Object)); err != nil {
+	mem := m.recall(key, p.Object)
+	mem.pass.Lock()
+	defer mem.pass.Unlock()
+	mem.active = p.Selected && !p.Deleting()
+	if err := p.open(mem); err != nil {
 		p.Warn(ctx, "InventoryUnreadable", err)
 		return engine.Result{}, err
 	}
@@ -145,32 +149,6 @@ func (m *Manager) forget(key engine.Key) {
 	if m.OnForget != nil {
 		m.OnForget(key)
 	}
-}
-
-// Run queues the parents that hold the finalizer but left the selectors while nothing was running.
-func (m *Manager) Run(ctx context.Context) error {
-	for _, w := range m.parents {
-		if w.LabelSelector == "" && w.FieldSelector == "" && w.NamespaceSelector == "" {
-			continue
-		}
-		for meta, err := range m.listParents(ctx, w) {
-			if err != nil {
-				return err
-			}
-			if !slices.Contains(meta.Finalizers, m.finalizer()) {
-				continue
-			}
-			ref := engine.Ref{Kind: w.GroupVersionKind(), Namespace: meta.Namespace, Name: meta.Name}
-			selected, err := m.client.Selected(ctx, ref)
-			if err != nil {
-				return err
-			}
-			if !selected {
-				m.client.Enqueue(ref.Key())
-			}
-		}
-	}
-	return nil
 }
 
 // listParents yields every object of the watch's kind where it looks, selected or not.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -40,7 +41,11 @@ type Parent struct {
 
 // memory is what outlasts a pass. Losing it costs reads, never a child.
 type memory struct {
-	uid      types.UID
+	uid types.UID
+	// pass is held during one, and guards the rest.
+	pass sync.Mutex
+	// active says that the children are being kept as desired.
+	active   bool
 	children map[id]verified
 	// synced says that a desired set has been acted on.
 	synced bool

@@ -30,6 +30,7 @@ func (p *Parent) Observe(ctx context.Context, kinds map[schema.GroupVersionKind]
 		live, err := p.read(ctx, e)
 		switch {
 		case apierrors.IsNotFound(err):
+			delete(p.memory.children, e.id)
 			continue
 		case errors.Is(err, engine.ErrKindNotServed):
 			// Showing no child where there is one could make the handler replace it.

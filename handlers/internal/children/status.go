@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -48,19 +49,21 @@ func (p *Parent) writeStatus(ctx context.Context, given map[string]any, sole boo
 	if err != nil {
 		return err
 	}
-	reply := &unstructured.Unstructured{}
-	opts := engine.WriteOptions{FieldManager: p.m.fieldManager(), Quiet: true, Into: reply}
+	opts := engine.WriteOptions{FieldManager: p.m.fieldManager()}
 	if resource.HasStatus {
 		opts.Subresource = "status"
 	} else if stamp {
 		// With no subresource this very write makes a new generation.
 		status["observedGeneration"] = p.generation + 1
 	}
-	patch := []patchOperation{{"test", "/metadata/uid", p.Object.GetUID()}, {"add", "/status", status}}
-	if !sole {
-		patch = append(patch, patchOperation{"replace", "/metadata/resourceVersion", p.Object.GetResourceVersion()})
+	reply, err := p.patchStatus(ctx, status, opts)
+	if apierrors.IsConflict(err) {
+		if p.overtaken = true; !sole {
+			return ErrOvertaken
+		}
+		reply, err = p.patchStatus(ctx, status, opts)
 	}
-	if err := p.m.client.Patch(ctx, p.Ref, types.JSONPatchType, patch, opts); err != nil {
+	if err != nil {
 		return fmt.Errorf("writing the status: %w", err)
 	}
 	if !resource.HasStatus && reply.GetGeneration() > p.Object.GetGeneration() {
@@ -72,4 +75,16 @@ func (p *Parent) writeStatus(ctx context.Context, given map[string]any, sole boo
 	p.Object = reply
 	p.memory.status = outcome()
 	return nil
+}
+
+// patchStatus is quiet only on the version that the pass knows. A write that changes nothing returns the last
+// writer's version, and silencing that would lose their change.
+func (p *Parent) patchStatus(ctx context.Context, status map[string]any, opts engine.WriteOptions) (*unstructured.Unstructured, error) {
+	patch := []patchOperation{{"test", "/metadata/uid", p.Object.GetUID()}, {"add", "/status", status}}
+	if !p.overtaken {
+		patch = append(patch, patchOperation{"replace", "/metadata/resourceVersion", p.Object.GetResourceVersion()})
+	}
+	reply := &unstructured.Unstructured{}
+	opts.Quiet, opts.Into = !p.overtaken, reply
+	return reply, p.m.client.Patch(ctx, p.Ref, types.JSONPatchType, patch, opts)
 }

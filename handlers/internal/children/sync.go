@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -232,28 +231,8 @@ func (s *syncer) note(child id, err error) {
 	if err == nil {
 		return
 	}
-	if child.GroupKind == SecretKind {
-		err = withoutValues(err)
-	}
 	s.failed[child] = true
 	s.problems = append(s.problems, fmt.Errorf("%s: %w", child, err))
-}
-
-// withoutValues keeps the reason and the fields of a server's error, whose message may quote what was sent.
-func withoutValues(err error) error {
-	var status apierrors.APIStatus
-	if !errors.As(err, &status) {
-		return err
-	}
-	var fields []string
-	if details := status.Status().Details; details != nil {
-		for _, cause := range details.Causes {
-			if cause.Field != "" && !slices.Contains(fields, cause.Field) {
-				fields = append(fields, cause.Field)
-			}
-		}
-	}
-	return fmt.Errorf("the server answered %d %s, fields %v (its message is withheld for a Secret)", status.Status().Code, status.Status().Reason, fields)
 }
 
 func (s *syncer) finish(ctx context.Context) (Outcome, error) {

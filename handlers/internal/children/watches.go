@@ -18,6 +18,8 @@ import (
 // Watches runs each on-demand watch for as long as some parent needs it.
 type Watches struct {
 	client *engine.Client
+	// started is told of each new watch on children.
+	started chan struct{}
 
 	mu    sync.Mutex
 	users map[string]int
@@ -25,7 +27,7 @@ type Watches struct {
 }
 
 func newWatches(client *engine.Client) *Watches {
-	return &Watches{client: client, users: map[string]int{}, held: map[engine.Key]sets.Set[string]{}}
+	return &Watches{client: client, started: make(chan struct{}, 1), users: map[string]int{}, held: map[engine.Key]sets.Set[string]{}}
 }
 
 // MetadataWatch describes a watch on the metadata of a kind, in one namespace or in all, of one name or of all.
@@ -67,6 +69,12 @@ func (ws *Watches) acquire(parent engine.Key, purpose string, w watchconfig.Watc
 	if ws.users[w.Name] == 0 {
 		if err := ws.client.StartWatch(w); err != nil {
 			return fmt.Errorf("watching %s: %w", w.Kind, err)
+		}
+		if w.Owner != nil {
+			select {
+			case ws.started <- struct{}{}:
+			default:
+			}
 		}
 	}
 	ws.users[w.Name]++

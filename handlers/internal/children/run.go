@@ -1,0 +1,94 @@
+package children
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+// Audits come soon after a watch on children starts, and then ever more rarely.
+const (
+	firstAudit       = time.Second
+	maxAuditInterval = 5 * time.Minute
+)
+
+// Run looks for what no watch can report, until ctx ends.
+func (m *Manager) Run(ctx context.Context) error {
+	if err := m.findUnselected(ctx); err != nil {
+		return err
+	}
+	for interval := firstAudit; ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-m.Watches.started:
+			interval = firstAudit
+		case <-time.After(interval):
+			m.audit(ctx)
+			interval = min(2*interval, maxAuditInterval)
+		}
+	}
+}
+
+// findUnselected queues the parents that hold the finalizer but left the selectors while nothing was running.
+func (m *Manager) findUnselected(ctx context.Context) error {
+	for _, w := range m.parents {
+		if w.LabelSelector == "" && w.FieldSelector == "" && w.NamespaceSelector == "" {
+			continue
+		}
+		for meta, err := range m.listParents(ctx, w) {
+			if err != nil {
+				return err
+			}
+			if !slices.Contains(meta.Finalizers, m.finalizer()) {
+				continue
+			}
+			ref := engine.Ref{Kind: w.GroupVersionKind(), Namespace: meta.Namespace, Name: meta.Name}
+			selected, err := m.client.Selected(ctx, ref)
+			if err != nil {
+				return err
+			}
+			if !selected {
+				m.client.Enqueue(ref.Key())
+			}
+		}
+	}
+	return nil
+}
+
+// audit queues the parents whose children are not as they were left. A watch says nothing of a child that went
+// before its first list, which may come late. Once the watches have synced, an audit sends no request.
+func (m *Manager) audit(ctx context.Context) {
+	m.mu.Lock()
+	parents := maps.Clone(m.memory)
+	m.mu.Unlock()
+	for key, mem := range parents {
+		for _, known := range mem.settled() {
+			meta, err := m.client.GetMetadata(ctx, known.ref(), engine.TrustMiss())
+			if apierrors.IsNotFound(err) || err == nil && meta.ResourceVersion != known.resourceVersion {
+				m.client.Enqueue(key)
+				break
+			}
+			if err != nil {
+				break // The watch's state tells of it.
+			}
+		}
+	}
+}
+
+// settled returns the children that the last pass left as desired, or none while a pass is running.
+func (mem *memory) settled() []verified {
+	if !mem.pass.TryLock() {
+		return nil
+	}
+	defer mem.pass.Unlock()
+	if !mem.active {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Collect(maps.Values(mem.children)), func(v verified) bool { return v.resourceVersion == "" })
+}
