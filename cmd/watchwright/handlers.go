@@ -2,6 +2,8 @@ package main
 
 import (
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/hook"
+	"github.com/watchwright/watchwright/handlers/kfdef"
 	"github.com/watchwright/watchwright/handlers/log"
 	"github.com/watchwright/watchwright/handlers/mpi"
 	"github.com/watchwright/watchwright/handlers/trainjob"
@@ -13,5 +15,7 @@ func registry() *engine.Registry {
 	r.Register("log", log.New)
 	r.Register("mpi", mpi.New)
 	r.Register("trainjob", trainjob.New)
+	r.Register("hook", hook.New)
+	r.Register("kfdef", kfdef.New)
 	return &r
 }

@@ -38,6 +38,8 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if h.manager, err = children.New(setup); err != nil {
 		return nil, err
 	}
+	// Every user's namespace would go with its Profile.
+	h.manager.NeverDelete = []engine.Key{engine.Ref{Kind: children.CRDKind, Name: "profiles.kubeflow.org"}.Key()}
 	for _, kind := range h.manager.ParentKinds() {
 		if kind != kfdefKind {
 			return nil, fmt.Errorf("it handles %s KfDef, not %s %s", kfdefKind.GroupVersion(), kind.GroupVersion(), kind.Kind)

@@ -2,7 +2,6 @@ package kfdef
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -12,16 +11,11 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/handlers/internal/children"
 	"github.com/watchwright/watchwright/handlers/kfdef/internal/build"
 	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
 )
 
-const (
-	instanceAnnotation = "kfctl.kubeflow.io/kfdef-instance"
-	// profileCRD is never deleted: every user's namespace would go with its Profile.
-	profileCRD = "profiles.kubeflow.org"
-)
+const instanceAnnotation = "kfctl.kubeflow.io/kfdef-instance"
 
 type spec struct {
 	Repos        []repoSpec    `json:"repos"`
@@ -171,9 +165,6 @@ func (r *rendering) desired(kfdef engine.Ref) ([]map[string]any, error) {
 			obj.SetAnnotations(map[string]string{})
 		}
 		err := unstructured.SetNestedField(obj.Object, kfdef.Name+"."+kfdef.Namespace, "metadata", "annotations", instanceAnnotation)
-		if obj.GroupVersionKind().GroupKind() == children.CRDKind.GroupKind() && obj.GetName() == profileCRD {
-			err = errors.Join(err, unstructured.SetNestedField(obj.Object, "true", "metadata", "annotations", children.KeepAnnotation))
-		}
 		if err != nil {
 			return nil, fmt.Errorf("%s %q: its annotations are not an object", obj.GetKind(), obj.GetName())
 		}

@@ -40,6 +40,10 @@ func TestHookExample(t *testing.T) {
 	r.patch("Site blog", "spec: {pages: {about: null}}")
 	r.await("Site blog", has("1", "status", "published"))
 	r.gone("ConfigMap blog-about")
+	r.patch("Site blog", "spec: {pages: null}") // The watch stops with the last child, and reports nothing.
+	r.await("Site blog", has("0", "status", "published"))
+	r.apply(readFile(t, dir+"site.yaml"))
+	r.await("Site blog", has("2", "status", "published"))
 	r.delete("Site blog")
 	r.gone("ConfigMap blog-home")
 }

@@ -21,6 +21,10 @@ func TestHookBadRepliesChangeNothing(t *testing.T) {
 	raw := func(text string) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) }
 	}
+	var many []string
+	for i := range 700 {
+		many = append(many, fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "%0250d"}}`, i))
+	}
 	cases := map[string]struct {
 		reply        string
 		serve        http.HandlerFunc
@@ -35,6 +39,7 @@ func TestHookBadRepliesChangeNothing(t *testing.T) {
 		"redirected": {serve: http.RedirectHandler("/elsewhere", http.StatusTemporaryRedirect).ServeHTTP, reason: "HookFailed", part: "redirects are not followed"},
 		"crashed": {serve: func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "hunter2", http.StatusInternalServerError) },
 			reason: "HookFailed", part: "answered 500"},
+		"too-many":    {serve: raw(`{"children": [` + strings.Join(many, ",") + `]}`), reason: "ReplyRefused", part: "the limit is 204800"},
 		"no-list":     {reply: "{status: {a: 1}}", reason: "ReplyRefused", part: "no list of children"},
 		"null-list":   {reply: "{children: null, finalized: true}", reason: "ReplyRefused", part: "no list of children"},
 		"undeclared":  {reply: with(secret), reason: "ReplyRefused", part: "Secret is not a declared kind"},

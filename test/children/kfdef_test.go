@@ -141,6 +141,7 @@ func TestKfDefOwnWritesCauseNoPass(t *testing.T) {
 	r.delete("KfDef k")
 	r.gone("KfDef k")
 	r.settle()
+	cluster.Must(t, equal("reads of each child on removal", r.proxy.Count(cluster.On("get", "clusterroles")), 2)) // Before and after.
 	r.wantWrites("delete configmaps NS/a", "delete secrets NS/s", "delete deployments NS/app", "delete clusterroles NS", "patch kfdefs NS/k")
 }
 

@@ -7,8 +7,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/test/cluster"
 )
@@ -214,8 +216,8 @@ func (r *rig) inventoryKey() string { return "inventory.watchwright.dev/" + r.ns
 func TestForgedMarksAuthoriseNothing(t *testing.T) {
 	t.Parallel()
 	r := newKfdefRig(t)
-	r.app("app", configMap("default/NS-real", "1"), configMap("default/NS-replaced", "1"), namespace("NS-existing"))
-	r.app("other", configMap("default/NS-of-other", "1"))
+	r.app("app", configMap("default/NS-real", "1"), configMap("default/NS-replaced", "1"), namespace("NS-existing"), namespace("NS-used"))
+	r.app("other", configMap("default/NS-of-other", "1"), configMap("NS-used/a", "1"))
 	existing := r.apply(namespace("NS-existing"))
 	r.serve()
 	r.kfdef("k", "app")
@@ -242,6 +244,11 @@ func TestForgedMarksAuthoriseNothing(t *testing.T) {
 	forged := strings.Replace(kfdef.GetAnnotations()[r.inventoryKey()], `"children":{`, r.fill(fmt.Sprintf(
 		`"children":{"default/NS-listed":%q,"default/NS-guessed":"pending","default/NS-of-other":%q,`, listed.GetUID(), ofOther.GetUID())), 1)
 	forged = strings.Replace(forged, `"shared"`, fmt.Sprintf("%q", existing.GetUID()), 1)
+	// They also enter a child that must stay under other names that lead to it.
+	used := r.await("Namespace NS-used").GetUID()
+	forged = strings.Replace(forged, `"kinds":[`, r.fill(fmt.Sprintf(`"kinds":[`+
+		`{"apiVersion":"v1","kind":"Namespace","resource":"namespaces","children":{"alias/NS-used":%q}},`+
+		`{"apiVersion":"v1","kind":"namespaces","resource":"namespaces","children":{"NS-used":%q}},`, used, used)), 1)
 	forge := fmt.Sprintf("metadata: {annotations: {%s: '%s'}}", r.inventoryKey(), forged)
 	r.patch("KfDef k", forge)
 	r.start()
@@ -253,6 +260,7 @@ func TestForgedMarksAuthoriseNothing(t *testing.T) {
 	r.start()
 	r.gone("KfDef k", "ConfigMap default/NS-real")
 	r.untouched(copied, replaced, listed, guessed, ofOther, existing)
+	r.alive("Namespace NS-used")
 }
 
 func TestLostAndUnreadableInventories(t *testing.T) {
@@ -269,4 +277,29 @@ func TestLostAndUnreadableInventories(t *testing.T) {
 	cluster.Consistently(t, quiet, func() error { return equal("writes", len(r.writes()), 0) })
 	r.patch("KfDef k", "metadata: {annotations: null}")
 	r.gone(append(children, "KfDef k")...)
+}
+
+func TestAChildOfAnUnservedKindIsNotTakenForGone(t *testing.T) {
+	t.Parallel()
+	r := newKfdefRig(t)
+	r.apply(widgetCRD)
+	r.app("app", strings.Replace(widget, "name: w", "name: w, namespace: default", 1))
+	r.serve()
+	r.kfdef("k", "app")
+	r.await("KfDef k", available)
+	r.apply(strings.Replace(widgetCRD, "served: true", "served: false", 1))
+	cluster.Eventually(t, func() error {
+		_, err := c.Discover(schema.GroupVersionKind{Group: r.ns + ".test", Version: "v1", Kind: "Widget"})
+		return equal("unserved", apierrors.IsNotFound(err), true)
+	})
+	r.delete("KfDef k")
+	r.await("KfDef k", is("Degraded", "RemoveFailed", "not served"))
+
+	// Any served version will do.
+	r.apply(strings.NewReplacer("served: true", "served: false", "versions: [",
+		"versions: [{name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}, ").Replace(widgetCRD))
+	r.gone("KfDef k")
+	left, err := c.Client(t, r.ns+".test/v2", "Widget", "default").List(t.Context(), metav1.ListOptions{})
+	cluster.Must(t, err)
+	cluster.Must(t, equal("Widgets left", len(left.Items), 0))
 }

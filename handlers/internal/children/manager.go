@@ -32,6 +32,8 @@ import (
 type Manager struct {
 	// Watches are the watches that the instance has asked for.
 	Watches *Watches
+	// NeverDelete names children that stay whatever their annotations say.
+	NeverDelete []engine.Key
 	// OnForget, if set, is told of a parent that is gone or no longer the handler's concern.
 	OnForget func(engine.Key)
 

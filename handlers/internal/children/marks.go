@@ -23,8 +23,8 @@ const (
 	parentUIDAnnotation = "watchwright.dev/parent-uid"
 	// desiredAnnotation digests what was last applied. It shows that a field is no longer wanted.
 	desiredAnnotation = "watchwright.dev/desired"
-	// KeepAnnotation, with the value "true", keeps a child from ever being deleted.
-	KeepAnnotation = "watchwright.dev/keep"
+	// keepAnnotation, with the value "true", keeps a child from ever being deleted.
+	keepAnnotation = "watchwright.dev/keep"
 )
 
 // What is stored on a parent, with the handler's name appended.
@@ -38,16 +38,17 @@ var (
 	markAnnotations = []string{parentAnnotation, parentUIDAnnotation, desiredAnnotation}
 )
 
-// IsReserved reports whether a label or annotation key is this package's to write.
-func IsReserved(key string) bool {
+// isReserved reports whether a label or annotation key is this package's to write.
+func isReserved(key string) bool {
 	return slices.Contains(markLabels, key) || slices.Contains(markAnnotations, key) || strings.HasPrefix(key, inventoryPrefix)
 }
 
-func kept(obj metav1.Object) bool { return obj.GetAnnotations()[KeepAnnotation] == "true" }
+func kept(obj metav1.Object) bool { return obj.GetAnnotations()[keepAnnotation] == "true" }
 
 // owns reports whether live was made for this parent.
 func (p *Parent) owns(child id, live metav1.Object) bool {
-	if p.claimedByAnother(live) {
+	// A read ignores the namespace of a cluster-scoped kind, so a forged entry could pass a child off as another.
+	if p.claimedByAnother(live) || live.GetNamespace() != child.namespace {
 		return false
 	}
 	// Memory cannot be forged, so it vouches for a child that has lost every mark.
@@ -106,7 +107,7 @@ func (p *Parent) mark(obj metav1.Object, child id, keep bool) {
 func (p *Parent) restoreMarks(ctx context.Context, c *child, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	want := &metav1.ObjectMeta{Labels: live.GetLabels(), Annotations: live.GetAnnotations(), OwnerReferences: live.GetOwnerReferences()}
 	if kept(c.body) {
-		want.Annotations = merged(want.Annotations, map[string]string{KeepAnnotation: "true"})
+		want.Annotations = merged(want.Annotations, map[string]string{keepAnnotation: "true"})
 	}
 	p.mark(want, c.id, kept(want))
 	if maps.Equal(want.Labels, live.GetLabels()) && maps.Equal(want.Annotations, live.GetAnnotations()) &&
@@ -137,7 +138,7 @@ func (p *Parent) patchChild(ctx context.Context, e entry, live metav1.Object, me
 
 // unreserved returns labels or annotations without this package's keys, or nil if none are left.
 func unreserved(m map[string]string) map[string]string {
-	maps.DeleteFunc(m, func(key, _ string) bool { return IsReserved(key) })
+	maps.DeleteFunc(m, func(key, _ string) bool { return isReserved(key) })
 	if len(m) == 0 {
 		return nil
 	}

@@ -183,7 +183,7 @@ func differing(want map[string]*string, have map[string]string) map[string]*stri
 	want = maps.Clone(want)
 	maps.DeleteFunc(want, func(key string, value *string) bool {
 		old, present := have[key]
-		return IsReserved(key) || value == nil && !present || value != nil && present && *value == old
+		return isReserved(key) || value == nil && !present || value != nil && present && *value == old
 	})
 	return want
 }

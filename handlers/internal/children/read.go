@@ -111,7 +111,15 @@ func (p *Parent) asEither(read func(*engine.Client) error) error {
 // recorded version is no longer served, it moves e to one that is.
 func (p *Parent) lookUp(ctx context.Context, e *entry) (*metav1.ObjectMeta, error) {
 	var meta *metav1.ObjectMeta
-	get := func(c *engine.Client) (err error) {
+	get := func(c *engine.Client) error {
+		resource, err := c.Describe(ctx, e.ref().Kind.GroupVersion(), e.Kind)
+		if err != nil {
+			return err
+		}
+		// A plural resolves too, and would get a forged entry past the rules for Namespaces and CRDs.
+		if resource.Kind.Kind != e.Kind {
+			return apierrors.NewNotFound(schema.GroupResource{Group: e.Group, Resource: e.Kind}, e.name)
+		}
 		meta, err = c.GetMetadata(ctx, e.ref(), engine.Live())
 		return err
 	}

@@ -71,6 +71,7 @@ func (s *syncer) remove(ctx context.Context, e entry) error {
 	}
 	if gone && err == nil {
 		s.drop(e.id)
+		s.Changed = true
 	}
 	return err
 }
@@ -98,7 +99,7 @@ func (s *syncer) await(e entry, live metav1.Object) error {
 
 // spared reports whether a child that is no longer wanted must stay all the same.
 func (s *syncer) spared(ctx context.Context, e entry, live metav1.Object) (bool, error) {
-	if kept(live) {
+	if kept(live) || slices.Contains(s.m.NeverDelete, e.ref().Key()) {
 		return true, nil
 	}
 	if IsContainer(e.GroupKind) {
@@ -147,7 +148,7 @@ func (s *syncer) keepContainers(ctx context.Context, e entry) error {
 		}
 		live, err := s.lookUp(ctx, &holder)
 		if err == nil && s.owns(container, live) && !kept(live) {
-			_, err = s.patchChild(ctx, holder, live, map[string]any{"annotations": map[string]string{KeepAnnotation: "true"}})
+			_, err = s.patchChild(ctx, holder, live, map[string]any{"annotations": map[string]string{keepAnnotation: "true"}})
 		}
 		if err != nil && !apierrors.IsNotFound(err) {
 			return err

@@ -248,7 +248,7 @@ func (s *syncer) finish(ctx context.Context) (Outcome, error) {
 
 // Outcome says what a pass did.
 type Outcome struct {
-	// Changed says that a child was created or updated. The watches will not tell the handler of that.
+	// Changed says that a child was created, updated or removed. The watches may not tell the handler of that.
 	Changed bool
 	// Waiting names the children that are terminating, or whose kind is not served yet.
 	Waiting []string
