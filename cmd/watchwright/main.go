@@ -30,6 +30,13 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	// As it comes, the command answers an unknown shell with its help and success.
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.RunE = func(*cobra.Command, []string) error {
+			return errors.New("completion needs bash, zsh, fish or powershell")
+		}
+	}
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
@@ -80,7 +87,7 @@ file. The exit status is 0, 1 for a failure, or 2 for wrong usage.`,
 	root.PersistentFlags().String(settings.FileFlag, "", "YAML `file` of settings, with flags' names as keys")
 	root.AddCommand(
 		runCommand(), validateCommand(), planCommand(), rbacCommand(),
-		statusCommand(), explainCommand(), versionCommand(),
+		statusCommand(), explainCommand(), renderCommand(), versionCommand(),
 	)
 	return root
 }

@@ -1,3 +1,4 @@
+# From: watchwright rbac --spec spec.yaml --leader-elect
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -8,6 +9,7 @@ rules:
   resources:
   - configmaps
   verbs:
+  - create
   - get
   - list
   - patch
@@ -15,8 +17,16 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - ""
+  resources:
   - secrets
   verbs:
+  - create
   - get
   - list
   - patch
@@ -38,15 +48,25 @@ rules:
   resources:
   - jobsets
   verbs:
+  - create
+  - delete
   - get
   - list
   - patch
   - watch
 - apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - priorityclasses
+  verbs:
+  - get
+- apiGroups:
   - scheduling.volcano.sh
   resources:
   - podgroups
   verbs:
+  - create
+  - delete
   - get
   - list
   - patch
@@ -56,6 +76,7 @@ rules:
   resources:
   - podgroups
   verbs:
+  - create
   - get
   - list
   - patch
@@ -67,6 +88,7 @@ rules:
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - trainer.kubeflow.org
@@ -75,15 +97,29 @@ rules:
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - trainer.kubeflow.org
   resources:
   - trainjobs
   verbs:
+  - delete
   - get
   - list
   - watch
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs/status
+  verbs:
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -56,7 +56,7 @@ func plainKey(s string) (key, rest string, err error) {
 
 func quotedKey(s string) (key, rest string, err error) {
 	if !strings.HasPrefix(s, `["`) && !strings.HasPrefix(s, `['`) {
-		return "", "", errors.New(`brackets hold a quoted key, as in data["tls.crt"]; a list can only be named whole`)
+		return "", "", errors.New(`brackets hold a quoted key, as in data["tls.crt"], and never an index`)
 	}
 	closing := s[1:2] + "]"
 	key, rest, closed := strings.Cut(s[2:], closing)

@@ -26,7 +26,7 @@ func TestParseRefuses(t *testing.T) {
 		"":                             "empty",
 		"a..b":                         "column 3 of the path: a key is missing",
 		"a.":                           "a key is missing",
-		"spec.containers[0].image":     "a list can only be named whole",
+		"spec.containers[0].image":     "never an index",
 		"spec.*":                       "unexpected '*'",
 		"spec, status":                 "unexpected ','",
 		`a["b`:                         `closing "]`,

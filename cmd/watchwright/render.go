@@ -1,0 +1,62 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/watchwright/watchwright/handlers/trainjob"
+	"github.com/watchwright/watchwright/internal/display"
+)
+
+func renderCommand() *cobra.Command {
+	var spec string
+	cmd := &cobra.Command{
+		Use:   "render TRAINJOB_FILE RUNTIME_FILE",
+		Short: "Print the objects that a TrainJob would produce, with no cluster",
+		Long: `Print the objects that a TrainJob and its runtime would produce, or why the job would be refused.
+It needs no cluster. Secrets hold placeholders, and what the server would default is left out.`,
+		Example: `  kubectl get clustertrainingruntime deepspeed-distributed -o yaml > runtime.yaml
+  watchwright render trainjob.yaml runtime.yaml`,
+		Args: arguments("TRAINJOB_FILE", "RUNTIME_FILE"),
+		RunE: work(func(cmd *cobra.Command, files []string) error {
+			config, err := trainJobConfig(cmd, spec)
+			if err != nil {
+				return err
+			}
+			job, err := os.ReadFile(files[0])
+			if err != nil {
+				return err
+			}
+			runtime, err := os.ReadFile(files[1])
+			if err != nil {
+				return err
+			}
+			objects, err := trainjob.Render(job, runtime, config)
+			if err != nil {
+				return err
+			}
+			return display.YAML(cmd.OutOrStdout(), objects)
+		}),
+	}
+	cmd.Flags().StringVar(&spec, "spec", "", "watch spec `file` whose trainjob settings apply (default: none)")
+	return cmd
+}
+
+func trainJobConfig(cmd *cobra.Command, file string) (json.RawMessage, error) {
+	if file == "" {
+		return nil, nil
+	}
+	spec, err := loadSpec(cmd, file)
+	if err != nil {
+		return nil, err
+	}
+	for _, h := range spec.Instances() {
+		if h.Type == "trainjob" {
+			return h.Config, nil
+		}
+	}
+	return nil, fmt.Errorf("%s has no trainjob handler", file)
+}

@@ -1,0 +1,38 @@
+package display
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+func TestStatusKeepsClusterTextHarmless(t *testing.T) {
+	var out strings.Builder
+	err := Status(&out, engine.Status{
+		Shard: "1/4", ReloadError: "spec.yaml:3: one\nspec.yaml:9: two",
+		Watches: []engine.WatchStatus{{
+			Name: "pods", Kind: "Pod", State: engine.Degraded, Objects: 7, Bytes: 1536, MaxBytes: 1 << 20, Reason: "a\tb\n\x1b[2J",
+		}},
+		Handlers: []engine.HandlerStatus{{Name: "h", Type: "hook", QueueDepth: 2, HeldBy: []string{"pods"}, Looping: []string{"Pod a/b"}}},
+	})
+	want := `Standby, shard 1/4
+
+The spec was refused, and the last good one still runs:
+spec.yaml:3: one
+spec.yaml:9: two
+
+WATCH   KIND   STATE      OBJECTS   BYTES                HANDLERS   BACKFILL   REASON
+pods    Pod    Degraded   7         1.5 KiB of 1.0 MiB   -          -          a b ` + "\ufffd" + `[2J
+
+HANDLER   TYPE   QUEUED   RUNNING   HELD BY
+h         hook   2        0         pods
+
+Warning: Pod a/b keeps triggering itself in handler h.
+`
+	if diff := cmp.Diff(want, out.String()); err != nil || diff != "" {
+		t.Error(err, diff)
+	}
+}
