@@ -123,6 +123,9 @@ var mistakes = map[string]string{
 	strings.Replace(podWatch(), "pods", "my pods", 1):      `line 4: watches[0].name: "my pods" is not a valid name`,
 	podWatch() + "- {name: pods, apiVersion: v1, kind: A}": `line 8: watches[1].name: "pods" is already at watches[0].name`,
 
+	"```yaml\n" + podWatch():                      "line 1: not valid YAML: found character that cannot start any token; remove the Markdown fence",
+	strings.Replace(podWatch(), " ", "\u00a0", 1): "line 1: not valid YAML: mapping values are not allowed in this context; the line holds a no-break space",
+
 	podWatch("labelSelecter: a"):                 `line 7: watches[0].labelSelecter: unknown field; did you mean "labelSelector"?`,
 	podWatch("kind: Pod"):                        "line 7: watches[0].kind: given twice; the first is on line 6",
 	podWatch("labelSelector: !managed"):          `line 7: watches[0].labelSelector: YAML reads an unquoted "!" as a tag and drops it; quote`,

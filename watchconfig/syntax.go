@@ -65,12 +65,19 @@ func reportSyntax(ps *problems, data []byte, err error) {
 		_, other := documents(data[:breaks[i][1]])
 		return other != nil && other.Error() == err.Error()
 	})
-	line, hint := lineBreak.Split(string(data), -1)[index], ""
+	lines := lineBreak.Split(string(data), -1)
+	// After a no-break space a key reads as text, and it is the next line that fails.
+	if index > 0 && strings.Contains(lines[index-1], ":\u00a0") {
+		index--
+	}
+	line, hint := lines[index], ""
 	switch indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]; {
 	case strings.Contains(indent, "\t"):
 		hint = "; indent with spaces, not tabs"
 	case strings.Contains(line, "\u00a0"):
 		hint = "; the line holds a no-break space"
+	case strings.HasPrefix(line, "```"):
+		hint = "; remove the Markdown fence"
 	case unquotedValue.MatchString(line):
 		hint = `; quote a value that starts with one of !*&@% or holds ": "`
 	}

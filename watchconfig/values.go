@@ -26,7 +26,7 @@ func (r reader) is(n *node, kind yaml.Kind, want string) bool {
 	switch {
 	case n.isNull():
 		// An empty value is nearly always a slip, and for a selector it would mean everything.
-		r.add(n.at, "has no value; give it %s, or remove it", want)
+		r.add(n.at, "has no value; it must be %s", want)
 	case n.kind == kind:
 		return true
 	case n.kind == yaml.MappingNode:

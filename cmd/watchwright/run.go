@@ -57,7 +57,7 @@ Logs go to standard error.`,
 	flags.StringVar(&f.endpoints.HealthAddress, "health-probe-bind-address", ":8081", "`host:port` for /healthz and /readyz, or 0 for none")
 	flags.StringVar(&f.endpoints.DebugAddress, "debug-bind-address", "", "`host:port` for the status page, status, explain and pprof; keep it on loopback (default: off)")
 	flags.TextVar(&f.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
-	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
+	flags.StringVar(&f.logFormat, "log-format", "text", "`format` of the log: text or json")
 	return cmd
 }
 

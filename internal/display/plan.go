@@ -33,11 +33,7 @@ func Plan(w io.Writer, preview Preview) error {
 		total.Bytes += plan.Bytes
 		total.Backfill += plan.Backfill
 		total.UnscopedObjects += plan.UnscopedObjects
-		if total.UnscopedBytes >= 0 && plan.UnscopedBytes >= 0 {
-			total.UnscopedBytes += plan.UnscopedBytes
-		} else {
-			total.UnscopedBytes = -1
-		}
+		total.UnscopedBytes += max(plan.UnscopedBytes, 0)
 		if plan.Backfill > 0 {
 			backfills = append(backfills, fmt.Sprintf("%s: backfill would label %d, such as %s", plan.Name, plan.Backfill, strings.Join(plan.BackfillSample, ", ")))
 		}
