@@ -1,3 +1,14 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: watchwright-webhook
+  namespace: watchwright-system
+spec:
+  selector:
+    app.kubernetes.io/name: watchwright
+  ports:
+    - {name: webhook, port: 443, targetPort: 9443}
+---
 # Each selector must choose the same jobs as the spec's watch: a job that is suspended here and not
 # watched there would never start. Watchwright fills in each caBundle.
 apiVersion: admissionregistration.k8s.io/v1
@@ -7,7 +18,7 @@ metadata:
 webhooks:
   - name: job.batch.kueue.watchwright.dev
     clientConfig:
-      service: {namespace: watchwright-system, name: watchwright, path: /mutate-batch-v1-job}
+      service: {namespace: watchwright-system, name: watchwright-webhook, path: /mutate-batch-v1-job}
     rules:
       - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
     objectSelector:
@@ -17,7 +28,7 @@ webhooks:
     failurePolicy: Fail
   - name: mpijob.kubeflow.org.kueue.watchwright.dev
     clientConfig:
-      service: {namespace: watchwright-system, name: watchwright, path: /mutate-kubeflow-org-v2beta1-mpijob}
+      service: {namespace: watchwright-system, name: watchwright-webhook, path: /mutate-kubeflow-org-v2beta1-mpijob}
     rules:
       - {apiGroups: [kubeflow.org], apiVersions: [v2beta1], resources: [mpijobs], operations: [CREATE]}
     objectSelector:
@@ -33,7 +44,7 @@ metadata:
 webhooks:
   - name: job.batch.kueue.watchwright.dev
     clientConfig:
-      service: {namespace: watchwright-system, name: watchwright, path: /validate-batch-v1-job}
+      service: {namespace: watchwright-system, name: watchwright-webhook, path: /validate-batch-v1-job}
     rules:
       - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE, UPDATE]}
     objectSelector:
@@ -43,7 +54,7 @@ webhooks:
     failurePolicy: Fail
   - name: mpijob.kubeflow.org.kueue.watchwright.dev
     clientConfig:
-      service: {namespace: watchwright-system, name: watchwright, path: /validate-kubeflow-org-v2beta1-mpijob}
+      service: {namespace: watchwright-system, name: watchwright-webhook, path: /validate-kubeflow-org-v2beta1-mpijob}
     rules:
       - {apiGroups: [kubeflow.org], apiVersions: [v2beta1], resources: [mpijobs], operations: [CREATE, UPDATE]}
     objectSelector:

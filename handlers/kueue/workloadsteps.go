@@ -181,5 +181,9 @@ func (h *handler) patchWorkload(ctx context.Context, w *workload, patch workload
 	if patch.Status != nil {
 		opts.Subresource = "status"
 	}
-	return h.client.Patch(ctx, w.ref(), types.MergePatchType, patch, opts)
+	err := h.client.Patch(ctx, w.ref(), types.MergePatchType, patch, opts)
+	if apierrors.IsNotFound(err) {
+		return nil // Its deletion brings the next run.
+	}
+	return err
 }
