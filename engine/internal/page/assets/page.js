@@ -4,6 +4,7 @@
 
 const refreshMillis = 2000;
 const timeoutMillis = 10000;
+const maxLooping = 5;
 const tones = new Map([
   ["Synced", "good"], ["Syncing", "busy"], ["WaitingForKind", "warn"],
   ["Degraded", "warn"], ["Forbidden", "bad"], ["Failed", "bad"],
@@ -52,7 +53,7 @@ function budget(watch) {
 function watchCard(watch) {
   const tone = tones.get(watch.state) ?? "plain";
   const size = bytes(watch.bytes) + (watch.maxBytes ? ` of ${bytes(watch.maxBytes)}` : "");
-  const backfilling = watch.backfill && watch.backfill !== "Done";
+  const backfilling = watch.backfill && watch.backfill !== "Done" && watch.state !== "WaitingForKind";
   return card(tone,
     row(span("name", watch.name), span("badge", watch.state)),
     row(span("detail", `${watch.kind} · ${watch.apiVersion}`), span("figure", `${count(watch.objects, "object")} · ${size}`)),
@@ -76,6 +77,7 @@ function ownerCard(name) {
 
 function handlerState(handler, leading) {
   if (handler.heldBy?.length) return ["warn", "Held"];
+  if (handler.stalled) return ["bad", "Stalled"];
   if (handler.looping?.length) return ["bad", "Looping"];
   if (!leading) return ["plain", "Standby"];
   return handler.running || handler.queueDepth ? ["busy", "Working"] : ["good", "Idle"];
@@ -83,12 +85,15 @@ function handlerState(handler, leading) {
 
 function handlerCard(handler, leading) {
   const [tone, state] = handlerState(handler, leading);
+  const looping = handler.looping ?? [];
   return card(tone,
     row(span("name", handler.name), span("badge", state)),
     handler.type !== handler.name && element("p", "detail", handler.type),
     element("p", "figure", `${handler.queueDepth.toLocaleString("en")} queued · ${handler.running} running`),
     handler.heldBy?.length && note("warn", `Held by ${handler.heldBy.join(", ")}`),
-    ...(handler.looping ?? []).map((key) => note("bad", `Triggers itself: ${key}`)));
+    handler.stalled && note("bad", `${count(handler.stalled, "run")} past the timeout`),
+    ...looping.slice(0, maxLooping).map((key) => note("bad", `Triggers itself: ${key}`)),
+    looping.length > maxLooping && note("bad", `and ${looping.length - maxLooping} more`));
 }
 
 // Routes through the card that is pointed at are drawn last and lit.
