@@ -239,7 +239,7 @@ func TestOptionsReachOnlyNewJobs(t *testing.T) {
 	r.patch(api.TrainJobKind, "old", "{metadata: {annotations: {watchwright.dev/mpi-implementation: Intel}}}")
 	r.submit("new", onMPI)
 	r.equal("differences", r.jobSet("new").Differences(), "[mpi-counts mpi-implementation]")
-	r.configMap("new-mpi-hostfile", hostfileIs("new-launcher-0-0.new:1\n"))
+	r.configMap("new-mpi-hostfile", hostfileIs("new-launcher-0-0:1\n"))
 	r.wantWrites("apply jobsets", "create configmaps", "create configmaps", "create secrets")
 
 	r.remove(api.ConfigMapKind, "old-mpi-hostfile")

@@ -42,7 +42,12 @@ func (p *Plan) Hostfile(set *api.JobSet) *corev1.ConfigMap {
 	var text strings.Builder
 	for _, j := range jobs {
 		for i := range min(j.Pods(), maxHosts) {
-			fmt.Fprintf(&text, "%s%s%s\n", hostName(set, j.Name, i), separator, slots)
+			host := hostName(set, j.Name, i)
+			if hydra && j.Name == api.Launcher && i == 0 {
+				// Hydra knows its own host only by the bare name, and would otherwise wait for an sshd there.
+				host, _, _ = strings.Cut(host, ".")
+			}
+			fmt.Fprintf(&text, "%s%s%s\n", host, separator, slots)
 		}
 	}
 	return p.job.ConfigMap(p.job.HostfileName(), map[string]string{hostfileKey: text.String()})
