@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -72,18 +71,33 @@ func (serializer) Decode(data []byte, _ *schema.GroupVersionKind, into runtime.O
 	return obj, &kind, nil
 }
 
-func decode(data []byte, into runtime.Object) (runtime.Object, error) {
-	doc, err := parse(data)
-	if err != nil {
-		return nil, err
+func decode(data []byte, into runtime.Object) (obj runtime.Object, err error) {
+	if doc, ok := readFrame(data); ok {
+		return decodeDocument(&doc, into)
 	}
-	apiVersion, kind := text(doc.top, "apiVersion"), text(doc.top, "kind")
+	var item func(*document) error
+	if list, ok := into.(*unstructured.UnstructuredList); ok {
+		list.Items = nil
+		item = func(doc *document) error {
+			list.Items = append(list.Items, unstructured.Unstructured{Object: doc.carrier()})
+			return nil
+		}
+	}
+	err = parse(data, item, func(doc *document) (err error) {
+		obj, err = decodeDocument(doc, into)
+		return err
+	})
+	return obj, err
+}
+
+func decodeDocument(doc *document, into runtime.Object) (runtime.Object, error) {
+	apiVersion, kind := doc.text(partAPIVersion), doc.text(partKind)
 	if kind == "" {
 		return nil, errors.New("it has no kind")
 	}
 	if kind == "Status" && (apiVersion == "v1" || apiVersion == "") {
 		status := &metav1.Status{}
-		if utiljson.Unmarshal(data, status) != nil {
+		if utiljson.Unmarshal(doc[partWhole], status) != nil {
 			return nil, errors.New("a Status has a field of the wrong type")
 		}
 		if into == nil || status.Status != metav1.StatusSuccess {
@@ -92,7 +106,11 @@ func decode(data []byte, into runtime.Object) (runtime.Object, error) {
 	}
 	switch out := into.(type) {
 	case *unstructured.UnstructuredList:
-		return out, decodeList(doc, out)
+		if utiljson.Unmarshal(doc[partWhole], &out.Object) != nil {
+			return nil, errors.New("the list holds a number out of range")
+		}
+		nameItems(out.Items, apiVersion, strings.TrimSuffix(kind, "List"))
+		return out, nil
 	case *unstructured.Unstructured:
 		out.Object = doc.carrier()
 		return out, nil
@@ -101,29 +119,21 @@ func decode(data []byte, into runtime.Object) (runtime.Object, error) {
 	}
 }
 
-func decodeList(doc document, list *unstructured.UnstructuredList) error {
-	var metadata map[string]any
-	if err := utiljson.Unmarshal(join(doc.metadata), &metadata); err != nil {
-		return errors.New("the list's metadata holds a number out of range")
-	}
-	list.Object, list.Items = map[string]any{"metadata": metadata}, nil
-	copyText(list.Object, doc.top, "apiVersion", "kind")
-	items := find(doc.top, "items")
-	if items == nil || bytes.Equal(items, []byte("null")) {
-		return nil
-	}
-	apiVersion, kind := list.GetAPIVersion(), strings.TrimSuffix(list.GetKind(), "List")
-	err := elements(items, func(data []byte) error {
-		item, err := parse(data)
-		if err != nil {
-			return err
+// nameItems gives the items of a built-in kind's list the apiVersion and kind that the server leaves out.
+func nameItems(items []unstructured.Unstructured, apiVersion, kind string) {
+	opening := fmt.Sprintf(`{"kind":%s,"apiVersion":%s`, quote(kind), quote(apiVersion))
+	for i := range items {
+		item := &items[i]
+		if item.GetKind() != "" || item.GetAPIVersion() != "" {
+			continue
 		}
-		item.top = withKind(item.top, apiVersion, kind)
-		list.Items = append(list.Items, unstructured.Unstructured{Object: item.carrier()})
-		return nil
-	})
-	if err != nil {
-		return fmt.Errorf("items[%d]: %w", len(list.Items), err)
+		data, _ := payload(item)
+		comma := ","
+		if data == "{}" {
+			comma = ""
+		}
+		item.Object[payloadKey] = opening + comma + data[1:]
+		item.SetAPIVersion(apiVersion)
+		item.SetKind(kind)
 	}
-	return nil
 }

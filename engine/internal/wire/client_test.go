@@ -7,15 +7,18 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer/streaming"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+	restwatch "k8s.io/client-go/rest/watch"
 )
 
 const (
@@ -201,6 +204,29 @@ func TestBrokenWatchQuotesNothing(t *testing.T) {
 		events := watchAll(t, reply(t, 200, stream))
 		if len(events) != 1 || events[0].Type != watch.Error || strings.Contains(fmt.Sprint(events[0].Object), "hunter2") {
 			t.Errorf("%s: %v", stream, events)
+		}
+	}
+}
+
+// The tokenizer reuses its buffer as it reads, so every place where a read can end must be safe.
+func TestFramesSurviveAnyChunking(t *testing.T) {
+	annotated := strings.Replace(sent, `"annotations":{`, `"annotations":{"a":"b",`, 1)
+	want := strings.Replace(kept, `"7"`, `"7","annotations":{"a":"b"}`, 1)
+	const events = 40
+	for padding := range 64 {
+		stream := strings.Repeat(" ", padding) + strings.Repeat(`{"type":"ADDED","object":`+annotated+"}\n", events)
+		var body io.Reader = strings.NewReader(stream)
+		if padding%8 == 0 {
+			body = iotest.OneByteReader(body)
+		}
+		frames := streaming.NewDecoder(framer{}.NewFrameReader(io.NopCloser(body)), eventSerializer{})
+		decoder := restwatch.NewDecoder(frames, serializer{})
+		for range events {
+			eventType, obj, err := decoder.Decode()
+			if _, name, _, version := Identity(obj); err != nil || eventType != watch.Added || name != "a" || version != "7" {
+				t.Fatalf("padding %d: %s, %v, %v", padding, eventType, obj, err)
+			}
+			wantJSON(t, obj, want)
 		}
 	}
 }

@@ -52,7 +52,7 @@ var errFound = errors.New("found")
 
 func firstMember(object []byte, name string) (value []byte, err error) {
 	err = scan(object, '{', func(s *scanner) error {
-		return s.each(func() (err error) {
+		return each(&s.Decoder, func() (err error) {
 			var m member
 			if m.name, err = s.ReadValue(); err != nil {
 				return err

@@ -9,6 +9,7 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -48,11 +49,12 @@ func JSON(obj runtime.Object) ([]byte, error) {
 	if _, ok := obj.(*metav1.PartialObjectMetadata); ok {
 		return data, nil
 	}
-	doc, err := parse(data)
-	if err != nil {
-		return nil, err
-	}
-	return join(doc.top), nil
+	var trimmed []byte
+	err = parse(data, nil, func(doc *document) error {
+		trimmed = bytes.Clone(doc[partWhole])
+		return nil
+	})
+	return trimmed, err
 }
 
 // Meta returns a copy of the object's metadata.
@@ -70,12 +72,12 @@ func Meta(obj runtime.Object) (*metav1.ObjectMeta, error) {
 
 // DecodeMeta decodes the metadata of what [JSON] returned.
 func DecodeMeta(data []byte) (*metav1.ObjectMeta, error) {
-	top, err := members(make([]member, 0, 8), data)
+	value, err := firstMember(data, "metadata")
 	if err != nil {
 		return nil, err
 	}
 	out := &metav1.ObjectMeta{}
-	if value := find(top, "metadata"); value != nil && utiljson.Unmarshal(value, out) != nil {
+	if value != nil && utiljson.Unmarshal(value, out) != nil {
 		return nil, errors.New("metadata has a field of the wrong type")
 	}
 	return out, nil
@@ -93,11 +95,15 @@ func Identity(obj runtime.Object) (namespace, name string, uid types.UID, resour
 // Object wraps JSON as a body for the Create method of a client from [NewDynamic].
 // Any other client, a fake for example, needs an ordinary object.
 func Object(data []byte) (*unstructured.Unstructured, error) {
-	doc, err := parse(data)
+	obj := &unstructured.Unstructured{}
+	err := parse(data, nil, func(doc *document) error {
+		obj.Object = doc.carrier()
+		return nil
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &unstructured.Unstructured{Object: doc.carrier()}, nil
+	return obj, nil
 }
 
 func payload(obj runtime.Object) (string, bool) {
@@ -122,59 +128,6 @@ func trimmedMeta(m metav1.ObjectMeta) metav1.ObjectMeta {
 	return m
 }
 
-// document is an object split at its top level and at its metadata, less the dropped fields.
-type document struct{ top, metadata []member }
-
-func parse(data []byte) (document, error) {
-	top, err := members(make([]member, 0, 8), data)
-	if err != nil {
-		return document{}, err
-	}
-	doc := document{top: top}
-	for i, m := range top {
-		if !m.is("metadata") {
-			continue
-		}
-		doc.metadata = nil
-		if isObject(m.value) {
-			if doc.metadata, err = trim(m.value); err != nil {
-				return document{}, err
-			}
-			top[i].value = join(doc.metadata)
-		}
-	}
-	return doc, nil
-}
-
-// trim returns the members of metadata that stay. Annotations go with their last entry.
-func trim(metadata []byte) ([]member, error) {
-	all, err := members(make([]member, 0, 12), metadata)
-	if err != nil {
-		return nil, err
-	}
-	kept := all[:0]
-	for _, m := range all {
-		if m.is("managedFields") {
-			continue
-		}
-		if m.is("annotations") && isObject(m.value) {
-			annotations, err := members(nil, m.value)
-			if err != nil {
-				return nil, err
-			}
-			rest := slices.DeleteFunc(annotations, func(a member) bool { return a.is(lastApplied) })
-			if len(rest) < len(annotations) {
-				if len(rest) == 0 {
-					continue
-				}
-				m.value = join(rest)
-			}
-		}
-		kept = append(kept, m)
-	}
-	return kept, nil
-}
-
 // withKind gives an object the apiVersion and kind that it lacks.
 func withKind(top []member, apiVersion, kind string) []member {
 	for _, field := range [...]struct{ name, value string }{{"apiVersion", apiVersion}, {"kind", kind}} {
@@ -184,28 +137,4 @@ func withKind(top []member, apiVersion, kind string) []member {
 		}
 	}
 	return top
-}
-
-// carrier returns the map of an Unstructured that carries the document.
-func (d document) carrier() map[string]any {
-	metadata := make(map[string]any, 5)
-	copyText(metadata, d.metadata, "namespace", "name", "uid", "resourceVersion")
-	// Only a bookmark has no name, and one of its annotations ends a streamed list.
-	if value := find(d.metadata, "annotations"); metadata["name"] == nil && value != nil {
-		var annotations map[string]any
-		if utiljson.Unmarshal(value, &annotations) == nil {
-			metadata["annotations"] = annotations
-		}
-	}
-	out := map[string]any{"metadata": metadata, payloadKey: string(join(d.top))}
-	copyText(out, d.top, "apiVersion", "kind")
-	return out
-}
-
-func copyText(dst map[string]any, from []member, names ...string) {
-	for _, name := range names {
-		if value := text(from, name); value != "" {
-			dst[name] = value
-		}
-	}
 }

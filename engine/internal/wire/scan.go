@@ -16,8 +16,14 @@ var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.Al
 // scanner tokenizes a document in place: the values that it returns are slices of the input.
 type scanner struct {
 	jsontext.Decoder
-	input bytes.Buffer
+	input   bytes.Buffer
+	scratch []byte
 }
+
+var (
+	errNotObject = errors.New("not a JSON object")
+	errNotArray  = errors.New("not a JSON array")
+)
 
 var scanners = sync.Pool{New: func() any { return new(scanner) }}
 
@@ -31,9 +37,9 @@ func scan(data []byte, kind jsontext.Kind, read func(*scanner) error) error {
 	}()
 	if s.PeekKind() != kind {
 		if kind == '[' {
-			return errors.New("not a JSON array")
+			return errNotArray
 		}
-		return errors.New("not a JSON object")
+		return errNotObject
 	}
 	if err := read(s); err != nil {
 		return redact(err)
@@ -50,7 +56,7 @@ func (s *scanner) load(data []byte) {
 }
 
 // each calls read for every member or element of the object or array that comes next.
-func (s *scanner) each(read func() error) error {
+func each(s *jsontext.Decoder, read func() error) error {
 	if _, err := s.ReadToken(); err != nil {
 		return err
 	}
@@ -79,7 +85,7 @@ func (m member) is(name string) bool { return string(unquote(m.name)) == name }
 // members appends the members of a JSON object to dst.
 func members(dst []member, object []byte) ([]member, error) {
 	err := scan(object, '{', func(s *scanner) error {
-		return s.each(func() error {
+		return each(&s.Decoder, func() error {
 			name, err := s.ReadValue()
 			if err != nil {
 				return err
@@ -95,7 +101,7 @@ func members(dst []member, object []byte) ([]member, error) {
 // elements calls visit with each element of a JSON array.
 func elements(array []byte, visit func([]byte) error) error {
 	return scan(array, '[', func(s *scanner) error {
-		return s.each(func() error {
+		return each(&s.Decoder, func() error {
 			value, err := s.ReadValue()
 			if err != nil {
 				return err

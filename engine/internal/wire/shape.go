@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -75,68 +76,40 @@ func (s Shape) JSON(obj runtime.Object) ([]byte, error) {
 }
 
 func (p paths) project(object []byte) ([]byte, error) {
-	pr := projection{out: make([]byte, 0, min(len(object), 2048))}
+	c := copier{out: make([]byte, 0, min(len(object), 2048))}
 	err := scan(object, '{', func(s *scanner) error {
-		pr.scanner = s
-		return pr.value(p)
+		c.in = &s.Decoder
+		return p.copy(&c)
 	})
-	return pr.out, err
+	return c.out, err
 }
 
-// projection copies the wanted parts of a document in one pass.
-type projection struct {
-	*scanner
-	out []byte
-}
-
-func (p *projection) value(keep paths) error {
-	if keep == nil {
-		value, err := p.ReadValue()
-		p.out = append(p.out, value...)
-		return err
+// copy copies the wanted parts of the value that comes next.
+func (p paths) copy(c *copier) error {
+	if p == nil {
+		return c.value()
 	}
-	switch p.PeekKind() {
+	switch c.in.PeekKind() {
 	case '{':
-		p.out = append(p.out, '{')
-		err := p.each(func() error { return p.member(keep) })
-		p.out = append(p.out, '}')
-		return err
-	case '[':
-		p.out = append(p.out, '[')
-		err := p.each(func() error {
-			p.separate()
-			return p.value(keep)
+		return c.object(func(name jsontext.Value) error {
+			// The input is all in memory, so peeking leaves name as it is.
+			below, wanted := p[string(unquote(name))]
+			if kind := c.in.PeekKind(); !wanted || below != nil && kind != '{' && kind != '[' {
+				return c.skip()
+			}
+			c.name(name)
+			return below.copy(c)
 		})
-		p.out = append(p.out, ']')
+	case '[':
+		c.out = append(c.out, '[')
+		err := each(c.in, func() error {
+			c.separate()
+			return p.copy(c)
+		})
+		c.out = append(c.out, ']')
 		return err
 	default:
-		p.out = append(p.out, "null"...)
-		return p.skip()
-	}
-}
-
-func (p *projection) member(keep paths) error {
-	name, err := p.ReadValue()
-	if err != nil {
-		return err
-	}
-	below, wanted := keep[string(unquote(name))]
-	if kind := p.PeekKind(); !wanted || below != nil && kind != '{' && kind != '[' {
-		return p.skip()
-	}
-	p.separate()
-	p.out = append(append(p.out, name...), ':')
-	return p.value(below)
-}
-
-// skip is faster than SkipValue, which goes token by token.
-func (p *projection) skip() error {
-	_, err := p.ReadValue()
-	return err
-}
-
-func (p *projection) separate() {
-	if last := p.out[len(p.out)-1]; last != '{' && last != '[' {
-		p.out = append(p.out, ',')
+		c.out = append(c.out, "null"...)
+		return c.skip()
 	}
 }

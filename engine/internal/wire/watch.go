@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +14,8 @@ import (
 )
 
 // framer splits a watch into events. Finding an event's end takes a pass over it, so the same pass
-// takes it apart: a frame is the object's JSON, a NUL, and the event's type.
+// takes it apart. A frame is the object's whole document, its other parts, and the event's type,
+// divided by NULs, which JSON never holds.
 type framer struct{ runtime.Framer }
 
 func (framer) NewFrameReader(body io.ReadCloser) io.ReadCloser {
@@ -48,34 +50,49 @@ func (r *frameReader) Read(p []byte) (int, error) {
 }
 
 func (r *frameReader) next(frame []byte) ([]byte, error) {
-	open, err := r.tokens.ReadToken()
+	if r.tokens.PeekKind() != '{' {
+		_, err := r.tokens.ReadValue()
+		return nil, cmp.Or(err, errNotObject)
+	}
+	var eventType []byte
+	var doc document
+	t := trimmer{copier: copier{r.tokens, frame}}
+	err := each(r.tokens, func() error {
+		name, err := r.tokens.ReadValue()
+		if err != nil {
+			return err
+		}
+		switch string(unquote(name)) {
+		case "object":
+			t.out = t.out[:0]
+			doc, err = t.document()
+		case "type":
+			eventType, err = r.tokens.ReadValue()
+			eventType = bytes.Clone(eventType)
+		default:
+			err = t.skip()
+		}
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	if open.Kind() != '{' {
-		return nil, errors.New("a watch event is not a JSON object")
+	frame = t.out
+	for _, part := range doc[:partWhole] {
+		frame = append(append(frame, 0), part...)
 	}
-	var eventType string
-	for {
-		token, err := r.tokens.ReadToken()
-		if err != nil {
-			return nil, err
-		}
-		if token.Kind() == '}' {
-			return append(append(frame, 0), eventType...), nil
-		}
-		name := token.String()
-		value, err := r.tokens.ReadValue()
-		if err != nil {
-			return nil, err
-		}
-		switch name {
-		case "type":
-			eventType = string(unquote(value))
-		case "object":
-			frame = append(frame[:0], value...)
-		}
+	return append(append(frame, 0), eventType...), nil
+}
+
+// readFrame returns the document in a frame, less its type. It reports false for plain JSON.
+func readFrame(frame []byte) (doc document, ok bool) {
+	if doc[partWhole], frame, ok = bytes.Cut(frame, []byte{0}); !ok {
+		return doc, false
 	}
+	for part := range partWhole {
+		doc[part], frame, _ = bytes.Cut(frame, []byte{0})
+	}
+	return doc, true
 }
 
 // explain undoes the tokenizer's wrapping, because client-go tells a closed connection from a
@@ -111,7 +128,7 @@ func (eventSerializer) Decode(frame []byte, _ *schema.GroupVersionKind, into run
 		return nil, nil, fmt.Errorf("cannot decode a watch event into a %T", into)
 	}
 	// client-go decodes the object, which copies it, before it reads the next frame.
-	object, eventType, _ := bytes.Cut(frame, []byte{0})
-	event.Type, event.Object.Raw = string(eventType), object
+	end := bytes.LastIndexByte(frame, 0)
+	event.Type, event.Object.Raw = string(unquote(frame[end+1:])), frame[:end]
 	return event, nil, nil
 }
