@@ -182,3 +182,14 @@ func (c *Cluster) Discover(kind schema.GroupVersionKind) (metav1.APIResource, er
 	}
 	return metav1.APIResource{}, apierrors.NewNotFound(schema.GroupResource{Resource: "kind"}, kind.String())
 }
+
+// Conditions returns an object's status.conditions as "Type=Status,Type=Status".
+func Conditions(obj *unstructured.Unstructured) string {
+	items, _, _ := unstructured.NestedSlice(obj.Object, "status", "conditions")
+	var all []string
+	for _, item := range items {
+		condition, _ := item.(map[string]any)
+		all = append(all, fmt.Sprint(condition["type"], "=", condition["status"]))
+	}
+	return strings.Join(all, ",")
+}

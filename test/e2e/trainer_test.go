@@ -17,16 +17,6 @@ import (
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
-func conditions(obj *unstructured.Unstructured) string {
-	items, _, _ := unstructured.NestedSlice(obj.Object, "status", "conditions")
-	var all []string
-	for _, item := range items {
-		condition, _ := item.(map[string]any)
-		all = append(all, fmt.Sprint(condition["type"], "=", condition["status"]))
-	}
-	return strings.Join(all, ",")
-}
-
 func TestEventsAreHeldAfterOurOwnWrites(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -54,11 +44,11 @@ func TestEventsAreHeldAfterOurOwnWrites(t *testing.T) {
 	}, func() { job = r.apply(example(t, "trainer/trainjob.yaml") + "  suspend: true\n") })
 
 	r.patch(job, `{"spec":{"suspend":false}}`)
-	r.until("the job is resumed", func() bool { return conditions(r.get(job)) == "Suspended=False" })
+	r.until("the job is resumed", func() bool { return cluster.Conditions(r.get(job)) == "Suspended=False" })
 
 	// The TrainJob's cache does not show that it is complete when its JobSet goes.
 	holdAllBut("jobsets", func() bool {
-		if !strings.Contains(conditions(r.get(job)), "Complete=True") {
+		if !strings.Contains(cluster.Conditions(r.get(job)), "Complete=True") {
 			return false
 		}
 		equal(t, "the JobSet's UID", r.get(jobSet).GetUID(), jobSet.GetUID())
@@ -82,7 +72,7 @@ func TestEventsAreHeldAfterOurOwnWrites(t *testing.T) {
 		if !ok {
 			t.Fatal("the test's own watch ended")
 		}
-		if states = append(states, conditions(obj)); obj.GetResourceVersion() == last {
+		if states = append(states, cluster.Conditions(obj)); obj.GetResourceVersion() == last {
 			break
 		}
 	}
