@@ -82,7 +82,6 @@ file. The exit status is 0, 1 for a failure, or 2 for wrong usage.`,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return settings.Apply(cmd) },
 	}
-	root.SetVersionTemplate("watchwright {{.Version}}\n")
 	root.SetFlagErrorFunc(suggestFlag)
 	root.PersistentFlags().String(settings.FileFlag, "", "YAML `file` of settings, with flags' names as keys")
 	root.AddCommand(

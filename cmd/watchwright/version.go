@@ -33,7 +33,7 @@ func versionCommand() *cobra.Command {
 		Example: "  watchwright version",
 		Args:    arguments(),
 		RunE: work(func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), "watchwright", version())
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), "watchwright version", version())
 			return err
 		}),
 	}
