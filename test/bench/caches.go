@@ -33,7 +33,7 @@ type cacheRun struct {
 	delays                   []time.Duration // sorted
 }
 
-var cacheFolders = map[string]string{"watchwright": "embedded", "typed": "peers", "dynamic": "peers"}
+var cacheFolders = map[string]string{"watchwright": "embedded", "watch": "embedded", "typed": "peers", "dynamic": "peers"}
 
 // prepareCaches builds the named caches and measures them while the kind has no objects.
 func (s *server) prepareCaches(ctx context.Context, kind schema.GroupVersionKind, names ...string) ([]*cache, error) {
@@ -199,15 +199,16 @@ func wholeReadOf(r cacheRun) float64 { return r.reads.Whole.Seconds() }
 
 func countedRow(r cacheRun) row {
 	share := r.counted / r.heap
-	return row{"`watchwright_cache_bytes`, as a share of that heap", percent, []float64{share},
+	return row{"`watchwright_cache_bytes`, as a share of the heap of a watch with no handler", percent, []float64{share},
 		target{"85% to 115%", share >= 0.85 && share <= 1.15}}
 }
 
 func pods(ctx context.Context, s *server, set settings) (report, error) {
-	caches, err := s.prepareCaches(ctx, podKind, "watchwright", "typed", "dynamic")
+	caches, err := s.prepareCaches(ctx, podKind, "watch", "watchwright", "typed", "dynamic")
 	if err != nil {
 		return report{}, err
 	}
+	watch, caches := caches[0], caches[1:]
 	n := set.size(10_000)
 	names, err := s.loadPods(ctx, 0, n)
 	if err != nil {
@@ -220,6 +221,10 @@ func pods(ctx context.Context, s *server, set settings) (report, error) {
 	var update []types.NamespacedName
 	for i := 0; i < n; i += 10 {
 		update = append(update, names[i])
+	}
+	alone, err := s.runCache(ctx, watch, cacheWork{objects: n, streamed: true})
+	if err != nil {
+		return report{}, err
 	}
 	paged, err := s.runCaches(ctx, caches, cacheWork{objects: n})
 	if err != nil {
@@ -234,7 +239,7 @@ func pods(ctx context.Context, s *server, set settings) (report, error) {
 	pagedCPU, peak, pagedPeak := pick(paged, cpuOf), pick(runs, peakOf), pick(paged, peakOf)
 	rows := []row{
 		{"Heap per Pod", kilobytes, heap, fraction(heap[0], 10, heap[typed], "typed")},
-		countedRow(runs[0]),
+		countedRow(alone),
 		{"CPU to first sync, streamed", seconds, cpu, fraction(cpu[0], 4, cpu[dynamic], "dynamic")},
 		{"CPU to first sync, listed", seconds, pagedCPU, fraction(pagedCPU[0], 4, pagedCPU[dynamic], "dynamic")},
 		{"Peak memory over an empty cluster's, streamed", mebibytes, peak, atMost(peak[0], peakLimit, mebibytes)},
@@ -257,12 +262,17 @@ func custom(ctx context.Context, s *server, set settings) (report, error) {
 	if _, err := s.Apply(ctx, "", recordCRD); err != nil {
 		return report{}, err
 	}
-	caches, err := s.prepareCaches(ctx, recordKind, "watchwright", "dynamic")
+	caches, err := s.prepareCaches(ctx, recordKind, "watch", "watchwright", "dynamic")
 	if err != nil {
 		return report{}, err
 	}
+	watch, caches := caches[0], caches[1:]
 	n := set.size(5_000)
 	size, err := s.loadRecords(ctx, n)
+	if err != nil {
+		return report{}, err
+	}
+	alone, err := s.runCache(ctx, watch, cacheWork{objects: n, streamed: true})
 	if err != nil {
 		return report{}, err
 	}
@@ -275,7 +285,7 @@ func custom(ctx context.Context, s *server, set settings) (report, error) {
 		columns: []string{"Watchwright", "Dynamic informer"},
 		rows: []row{
 			{"Heap per object", kilobytes, pick(runs, heapPer(n)), target{}},
-			countedRow(runs[0]),
+			countedRow(alone),
 			{"CPU to first sync", seconds, pick(runs, cpuOf), target{}},
 			{"Peak memory over an empty cluster's", mebibytes, pick(runs, peakOf), target{}},
 			{"CPU to read a whole object as a map", microseconds, pick(runs, wholeReadOf), target{}},

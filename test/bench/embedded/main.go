@@ -3,6 +3,8 @@ package main
 
 import (
 	"context"
+	"log"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -13,7 +15,7 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-func main() { probe.Main(map[string]probe.Start{"watchwright": start}) }
+func main() { probe.Main(map[string]probe.Start{"watchwright": start, "watch": startWatch}) }
 
 type handler struct {
 	task   probe.Task
@@ -62,22 +64,35 @@ func start(ctx context.Context, task probe.Task) (probe.Cache, error) {
 		h.client = setup.Client
 		return h, nil
 	})
-	e, err := engine.New(engine.Options{Config: task.Config, Registry: registry})
+	if _, err := run(ctx, task, registry, "probe"); err != nil {
+		return probe.Cache{}, err
+	}
+	<-h.synced
+	return probe.Cache{Read: h.read, ReadPart: h.readPart}, nil
+}
+
+// startWatch feeds no handler, so that the heap holds the watch and no queue.
+func startWatch(ctx context.Context, task probe.Task) (probe.Cache, error) {
+	e, err := run(ctx, task, &engine.Registry{})
 	if err != nil {
 		return probe.Cache{}, err
 	}
+	for watches := e.Status().Watches; len(watches) == 0 || watches[0].State != engine.Synced; watches = e.Status().Watches {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return probe.Cache{Unhandled: true, Counted: func() int64 { return e.Status().Watches[0].Bytes }}, nil
+}
+
+func run(ctx context.Context, task probe.Task, registry *engine.Registry, handlers ...string) (*engine.Engine, error) {
+	e, err := engine.New(engine.Options{Config: task.Config, Registry: registry})
+	if err != nil {
+		return nil, err
+	}
 	apiVersion, kind := task.Kind.ToAPIVersionAndKind()
-	watch := watchconfig.Watch{Name: "objects", APIVersion: apiVersion, Kind: kind, Handlers: []string{"probe"}}
+	watch := watchconfig.Watch{Name: "objects", APIVersion: apiVersion, Kind: kind, Handlers: handlers}
 	if err := e.Load(&watchconfig.Spec{Watches: []watchconfig.Watch{watch}}); err != nil {
-		return probe.Cache{}, err
+		return nil, err
 	}
-	stopped := make(chan error, 1)
-	go func() { stopped <- e.Run(ctx) }()
-	select {
-	case err := <-stopped:
-		return probe.Cache{}, err
-	case <-h.synced:
-		counted := func() int64 { return e.Status().Watches[0].Bytes }
-		return probe.Cache{Read: h.read, ReadPart: h.readPart, Counted: counted}, nil
-	}
+	go func() { log.Fatal(e.Run(ctx)) }()
+	return e, nil
 }

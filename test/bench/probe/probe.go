@@ -41,6 +41,8 @@ type Cache struct {
 	ReadPart func(context.Context, types.NamespacedName) error
 	// Counted, if set, is the cache's own account of its bytes.
 	Counted func() int64
+	// Unhandled says that Handle is never called.
+	Unhandled bool
 }
 
 // Start returns once its cache has synced.
@@ -125,7 +127,7 @@ func (p *probe) sync(start Start, task Task, objects int64) (err error) {
 		return err
 	}
 	p.synced.CPU = cpu()
-	for deadline := time.Now().Add(time.Minute); p.handled.Load() < objects; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !p.cache.Unhandled && p.handled.Load() < objects; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("handled %d objects of %d", p.handled.Load(), objects)
 		}
