@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"sync"
+	"weak"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -34,9 +35,12 @@ func newDictionary(object []byte) *dictionary {
 
 func (d *dictionary) size() int64 { return allocated(sizeOf[dictionary]()) + int64(cap(d.content)) }
 
-// A compressor takes about a megabyte, so all watches borrow from one pool, which the garbage
-// collector empties when they are idle.
-var compressors, decompressors sync.Pool
+// shared is the process's one compressor. It takes nearly a megabyte, which is too much for each watch or
+// each core, and is held weakly so that an idle process has none.
+var shared struct {
+	sync.Mutex
+	compressor weak.Pointer[compressor]
+}
 
 type compressor struct {
 	*zstd.Encoder
@@ -45,8 +49,10 @@ type compressor struct {
 }
 
 func (d *dictionary) compress(data []byte) ([]byte, error) {
-	c, ok := compressors.Get().(*compressor)
-	if !ok {
+	shared.Lock()
+	defer shared.Unlock()
+	c := shared.compressor.Value()
+	if c == nil {
 		encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(window),
 			zstd.WithEncoderConcurrency(1), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false),
 			zstd.WithAllLitEntropyCompression(true))
@@ -54,6 +60,7 @@ func (d *dictionary) compress(data []byte) ([]byte, error) {
 			return nil, err
 		}
 		c = &compressor{Encoder: encoder}
+		shared.compressor = weak.Make(c)
 	}
 	c.out.Reset()
 	// The stream methods, unlike EncodeAll, use the state that changing the dictionary allocates.
@@ -69,10 +76,10 @@ func (d *dictionary) compress(data []byte) ([]byte, error) {
 	if err := c.Close(); err != nil {
 		return nil, err
 	}
-	body := bytes.Clone(c.out.Bytes())
-	compressors.Put(c)
-	return body, nil
+	return bytes.Clone(c.out.Bytes()), nil
 }
+
+var decompressors sync.Pool
 
 type decompressor struct {
 	*zstd.Decoder

@@ -1,10 +1,6 @@
 package store
 
 import (
-	"encoding/binary"
-	"strings"
-	"unique"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -22,7 +18,7 @@ type Entry struct {
 	identity        string
 	nameEnd, uidEnd uint32
 
-	namespace, labels, controller shared
+	family family
 
 	body       []byte
 	dictionary *dictionary
@@ -31,9 +27,6 @@ type Entry struct {
 	deleting   bool
 }
 
-// shared is a string of which the process has one copy. Labels and owners are lists of strings in one.
-type shared = unique.Handle[string]
-
 // Owner is a controller owner reference, without its version.
 type Owner struct {
 	Group, Kind, Name string
@@ -41,28 +34,18 @@ type Owner struct {
 }
 
 func newEntry(h wire.Header) *Entry {
-	var controller []string
-	if c := h.Controller; c != nil {
-		group, _, grouped := strings.Cut(c.APIVersion, "/")
-		if !grouped {
-			group = ""
-		}
-		controller = []string{group, c.Kind, c.Name, c.UID}
-	}
 	return &Entry{
-		identity:   h.Name + h.UID + h.ResourceVersion,
-		nameEnd:    uint32(len(h.Name)),
-		uidEnd:     uint32(len(h.Name) + len(h.UID)),
-		namespace:  unique.Make(h.Namespace),
-		labels:     shareList(h.Labels),
-		controller: shareList(controller),
-		created:    h.Created,
-		deleting:   h.Deleting,
+		identity: h.Name + h.UID + h.ResourceVersion,
+		nameEnd:  uint32(len(h.Name)),
+		uidEnd:   uint32(len(h.Name) + len(h.UID)),
+		family:   newFamily(h),
+		created:  h.Created,
+		deleting: h.Deleting,
 	}
 }
 
 // Namespace is empty for a cluster-scoped object.
-func (e *Entry) Namespace() string { return e.namespace.Value() }
+func (e *Entry) Namespace() string { return e.family.namespace() }
 
 // Name returns metadata.name.
 func (e *Entry) Name() string { return e.identity[:e.nameEnd] }
@@ -80,20 +63,10 @@ func (e *Entry) Created() int64 { return e.created }
 func (e *Entry) Deleting() bool { return e.deleting }
 
 // Labels returns the labels, for a selector to match.
-func (e *Entry) Labels() labels.Labels { return labelList{e.labels} }
+func (e *Entry) Labels() labels.Labels { return e.family }
 
 // Controller returns the owner reference that is marked as the controller.
-func (e *Entry) Controller() (Owner, bool) {
-	list := e.controller.Value()
-	if list == "" {
-		return Owner{}, false
-	}
-	group, list := cut(list)
-	kind, list := cut(list)
-	name, list := cut(list)
-	uid, _ := cut(list)
-	return Owner{Group: group, Kind: kind, Name: name, UID: types.UID(uid)}, true
-}
+func (e *Entry) Controller() (Owner, bool) { return e.family.controller() }
 
 // Size returns the heap that this entry alone holds. [Store.Bytes] adds what entries share.
 func (e *Entry) Size() int64 {
@@ -124,44 +97,3 @@ func (e *Entry) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKin
 
 // DeepCopyObject implements runtime.Object. What never changes needs no copy.
 func (e *Entry) DeepCopyObject() runtime.Object { return e }
-
-// shareList writes each string after its length.
-func shareList(list []string) shared {
-	buf := make([]byte, 0, 512)
-	for _, s := range list {
-		buf = append(binary.AppendUvarint(buf, uint64(len(s))), s...)
-	}
-	return unique.Make(string(buf))
-}
-
-// cut takes the first string off a list that shareList wrote.
-func cut(list string) (first, rest string) {
-	size, n := binary.Uvarint([]byte(list[:min(len(list), binary.MaxVarintLen32)]))
-	end := n + int(size)
-	return list[n:end], list[end:]
-}
-
-// labelList holds keys and values in turn.
-type labelList struct{ pairs shared }
-
-func (l labelList) Lookup(label string) (string, bool) {
-	for list := l.pairs.Value(); list != ""; {
-		var key, value string
-		key, list = cut(list)
-		value, list = cut(list)
-		if key == label {
-			return value, true
-		}
-	}
-	return "", false
-}
-
-func (l labelList) Has(label string) bool {
-	_, ok := l.Lookup(label)
-	return ok
-}
-
-func (l labelList) Get(label string) string {
-	value, _ := l.Lookup(label)
-	return value
-}

@@ -203,7 +203,7 @@ func TestLargeObjects(t *testing.T) {
 	}
 }
 
-// Packers share compressors, so each must load its own dictionary.
+// Packers share a compressor, so each must load its own dictionary.
 func TestConcurrentPackers(t *testing.T) {
 	packers := []*Packer{NewPacker(Options{Kind: widgetKind}), NewPacker(Options{Kind: widgetKind}), NewPacker(Options{Kind: secretKind})}
 	var wg sync.WaitGroup

@@ -2,11 +2,13 @@
 // selectors can read. A [Packer] makes entries, and a [Store] indexes them and counts their memory.
 package store
 
+import "strings"
+
 // Store indexes entries by namespace and name. The caller locks: Get, List, Len and Bytes may run
 // together, and Put and Delete need the store to themselves.
 type Store struct {
 	namespaces   table[string, *table[string, *Entry]]
-	strings      uses[shared]
+	families     uses[family]
 	dictionaries uses[*dictionary]
 	count        int
 	bytes        int64 // all but the three tables above
@@ -28,7 +30,7 @@ func (s *Store) Put(e *Entry) (old *Entry) {
 	names := s.namespaces.items[e.Namespace()]
 	if names == nil {
 		names = &table[string, *Entry]{}
-		s.namespaces.set(e.Namespace(), names)
+		s.namespaces.set(strings.Clone(e.Namespace()), names)
 	}
 	old = names.items[e.Name()]
 	s.bytes -= names.size()
@@ -79,16 +81,14 @@ func (s *Store) Len() int { return s.count }
 // Bytes returns the heap that the store keeps alive: entries, shared strings, dictionaries and the
 // index. What two stores share counts in both.
 func (s *Store) Bytes() int64 {
-	return s.bytes + s.namespaces.size() + s.strings.size() + s.dictionaries.size()
+	return s.bytes + s.namespaces.size() + s.families.size() + s.dictionaries.size()
 }
 
 // account counts an entry in (1) or out (-1), and with it whatever it is the first or last to use.
 func (s *Store) account(e *Entry, sign int32) {
 	size := e.Size()
-	for _, h := range [...]shared{e.namespace, e.labels, e.controller} {
-		if h.Value() != "" && s.strings.add(h, sign) {
-			size += sharedOverhead + allocated(len(h.Value()))
-		}
+	if s.families.add(e.family, sign) {
+		size += e.family.size()
 	}
 	if s.dictionaries.add(e.dictionary, sign) {
 		size += e.dictionary.size()
