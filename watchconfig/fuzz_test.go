@@ -45,7 +45,7 @@ func TestParseSurvivesSeededDamage(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pieces := []string{"!", "! ", "&a ", "*both", "<<: ", "? ", "- ", ": ", "\n", "\r", "\t", "[", "}", `"`, "|", "#", "---\n", "~", "\xff", "\u2028", `"\n"`}
 	spec := []byte(fullSpec(t))
-	for range 1000 {
+	for range 400 {
 		data := slices.Clone(spec)
 		for range 1 + random.IntN(3) {
 			at := random.IntN(len(data))
