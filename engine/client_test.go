@@ -152,6 +152,22 @@ func TestReadsSeeOwnWritesWhileEventsAreHeld(t *testing.T) {
 	}
 }
 
+func TestTakingTheLastFinalizerIsSeenAtOnce(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, &probe{}, scopedMaps)
+	ctx, ref := t.Context(), r.ref(configMaps, "a")
+	server.MustApply(t, r.namespace, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {app: a}, finalizers: [example.com/f]}}")
+	r.await(t, "a", 1)
+	cluster.Must(t, server.Kube.CoreV1().ConfigMaps(r.namespace).Delete(ctx, "a", metav1.DeleteOptions{}))
+	r.await(t, "a", 2)
+
+	defer r.proxy.HoldEvents(nil)()
+	cluster.Must(t, r.client().Patch(ctx, ref, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), engine.WriteOptions{}))
+	if meta, err := r.client().GetMetadata(ctx, ref); !apierrors.IsNotFound(err) {
+		t.Errorf("got %+v, %v", meta, err)
+	}
+}
+
 func TestWritesThatCannotHarm(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, &probe{}, scopedMaps)

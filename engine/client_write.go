@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/engine/internal/informer"
 	"github.com/watchwright/watchwright/engine/internal/kube"
@@ -166,6 +167,7 @@ func (c *Client) send(ctx context.Context, ref Ref, request func(context.Context
 	if err != nil {
 		return err
 	}
+	ref.Kind = resource.Kind // A plural would slip past the caches, and past Redact.
 	if ref.Namespace = resource.Scope(ref.Namespace); resource.Namespaced && ref.Namespace == "" {
 		return fmt.Errorf("writing %s: a namespace is required", ref)
 	}
@@ -215,9 +217,9 @@ func (c *Client) write(ctx context.Context, ref Ref, opts WriteOptions,
 }
 
 func written(meta *metav1.ObjectMeta) informer.Write {
-	// The write that takes the last finalizer deletes the object, and its reply has the version before.
-	finalized := meta.DeletionTimestamp != nil && len(meta.Finalizers) == 0 &&
-		(meta.DeletionGracePeriodSeconds == nil || *meta.DeletionGracePeriodSeconds == 0)
+	// The write that takes the last finalizer deletes the object, yet its reply shows the version before,
+	// finalizer and all. So any write to an object that waits only for finalizers may have been that one.
+	finalized := meta.DeletionTimestamp != nil && ptr.Deref(meta.DeletionGracePeriodSeconds, 0) == 0
 	return informer.Write{
 		Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion,
 		Labels: labels.Set(meta.Labels), Deleted: finalized, Finalized: finalized,

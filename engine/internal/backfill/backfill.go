@@ -38,8 +38,9 @@ const (
 const (
 	// A scan takes one worker for long, so another is there for single objects.
 	workers = 2
-	// restFactor keeps a failing scan of a large cluster from taking more than a tenth of the time.
+	// A failing scan of a large cluster rests for a multiple of the time it took, up to a limit.
 	restFactor     = 10
+	maxRest        = 5 * time.Minute
 	progressPeriod = 10 * time.Second
 )
 
@@ -147,7 +148,7 @@ func (b *Backfill) attempt(ctx context.Context, t task) {
 		if b.retry.NumRequeues(t) == 0 {
 			b.Log.Warn("backfill failed, and will retry", "namespace", t.namespace, "error", err)
 		}
-		b.tasks.AddAfter(t, max(b.retry.When(t), restFactor*time.Since(start)))
+		b.tasks.AddAfter(t, max(b.retry.When(t), min(restFactor*time.Since(start), maxRest)))
 	}
 	b.settle(t, err)
 }

@@ -44,7 +44,7 @@ func (s Scanner) Scan(ctx context.Context, namespace string, visit func(Finding)
 		return err
 	}
 	_, err = s.Reader.Clients.Each(ctx, kube.Selection{
-		Resource: resource, Namespace: namespace, MetadataOnly: true,
+		Resource: resource, Namespace: namespace, MetadataOnly: true, Loose: true,
 		Labels: "!" + s.Watch.Backfill.Label, Fields: s.Watch.FieldSelector,
 	}, kube.ScanPage, func(obj runtime.Object) error {
 		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && s.Shard.Has(partial.Namespace) {

@@ -3,6 +3,7 @@ package informer
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -13,16 +14,9 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/clock"
 
 	"github.com/watchwright/watchwright/engine/internal/kube"
 	"github.com/watchwright/watchwright/engine/internal/store"
-)
-
-// After a list that led nowhere, a feed rests for a multiple of the time it took.
-const (
-	restFactor = 10
-	maxRest    = 30 * time.Second
 )
 
 // feed lists and watches one namespace, or all. It is both the source and the store of its Reflector:
@@ -66,7 +60,7 @@ func (f *feed) run() {
 	// The Reflector would log every retry, and whole objects. Its troubles become the informer's status.
 	ctx := logr.NewContext(f.ctx, logr.Discard())
 	backoff := newBackoff()
-	delay := backoff.DelayWithReset(clock.RealClock{}, time.Minute/4)
+	var retries pacer
 
 	for {
 		reflector := cache.NewReflectorWithOptions(source, nil, f, cache.ReflectorOptions{
@@ -76,11 +70,11 @@ func (f *feed) run() {
 		if ctx.Err() != nil {
 			return
 		}
-		rest := delay()
+		rest := retries.next()
 		f.informer.update(func() {
 			if f.trouble.State != "" {
 				// A right to list but not to watch must not have the server listing all the time.
-				rest = max(rest, min(restFactor*f.listTook, maxRest))
+				rest = max(rest, min(restFactor*f.listTook, maxRest), f.informer.crowdRest())
 			}
 			f.current, f.listing, f.listTook = false, nil, 0
 		})
@@ -131,6 +125,9 @@ func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interf
 	}
 	w, err := f.informer.pool.clients.Watch(ctx, f.selection(), opts)
 	switch {
+	case reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()):
+		// This is how client-go tells of a connection that timed out or was cut before any reply.
+		f.report("watch", errors.New("no answer from the server"))
 	case err == nil && !streamed:
 		f.informer.update(func() { f.current, f.trouble, f.informer.trouble = true, Status{}, Status{} })
 	case err == nil:

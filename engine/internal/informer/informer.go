@@ -4,15 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/utils/clock"
 
 	"github.com/watchwright/watchwright/engine/internal/kube"
 	"github.com/watchwright/watchwright/engine/internal/store"
@@ -27,12 +23,6 @@ var (
 
 // ErrNoNamespace says that a scope and its kind do not go together.
 var ErrNoNamespace = errors.New("the kind is cluster-scoped, so namespaces and namespaceSelector cannot apply")
-
-// newBackoff returns the delays between failed attempts. The cap is low so that a granted right or a
-// server that is back shows within seconds.
-func newBackoff() wait.Backoff {
-	return wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 3 * time.Second, Steps: math.MaxInt32}
-}
 
 // Informer is a cache of one scope. Its methods are safe for concurrent use.
 type Informer struct {
@@ -71,7 +61,7 @@ type round struct {
 
 func (i *Informer) run(ctx context.Context) {
 	kinds := i.pool.clients.Kinds
-	delay := newBackoff().DelayWithReset(clock.RealClock{}, time.Minute/4)
+	var retries pacer
 	for {
 		resource, err := kinds.Resolve(ctx, i.scope.Kind)
 		if err == nil {
@@ -105,7 +95,7 @@ func (i *Informer) run(ctx context.Context) {
 			}
 			i.setTrouble(status)
 		}
-		if !kube.Sleep(ctx, delay()) {
+		if !kube.Sleep(ctx, retries.next()) {
 			return
 		}
 	}

@@ -55,19 +55,34 @@ func (f *feed) gives(need Need) bool {
 // usable needs the informer's mu.
 func (f *feed) usable() bool { return f != nil && f.current && f.ctx.Err() == nil }
 
-// Get looks an object up. It never answers with a state older than a write of this process.
+// Get looks an object up. It never answers with a state older than one that this process knows of.
 func (i *Informer) Get(ctx context.Context, namespace, name string, need Need) (*store.Entry, Answer) {
+	return lookup(ctx, []*Informer{i}, namespace, name, need)
+}
+
+// lookup returns the best answer of some caches of one kind. It waits only if none has the object.
+func lookup(ctx context.Context, caches []*Informer, namespace, name string, need Need) (*store.Entry, Answer) {
 	var deadline <-chan time.Time
 	for {
-		entry, answer, moved := i.get(namespace, name, need)
-		if moved == nil {
-			return entry, answer
+		best := Unknown
+		var behind <-chan struct{}
+		for _, i := range caches {
+			entry, answer, moved := i.get(namespace, name, need)
+			if answer == Hit {
+				return entry, Hit
+			}
+			if best = max(best, answer); moved != nil {
+				behind = moved
+			}
+		}
+		if behind == nil {
+			return nil, best
 		}
 		if deadline == nil {
 			deadline = time.After(catchUp)
 		}
 		select {
-		case <-moved:
+		case <-behind:
 		case <-deadline:
 			return nil, Live
 		case <-ctx.Done():

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -89,28 +90,24 @@ func (p *Pool) of(kind schema.GroupVersionKind) []*Informer {
 	return p.byKind[kind.GroupKind()]
 }
 
-// Get returns the best answer that any cache has. Metadata is the same in every version of a kind.
-func (p *Pool) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, need Need) (*store.Entry, Answer) {
-	best := Unknown
-	for _, i := range p.of(kind) {
-		if i.scope.Kind != kind && !need.MetadataOnly {
-			continue
-		}
-		entry, answer := i.Get(ctx, namespace, name, need)
-		if answer == Hit {
-			return entry, Hit
-		}
-		best = max(best, answer)
+// serving returns the caches that may have what is needed. Metadata is the same in every version of a kind.
+func (p *Pool) serving(kind schema.GroupVersionKind, need Need) []*Informer {
+	otherVersion := func(i *Informer) bool { return i.scope.Kind != kind }
+	caches := p.of(kind)
+	if need.MetadataOnly || !slices.ContainsFunc(caches, otherVersion) {
+		return caches
 	}
-	return nil, best
+	return slices.DeleteFunc(slices.Clone(caches), otherVersion)
+}
+
+// Get returns the best answer that any cache has.
+func (p *Pool) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, need Need) (*store.Entry, Answer) {
+	return lookup(ctx, p.serving(kind, need), namespace, name, need)
 }
 
 // List answers from the first cache that covers the query.
 func (p *Pool) List(kind schema.GroupVersionKind, namespace string, selector labels.Selector, fieldSelector string, need Need) ([]*store.Entry, bool) {
-	for _, i := range p.of(kind) {
-		if i.scope.Kind != kind && !need.MetadataOnly {
-			continue
-		}
+	for _, i := range p.serving(kind, need) {
 		if entries, ok := i.List(namespace, selector, fieldSelector, need); ok {
 			return entries, true
 		}
@@ -121,13 +118,24 @@ func (p *Pool) List(kind schema.GroupVersionKind, namespace string, selector lab
 // Wrote keeps every cache of a kind from answering with anything older than a write.
 func (p *Pool) Wrote(kind schema.GroupVersionKind, w Write) {
 	for _, i := range p.of(kind) {
-		i.expect(w, false)
+		i.expectWrite(w)
 	}
 }
 
-// Read does the same for the reply to a live read, so that reads do not go back in time.
-func (p *Pool) Read(kind schema.GroupVersionKind, w Write) {
+// Read does the same for the reply to a live read that was sent at some time, so that reads do not go back.
+func (p *Pool) Read(kind schema.GroupVersionKind, w Write, sent time.Time) {
 	for _, i := range p.of(kind) {
-		i.expect(w, true)
+		i.expectSeen(w, sent)
+	}
+}
+
+// share does the same for a change that one cache is about to deliver. A handler that it wakes may be
+// answered by another, whose own event would never reach that handler.
+func (p *Pool) share(from *Informer, entry *store.Entry, version string) {
+	for _, i := range p.of(from.scope.Kind) {
+		if i != from {
+			w := Write{Namespace: entry.Namespace(), Name: entry.Name(), UID: entry.UID(), Version: version, Labels: entry.Labels()}
+			i.expectSeen(w, time.Time{})
+		}
 	}
 }

@@ -120,9 +120,11 @@ func (f *feed) Replace(items []any, version string) error {
 
 	// Keys are queued before the status lets handlers start, so that the newest go first.
 	for _, entry := range gone {
+		i.pool.share(i, entry, version)
 		i.deliver(Event{Type: object.Delete, Old: entry, Listed: true})
 	}
 	for _, c := range changes {
+		i.pool.share(i, c.entry, c.entry.Version())
 		i.deliverChange(c.old, c.entry, true)
 	}
 	i.update(func() {
@@ -187,8 +189,10 @@ func (f *feed) take(item any, deleted bool) error {
 
 	switch {
 	case !deleted:
+		i.pool.share(i, entry, version)
 		i.deliverChange(old, entry, false)
 	case old != nil:
+		i.pool.share(i, old, version)
 		i.deliver(Event{Type: object.Delete, Old: old})
 	}
 	return nil

@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"cmp"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -22,7 +23,8 @@ type Write struct {
 	Labels  labels.Labels
 	// Deleted says that the object with this UID is gone, or has been told to go.
 	Deleted bool
-	// Finalized says that the write took the object's last finalizer, so that Version was its last.
+	// Finalized, with Deleted, says that the write may have taken the last finalizer: the cache is ahead
+	// only once the object has gone, or has a later version.
 	Finalized bool
 }
 
@@ -37,40 +39,71 @@ type pending struct {
 	Write
 	// visible says that an event for the write is on its way, unless the field selector hides it.
 	visible bool
-	expires time.Time
+	noted   time.Time
 }
 
-// expect records a write. One that is only a live read matters only if the cache would show it.
-func (i *Informer) expect(w Write, readOnly bool) {
+func (w Write) key() types.NamespacedName {
+	return types.NamespacedName{Namespace: w.Namespace, Name: w.Name}
+}
+
+// expectWrite records a write of this process.
+func (i *Informer) expectWrite(w Write) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	f := i.feedFor(w.Namespace)
 	if f == nil {
 		return
 	}
-	entry := i.store.Get(w.Namespace, w.Name)
-	p := pending{Write: w, expires: time.Now().Add(unordered)}
-	p.visible = entry != nil || i.labels.Empty() || w.Labels != nil && i.labels.Matches(w.Labels)
-	// A delete is kept even if the object is not here: its creation may still be on the way.
-	if readOnly && !p.visible || !w.Deleted && !p.ahead(f, entry) {
+	entry, known := i.store.Get(w.Namespace, w.Name), i.written.pending[w.key()]
+	p := pending{Write: w, visible: entry != nil || i.selects(w)}
+	switch {
+	case w.Deleted:
+		// A delete is kept even if the object is not here: its creation may still be on the way. The cache
+		// must get past the write before it, too.
+		p.Version = cmp.Or(w.Version, known.Version)
+	case !p.ahead(f, entry), later(known.Version, w.Version):
 		return
 	}
-	name := types.NamespacedName{Namespace: w.Namespace, Name: w.Name}
-	if known, ok := i.written.pending[name]; ok && known.UID == w.UID && !w.Deleted &&
-		(known.Deleted && readOnly || later(known.Version, w.Version)) {
+	i.written.put(p)
+}
+
+// expectSeen records a state that was only seen, and so matters only if this cache would show it. If a
+// request saw it, sent says when that went out.
+func (i *Informer) expectSeen(w Write, sent time.Time) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	f := i.feedFor(w.Namespace)
+	if f == nil {
 		return
-	} else if ok && w.Deleted && w.Version == "" {
-		p.Version = known.Version // The cache must also get past the write before the delete.
 	}
-	if i.written.pending == nil {
-		i.written.pending = map[types.NamespacedName]pending{}
+	entry, known := i.store.Get(w.Namespace, w.Name), i.written.pending[w.key()]
+	if known.Deleted && known.UID == w.UID {
+		if !known.Finalized || !sent.After(known.noted) {
+			return
+		}
+		delete(i.written.pending, w.key()) // The object outlived the write.
 	}
-	i.written.pending[name] = p
+	p := pending{Write: w, visible: entry != nil || i.selects(w) && i.scope.Fields == ""}
+	if p.visible && p.ahead(f, entry) && !later(known.Version, w.Version) {
+		i.written.put(p)
+	}
+}
+
+func (i *Informer) selects(w Write) bool {
+	return i.labels.Empty() || w.Labels != nil && i.labels.Matches(w.Labels)
+}
+
+func (w *writes) put(p pending) {
+	if w.pending == nil {
+		w.pending = map[types.NamespacedName]pending{}
+	}
+	p.noted = time.Now()
+	w.pending[p.key()] = p
 }
 
 // ahead reports whether the write is ahead of the cache, which holds entry (or nil) under its name.
 func (p pending) ahead(f *feed, entry *store.Entry) bool {
-	if p.Deleted && entry != nil && entry.UID() == p.UID && (p.Finalized || !entry.Deleting()) {
+	if p.Deleted && entry != nil && entry.UID() == p.UID && (!entry.Deleting() || p.Finalized && !later(entry.Version(), p.Version)) {
 		return true
 	}
 	if p.Deleted && p.Version == "" || entry != nil && entry.Version() == p.Version {
@@ -101,13 +134,15 @@ func (w *writes) saw(f *feed, namespace, name string, old, entry *store.Entry) {
 
 // sweep forgets every write that the feed has passed.
 func (w *writes) sweep(f *feed) {
-	now := time.Now()
 	for key, p := range w.pending {
-		if f.informer.feedFor(p.Namespace) != f {
+		if owner := f.informer.feedFor(p.Namespace); owner != f {
+			if owner == nil {
+				delete(w.pending, key) // The namespace has left.
+			}
 			continue
 		}
 		// Time is no proof where versions can tell that the cache is still behind.
-		expired := now.After(p.expires) && !later(p.Version, f.version)
+		expired := time.Since(p.noted) > unordered && !later(p.Version, f.version)
 		if expired || !p.Deleted && !p.ahead(f, f.informer.store.Get(p.Namespace, p.Name)) {
 			delete(w.pending, key)
 		}

@@ -130,6 +130,14 @@ func (k *Kinds) Namespaced(kind schema.GroupKind) bool {
 	return namespaced || !known
 }
 
+// Known reports whether any version of a kind has been seen.
+func (k *Kinds) Known(kind schema.GroupKind) bool {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	_, known := k.namespaced[kind]
+	return known
+}
+
 // Sort tells the two kinds of 404 apart. One that names no object means that the kind is not served:
 // it becomes [ErrNotServed], and the kind is looked up again next time. Other errors pass unchanged.
 func (k *Kinds) Sort(kind schema.GroupVersionKind, err error) error {

@@ -2,7 +2,9 @@ package kube
 
 import (
 	"context"
+	"errors"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -24,6 +26,8 @@ type Selection struct {
 	Namespace      string
 	Labels, Fields string
 	MetadataOnly   bool
+	// Loose lets a list that outlasts its snapshot, about five minutes, go on in a newer one.
+	Loose bool
 }
 
 // Each calls visit for every selected object, holding one page at a time, and returns the list's
@@ -32,6 +36,10 @@ func (c *Clients) Each(ctx context.Context, s Selection, pageSize int64, visit f
 	opts := metav1.ListOptions{LabelSelector: s.Labels, FieldSelector: s.Fields, Limit: pageSize}
 	for {
 		page, err := c.page(ctx, s, opts, visit)
+		if status := apierrors.APIStatus(nil); s.Loose && apierrors.IsResourceExpired(err) && errors.As(err, &status) && status.Status().Continue != "" {
+			opts.Continue = status.Status().Continue
+			continue
+		}
 		if err != nil {
 			return "", err
 		}

@@ -175,6 +175,7 @@ func (s *survey) pack(ctx context.Context, scope informer.Scope, namespaces []st
 	for _, namespace := range namespaces {
 		_, err := s.reader.Clients.Each(ctx, kube.Selection{
 			Resource: s.resource, Namespace: namespace, Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly,
+			Loose: true,
 		}, kube.ScanPage, func(obj runtime.Object) error {
 			entry, err := packer.Pack(obj)
 			if err != nil {
@@ -198,7 +199,7 @@ func (s *survey) pack(ctx context.Context, scope informer.Scope, namespaces []st
 func (s *survey) measureUnscoped(ctx context.Context) error {
 	all, known := s.unscoped[s.resource.Kind]
 	if !known {
-		_, err := s.reader.Clients.Each(ctx, kube.Selection{Resource: s.resource}, kube.ScanPage, func(obj runtime.Object) error {
+		_, err := s.reader.Clients.Each(ctx, kube.Selection{Resource: s.resource, Loose: true}, kube.ScanPage, func(obj runtime.Object) error {
 			data, err := wire.JSON(obj)
 			s.tick()
 			all.objects, all.bytes = all.objects+1, all.bytes+int64(len(data))

@@ -47,6 +47,9 @@ type Queue struct {
 	order  *order
 	adding sync.Mutex // keeps a hint and its add together
 	echoes echoes
+	// life ends with Close, and every run with it.
+	life context.Context
+	end  context.CancelFunc
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -67,6 +70,7 @@ type Stats struct {
 // New returns a queue, which must be closed.
 func New(config Config) *Queue {
 	q := &Queue{config: config, order: &order{}, echoes: echoes{streaks: map[object.Key]streak{}}}
+	q.life, q.end = context.WithCancel(context.Background())
 	q.changed = sync.NewCond(&q.mu)
 	q.keys = workqueue.NewTypedRateLimitingQueueWithConfig(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[object.Key](firstRetry, lastRetry),
@@ -88,10 +92,11 @@ func (q *Queue) Resume(term context.Context) { q.set(func() { q.term = term }) }
 // Pause keeps keys waiting. Runs that have started go on.
 func (q *Queue) Pause() { q.set(func() { q.term = nil }) }
 
-// Close drops the waiting keys.
+// Close drops the waiting keys, and cancels the runs.
 func (q *Queue) Close() {
 	q.set(func() { q.closed = true })
 	q.keys.ShutDown()
+	q.end()
 }
 
 // Drain waits until nothing runs, or ctx ends.

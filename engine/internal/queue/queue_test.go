@@ -170,6 +170,20 @@ func TestARunCutShortByTheTermRunsInTheNext(t *testing.T) {
 	})
 }
 
+func TestCloseCancelsRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSubject(t, 1, func(ctx context.Context, _ object.Key) (time.Duration, error) { <-ctx.Done(); return 0, nil })
+		s.Resume(t.Context())
+		s.Add(key("a"))
+		s.expect(t, "a")
+		s.Close()
+		synctest.Wait()
+		if running := s.Stats().Running; running != 0 {
+			t.Errorf("%d runs go on", running)
+		}
+	})
+}
+
 func TestAnEventThatOvertakesItsReplyIsStillRecognised(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSubject(t, 1, nil)

@@ -31,6 +31,7 @@ func (q *Queue) run(term context.Context, work Work, key object.Key) {
 	current := &attempt{key: key}
 	ctx, cancel := context.WithTimeout(context.WithValue(term, attemptKey{}, current), work.Timeout)
 	defer cancel()
+	defer context.AfterFunc(q.life, cancel)()
 	defer q.guardWorker(key, work.Timeout)()
 	defer q.keys.Done(key)
 
@@ -43,7 +44,7 @@ func (q *Queue) run(term context.Context, work Work, key object.Key) {
 		case panicked != nil:
 			outcome, err = report.Panicked, fmt.Errorf("panic: %v", panicked)
 			q.config.Log.Error("handler panicked", "key", key.String(), "error", err, "stack", string(debug.Stack()))
-		case term.Err() != nil:
+		case term.Err() != nil, q.life.Err() != nil:
 			q.keys.Add(key) // It was cut short through no fault of its own.
 			return
 		case ctx.Err() != nil:

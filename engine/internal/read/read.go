@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -53,6 +54,7 @@ func (r Reader) Get(ctx context.Context, kind schema.GroupVersionKind, namespace
 	if err != nil {
 		return nil, err
 	}
+	kind = resource.Kind
 	if namespace, err = resource.Address(namespace, name); err != nil {
 		return nil, err
 	}
@@ -66,6 +68,7 @@ func (r Reader) Get(ctx context.Context, kind schema.GroupVersionKind, namespace
 	}
 
 	var obj runtime.Object
+	sent := time.Now()
 	if opts.MetadataOnly {
 		obj, err = r.Clients.Metadata.Resource(resource.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 	} else {
@@ -75,7 +78,7 @@ func (r Reader) Get(ctx context.Context, kind schema.GroupVersionKind, namespace
 		return nil, r.Clients.Kinds.Sort(kind, err)
 	}
 	_, _, uid, version := wire.Identity(obj)
-	r.Caches.Read(kind, informer.Write{Namespace: namespace, Name: name, UID: uid, Version: version})
+	r.Caches.Read(kind, informer.Write{Namespace: namespace, Name: name, UID: uid, Version: version}, sent)
 	return reply{obj}, nil
 }
 

@@ -7,6 +7,7 @@ package route
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -31,6 +32,7 @@ type Config struct {
 	// Degraded reports whether the cache lacks the fields that When would read.
 	Degraded func() bool
 	Reader   read.Reader
+	Log      *slog.Logger
 	History  *history.History
 	// Deliver takes each key. It must not block.
 	Deliver func(object.Key, object.Cause)
@@ -70,6 +72,16 @@ func (r *Router) Run(ctx context.Context) {
 	if r.through != nil {
 		r.through.run(ctx)
 	}
+}
+
+// Trouble says why owners cannot be found, or is empty.
+func (r *Router) Trouble() string {
+	if r.through == nil {
+		return ""
+	}
+	r.through.mu.Lock()
+	defer r.through.mu.Unlock()
+	return r.through.trouble
 }
 
 // Event queues what a change bears on: after a change of owner, the old one and the new.

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/watchwright/watchwright/engine/internal/object"
@@ -33,10 +34,15 @@ type through struct {
 
 	mu     sync.Mutex
 	trails map[object.Key]*trail // by first hop
+	// trouble is why the latest walk failed, unless that was for a missing object.
+	trouble string
 }
 
 type trail struct {
 	children int
+	// uid is the hop's, by its latest child. renamed says that it has changed, so no cache may be trusted.
+	uid     types.UID
+	renamed bool
 	// owner is where the last good walk ended; zero before one.
 	owner object.Key
 	// waiting is the latest event that the next walk is for.
@@ -70,6 +76,9 @@ func (t *through) count(entry *store.Entry, delta int) {
 		tr = &trail{}
 		t.trails[hop] = tr
 		t.walks.Add(hop) // Even if the rule drops this event, a delete will want the owner.
+	}
+	if ref, _ := entry.Controller(); delta > 0 && ref.UID != tr.uid {
+		tr.uid, tr.renamed = ref.UID, tr.uid != ""
 	}
 	if tr.children += delta; tr.children <= 0 && tr.waiting == nil {
 		delete(t.trails, hop)
@@ -121,7 +130,8 @@ func (t *through) walk(ctx context.Context, hop object.Key) {
 		return
 	}
 	// With no owner to fall back on, a cache that lags must not be the reason that an event is lost.
-	started, opts := tr.waiting, read.Options{ConfirmMiss: tr.owner == object.Key{}}
+	started, opts := tr.waiting, read.Options{ConfirmMiss: tr.owner == object.Key{}, Live: tr.renamed}
+	tr.renamed = false
 	t.mu.Unlock()
 
 	owner, err := t.resolve(ctx, hop, opts)
@@ -129,6 +139,12 @@ func (t *through) walk(ctx context.Context, hop object.Key) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	late := apierrors.IsNotFound(err) || errors.Is(err, ErrNoController)
+	if err == nil || late || errors.Is(err, ErrOtherKind) {
+		t.trouble = ""
+	} else if ctx.Err() == nil {
+		tr.renamed = tr.renamed || opts.Live
+		t.report(hop, tr, err)
+	}
 	switch {
 	case err == nil:
 		if tr.waiting != nil && (!tr.sent || owner != tr.owner) {
@@ -153,6 +169,17 @@ func (t *through) walk(ctx context.Context, hop object.Key) {
 	tr.waiting = nil
 	if tr.children <= 0 && t.trails[hop] == tr {
 		delete(t.trails, hop)
+	}
+}
+
+// report tells of a walk that the server refused or failed. It needs t.mu.
+func (t *through) report(hop object.Key, tr *trail, err error) {
+	if t.trouble == "" {
+		t.router.Log.Warn("cannot find owners, and will retry", "error", err)
+	}
+	t.trouble = "cannot find owners: " + err.Error()
+	if tr.waiting != nil && !tr.sent && t.walks.NumRequeues(hop) == 0 {
+		t.router.drop(*tr.waiting, "for now: "+err.Error())
 	}
 }
 

@@ -42,6 +42,9 @@ func (s *Set) Snapshots() []Snapshot {
 		if e.previous != nil && snapshot.Troubled() && !w.ready() {
 			snapshot.Reason += " (the watch's previous version still runs)"
 		}
+		if router := w.router.Load(); router != nil && snapshot.Reason == "" {
+			snapshot.Reason = router.Trouble()
+		}
 		if snapshot.cache != nil {
 			snapshot.Objects, snapshot.Bytes = snapshot.cache.Size()
 		}

@@ -119,7 +119,7 @@ func (s *Set) put(d Definition) {
 	}
 	s.Metrics.AddWatch(d.Name, d.Backfill != nil)
 	ctx, stop := context.WithCancel(context.Background())
-	w := &watch{Definition: d, set: s, stop: stop}
+	w := &watch{Definition: d, set: s, stop: stop, guessed: make(chan struct{}, 1)}
 	e.current = w
 	s.running.Go(func() { w.run(ctx) })
 	s.Changed()
@@ -144,13 +144,21 @@ func (e *entry) retire() {
 	}
 }
 
+// canTakeOver reports whether a watch's previous version is of no more use. One that does not work either
+// is worth keeping only until this one has had the chance to share its informer.
+func (w *watch) canTakeOver(previous *watch, leading bool) bool {
+	started := w.informer.Load() != nil && (w.routing.Load() || len(w.Handlers) == 0 || !leading)
+	return started && (w.ready() || !previous.ready())
+}
+
 // Settle stops the versions that have been replaced, and logs each change of state once.
 func (s *Set) Settle() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	leading := s.term != nil && s.term.Err() == nil
 	for name, e := range s.entries {
-		// An old version that does not work either is worth keeping only while it may share its informer.
-		if e.previous != nil && (e.current.ready() || e.current.informer.Load() != nil && !e.previous.ready()) {
+		if e.previous != nil && e.current.canTakeOver(e.previous, leading) {
+			e.previous.heir.Store(e.current.informer.Load())
 			e.retire()
 		}
 		status := e.current.status()

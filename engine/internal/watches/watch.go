@@ -10,6 +10,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/backfill"
 	"github.com/watchwright/watchwright/engine/internal/history"
 	"github.com/watchwright/watchwright/engine/internal/informer"
+	"github.com/watchwright/watchwright/engine/internal/kube"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/route"
 	"github.com/watchwright/watchwright/engine/internal/store"
@@ -51,11 +52,17 @@ type watch struct {
 	stop context.CancelFunc
 	// superseded says that a newer version has taken over the name, and with it the metrics.
 	superseded atomic.Bool
+	// routing says that the router hears of every event.
+	routing atomic.Bool
+	// guessed is signalled when a key was made without knowing the owner's scope.
+	guessed chan struct{}
 
 	// Each of these is nil while there is none.
 	informer atomic.Pointer[informer.Informer]
 	router   atomic.Pointer[route.Router]
 	backfill atomic.Pointer[backfill.Backfill]
+	// heir is the cache of the version that has replaced this one.
+	heir atomic.Pointer[informer.Informer]
 }
 
 func (w *watch) run(ctx context.Context) {
@@ -84,18 +91,29 @@ func (w *watch) run(ctx context.Context) {
 
 // shardedScope leaves a cache whole if objects in other shards' namespaces can bear on this shard's keys.
 func (w *watch) shardedScope(ctx context.Context) informer.Scope {
-	scope, kinds := w.scope, w.set.Reader.Clients.Kinds
-	crosses := w.OnDemand
+	scope, crosses := w.scope, w.OnDemand
 	if w.Owner != nil {
-		ctx, cancel := context.WithTimeout(ctx, ownerLookup)
-		defer cancel()
-		_, _ = kinds.Resolve(ctx, w.Subject()) // This teaches Namespaced. The owner's own watch reports trouble.
-		crosses = w.Owner.Annotation != "" || !kinds.Namespaced(w.Subject().GroupKind()) && w.set.Shard.Has("")
+		known := w.learnOwner(ctx)
+		// Cluster-scoped owners are shard 0's, which must be ready for an unknown kind to turn out so.
+		crosses = w.Owner.Annotation != "" || w.set.Shard.Has("") && (!known || !w.ownerNamespaced())
 	}
 	if !crosses {
 		scope.Shard = w.set.Shard
 	}
 	return scope
+}
+
+// learnOwner reports whether the owner's scope is known, after asking for it if need be.
+func (w *watch) learnOwner(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, ownerLookup)
+	defer cancel()
+	kinds := w.set.Reader.Clients.Kinds
+	_, _ = kinds.Resolve(ctx, w.Subject()) // The owner's own watch reports trouble.
+	return kinds.Known(w.Subject().GroupKind())
+}
+
+func (w *watch) ownerNamespaced() bool {
+	return w.set.Reader.Clients.Kinds.Namespaced(w.Subject().GroupKind())
 }
 
 // lead routes and backfills until ctx ends.
@@ -125,12 +143,16 @@ func (w *watch) lead(ctx context.Context, cache *informer.Informer) {
 	if len(w.Handlers) > 0 {
 		router := route.New(route.Config{
 			Watch: w.Watch, When: w.when, Degraded: cache.Degraded,
-			Reader: w.set.Reader, History: w.set.History, Deliver: w.deliver,
+			Reader: w.set.Reader, Log: w.set.Log.With("watch", w.Name), History: w.set.History, Deliver: w.deliver,
 		})
 		helpers.Go(func() { router.Run(ctx) })
 		w.router.Store(router)
 		defer w.router.Store(nil)
 		defer cache.Subscribe(&informer.Listener{Event: router.Event})()
+		defer w.handOver(ctx, cache, router)
+		w.routing.Store(true)
+		defer w.routing.Store(false)
+		w.set.Changed()
 		resync = time.Tick(w.Resync) // nil for no period
 	}
 	for {
@@ -139,8 +161,28 @@ func (w *watch) lead(ctx context.Context, cache *informer.Informer) {
 			return
 		case <-resync:
 			w.requeue(object.Resync, "")
+		case <-w.guessed:
+			if !w.learnOwner(ctx) {
+				kube.Sleep(ctx, ownerLookup) // Steady events must not mean steady discovery.
+			} else if !w.ownerNamespaced() {
+				w.requeue(object.Add, "")
+			}
 		}
 	}
+}
+
+// handOver routes what the next version's cache lacks. Those objects have left the watch, or were deleted
+// before that version listed, and this one may not have heard yet.
+func (w *watch) handOver(ctx context.Context, cache *informer.Informer, router *route.Router) {
+	heir := w.heir.Load()
+	if heir == nil || heir == cache || heir.Scope().Kind.GroupKind() != w.GroupVersionKind().GroupKind() {
+		return
+	}
+	cache.Visit(func(entry *store.Entry) {
+		if _, answer := heir.Get(ctx, entry.Namespace(), entry.Name(), informer.Need{MetadataOnly: true}); answer != informer.Hit {
+			router.Requeue(informer.Event{Type: object.Delete, Old: entry, Listed: true}, "")
+		}
+	})
 }
 
 // requeue routes all that the cache holds, to one handler or with no name to all.
@@ -153,6 +195,12 @@ func (w *watch) requeue(as object.EventType, handler string) {
 }
 
 func (w *watch) deliver(key object.Key, cause object.Cause) {
+	if w.Owner != nil && !w.set.Reader.Clients.Kinds.Known(key.GroupKind()) {
+		select {
+		case w.guessed <- struct{}{}:
+		default:
+		}
+	}
 	// A handler that asks for a watch with no owner maps its keys to its own, in whatever shard they are.
 	if asked := w.OnDemand && w.Owner == nil; !asked && !w.set.Shard.Has(key.Namespace) {
 		w.set.History.Add(history.Step{Outcome: report.Dropped, Cause: cause, Key: key, Detail: "the key is another shard's"})
