@@ -106,8 +106,7 @@ func (r *run) updateJobSet(ctx context.Context) error {
 func (r *run) applyJobSet(ctx context.Context, plan *render.Plan, live *api.JobSet) error {
 	if plan.Alike(live) {
 		// JobSet refuses this if a frozen field differs after all: another release may have rendered it.
-		err := r.apply(ctx, plan.JobSet)
-		if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) {
+		if err := r.apply(ctx, plan.JobSet); !refused(err) {
 			return err
 		}
 	}
@@ -115,8 +114,18 @@ func (r *run) applyJobSet(ctx context.Context, plan *render.Plan, live *api.JobS
 	if err != nil {
 		return err
 	}
-	return r.apply(ctx, conformed)
+	if err := r.apply(ctx, conformed); !refused(err) {
+		return err
+	}
+	// The JobSet is older than its snapshot, and the runtime has changed in between.
+	repeated, err := plan.Repeat(live)
+	if err != nil {
+		return err
+	}
+	return r.apply(ctx, repeated)
 }
+
+func refused(err error) bool { return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) }
 
 func (r *run) apply(ctx context.Context, set *api.JobSet) error {
 	var reply json.RawMessage

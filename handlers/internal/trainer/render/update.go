@@ -72,10 +72,11 @@ func (p *Plan) Placed(live *api.JobSet) bool {
 }
 
 // Labelled reports whether an existing JobSet has the rendered labels and annotations. It may have more.
+// The name label is left out: it is restored by a patch that touches nothing else.
 func (p *Plan) Labelled(live *api.JobSet) bool {
 	has := func(have, want map[string]string) bool {
 		for key, value := range want {
-			if got, set := have[key]; key != api.DifferencesAnnotation && (!set || got != value) {
+			if got, set := have[key]; key != api.DifferencesAnnotation && key != api.NameLabel && (!set || got != value) {
 				return false
 			}
 		}
@@ -90,13 +91,27 @@ func (p *Plan) Alike(live *api.JobSet) bool {
 	return slices.Equal(p.JobSet.Differences(), live.Differences())
 }
 
-// Conform returns what to apply to a JobSet that was rendered some other way: that JobSet as it is, with
-// this plan's metadata, placement and suspension. An apply has to repeat every field that it wants to keep,
-// but must not claim JobSet's defaults, or Trainer's next apply would try to remove them.
-func (p *Plan) Conform(live *api.JobSet) (*api.JobSet, error) {
+// Repeat returns an existing JobSet as it is, with this plan's metadata, placement and suspension. JobSet
+// accepts that whatever it was rendered from, since an apply has to repeat every field that it wants to keep.
+func (p *Plan) Repeat(live *api.JobSet) (*api.JobSet, error) {
 	out := &api.JobSet{TypeMeta: p.JobSet.TypeMeta, ObjectMeta: *p.JobSet.DeepCopy()}
 	annotate(&out.ObjectMeta, live.Differences())
 	if err := api.Convert(live.Spec, &out.Spec); err != nil {
+		return nil, err
+	}
+	out.Spec.Suspend = p.JobSet.Spec.Suspend
+	for i := range out.Spec.ReplicatedJobs {
+		j := &out.Spec.ReplicatedJobs[i]
+		p.placementFor(j).applyTo(j)
+	}
+	return out, nil
+}
+
+// Conform is Repeat for a JobSet that was rendered some other way from this runtime. It does not claim
+// JobSet's defaults, or Trainer's next apply would try to remove them.
+func (p *Plan) Conform(live *api.JobSet) (*api.JobSet, error) {
+	out, err := p.Repeat(live)
+	if err != nil {
 		return nil, err
 	}
 	// The rest of the spec comes from the runtime unchanged, whoever renders it.
@@ -105,7 +120,6 @@ func (p *Plan) Conform(live *api.JobSet) (*api.JobSet, error) {
 	out.Spec.ReplicatedJobs = jobs
 	for i := range jobs {
 		j := &jobs[i]
-		p.placementFor(j).applyTo(j)
 		if rendered := p.JobSet.Spec.Job(j.Name); rendered != nil {
 			j.Template.Spec.CompletionMode = rendered.Template.Spec.CompletionMode
 			j.Pod().Spec.RestartPolicy = rendered.Pod().Spec.RestartPolicy
