@@ -8,3 +8,7 @@ for folder in base chart/files; do
 	cp ../examples/trainer/spec.yaml $folder/spec.yaml
 	printf '%s\n' "# From: watchwright rbac --spec spec.yaml --leader-elect" "$roles" >$folder/rbac.yaml
 done
+
+flags="--leader-elect --leader-elect-resource-name trainer.kubeflow.org --webhook-bind-address :9443 --webhook-cert-secret kubeflow-trainer-webhook-cert"
+roles=$(go run ../cmd/watchwright rbac --spec base/spec.yaml $flags)
+printf '%s\n' "# From: watchwright rbac --spec spec.yaml $flags" "$roles" >overlays/trainer/rbac.yaml
