@@ -205,8 +205,19 @@ func TestOrphanedChildrenStay(t *testing.T) {
 	r.serve()
 	r.kfdef("k", "app")
 	r.await("KfDef k", available)
+	// The garbage collector orphans only what it has seen, and it sees ConfigMaps in order.
+	r.apply(configMap("bait, ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: absent, uid: absent}]", "1"))
+	r.gone("ConfigMap bait")
+
+	// The handler hears that the child has lost its reference before it hears why.
+	release := r.proxy.HoldEvents(cluster.On("watch", "kfdefs"))
+	r.proxy.Reset()
 	client, name := r.locate("KfDef k")
 	cluster.Must(t, client.Delete(t.Context(), name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}))
+	cluster.Eventually(t, func() error { return equal("it has looked", r.proxy.Count(cluster.On("get", "configmaps")) > 0, true) })
+	r.settle()
+	r.await("ConfigMap a", noOwner)
+	release()
 	r.gone("KfDef k")
 	r.alive("ConfigMap a")
 }

@@ -93,7 +93,7 @@ func (s *syncer) delete(ctx context.Context, e entry, live metav1.Object) (gone 
 }
 
 func (s *syncer) await(e entry, live metav1.Object) error {
-	s.Waiting = append(s.Waiting, e.id.String())
+	s.Waiting = append(s.Waiting, e.String())
 	return s.claim(e, live)
 }
 

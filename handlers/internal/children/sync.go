@@ -62,7 +62,7 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 			continue
 		}
 		if stage == stageCustom && !s.established(ctx, c) {
-			s.Waiting = append(s.Waiting, c.id.String())
+			s.Waiting = append(s.Waiting, c.String())
 			continue
 		}
 		absent, err := s.visit(ctx, c)
@@ -122,8 +122,11 @@ func (s *syncer) visit(ctx context.Context, c *child) (absent bool, err error) {
 		return false, err
 	}
 	if live.GetDeletionTimestamp() != nil {
-		s.Waiting = append(s.Waiting, c.id.String())
+		s.Waiting = append(s.Waiting, c.String())
 		return false, nil
+	}
+	if orphan, err := s.orphaned(ctx, c, live); orphan || err != nil {
+		return false, err
 	}
 	if s.outdated(c, live) {
 		if c.strategy == Recreate {
@@ -159,6 +162,19 @@ func (s *syncer) unchanged(ctx context.Context, c *child) bool {
 	return true
 }
 
+// orphaned reports whether the child lost its owner reference to a deletion of the parent that spares it. Giving
+// it back would have the child deleted, and the cache may not show that deletion yet.
+func (s *syncer) orphaned(ctx context.Context, c *child, live metav1.Object) (bool, error) {
+	if !s.referable(c.id) || kept(live) || metav1.IsControlledBy(live, s.Object) {
+		return false, nil
+	}
+	parent, err := s.m.client.GetMetadata(ctx, s.Ref, engine.Live())
+	if apierrors.IsNotFound(err) {
+		return true, nil
+	}
+	return err == nil && (parent.DeletionTimestamp != nil || parent.UID != s.Object.GetUID()), err
+}
+
 func (s *syncer) outdated(c *child, live *unstructured.Unstructured) bool {
 	if c.strategy == OnDelete || c.strategy == Recreate && kept(live) {
 		return false
@@ -188,7 +204,7 @@ func (s *syncer) foreign(c *child, live metav1.Object) error {
 	c.uid = shared
 	s.inventory[c.id] = c.entry
 	if live.GetDeletionTimestamp() != nil {
-		s.Waiting = append(s.Waiting, c.id.String())
+		s.Waiting = append(s.Waiting, c.String())
 	}
 	return nil
 }
