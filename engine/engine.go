@@ -38,6 +38,8 @@ type Engine struct {
 	history  history.History
 	elector  *leader.Elector   // nil without leader election
 	webhooks *admission.Server // nil unless they are served
+	// fromFile is what New read, until the file is followed.
+	fromFile *watchconfig.Spec
 	// changed asks for a call to settle.
 	changed chan struct{}
 	started atomic.Bool
@@ -88,11 +90,10 @@ func New(options Options) (*Engine, error) {
 		}
 	}
 	if options.SpecFile != "" {
-		spec, err := watchconfig.Load(options.SpecFile)
-		if err == nil {
-			e.loaded, err = options.Registry.build(spec, e)
+		if e.fromFile, err = watchconfig.Load(options.SpecFile); err != nil {
+			return nil, err
 		}
-		if err != nil {
+		if err := e.Load(e.fromFile); err != nil {
 			return nil, err
 		}
 	}

@@ -23,7 +23,7 @@ type WatchPlan struct {
 	// Backfill counts the objects that would be labelled, and BackfillSample names the first few.
 	Backfill       int      `json:"backfill"`
 	BackfillSample []string `json:"backfillSample,omitempty"`
-	// Problems are a missing kind, rights that are lacking, and a budget that would not hold.
+	// Problems are a missing kind, a list that was refused, and a budget that would not hold.
 	Problems []string `json:"problems,omitempty"`
 }
 
@@ -40,11 +40,7 @@ func Plan(ctx context.Context, config *rest.Config, spec *watchconfig.Spec, prog
 	planner := plan.New(clients, progress)
 	plans := make([]WatchPlan, 0, len(spec.Watches))
 	for _, w := range spec.Watches {
-		var rights []plan.Right
-		for _, p := range watchPermissions(w) {
-			rights = append(rights, plan.Right(p))
-		}
-		result, err := planner.Watch(ctx, w, rights)
+		result, err := planner.Watch(ctx, w)
 		if err != nil {
 			return nil, err
 		}

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"reflect"
+
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -23,9 +25,14 @@ func (e *Engine) Load(spec *watchconfig.Spec) error {
 
 // reload takes each new content of the spec file.
 func (e *Engine) reload(spec *watchconfig.Spec, err error) {
-	if err == nil {
+	known := e.fromFile
+	e.fromFile = nil
+	switch {
+	case err == nil && reflect.DeepEqual(spec, known):
+		// Following starts with the present content. Loading it twice would undo a Load in between.
+	case err == nil:
 		err = e.Load(spec)
-	} else {
+	default:
 		e.mu.Lock()
 		e.noteReload(err)
 		e.mu.Unlock()

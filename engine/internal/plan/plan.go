@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -73,15 +72,14 @@ type survey struct {
 
 // Watch plans one watch. What the server says against it is a problem in the result; an error is for a
 // server that cannot be asked.
-func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch, rights []Right) (Result, error) {
+func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch) (Result, error) {
 	s := &survey{Planner: p, Result: Result{Name: w.Name, UnscopedBytes: -1}, watch: w}
-	err := s.run(ctx, rights)
+	err := s.run(ctx)
 	var refusal apierrors.APIStatus
 	switch {
 	case err == nil:
 	case errors.Is(err, kube.ErrNotServed) && w.Optional:
 		s.problem("%v (optional: its handlers run without it)", err)
-	case apierrors.IsForbidden(err) && len(s.Problems) > 0: // The missing right has been named.
 	case errors.Is(err, kube.ErrNotServed), errors.As(err, &refusal) && !apierrors.IsUnauthorized(err):
 		s.problem("%v", err)
 	default:
@@ -91,9 +89,7 @@ func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch, rights []Right
 }
 
 func (s *survey) problem(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(s.Problems, text) {
-		s.Problems = append(s.Problems, text)
-	}
+	s.Problems = append(s.Problems, fmt.Sprintf(format, args...))
 }
 
 func (s *survey) tick() {
@@ -101,7 +97,7 @@ func (s *survey) tick() {
 	s.progress(s.Name, s.seen)
 }
 
-func (s *survey) run(ctx context.Context, rights []Right) error {
+func (s *survey) run(ctx context.Context) error {
 	scope, err := informer.ScopeOf(s.watch)
 	if err != nil {
 		return err
@@ -113,8 +109,8 @@ func (s *survey) run(ctx context.Context, rights []Right) error {
 		s.problem("%v", informer.ErrNoNamespace)
 		return nil
 	}
-	if err := s.checkRights(ctx, rights); err != nil {
-		return err
+	if _, err := s.reader.Clients.Kinds.Resolve(ctx, s.watch.Subject()); err != nil {
+		s.problem("the owner: %v", err)
 	}
 	namespaces, err := s.namespaces(ctx)
 	if err != nil {
