@@ -1,6 +1,7 @@
 package kueue_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
@@ -61,10 +62,11 @@ func TestJobsOfAnotherInstallationAreLeftAlone(t *testing.T) {
 	j.WaitWorkload()
 }
 
-func TestMPIJobsAreOptional(t *testing.T) {
-	spec, err := watchconfig.Parse([]byte(example(t, "kueue/spec.yaml")))
-	cluster.Must(t, err)
-	for _, watch := range spec.Watches {
-		want(t, "optional of "+watch.Name, watch.Optional, watch.Kind == "MPIJob")
-	}
+func TestJobsAreQueuedWhereMPIJobIsNotServed(t *testing.T) {
+	w := newWorld(t)
+	w.Engine.Stop()
+	w.Proxy.Inject(cluster.Fault{Match: func(r cluster.Request) bool { return r.Group == "kubeflow.org" }, Status: http.StatusNotFound})
+	w.Start()
+	w.Engine.WaitState("mpijobs", engine.WaitingForKind)
+	w.Create(JobText("j", Own)).Run(OnA, "pool-a")
 }

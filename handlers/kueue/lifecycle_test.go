@@ -129,19 +129,9 @@ func TestContradictionIsAnError(t *testing.T) {
 	w.WaitEvent("Stopped", "without the node selector of ResourceFlavor pool-a")
 	j.WaitRestored()
 
-	w.Eventually(func() error {
-		j.WantAnnotation(Originals, `[{"name":"main","nodeSelector":{"pool":"mine"}}]`)
-		return hasAdded(j, "[]")
-	})
+	settle(w)
 	j.Edit(`spec: {template: {spec: {nodeSelector: null}}}`)
 	j.Run("only-a=true pool=a ~pool-a", "pool-a")
-}
-
-func hasAdded(j *Job, value string) error {
-	if got := j.Get().GetAnnotations()[Added]; got != value {
-		return fmt.Errorf("%s is %s, want %s", Added, got, value)
-	}
-	return nil
 }
 
 func TestQuotaIsReleasedOnceThePodsAreGone(t *testing.T) {
