@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 )
 
@@ -79,7 +81,7 @@ func (s *server) loadPods(ctx context.Context, first, last int) ([]types.Namespa
 		for i := app * perApp; i < min((app+1)*perApp, len(names)); i++ {
 			names[i] = types.NamespacedName{Namespace: model.Namespace, Name: model.Name}
 			if len(batch) > 0 {
-				names[i].Name = model.GenerateName + d.Suffix(5)
+				names[i].Name = fmt.Sprintf("%s%s%02d", model.GenerateName, d.Suffix(3), len(batch))
 			}
 			value, err := replica(model, names[i].Name, d)
 			if err != nil {
@@ -231,15 +233,21 @@ func (s *server) loadNeighbours(ctx context.Context, n int) error {
 	if err := s.createNamespace(ctx, namespace); err != nil {
 		return err
 	}
+	config := rest.CopyConfig(s.Config)
+	config.DisableCompression = true // Compressing the replies would be most of the work.
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
+	}
 	content := newDice(3, 0).text(base64Alphabet, neighbourSize)
-	err := inParallel(ctx, n, func(ctx context.Context, i int) (err error) {
+	err = inParallel(ctx, n, func(ctx context.Context, i int) (err error) {
 		meta := metav1.ObjectMeta{Name: fmt.Sprint("neighbour-", i)}
 		if i%2 == 0 {
 			configMap := &corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"content": content}}
-			_, err = s.Kube.CoreV1().ConfigMaps(namespace).Create(ctx, configMap, metav1.CreateOptions{})
+			_, err = client.CoreV1().ConfigMaps(namespace).Create(ctx, configMap, metav1.CreateOptions{})
 		} else {
 			secret := &corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{"content": []byte(content)}}
-			_, err = s.Kube.CoreV1().Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{})
+			_, err = client.CoreV1().Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{})
 		}
 		return err
 	})

@@ -193,9 +193,9 @@ func cpuTime(p *cluster.Process) (time.Duration, error) {
 	}
 	// The user and system times follow the name, in hundredths of a second.
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')'):]))
-	var user, system time.Duration
+	var user, system int64
 	_, err = fmt.Sscan(fields[12]+" "+fields[13], &user, &system)
-	return (user + system) * 10 * time.Millisecond, err
+	return time.Duration(user+system) * 10 * time.Millisecond, err
 }
 
 // waitIdle returns once a process has spent a whole second within its allowance of CPU time.
