@@ -120,6 +120,9 @@ func (c *Client) Patch(ctx context.Context, ref Ref, patchType types.PatchType, 
 	options := opts.patchOptions()
 	if patchType == types.ApplyYAMLPatchType {
 		options.Force = new(true)
+		// An apply refuses unknown fields regardless. Validation would parse the body again, as YAML,
+		// only to warn of repeated keys.
+		options.FieldValidation = metav1.FieldValidationIgnore
 	}
 	return c.write(ctx, ref, opts, func(ctx context.Context, to dynamic.ResourceInterface) (*unstructured.Unstructured, error) {
 		return to.Patch(ctx, ref.Name, patchType, data, options, opts.subresources()...)
