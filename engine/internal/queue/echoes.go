@@ -13,6 +13,9 @@ import (
 const (
 	// echoLife is how long a write's event is waited for. A later one only causes one more run.
 	echoLife = 10 * time.Second
+	// heardLife is how long a quiet write is remembered once its event has come, for other watches of the
+	// object. In a burst of new objects, waiting out echoLife would take megabytes.
+	heardLife = time.Second
 	// loopRuns is how many runs in a row must each cause the next before a key counts as looping.
 	loopRuns = 10
 )
@@ -50,13 +53,15 @@ type written struct {
 	// An event can arrive before the reply that tells whose it is. It is held until then.
 	inFlight int
 	held     []delivery
-	echoes   []echo
+	echoes   []*echo
 }
 
 type echo struct {
 	version string
 	quiet   bool
+	heard   bool
 	by      *attempt // nil outside a run
+	expiry  *time.Timer
 }
 
 // Writing is called before the handler writes an object. The returned function is called with the
@@ -81,8 +86,9 @@ func (q *Queue) Writing(ctx context.Context, obj object.Key, isQuiet bool) (done
 
 	return func(version string) {
 		// The version may be a slice of a large reply.
-		this := echo{version: strings.Clone(version), quiet: isQuiet, by: by}
+		this := &echo{version: strings.Clone(version), quiet: isQuiet, by: by}
 		e.mu.Lock()
+		this.expiry = time.AfterFunc(echoLife, func() { e.expire(obj, w, this) })
 		w.inFlight--
 		w.echoes = append(w.echoes, this)
 		held := w.held
@@ -92,19 +98,19 @@ func (q *Queue) Writing(ctx context.Context, obj object.Key, isQuiet bool) (done
 		for _, d := range held {
 			q.act(e.judge(d))
 		}
-		time.AfterFunc(echoLife, func() { e.expire(obj, w) })
 	}
 }
 
-// expire forgets an object's oldest echo.
-func (e *echoes) expire(obj object.Key, w *written) {
+// expire forgets one of an object's echoes.
+func (e *echoes) expire(obj object.Key, w *written, old *echo) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	// A loop writes at least this often, so a streak whose last write has aged is over.
-	if by := w.echoes[0].by; by != nil && e.streaks[by.key].last == by {
+	if by := old.by; !old.heard && by != nil && e.streaks[by.key].last == by {
 		delete(e.streaks, by.key)
 	}
-	if w.echoes = w.echoes[1:]; len(w.echoes) == 0 && w.inFlight == 0 {
+	w.echoes = slices.DeleteFunc(w.echoes, func(known *echo) bool { return known == old })
+	if len(w.echoes) == 0 && w.inFlight == 0 {
 		delete(e.objects, obj)
 	}
 	if len(e.objects) == 0 {
@@ -120,7 +126,7 @@ func (e *echoes) judge(d delivery) delivery {
 	if w == nil || d.cause.Version == "" {
 		return d
 	}
-	at := slices.IndexFunc(w.echoes, func(known echo) bool { return known.version == d.cause.Version })
+	at := slices.IndexFunc(w.echoes, func(known *echo) bool { return known.version == d.cause.Version })
 	switch {
 	case at < 0 && w.inFlight > 0:
 		d.verdict, w.held = undecided, append(w.held, d)
@@ -128,6 +134,10 @@ func (e *echoes) judge(d delivery) delivery {
 	case w.echoes[at].quiet && (w.echoes[at].by == nil || w.echoes[at].by.key == d.key):
 		// Only the key whose run made the write knows of it. Any other key that it bears on must hear.
 		d.verdict = quiet
+		if known := w.echoes[at]; !known.heard && known.expiry.Stop() {
+			known.heard = true
+			known.expiry.Reset(heardLife)
+		}
 	default:
 		d.verdict = own
 		if by := w.echoes[at].by; by != nil && by.key == d.key && e.streaks[d.key].last != by {
