@@ -198,6 +198,20 @@ func TestBackfillLeavesAReplacedObjectAlone(t *testing.T) {
 	r.untouched(namesake)
 }
 
+func TestBackfillShortensPagesOfHeavyObjects(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.fill("heavy", 45, 0, 150<<10)
+	child := r.object("ConfigMap", "last", ownedBy(r.object("Parent", "top")))
+	r.start(backfillSpec("first"))
+	r.onlyLabelled(child, "top")
+	pages := r.proxy.Requests(func(q cluster.Request) bool { return q.Query.Has("continue") })
+	if len(pages) < 2 {
+		t.Fatalf("later pages: %v", pages)
+	}
+	equal(t, "objects asked for after a page of 200 KiB each", pages[0].Query.Get("limit"), "5")
+}
+
 func TestBackfillRunsWhenAReloadTurnsItOn(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

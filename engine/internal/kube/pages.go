@@ -17,6 +17,8 @@ const (
 	CachePage = 100
 	// ScanPage is for going through other people's objects.
 	ScanPage = 32
+	// pageBytes is what a page of metadata should weigh at most. Reading one takes several times that.
+	pageBytes = 1 << 20
 )
 
 // Selection is a set of objects of one resource.
@@ -46,7 +48,18 @@ func (c *Clients) Each(ctx context.Context, s Selection, pageSize int64, visit f
 		if opts.Continue = page.GetContinue(); opts.Continue == "" {
 			return page.GetResourceVersion(), nil
 		}
+		if list, ok := page.(*metav1.PartialObjectMetadataList); ok {
+			opts.Limit = nextLimit(list, pageSize)
+		}
 	}
+}
+
+// nextLimit shortens the page after one whose objects were heavy, because such objects come in runs.
+func nextLimit(last *metav1.PartialObjectMetadataList, pageSize int64) int64 {
+	if len(last.Items) == 0 {
+		return pageSize
+	}
+	return min(max(int64(pageBytes*len(last.Items)/last.Size()), 1), pageSize)
 }
 
 func (c *Clients) page(ctx context.Context, s Selection, opts metav1.ListOptions, visit func(runtime.Object) error) (metav1.ListInterface, error) {
