@@ -26,6 +26,7 @@ test-interop: tools ## Run the tests against the released Trainer, JobSet and Ku
 
 lint: ## Run golangci-lint, which includes go vet
 	$(GOLANGCI_LINT) run $(ARGS)
+	cd test/bench/peers && $(GOLANGCI_LINT) run --disable depguard $(ARGS)
 
 demo: ## Run an MPI TrainJob on a throwaway control plane
 	go run ./test/demo $(ARGS)

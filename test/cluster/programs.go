@@ -50,8 +50,7 @@ func Path(elem ...string) string { return filepath.Join(append([]string{root()},
 // Program returns the path of a pinned program, such as "etcd" or "kueue". It looks in $KUBEBUILDER_ASSETS,
 // then in bin/. Failing that it installs a control plane from conda-forge if micromamba is on PATH, or builds.
 func Program(ctx context.Context, name string) (string, error) {
-	info, ok := pinned[name]
-	if !ok {
+	if _, ok := pinned[name]; !ok {
 		return "", fmt.Errorf("%q is not one of the programs in %s", name, toolsMakefile)
 	}
 	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
@@ -63,33 +62,34 @@ func Program(ctx context.Context, name string) (string, error) {
 			return "", fmt.Errorf("KUBEBUILDER_ASSETS is set, but there is no %s", path)
 		}
 	}
+	// Even a look takes the lock: a file that another process is still writing exists too.
+	var path string
+	err := locked("tools", func() (err error) {
+		path, err = provide(ctx, name)
+		return err
+	})
+	return path, err
+}
+
+func provide(ctx context.Context, name string) (string, error) {
 	path := Path("bin", name)
+	if target, err := os.Readlink(path); err == nil && !exists(path) {
+		return "", fmt.Errorf("%s links to %s, which does not exist", path, target)
+	}
+	notice := fmt.Sprintf("building bin/%s, once: about %s on two cores", name, pinned[name].buildTime)
+	cmd := exec.CommandContext(ctx, "make", "-f", toolsMakefile, "bin/"+name)
+	// Beside a pinned API server, the rest must be pinned too.
+	if _, err := exec.LookPath("micromamba"); err == nil && pinned[name].inConda && !exists(Path("bin", "kube-apiserver")) {
+		prefix := Path("bin", "conda")
+		path = filepath.Join(prefix, "bin", name)
+		notice = "installing " + condaPackage + " from conda-forge into " + prefix
+		cmd = exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", condaPackage, "etcd")
+	}
 	if exists(path) {
 		return path, nil
 	}
-	if target, err := os.Readlink(path); err == nil {
-		return "", fmt.Errorf("%s links to %s, which does not exist", path, target)
-	}
-	// Beside a pinned API server, the rest must be pinned too.
-	if _, err := exec.LookPath("micromamba"); err == nil && info.inConda && !exists(Path("bin", "kube-apiserver")) {
-		prefix := Path("bin", "conda")
-		path = filepath.Join(prefix, "bin", name)
-		return path, provide(path, "installing "+condaPackage+" from conda-forge into "+prefix,
-			exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", condaPackage, "etcd"))
-	}
-	return path, provide(path, fmt.Sprintf("building bin/%s, once: about %s on two cores", name, info.buildTime),
-		exec.CommandContext(ctx, "make", "-f", toolsMakefile, "bin/"+name))
-}
-
-// provide runs cmd unless another process has made path in the meantime.
-func provide(path, notice string, cmd *exec.Cmd) error {
-	return locked("tools", func() error {
-		if exists(path) {
-			return nil
-		}
-		fmt.Fprintln(os.Stderr, notice)
-		return runInRoot(cmd)
-	})
+	fmt.Fprintln(os.Stderr, notice)
+	return path, runInRoot(cmd)
 }
 
 var binary struct {
