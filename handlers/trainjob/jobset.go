@@ -103,29 +103,24 @@ func (r *run) updateJobSet(ctx context.Context) error {
 	return nil
 }
 
-func (r *run) applyJobSet(ctx context.Context, plan *render.Plan, live *api.JobSet) error {
-	if plan.Alike(live) {
-		// JobSet refuses this if a frozen field differs after all: another release may have rendered it.
-		if err := r.apply(ctx, plan.JobSet); !refused(err) {
-			return err
+// applyJobSet tries the form that leaves Trainer the best way back first. JobSet refuses one in which a
+// frozen field differs, as it may if another release or an earlier runtime rendered the JobSet.
+func (r *run) applyJobSet(ctx context.Context, plan *render.Plan, live *api.JobSet) (err error) {
+	forms := []func(*api.JobSet) (*api.JobSet, error){plan.Reapply, plan.Conform, plan.Repeat}
+	if !plan.Alike(live) {
+		forms = forms[1:]
+	}
+	for _, form := range forms {
+		var set *api.JobSet
+		if set, err = form(live); err == nil {
+			err = r.apply(ctx, set)
+		}
+		if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) {
+			break
 		}
 	}
-	conformed, err := plan.Conform(live)
-	if err != nil {
-		return err
-	}
-	if err := r.apply(ctx, conformed); !refused(err) {
-		return err
-	}
-	// The JobSet is older than its snapshot, and the runtime has changed in between.
-	repeated, err := plan.Repeat(live)
-	if err != nil {
-		return err
-	}
-	return r.apply(ctx, repeated)
+	return err
 }
-
-func refused(err error) bool { return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) }
 
 func (r *run) apply(ctx context.Context, set *api.JobSet) error {
 	var reply json.RawMessage

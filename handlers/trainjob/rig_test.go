@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -94,10 +95,13 @@ func bothWays(t *testing.T, test func(*rig), edits ...func(string) string) {
 	t.Run("metadata", func(t *testing.T) { test(newRig(t, append(edits, metadataOnly)...)) })
 }
 
+// registry keeps the first trainjob handler that it builds, which is the one that an engine runs.
 func (r *rig) registry() *engine.Registry {
-	return enginetest.Registry(map[string]engine.Factory{"mpi": mpi.New, "trainjob": func(s engine.Setup) (h engine.Handler, err error) {
-		r.handler, err = trainjob.New(s)
-		return r.handler, err
+	var first sync.Once
+	return enginetest.Registry(map[string]engine.Factory{"mpi": mpi.New, "trainjob": func(s engine.Setup) (engine.Handler, error) {
+		h, err := trainjob.New(s)
+		first.Do(func() { r.handler = h })
+		return h, err
 	}})
 }
 

@@ -131,6 +131,10 @@ func (p *Plan) PodGroup(set *api.JobSet) (*api.PodGroup, error) {
 			group.Spec.MinResources[name] = total
 		}
 	}
+	if group.Spec.MinMember == 0 && p.runtime.Spec.PodGroupPolicy.Coscheduling != nil {
+		// The CRD refuses zero.
+		group.Spec.MinMember, differences = 1, append(differences, diffGangMembers)
+	}
 	annotate(&group.ObjectMeta, differences)
 	return group, nil
 }

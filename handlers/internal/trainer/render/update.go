@@ -2,6 +2,7 @@ package render
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -85,14 +86,55 @@ func (p *Plan) Labelled(live *api.JobSet) bool {
 	return has(live.Labels, p.JobSet.Labels) && has(live.Annotations, p.JobSet.Annotations)
 }
 
-// Alike reports whether an existing JobSet was rendered with the same differences as this plan. If so, the
-// plan's own JobSet is the best thing to apply, for it has exactly the fields that Trainer would own.
+// Alike reports whether an existing JobSet was rendered with the same differences as this plan.
 func (p *Plan) Alike(live *api.JobSet) bool {
 	return slices.Equal(p.JobSet.Differences(), live.Differences())
 }
 
-// Repeat returns an existing JobSet as it is, with this plan's metadata, placement and suspension. JobSet
-// accepts that whatever it was rendered from, since an apply has to repeat every field that it wants to keep.
+// Reapply returns what to apply to a JobSet that is alike: exactly the fields that Trainer would own.
+// Beside the replicated jobs they keep the values that they have, because JobSet puts defaults inside
+// lists such as volumeClaimPolicies, which an apply replaces whole, and then refuses to lose them.
+func (p *Plan) Reapply(live *api.JobSet) (*api.JobSet, error) {
+	out := &api.JobSet{TypeMeta: p.JobSet.TypeMeta, ObjectMeta: *p.JobSet.DeepCopy(), Spec: p.JobSet.Spec}
+	if len(out.Spec.Rest) == 0 || len(live.Spec.Rest) == 0 {
+		return out, nil
+	}
+	var rendered, present map[string]jsontext.Value
+	if err := errors.Join(api.Decode(out.Spec.Rest, &rendered), api.Decode(live.Spec.Rest, &present)); err != nil {
+		return nil, err
+	}
+	for name := range rendered {
+		if value, set := present[name]; set {
+			rendered[name] = value
+		}
+	}
+	out.Spec.Rest = raw(rendered)
+	return out, nil
+}
+
+// Conform returns what to apply to a JobSet that was rendered some other way: its replicated jobs as they
+// are, with this plan's placement. An apply has to repeat every field that it wants to keep, but must not
+// claim JobSet's defaults, or Trainer's next apply would try to remove them.
+func (p *Plan) Conform(live *api.JobSet) (*api.JobSet, error) {
+	out, err := p.Reapply(live)
+	if err != nil {
+		return nil, err
+	}
+	annotate(&out.ObjectMeta, live.Differences())
+	out.Spec.ReplicatedJobs = slices.Clone(live.Spec.ReplicatedJobs)
+	for i := range out.Spec.ReplicatedJobs {
+		j := &out.Spec.ReplicatedJobs[i]
+		p.placementFor(j).applyTo(j)
+		if rendered := p.JobSet.Spec.Job(j.Name); rendered != nil {
+			j.Template.Spec.CompletionMode = rendered.Template.Spec.CompletionMode
+			j.Pod().Spec.RestartPolicy = rendered.Pod().Spec.RestartPolicy
+		}
+	}
+	return out, nil
+}
+
+// Repeat returns an existing JobSet as it is, with this plan's metadata, placement and suspension. It is the
+// last resort, for a JobSet that is older than its snapshot: JobSet accepts it whatever the runtime has become.
 func (p *Plan) Repeat(live *api.JobSet) (*api.JobSet, error) {
 	out := &api.JobSet{TypeMeta: p.JobSet.TypeMeta, ObjectMeta: *p.JobSet.DeepCopy()}
 	annotate(&out.ObjectMeta, live.Differences())
@@ -103,27 +145,6 @@ func (p *Plan) Repeat(live *api.JobSet) (*api.JobSet, error) {
 	for i := range out.Spec.ReplicatedJobs {
 		j := &out.Spec.ReplicatedJobs[i]
 		p.placementFor(j).applyTo(j)
-	}
-	return out, nil
-}
-
-// Conform is Repeat for a JobSet that was rendered some other way from this runtime. It does not claim
-// JobSet's defaults, or Trainer's next apply would try to remove them.
-func (p *Plan) Conform(live *api.JobSet) (*api.JobSet, error) {
-	out, err := p.Repeat(live)
-	if err != nil {
-		return nil, err
-	}
-	// The rest of the spec comes from the runtime unchanged, whoever renders it.
-	jobs := out.Spec.ReplicatedJobs
-	out.Spec = p.JobSet.Spec
-	out.Spec.ReplicatedJobs = jobs
-	for i := range jobs {
-		j := &jobs[i]
-		if rendered := p.JobSet.Spec.Job(j.Name); rendered != nil {
-			j.Template.Spec.CompletionMode = rendered.Template.Spec.CompletionMode
-			j.Pod().Spec.RestartPolicy = rendered.Pod().Spec.RestartPolicy
-		}
 	}
 	return out, nil
 }
