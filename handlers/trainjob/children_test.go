@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 	"github.com/watchwright/watchwright/test/cluster"
 )
@@ -298,6 +299,7 @@ func TestASchedulerMayBeInstalledLater(t *testing.T) {
 	}))
 	r.jobSet("j")
 	r.conditions("j")
+	r.engine.WaitState("coscheduling-podgroups", engine.Synced)
 	r.remove(api.CoschedulingGroupKind, "j")
 	r.equal("timeout", *await[api.PodGroup](r, api.CoschedulingGroupKind, "j").Spec.ScheduleTimeoutSeconds, 60)
 }

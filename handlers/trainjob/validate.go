@@ -130,7 +130,7 @@ func (h *handler) validateJob(ctx context.Context, req *admissionv1.AdmissionReq
 	}
 	was := render.Check(old, snapshot.Runtime, snapshot.Options)
 	errs, err := checkUpdate(ctx, children, old, was.Plan, verdict.Plan)
-	return nil, append(newErrors(verdict.Errors, was.Errors), errs...), err
+	return deprecation(snapshot.Runtime), append(newErrors(verdict.Errors, was.Errors), errs...), err
 }
 
 func (h *handler) checkPriorityClasses(ctx context.Context, names []string) (field.ErrorList, error) {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 
 	yamlv3 "go.yaml.in/yaml/v3"
@@ -99,11 +100,15 @@ func (s *Snapshots) Take(ctx context.Context, c *Children, options api.Options) 
 	return s.Of(raw, options)
 }
 
+// unprintable matches what JSON may hold as it is, and YAML may not.
+var unprintable = regexp.MustCompile(`[\x{7f}-\x{9f}\x{fffe}\x{ffff}]`)
+
 // Of returns a snapshot of a runtime given as JSON.
 func (s *Snapshots) Of(runtime []byte, options api.Options) (*Snapshot, error) {
 	snapshot, err := s.remember(runtime, func(data []byte) (Snapshot, error) {
+		data = unprintable.ReplaceAllFunc(data, func(char []byte) []byte { return fmt.Appendf(nil, `\u%04x`, bytes.Runes(char)[0]) })
 		snapshot := Snapshot{Runtime: &api.Runtime{}, text: string(data)}
-		// A few control characters do not survive the YAML library. JSON is YAML too.
+		// If some text does not survive the YAML library, the JSON will do: it is YAML too.
 		if text, err := yaml.JSONToYAML(data); err == nil {
 			if back, err := yaml.YAMLToJSON(text); err == nil && jsonpatch.Equal(back, data) {
 				snapshot.text = string(text)

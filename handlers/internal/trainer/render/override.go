@@ -17,10 +17,11 @@ func (b *builder) overrideTrainer() {
 			continue
 		}
 		b.setImage(c)
-		if len(b.wanted.Command) > 0 {
+		// An empty list clears the template's.
+		if b.wanted.Command != nil {
 			c.Command = slices.Clone(b.wanted.Command)
 		}
-		if len(b.wanted.Args) > 0 {
+		if b.wanted.Args != nil {
 			c.Args = slices.Clone(b.wanted.Args)
 		}
 		if j != b.trainer {

@@ -116,6 +116,10 @@ func TestBuild(t *testing.T) {
 			},
 			has: []string{"future:{big:9007199254740993}", "newJob:1", "newPod:[9007199254740993]", "newSource:{}", "newContainer:{}", "newRef:{k:v}"},
 		},
+		"an empty list clears the template's": {
+			fixture: fixture{jobs: []shape{{name: "node", container: "command: [a], args: [b]"}}, spec: "trainer: {args: []}"},
+			has:     []string{"command:[a],resources"},
+		},
 		"torch by CPUs": {
 			fixture: fixture{policy: withTorch, spec: "trainer: {numNodes: 2, resourcesPerNode: {requests: {cpu: 2500m}}}"},
 			has:     []string{"env:[{name:PET_NNODES,value:2},{name:PET_NPROC_PER_NODE,value:3}", "value:j-node-0-0.j}", "ports:[{containerPort:29500}]"},
@@ -324,6 +328,15 @@ func TestConformKeepsWhatIsFrozen(t *testing.T) {
 	want := fixture{policy: f.policy, jobs: f.jobs, spec: f.spec}.build(t)
 	if got, want := text(t, plan, set), text(t, want, want.JobSet); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestReapplyKeepsDefaultsInsideLists(t *testing.T) {
+	plan := fixture{set: "volumeClaimPolicies: [{templates: []}]"}.build(t)
+	live := fixture{set: "volumeClaimPolicies: [{templates: [], retentionPolicy: {whenDeleted: Delete}}], successPolicy: {operator: All}"}.build(t).JobSet
+	set, err := plan.Reapply(live)
+	if got := text(t, plan, set); err != nil || !strings.Contains(got, "retentionPolicy") || strings.Contains(got, "successPolicy") {
+		t.Errorf("got %s, %v", got, err)
 	}
 }
 
