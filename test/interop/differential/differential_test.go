@@ -1,0 +1,191 @@
+//go:build interop
+
+// Package differential gives the same generated TrainJobs to the released Trainer controller and to ours,
+// and allows only the differences that docs/trainer-differences.md lists.
+package differential
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/mpi"
+	"github.com/watchwright/watchwright/handlers/trainjob"
+	"github.com/watchwright/watchwright/test/cluster"
+	"github.com/watchwright/watchwright/test/cluster/enginetest"
+)
+
+const defaultSeed = 1
+
+var (
+	seed     = flag.Uint64("seed", defaultSeed, "seed of the generated runtimes and TrainJobs")
+	jobCount = flag.Int("jobs", 320, "number of generated TrainJobs")
+
+	c *cluster.Cluster
+)
+
+// setUp has a class that runtimes name. JobSet's webhook sees every JobSet, but to save CPU its controller
+// makes Jobs for only one in ten: the policy gives the others another manager.
+const setUp = `
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {name: high}
+value: 10
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmissionPolicy
+metadata: {name: idle-jobsets}
+spec:
+  reinvocationPolicy: Never
+  matchConstraints:
+    resourceRules: [{apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], resources: [jobsets], operations: [CREATE]}]
+  matchConditions: [{name: most, expression: "!request.name.endsWith('1')"}]
+  mutations:
+    - patchType: JSONPatch
+      jsonPatch: {expression: '[JSONPatch{op: "add", path: "/spec/managedBy", value: "example.com/nobody"}]'}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmissionPolicyBinding
+metadata: {name: idle-jobsets}
+spec: {policyName: idle-jobsets}
+`
+
+func TestMain(m *testing.M) {
+	const trainer = "github.com/kubeflow/trainer/v2"
+	install := append(slices.Clone(cluster.Trainer),
+		cluster.Manifests{Tool: "trainer", Module: trainer, Path: "manifests/base/runtimes/data-cache"},
+		cluster.Manifests{Tool: "trainer", Module: trainer, Path: "examples/flux/*runtime*.yaml"},
+		cluster.Manifests{Tool: "trainer", Module: "sigs.k8s.io/scheduler-plugins", Path: "config/crd/bases/*_podgroups.yaml"})
+	cluster.Main(m, &c, cluster.Options{Install: install}, func(ctx context.Context, c *cluster.Cluster) error {
+		if _, err := c.Apply(ctx, "", setUp); err != nil {
+			return err
+		}
+		if err := c.ApplyFiles(ctx, "", cluster.Path("handlers", "trainjob", "testdata", "volcano-crd.yaml")); err != nil {
+			return err
+		}
+		_, err := c.StartJobSet(ctx)
+		return err
+	})
+}
+
+// startOurs runs the shipped spec on the TrainJobs of one namespace, with its webhooks in place of Trainer's.
+func startOurs(t *testing.T, namespace, config string) *enginetest.Engine {
+	text, err := os.ReadFile(cluster.Path("examples", "trainer", "spec.yaml"))
+	cluster.Must(t, err)
+	spec := string(text) + "handlers:\n  - name: trainjob\n    config: {" + config + "}\n"
+	for _, kind := range []string{"TrainJob", "JobSet", "ConfigMap", "Secret", "PodGroup"} {
+		line := "    kind: " + kind + "\n"
+		spec = strings.ReplaceAll(spec, line, line+"    namespaces: ["+namespace+"]\n")
+	}
+	address, err := cluster.FreeAddress()
+	cluster.Must(t, err)
+	e := enginetest.Start(t, spec, engine.Options{
+		Config:   c.Config,
+		Registry: enginetest.Registry(map[string]engine.Factory{"trainjob": trainjob.New, "mpi": mpi.New}),
+		Webhooks: engine.WebhookOptions{BindAddress: address, CertDir: c.Cert.Dir},
+	})
+	cluster.Eventually(t, e.Ready)
+	e.WaitSynced()
+	hooks, err := cluster.TrainerWebhooks.Objects(t.Context())
+	cluster.Must(t, err)
+	_, err = c.RegisterWebhooks(t.Context(), "https://"+address, c.Cert.CA, hooks...)
+	cluster.Must(t, err)
+	return e
+}
+
+func TestAgainstTheReleasedController(t *testing.T) {
+	ourRuntimes, jobs := generate(*seed, *jobCount/5+3, *jobCount)
+	t.Cleanup(func() {
+		if t.Failed() {
+			var text strings.Builder
+			for _, job := range jobs {
+				fmt.Fprintf(&text, "%s\n  job: %s\n  edit: %s\n  runtime: %s\n", job.name, job.text, job.edit, job.runtime.text)
+			}
+			path := filepath.Join(os.TempDir(), fmt.Sprintf("watchwright-differential-%d.txt", *seed))
+			cluster.Must(t, os.WriteFile(path, []byte(text.String()), 0o600))
+			t.Logf("the generated objects are in %s", path)
+		}
+	})
+	j := &judge{T: t, table: readTable(t)}
+
+	trainer, err := c.StartTrainer(t.Context(), cluster.TrainerOptions{Webhooks: true, QPS: 1000})
+	cluster.Must(t, err)
+	theirs := newGame(t, "trainer")
+	theirs.play(ourRuntimes, jobs)
+	trainer.Kill()
+
+	ours := newGame(t, "watchwright")
+	e := startOurs(t, ours.namespace, "")
+	ours.play(ourRuntimes, jobs)
+	e.Stop()
+	j.compare(theirs, ours, jobs)
+	t.Logf("%d TrainJobs, %d admitted: %d verdicts and %d JobSets compared, %d of those identical", len(jobs), len(ours.created.states), j.verdicts, j.jobSets, j.identical)
+	if j.identical < len(jobs)/2 {
+		t.Errorf("only %d JobSets were identical, which shows too little", j.identical)
+	}
+
+	counted := slices.DeleteFunc(slices.Clone(jobs[:len(jobs)/3]), func(job trainJob) bool { return job.runtime.policy != "mpi" && job.runtime.policy != "absent" })
+	exact := newGame(t, "exact-counts")
+	e = startOurs(t, exact.namespace, "exactCounts: true")
+	exact.play(ourRuntimes, counted)
+	e.Stop()
+	j.compare(theirs, exact, counted)
+
+	for _, name := range slices.Sorted(maps.Keys(j.table)) {
+		if row := j.table[name]; *seed == defaultSeed && row.seen == 0 && len(row.fields)+len(row.phrases) > 0 {
+			t.Errorf("no generated job shows the difference %q", name)
+		}
+	}
+	takeOver(t, theirs)
+}
+
+// takeOver runs us on all that Trainer made. Nothing may change, and each job whose JobSet we would have
+// rendered otherwise must still suspend and resume.
+func takeOver(t *testing.T, theirs *game) {
+	before := theirs.observe()
+	theirs.ours = true
+	e := startOurs(t, theirs.namespace, "")
+	cluster.Must(t, cluster.Poll(t.Context(), 5*cluster.Patience, func() error {
+		for _, w := range e.Status().Watches {
+			if w.Backfill != "" && w.Backfill != "Done" {
+				return fmt.Errorf("backfill of %s: %s", w.Name, w.Backfill)
+			}
+		}
+		return nil
+	}))
+	e.WaitIdle()
+	flips := map[string]string{}
+	for name, after := range theirs.settle() {
+		was := before[name]
+		if was.jobSet() == nil || strings.Contains(after.stuck, "InvalidTrainJob") {
+			continue // Trainer admitted a job that cannot run.
+		}
+		flips[name] = fmt.Sprintf("{spec: {suspend: %v}}", !suspended(was.job))
+		if !was.done() || was.stuck != "" {
+			continue // We carry out what Trainer could not.
+		}
+		for key, child := range was.children {
+			now := after.children[key]
+			if now == nil || now.GetUID() != child.GetUID() || now.GetGeneration() != child.GetGeneration() || fmt.Sprint(now.Object["data"]) != fmt.Sprint(child.Object["data"]) {
+				t.Errorf("%s: taking over changed %s", name, key)
+			}
+		}
+		if a, b := conditions(was.job), conditions(after.job); a != b {
+			t.Errorf("%s: taking over changed the conditions from %s to %s", name, a, b)
+		}
+	}
+	t.Logf("took over %d JobSets", len(flips))
+	verdicts := theirs.send(trainJobs, flips, true)
+	for name, after := range theirs.settle() {
+		if _, flipped := flips[name]; flipped && (verdicts[name].refusal != "" || !after.done()) {
+			t.Errorf("%s: cannot be suspended or resumed after taking over: %s%s", name, verdicts[name].refusal, conditions(after.job))
+		}
+	}
+}

@@ -1,0 +1,255 @@
+//go:build interop
+
+package differential
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/dynamic/dynamicinformer"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
+
+	"github.com/watchwright/watchwright/test/cluster"
+)
+
+var (
+	trainJobs = schema.GroupVersionResource{Group: "trainer.kubeflow.org", Version: "v1alpha1", Resource: "trainjobs"}
+	runtimes  = trainJobs.GroupVersion().WithResource("trainingruntimes")
+	jobSets   = schema.GroupVersionResource{Group: "jobset.x-k8s.io", Version: "v1alpha2", Resource: "jobsets"}
+	events    = schema.GroupVersionResource{Version: "v1", Resource: "events"}
+	children  = []schema.GroupVersionResource{
+		jobSets, {Version: "v1", Resource: "configmaps"}, {Version: "v1", Resource: "secrets"},
+		{Group: "scheduling.x-k8s.io", Version: "v1alpha1", Resource: "podgroups"},
+		{Group: "scheduling.volcano.sh", Version: "v1beta1", Resource: "podgroups"},
+	}
+)
+
+// verdict is admission's answer.
+type verdict struct {
+	refusal  string
+	warnings []string
+}
+
+type verdictKey struct{}
+
+type warningRecorder struct{}
+
+func (warningRecorder) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, text string) {
+	if v, ok := ctx.Value(verdictKey{}).(*verdict); ok {
+		v.warnings = append(v.warnings, text)
+	}
+}
+
+// state is a job and its children, by "Kind name".
+type state struct {
+	job      *unstructured.Unstructured
+	children map[string]*unstructured.Unstructured
+	// stuck is the error that the controller has reported.
+	stuck string
+}
+
+func (s state) jobSet() *unstructured.Unstructured { return s.children["JobSet "+s.job.GetName()] }
+
+// round is what followed one request for each job.
+type round struct {
+	verdicts map[string]verdict
+	states   map[string]state
+}
+
+// game is one controller's handling of the generated objects, in a namespace of its own.
+type game struct {
+	*testing.T
+
+	namespace       string
+	client          dynamic.Interface
+	informers       dynamicinformer.DynamicSharedInformerFactory
+	runtimes        map[string]verdict
+	created, edited round
+	// ours says that Watchwright is the controller.
+	ours bool
+}
+
+func newGame(t *testing.T, namespace string) *game {
+	config := rest.CopyConfig(c.Config)
+	config.WarningHandlerWithContext = warningRecorder{}
+	client, err := dynamic.NewForConfig(config)
+	cluster.Must(t, err)
+	c.MustApply(t, "", "---\n{apiVersion: v1, kind: Namespace, metadata: {name: "+namespace+"}}")
+	g := &game{T: t, namespace: namespace, client: client, ours: namespace != "trainer"}
+	g.follow()
+	return g
+}
+
+func (g *game) in(resource schema.GroupVersionResource) dynamic.ResourceInterface {
+	return g.client.Resource(resource).Namespace(g.namespace)
+}
+
+// send creates an object from each text, or with edit set, patches the one of that name.
+func (g *game) send(resource schema.GroupVersionResource, texts map[string]string, edit bool) map[string]verdict {
+	var group errgroup.Group
+	group.SetLimit(4)
+	answers := map[string]*verdict{}
+	for name, text := range texts {
+		v := &verdict{}
+		answers[name] = v
+		group.Go(func() error {
+			ctx := context.WithValue(g.Context(), verdictKey{}, v)
+			data, err := yaml.YAMLToJSON([]byte(text))
+			var object unstructured.Unstructured
+			if err == nil && edit {
+				_, err = g.in(resource).Patch(ctx, name, types.MergePatchType, data, metav1.PatchOptions{FieldValidation: "Strict"})
+			} else if err == nil {
+				if err = object.UnmarshalJSON(data); err == nil {
+					_, err = g.in(resource).Create(ctx, &object, metav1.CreateOptions{FieldValidation: "Strict"})
+				}
+			}
+			if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+				v.refusal = err.Error()
+			} else if err != nil {
+				return fmt.Errorf("%s: %w\n%s", name, err, text)
+			}
+			return nil
+		})
+	}
+	cluster.Must(g.T, group.Wait())
+	verdicts := map[string]verdict{}
+	for name, v := range answers {
+		verdicts[name] = *v
+	}
+	return verdicts
+}
+
+// follow caches the game's objects: listing them again and again would starve the controllers.
+func (g *game) follow() {
+	g.informers = dynamicinformer.NewFilteredDynamicSharedInformerFactory(g.client, 0, g.namespace, nil)
+	for _, resource := range append([]schema.GroupVersionResource{trainJobs, events}, children...) {
+		g.informers.ForResource(resource)
+	}
+	g.informers.Start(g.Context().Done())
+	g.informers.WaitForCacheSync(g.Context().Done())
+}
+
+func (g *game) list(resource schema.GroupVersionResource) (objects []*unstructured.Unstructured) {
+	for _, object := range g.informers.ForResource(resource).Informer().GetStore().List() {
+		if u, ok := object.(*unstructured.Unstructured); ok {
+			objects = append(objects, u)
+		}
+	}
+	return objects
+}
+
+func (g *game) observe() map[string]state {
+	stuck := map[string]string{}
+	for _, event := range g.list(events) {
+		if event.Object["reason"] != "TrainJobResourcesCreationFailed" {
+			continue
+		}
+		name, _, _ := unstructured.NestedString(event.Object, "involvedObject", "name")
+		message, _, _ := unstructured.NestedString(event.Object, "message")
+		// A lost race is retried.
+		if !strings.Contains(message, "has been modified") && !strings.Contains(message, "already exists") {
+			stuck[name] += message
+		}
+	}
+	states := map[string]state{}
+	for _, job := range g.list(trainJobs) {
+		if g.ours {
+			_, stuck[job.GetName()], _ = strings.Cut(conditions(job), "Stalled=True")
+		}
+		states[job.GetName()] = state{job, map[string]*unstructured.Unstructured{}, stuck[job.GetName()]}
+	}
+	for _, resource := range children {
+		for _, child := range g.list(resource) {
+			if owner := metav1.GetControllerOf(child); owner != nil && owner.Kind == "TrainJob" && states[owner.Name].job != nil {
+				states[owner.Name].children[child.GetKind()+" "+child.GetName()] = child
+			}
+		}
+	}
+	return states
+}
+
+func suspended(u *unstructured.Unstructured) bool {
+	value, _, _ := unstructured.NestedBool(u.Object, "spec", "suspend")
+	return value
+}
+
+// done reports whether the controller has carried out the job's spec.
+func (s state) done() bool {
+	if manager, _, _ := unstructured.NestedString(s.job.Object, "spec", "managedBy"); manager == "kueue.x-k8s.io/multikueue" {
+		return true
+	}
+	if s.jobSet() == nil || suspended(s.jobSet()) != suspended(s.job) {
+		return false
+	}
+	mirrored, _, _ := unstructured.NestedSlice(s.job.Object, "status", "jobsStatus")
+	counts, _, _ := unstructured.NestedSlice(s.jobSet().Object, "status", "replicatedJobsStatus")
+	return len(mirrored) == len(counts) && strings.Contains(conditions(s.job), "Suspended=True") == suspended(s.job)
+}
+
+func conditions(job *unstructured.Unstructured) string {
+	list, _, _ := unstructured.NestedSlice(job.Object, "status", "conditions")
+	var text strings.Builder
+	for _, entry := range list {
+		c, _ := entry.(map[string]any)
+		fmt.Fprintf(&text, "%s=%s (%s: %s) ", c["type"], c["status"], c["reason"], c["message"])
+	}
+	return text.String()
+}
+
+// settle waits until each job is done or stuck, and a second passes with no change. It gives up only when
+// nothing has happened for a long time.
+func (g *game) settle() map[string]state {
+	defer func(start time.Time) { g.Logf("%s settled in %v", g.namespace, time.Since(start).Round(time.Second)) }(time.Now())
+	for last, since := "", time.Now(); ; {
+		time.Sleep(time.Second)
+		states := g.observe()
+		var waiting []string
+		count := 0
+		for name, s := range states {
+			if count += len(s.children) + int(s.job.GetGeneration()); !s.done() && s.stuck == "" {
+				waiting = append(waiting, fmt.Sprintf("%s, with %v and conditions %s", name, slices.Sorted(maps.Keys(s.children)), conditions(s.job)))
+			}
+		}
+		switch progress := fmt.Sprint(count, len(waiting)); {
+		case progress != last:
+			last, since = progress, time.Now()
+		case len(waiting) == 0:
+			return states
+		case time.Since(since) > cluster.Patience:
+			g.Errorf("in namespace %s these have not settled:\n%s", g.namespace, strings.Join(waiting, "\n"))
+			return states
+		}
+	}
+}
+
+func (g *game) play(ours []runtime, jobs []trainJob) {
+	texts, edits := map[string]string{}, map[string]string{}
+	for _, r := range ours {
+		texts[r.name] = r.text
+	}
+	g.runtimes = g.send(runtimes, texts, false)
+	clear(texts)
+	for _, job := range jobs {
+		texts[job.name] = job.text
+	}
+	g.created = round{g.send(trainJobs, texts, false), g.settle()}
+	for _, job := range jobs {
+		if s, exists := g.created.states[job.name]; exists && s.done() {
+			edits[job.name] = job.edit
+		}
+	}
+	g.edited = round{g.send(trainJobs, edits, true), g.settle()}
+}
