@@ -93,7 +93,7 @@ func jobSpeed(ctx context.Context, s *server, set settings) (report, error) {
 	writesPerJob := func(r jobRun) float64 { return float64(r.requests.writes()) / float64(n) }
 	elapsed, writes, restartWrites := pick(runs, elapsedOf), pick(runs, writesPerJob), pick(restarts, writesPerJob)
 	rows := []row{
-		{"Time until every JobSet exists", seconds, elapsed, fraction(elapsed[0], 2, last(elapsed), "the lifted time")},
+		{"Time until every JobSet exists", seconds, elapsed, againstLast(elapsed, 2, "the lifted time")},
 		{"Writes per job", number, writes, atMost(writes[0], 4.2, number)},
 		{"Writes per job on a restart", number, restartWrites, target{"none", restartWrites[0] == 0}},
 		{"Live reads per job", number, pick(runs, func(r jobRun) float64 { return float64(r.requests.total("GET", "LIST")) / float64(n) }), target{}},
@@ -128,7 +128,7 @@ func jobMemory(ctx context.Context, s *server, set settings) (report, error) {
 		columns: columnsOf(controllers),
 		rows: []row{
 			{"Peak memory on an empty cluster", mebibytes, empty, target{}},
-			{"Peak memory over that", mebibytes, added, fraction(added[0], 4, last(added), "Trainer")},
+			{"Peak memory over that", mebibytes, added, againstLast(added, 4, "Trainer")},
 			{"Time until every JobSet exists", seconds, pick(runs, elapsedOf), target{}},
 		},
 	}, nil
@@ -167,4 +167,10 @@ func difference(a, b []float64) []float64 {
 	return out
 }
 
-func last(values []float64) float64 { return values[len(values)-1] }
+// againstLast compares Watchwright with the last peer, if any ran.
+func againstLast(values []float64, denominator float64, peerName string) target {
+	if len(values) == 1 {
+		return target{}
+	}
+	return fraction(values[0], denominator, values[len(values)-1], peerName)
+}

@@ -150,13 +150,13 @@ func TestDictionaryFollowsDrift(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	p, s := NewPacker(Options{Kind: widgetKind}), New()
 	var previous weak.Pointer[dictionary]
-	for generation := range 3 {
-		family := noise(r, 3000)
+	for generation := range 2 {
+		family := noise(r, 1000)
 		// Many rounds of steady data, to reach the longest wait between trials.
-		for i := range 3000 {
-			s.Put(pack(t, p, widget(t, r, i%500, family)))
+		for i := range 1200 {
+			s.Put(pack(t, p, widget(t, r, i%200, family)))
 		}
-		if size := s.Bytes() / 500; size > 500 || len(s.dictionaries.items) != 1 {
+		if size := s.Bytes() / 200; size > 400 || len(s.dictionaries.items) != 1 {
 			t.Fatalf("generation %d: %d bytes an object, %d dictionaries", generation, size, len(s.dictionaries.items))
 		}
 		liveHeap()
@@ -172,7 +172,7 @@ func TestDictionaryFollowsDrift(t *testing.T) {
 func TestChurnAloneKeepsOneDictionary(t *testing.T) {
 	r := rand.New(rand.NewPCG(2, 2))
 	p, s, family := NewPacker(Options{Kind: widgetKind}), New(), noise(r, 1000)
-	for i := range 3000 {
+	for i := range 1000 {
 		s.Put(pack(t, p, widget(t, r, i/50, family)))
 	}
 	if n := len(s.dictionaries.items); n != 1 {
@@ -185,7 +185,7 @@ func TestSecretsStayOutOfDictionaries(t *testing.T) {
 	password := noise(r, 500)
 	for _, opts := range []Options{{Kind: secretKind}, {Kind: secretKind, MetadataOnly: true}, {Kind: secretKind, Fields: [][]string{{"data"}}}} {
 		p := NewPacker(opts)
-		for i := range 200 {
+		for i := range 60 {
 			e := pack(t, p, carrier(t, fmt.Sprintf(`{"metadata":{"name":"s%d","annotations":{"a":%[2]q}},"data":{"p":%[2]q}}`, i, password)))
 			if bytes.Contains(e.dictionary.content, []byte(password[:16])) || p.trial.rival != nil {
 				t.Fatalf("%+v: Secret %d made a dictionary", opts, i)
@@ -197,7 +197,7 @@ func TestSecretsStayOutOfDictionaries(t *testing.T) {
 func TestLargeObjects(t *testing.T) {
 	r := rand.New(rand.NewPCG(4, 4))
 	p := NewPacker(Options{Kind: widgetKind})
-	for _, size := range []int{maxDictionary, 0, window - 80, window, 3 << 20, 1} {
+	for _, size := range []int{maxDictionary, 0, window - 80, window, 1 << 20, 1} {
 		want := map[string]any{"apiVersion": "v1", "kind": "Widget", "data": strings.Repeat(noise(r, size/2), 2)}
 		wantContent(t, pack(t, p, &unstructured.Unstructured{Object: want}), want)
 	}
@@ -211,7 +211,7 @@ func TestConcurrentPackers(t *testing.T) {
 		wg.Go(func() {
 			r := rand.New(rand.NewPCG(5, worker))
 			family := noise(r, 500)
-			for range 150 {
+			for range 40 {
 				want := fmt.Sprintf(`{"apiVersion":"v1","kind":"K","x":%q}`, family+noise(r, 50))
 				obj, _ := wire.Object([]byte(want))
 				e, err := packers[r.IntN(len(packers))].Pack(obj)

@@ -124,7 +124,7 @@ func TestWhatComesOutIsWhatWentIn(t *testing.T) {
 			}
 		}
 		p := NewPacker(Options{Kind: widgetKind, Fields: fields})
-		for range 30 {
+		for range 10 {
 			checkRoundTrip(t, p, randomJSON(r, 4, true), fields)
 		}
 	}

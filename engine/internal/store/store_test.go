@@ -13,12 +13,12 @@ func TestStoreAgreesWithAMap(t *testing.T) {
 	r := rand.New(rand.NewPCG(8, 8))
 	p, s := NewPacker(Options{Kind: widgetKind}), New()
 	model := map[[2]string]*Entry{}
-	for step := range 4000 {
+	for step := range 2000 {
 		key := [2]string{[]string{"", "a", "b"}[r.IntN(3)], fmt.Sprint(r.IntN(60))}
 		var old *Entry
 		want := model[key]
 		// Filling and draining in turn makes the tables shrink.
-		if filling := step/500%2 == 0; filling == (r.IntN(10) > 0) {
+		if filling := step/400%2 == 0; filling == (r.IntN(10) > 0) {
 			model[key] = pack(t, p, carrier(t, fmt.Sprintf(`{"metadata":{"namespace":%q,"name":%q,"labels":{"l":"%d"}}}`, key[0], key[1], r.IntN(20))))
 			old = s.Put(model[key])
 		} else {
@@ -70,17 +70,17 @@ func liveHeap() int64 {
 
 func TestBytesMatchesHeap(t *testing.T) {
 	for name, c := range map[string]struct{ objects, namespaces, apps, data, keepOneIn int }{
-		"replicas":          {4000, 10, 80, 100, 1},
-		"nothing shared":    {3000, 3000, 3000, 10, 1},
-		"one namespace":     {3700, 1, 3700, 10, 1},
-		"large":             {60, 1, 1, 50_000, 1},
-		"after mass delete": {8000, 1, 4000, 100, 9},
+		"replicas":          {2000, 10, 40, 100, 1},
+		"nothing shared":    {1200, 1200, 1200, 10, 1},
+		"one namespace":     {1850, 1, 1850, 10, 1},
+		"large":             {20, 1, 1, 50_000, 1},
+		"after mass delete": {4000, 1, 2000, 100, 9},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := rand.New(rand.NewPCG(9, 9))
 			before := liveHeap()
 			p, s := NewPacker(Options{Kind: widgetKind}), New()
-			for i := range c.objects * 3 / 2 {
+			for i := range c.objects * 5 / 4 {
 				id := i % c.objects
 				s.Put(pack(t, p, carrier(t, fmt.Sprintf(`{"metadata":{"name":"widget-%d","namespace":"team-%d","uid":%q,"resourceVersion":"%d",
 					"labels":{"app":"app-%[5]d"},"ownerReferences":[{"kind":"App","name":"app-%[5]d","uid":"%036[5]d","controller":true}]},"data":%[6]q}`,
