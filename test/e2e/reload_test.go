@@ -103,14 +103,15 @@ watches:
   - {name: changing, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], labelSelector: colour=` + colour + `, handlers: [first]}`
 }
 
+func selects(selector string) cluster.Match {
+	return func(q cluster.Request) bool { return q.Query.Get("labelSelector") == selector }
+}
+
 func TestChangedWatchServesUntilItsReplacementSyncs(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.object("ConfigMap", "blue", "labels: {colour: blue}")
 	r.run(selectorSpec("red"))
-	selects := func(selector string) cluster.Match {
-		return func(q cluster.Request) bool { return q.Query.Get("labelSelector") == selector }
-	}
 	release := r.proxy.HoldEvents(selects("colour=blue"))
 	unblock := make(chan struct{})
 	r.proxy.Inject(cluster.Fault{Match: selects("colour=blue"), Before: func(cluster.Request) { <-unblock }})
@@ -140,6 +141,7 @@ func TestHundredReloadsLeakNothing(t *testing.T) {
 		r.load(selectorSpec(colours[i%2]))
 		if wait {
 			r.first.wait(colours[i%2])
+			r.until("the old watch is closed", func() bool { return r.proxy.OpenWatches(selects("colour="+colours[(i+1)%2])) == 0 })
 		}
 	}
 	counts := func() (goroutines, series int) {

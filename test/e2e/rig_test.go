@@ -79,6 +79,14 @@ func newRig(t *testing.T) *rig {
 func newRigIn(t *testing.T, namespace string, config *rest.Config) *rig {
 	t.Helper()
 	r := &rig{t: t, ns: namespace, group: namespace + ".test", proxy: c.Proxy(t, config), first: &recorder{t: t}, second: &recorder{t: t}}
+	t.Cleanup(func() {
+		if t.Failed() {
+			requests := r.proxy.Requests(nil)
+			for _, q := range requests[max(0, len(requests)-20):] {
+				t.Logf("%s %s?%s: %d", q.Time.Format("15:04:05.000"), q, q.Query.Encode(), q.Code)
+			}
+		}
+	})
 	r.options.Config = r.proxy.Config
 	r.options.Registry = enginetest.Registry(map[string]engine.Factory{"first": r.first.build, "second": r.second.build})
 	return r
