@@ -76,10 +76,14 @@ func TestNothingButWatchesAtRest(t *testing.T) {
 	r.WaitIdle()
 
 	r.proxy.Reset()
-	time.Sleep(2 * time.Second)
-	r.proxy.CutWatches(nil) // as the server does every few minutes
 	time.Sleep(5 * time.Second)
-	r.noRequests(func(q cluster.Request) bool { return q.Verb != "watch" || cluster.Lists(q) })
+	r.noRequests(nil)
+
+	// A watch that is cut resumes. Because it ended early, its kind may be looked up, but nothing is listed.
+	open := r.proxy.CutWatches(nil)
+	r.until("the watches have resumed", func() bool { return r.proxy.Count(cluster.On("watch", "")) >= open })
+	time.Sleep(time.Second)
+	r.noRequests(func(q cluster.Request) bool { return q.Verb != "discovery" && (q.Verb != "watch" || cluster.Lists(q)) })
 }
 
 func TestHandlerSeesItsOwnWrites(t *testing.T) {

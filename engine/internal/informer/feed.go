@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -28,6 +29,8 @@ type feed struct {
 	// ctx ends with the feed. The Reflector passes none to its store, and may leave a list running.
 	ctx  context.Context
 	stop context.CancelFunc
+	// timeout is when the server is due to end the latest watch. Only the Reflector's goroutine uses it.
+	timeout time.Time
 
 	// The rest is guarded by the informer's mu.
 
@@ -66,6 +69,7 @@ func (f *feed) run() {
 		reflector := cache.NewReflectorWithOptions(source, nil, f, cache.ReflectorOptions{
 			Name: f.round.resource.String(), Backoff: &backoff,
 		})
+		f.timeout = time.Time{}
 		_ = reflector.ListAndWatchWithContext(ctx) // list and watch have reported it.
 		if ctx.Err() != nil {
 			return
@@ -123,7 +127,15 @@ func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interf
 	if streamed {
 		f.beginListing()
 	}
+	if !streamed && f.replacedUnderWatch(ctx) {
+		f.round.end(errKindChanged)
+		return nil, errKindChanged
+	}
+	start := time.Now()
 	w, err := f.informer.pool.clients.Watch(ctx, f.selection(), opts)
+	if f.timeout = (time.Time{}); err == nil && opts.TimeoutSeconds != nil {
+		f.timeout = start.Add(time.Duration(*opts.TimeoutSeconds) * time.Second)
+	}
 	switch {
 	case reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()):
 		// This is how client-go tells of a connection that timed out or was cut before any reply.
@@ -138,6 +150,17 @@ func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interf
 		f.report("watch", err) // After any other error from a streamed list, a plain list has the last word.
 	}
 	return w, err
+}
+
+// replacedUnderWatch reports whether a watch ended early because its CRD gave way to one of another scope.
+// The server would let that watch resume, past objects that it never sent. Every CRD's group has a dot.
+func (f *feed) replacedUnderWatch(ctx context.Context) bool {
+	was := f.round.resource
+	if !time.Now().Before(f.timeout) || !strings.Contains(was.Kind.Group, ".") {
+		return false
+	}
+	now, err := f.informer.pool.clients.Kinds.Refresh(ctx, was.Kind)
+	return err == nil && now.Namespaced != was.Namespaced
 }
 
 func (f *feed) report(verb string, err error) {
