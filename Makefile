@@ -10,19 +10,24 @@ GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golang
 # Go's test cache cannot see the programs that the tests run. The timeout leaves room to build one of them.
 GO_TEST := go test -count=1 -timeout=30m
 
+# kustomize imports package plugin unless told not to, and then the linker keeps every method of every type.
+BUILD_TAGS := kustomize_disable_go_plugin_support
+
 help: ## List the targets. ARGS adds flags to those that run something
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/watchwright
-	go build -o bin/watchwright ./cmd/watchwright
+	go build -tags $(BUILD_TAGS) -o bin/watchwright ./cmd/watchwright
 
 tools: $(TOOLS) ## Build the pinned control plane, Trainer, JobSet and Kueue into bin/ (about 20 minutes, once)
 
 test: ## Run the tests, with the race detector and a real API server
 	$(GO_TEST) -race $(ARGS) ./...
 
-test-interop: tools ## Run the tests against the released Trainer, JobSet and Kueue
-	$(GO_TEST) -tags interop $(ARGS) ./test/interop/...
+# Where a package also has tests that need no other program, those that do are named TestWithPROGRAM.
+test-interop: $(filter-out bin/kubectl,$(TOOLS)) ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
+	$(GO_TEST) -tags interop $(ARGS) ./test/interop/... ./deploy/monitoring
+	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/page ./test/children
 
 lint: ## Run golangci-lint, which includes go vet
 	$(GOLANGCI_LINT) run $(ARGS)

@@ -6,7 +6,7 @@ RUN go mod download
 COPY . .
 ARG TARGETOS TARGETARCH VERSION
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -trimpath -ldflags "-s -w -X main.stamped=$VERSION" -o /watchwright ./cmd/watchwright
+    go build -tags kustomize_disable_go_plugin_support -trimpath -ldflags "-s -w -X main.stamped=$VERSION" -o /watchwright ./cmd/watchwright
 
 FROM scratch
 # For hooks and manifests behind HTTPS.

@@ -1,3 +1,5 @@
+//go:build interop
+
 package deploy_test
 
 import (
@@ -26,7 +28,7 @@ func helm(t *testing.T, release, namespace, values string, args ...string) (obje
 	return printed(t, "helm", append([]string{"template", release, "chart", "--namespace", namespace, "--values", file}, args...)...)
 }
 
-func TestChartEqualsBase(t *testing.T) {
+func TestWithHelmChartEqualsBase(t *testing.T) {
 	got, err := helm(t, "watchwright", namespace, "")
 	cluster.Must(t, err)
 	want := index(build(t, "base"))
@@ -36,7 +38,7 @@ func TestChartEqualsBase(t *testing.T) {
 	}
 }
 
-func TestChartTakesASpecAndItsRoles(t *testing.T) {
+func TestWithHelmChartTakesASpecAndItsRoles(t *testing.T) {
 	const values = `
 spec:
   watches:

@@ -1,3 +1,5 @@
+//go:build interop
+
 // Package monitoring_test checks the alerts and the dashboard with a real promtool and a real Prometheus.
 package monitoring_test
 

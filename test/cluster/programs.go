@@ -107,7 +107,7 @@ func Binary(ctx context.Context) (string, error) {
 	binary.once.Do(func() {
 		binary.path = Path("bin", "watchwright")
 		binary.err = locked("watchwright", func() error {
-			return runInRoot(exec.CommandContext(context.WithoutCancel(ctx), "go", "build", "-o", binary.path, "./cmd/watchwright"))
+			return runInRoot(exec.CommandContext(context.WithoutCancel(ctx), "make", "--no-print-directory", "build"))
 		})
 	})
 	return binary.path, binary.err
