@@ -91,11 +91,17 @@ type Resource struct {
 }
 
 // Describe looks up a kind, or a plural resource name. An answer is cached until a request belies it.
+// With no version it asks the server each time, for the preferred one among those that serve the kind.
 func (c *Client) Describe(ctx context.Context, gv schema.GroupVersion, kindOrPlural string) (Resource, error) {
 	if err := c.inService(); err != nil {
 		return Resource{}, err
 	}
-	resource, err := c.reader.Clients.Kinds.Resolve(ctx, gv.WithKind(kindOrPlural))
+	kind := gv.WithKind(kindOrPlural)
+	if kind.Version == "" {
+		resource, err := c.reader.Clients.Kinds.Preferred(ctx, kind.GroupKind())
+		return Resource(resource), err
+	}
+	resource, err := c.reader.Clients.Kinds.Resolve(ctx, kind)
 	return Resource(resource), err
 }
 

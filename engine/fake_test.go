@@ -69,6 +69,20 @@ func TestFakesDriveBothFormsOfInformer(t *testing.T) {
 	p.await(t, "owner", 2)
 }
 
+func TestDescribeFindsAVersion(t *testing.T) {
+	t.Parallel()
+	p, registry := &probe{}, &engine.Registry{}
+	registry.Register("probe", p.factory)
+	start(t, engine.Options{Clients: fakes(t), Registry: registry}, parse(t, allMaps))
+	p.await(t, "map", 1)
+	if got, err := p.client().Describe(t.Context(), schema.GroupVersion{}, "ConfigMap"); err != nil || got.Kind != configMaps {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := p.client().Describe(t.Context(), schema.GroupVersion{Group: "other"}, "ConfigMap"); !errors.Is(err, engine.ErrKindNotServed) {
+		t.Errorf("a kind of an unknown group gave %v", err)
+	}
+}
+
 // tagged is a handler with a config, a background job and a metric.
 type tagged struct {
 	engine.Handler

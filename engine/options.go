@@ -48,6 +48,7 @@ type Clients struct {
 	Metadata  metadata.Interface
 	Discovery interface {
 		ServerResourcesForGroupVersion(groupVersion string) (*metav1.APIResourceList, error)
+		ServerGroups() (*metav1.APIGroupList, error)
 	}
 }
 

@@ -59,6 +59,8 @@ func Connect(config *rest.Config, observe func(verb, code string)) (*Clients, er
 	if err != nil {
 		return nil, fmt.Errorf("building the discovery client: %w", err)
 	}
+	// The aggregated form brings every resource along, and leaves out the versions that are down.
+	disco.UseLegacyDiscovery = true
 	clients.Kinds = NewKinds(disco, clients.Metadata)
 	return clients, nil
 }

@@ -23,9 +23,10 @@ var ErrNotServed = errors.New("kind is not served")
 // crowd of lookups for a missing kind makes few requests.
 const recent = 50 * time.Millisecond
 
-// Discovery is the one call of client-go's discovery that tells a missing group from one that is down.
+// Discovery is the part of client-go's discovery that tells a missing group from one that is down.
 type Discovery interface {
 	ServerResourcesForGroupVersion(groupVersion string) (*metav1.APIResourceList, error)
+	ServerGroups() (*metav1.APIGroupList, error)
 }
 
 // Resource is how a kind is served.
@@ -119,6 +120,31 @@ func (k *Kinds) Refresh(ctx context.Context, kind schema.GroupVersionKind) (Reso
 		}
 		return Resource{}, notServed(kind)
 	}
+}
+
+// Preferred is Refresh for the first version, in the server's order of preference, that serves a kind.
+func (k *Kinds) Preferred(ctx context.Context, kind schema.GroupKind) (Resource, error) {
+	var list *metav1.APIGroupList
+	select {
+	case <-ctx.Done():
+		return Resource{}, ctx.Err()
+	case result := <-k.flights.DoChan("/apis", func() (any, error) { return k.discovery.ServerGroups() }):
+		if result.Err != nil {
+			return Resource{}, fmt.Errorf("discovering the versions of %s: %w", kind, result.Err)
+		}
+		list, _ = result.Val.(*metav1.APIGroupList)
+	}
+	for _, g := range list.Groups {
+		if g.Name != kind.Group {
+			continue
+		}
+		for _, v := range g.Versions {
+			if resource, err := k.Refresh(ctx, kind.WithVersion(v.Version)); !errors.Is(err, ErrNotServed) {
+				return resource, err
+			}
+		}
+	}
+	return Resource{}, fmt.Errorf("%s: %w", kind, ErrNotServed)
 }
 
 // Namespaced gives a kind's scope as last seen in any version, with no request. An unknown kind counts
