@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/children"
@@ -58,7 +58,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if err := h.config.complete(h.manager.ParentKinds()); err != nil {
 		return nil, err
 	}
-	h.manager.OnForget = h.related.forget
+	h.manager.OnForget, h.manager.OnAudit = h.related.forget, h.auditRelated
 	h.controller, h.caller = newController(setup.Name, h.config.Mode), newCaller(&h.config)
 	return h, nil
 }
@@ -70,7 +70,7 @@ func (h *handler) Permissions() []engine.Permission {
 	for _, rule := range h.config.Children {
 		kind := schema.FromAPIVersionAndKind(rule.APIVersion, rule.Kind)
 		rights = append(rights, engine.Permission{Kind: kind, Verbs: []string{"get", "list", "watch", "create", "patch", "delete"}})
-		custom = custom || !scheme.Scheme.IsGroupRegistered(kind.Group)
+		custom = custom || !children.IsBuiltIn(kind.Group)
 	}
 	if custom {
 		// Only its CRD tells whether a child of a kind that is no longer served is gone.
@@ -156,7 +156,13 @@ func (h *handler) pass(ctx context.Context, p *children.Parent) (engine.Result, 
 	if errors.Is(err, children.ErrOvertaken) {
 		return engine.Result{}, err
 	}
-	if err := errors.Join(err, h.updateParent(ctx, p, r)); err != nil {
+	updateErr := h.updateParent(ctx, p, r)
+	if r.Finalized && apierrors.IsInvalid(updateErr) {
+		// The server would refuse it every time, and the finalizer would stay for ever.
+		p.Warn(ctx, reasonSyncFailed, updateErr)
+		updateErr = nil
+	}
+	if err := errors.Join(err, updateErr); err != nil {
 		return engine.Result{}, err
 	}
 	if r.Finalized {
@@ -253,6 +259,9 @@ func (h *handler) gatherChildren(ctx context.Context, p *children.Parent) (colle
 
 func (h *handler) updateParent(ctx context.Context, p *children.Parent, r *reply) error {
 	if h.config.Mode == composite {
+		if r.Finalized && r.Status == nil {
+			return nil
+		}
 		return p.SetStatus(ctx, r.Status)
 	}
 	if err := p.Decorate(ctx, r.Labels, r.Annotations); err != nil || r.Status == nil {

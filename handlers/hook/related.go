@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchwright/watchwright/engine"
@@ -153,6 +154,20 @@ func (h *handler) wakeRelatives(ctx context.Context, key engine.Key) error {
 	return nil
 }
 
+// auditRelated finds the objects that went, or left a selector, after they were read and before their watch's
+// first list. No event tells of those.
+func (h *handler) auditRelated(ctx context.Context) {
+	for s := range h.related.sightings() {
+		meta, err := h.client.GetMetadata(ctx, s.ref, engine.TrustMiss())
+		if apierrors.IsNotFound(err) || err == nil && meta.ResourceVersion != s.version {
+			// The miss may be another watch's, so this checks before it wakes anyone.
+			if h.wakeRelatives(ctx, s.ref.Key()) != nil {
+				h.client.Enqueue(s.ref.Key())
+			}
+		}
+	}
+}
+
 // relatedIndex knows which parents care for which objects. It compares versions, so that neither a new watch's
 // first list nor two parents that are related to each other cause passes without end.
 type relatedIndex struct {
@@ -195,6 +210,26 @@ func (x *relatedIndex) forget(parent engine.Key) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	delete(x.parents, parent)
+}
+
+// sighting is a version of an object that some parent's hook was sent.
+type sighting struct {
+	ref     engine.Ref
+	version string
+}
+
+func (x *relatedIndex) sightings() sets.Set[sighting] {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	all := sets.New[sighting]()
+	for _, in := range x.parents {
+		for key, version := range in.shown {
+			if i := slices.IndexFunc(in.selections, func(s selection) bool { return s.covers(key) }); i >= 0 {
+				all.Insert(sighting{engine.Ref{Kind: in.selections[i].scope.Kind, Namespace: key.Namespace, Name: key.Name}, version})
+			}
+		}
+	}
+	return all
 }
 
 func (x *relatedIndex) kindOf(key engine.Key) (schema.GroupVersionKind, bool) {

@@ -36,6 +36,8 @@ type Manager struct {
 	NeverDelete []engine.Key
 	// OnForget, if set, is told of a parent that is gone or no longer the handler's concern.
 	OnForget func(engine.Key)
+	// OnAudit, if set, looks for what the handler's own watches missed before their first list.
+	OnAudit func(context.Context)
 
 	setup   engine.Setup
 	client  *engine.Client

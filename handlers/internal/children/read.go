@@ -1,6 +1,7 @@
 package children
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/watchwright/watchwright/engine"
 )
@@ -107,10 +109,11 @@ func (p *Parent) asEither(read func(*engine.Client) error) error {
 	return err
 }
 
-// lookUp asks the server for a child's metadata, and says NotFound only if the child is certainly gone. If the
+// lookUp asks the server for a child's metadata, and says NotFound only if the child is gone for good. If the
 // recorded version is no longer served, it moves e to one that is.
 func (p *Parent) lookUp(ctx context.Context, e *entry) (*metav1.ObjectMeta, error) {
 	var meta *metav1.ObjectMeta
+	gone := apierrors.NewNotFound(schema.GroupResource{Group: e.Group, Resource: e.Kind}, e.name)
 	get := func(c *engine.Client) error {
 		resource, err := c.Describe(ctx, e.ref().Kind.GroupVersion(), e.Kind)
 		if err != nil {
@@ -118,7 +121,7 @@ func (p *Parent) lookUp(ctx context.Context, e *entry) (*metav1.ObjectMeta, erro
 		}
 		// A plural resolves too, and would get a forged entry past the rules for Namespaces and CRDs.
 		if resource.Kind.Kind != e.Kind {
-			return apierrors.NewNotFound(schema.GroupResource{Group: e.Group, Resource: e.Kind}, e.name)
+			return gone
 		}
 		meta, err = c.GetMetadata(ctx, e.ref(), engine.Live())
 		return err
@@ -127,21 +130,28 @@ func (p *Parent) lookUp(ctx context.Context, e *entry) (*metav1.ObjectMeta, erro
 	if !errors.Is(unserved, engine.ErrKindNotServed) {
 		return meta, unserved
 	}
-	// Objects go with their CRD, but outlast a version that is merely switched off.
-	var crd definition
-	err := p.asEither(func(c *engine.Client) error {
-		return c.Get(ctx, engine.Ref{Kind: CRDKind, Name: e.definition().name}, &crd, engine.Live())
-	})
-	if err != nil {
+	other, err := p.m.client.Describe(ctx, schema.GroupVersion{Group: e.Group}, e.Kind)
+	if err == nil {
+		e.version = other.Kind.Version
+		err = p.asEither(get)
+		return meta, err
+	}
+	if !errors.Is(err, engine.ErrKindNotServed) {
 		return nil, err
 	}
-	if len(crd.served()) == 0 {
-		return nil, unserved
+	if IsBuiltIn(e.Group) {
+		return nil, gone // Kubernetes has retired the kind, and nothing can reach its objects.
 	}
-	e.version = crd.served()[0]
-	err = p.asEither(get)
-	return meta, err
+	// Objects go with their CRD, but outlast versions that are merely switched off.
+	err = p.asEither(func(c *engine.Client) error {
+		_, err := c.GetMetadata(ctx, engine.Ref{Kind: CRDKind, Name: e.definition().name}, engine.Live())
+		return err
+	})
+	return nil, cmp.Or(err, unserved)
 }
+
+// IsBuiltIn reports whether a group is Kubernetes' own. Children of any other take the right to get CRDs.
+func IsBuiltIn(group string) bool { return scheme.Scheme.IsGroupRegistered(group) }
 
 // claim records that live is the parent's, and watches its kind.
 func (p *Parent) claim(e entry, live metav1.Object) error {

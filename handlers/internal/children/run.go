@@ -11,7 +11,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 )
 
-// Audits come soon after a watch on children starts, and then ever more rarely.
+// Audits come soon after a watch starts, and then ever more rarely.
 const (
 	firstAudit       = time.Second
 	maxAuditInterval = 5 * time.Minute
@@ -22,15 +22,25 @@ func (m *Manager) Run(ctx context.Context) error {
 	if err := m.findUnselected(ctx); err != nil {
 		return err
 	}
+	next := time.NewTimer(firstAudit)
+	defer next.Stop()
 	for interval := firstAudit; ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-m.Watches.started:
-			interval = firstAudit
-		case <-time.After(interval):
+			// A stream of new watches must not put the audit off.
+			if interval > firstAudit {
+				interval = firstAudit
+				next.Reset(interval)
+			}
+		case <-next.C:
 			m.audit(ctx)
+			if m.OnAudit != nil {
+				m.OnAudit(ctx)
+			}
 			interval = min(2*interval, maxAuditInterval)
+			next.Reset(interval)
 		}
 	}
 }

@@ -190,9 +190,20 @@ func (s *syncer) outdated(c *child, live *unstructured.Unstructured) bool {
 func (s *syncer) wouldChange(ctx context.Context, c *child, live *unstructured.Unstructured) (bool, error) {
 	after, err := s.apply(ctx, c, live, engine.WriteOptions{DryRun: true})
 	if apierrors.IsInvalid(err) {
-		return true, nil // An immutable field.
+		// Either a field is immutable or the desired object is bad, and then it could not take the child's place.
+		err = s.creatable(ctx, c)
+		return err == nil, err
 	}
 	return err == nil && !same(s.content(after), s.content(live)), err
+}
+
+// creatable tries a create under a name that is taken. The server validates and admits an object before it looks.
+func (s *syncer) creatable(ctx context.Context, c *child) error {
+	err := s.writer.Create(ctx, s.marked(c, nil), engine.WriteOptions{FieldManager: s.m.fieldManager(), DryRun: true})
+	if err == nil || apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return fmt.Errorf("it is left as it is, since its replacement is refused: %w", err)
 }
 
 // foreign deals with a desired name that something else has taken.
@@ -223,17 +234,21 @@ func (s *syncer) create(ctx context.Context, c *child) error {
 	return nil
 }
 
-// apply writes the desired object over live, or as a new one.
-func (s *syncer) apply(ctx context.Context, c *child, live metav1.Object, opts engine.WriteOptions) (*unstructured.Unstructured, error) {
+// marked returns the desired object as it is written over live, or as a new one.
+func (s *syncer) marked(c *child, live metav1.Object) *unstructured.Unstructured {
 	obj := c.body.DeepCopy()
 	s.mark(obj, c.id, kept(obj) || live != nil && kept(live))
 	obj.SetAnnotations(merged(obj.GetAnnotations(), map[string]string{desiredAnnotation: c.desired}))
 	if live != nil {
 		obj.SetUID(live.GetUID())
 	}
+	return obj
+}
+
+func (s *syncer) apply(ctx context.Context, c *child, live metav1.Object, opts engine.WriteOptions) (*unstructured.Unstructured, error) {
 	reply := &unstructured.Unstructured{}
 	opts.FieldManager, opts.Quiet, opts.Into = s.m.fieldManager(), true, reply
-	return reply, s.writer.Apply(ctx, obj, opts)
+	return reply, s.writer.Apply(ctx, s.marked(c, live), opts)
 }
 
 // settle records that this version of a child is as desired.

@@ -18,7 +18,7 @@ import (
 // Watches runs each on-demand watch for as long as some parent needs it.
 type Watches struct {
 	client *engine.Client
-	// started is told of each new watch on children.
+	// started is told of each new watch.
 	started chan struct{}
 
 	mu    sync.Mutex
@@ -70,11 +70,9 @@ func (ws *Watches) acquire(parent engine.Key, purpose string, w watchconfig.Watc
 		if err := ws.client.StartWatch(w); err != nil {
 			return fmt.Errorf("watching %s: %w", w.Kind, err)
 		}
-		if w.Owner != nil {
-			select {
-			case ws.started <- struct{}{}:
-			default:
-			}
+		select {
+		case ws.started <- struct{}{}:
+		default:
 		}
 	}
 	ws.users[w.Name]++
