@@ -41,15 +41,10 @@ func TestTheExampleCostsFourWrites(t *testing.T) {
 				r.Errorf("%s lacks its owner or its label", child.GetName())
 			}
 		}
-		r.equal("running jobs", r.engine.Metrics().Sum("watchwright_trainjobs", "state", "Running"), 1)
+		r.counted(1, "state", "Running")
 		r.equal("timed jobs", r.engine.Metrics().Sum("watchwright_trainjob_time_to_jobset_seconds_count"), 1)
 		r.remove(api.TrainJobKind, "hello-mpi")
-		cluster.Eventually(r.T, func() error {
-			if n := r.engine.Metrics().Sum("watchwright_trainjobs"); n != 0 {
-				return fmt.Errorf("%v jobs are still counted", n)
-			}
-			return nil
-		})
+		r.counted(0)
 	})
 }
 

@@ -138,7 +138,7 @@ func TestAJobWaitsForItsRuntimeAndThenKeepsIt(t *testing.T) {
 			}
 			return nil
 		})
-		r.equal("stalled jobs", r.engine.Metrics().Sum("watchwright_trainjobs", "state", "Stalled"), 1)
+		r.counted(1, "state", "Stalled")
 
 		c.MustApply(r.T, r.ns, strings.Replace(runtimeYAML("mlPolicy: {torch: {}}"), "{name: own}", "{name: own, finalizers: [trainer.kubeflow.org/resource-in-use]}", 1))
 		first := r.jobSet("j")

@@ -228,6 +228,17 @@ func (r *rig) active(name string, want int32) {
 	})
 }
 
+// counted waits for the gauge of jobs with these labels.
+func (r *rig) counted(want float64, labels ...string) {
+	r.Helper()
+	cluster.Eventually(r.T, func() error {
+		if got := r.engine.Metrics().Sum("watchwright_trainjobs", labels...); got != want {
+			return fmt.Errorf("%v jobs are counted with %q, want %v", got, labels, want)
+		}
+		return nil
+	})
+}
+
 func (r *rig) absent(kind schema.GroupVersionKind, name string) func() error {
 	client := r.client(kind)
 	return func() error {

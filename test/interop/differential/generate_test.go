@@ -140,7 +140,7 @@ func (d dice) runtime(name, policy string) runtime {
 		jobs = append(jobs, d.replicatedJob(&r, "node", "", replicas, after), d.replicatedJob(&r, "launcher", "trainer", d.maybe(60, "dependsOn: [{name: node, status: Ready}]")))
 	case d.chance(60):
 		jobs = append(jobs, d.replicatedJob(&r, "launcher", "trainer"), d.replicatedJob(&r, "node", "", after))
-	case d.chance(60):
+	case d.IntN(100) < 60:
 		jobs = append(jobs, d.replicatedJob(&r, "launcher", ""), d.replicatedJob(&r, "node", "trainer"))
 	default:
 		jobs = append(jobs, d.replicatedJob(&r, d.one("launcher", "node"), "trainer"))
@@ -294,5 +294,14 @@ func generate(seed uint64, runtimes, jobs int) ([]runtime, []trainJob) {
 			all[i] = d.trainJob(i, ours[(i/5*3+i%5)%len(ours)])
 		}
 	}
-	return ours, all
+	return append(ours, rare.runtime), append(all, rare)
+}
+
+// rare is a case that few seeds reach.
+var rare = trainJob{
+	name: "no-parallelism",
+	text: "{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, metadata: {name: no-parallelism}, spec: {runtimeRef: {name: rare, kind: TrainingRuntime}}}",
+	edit: "{spec: {suspend: true}}",
+	runtime: runtime{name: "rare", text: `{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainingRuntime, metadata: {name: rare}, spec: {template: {spec: {replicatedJobs: [
+  {name: node, replicas: 2, template: {spec: {parallelism: 0, template: {spec: {containers: [{name: node, image: runtime}]}}}}}]}}}}`},
 }

@@ -1,3 +1,4 @@
+//nolint:staticcheck // SA5008 does not know the JSON library's embed option.
 package api
 
 import (
