@@ -32,6 +32,7 @@ type kindConfig struct {
 	Active        string         `json:"active"`
 	Finished      string         `json:"finished"`
 	Failed        string         `json:"failed"`
+	Ready         string         `json:"ready"`
 }
 
 type podSetConfig struct {
@@ -46,7 +47,9 @@ type kind struct {
 	gvk                               schema.GroupVersionKind
 	suspend, startTime, priorityClass []string
 	podSets                           []podSetPaths
-	active, finished, failed          *celrule.Rule
+	active, finished, failed, ready   *celrule.Rule
+	// selectors are the label selectors of the kind's watches.
+	selectors []string
 }
 
 type podSetPaths struct {
@@ -85,6 +88,13 @@ func (c config) resolve(watches []watchconfig.Watch) ([]*kind, error) {
 			continue
 		}
 		kinds = append(kinds, p.compile("preset", presets[i]))
+	}
+	for _, k := range kinds {
+		for _, w := range watches {
+			if w.Owner == nil && w.GroupVersionKind() == k.gvk {
+				k.selectors = append(k.selectors, w.LabelSelector)
+			}
+		}
 	}
 	return kinds, errors.Join(p...)
 }
@@ -138,6 +148,7 @@ func (p *problems) compile(at string, c kindConfig) *kind {
 		active:        p.rule(at+".active", c.Active, required),
 		finished:      p.rule(at+".finished", c.Finished, required),
 		failed:        p.rule(at+".failed", c.Failed, optional),
+		ready:         p.rule(at+".ready", c.Ready, optional),
 	}
 	if k.startTime != nil && (len(k.startTime) < 2 || k.startTime[0] != "status") {
 		p.add(at+".startTime", "must be a field under status")

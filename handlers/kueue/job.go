@@ -18,10 +18,12 @@ import (
 type job struct {
 	*unstructured.Unstructured
 	kind *kind
+	// unselected is true of a job that asks for a queue but that no watch selects.
+	unselected bool
 
-	suspended                bool
-	podSets                  []podSet
-	active, finished, failed bool
+	suspended                       bool
+	podSets                         []podSet
+	active, finished, failed, ready bool
 }
 
 type podSet struct {
@@ -69,6 +71,9 @@ func (j *job) readStatus() (err error) {
 	} else if j.kind.failed != nil {
 		j.failed, err = j.eval("failed", j.kind.failed)
 	}
+	if err == nil && !j.finished && !j.suspended && j.kind.ready != nil {
+		j.ready, err = j.eval("ready", j.kind.ready)
+	}
 	return err
 }
 
@@ -103,6 +108,9 @@ func (j *job) count(path []string, absent int32) (int32, error) {
 
 // queue is empty for a job that asks for none.
 func (j *job) queue() string { return j.GetLabels()[queueLabel] }
+
+// unwatched reports whether changes to the job bring no run.
+func (j *job) unwatched() bool { return j.queue() == "" || j.unselected }
 
 func (j *job) ref() engine.Ref {
 	return engine.Ref{Kind: j.kind.gvk, Namespace: j.GetNamespace(), Name: j.GetName()}

@@ -16,7 +16,7 @@ import (
 // start records, places and unsuspends in one write.
 func (h *handler) start(j *job, w *workload) *step {
 	return &step{"Start", func(ctx context.Context) error {
-		offers, err := h.offers(ctx, j, w)
+		offers, err := h.offers(ctx, j.podSets, w)
 		if err != nil {
 			return err
 		}
@@ -50,10 +50,10 @@ type offer struct {
 }
 
 // offers returns, by pod set, all that an admitted Workload adds.
-func (h *handler) offers(ctx context.Context, j *job, w *workload) (map[string][]offer, error) {
+func (h *handler) offers(ctx context.Context, podSets []podSet, w *workload) (map[string][]offer, error) {
 	offers := map[string][]offer{}
 	assignments := w.Status.Admission.PodSetAssignments
-	for _, ps := range j.podSets {
+	for _, ps := range podSets {
 		i := slices.IndexFunc(assignments, func(a assignment) bool { return a.Name == ps.name })
 		if i < 0 {
 			return nil, fmt.Errorf("the admission of Workload %s leaves out pod set %q", w.Name, ps.name)
@@ -100,25 +100,6 @@ func (h *handler) suspend(j *job, w *workload, why string) *step {
 			h.warn(ctx, j, reasonDamaged, fmt.Sprintf("%v. Rebuilt from Workload %s", damage, w.Name))
 		}
 		return nil
-	}}
-}
-
-// suspendUnlessOnFlavors is for an admitted job that we have no record of starting. It may have been
-// started by Kueue's own integration, or unsuspended by hand and so be free to use any node.
-func (h *handler) suspendUnlessOnFlavors(j *job, w *workload) *step {
-	return &step{"Check", func(ctx context.Context) error {
-		offers, err := h.offers(ctx, j, w)
-		if err != nil {
-			return err
-		}
-		for _, ps := range j.podSets {
-			for _, o := range offers[ps.name] {
-				if len(o.minus(placementOf(ps.template)).NodeSelector) > 0 {
-					return h.suspend(j, w, "it was started without the node selector of "+o.from).run(ctx)
-				}
-			}
-		}
-		return errWait
 	}}
 }
 
@@ -173,9 +154,7 @@ func (h *handler) hold(ctx context.Context, partial *edit, w *workload, damage e
 	case partial.changed:
 		return h.changeTemplates(ctx, partial)
 	case w != nil && (!w.holdsQuota() || !j.active):
-		if discard := h.discard(j, w, "the job's record is damaged"); discard != nil {
-			return discard.run(ctx)
-		}
+		return h.discard(j, w, "the job's record is damaged").runIfAny(ctx)
 	}
 	return errWait
 }

@@ -16,6 +16,7 @@ const (
 	queueLabel    = "kueue.x-k8s.io/queue-name"
 	priorityLabel = "kueue.x-k8s.io/priority-class"
 	jobUIDLabel   = "kueue.x-k8s.io/job-uid"
+	podSetLabel   = "kueue.x-k8s.io/podset"
 	// jobLabel marks our Workloads with their job's name. It keeps other integrations' Workloads out of
 	// the cache, and finds those of a job that is gone.
 	jobLabel = "watchwright.dev/kueue-job"
@@ -33,6 +34,8 @@ type handler struct {
 	name   string
 	client *engine.Client
 	kinds  []*kind
+	// namespaces are those in which Workloads are watched.
+	namespaces []string
 }
 
 // New builds the handler for the job kinds that its watches name.
@@ -45,7 +48,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &handler{name: setup.Name, client: setup.Client, kinds: kinds}, nil
+	return &handler{name: setup.Name, client: setup.Client, kinds: kinds, namespaces: workloadNamespaces(setup.Watches())}, nil
 }
 
 // kind returns nil for a kind that the handler does not queue.

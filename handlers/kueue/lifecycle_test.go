@@ -156,6 +156,33 @@ func TestQuotaIsReleasedOnceThePodsAreGone(t *testing.T) {
 	want(t, "the number of failed runs", w.Engine.Metrics().Sum("watchwright_reconcile_total", "result", "error"), 0)
 }
 
+func TestPodsReady(t *testing.T) {
+	w := newWorld(t)
+	waitReady := func(j *Job, condition string) {
+		t.Helper()
+		j.WaitWorkload(func(wl Workload) bool { return wl.Condition("PodsReady") == condition })
+	}
+	j := w.Create(strings.Replace(JobText("j", Own), "suspend: true", "suspend: true\n  parallelism: 5\n  completions: 3", 1))
+	j.Run(OnA, "pool-a")
+	j.SetPods(3)
+	j.Edit(`status: {ready: 2}`, "status")
+	settle(w)
+	waitReady(j, "")
+	j.Edit(`status: {ready: 3}`, "status")
+	waitReady(j, "True/Started")
+	j.Edit(`status: {ready: 1}`, "status")
+	waitReady(j, "False/WaitForRecovery")
+	j.Edit(`status: {succeeded: 1, uncountedTerminatedPods: {succeeded: [a]}}`, "status")
+	waitReady(j, "True/Recovered")
+
+	mpi := w.Create(MPIJobText)
+	w.Scheduler.Admit(mpi, "pool-a")
+	mpi.Edit(`status: {conditions: [{type: Running, status: "True"}]}`, "status")
+	waitReady(mpi, "True/Started")
+	setStatus(w, mpi.WaitWorkload(), `conditions: [`+admitted()+`, `+condition("PodsReady", "True", "Started")+`, `+condition("Evicted", "True", "Preempted")+`]`)
+	waitReady(mpi, "False/WaitForStart")
+}
+
 func TestShapeChangesWhileRunning(t *testing.T) {
 	w := newWorld(t)
 	w.RegisterWebhooks()

@@ -11,6 +11,12 @@ var presets = []kindConfig{
 			{Name: "main", Template: "spec.template", Count: "spec.parallelism", MaxCount: "spec.completions"},
 		},
 		Active: `has(object.status) && ['active', 'terminating'].exists(f, f in object.status && object.status[f] > 0)`,
+		// A pod that has succeeded will not be ready again, and counts as if it were.
+		Ready: `has(object.status) && ['parallelism', 'completions'].exists(f, f in object.spec && object.spec[f] <=
+			(has(object.status.ready) ? object.status.ready : 0) +
+			(has(object.status.succeeded) ? object.status.succeeded : 0) +
+			(has(object.status.uncountedTerminatedPods) && has(object.status.uncountedTerminatedPods.succeeded) ?
+				size(object.status.uncountedTerminatedPods.succeeded) : 0))`,
 
 		Finished: conditionRule(`['Complete', 'Failed']`),
 		Failed:   conditionRule(`['Failed']`),
@@ -27,6 +33,7 @@ var presets = []kindConfig{
 		Active: `has(object.status) && has(object.status.replicaStatuses) && object.status.replicaStatuses.exists(r,
 			has(object.status.replicaStatuses[r].active) && object.status.replicaStatuses[r].active > 0)`,
 
+		Ready:    conditionRule(`['Running']`),
 		Finished: conditionRule(`['Succeeded', 'Failed']`),
 		Failed:   conditionRule(`['Failed']`),
 	},

@@ -21,8 +21,21 @@ type state struct {
 	job *job
 	// workload is the job's one Workload, or nil.
 	workload *workload
-	// strays are the Workloads of an earlier job of this name, and duplicates.
+	// strays are the Workloads of an earlier job of this name, orphaned or not, and duplicates.
 	strays []*workload
+}
+
+// read goes to the server only if the caches show work. They lag by different amounts, so they may say
+// that there is some, but not which.
+func (h *handler) read(ctx context.Context, k *kind, ref engine.Ref) (state, error) {
+	s, err := h.readCached(ctx, k, ref)
+	if err == nil && s.checkOurs() == nil && (h.next(s) != nil || s.lacksWorkload()) {
+		s, err = h.readLive(ctx, k, ref, s)
+	}
+	if err != nil {
+		return state{}, err
+	}
+	return s, s.checkOurs()
 }
 
 // readCached finds the job's Workloads by our label.
@@ -62,7 +75,7 @@ func (h *handler) readLive(ctx context.Context, k *kind, ref engine.Ref, cached 
 }
 
 func (s state) lacksWorkload() bool {
-	return s.workload == nil && s.job != nil && (s.job.queue() != "" || s.job.placed())
+	return s.workload == nil && s.job != nil && !s.job.unselected && (s.job.queue() != "" || s.job.placed())
 }
 
 // newState sorts out Workloads by their controller reference. Labels only said where to look.
@@ -72,7 +85,11 @@ func newState(ref engine.Ref, j *job, found []*workload) state {
 	for _, w := range found {
 		owner := metav1.GetControllerOfNoCopy(w)
 		switch {
-		case owner == nil || owner.Name != ref.Name,
+		case owner == nil:
+			if uid, ok := orphanedBy(&w.ObjectMeta, ref); ok && (j == nil || uid != j.GetUID()) {
+				s.strays = append(s.strays, w)
+			}
+		case owner.Name != ref.Name,
 			schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() != ref.Kind.GroupKind():
 		case j != nil && owner.UID == j.GetUID():
 			own = append(own, w)
@@ -98,9 +115,6 @@ func newState(ref engine.Ref, j *job, found []*workload) state {
 	return s
 }
 
-// errNotOurs ends the run for a job that asks for a queue but that the spec's watches leave out.
-var errNotOurs = errors.New("the job is not selected")
-
 func (h *handler) getJob(ctx context.Context, k *kind, ref engine.Ref, opts ...engine.ReadOption) (*job, error) {
 	j := &job{Unstructured: &unstructured.Unstructured{}, kind: k}
 	err := h.client.Get(ctx, ref, j.Unstructured, opts...)
@@ -115,11 +129,12 @@ func (h *handler) getJob(ctx context.Context, k *kind, ref engine.Ref, opts ...e
 		if err != nil {
 			return nil, err
 		}
-		if !selected {
-			return nil, errNotOurs
-		}
+		j.unselected = !selected
 	}
 	if err := errors.Join(j.readSpec(), j.readStatus()); err != nil {
+		if j.unselected {
+			return nil, errNotOurs
+		}
 		h.warn(ctx, j, "Unreadable", err.Error())
 		return nil, err
 	}

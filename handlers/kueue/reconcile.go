@@ -14,7 +14,7 @@ import (
 const (
 	// soon follows a write that lost a race, or that no watch will report.
 	soon = 100 * time.Millisecond
-	// pollPeriod is for a job that lost its queue label while placed, which no watch sees any more.
+	// pollPeriod is for a job that lost a label while placed, so that no watch sees it any more.
 	pollPeriod = 10 * time.Second
 )
 
@@ -22,6 +22,14 @@ const (
 type step struct {
 	action string
 	run    func(context.Context) error
+}
+
+// runIfAny is for a step that another has fallen through to.
+func (s *step) runIfAny(ctx context.Context) error {
+	if s == nil {
+		return errWait
+	}
+	return s.run(ctx)
 }
 
 // errWait is returned by a step that found nothing to write yet.
@@ -34,25 +42,18 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 		return engine.Result{}, nil
 	}
 	ref := engine.Ref{Kind: k.gvk, Namespace: key.Namespace, Name: key.Name}
-	s, err := h.readCached(ctx, k, ref)
-	// The two caches lag by different amounts, so they may say that there is work, but not which.
-	if err == nil && (h.next(s) != nil || s.lacksWorkload()) {
-		s, err = h.readLive(ctx, k, ref, s)
-	}
+	s, err := h.read(ctx, k, ref)
 	if errors.Is(err, errNotOurs) {
 		return engine.Result{}, nil
 	} else if err != nil {
 		return engine.Result{}, err
 	}
 
-	unwatched := s.job != nil && s.job.queue() == ""
+	unwatched := s.job != nil && s.job.unwatched()
 	next := h.next(s)
-	err = errWait
-	if next != nil {
-		err = next.run(ctx)
-	}
+	err = next.runIfAny(ctx)
 	switch {
-	case apierrors.IsConflict(err), err == nil && unwatched:
+	case apierrors.IsConflict(err), err == nil && (unwatched || len(s.strays) > 0):
 		return engine.Result{RequeueAfter: soon}, nil
 	case errors.Is(err, errWait) && unwatched && s.job.placed() && !s.job.finished,
 		errors.Is(err, errWait) && unwatched && s.workload != nil && s.workload.holdsQuota():
@@ -77,7 +78,7 @@ func (h *handler) next(s state) *step {
 	switch {
 	case j == nil:
 		return nil
-	case w != nil && w.Labels[jobLabel] != engine.LabelValue(j.GetName()):
+	case w != nil && w.Labels[jobLabel] != engine.LabelValue(j.GetName()), w != nil && j.claim(w) != nil:
 		return h.adopt(j, w)
 	case j.finished:
 		return h.nextFinished(j, w)
@@ -87,8 +88,10 @@ func (h *handler) next(s state) *step {
 		return h.nextRunning(j, w)
 	case j.placed():
 		return h.beforeTemplateChange(j, h.restore(j, w))
+	case j.unselected:
+		return h.recordBefore(j, w, h.nextUnqueued(j, w))
 	}
-	return h.nextWaiting(j, w)
+	return h.recordBefore(j, w, h.nextWaiting(j, w))
 }
 
 func (h *handler) nextFinished(j *job, w *workload) *step {
@@ -106,7 +109,7 @@ func (h *handler) nextUnqueued(j *job, w *workload) *step {
 	if w == nil || j.suspended && j.active && w.holdsQuota() {
 		return nil
 	}
-	return h.discard(j, w, "the job has no queue")
+	return h.discard(j, w, "the job is no longer queued")
 }
 
 // nextRunning leaves an admitted job alone, whatever has become of its queue and priority labels.
@@ -114,10 +117,10 @@ func (h *handler) nextRunning(j *job, w *workload) *step {
 	if why := w.refusal(j); why != "" {
 		return h.suspend(j, w, why)
 	}
-	if _, err := j.added(); err != nil || !j.placed() {
-		return h.suspendUnlessOnFlavors(j, w)
+	if j.unsuspendedByHand(w) {
+		return h.suspendUnlessOnFlavors(j, w, h.reportReadiness(j, w))
 	}
-	return nil
+	return h.reportReadiness(j, w)
 }
 
 // nextWaiting is for a job that is suspended and has its own templates. Only such a job gets a Workload

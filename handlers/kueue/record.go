@@ -90,14 +90,21 @@ func (j *job) placed() bool {
 // writeRecord stores how to get from the placements in added back to those in own.
 func (e *edit) writeRecord(own, added record) {
 	var originals []original
-	var updates []podSetUpdate
 	for _, ps := range e.job.podSets {
 		selector := map[string]string{}
 		maps.Copy(selector, own[ps.name].NodeSelector)
 		originals = append(originals, original{Name: ps.name, NodeSelector: selector})
-		updates = append(updates, podSetUpdate{Name: ps.name, placement: added[ps.name]})
 	}
 	e.annotate(originalsKey, originals)
+	e.writeAdded(added)
+}
+
+// writeAdded stores the half of the record that may change without suspend flipping.
+func (e *edit) writeAdded(added record) {
+	var updates []podSetUpdate
+	for _, ps := range e.job.podSets {
+		updates = append(updates, podSetUpdate{Name: ps.name, placement: added[ps.name]})
+	}
 	e.annotate(addedKey, updates)
 }
 

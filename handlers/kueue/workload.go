@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
 )
@@ -19,6 +20,7 @@ const (
 	conditionQuotaReserved = "QuotaReserved"
 	conditionAdmitted      = "Admitted"
 	conditionEvicted       = "Evicted"
+	conditionPodsReady     = "PodsReady"
 	conditionRequeued      = "Requeued"
 	conditionFinished      = "Finished"
 )
@@ -61,11 +63,15 @@ type assignment struct {
 // workloadRef names the Workload that we would create. The UID keeps a new job of an old name from
 // inheriting an admission, and the length is one that Kueue can put in a label.
 func (j *job) workloadRef() engine.Ref {
+	return engine.Ref{Kind: workloadKind, Namespace: j.GetNamespace(), Name: workloadName(j.ref(), j.GetUID())}
+}
+
+func workloadName(job engine.Ref, uid types.UID) string {
 	const hashLength, maxLength = 8, 63
-	name := strings.ToLower(j.kind.gvk.Kind) + "-" + j.GetName()
+	name := strings.ToLower(job.Kind.Kind) + "-" + job.Name
 	name = strings.TrimRight(name[:min(len(name), maxLength-hashLength-1)], ".-")
-	hash := sha256.Sum256([]byte(j.GetUID()))
-	return engine.Ref{Kind: workloadKind, Namespace: j.GetNamespace(), Name: fmt.Sprintf("%s-%x", name, hash[:hashLength/2])}
+	hash := sha256.Sum256([]byte(uid))
+	return fmt.Sprintf("%s-%x", name, hash[:hashLength/2])
 }
 
 func (j *job) workloadLabels() map[string]string {

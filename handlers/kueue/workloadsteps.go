@@ -42,7 +42,7 @@ func (h *handler) create(j *job) *step {
 		w := newWorkload{
 			TypeMeta: metav1.TypeMeta{APIVersion: kueueVersion.String(), Kind: workloadKind.Kind},
 			Metadata: metav1.ObjectMeta{
-				Namespace: ref.Namespace, Name: ref.Name, Labels: j.workloadLabels(),
+				Namespace: ref.Namespace, Name: ref.Name, Labels: j.workloadLabels(), Annotations: j.claim(nil),
 				// Without blockOwnerDeletion, which would need a right on the job's finalizers.
 				OwnerReferences: []metav1.OwnerReference{{
 					APIVersion: j.kind.gvk.GroupVersion().String(), Kind: j.kind.gvk.Kind,
@@ -71,10 +71,10 @@ func (h *handler) create(j *job) *step {
 	}}
 }
 
-// adopt brings a Workload that the job owns into the cache.
+// adopt brings a Workload that the job owns into the cache, and claims it.
 func (h *handler) adopt(j *job, w *workload) *step {
 	return &step{"AdoptWorkload", func(ctx context.Context) error {
-		return h.patchWorkload(ctx, w, workloadPatch{Metadata: patchMetadata{Labels: j.workloadLabels()}})
+		return h.patchWorkload(ctx, w, workloadPatch{Metadata: patchMetadata{Labels: j.workloadLabels(), Annotations: j.claim(w)}})
 	}}
 }
 
@@ -88,7 +88,8 @@ func (h *handler) discard(j *job, w *workload, why string) *step {
 		return nil
 	}
 	return &step{"DeleteWorkload", func(ctx context.Context) error {
-		err := h.client.Delete(ctx, w.ref(), w.UID, engine.DeleteOptions{})
+		// Since it was read, it may have been admitted or claimed.
+		err := h.client.Delete(ctx, w.ref(), w.UID, engine.DeleteOptions{ResourceVersion: w.ResourceVersion})
 		if apierrors.IsNotFound(err) {
 			return nil
 		}
@@ -128,6 +129,30 @@ func (h *handler) release(w *workload) *step {
 		status.set(w, conditionQuotaReserved, metav1.ConditionFalse, "Pending", evicted.Message)
 		status.set(w, conditionAdmitted, metav1.ConditionFalse, "NoReservation", "The quota was released after an eviction")
 		status.set(w, conditionRequeued, requeued, evicted.Reason, evicted.Message)
+		if meta.FindStatusCondition(w.Status.Conditions, conditionPodsReady) != nil {
+			status.set(w, conditionPodsReady, metav1.ConditionFalse, "WaitForStart", "The job was stopped")
+		}
+		return h.patchWorkload(ctx, w, workloadPatch{Status: status})
+	}}
+}
+
+// reportReadiness keeps a running job's PodsReady condition true to its rule, or returns nil if it is.
+// Kueue takes a missing condition for WaitForStart, and picks a timeout by the reason.
+func (h *handler) reportReadiness(j *job, w *workload) *step {
+	if j.kind.ready == nil || j.ready == w.is(conditionPodsReady) {
+		return nil
+	}
+	return &step{"ReportReadiness", func(ctx context.Context) error {
+		const recovering = "WaitForRecovery"
+		status := &statusPatch{Conditions: slices.Clone(w.Status.Conditions)}
+		switch before := meta.FindStatusCondition(w.Status.Conditions, conditionPodsReady); {
+		case !j.ready:
+			status.set(w, conditionPodsReady, metav1.ConditionFalse, recovering, "The job's pods are no longer all ready")
+		case before != nil && before.Reason == recovering:
+			status.set(w, conditionPodsReady, metav1.ConditionTrue, "Recovered", "The job's pods are ready again")
+		default:
+			status.set(w, conditionPodsReady, metav1.ConditionTrue, "Started", "The job's pods are ready")
+		}
 		return h.patchWorkload(ctx, w, workloadPatch{Status: status})
 	}}
 }
@@ -154,6 +179,7 @@ type workloadPatch struct {
 type patchMetadata struct {
 	ResourceVersion string            `json:"resourceVersion"`
 	Labels          map[string]string `json:"labels,omitempty"`
+	Annotations     map[string]string `json:"annotations,omitempty"`
 	Finalizers      *[]string         `json:"finalizers,omitempty"`
 }
 

@@ -103,6 +103,15 @@ func (w *World) Start() {
 	w.Eventually(w.Engine.Ready)
 }
 
+// Narrowed starts another engine, whose watches of jobs have a further requirement such as "team=a".
+func (w *World) Narrowed(requirement string) *enginetest.Engine {
+	w.Helper()
+	spec := strings.ReplaceAll(w.spec, "labelSelector: "+QueueLabel, "labelSelector: "+QueueLabel+","+requirement)
+	e := enginetest.Start(w.T, spec, engine.Options{Config: w.Proxy.Config, Registry: Registry()})
+	e.WaitSynced()
+	return e
+}
+
 // RegisterWebhooks applies the example's webhook configurations, for this namespace alone.
 func (w *World) RegisterWebhooks() {
 	w.Helper()
