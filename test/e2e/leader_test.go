@@ -54,11 +54,12 @@ func TestWarmStandbyTakesOverAtOnce(t *testing.T) {
 	standby.noRequests(func(q cluster.Request) bool { return cluster.Writes(q) && q.Resource != "leases" })
 	equal(t, "runs on the standby", standby.first.count("top"), 0)
 
+	standby.proxy.Reset()
 	leader.Stop()
 	standby.first.wait("top")
 	standby.onlyLabelled(child, "top")
 	equal(t, "the new leader's metric", standby.Metrics().Sum("watchwright_leader"), 1)
-	equal(t, "lists of Parents", standby.proxy.Count(listsOf("parents")), 1)
+	standby.noRequests(listsOf("parents"))
 }
 
 func TestLeaderThatLosesItsLeaseStopsWriting(t *testing.T) {

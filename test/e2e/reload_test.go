@@ -24,6 +24,7 @@ func TestBrokenSpecKeepsTheLastGoodOne(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.run(configMapsSpec)
+	r.proxy.Reset()
 	for i, broken := range []struct{ spec, says string }{
 		{"watches: [", "line"},
 		{configMapsSpec + watchSecrets + "\n  - {name: x, apiVersion: v1, kind: Pod, labelSelectr: a}", "labelSelector"},
@@ -46,7 +47,7 @@ func TestBrokenSpecKeepsTheLastGoodOne(t *testing.T) {
 	r.WaitState("secrets", engine.Synced)
 	equal(t, "reload error", r.Status().ReloadError, "")
 	equal(t, "reload_success", r.Metrics().Sum("watchwright_reload_success"), 1)
-	equal(t, "lists of ConfigMaps", r.proxy.Count(listsOf("configmaps")), 1)
+	r.noRequests(listsOf("configmaps"))
 }
 
 func TestKubeletSwapAddsAKind(t *testing.T) {
@@ -87,13 +88,15 @@ watches:
 	r.object("ConfigMap", "before", "labels: {a: x, b: x}")
 	r.second.wait("before")
 	r.expect("before")
+	equal(t, "open watches", r.proxy.OpenWatches(nil), 1)
+	r.proxy.Reset()
 
 	r.load("watches:" + stays)
 	r.until("the first entry is gone", func() bool { return r.Watch("goes").Name == "" })
 	r.object("ConfigMap", "after", "labels: {a: x, b: x}")
 	r.expect("after")
 	equal(t, "runs of the removed handler", r.second.count("after"), 0)
-	equal(t, "lists", r.proxy.Count(cluster.Lists), 1)
+	r.noRequests(cluster.Lists)
 }
 
 func selectorSpec(colour string) string {
@@ -136,6 +139,7 @@ func TestHundredReloadsLeakNothing(t *testing.T) {
 		r.object("ConfigMap", colour, "labels: {colour: "+colour+"}")
 	}
 	r.run(selectorSpec("blue"))
+	r.proxy.Reset()
 	reload := func(i int, wait bool) {
 		r.first.reset()
 		r.load(selectorSpec(colours[i%2]))
@@ -165,6 +169,6 @@ func TestHundredReloadsLeakNothing(t *testing.T) {
 		}
 		return nil
 	})
-	equal(t, "lists of the unchanged watch", r.proxy.Count(listsOf("secrets")), 1)
+	r.noRequests(listsOf("secrets"))
 	equal(t, "runs of the unchanged handler", r.second.count("s"), 1)
 }
