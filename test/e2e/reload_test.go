@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/watchwright/watchwright/engine"
@@ -26,17 +27,15 @@ func TestBrokenSpecKeepsTheLastGoodOne(t *testing.T) {
 	r.run(configMapsSpec)
 	r.proxy.Reset()
 	for i, broken := range []struct{ spec, says string }{
-		{"watches: [", "line"},
+		{"watches: [", "not valid YAML"},
 		{configMapsSpec + watchSecrets + "\n  - {name: x, apiVersion: v1, kind: Pod, labelSelectr: a}", "labelSelector"},
 		{configMapsSpec + watchSecrets + "\n  - {name: x, apiVersion: v1, kind: Pod, handlers: [secnod]}", "second"},
 	} {
 		before := r.Status().ReloadError
 		r.WriteSpec(r.expand(broken.spec))
 		r.until("the spec is refused", func() bool { return r.Status().ReloadError != before })
-		if i > 0 {
-			contains(t, "the reload error", r.Status().ReloadError, broken.says)
-			contains(t, "the log", r.Log(), broken.says)
-		}
+		contains(t, "the reload error", r.Status().ReloadError, broken.says)
+		r.until("the reason is logged", func() bool { return strings.Contains(r.Log(), broken.says) })
 		equal(t, "reload_success", r.Metrics().Sum("watchwright_reload_success"), 0)
 		cluster.Must(t, r.Ready())
 		r.expect(r.object("ConfigMap", fmt.Sprint("still-", i)).GetName())
