@@ -7,6 +7,7 @@ package mpi
 import (
 	"context"
 	"errors"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +23,7 @@ type handler struct {
 	client    *engine.Client
 	snapshots *owned.Snapshots
 	notes     owned.Notes[note]
+	pace      owned.Pace
 }
 
 // note lets a run end without decoding or rendering when nothing that matters has changed.
@@ -33,6 +35,8 @@ type note struct {
 	built bool
 	// checked is the hostfile that was last found right.
 	checked hostfileInputs
+	// wait is for the snapshot.
+	wait owned.Wait
 }
 
 type hostfileInputs struct {
@@ -70,14 +74,14 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 		h.notes.Forget(key)
 		return engine.Result{}, nil
 	}
-	r := run{snapshots: h.snapshots, note: h.notes.Get(job)}
+	r := run{snapshots: h.snapshots, pace: &h.pace, note: h.notes.Get(job)}
 	r.Children = owned.Children{Client: h.client, Job: job, New: job.Fresh() && !r.note.built}
 	err = r.provide(ctx)
 	h.notes.Set(job, r.note)
 	if errors.Is(err, owned.ErrStale) {
 		err = nil
 	}
-	return engine.Result{}, err
+	return engine.Result{RequeueAfter: r.again}, err
 }
 
 // run is one call of Handle.
@@ -87,11 +91,32 @@ type run struct {
 	snapshots *owned.Snapshots
 	snapshot  *owned.Snapshot
 	note      note
+	pace      *owned.Pace
+	// again is when to look for a snapshot whose event may never come.
+	again time.Duration
+}
+
+func (r *run) findSnapshot(ctx context.Context) (*metav1.ObjectMeta, error) {
+	ref, now := r.Ref(api.ConfigMapKind, r.Job.SnapshotName()), time.Now()
+	meta, err := r.Peek(ctx, ref, engine.TrustMiss())
+	if meta != nil || err != nil {
+		r.pace.Arrived(&r.note.wait, now)
+		return meta, err
+	}
+	_, ask, again := r.pace.Missed(&r.note.wait, now)
+	if ask || !r.New {
+		r.New = false
+		meta, err = r.Peek(ctx, ref)
+	}
+	if meta == nil && err == nil {
+		r.again = again
+	}
+	return meta, err
 }
 
 func (r *run) provide(ctx context.Context) error {
-	// A snapshot that is missing or unusable is the trainjob handler's to report. Its event will come.
-	meta, err := r.Peek(ctx, r.Ref(api.ConfigMapKind, r.Job.SnapshotName()), engine.TrustMiss())
+	// A snapshot that is missing or unusable is the trainjob handler's to report.
+	meta, err := r.findSnapshot(ctx)
 	if meta == nil {
 		return ignoreUnusable(err)
 	}
@@ -116,8 +141,20 @@ func ignoreUnusable(err error) error {
 	return err
 }
 
-// provideKeys never reads or replaces a key: running pods hold it.
+// provideKeys accepts anyone's Secret once there is a JobSet: Trainer starts a job with a user's own keys.
 func (r *run) provideKeys(ctx context.Context) error {
+	err := r.createKeys(ctx)
+	if errors.Is(err, owned.ErrNameTaken) {
+		r.New = false
+		if set, _ := r.Peek(ctx, r.Ref(api.JobSetKind, r.Job.Name)); set != nil {
+			return nil
+		}
+	}
+	return err
+}
+
+// createKeys never reads or replaces a key: running pods hold it.
+func (r *run) createKeys(ctx context.Context) error {
 	ref := r.Ref(api.SecretKind, r.Job.SSHSecretName())
 	if found, err := r.Find(ctx, ref); found != nil || err != nil {
 		return err

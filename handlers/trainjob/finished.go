@@ -14,18 +14,8 @@ import (
 
 // cleanUp removes what a finished job should no longer hold, and in time the job.
 func (r *run) cleanUp(ctx context.Context) error {
-	if r.expired() && r.jobSet != nil && r.jobSet.DeletionTimestamp == nil {
-		if err := owned.IgnoreNotFound(r.Client.Delete(ctx, r.jobSetRef(), r.jobSet.UID, engine.DeleteOptions{})); err != nil {
-			return fmt.Errorf("deleting %s: %w", r.jobSetRef(), err)
-		}
-	}
-	if err := r.recall(ctx, engine.TrustMiss()); err != nil {
+	if err := errors.Join(r.removeExpiredJobSet(ctx), r.recall(ctx, engine.TrustMiss()), r.releaseVolcanoGroup(ctx)); err != nil {
 		return err
-	}
-	if r.note.needs.volcano {
-		if err := r.removeVolcanoGroup(ctx); err != nil {
-			return err
-		}
 	}
 	if due, err := r.due(); !due {
 		return err
@@ -40,6 +30,16 @@ func (r *run) cleanUp(ctx context.Context) error {
 	// The version protects a job whose annotation has just been changed.
 	opts := engine.DeleteOptions{ResourceVersion: r.Job.ResourceVersion}
 	return owned.IgnoreNotFound(r.Client.Delete(ctx, r.Ref(api.TrainJobKind, r.Job.Name), r.Job.UID, opts))
+}
+
+func (r *run) removeExpiredJobSet(ctx context.Context) error {
+	if !r.expired() || r.jobSet == nil || r.jobSet.DeletionTimestamp != nil {
+		return nil
+	}
+	if err := owned.IgnoreNotFound(r.Client.Delete(ctx, r.jobSetRef(), r.jobSet.UID, engine.DeleteOptions{})); err != nil {
+		return fmt.Errorf("deleting %s: %w", r.jobSetRef(), err)
+	}
+	return nil
 }
 
 // recall learns what the job's runtime needs, if it still has a usable snapshot.

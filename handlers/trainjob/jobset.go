@@ -3,9 +3,14 @@ package trainjob
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/engine"
@@ -17,8 +22,7 @@ import (
 func (r *run) jobSetRef() engine.Ref { return r.Ref(api.JobSetKind, r.Job.Name) }
 
 func (r *run) readJobSet(ctx context.Context, opts ...engine.ReadOption) error {
-	finished := r.Job.Status.Outcome() != nil
-	if finished {
+	if r.Job.Status.Outcome() != nil {
 		opts = append(opts, engine.TrustMiss()) // Nothing will be made.
 	}
 	var state api.JobSetState
@@ -27,10 +31,34 @@ func (r *run) readJobSet(ctx context.Context, opts ...engine.ReadOption) error {
 		return err
 	}
 	r.jobSet, r.jobSetJSON, r.note.built, r.New = &state, raw, true, false
-	if finished {
+	return nil
+}
+
+func (r *run) labelJobSet(ctx context.Context) error {
+	if r.jobSet == nil || r.Job.Status.Outcome() != nil {
 		return nil
 	}
-	return r.Label(ctx, r.jobSetRef(), &state.ObjectMeta)
+	return r.Label(ctx, r.jobSetRef(), &r.jobSet.ObjectMeta)
+}
+
+var errJobSetGone = errors.New("is gone, and may have finished: its template has ttlSecondsAfterFinished. To run the job again, suspend it and then resume it")
+
+// refuseRerun keeps a job from running twice because its JobSet ended and deleted itself unseen.
+func (r *run) refuseRerun(ctx context.Context) error {
+	if r.Job.Spec.Suspend || r.Job.Fresh() && !r.note.built {
+		return nil
+	}
+	plan, err := r.render(ctx)
+	if err != nil {
+		return err
+	}
+	var spec struct {
+		TTL *int64 `json:"ttlSecondsAfterFinished"`
+	}
+	if err := api.Convert(plan.JobSet.Spec, &spec); err != nil || spec.TTL == nil {
+		return err
+	}
+	return fmt.Errorf("%s %w", r.jobSetRef(), errJobSetGone)
 }
 
 // subject returns the plan, and the JobSet that other children have to agree with: the one that exists,
@@ -58,30 +86,92 @@ func (r *run) createJobSet(ctx context.Context) error {
 			return err
 		}
 	}
-	meta, err := r.Create(ctx, r.jobSetRef(), plan.JobSet)
+	made, err := r.Create(ctx, r.jobSetRef(), plan.JobSet)
 	if err != nil {
 		return err
 	}
-	if meta == nil {
+	if made == nil {
 		return r.startOver()
 	}
 	if r.New {
 		r.h.timeToJobSet.Observe(max(time.Since(r.Job.CreationTimestamp.Time).Seconds(), 0))
 	}
-	r.jobSet = &api.JobSetState{ObjectMeta: *meta}
+	r.jobSet = &api.JobSetState{ObjectMeta: *made}
 	r.jobSet.Spec.Suspend = r.Job.Spec.Suspend
-	r.note.built, r.note.placed = true, r.generations()
+	r.note.built = true
+	r.notePlaced()
 	return nil
 }
 
 func (r *run) generations() generations { return generations{r.Job.Generation, r.jobSet.Generation} }
 
-// updateJobSet suspends, resumes, and carries patches to a suspended JobSet. A running one is left alone.
+func (r *run) notePlaced() {
+	r.note.placed, r.note.patches, r.note.replacing = r.generations(), r.patchDigest(), false
+}
+
+func (r *run) patchDigest() uint64 {
+	digest := fnv.New64a()
+	_ = json.NewEncoder(digest).Encode(r.Job.Spec.RuntimePatches) // They were decoded from JSON.
+	return digest.Sum64()
+}
+
+// suspendUnconfirmedAfter is how long a failing read of the TrainJob can put off its suspension.
+const suspendUnconfirmedAfter = 5 * time.Second
+
+// confirm keeps a lagging cache from starting or stopping pods. A suspension does not wait for ever.
+func (r *run) confirm(ctx context.Context) error {
+	if !r.Job.Spec.Suspend {
+		return r.Confirm(ctx)
+	}
+	if r.believed {
+		return nil
+	}
+	// A read that hangs must leave the run time to act.
+	ctx, cancel := context.WithTimeout(ctx, suspendUnconfirmedAfter)
+	defer cancel()
+	err := r.Confirm(ctx)
+	if err == nil || errors.Is(err, owned.ErrStale) {
+		r.note.doubtedSince = 0
+		return err
+	}
+	if r.note.doubtedSince == 0 {
+		r.note.doubtedSince = r.now.UnixNano()
+	}
+	if until := time.Unix(0, r.note.doubtedSince).Add(suspendUnconfirmedAfter); r.now.Before(until) {
+		r.wakeAt(until)
+		return fmt.Errorf("confirming the suspension: %w", err)
+	}
+	r.believed = true
+	return nil
+}
+
+// suspendJobSet lets no other problem keep a job running.
+func (r *run) suspendJobSet(ctx context.Context, problem error) error {
+	if !r.jobSet.Spec.Suspend {
+		if err := r.confirm(ctx); err != nil {
+			return errors.Join(problem, err)
+		}
+	}
+	if problem == nil {
+		problem = r.updateJobSet(ctx)
+	}
+	if problem == nil || r.jobSet.Spec.Suspend || errors.Is(problem, owned.ErrStale) {
+		return problem
+	}
+	return errors.Join(problem, r.suspendOnly(ctx))
+}
+
+// updateJobSet suspends, resumes, and carries patches to a suspended JobSet.
 // Placement and suspension change in one write, so no pod starts with an earlier patch.
 func (r *run) updateJobSet(ctx context.Context) error {
 	suspend, suspended := r.Job.Spec.Suspend, r.jobSet.Spec.Suspend
-	if !suspend && !suspended || r.jobSet.DeletionTimestamp != nil || suspend == suspended && r.note.placed == r.generations() {
+	switch {
+	case r.jobSet.DeletionTimestamp != nil, suspend == suspended && r.note.placed == r.generations():
 		return nil
+	case !suspend && !suspended:
+		return r.stopIfMisplaced(ctx)
+	case !suspend && r.note.replacing && !r.stopped():
+		return nil // JobSet gives a new placement only to Jobs that it has suspended.
 	}
 	plan, live, err := r.subject(ctx)
 	if err != nil {
@@ -90,24 +180,58 @@ func (r *run) updateJobSet(ctx context.Context) error {
 	// A label that a patch no longer sets looks like anyone else's, so only an apply can remove it.
 	edited := r.note.placed.job != 0 && r.note.placed.job != r.Job.Generation
 	if suspend != suspended || edited || !plan.Placed(live) || !plan.Labelled(live) {
-		if !suspend {
-			if err := r.Confirm(ctx); err != nil {
-				return err
-			}
+		if err := r.confirm(ctx); err != nil {
+			return err
 		}
 		if err := r.applyJobSet(ctx, plan, live); err != nil {
+			r.note.patches = 0
 			return err
 		}
 	}
-	r.note.placed = r.generations()
+	r.notePlaced()
 	return nil
+}
+
+// stopIfMisplaced suspends a JobSet that this process started with patches that have been replaced since: an
+// eviction and the next admission can both overtake one slow write. Any other running JobSet is left alone.
+func (r *run) stopIfMisplaced(ctx context.Context) error {
+	if placed := r.note.placed.job; placed == 0 || placed >= r.Job.Generation || r.note.patches == r.patchDigest() {
+		return nil
+	}
+	uid := r.jobSet.UID
+	if err := r.readJobSet(ctx, engine.Live()); err != nil {
+		return err
+	}
+	if r.jobSet.UID != uid || r.jobSet.Spec.Suspend {
+		return nil // Its event is on its way.
+	}
+	plan, live, err := r.subject(ctx)
+	if err != nil {
+		return err
+	}
+	if plan.Placed(live) {
+		r.notePlaced()
+		return nil
+	}
+	if err := r.confirm(ctx); err != nil {
+		return err
+	}
+	r.note.replacing = true
+	return r.suspendOnly(ctx)
+}
+
+func (r *run) stopped() bool {
+	status := r.jobSet.Status
+	return meta.IsStatusConditionTrue(status.Conditions, api.Suspended) &&
+		!slices.ContainsFunc(status.Jobs, func(j api.JobStatus) bool { return j.Active > 0 })
 }
 
 // applyJobSet tries the form that leaves Trainer the best way back first. JobSet refuses one in which a
 // frozen field differs, as it may if another release or an earlier runtime rendered the JobSet.
 func (r *run) applyJobSet(ctx context.Context, plan *render.Plan, live *api.JobSet) (err error) {
 	forms := []func(*api.JobSet) (*api.JobSet, error){plan.Reapply, plan.Conform, plan.Repeat}
-	if !plan.Alike(live) {
+	whole := plan.Alike(live)
+	if !whole {
 		forms = forms[1:]
 	}
 	for _, form := range forms {
@@ -118,8 +242,26 @@ func (r *run) applyJobSet(ctx context.Context, plan *render.Plan, live *api.JobS
 		if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) {
 			break
 		}
+		whole = false
+	}
+	if err == nil && !whole && !r.Job.Spec.Suspend {
+		r.warnOfFrozenPatch(ctx, plan, live)
 	}
 	return err
+}
+
+// warnOfFrozenPatch names a field that a patch sets and the JobSet lacks. Admission refuses such a patch, but
+// only if it sees it, and the JobSet exists by then.
+func (r *run) warnOfFrozenPatch(ctx context.Context, plan *render.Plan, live *api.JobSet) {
+	bare := *r.Job
+	bare.Spec.RuntimePatches = nil
+	unpatched, err := render.Build(&bare, r.snapshot.Runtime, r.snapshot.Options)
+	if err != nil {
+		return
+	}
+	if path, _ := render.FrozenChange(unpatched, plan, live); path != "" {
+		r.warn(ctx, "RuntimePatchIgnored", "The job was resumed without what spec.runtimePatches set in the JobSet's "+path+", which cannot change once the JobSet exists")
+	}
 }
 
 func (r *run) apply(ctx context.Context, set *api.JobSet) error {
@@ -135,7 +277,7 @@ func (r *run) apply(ctx context.Context, set *api.JobSet) error {
 	return nil
 }
 
-// suspendOnly stops the pods of a job that cannot be rendered.
+// suspendOnly stops the pods and changes nothing else. It needs no rendering.
 func (r *run) suspendOnly(ctx context.Context) error {
 	return r.Patch(ctx, r.jobSetRef(), r.jobSet.UID, owned.Patch{Spec: struct {
 		Suspend *bool `json:"suspend"`

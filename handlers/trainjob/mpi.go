@@ -4,21 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
-)
-
-const (
-	// mpiPatience is how long the mpi handler may be idle before a waiting job asks the server why.
-	mpiPatience = 2 * time.Second
-	// mpiBacklog is how long a job waits without asking while that handler is busy with others.
-	mpiBacklog = time.Minute
 )
 
 var errNoMPIHandler = errors.New("has not been made; is the mpi handler in the spec, and running?")
@@ -31,41 +24,45 @@ func (r *run) awaitMPI(ctx context.Context) (ready bool, err error) {
 	}
 	// The hostfile is written last.
 	refs := []engine.Ref{r.Ref(api.ConfigMapKind, r.Job.HostfileName()), r.Ref(api.SecretKind, r.Job.SSHSecretName())}
+	var opts []engine.ReadOption
+	if r.jobSet == nil {
+		opts = append(opts, engine.TrustMiss())
+	}
 	for _, ref := range refs {
-		found, err := r.Peek(ctx, ref, engine.TrustMiss())
-		if err != nil {
+		if found, err := r.hasMPIObject(ctx, ref, opts...); err != nil {
 			return false, err
-		}
-		if found == nil {
-			return false, r.keepWaiting(ctx, refs)
+		} else if !found {
+			return r.keepWaiting(ctx, refs)
 		}
 	}
-	if r.note.waitingSince != 0 {
-		r.note.waitingSince = 0
-		r.h.mpiProgress.Store(r.now.UnixNano())
-	}
+	r.h.mpiPace.Arrived(&r.note.mpiWait, r.now)
 	return true, nil
 }
 
-func (r *run) keepWaiting(ctx context.Context, refs []engine.Ref) error {
-	if r.note.waitingSince == 0 {
-		r.note.waitingSince = r.now.UnixNano()
+// hasMPIObject accepts anyone's Secret once there is a JobSet: Trainer starts a job with a user's own keys.
+func (r *run) hasMPIObject(ctx context.Context, ref engine.Ref, opts ...engine.ReadOption) (bool, error) {
+	found, err := r.Peek(ctx, ref, opts...)
+	if r.jobSet != nil && ref.Kind == api.SecretKind && errors.Is(err, owned.ErrNameTaken) {
+		return true, nil
 	}
-	waited := r.now.Sub(time.Unix(0, r.note.waitingSince))
-	idle := min(waited, r.now.Sub(time.Unix(0, r.h.mpiProgress.Load())))
-	stalled := meta.FindStatusCondition(r.Job.Status.Conditions, api.Stalled)
-	if stalled == nil && idle < mpiPatience && waited < mpiBacklog {
-		r.wakeAt(r.now.Add(max(mpiPatience, waited/2)))
-		return nil
+	return found != nil, err
+}
+
+func (r *run) keepWaiting(ctx context.Context, refs []engine.Ref) (ready bool, err error) {
+	idle, ask, again := r.h.mpiPace.Missed(&r.note.mpiWait, r.now)
+	if stalled := meta.FindStatusCondition(r.Job.Status.Conditions, api.Stalled); ask || stalled != nil {
+		switch missing, err := r.diagnose(ctx, refs); {
+		case err != nil:
+			return false, err
+		case missing == nil:
+			r.note.mpiWait = 0
+			return true, nil // No watch selects them.
+		case idle >= owned.Backlog || stalled != nil && stalled.Reason == reasonWaiting:
+			return false, fmt.Errorf("%s %w", missing, errNoMPIHandler)
+		}
 	}
-	missing, err := r.diagnose(ctx, refs)
-	if err == nil && missing != nil && (idle >= mpiBacklog || stalled != nil && stalled.Reason == reasonWaiting) {
-		return fmt.Errorf("%s %w", missing, errNoMPIHandler)
-	}
-	if err == nil {
-		r.wakeAt(r.now.Add(max(mpiPatience, waited/2)))
-	}
-	return err
+	r.wakeAt(r.now.Add(again))
+	return false, nil
 }
 
 // diagnose finds what stops the mpi handler, which cannot write the status, by rehearsing its writes.
@@ -75,9 +72,9 @@ func (r *run) diagnose(ctx context.Context, refs []engine.Ref) (missing *engine.
 		return nil, err
 	}
 	for i, object := range []any{plan.Hostfile(set), render.SSHSecret(r.Job, []byte(placeholder), []byte(placeholder))} {
-		if found, err := r.Peek(ctx, refs[i], engine.Live()); err != nil {
+		if found, err := r.hasMPIObject(ctx, refs[i], engine.Live()); err != nil {
 			return nil, err
-		} else if found != nil {
+		} else if found {
 			continue
 		}
 		if err := r.Client.Create(ctx, object, engine.WriteOptions{DryRun: true}); err != nil && !apierrors.IsAlreadyExists(err) {

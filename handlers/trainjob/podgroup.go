@@ -3,6 +3,7 @@ package trainjob
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
@@ -16,9 +17,9 @@ func (r *run) providePodGroup(ctx context.Context) error {
 	kind := api.CoschedulingGroupKind
 	switch needs := r.note.needs; {
 	case needs.volcano && r.Job.Spec.Suspend:
-		return r.removeVolcanoGroup(ctx)
+		return nil
 	case needs.volcano:
-		kind = api.VolcanoGroupKind
+		kind, r.note.hasGroup, r.note.noVolcano = api.VolcanoGroupKind, true, false
 	case !needs.coscheduling:
 		return nil
 	}
@@ -51,16 +52,35 @@ func (r *run) providePodGroup(ctx context.Context) error {
 	return r.Apply(ctx, ref, have.UID, want, engine.WriteOptions{})
 }
 
-// removeVolcanoGroup gives back the queue's capacity, which Volcano holds for as long as the group exists.
-func (r *run) removeVolcanoGroup(ctx context.Context) error {
-	ref := r.Ref(api.VolcanoGroupKind, r.Job.Name)
-	// A running job's group has been given its label, and backfill finds any other.
-	found, err := r.Peek(ctx, ref, engine.TrustMiss())
-	if errors.Is(err, engine.ErrKindNotServed) || errors.Is(err, owned.ErrNameTaken) {
+// releaseVolcanoGroup gives back the capacity of a suspended or finished job, which Volcano holds for as long
+// as the group exists. It needs no snapshot.
+func (r *run) releaseVolcanoGroup(ctx context.Context) error {
+	finished := r.status.Outcome() != nil
+	possible := r.note.hasGroup || !r.note.noVolcano && (r.note.needs.volcano || r.note.snapshot == "")
+	if !possible || !finished && !r.Job.Spec.Suspend {
 		return nil
 	}
-	if found == nil || found.DeletionTimestamp != nil {
-		return err
+	// A running job's group has been given its label, and backfill finds any other.
+	ref, opt := r.Ref(api.VolcanoGroupKind, r.Job.Name), engine.TrustMiss()
+	if r.note.hasGroup {
+		opt = engine.Live()
 	}
-	return owned.IgnoreNotFound(r.Client.Delete(ctx, ref, found.UID, engine.DeleteOptions{}))
+	found, err := r.Peek(ctx, ref, opt)
+	switch {
+	case errors.Is(err, engine.ErrKindNotServed):
+		r.note.noVolcano = true // Each look would cost a discovery request.
+	case err != nil && !errors.Is(err, owned.ErrNameTaken):
+		return err
+	case found != nil && found.DeletionTimestamp == nil:
+		if !finished {
+			if err := r.confirm(ctx); err != nil {
+				return err
+			}
+		}
+		if err := owned.IgnoreNotFound(r.Client.Delete(ctx, ref, found.UID, engine.DeleteOptions{})); err != nil {
+			return fmt.Errorf("deleting %s: %w", ref, err)
+		}
+	}
+	r.note.hasGroup = false
+	return nil
 }

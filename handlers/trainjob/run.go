@@ -17,15 +17,24 @@ import (
 // note is what is remembered of a job between runs, so that most runs decode and render nothing.
 type note struct {
 	state string
-	// built says that the job has had a JobSet.
-	built bool
+	// built says that the job has had a JobSet, and wary that a miss in a cache has been wrong.
+	built, wary bool
+	// ended is the JobSet's last word, until the status has it.
+	ended *ending
 	// snapshot is the version from which needs was learnt.
 	snapshot string
 	needs    needs
-	// placed is the last pair of a TrainJob and its suspended JobSet that agreed.
-	placed generations
-	// waitingSince is when an object of the mpi handler's was first missed, in Unix nanoseconds.
-	waitingSince   int64
+	// hasGroup says that the job has a Volcano PodGroup, and noVolcano that the kind was not served.
+	hasGroup, noVolcano bool
+	// placed is the last pair of a TrainJob and its JobSet that agreed, and patches a digest of that
+	// TrainJob's patches, or zero after a write that may have landed.
+	placed  generations
+	patches uint64
+	// replacing says that the JobSet was suspended only to be placed again.
+	replacing bool
+	// doubtedSince is when a suspension first could not be confirmed, in Unix nanoseconds.
+	doubtedSince   int64
+	mpiWait        owned.Wait
 	missingRuntime string
 }
 
@@ -53,30 +62,44 @@ type run struct {
 	// snapshot and plan are filled when first needed.
 	snapshot *owned.Snapshot
 	plan     *render.Plan
+	// believed says that the run has given up confirming a suspension.
+	believed bool
 	// wake is the earliest time that something is due with no event to say so.
 	wake time.Time
 }
 
 func newRun(h *handler, job *api.TrainJob, now time.Time) *run {
 	r := &run{h: h, note: h.notes.Get(job), now: now}
-	r.Children = owned.Children{Client: h.client, Job: job, New: job.Fresh() && !r.note.built}
+	r.Children = owned.Children{Client: h.client, Job: job, New: job.Fresh() && !r.note.built && !r.note.wary}
 	r.status = api.TrainJobStatus{Conditions: slices.Clone(job.Status.Conditions), JobsStatus: slices.Clone(job.Status.JobsStatus)}
 	return r
 }
 
 func (r *run) reconcile(ctx context.Context) error {
 	r.note.missingRuntime = ""
+	if !r.Job.Spec.Suspend {
+		r.note.doubtedSince = 0
+	}
 	// A namesake is only a problem for the job. Not knowing whether the JobSet has ended decides nothing.
 	problem := r.readJobSet(ctx)
 	if problem != nil && !errors.Is(problem, owned.ErrNameTaken) {
-		return errors.Join(problem, r.writeStatus(ctx, problem))
+		return errors.Join(problem, r.writeStatus(ctx, problem), r.releaseVolcanoGroup(ctx))
 	}
+	// Without its label the JobSet sends no events, but what was read of it holds.
+	unlabelled := r.labelJobSet(ctx)
+	return errors.Join(r.advance(ctx, problem), unlabelled)
+}
+
+// advance acts on a job whose JobSet is known, or known to be missing.
+func (r *run) advance(ctx context.Context, problem error) error {
 	r.settleOutcome()
-	switch {
-	case r.status.Outcome() != nil:
+	if r.status.Outcome() != nil {
 		problem = nil
-	case problem == nil:
-		problem = r.converge(ctx)
+	} else {
+		if problem == nil {
+			problem = r.converge(ctx)
+		}
+		problem = errors.Join(problem, r.releaseVolcanoGroup(ctx))
 	}
 	if errors.Is(problem, owned.ErrStale) {
 		return nil
@@ -117,14 +140,11 @@ func (r *run) result(err error) engine.Result {
 // converge makes and updates the children of an unfinished job.
 func (r *run) converge(ctx context.Context) error {
 	err := r.provideSnapshot(ctx)
-	if r.jobSet != nil && r.Job.Spec.Suspend {
-		// Nothing else that is wrong may keep a job running.
-		if err == nil {
-			err = r.updateJobSet(ctx)
-		}
-		if err != nil && !r.jobSet.Spec.Suspend {
-			err = errors.Join(err, r.suspendOnly(ctx))
-		}
+	switch {
+	case r.jobSet != nil && r.Job.Spec.Suspend:
+		err = r.suspendJobSet(ctx, err)
+	case r.jobSet == nil && err == nil:
+		err = r.refuseRerun(ctx)
 	}
 	if err != nil {
 		return err
@@ -187,7 +207,7 @@ func (r *run) provideSnapshot(ctx context.Context) error {
 
 // startOver ends a run that was wrong about which children exist. The next one trusts no miss.
 func (r *run) startOver() error {
-	r.note.built = true
+	r.note.wary = true
 	r.wakeAt(r.now)
 	return owned.ErrStale
 }

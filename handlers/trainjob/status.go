@@ -37,6 +37,12 @@ func (r *run) setCondition(kind string, status metav1.ConditionStatus, reason, m
 	})
 }
 
+// ending is how a JobSet ended. One with a time to live may be gone before the status can be written.
+type ending struct {
+	outcome metav1.Condition
+	jobs    []api.JobStatus
+}
+
 // settleOutcome mirrors the JobSet, and ends the job if it is over. An outcome never changes.
 func (r *run) settleOutcome() {
 	if r.jobSet != nil && len(r.jobSet.Status.Jobs) > 0 {
@@ -44,6 +50,8 @@ func (r *run) settleOutcome() {
 	}
 	if r.status.Outcome() == nil {
 		r.decideOutcome()
+	} else {
+		r.note.ended = nil
 	}
 	if r.expired() {
 		for i := range r.status.JobsStatus {
@@ -57,15 +65,20 @@ func (r *run) decideOutcome() {
 		r.setCondition(api.Failed, metav1.ConditionTrue, "TrainingRuntimeNotSupported", "unsupported runtime: "+ref.GroupKind().String())
 		return
 	}
-	if r.jobSet != nil {
+	if r.jobSet != nil && r.note.ended == nil {
 		for _, c := range r.jobSet.Status.Conditions {
 			if final := map[string]string{"Completed": api.Complete, "Failed": api.Failed}[c.Type]; final != "" && c.Status == metav1.ConditionTrue {
-				r.settleSuspension() // The outcome comes last: kubectl shows the last condition.
 				c.Type, c.ObservedGeneration = final, 0
-				meta.SetStatusCondition(&r.status.Conditions, c)
-				return
+				r.note.ended = &ending{outcome: c, jobs: r.status.JobsStatus}
+				break
 			}
 		}
+	}
+	if ended := r.note.ended; ended != nil {
+		r.settleSuspension() // The outcome comes last: kubectl shows the last condition.
+		meta.SetStatusCondition(&r.status.Conditions, ended.outcome)
+		r.status.JobsStatus = slices.Clone(ended.jobs)
+		return
 	}
 	if at, running := r.deadline(); running && !r.now.Before(at) {
 		r.setCondition(api.Failed, metav1.ConditionTrue, reasonDeadline, deadlineMessage)
@@ -122,6 +135,8 @@ func reasonFor(problem error) string {
 		return "InvalidTrainJob"
 	case errors.Is(problem, engine.ErrKindNotServed):
 		return "KindNotServed"
+	case errors.Is(problem, errJobSetGone):
+		return "JobSetGone"
 	case errors.Is(problem, errNoMPIHandler):
 		return reasonWaiting
 	}
@@ -171,15 +186,18 @@ func (r *run) writeStatus(ctx context.Context, problem error) error {
 		return fmt.Errorf("writing the status: %w", err)
 	}
 
-	event := engine.Event{About: ref, UID: r.Job.UID, Warning: true, Action: "Reconciling", Reporter: "trainer-trainjob-controller"}
 	switch outcome := r.status.Outcome(); {
 	case news:
-		event.Reason, event.Message = "TrainJobResourcesCreationFailed", message
+		r.warn(ctx, "TrainJobResourcesCreationFailed", message)
 	case r.expired() && r.Job.Status.Outcome() == nil:
-		event.Reason, event.Message = outcome.Reason, outcome.Message
-	default:
-		return nil
+		r.warn(ctx, outcome.Reason, outcome.Message)
 	}
-	r.Client.Record(ctx, event)
 	return nil
+}
+
+func (r *run) warn(ctx context.Context, reason, message string) {
+	r.Client.Record(ctx, engine.Event{
+		About: r.Ref(api.TrainJobKind, r.Job.Name), UID: r.Job.UID, Warning: true,
+		Reason: reason, Message: message, Action: "Reconciling", Reporter: "trainer-trainjob-controller",
+	})
 }

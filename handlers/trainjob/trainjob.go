@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,8 +41,7 @@ type handler struct {
 	config    config
 	snapshots *owned.Snapshots
 	notes     owned.Notes[note]
-	// mpiProgress is when a job last stopped waiting for the mpi handler, in Unix nanoseconds.
-	mpiProgress atomic.Int64
+	mpiPace   owned.Pace
 }
 
 // New builds the handler.
