@@ -162,6 +162,12 @@ func TestFaultAWatchThatMissesTheChildren(t *testing.T) {
 			r.submit("j", onMPI)
 			r.jobSet("j")
 			r.conditions("j")
+
+			// A new process does not even remember having written them.
+			r.engine.Stop()
+			r.remove(api.JobSetKind, "j")
+			r.start()
+			r.jobSet("j")
 		})
 	}
 }
