@@ -286,12 +286,12 @@ func generate(seed uint64, runtimes, jobs int) ([]runtime, []trainJob) {
 	for i := len(ours); i < runtimes; i++ {
 		ours = append(ours, d.runtime(fmt.Sprintf("runtime-%02d", i), policies[i%len(policies)]))
 	}
-	all := make([]trainJob, jobs)
-	for i := range all {
+	var all []trainJob
+	for i := range jobs {
 		if i%5 < 2 {
-			all[i] = d.trainJob(i, stockRuntimes[(i/5*2+i%5)%len(stockRuntimes)])
+			all = append(all, d.trainJob(i, stockRuntimes[(i/5*2+i%5)%len(stockRuntimes)]))
 		} else {
-			all[i] = d.trainJob(i, ours[(i/5*3+i%5)%len(ours)])
+			all = append(all, d.trainJob(i, ours[(i/5*3+i%5)%len(ours)]))
 		}
 	}
 	return append(ours, rare.runtime), append(all, rare)
