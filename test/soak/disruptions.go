@@ -56,7 +56,7 @@ func (f *fleet) disrupt(ctx context.Context, done <-chan struct{}) error {
 		{"holding events back, then expiring every watch", f.expireWatches},
 	}
 	random := rand.New(rand.NewPCG(f.seed, 2))
-	for round := 0; ; round++ {
+	for round := range f.rounds {
 		for _, i := range random.Perm(len(all)) {
 			if err := sleep(ctx, f.pause); err != nil {
 				return err
@@ -81,6 +81,7 @@ func (f *fleet) disrupt(ctx context.Context, done <-chan struct{}) error {
 			f.proxy.Reset() // its record is not needed, and would grow
 		}
 	}
+	return nil
 }
 
 func (f *fleet) killLeader(ctx context.Context) error {

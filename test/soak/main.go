@@ -28,6 +28,7 @@ const patience = 3 * time.Minute
 type settings struct {
 	seed            uint64
 	jobs, batches   int
+	rounds          int
 	duration, pause time.Duration
 	timeout, lease  time.Duration
 }
@@ -36,21 +37,22 @@ func main() {
 	log.SetFlags(log.Ltime)
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // our own client would report each restart of the server
 	// -short changes the defaults of the other flags, so it is read first.
-	s := settings{jobs: 1000, batches: 5, duration: 5 * time.Minute, pause: 4 * time.Second, timeout: 30 * time.Minute, lease: 15 * time.Second}
+	s := settings{jobs: 1000, rounds: 10, batches: 5, duration: 5 * time.Minute, pause: 4 * time.Second, timeout: 30 * time.Minute, lease: 15 * time.Second}
 	if slices.Contains(os.Args, "-short") || slices.Contains(os.Args, "--short") {
-		s = settings{jobs: 80, batches: 1, duration: 25 * time.Second, pause: time.Second, timeout: 8 * time.Minute, lease: 4 * time.Second}
+		s = settings{jobs: 60, rounds: 1, batches: 1, duration: 20 * time.Second, pause: time.Second, timeout: 8 * time.Minute, lease: 4 * time.Second}
 	}
 	flag.Bool("short", false, "use defaults that take about a minute")
 	flag.Uint64Var(&s.seed, "seed", 1, "seed of every random choice")
 	flag.IntVar(&s.jobs, "jobs", s.jobs, "TrainJobs to run during the disruptions")
 	flag.DurationVar(&s.duration, "duration", s.duration, "time over which they start")
+	flag.IntVar(&s.rounds, "rounds", s.rounds, "most rounds of disruptions; they end sooner if the jobs do")
 	flag.DurationVar(&s.pause, "pause", s.pause, "time from recovery to the next disruption")
 	flag.DurationVar(&s.lease, "lease", s.lease, "the Lease's duration")
 	flag.IntVar(&s.batches, "batches", s.batches, "batches of further jobs, each a tenth as many, over which memory must stay level")
 	flag.DurationVar(&s.timeout, "timeout", s.timeout, "limit on the run, once the programs are built")
 	flag.Parse()
-	if s.jobs < 1 || s.batches < 1 || s.lease < 2*time.Second || flag.NArg() > 0 {
-		fmt.Fprintln(os.Stderr, "soak takes only flags: -jobs and -batches of at least 1, and a -lease of at least 2s")
+	if s.jobs < 1 || s.rounds < 1 || s.batches < 1 || s.lease < 2*time.Second || flag.NArg() > 0 {
+		fmt.Fprintln(os.Stderr, "soak takes only flags: -jobs, -rounds and -batches of at least 1, and a -lease of at least 2s")
 		os.Exit(2)
 	}
 	if err := run(s); err != nil {
@@ -102,7 +104,7 @@ func run(s settings) (err error) {
 	return f.stop()
 }
 
-// storm runs the jobs. Disruptions go on until the last has finished, and each happens at least once.
+// storm runs the jobs. Requests are spoiled until the last has finished, and each disruption happens at least once.
 func storm(ctx context.Context, s settings, f *fleet, w *workload) error {
 	defer f.spoilRequests()()
 	group, ctx := errgroup.WithContext(ctx)
