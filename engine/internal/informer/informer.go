@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -29,6 +30,8 @@ type Informer struct {
 	scope  Scope
 	labels labels.Selector
 	pool   *Pool
+	// retries belongs to the goroutine of run.
+	retries pacer
 
 	// delivery is held across a change to the store and its delivery to the listeners. It is taken before mu.
 	delivery sync.Mutex
@@ -61,12 +64,13 @@ type round struct {
 
 func (i *Informer) run(ctx context.Context) {
 	kinds := i.pool.clients.Kinds
-	var retries pacer
 	for {
 		resource, err := kinds.Resolve(ctx, i.scope.Kind)
 		if err == nil {
 			err = i.serve(ctx, resource)
 		}
+		// Time spent waiting for a kind counts towards the rest, so that its arrival shows at once.
+		resume := time.Now().Add(i.retries.next())
 		switch {
 		case ctx.Err() != nil:
 			return
@@ -95,7 +99,7 @@ func (i *Informer) run(ctx context.Context) {
 			}
 			i.setTrouble(status)
 		}
-		if !kube.Sleep(ctx, retries.next()) {
+		if !kube.Sleep(ctx, time.Until(resume)) {
 			return
 		}
 	}
@@ -133,6 +137,9 @@ func (i *Informer) serve(ctx context.Context, resource kube.Resource) error {
 
 	err := context.Cause(ctx)
 	i.update(func() {
+		if i.established {
+			i.retries = pacer{}
+		}
 		clear(i.feeds)
 		i.written, i.serving, i.established = writes{}, false, false
 		if errors.Is(err, kube.ErrNotServed) {
