@@ -6,6 +6,8 @@ import (
 	"io"
 	"log/slog"
 	"math"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -123,6 +125,10 @@ func (f *runFlags) run(ctx context.Context, log *slog.Logger) error {
 
 // limitMemory keeps Go's soft limit at 90% of the container's, which can be resized, unless GOMEMLIMIT is set.
 func limitMemory(ctx context.Context, log *slog.Logger) {
+	// The heap is mostly packed bytes, which cost the collector little, so it can afford to run twice as often.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 	switch limit, err := memlimit.Set(memlimit.WithRefreshInterval(ctx, time.Minute)); {
 	case err != nil:
 		log.Debug("found no memory limit", "error", err)
