@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/metadata"
@@ -46,10 +46,7 @@ type Options struct {
 type Clients struct {
 	Dynamic   dynamic.Interface
 	Metadata  metadata.Interface
-	Discovery interface {
-		ServerResourcesForGroupVersion(groupVersion string) (*metav1.APIResourceList, error)
-		ServerGroups() (*metav1.APIGroupList, error)
-	}
+	Discovery discovery.DiscoveryInterface
 }
 
 // LeaderElection names a Lease and its timing. It needs get, list, create and update on Leases.

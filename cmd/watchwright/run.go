@@ -123,7 +123,8 @@ func (f *runFlags) run(ctx context.Context, log *slog.Logger) error {
 	return context.Cause(runCtx)
 }
 
-// limitMemory keeps Go's soft limit at 90% of the container's, which can be resized, unless GOMEMLIMIT is set.
+// limitMemory paces the collector and keeps Go's soft limit at 90% of the container's, which can be resized.
+// GOGC and GOMEMLIMIT override it.
 func limitMemory(ctx context.Context, log *slog.Logger) {
 	// The heap is mostly packed bytes, which cost the collector little, so it can afford to run twice as often.
 	if os.Getenv("GOGC") == "" {
