@@ -8,7 +8,8 @@ TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kubectl tr
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
 
 # Go's test cache cannot see the programs that the tests run. The timeout leaves room to build one of them.
-GO_TEST := go test -count=1 -timeout=30m
+# Vet is left to `make lint`: here it would analyse every dependency once more.
+GO_TEST := go test -count=1 -timeout=30m -vet=off
 
 # kustomize imports package plugin unless told not to, and then the linker keeps every method of every type.
 BUILD_TAGS := kustomize_disable_go_plugin_support

@@ -6,10 +6,10 @@ KUBERNETES_STAMP := $(foreach pkg,k8s.io/component-base/version k8s.io/client-go
 	-X $(pkg).gitVersion=$(KUBERNETES_VERSION) -X $(pkg).gitMajor=1 -X $(pkg).gitMinor=37)
 
 # Nobody debugs these programs, and leaving out DWARF saves a fifth of the build.
-# Arguments: module folder, package, linker flags, environment.
+# Arguments: module folder, package, linker flags, environment, compiler flags.
 define build-tool
 	@echo "building $@"
-	@cd test/tools/$(1) && CGO_ENABLED=0 GOGC=400 $(4) go build -gcflags=all=-dwarf=false \
+	@cd test/tools/$(1) && CGO_ENABLED=0 GOGC=400 $(4) go build -gcflags='all=-dwarf=false $(5)' \
 		-ldflags '-s -w $(3)' -o $(CURDIR)/$@ $(2)
 endef
 
@@ -26,5 +26,6 @@ bin/trainer-controller-manager: test/tools/trainer/go.mod
 bin/jobset: test/tools/trainer/go.mod
 	$(call build-tool,trainer,sigs.k8s.io/jobset,,GOTOOLCHAIN=go1.27.3)
 
+# Kueue shares no package with the others and is never timed, so it is built without optimization, which is quicker.
 bin/kueue: test/tools/kueue/go.mod
-	$(call build-tool,kueue,sigs.k8s.io/kueue/cmd/kueue)
+	$(call build-tool,kueue,sigs.k8s.io/kueue/cmd/kueue,,,-N -l)
