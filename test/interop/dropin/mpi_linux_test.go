@@ -48,16 +48,23 @@ type implementation struct {
 	options string
 }
 
-func implementations(t *testing.T) []implementation {
-	prefix, err := filepath.EvalSymlinks(cmp.Or(os.Getenv("TEST_OPENMPI5"), cmp.Or(os.Getenv("CI_PREFIX"), "/opt/watchwright-ci")+"-openmpi5"))
+// environment finds one of the conda environments that .ci/install makes.
+func environment(t *testing.T, name string) string {
+	variable := "TEST_" + strings.ToUpper(name)
+	prefix, err := filepath.EvalSymlinks(cmp.Or(os.Getenv(variable), cmp.Or(os.Getenv("CI_PREFIX"), "/opt/watchwright-ci")+"-"+name))
 	if err != nil {
-		t.Fatalf("%v: run .ci/install, or set TEST_OPENMPI5 to a conda environment with Open MPI 5", err)
+		t.Fatalf("%v: run .ci/install, or set %s to a conda environment like the one it makes", err, variable)
 	}
+	return prefix
+}
+
+func implementations(t *testing.T) []implementation {
+	five, mpich := environment(t, "openmpi5"), environment(t, "mpich")
 	const open = "--allow-run-as-root --bind-to none --mca pml ob1 --mca btl tcp,self --mca mpi_yield_when_idle 1"
 	return []implementation{
 		{"Open MPI 4", ") 4.", "", "/usr/bin/mpicc.openmpi", "/usr/bin/mpirun.openmpi", "", open},
-		{"Open MPI 5", ") 5.", "", prefix + "/bin/mpicc", prefix + "/bin/mpirun", prefix, open},
-		{"MPICH", "HYDRA", "watchwright.dev/mpi-implementation: MPICH,", "/usr/bin/mpicc.mpich", "/usr/bin/mpirun.mpich", "", "-genv UCX_TLS tcp,self"},
+		{"Open MPI 5", ") 5.", "", five + "/bin/mpicc", five + "/bin/mpirun", five, open},
+		{"MPICH", "HYDRA", "watchwright.dev/mpi-implementation: MPICH,", mpich + "/bin/mpicc", mpich + "/bin/mpirun", mpich, "-genv UCX_TLS tcp,self"},
 	}
 }
 
@@ -67,7 +74,10 @@ func (m implementation) compile(t *testing.T) string {
 	}
 	program := filepath.Join(t.TempDir(), "allreduce")
 	cmd := exec.CommandContext(t.Context(), m.mpicc, "-o", program, "testdata/allreduce.c")
-	cmd.Env = append(os.Environ(), "OMPI_CC=gcc")
+	if m.prefix != "" {
+		cmd.Args = append(cmd.Args, "-Wl,-rpath,"+m.prefix+"/lib")
+	}
+	cmd.Env = append(os.Environ(), "OMPI_CC=gcc", "MPICH_CC=gcc")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v: run .ci/install\n%s", m.mpicc, err, out)
 	}

@@ -33,7 +33,7 @@ mount -t sysfs -o ro sys sys
 if [[ $PREFIX ]]; then
   mkdir -p ".$PREFIX"
   mount --bind -o ro "$PREFIX" ".$PREFIX"
-  ln -sf "$PREFIX/bin/prted" usr/bin/prted
+  ln -sf "$PREFIX"/bin/{prted,hydra_pmi_proxy} usr/bin
 fi
 ln -sf "$MPIRUN" usr/bin/mpirun
 
