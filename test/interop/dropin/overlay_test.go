@@ -129,6 +129,19 @@ certManagement: {enable: true, serviceName: %s, secretName: %s}
 	return p
 }
 
+func everyBundleIs(t *testing.T, ca []byte) error {
+	client := c.Kube.AdmissionregistrationV1()
+	mutating, err := client.MutatingWebhookConfigurations().Get(t.Context(), "defaulter.trainer.kubeflow.org", metav1.GetOptions{})
+	cluster.Must(t, err)
+	validating, err := client.ValidatingWebhookConfigurations().Get(t.Context(), "validator.trainer.kubeflow.org", metav1.GetOptions{})
+	cluster.Must(t, err)
+	if slices.ContainsFunc(mutating.Webhooks, func(w admissionv1.MutatingWebhook) bool { return !bytes.Equal(w.ClientConfig.CABundle, ca) }) ||
+		slices.ContainsFunc(validating.Webhooks, func(w admissionv1.ValidatingWebhook) bool { return !bytes.Equal(w.ClientConfig.CABundle, ca) }) {
+		return errors.New("a webhook has another caBundle")
+	}
+	return nil
+}
+
 func TestBothControllersShareOneCertificate(t *testing.T) {
 	secret := func() *corev1.Secret {
 		s, err := c.Kube.CoreV1().Secrets(system).Get(t.Context(), certSecret, metav1.GetOptions{})
@@ -156,6 +169,7 @@ func TestBothControllersShareOneCertificate(t *testing.T) {
 		return nil
 	})
 	theirs := secret()
+	cluster.Eventually(t, func() error { return everyBundleIs(t, theirs.Data["ca.crt"]) })
 	cluster.Must(t, first.Stop())
 
 	// Watchwright joins Trainer, and serves its certificate as it is.
