@@ -17,6 +17,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -158,6 +159,9 @@ func TestBothControllersShareOneCertificate(t *testing.T) {
 	}
 
 	// Trainer joins a fresh installation. It replaces the CA, and Watchwright follows.
+	if err := c.Kube.CoreV1().Secrets(system).Delete(t.Context(), certSecret, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+		cluster.Must(t, err)
+	}
 	first := startWatchwright(t)
 	cluster.Must(t, reached())
 	ours := secret()
