@@ -23,7 +23,7 @@ type handler struct {
 	client    *engine.Client
 	snapshots *owned.Snapshots
 	notes     owned.Notes[note]
-	pace      owned.Pace
+	pace      *owned.Pace
 }
 
 // note lets a run end without decoding or rendering when nothing that matters has changed.
@@ -48,7 +48,7 @@ type hostfileInputs struct {
 
 // New builds the handler.
 func New(setup engine.Setup) (engine.Handler, error) {
-	return &handler{client: setup.Client, snapshots: owned.NewSnapshots()}, nil
+	return &handler{client: setup.Client, snapshots: owned.NewSnapshots(), pace: owned.NewPace()}, nil
 }
 
 func (*handler) Permissions() []engine.Permission {
@@ -74,7 +74,7 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 		h.notes.Forget(key)
 		return engine.Result{}, nil
 	}
-	r := run{snapshots: h.snapshots, pace: &h.pace, note: h.notes.Get(job)}
+	r := run{snapshots: h.snapshots, pace: h.pace, note: h.notes.Get(job)}
 	r.Children = owned.Children{Client: h.client, Job: job, New: job.Fresh() && !r.note.built}
 	err = r.provide(ctx)
 	h.notes.Set(job, r.note)

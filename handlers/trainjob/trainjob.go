@@ -41,12 +41,12 @@ type handler struct {
 	config    config
 	snapshots *owned.Snapshots
 	notes     owned.Notes[note]
-	mpiPace   owned.Pace
+	mpiPace   *owned.Pace
 }
 
 // New builds the handler.
 func New(setup engine.Setup) (engine.Handler, error) {
-	h := &handler{client: setup.Client, snapshots: owned.NewSnapshots(), metrics: newMetrics()}
+	h := &handler{client: setup.Client, snapshots: owned.NewSnapshots(), mpiPace: owned.NewPace(), metrics: newMetrics()}
 	if err := setup.DecodeConfig(&h.config); err != nil {
 		return nil, err
 	}

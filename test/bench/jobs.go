@@ -9,6 +9,8 @@ func elapsedOf(r jobRun) float64 { return r.elapsed }
 
 func controllerCPUOf(r jobRun) float64 { return r.cpu }
 
+func serverCPUOf(r jobRun) float64 { return r.serverCPU }
+
 func controllerPeakOf(r jobRun) float64 { return r.peak }
 
 // contenders puts Watchwright first.
@@ -96,9 +98,9 @@ func jobSpeed(ctx context.Context, s *server, set settings) (report, error) {
 		{"Time until every JobSet exists", seconds, elapsed, againstLast(elapsed, 2, "the lifted time")},
 		{"Writes per job", number, writes, atMost(writes[0], 4.2, number)},
 		{"Writes per job on a restart", number, restartWrites, target{"none", restartWrites[0] == 0}},
-		{"Live reads per job", number, pick(runs, func(r jobRun) float64 { return float64(r.requests.total("GET", "LIST")) / float64(n) }), target{}},
+		{"Live reads per job", number, pick(runs, func(r jobRun) float64 { return float64(r.requests.reads()) / float64(n) }), target{}},
 		{"CPU of the controller", seconds, pick(runs, controllerCPUOf), target{}},
-		{"CPU of the API server", seconds, pick(runs, func(r jobRun) float64 { return r.serverCPU }), target{}},
+		{"CPU of the API server", seconds, pick(runs, serverCPUOf), target{}},
 	}
 	return report{
 		work:    fmt.Sprintf("%s MPI TrainJobs. Posting their children with no controller and no watch takes %s.", grouped(n), seconds(bare.elapsed)),
@@ -148,12 +150,18 @@ func jobGrowth(ctx context.Context, s *server, set settings) (report, error) {
 		runs = append(runs, run)
 	}
 	empty, runs := runs[0], runs[1:]
+	perJob := func(count func(requests) int) []float64 {
+		return []float64{float64(count(runs[0].requests)) / float64(small), float64(count(runs[1].requests)) / float64(small*set.growth)}
+	}
 	return report{
 		work:    "Watchwright alone.",
 		columns: []string{grouped(small) + " jobs", grouped(small*set.growth) + " jobs"},
 		rows: []row{
 			growthRow("Time until every JobSet exists", seconds, pick(runs, elapsedOf), set.growth),
 			growthRow("CPU of the controller", seconds, pick(runs, controllerCPUOf), set.growth),
+			{"CPU of the API server", seconds, pick(runs, serverCPUOf), target{}},
+			{"Writes per job", number, perJob(requests.writes), target{}},
+			{"Live reads per job", number, perJob(requests.reads), target{}},
 			growthRow("Peak memory over an empty cluster's", mebibytes, pick(runs, func(r jobRun) float64 { return r.peak - empty.peak }), set.growth),
 		},
 	}, nil

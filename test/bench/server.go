@@ -183,6 +183,8 @@ func (r requests) total(verbs ...string) (total int) {
 	return total
 }
 
+func (r requests) reads() int { return r.total("GET", "LIST") }
+
 func (r requests) writes() int { return r.total("POST", "PUT", "PATCH", "APPLY", "DELETE") }
 
 // cpuTime returns the CPU time that a process has used.
