@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
@@ -102,6 +103,31 @@ func TestFaultAnOvertakenSuspensionStopsNothing(t *testing.T) {
 	r.edit("j", "suspend: true")
 	r.jobSet("j", suspended(true))
 	cluster.Eventually(t, r.absent(api.VolcanoGroupKind, "j"))
+}
+
+// No write can depend on the TrainJob and change the JobSet, so a suspension that is on its way still lands.
+func TestFaultASlowSuspensionIsUndoneUnlessTheJobHasEnded(t *testing.T) {
+	r := newRig(t)
+	r.submit("j", onTorch)
+	before := r.jobSet("j")
+	overtake := func() (letGo func()) {
+		reached, letGo := r.block("apply", "jobsets")
+		r.edit("j", "suspend: true")
+		reached()
+		r.edit("j", "suspend: false")
+		return letGo
+	}
+	overtake()()
+	r.jobSet("j", suspended(false), func(s *api.JobSet) bool { return s.Generation == before.Generation+2 })
+
+	letGo := overtake()
+	r.report("j", 0, "Completed")
+	letGo()
+	await(r, api.TrainJobKind, "j", func(j *api.TrainJob) bool {
+		return j.Status.Outcome() != nil && !meta.IsStatusConditionTrue(j.Status.Conditions, api.Suspended)
+	})
+	r.writes()
+	r.equal("the ended JobSet", r.jobSet("j", suspended(true)).UID, before.UID)
 }
 
 func TestFaultAVolcanoGroupGoesWithoutASnapshot(t *testing.T) {

@@ -67,7 +67,9 @@ func (j *job) check(found objects) error {
 		if j.jobSetUID = cmp.Or(j.jobSetUID, jobSet.GetUID()); j.jobSetUID != jobSet.GetUID() {
 			return errors.New("the JobSet was replaced")
 		}
-		if suspended, _, _ := unstructured.NestedBool(jobSet.Object, "spec", "suspend"); suspended != j.suspended {
+		// A slow write can carry a withdrawn suspension to a JobSet that has finished, and that is never resumed.
+		mayLag := j.finished && j.withdrawn
+		if suspended, _, _ := unstructured.NestedBool(jobSet.Object, "spec", "suspend"); suspended != j.suspended && !mayLag {
 			return fmt.Errorf("the JobSet has suspend: %t", suspended)
 		}
 	}

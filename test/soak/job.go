@@ -26,6 +26,8 @@ type job struct {
 	nodes                             int
 	// jobSetGone says that the finished job's JobSet was removed, as its time to live would.
 	jobSetGone bool
+	// pending says that suspend has changed since the job last settled, and withdrawn that it once changed back by then.
+	pending, withdrawn bool
 	// jobSetUID and key are as first seen.
 	jobSetUID types.UID
 	key       string
@@ -140,7 +142,9 @@ func (j *job) remove(ctx context.Context) error {
 
 func (j *job) suspend(suspended bool) step {
 	return step{fmt.Sprint("suspend=", suspended), func(ctx context.Context) error {
-		j.suspended = suspended
+		if j.suspended != suspended {
+			j.suspended, j.pending, j.withdrawn = suspended, true, j.withdrawn || j.pending
+		}
 		return j.patch(ctx, j.trainJob(), fmt.Sprintf(`{"spec":{"suspend":%t}}`, suspended))
 	}}
 }
@@ -176,5 +180,7 @@ func (j *job) settle(ctx context.Context) error {
 		}
 		found[a] = obj
 	}
-	return j.check(found)
+	err := j.check(found)
+	j.pending = j.pending && err != nil
+	return err
 }
