@@ -21,7 +21,7 @@ watches:
     labelSelector: trainer.kubeflow.org/trainjob-name
     owner: {apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob}
     backfill: {label: trainer.kubeflow.org/trainjob-name}
-    handlers: [trainjob]
+    handlers: [trainjob, mpi]
   # Runtime snapshots, MPI hostfiles and Flux scripts.
   - name: configmaps
     apiVersion: v1
