@@ -243,8 +243,9 @@ func TestWatchOnDemand(t *testing.T) {
 	if watches := r.engine.Status().Watches; len(watches) != 2 || watches[1].Name != "probe/keys" || watches[1].Objects != 1 {
 		t.Errorf("watches are %+v", watches)
 	}
-	if opened := r.proxy.Count(cluster.On("watch", "secrets")); opened != 1 {
-		t.Errorf("%d watches were opened, want 1", opened)
+	// An informer begins by asking for a streamed list, whether or not the server has them.
+	if started := r.proxy.Count(func(q cluster.Request) bool { return q.Resource == "secrets" && q.Query.Has("sendInitialEvents") }); started != 1 {
+		t.Errorf("%d informers were started, want 1", started)
 	}
 
 	r.client().StopWatch("keys")

@@ -2,9 +2,11 @@ package kueue_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchwright/watchwright/test/cluster"
@@ -35,9 +37,14 @@ func TestWorkloadFollowsAWaitingJob(t *testing.T) {
 	j.Edit(`spec: {parallelism: 9}`)
 	wl = j.WaitWorkload(Replaces(wl))
 	want(t, "the pod sets, capped by completions", podSets(wl), "main:5x1")
-	j.Edit(`spec: {template: {spec: {containers: [{name: c, image: none, resources: {requests: {cpu: 2500m}}}]}}}`)
-	wl = j.WaitWorkload(Replaces(wl))
-	want(t, "the pod sets", podSets(wl), "main:5x2500m")
+	err := j.TryEdit(`spec: {template: {spec: {containers: [{name: c, image: none, resources: {requests: {cpu: 2500m}}}]}}}`)
+	if apierrors.IsInvalid(err) && strings.Contains(err.Error(), "field is immutable") {
+		t.Log("a change of requests is not checked: this server, like Kubernetes 1.34, does not allow one")
+	} else {
+		w.Must(err)
+		wl = j.WaitWorkload(Replaces(wl))
+		want(t, "the pod sets", podSets(wl), "main:5x2500m")
+	}
 	j.Edit(`metadata: {labels: {` + QueueLabel + `: other}}`)
 	wl = j.WaitWorkload(Replaces(wl))
 	want(t, "the queue", wl.Spec.QueueName, "other")
@@ -271,7 +278,14 @@ func TestRestartSendsNothingForJobsAtRest(t *testing.T) {
 		return nil
 	})
 	w.Engine.WaitIdle()
-	if sent := w.Proxy.Requests(func(r cluster.Request) bool { return r.Verb != "watch" && r.Verb != "discovery" }); len(sent) > 0 {
+	sent := w.Proxy.Requests(func(r cluster.Request) bool { return r.Verb != "watch" && r.Verb != "discovery" })
+	// Where the server does not stream, each watch follows one list.
+	for _, watch := range w.Proxy.Requests(func(r cluster.Request) bool { return r.Verb == "watch" && !cluster.Lists(r) }) {
+		if i := slices.IndexFunc(sent, cluster.On("list", watch.Resource)); i >= 0 {
+			sent = slices.Delete(sent, i, i+1)
+		}
+	}
+	if len(sent) > 0 {
 		t.Errorf("sent %v", sent)
 	}
 }

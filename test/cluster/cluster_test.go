@@ -70,7 +70,8 @@ func TestProxyFaults(t *testing.T) {
 
 func TestProxyHoldsAndExpiresWatches(t *testing.T) {
 	proxy, client := throughProxy(t)
-	w, err := client.Watch(t.Context(), metav1.ListOptions{})
+	// With an old etcd, a watch from the latest version times out on a kind that is not changing.
+	w, err := client.Watch(t.Context(), metav1.ListOptions{ResourceVersion: "0"})
 	cluster.Must(t, err)
 	release := proxy.HoldEvents(nil)
 	made, err := client.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
