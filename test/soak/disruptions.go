@@ -51,7 +51,7 @@ func (f *fleet) disrupt(ctx context.Context, done <-chan struct{}) error {
 		{"killing the leader", f.killLeader},
 		{"stopping the leader", f.stopLeader},
 		{"killing the standby", f.killStandby},
-		{"restarting the API server", f.cluster.RestartAPIServer},
+		{"restarting the API server", f.restartAPIServer},
 		{"reloading the spec", f.reload},
 		{"holding events back, then expiring every watch", f.expireWatches},
 	}
@@ -118,6 +118,16 @@ func (f *fleet) killStandby(ctx context.Context) error {
 	}
 	f.replicas[1-i].Kill()
 	return f.start(ctx, 1-i)
+}
+
+// restartAPIServer restarts the garbage collector too. One that relists takes a job replaced by a namesake for an
+// update, and never removes the first job's children.
+func (f *fleet) restartAPIServer(ctx context.Context) error {
+	f.collector.Kill()
+	if err := f.cluster.RestartAPIServer(ctx); err != nil {
+		return err
+	}
+	return f.startCollector(ctx)
 }
 
 // reload switches the cache of ConfigMaps between whole objects and metadata, by way of a broken spec.

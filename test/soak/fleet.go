@@ -26,6 +26,8 @@ type fleet struct {
 	specFile string
 	logFiles []string
 	reloads  int
+	// collector is Kubernetes' garbage collector, which removes a deleted job's children.
+	collector *cluster.Process
 
 	spoiled              atomic.Int64
 	afterKill, afterStop []time.Duration
@@ -38,6 +40,9 @@ func startFleet(ctx context.Context, c *cluster.Cluster, s settings) (*fleet, er
 	}
 	f := &fleet{settings: s, cluster: c, spec: string(spec), specFile: filepath.Join(c.Dir, "spec.yaml")}
 	if err := cluster.ReplaceFile(f.specFile, spec); err != nil {
+		return nil, err
+	}
+	if err := f.startCollector(ctx); err != nil {
 		return nil, err
 	}
 	user, err := leastUser(ctx, c, f.specFile)
@@ -54,6 +59,11 @@ func startFleet(ctx context.Context, c *cluster.Cluster, s settings) (*fleet, er
 		}
 	}
 	return f, nil
+}
+
+func (f *fleet) startCollector(ctx context.Context) (err error) {
+	f.collector, err = f.cluster.StartControllerManager(ctx, "garbagecollector")
+	return err
 }
 
 func (f *fleet) start(ctx context.Context, i int) error {

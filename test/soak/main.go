@@ -69,9 +69,6 @@ func run(s settings) (err error) {
 		return err
 	}
 	defer c.Stop()
-	if _, err := c.StartControllerManager(ctx, "garbagecollector"); err != nil {
-		return err
-	}
 	w, err := newWorkload(ctx, c, s.seed)
 	if err != nil {
 		return err
