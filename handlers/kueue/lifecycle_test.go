@@ -268,6 +268,7 @@ func TestRestartSendsNothingForJobsAtRest(t *testing.T) {
 	w.Create(JobText("running", Own)).Run(OnA, "pool-a")
 	w.Create(JobText("waiting", Own)).WaitWorkload()
 	w.WaitEvent("Started", "")
+	w.Engine.WaitIdle() // A request cut short by the stop could reach the proxy after its reset.
 	w.Engine.Stop()
 	w.Proxy.Reset()
 	w.Start()

@@ -157,6 +157,7 @@ func TestFaultAJobKeepsTheUsersOwnKeys(t *testing.T) {
 	r.jobSet("j")
 	r.report("j", 1, "")
 	r.active("j", 1)
+	r.engine.WaitIdle()
 	r.engine.Stop()
 	r.remove(api.SecretKind, "j-mpi-ssh-auth")
 	own := c.MustApply(t, r.ns, "---\n{apiVersion: v1, kind: Secret, metadata: {name: j-mpi-ssh-auth}}")
