@@ -62,6 +62,27 @@ func TestWarmStandbyTakesOverAtOnce(t *testing.T) {
 	standby.noRequests(listsOf("parents"))
 }
 
+func TestHandoverSurvivesFailedRequests(t *testing.T) {
+	t.Parallel()
+	for _, verb := range []string{"get", "update"} {
+		t.Run(verb, func(t *testing.T) {
+			t.Parallel()
+			ns := c.Namespace(t)
+			leader, standby := replica(t, ns, "leader", time.Hour), replica(t, ns, "standby", time.Hour)
+			leader.options.LeaderElection.RetryPeriod = 10 * time.Minute // No renewal uses up the faults.
+			for _, r := range []*rig{leader, standby} {
+				r.start(`
+watches:
+  - {name: configmaps, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], handlers: [first]}`)
+				leader.waitLeading(true)
+			}
+			leader.proxy.Inject(cluster.Fault{Match: cluster.On(verb, "leases"), Times: 2, Status: http.StatusInternalServerError})
+			leader.Stop()
+			standby.waitLeading(true)
+		})
+	}
+}
+
 func TestLeaderThatLosesItsLeaseStopsWriting(t *testing.T) {
 	t.Parallel()
 	ns := c.Namespace(t)

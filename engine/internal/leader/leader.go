@@ -46,7 +46,7 @@ type Elector struct {
 // New checks the timing.
 func New(config Config) (*Elector, error) {
 	e := &Elector{config: config}
-	if _, err := e.newRound(func(context.Context) {}, func() {}); err != nil {
+	if _, err := e.newRound(e.newLock(func() {}), func(context.Context) {}); err != nil {
 		return nil, fmt.Errorf("leader election: %w", err)
 	}
 	return e, nil
@@ -83,10 +83,11 @@ func (e *Elector) campaign(ctx context.Context, lead func(context.Context)) erro
 	term, endTerm := context.WithCancel(ctx)
 	defer endTerm()
 	won := make(chan struct{})
-	elector, err := e.newRound(func(holding context.Context) {
+	lease := e.newLock(endTerm)
+	elector, err := e.newRound(lease, func(holding context.Context) {
 		context.AfterFunc(holding, endTerm)
 		close(won)
-	}, endTerm)
+	})
 	if err != nil {
 		return err
 	}
@@ -102,20 +103,25 @@ func (e *Elector) campaign(ctx context.Context, lead func(context.Context)) erro
 	}
 	resign()
 	running.Wait()
-	e.setRenewed(time.Time{})
+	if err := lease.release(context.WithoutCancel(ctx)); err != nil {
+		e.config.Log.Warn("could not give up the Lease; a standby has to wait until it expires", "error", err)
+	}
 	return nil
 }
 
-func (e *Elector) newRound(started func(context.Context), lost func()) (*leaderelection.LeaderElector, error) {
+func (e *Elector) newLock(lost func()) *lock {
+	c := e.config
+	return &lock{elector: e, lost: lost, Interface: &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: c.Namespace, Name: LeaseName(c.Name, c.Shard)},
+		Client:     c.Leases,
+		LockConfig: resourcelock.ResourceLockConfig{Identity: c.Identity},
+	}}
+}
+
+func (e *Elector) newRound(lease *lock, started func(context.Context)) (*leaderelection.LeaderElector, error) {
 	c := e.config
 	return leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: &lock{elector: e, lost: lost, Interface: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: c.Namespace, Name: LeaseName(c.Name, c.Shard)},
-			Client:     c.Leases,
-			LockConfig: resourcelock.ResourceLockConfig{Identity: c.Identity},
-		}},
-		LeaseDuration: c.LeaseDuration, RenewDeadline: c.RenewDeadline, RetryPeriod: c.RetryPeriod,
-		ReleaseOnCancel: true,
-		Callbacks:       leaderelection.LeaderCallbacks{OnStartedLeading: started, OnStoppedLeading: func() {}},
+		Lock: lease, LeaseDuration: c.LeaseDuration, RenewDeadline: c.RenewDeadline, RetryPeriod: c.RetryPeriod,
+		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: started, OnStoppedLeading: func() {}},
 	})
 }

@@ -10,7 +10,9 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/watchwright/watchwright/engine/internal/shard"
 )
@@ -42,22 +44,14 @@ type lock struct {
 	held bool
 	// expiry ends the term when the fence closes, without waiting for client-go to give up.
 	expiry *time.Timer
-	// other is the holder that the last read showed, if not this process.
-	other string
 }
 
 func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.Interface.Get(ctx)
-	if err != nil {
-		return record, raw, err
+	if err == nil && record.HolderIdentity != l.Identity() {
+		l.drop()
 	}
-	if l.other = ""; record.HolderIdentity != l.Identity() {
-		l.other = record.HolderIdentity
-		if l.held {
-			l.drop()
-		}
-	}
-	return record, raw, nil
+	return record, raw, err
 }
 
 func (l *lock) drop() {
@@ -74,14 +68,29 @@ func (l *lock) Create(ctx context.Context, record resourcelock.LeaderElectionRec
 }
 
 func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	if record.HolderIdentity != "" {
-		return l.write(ctx, record, l.Interface.Update)
+	return l.write(ctx, record, l.Interface.Update)
+}
+
+// release gives up the Lease once the round is over. client-go's own release ends at the first failed request,
+// and goes by what it remembers, which can take the Lease from a new holder.
+func (l *lock) release(ctx context.Context) error {
+	if l.expiry == nil {
+		return nil // This round never held it.
 	}
 	l.drop()
-	if l.other != "" {
-		return nil // client-go releases by what it remembers, which would take the Lease from its new holder.
-	}
-	return l.Interface.Update(ctx, record)
+	ctx, cancel := context.WithTimeout(ctx, l.elector.config.RenewDeadline)
+	defer cancel()
+	backoff := wait.Backoff{Steps: 5, Duration: 50 * time.Millisecond, Factor: 2}
+	return retry.OnError(backoff, func(error) bool { return ctx.Err() == nil }, func() error {
+		record, _, err := l.Interface.Get(ctx)
+		if apierrors.IsNotFound(err) || err == nil && record.HolderIdentity != l.Identity() {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		record.HolderIdentity, record.LeaseDurationSeconds, record.RenewTime = "", 1, metav1.Now()
+		return l.Interface.Update(ctx, *record)
+	})
 }
 
 // write takes or renews the Lease. Taking it looks for other shard counts both before and after, so that
