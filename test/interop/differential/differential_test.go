@@ -11,9 +11,12 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/mpi"
@@ -146,8 +149,25 @@ func TestAgainstTheReleasedController(t *testing.T) {
 	takeOver(t, theirs)
 }
 
-// takeOver runs us on all that Trainer made. Nothing may change, and each job whose JobSet we would have
-// rendered otherwise must still suspend and resume.
+var (
+	jobSetSlots   = regexp.MustCompile(`"name":"OMPI_MCA_orte_set_default_slots","value":"(\d+)"`)
+	hostfileSlots = regexp.MustCompile(`slots=\d+`)
+)
+
+// withSlotsOf gives a hostfile the JobSet's slots. Trainer's can have others: where several resources look like
+// GPUs it picks one at random on each pass, and rewrites only the hostfile.
+func withSlotsOf(t *testing.T, jobSet *unstructured.Unstructured, hostfile string) string {
+	text, err := jobSet.MarshalJSON()
+	cluster.Must(t, err)
+	slots := jobSetSlots.FindSubmatch(text)
+	if slots == nil {
+		return hostfile
+	}
+	return hostfileSlots.ReplaceAllString(hostfile, "slots="+string(slots[1]))
+}
+
+// takeOver runs us on all that Trainer made. Nothing may change but a hostfile that contradicts its JobSet, and
+// each job whose JobSet we would have rendered otherwise must still suspend and resume.
 func takeOver(t *testing.T, theirs *game) {
 	before := theirs.observe()
 	theirs.ours = true
@@ -173,8 +193,16 @@ func takeOver(t *testing.T, theirs *game) {
 		}
 		for key, child := range was.children {
 			now := after.children[key]
-			if now == nil || now.GetUID() != child.GetUID() || now.GetGeneration() != child.GetGeneration() || fmt.Sprint(now.Object["data"]) != fmt.Sprint(child.Object["data"]) {
+			if now == nil || now.GetUID() != child.GetUID() || now.GetGeneration() != child.GetGeneration() {
 				t.Errorf("%s: taking over changed %s", name, key)
+				continue
+			}
+			switch a, b := fmt.Sprint(child.Object["data"]), fmt.Sprint(now.Object["data"]); {
+			case a == b:
+			case strings.HasSuffix(key, "-mpi-hostfile") && b == withSlotsOf(t, was.jobSet(), a):
+				t.Logf("%s: Trainer's hostfile disagreed with its JobSet: %q is now %q", name, a, b)
+			default:
+				t.Errorf("%s: taking over changed %s from %q to %q", name, key, a, b)
 			}
 		}
 		if a, b := conditions(was.job), conditions(after.job); a != b {
