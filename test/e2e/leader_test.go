@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
@@ -81,6 +82,54 @@ watches:
 			standby.waitLeading(true)
 		})
 	}
+}
+
+// A candidate can have its name in the Lease without leading. That must not keep the others out.
+func TestHalfTakenLeaseIsGivenBack(t *testing.T) {
+	t.Parallel()
+	// The Lease and the pause between attempts both outlast the test.
+	candidate := func(t *testing.T) *rig {
+		r := replica(t, c.Namespace(t), "candidate", time.Hour)
+		r.options.LeaderElection.RetryPeriod = 10 * time.Minute
+		return r
+	}
+	waitTaken := func(r *rig) {
+		r.until("the Lease is taken", func() bool {
+			_, err := c.Kube.CoordinationV1().Leases(r.ns).Get(r.t.Context(), "lease", metav1.GetOptions{})
+			return err == nil
+		})
+	}
+	nextLeads := func(t *testing.T, namespace string) {
+		next := replica(t, namespace, "next", time.Hour)
+		next.start(configMapsSpec)
+		next.waitLeading(true)
+	}
+
+	t.Run("the reply is lost", func(t *testing.T) {
+		t.Parallel()
+		r := candidate(t)
+		r.proxy.Inject(cluster.Fault{Match: cluster.On("create", "leases"), DropReply: true})
+		r.start(configMapsSpec)
+		waitTaken(r)
+		r.Stop()
+		nextLeads(t, r.ns)
+	})
+	t.Run("the check for other shard counts fails", func(t *testing.T) {
+		t.Parallel()
+		r := candidate(t)
+		lists := 0 // used only under the proxy's lock
+		r.proxy.Inject(cluster.Fault{Status: http.StatusInternalServerError, Match: func(q cluster.Request) bool {
+			if !cluster.On("list", "leases")(q) {
+				return false
+			}
+			lists++
+			return lists == 2
+		}})
+		r.proxy.Inject(cluster.Fault{Match: cluster.On("update", "leases"), Times: 2, Status: http.StatusInternalServerError})
+		r.start(configMapsSpec)
+		waitTaken(r)
+		nextLeads(t, r.ns)
+	})
 }
 
 func TestLeaderThatLosesItsLeaseStopsWriting(t *testing.T) {

@@ -42,6 +42,8 @@ type lock struct {
 	// lost ends the term.
 	lost func()
 	held bool
+	// claimed says that a write was sent. The Lease may then name this process, whatever the reply was.
+	claimed bool
 	// expiry ends the term when the fence closes, without waiting for client-go to give up.
 	expiry *time.Timer
 }
@@ -71,11 +73,11 @@ func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRec
 	return l.write(ctx, record, l.Interface.Update)
 }
 
-// release gives up the Lease once the round is over. client-go's own release ends at the first failed request,
+// release gives up the Lease if it names this process. client-go's own release ends at the first failed request,
 // and goes by what it remembers, which can take the Lease from a new holder.
 func (l *lock) release(ctx context.Context) error {
-	if l.expiry == nil {
-		return nil // This round never held it.
+	if !l.claimed {
+		return nil
 	}
 	l.drop()
 	ctx, cancel := context.WithTimeout(ctx, l.elector.config.RenewDeadline)
@@ -104,6 +106,7 @@ func (l *lock) write(ctx context.Context, record resourcelock.LeaderElectionReco
 		}
 	}
 	sent := time.Now()
+	l.claimed = true
 	if err := send(ctx, record); err != nil {
 		return err
 	}
@@ -112,8 +115,7 @@ func (l *lock) write(ctx context.Context, record resourcelock.LeaderElectionReco
 		l.expiry.Reset(left())
 	} else {
 		if err := l.alone(ctx); err != nil {
-			record.HolderIdentity = ""
-			return errors.Join(err, l.Interface.Update(ctx, record))
+			return errors.Join(err, l.release(ctx))
 		}
 		l.held, l.expiry = true, time.AfterFunc(left(), l.lost)
 	}
