@@ -56,7 +56,8 @@ func (k *Kinds) Await(ctx context.Context, kind schema.GroupVersionKind, wanted 
 			continue
 		case <-look:
 			look = nil
-			if delay *= 2; delay <= lastLook {
+			if 2*delay <= lastLook {
+				delay *= 2
 				look = time.After(delay)
 			}
 		case <-poll:
