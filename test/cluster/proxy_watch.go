@@ -64,7 +64,8 @@ func (p *Proxy) resumesExpired(r Request) bool {
 	if Lists(r) {
 		delete(p.expired, r.stream())
 	}
-	return r.Verb == "watch" && p.expired[r.stream()]
+	// A watch that names no version resumes nothing.
+	return r.Verb == "watch" && r.Query.Get("resourceVersion") != "" && p.expired[r.stream()]
 }
 
 func (p *Proxy) relayEvents(ctx context.Context, cut context.CancelFunc, w http.ResponseWriter, r *Request, events io.Reader) {
