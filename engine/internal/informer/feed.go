@@ -141,7 +141,10 @@ func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interf
 		// This is how client-go tells of a connection that timed out or was cut before any reply.
 		f.report("watch", errors.New("no answer from the server"))
 	case err == nil && !streamed:
-		f.informer.update(func() { f.current, f.trouble, f.informer.trouble = true, Status{}, Status{} })
+		f.informer.update(func() {
+			f.current, f.trouble, f.informer.trouble = true, Status{}, Status{}
+			f.informer.written.sweep(f) // Not every server sends bookmarks.
+		})
 	case err == nil:
 		f.informer.mu.Lock()
 		f.streaming = true

@@ -13,7 +13,8 @@ const (
 	// After a list that led nowhere, a feed rests for a multiple of the time it took, up to a limit.
 	restFactor = 10
 	maxRest    = 30 * time.Second
-	// feedSpacing holds all the failing feeds of an informer together to ten attempts a second.
+	// feedSpacing holds all the failing feeds of an informer together to ten attempts a second. It does not
+	// reach a refused connection or a 429, which the Reflector retries by itself.
 	feedSpacing = 100 * time.Millisecond
 )
 

@@ -25,6 +25,7 @@ func (f *feed) beginListing() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	f.streaming = false
+	i.written.forget(f)
 	if i.scope.MaxBytes == 0 {
 		return
 	}

@@ -134,16 +134,21 @@ func (w *writes) saw(f *feed, namespace, name string, old, entry *store.Entry) {
 
 // sweep forgets every write that the feed has passed.
 func (w *writes) sweep(f *feed) {
-	for key, p := range w.pending {
-		if owner := f.informer.feedFor(p.Namespace); owner != f {
-			if owner == nil {
-				delete(w.pending, key) // The namespace has left.
-			}
-			continue
-		}
+	w.drop(f, func(p pending) bool {
 		// Time is no proof where versions can tell that the cache is still behind.
 		expired := time.Since(p.noted) > unordered && !later(p.Version, f.version)
-		if expired || !p.Deleted && !p.ahead(f, f.informer.store.Get(p.Namespace, p.Name)) {
+		return expired || !p.Deleted && !p.ahead(f, f.informer.store.Get(p.Namespace, p.Name))
+	})
+}
+
+// forget drops all of a feed's writes as it starts to list. It answers nothing until that list is in, and a
+// consistent list is past them. Otherwise a feed that cannot list would collect writes without end.
+func (w *writes) forget(f *feed) { w.drop(f, func(pending) bool { return true }) }
+
+func (w *writes) drop(f *feed, done func(pending) bool) {
+	for key, p := range w.pending {
+		// With no owner, the namespace has left.
+		if owner := f.informer.feedFor(p.Namespace); owner == nil || owner == f && done(p) {
 			delete(w.pending, key)
 		}
 	}
