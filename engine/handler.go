@@ -36,13 +36,14 @@ func (f HandlerFunc) Handle(ctx context.Context, key Key) (Result, error) { retu
 
 // Result says what follows a run. The zero value waits for the next change.
 type Result struct {
-	// RequeueAfter queues the key again after this long. Beside an error it replaces the back-off.
+	// RequeueAfter queues the key again after this long, unless an earlier run asked for sooner or the
+	// object's deletion queues it first. Beside an error it replaces the back-off.
 	RequeueAfter time.Duration
 }
 
 // Runner is a handler with work that no key starts, such as a scan for what changed while it was down.
 type Runner interface {
-	// Run is called when the handler first may work: the process leads and its watches have synced.
+	// Run is called in each term of leadership, once the handler's watches have synced.
 	// After an error it is called again with back-off. It must return when ctx ends.
 	Run(ctx context.Context) error
 }

@@ -42,11 +42,12 @@ type Config struct {
 
 // Queue holds one handler's keys. It starts paused.
 type Queue struct {
-	config Config
-	keys   workqueue.TypedRateLimitingInterface[object.Key]
-	order  *order
-	adding sync.Mutex // keeps a hint and its add together
-	echoes echoes
+	config  Config
+	keys    workqueue.TypedRateLimitingInterface[object.Key]
+	order   *order
+	adding  sync.Mutex // keeps a hint and its add together
+	echoes  echoes
+	wakeups wakeups
 	// life ends with Close, and every run with it.
 	life context.Context
 	end  context.CancelFunc
@@ -79,6 +80,7 @@ func New(config Config) *Queue {
 				Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[object.Key]{Queue: q.order}),
 			}),
 		})
+	q.wakeups.wake = q.Add
 	go q.dispatch()
 	return q
 }
@@ -96,6 +98,7 @@ func (q *Queue) Pause() { q.set(func() { q.term = nil }) }
 func (q *Queue) Close() {
 	q.set(func() { q.closed = true })
 	q.keys.ShutDown()
+	q.wakeups.close()
 	q.end()
 }
 
@@ -151,6 +154,9 @@ func (q *Queue) act(d delivery) {
 	}
 	q.config.History.Add(step)
 
+	if d.cause.Event == object.Delete && d.cause.Object == d.key {
+		q.wakeups.cancel(d.key) // The run that follows can ask again.
+	}
 	q.adding.Lock()
 	defer q.adding.Unlock()
 	if d.cause.Backlog {

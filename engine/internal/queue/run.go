@@ -100,7 +100,7 @@ func (q *Queue) settle(ctx context.Context, key object.Key, outcome report.Outco
 		q.keys.Forget(key)
 	}
 	if after > 0 {
-		q.keys.AddAfter(key, after)
+		q.wakeups.set(key, after)
 	} else if err != nil {
 		q.keys.AddRateLimited(key)
 	}
