@@ -62,6 +62,12 @@ func (*handler) Permissions() []engine.Permission {
 	}
 }
 
+// Run implements [engine.Runner].
+func (h *handler) Run(ctx context.Context) error {
+	h.notes.QueueGone(ctx, h.client)
+	return nil
+}
+
 func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
 	if key.Group != api.Group || key.Kind != api.TrainJobKind.Kind {
 		return engine.Result{}, nil

@@ -10,8 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 	"github.com/watchwright/watchwright/test/cluster"
+	"github.com/watchwright/watchwright/test/cluster/enginetest"
 )
 
 const withVolcano = "mlPolicy: {}, podGroupPolicy: {volcano: {}}"
@@ -35,6 +37,31 @@ func (r *rig) block(verb, resource string) (reached, letGo func()) {
 	letGo = sync.OnceFunc(func() { close(proceed) })
 	r.Cleanup(letGo)
 	return func() { r.saw(verb, resource) }, letGo
+}
+
+func TestOnlyTheLeaderCountsAndOnlyWhatIsLeft(t *testing.T) {
+	r := newRig(t)
+	r.engine.Stop()
+	r.proxy = c.Proxy(t, c.Config)
+	r.engine = enginetest.Start(t, r.spec, engine.Options{Config: r.proxy.Config, Registry: r.registry(), LeaderElection: enginetest.Election(r.ns)})
+	r.submit("stays", onMPI)
+	r.submit("goes", onMPI)
+	r.counted(2, "state", "Running")
+
+	r.engine.WhileDeposed(r.proxy, func() {
+		r.counted(0)
+		r.remove(api.TrainJobKind, "goes")
+		// Without its children, nothing in the next term leads to the job.
+		r.remove(api.JobSetKind, "goes")
+		its := metav1.ListOptions{LabelSelector: api.NameLabel + "=goes"}
+		cluster.Must(t, r.client(api.ConfigMapKind).DeleteCollection(t.Context(), metav1.DeleteOptions{}, its))
+		cluster.Must(t, r.client(api.SecretKind).DeleteCollection(t.Context(), metav1.DeleteOptions{}, its))
+		for watch, left := range map[string]int{"trainjobs": 1, "jobsets": 1, "configmaps": 2, "secrets": 1} {
+			r.engine.WaitObjects(watch, left)
+		}
+	})
+	r.engine.WaitIdle()
+	r.counted(1)
 }
 
 func (r *rig) runWithTTL(name string) {

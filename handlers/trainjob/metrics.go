@@ -53,7 +53,9 @@ func (h *handler) Describe(descs chan<- *prometheus.Desc) {
 
 func (h *handler) Collect(out chan<- prometheus.Metric) {
 	counts := map[string]float64{}
-	h.notes.Each(func(_ types.NamespacedName, n note) { counts[n.state]++ })
+	if h.terms.Load() > 0 { // A former leader's notes are out of date.
+		h.notes.Each(func(_ types.NamespacedName, n note) { counts[n.state]++ })
+	}
 	for _, state := range []string{pending, running, api.Suspended, api.Stalled, api.Complete, api.Failed} {
 		out <- prometheus.MustNewConstMetric(h.jobs, prometheus.GaugeValue, counts[state], state)
 	}

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,6 +43,8 @@ type handler struct {
 	snapshots *owned.Snapshots
 	notes     owned.Notes[note]
 	mpiPace   *owned.Pace
+	// terms is above zero while the process leads. One term may begin before the last has been counted out.
+	terms atomic.Int32
 }
 
 // New builds the handler.
@@ -73,6 +76,15 @@ func (*handler) Permissions() []engine.Permission {
 		{Kind: api.SecretKind, Verbs: write},
 		{Kind: api.EventKind, Verbs: []string{"create", "patch"}},
 	}
+}
+
+// Run implements [engine.Runner].
+func (h *handler) Run(ctx context.Context) error {
+	h.terms.Add(1)
+	defer h.terms.Add(-1)
+	h.notes.QueueGone(ctx, h.client)
+	<-ctx.Done()
+	return nil
 }
 
 func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {

@@ -6,7 +6,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
+	"github.com/watchwright/watchwright/test/cluster/enginetest"
 )
 
 func TestHookRecreatesOnlyWhatCanBeCreated(t *testing.T) {
@@ -95,4 +97,35 @@ func TestHookLearnsWhatWentBeforeTheFirstList(t *testing.T) {
 			r.shown(func(c call) error { return equal("related", c.Related.String(), "map[ConfigMap.v1:[]]") })
 		})
 	}
+}
+
+func TestHookForgetsAParentThatWentUnderAnotherLeader(t *testing.T) {
+	r := newHookRig(t, fromSpec)
+	r.proxy = c.Proxy(t, c.Config)
+	spec := r.fill(r.specFor(things, "customizeURL: 'HOOK/customize', related: [{apiVersion: v1, kind: ConfigMap}]"))
+	r.Engine = enginetest.Start(t, spec, engine.Options{Config: r.proxy.Config, Registry: registry(), LeaderElection: enginetest.Election(r.ns)})
+	r.apply(parent("Thing", "p", "{sync: {}, customize: {relatedResources: [{apiVersion: v1, resource: configmaps, names: [absent]}]}}"))
+	r.await("Thing p", upToDate)
+	r.onDemand("ConfigMap")
+	r.WaitIdle()
+
+	r.WhileDeposed(r.proxy, func() {
+		r.delete("Thing p")
+		r.WaitObjects("parents", 0)
+	})
+	r.onDemand()
+}
+
+func TestHookAuditsBesideAParentKindThatIsNotServed(t *testing.T) {
+	r := newHookRig(t, fromSpec)
+	spec := strings.Replace(r.specFor(things+", labelSelector: managed", finalizing), "watches: [",
+		"watches: [{name: absent, apiVersion: NS.test/v1, kind: Widget, namespaces: [NS], labelSelector: managed, optional: true, handlers: [NS]}, ", 1)
+	r.run(spec, r.leastRights(spec))
+	r.apply(parent("Thing", "p", "{sync: {children: []}, finalize: {finalized: true}}"))
+	r.await("Thing p", upToDate)
+	r.Stop()
+
+	r.patch("Thing p", "metadata: {labels: null}")
+	r.start()
+	r.await("Thing p", noFinalizer)
 }

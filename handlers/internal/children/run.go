@@ -2,6 +2,7 @@ package children
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -19,6 +20,7 @@ const (
 
 // Run looks for what no watch can report, until ctx ends.
 func (m *Manager) Run(ctx context.Context) error {
+	m.queueGone(ctx)
 	if err := m.findUnselected(ctx); err != nil {
 		return err
 	}
@@ -45,6 +47,21 @@ func (m *Manager) Run(ctx context.Context) error {
 	}
 }
 
+// queueGone queues the parents that went while this process did not lead, so that their watches end.
+func (m *Manager) queueGone(ctx context.Context) {
+	for key := range m.remembered() {
+		if _, err := m.client.GetMetadata(ctx, m.setup.Ref(key), engine.TrustMiss()); err != nil {
+			m.client.Enqueue(key)
+		}
+	}
+}
+
+func (m *Manager) remembered() map[engine.Key]*memory {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.memory)
+}
+
 // findUnselected queues the parents that hold the finalizer but left the selectors while nothing was running.
 func (m *Manager) findUnselected(ctx context.Context) error {
 	for _, w := range m.parents {
@@ -52,7 +69,9 @@ func (m *Manager) findUnselected(ctx context.Context) error {
 			continue
 		}
 		for meta, err := range m.listParents(ctx, w) {
-			if err != nil {
+			if w.Optional && errors.Is(err, engine.ErrKindNotServed) {
+				break
+			} else if err != nil {
 				return err
 			}
 			if !slices.Contains(meta.Finalizers, m.finalizer()) {
@@ -74,10 +93,7 @@ func (m *Manager) findUnselected(ctx context.Context) error {
 // audit queues the parents whose children are not as they were left. A watch says nothing of a child that went
 // before its first list, which may come late. Once the watches have synced, an audit sends no request.
 func (m *Manager) audit(ctx context.Context) {
-	m.mu.Lock()
-	parents := maps.Clone(m.memory)
-	m.mu.Unlock()
-	for key, mem := range parents {
+	for key, mem := range m.remembered() {
 		for _, known := range mem.settled() {
 			meta, err := m.client.GetMetadata(ctx, known.ref(), engine.TrustMiss())
 			if apierrors.IsNotFound(err) || err == nil && meta.ResourceVersion != known.resourceVersion {

@@ -128,6 +128,17 @@ func (e *Engine) WaitState(name string, state engine.WatchState) (w engine.Watch
 	return w
 }
 
+// WaitObjects waits until a watch holds so many objects.
+func (e *Engine) WaitObjects(watch string, want int) {
+	e.t.Helper()
+	cluster.Eventually(e.t, func() error {
+		if got := e.Watch(watch).Objects; got != want {
+			return fmt.Errorf("watch %s holds %d objects, want %d", watch, got, want)
+		}
+		return nil
+	})
+}
+
 // WaitSynced waits until no watch is syncing and no handler is held back.
 func (e *Engine) WaitSynced() {
 	e.t.Helper()

@@ -1,6 +1,7 @@
 package owned
 
 import (
+	"context"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -54,5 +55,19 @@ func (n *Notes[T]) Each(visit func(types.NamespacedName, T)) {
 	defer n.mu.Unlock()
 	for name, found := range n.jobs {
 		visit(name, found.value)
+	}
+}
+
+// QueueGone queues the noted jobs that the cache no longer has, so that their runs forget them. It begins each
+// term: no key tells of a job that went while this process did not lead.
+func (n *Notes[T]) QueueGone(ctx context.Context, client *engine.Client) {
+	var jobs []engine.Ref
+	n.Each(func(job types.NamespacedName, _ T) {
+		jobs = append(jobs, engine.Ref{Kind: api.TrainJobKind, Namespace: job.Namespace, Name: job.Name})
+	})
+	for _, job := range jobs {
+		if _, err := client.GetMetadata(ctx, job, engine.TrustMiss()); err != nil {
+			client.Enqueue(job.Key())
+		}
 	}
 }
