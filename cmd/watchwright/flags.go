@@ -25,7 +25,9 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 	}
 	var names []string
 	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-	if meant := suggest.Closest(unknown.GetSpecifiedName(), names); meant != "" {
+	// With one dash, -spec is read as four shorthands.
+	typed, _, _ := strings.Cut(cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), "=")
+	if meant := suggest.Closest(typed, names); meant != "" && len(typed) > 1 {
 		return fmt.Errorf("%w; did you mean --%s?", err, meant)
 	}
 	return err

@@ -30,7 +30,14 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	// As it comes, the command answers an unknown shell with its help and success.
+	// As they come, these commands answer an unknown shell or topic with help and success.
+	root.InitDefaultHelpCmd()
+	if help, _, err := root.Find([]string{"help"}); err == nil {
+		help.Args = func(_ *cobra.Command, topic []string) error {
+			_, _, err := root.Find(topic)
+			return err
+		}
+	}
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		completion.RunE = func(*cobra.Command, []string) error {
@@ -82,6 +89,7 @@ file. The exit status is 0, 1 for a failure, or 2 for wrong usage.`,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return settings.Apply(cmd) },
 	}
+	root.Flags().Bool("version", false, "print the version") // Cobra would take -v, which means verbosity in Kubernetes.
 	root.SetFlagErrorFunc(suggestFlag)
 	root.PersistentFlags().String(settings.FileFlag, "", "YAML `file` of settings, with flags' names as keys")
 	root.AddCommand(

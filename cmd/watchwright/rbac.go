@@ -26,7 +26,8 @@ func rbacCommand() *cobra.Command {
 		Use:   "rbac --spec FILE",
 		Short: "Print the least roles that a spec and its handlers need",
 		Long: `Print the least roles that a spec and its handlers need, with their bindings: Roles where the spec
-lists namespaces, and a ClusterRole for the rest.
+lists namespaces, and a ClusterRole for the rest. The namespaces and the service account are yours
+to create.
 
 Give it the leader election, shard and webhook flags that run gets. With --kubeconfig or --context
 it asks the cluster for the plural and scope of custom kinds; without, it guesses them and says so.`,

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"maps"
 	"math"
 	"os"
 	"runtime/debug"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -25,7 +28,7 @@ type runFlags struct {
 	cluster   clusterFlags
 	replica   replicaFlags
 	endpoints serve.Options
-	logLevel  slog.Level
+	logLevel  string
 	logFormat string
 }
 
@@ -58,10 +61,14 @@ Logs go to standard error.`,
 	flags.StringVar(&f.endpoints.MetricsAddress, "metrics-bind-address", ":8080", "`host:port` for /metrics, or 0 for none")
 	flags.StringVar(&f.endpoints.HealthAddress, "health-probe-bind-address", ":8081", "`host:port` for /healthz and /readyz, or 0 for none")
 	flags.StringVar(&f.endpoints.DebugAddress, "debug-bind-address", "", "`host:port` for the status page, status, explain and pprof; keep it on loopback (default: off)")
-	flags.TextVar(&f.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
+	flags.StringVar(&f.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
 	flags.StringVar(&f.logFormat, "log-format", "text", "`format` of the log: text or json")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions(slices.Sorted(maps.Keys(logLevels)), cobra.ShellCompDirectiveNoFileComp)))
 	return cmd
 }
+
+// logLevels has none below debug, where client-go logs the bodies of requests, Secrets among them.
+var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
 
 func (f *runFlags) check() error {
 	err := errors.Join(f.cluster.check(), f.replica.check())
@@ -71,6 +78,9 @@ func (f *runFlags) check() error {
 	if l := f.replica.lease; l.RetryPeriod <= 0 || l.RenewDeadline <= l.RetryPeriod || l.LeaseDuration <= l.RenewDeadline {
 		err = errors.Join(err, errors.New("the Lease's retry period, renew deadline and duration must be above zero, and each longer than the last"))
 	}
+	if _, ok := logLevels[strings.ToLower(f.logLevel)]; !ok {
+		err = errors.Join(err, errors.New("--log-level must be debug, info, warn or error"))
+	}
 	if f.logFormat != "text" && f.logFormat != "json" {
 		err = errors.Join(err, errors.New("--log-format must be text or json"))
 	}
@@ -78,8 +88,7 @@ func (f *runFlags) check() error {
 }
 
 func (f *runFlags) logger(w io.Writer) *slog.Logger {
-	// Below debug, client-go logs the bodies of requests, Secrets among them.
-	opts := &slog.HandlerOptions{Level: max(f.logLevel, slog.LevelDebug)}
+	opts := &slog.HandlerOptions{Level: logLevels[strings.ToLower(f.logLevel)]}
 	if f.logFormat == "json" {
 		return slog.New(slog.NewJSONHandler(w, opts))
 	}

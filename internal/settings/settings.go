@@ -32,6 +32,9 @@ func Apply(cmd *cobra.Command) error {
 		if err := v.ReadInConfig(); err != nil {
 			return fmt.Errorf("settings file %s: %w", file, err)
 		}
+		if v.InConfig("watches") {
+			return fmt.Errorf("%s is a watch spec, which goes to --spec; --%s takes a file of flags", file, FileFlag)
+		}
 		known := flagNames(cmd.Root())
 		for _, key := range slices.Sorted(slices.Values(v.AllKeys())) {
 			if !slices.Contains(known, key) {
@@ -72,7 +75,9 @@ func flagNames(cmd *cobra.Command) (names []string) {
 		}
 	})
 	for _, child := range cmd.Commands() {
-		names = append(names, flagNames(child)...)
+		if child.Name() != "completion" { // Its flags are Cobra's.
+			names = append(names, flagNames(child)...)
+		}
 	}
 	return names
 }

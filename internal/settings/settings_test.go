@@ -44,12 +44,13 @@ func TestFlagBeatsEnvironmentBeatsFile(t *testing.T) {
 
 func TestMistakesNameTheirOrigin(t *testing.T) {
 	for settings, want := range map[string]string{
-		"host: x":    `FILE: unknown key "host"; did you mean "hosts"?`,
-		"a: {b: c}":  `FILE: unknown key "a.b"`,
-		"a: 010":     "FILE: a must be a string; quote it",
-		"a: [x, y]":  "FILE: a takes one value",
-		"on: maybe":  `FILE: invalid argument "maybe"`,
-		"a: x\na: y": "settings file FILE",
+		"host: x":     `FILE: unknown key "host"; did you mean "hosts"?`,
+		"a: {b: c}":   `FILE: unknown key "a.b"`,
+		"watches: []": "FILE is a watch spec",
+		"a: 010":      "FILE: a must be a string; quote it",
+		"a: [x, y]":   "FILE: a takes one value",
+		"on: maybe":   `FILE: invalid argument "maybe"`,
+		"a: x\na: y":  "settings file FILE",
 	} {
 		if got := apply(t, settings); !strings.HasPrefix(got, want) {
 			t.Errorf("%s: got %q, want %q", settings, got, want)
