@@ -131,13 +131,12 @@ func (c *Client) Patch(ctx context.Context, ref Ref, patchType types.PatchType, 
 
 // DeleteOptions changes a delete. The zero value works.
 type DeleteOptions struct {
-	// Propagation defaults to background, for every kind.
-	Propagation metav1.DeletionPropagation
 	// ResourceVersion is a further precondition.
 	ResourceVersion string
 }
 
-// Delete deletes the object with this UID, and fails with a Conflict if another has its name.
+// Delete deletes the object with this UID, and fails with a Conflict if another has its name. Its
+// dependents go in the background, whatever the kind's default.
 func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID, opts DeleteOptions) error {
 	// The fakes give objects no UID.
 	if uid == "" && c.engine != nil && c.engine.options.Clients == nil {
@@ -145,7 +144,7 @@ func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID, opts Delete
 	}
 	options := metav1.DeleteOptions{
 		Preconditions:     &metav1.Preconditions{UID: &uid},
-		PropagationPolicy: new(cmp.Or(opts.Propagation, metav1.DeletePropagationBackground)),
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
 	}
 	if opts.ResourceVersion != "" {
 		options.Preconditions.ResourceVersion = &opts.ResourceVersion
