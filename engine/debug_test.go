@@ -31,8 +31,8 @@ func (r rig) explain(t *testing.T, kind, name string) (out report.Explanation) {
 func TestExplainFollowsAnEventToItsRuns(t *testing.T) {
 	t.Parallel()
 	var failed atomic.Bool
-	r := newRig(t, &probe{act: func(context.Context, *engine.Client, engine.Key) error {
-		if !failed.Swap(true) {
+	r := newRig(t, &probe{act: func(_ context.Context, _ *engine.Client, key engine.Key) error {
+		if key.Name == "boss" && !failed.Swap(true) {
 			return errors.New("not yet")
 		}
 		return nil
@@ -43,18 +43,20 @@ func TestExplainFollowsAnEventToItsRuns(t *testing.T) {
   namespaces: [NS]
   labelSelector: app
   owner: {apiVersion: v1, kind: Secret, label: owner}
-  when: object.data.value != "dull"
+  when: object.data.value != "dull" && (object.data.value != "odd" || object.missing)
   handlers: [probe]`)
 	r.put(t, "stranger", "", "v")
 	r.put(t, "orphan", "app: a", "v")
 	r.put(t, "dull", "app: a, owner: boss", "dull")
 	r.put(t, "child", "app: a, owner: boss", "v")
+	r.put(t, "odd", "app: a, owner: other", "odd")
 
 	const runs = "queued add maps label owner; error not yet; success"
 	for _, tc := range []struct{ kind, name, want string }{
 		{"configmaps", "child", runs},
 		{"Secret", "boss", runs},
 		{"ConfigMap", "dull", "dropped add maps label owner when is false"},
+		{"ConfigMap", "odd", "queued add maps label owner when failed on this object, so it passes; success"},
 		{"configmap", "orphan", "dropped add maps label owner no such label"},
 	} {
 		cluster.Eventually(t, func() error {
@@ -71,6 +73,21 @@ func TestExplainFollowsAnEventToItsRuns(t *testing.T) {
 	if w := r.explain(t, "ConfigMap", "stranger").Watches; len(w) != 1 || w[0].Cached || !strings.Contains(w[0].Note, "app") {
 		t.Errorf("sightings are %+v", w)
 	}
+	r.namespace = ""
+	if w := r.explain(t, "ConfigMap", "child").Watches; len(w) != 1 || !strings.Contains(w[0].Note, "give NAMESPACE/NAME") {
+		t.Errorf("with no namespace, sightings are %+v", w)
+	}
+}
+
+func TestStatusNamesAMisspeltOwner(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, &probe{}, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], owner: {apiVersion: apps/v1, kind: Replicaset}, handlers: [probe]}")
+	cluster.Eventually(t, func() error {
+		if w := r.engine.Status().Watches[0]; w.State != engine.Synced || !strings.Contains(w.Reason, "apps/v1 Replicaset, was not found") {
+			return fmt.Errorf("the watch is %s: %q", w.State, w.Reason)
+		}
+		return nil
+	})
 }
 
 func TestAKeyThatTriggersItselfIsFlagged(t *testing.T) {

@@ -72,8 +72,10 @@ func Explanation(w io.Writer, e report.Explanation) error {
 			s.Time.UTC().Format("15:04:05.000"), what, s.Watch, s.Route, s.Key, s.Handler, string(s.Outcome), s.Detail,
 		})
 	}
-	if len(watches) == 0 {
-		p.lines("No watch has this kind.")
+	if len(watches) == 0 && len(steps) == 0 {
+		p.lines("No watch has this kind. Spell it as status does: short names are not known.")
+	} else if len(watches) == 0 {
+		p.lines("No watch caches this kind, but its key has been queued.")
 	}
 	p.table([]string{"WATCH", "CACHED", "NOTE"}, watches)
 	if len(steps) == 0 {

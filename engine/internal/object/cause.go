@@ -23,6 +23,8 @@ type Cause struct {
 	// Backlog marks a key from a list, which waits behind live changes, the newest Created first.
 	Backlog bool
 	Created int64
+	// Unjudged says that the watch's when rule failed on the event, and so let it pass.
+	Unjudged bool
 	// Only names the one handler that the key is for. Default: all that the watch feeds.
 	Only string
 }

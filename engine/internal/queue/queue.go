@@ -151,6 +151,9 @@ func (q *Queue) act(d delivery) {
 		step.Detail = "the handler's own write, again"
 		q.config.Log.Warn("key keeps triggering itself", "key", d.key.String(), "object", d.cause.Object.String())
 	case foreign:
+		if d.cause.Unjudged {
+			step.Detail = "when failed on this object, so it passes" // The error may quote the object.
+		}
 	}
 	q.config.History.Add(step)
 

@@ -115,12 +115,16 @@ func (r *Router) Requeue(e informer.Event, only string) {
 			}
 		}
 	}
-	switch {
-	case miss != "":
+	if miss == "" && !moved {
+		// The rule only saves work, so in any doubt the event passes.
+		pass, err := r.judge(e)
+		if cause.Unjudged = err != nil; err == nil && !pass {
+			miss = "when is false"
+		}
+	}
+	if miss != "" {
 		r.drop(cause, miss)
-	case !moved && !r.passes(e):
-		r.drop(cause, "when is false")
-	default:
+	} else {
 		r.send(next, cause)
 	}
 }
@@ -200,22 +204,25 @@ func (r *Router) ownerKey(namespace, name string) (key object.Key, miss string) 
 	return object.NewKey(kind, namespace, name), ""
 }
 
-// passes applies the when rule. The rule only saves work, so in any doubt the event passes.
-func (r *Router) passes(e informer.Event) bool {
+// judge applies the when rule, if it applies to the event.
+func (r *Router) judge(e informer.Event) (pass bool, err error) {
 	if r.When == nil || e.Type != object.Add && e.Type != object.Update || r.Degraded() {
-		return true
+		return true, nil
 	}
 	vars := map[string]any{"object": nil, "oldObject": nil}
 	for name, entry := range map[string]*store.Entry{"object": e.New, "oldObject": e.Old} {
 		if entry == nil {
 			continue
 		}
+		data, err := entry.JSON()
+		if err != nil {
+			return false, err
+		}
 		var decoded map[string]any
-		if data, err := entry.JSON(); err != nil || json.Unmarshal(data, &decoded) != nil {
-			return true
+		if err := json.Unmarshal(data, &decoded); err != nil {
+			return false, err
 		}
 		vars[name] = decoded
 	}
-	pass, err := r.When.Eval(vars)
-	return pass || err != nil
+	return r.When.Eval(vars)
 }

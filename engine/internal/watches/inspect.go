@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,7 +26,8 @@ type Snapshot struct {
 	// Progress is the backfill's: empty, Waiting, Running, Done, or "Retrying: " and why.
 	Progress string
 
-	cache *informer.Informer
+	cache      *informer.Informer
+	namespaced bool
 }
 
 // BackfillDone is the Progress of a backfill with nothing left to do.
@@ -39,11 +41,15 @@ func (s *Set) Snapshots() []Snapshot {
 	for _, e := range s.entries {
 		w := e.current
 		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), cache: w.informer.Load()}
+		snapshot.namespaced = s.Reader.Clients.Kinds.Namespaced(w.GroupVersionKind().GroupKind())
 		if e.previous != nil && snapshot.Troubled() && !w.ready() {
 			snapshot.Reason += " (the watch's previous version still runs)"
 		}
 		if router := w.router.Load(); router != nil && snapshot.Reason == "" {
 			snapshot.Reason = router.Trouble()
+		}
+		if snapshot.Current() && snapshot.Reason == "" && w.ownerUnknown() {
+			snapshot.Reason = fmt.Sprintf("the owner's kind, %s %s, was not found", w.Owner.APIVersion, w.Owner.Kind)
 		}
 		if snapshot.cache != nil {
 			snapshot.Objects, snapshot.Bytes = snapshot.cache.Size()
@@ -76,7 +82,13 @@ func (w *watch) progress() string {
 // Holds reports whether the watch's cache has an object, and if not, what is known of why.
 func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached bool, why string) {
 	if !s.Current() {
-		return false, fmt.Sprintf("the watch is %s %s", s.State, s.Reason)
+		return false, strings.TrimSuffix(fmt.Sprintf("the watch is %s: %s", s.State, s.Reason), ": ")
+	}
+	switch {
+	case s.namespaced && namespace == "":
+		return false, "the kind is namespaced: give NAMESPACE/NAME"
+	case !s.namespaced && namespace != "":
+		return false, "the kind is cluster-scoped: give the name alone"
 	}
 	if covers, _ := s.cache.Covers(namespace); !covers {
 		if !s.cache.Scope().Shard.Has(namespace) {

@@ -68,6 +68,9 @@ type watch struct {
 func (w *watch) run(ctx context.Context) {
 	cache, release := w.set.Reader.Caches.Acquire(w.shardedScope(ctx))
 	defer release()
+	if w.ownerUnknown() && ctx.Err() == nil {
+		w.set.Log.Warn("the owner's kind was not found", "watch", w.Name, "apiVersion", w.Owner.APIVersion, "kind", w.Owner.Kind)
+	}
 	defer cache.Subscribe(&informer.Listener{Status: w.set.Changed, Event: func(e informer.Event) {
 		if e.Type != object.Resync && !w.superseded.Load() {
 			w.set.Metrics.Event(w.Name, e.Type)
@@ -110,6 +113,11 @@ func (w *watch) learnOwner(ctx context.Context) bool {
 	kinds := w.set.Reader.Clients.Kinds
 	_, _ = kinds.Resolve(ctx, w.Subject()) // The owner's own watch reports trouble.
 	return kinds.Known(w.Subject().GroupKind())
+}
+
+// ownerUnknown may mean that the owner's kind is misspelt, and that no event will find its key.
+func (w *watch) ownerUnknown() bool {
+	return w.Owner != nil && !w.set.Reader.Clients.Kinds.Known(w.Subject().GroupKind())
 }
 
 func (w *watch) ownerNamespaced() bool {
