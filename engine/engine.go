@@ -84,10 +84,12 @@ func New(options Options) (*Engine, error) {
 			return nil, err
 		}
 	}
-	if options.Webhooks.BindAddress != "" {
+	if o := options.Webhooks; o.BindAddress != "" {
 		if e.webhooks, err = e.newWebhookServer(); err != nil {
 			return nil, err
 		}
+	} else if o.CertDir != "" || o.Secret != "" {
+		options.Log.Warn("webhooks are not served: they have a certificate but no bind address")
 	}
 	if options.SpecFile != "" {
 		if e.fromFile, err = watchconfig.Load(options.SpecFile); err != nil {

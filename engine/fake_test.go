@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -164,6 +165,18 @@ func TestCheckNamesWhatAFactoryDidWrong(t *testing.T) {
 		registry.Register("probe", factory)
 		if err := registry.Check(parse(t, allMaps+"handlers: [{name: probe, config: {a: 1}}]")); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("error is %v, want %q", err, want)
+		}
+	}
+}
+
+func TestACertificateWithNoAddressIsNotIgnoredInSilence(t *testing.T) {
+	t.Parallel()
+	for _, webhooks := range []engine.WebhookOptions{{}, {CertDir: "certs"}, {Secret: "ns/certs"}} {
+		var log strings.Builder
+		_, err := engine.New(engine.Options{Clients: fakes(t), Webhooks: webhooks, Log: slog.New(slog.NewTextHandler(&log, nil))})
+		cluster.Must(t, err)
+		if warned := strings.Contains(log.String(), "no bind address"); warned != (webhooks.CertDir+webhooks.Secret != "") {
+			t.Errorf("%+v logs %q", webhooks, &log)
 		}
 	}
 }
