@@ -51,8 +51,10 @@ type WatchStatus struct {
 	// Owner is "Kind.group".
 	Owner    string   `json:"owner,omitempty"`
 	Handlers []string `json:"handlers,omitempty"`
-	// Backfill is Waiting, Running, Done, or "Retrying: " and why; empty for a watch without one.
+	// Backfill is Waiting, Running, Retrying or Done; empty for a watch without one.
 	Backfill string `json:"backfill,omitempty"`
+	// BackfillError says why it is Retrying.
+	BackfillError string `json:"backfillError,omitempty"`
 }
 
 // HandlerStatus describes a handler and its queue.
@@ -83,7 +85,8 @@ func (e *Engine) Status() Status {
 	for _, w := range e.watches.Snapshots() {
 		s := WatchStatus{
 			Name: w.Name, APIVersion: w.APIVersion, Kind: w.Kind, State: WatchState(w.State), Reason: w.Reason,
-			Objects: w.Objects, Bytes: w.Bytes, MaxBytes: w.MaxBytes, Handlers: slices.Clone(w.Handlers), Backfill: w.Progress,
+			Objects: w.Objects, Bytes: w.Bytes, MaxBytes: w.MaxBytes, Handlers: slices.Clone(w.Handlers),
+			Backfill: w.Progress, BackfillError: w.BackfillError,
 		}
 		if w.Owner != nil {
 			s.Owner = w.Subject().GroupKind().String()

@@ -15,6 +15,8 @@ func TestStatusKeepsClusterTextHarmless(t *testing.T) {
 		Shard: "1/4", ReloadError: "spec.yaml:3: one\nspec.yaml:9: two",
 		Watches: []engine.WatchStatus{{
 			Name: "pods", Kind: "Pod", State: engine.Degraded, Objects: 7, Bytes: 1536, MaxBytes: 1 << 20, Reason: "a\tb\n\x1b[2J",
+		}, {
+			Name: "jobs", Kind: "Job", State: engine.Synced, Backfill: "Retrying", BackfillError: "cannot patch",
 		}},
 		Handlers: []engine.HandlerStatus{{Name: "h", Type: "hook", QueueDepth: 2, HeldBy: []string{"pods"}, Looping: []string{"Pod a/b"}}},
 	})
@@ -26,6 +28,7 @@ spec.yaml:9: two
 
 WATCH   KIND   STATE      OBJECTS   BYTES                HANDLERS   BACKFILL   REASON
 pods    Pod    Degraded   7         1.5 KiB of 1.0 MiB   -          -          a b ` + "\ufffd" + `[2J
+jobs    Job    Synced     0         0 B                  -          Retrying   backfill: cannot patch
 
 HANDLER   TYPE   QUEUED   RUNNING   HELD BY
 h         hook   2        0         pods

@@ -32,8 +32,12 @@ func Status(w io.Writer, status engine.Status) error {
 		if s.MaxBytes > 0 {
 			held += " of " + size(s.MaxBytes)
 		}
+		reason := s.Reason
+		if s.BackfillError != "" {
+			reason = strings.TrimPrefix(reason+"; backfill: "+s.BackfillError, "; ")
+		}
 		watches = append(watches, []string{
-			s.Name, s.Kind, string(s.State), strconv.Itoa(s.Objects), held, strings.Join(s.Handlers, ","), s.Backfill, s.Reason,
+			s.Name, s.Kind, string(s.State), strconv.Itoa(s.Objects), held, strings.Join(s.Handlers, ","), s.Backfill, reason,
 		})
 	}
 	for _, h := range status.Handlers {

@@ -137,9 +137,9 @@ func TestBackfillOfOneKindIsForbidden(t *testing.T) {
 
 	r.waitBackfill("jobs")
 	r.onlyLabelled(job, "top")
-	var report string
-	r.until("the refusal is reported", func() bool { report = r.Watch("configmaps").Backfill; return strings.HasPrefix(report, "Retrying") })
-	contains(t, "the report", report, "patch", "configmaps")
+	var status engine.WatchStatus
+	r.until("the refusal is reported", func() bool { status = r.Watch("configmaps"); return status.Backfill == "Retrying" })
+	contains(t, "the report", status.BackfillError, "patch", "configmaps")
 	equal(t, "backfill_complete", r.Metrics().Sum("watchwright_backfill_complete", "watch", "configmaps"), 0)
 	r.first.wait("top")
 

@@ -84,7 +84,7 @@ func TestWithChromiumDrawsTheLatestStatus(t *testing.T) {
 			{Name: "pods", APIVersion: "v1", Kind: "Pod", State: engine.Forbidden, Reason: "cannot list", Owner: "Job.batch", Handlers: []string{"a"}},
 			{
 				Name: "jobs", APIVersion: "batch/v1", Kind: "Job", State: engine.Synced, Objects: 1200, Bytes: 1536 << 10, MaxBytes: 2 << 20,
-				Handlers: []string{"a", "b"}, Backfill: "Running",
+				Handlers: []string{"a", "b"}, Backfill: "Retrying", BackfillError: "cannot patch",
 			},
 		},
 		Handlers: []engine.HandlerStatus{
@@ -97,7 +97,7 @@ func TestWithChromiumDrawsTheLatestStatus(t *testing.T) {
 		"|Leading|Shard 1/4|2 of 3 watches synced|", "line 7: unknown field|",
 		"|nodes|Synced|Node · v1|1 object · 900 B|Only fills a cache|",
 		"|pods|Forbidden|Pod · v1|0 objects · 0 B|cannot list|",
-		"|1,200 objects · 1.5 MiB of 2 MiB|Backfill: Running|",
+		"|1,200 objects · 1.5 MiB of 2 MiB|Backfill: Retrying|cannot patch|",
 		"|Owners|Job|batch|Handlers|",
 		"|a|Held|12 queued · 0 running|Held by pods|",
 		"|b|Looping|hook|0 queued · 2 running|Triggers itself: k1|", "k5|and 2 more|",
@@ -116,7 +116,10 @@ func TestWithChromiumHostileNamesStayTextThroughAnOutage(t *testing.T) {
 	document := render(t, &engine.Status{
 		Shard: markup, ReloadError: markup,
 		Watches: []engine.WatchStatus{
-			{Name: markup, APIVersion: markup, Kind: markup, State: markup, Reason: markup, Owner: markup, Backfill: markup, Handlers: []string{markup}},
+			{
+				Name: markup, APIVersion: markup, Kind: markup, State: markup, Reason: markup, Owner: markup,
+				Backfill: markup, BackfillError: markup, Handlers: []string{markup},
+			},
 			{Name: "__proto__", APIVersion: "v1", Kind: "__proto__", State: "constructor", Handlers: []string{"__proto__", "missing"}},
 		},
 		Handlers: []engine.HandlerStatus{
@@ -125,8 +128,8 @@ func TestWithChromiumHostileNamesStayTextThroughAnOutage(t *testing.T) {
 		},
 	}, nil)
 	wantText(t, document, "|__proto__|constructor|", "|__proto__|Standby|log|", "does not answer (HTTP 502)")
-	if got := strings.Count(document, "&lt;img src=/stolen"); got != 13 {
-		t.Errorf("the markup is shown as text %d times, want once for each of 13 fields", got)
+	if got := strings.Count(document, "&lt;img src=/stolen"); got != 14 {
+		t.Errorf("the markup is shown as text %d times, want once for each of 14 fields", got)
 	}
 	if strings.Contains(document, "<img") || strings.Count(document, "<script") != 1 {
 		t.Errorf("a name became an element:\n%s", document)

@@ -23,8 +23,8 @@ type Snapshot struct {
 	informer.Status
 	Objects int
 	Bytes   int64
-	// Progress is the backfill's: empty, Waiting, Running, Done, or "Retrying: " and why.
-	Progress string
+	// Progress is the backfill's: empty, Waiting, Running, Retrying or Done. BackfillError says why it retries.
+	Progress, BackfillError string
 
 	cache      *informer.Informer
 	namespaced bool
@@ -55,7 +55,7 @@ func (s *Set) Snapshots() []Snapshot {
 			snapshot.Objects, snapshot.Bytes = snapshot.cache.Size()
 		}
 		if w.Backfill != nil {
-			snapshot.Progress = w.progress()
+			snapshot.Progress, snapshot.BackfillError = w.progress()
 		}
 		snapshots = append(snapshots, snapshot)
 	}
@@ -63,20 +63,20 @@ func (s *Set) Snapshots() []Snapshot {
 	return snapshots
 }
 
-func (w *watch) progress() string {
+func (w *watch) progress() (state, why string) {
 	b := w.backfill.Load()
 	if b == nil {
-		return "Waiting"
+		return "Waiting", ""
 	}
 	switch done, err := b.Progress(); {
 	case err != nil:
-		return "Retrying: " + err.Error()
+		return "Retrying", err.Error()
 	case !done:
-		return "Running"
+		return "Running", ""
 	case !w.ready():
-		return "Waiting"
+		return "Waiting", ""
 	}
-	return BackfillDone
+	return BackfillDone, ""
 }
 
 // Holds reports whether the watch's cache has an object, and if not, what is known of why.

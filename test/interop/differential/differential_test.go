@@ -175,7 +175,7 @@ func takeOver(t *testing.T, theirs *game) {
 	cluster.Must(t, cluster.Poll(t.Context(), 5*cluster.Patience, func() error {
 		for _, w := range e.Status().Watches {
 			if w.Backfill != "" && w.Backfill != "Done" {
-				return fmt.Errorf("backfill of %s: %s", w.Name, w.Backfill)
+				return fmt.Errorf("backfill of %s: %s %s", w.Name, w.Backfill, w.BackfillError)
 			}
 		}
 		return nil

@@ -59,7 +59,8 @@ function watchCard(watch) {
     row(span("detail", `${watch.kind} · ${watch.apiVersion}`), span("figure", `${count(watch.objects, "object")} · ${size}`)),
     watch.maxBytes && budget(watch),
     watch.reason && note(tone, watch.reason),
-    backfilling && note(watch.backfill.startsWith("Retrying") ? "warn" : "busy", `Backfill: ${watch.backfill}`),
+    backfilling && note(watch.backfillError ? "warn" : "busy", `Backfill: ${watch.backfill}`),
+    backfilling && watch.backfillError && note("warn", watch.backfillError),
     !watch.handlers?.length && note("plain", "Only fills a cache"));
 }
 
