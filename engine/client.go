@@ -9,12 +9,12 @@ import (
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/record"
 
 	"github.com/watchwright/watchwright/engine/internal/kube"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
 	"github.com/watchwright/watchwright/engine/internal/read"
+	"github.com/watchwright/watchwright/engine/internal/repeats"
 	"github.com/watchwright/watchwright/engine/internal/route"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -44,7 +44,7 @@ type binding struct {
 	log     *slog.Logger
 	// queue is nil until the instance is put in service.
 	queue  atomic.Pointer[queue.Queue]
-	events func() *record.EventCorrelator
+	events repeats.Counter
 
 	mu sync.Mutex
 	// asked holds the instance's on-demand watches, and is nil while it is out of service.
@@ -52,7 +52,7 @@ type binding struct {
 }
 
 func newClient(e *Engine, handler string, log *slog.Logger) *Client {
-	c := &Client{binding: &binding{engine: e, handler: handler, log: log, events: sync.OnceValue(newCorrelator)}}
+	c := &Client{binding: &binding{engine: e, handler: handler, log: log}}
 	if e != nil {
 		c.reader = e.reader
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
@@ -10,8 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/record"
-	"k8s.io/client-go/tools/record/util"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/watchwright/watchwright/engine/internal/repeats"
 )
 
 // maxEventMessage is the server's limit for events.k8s.io, through which the same Event can be read.
@@ -29,52 +31,44 @@ type Event struct {
 	Reporter string
 }
 
-func newCorrelator() *record.EventCorrelator {
-	return record.NewEventCorrelatorWithOptions(record.CorrelatorOptions{
-		LRUCacheSize: 1024,
-		// By default one reason that keeps coming would silence all others about the object.
-		SpamKeyFunc: func(e *corev1.Event) string { key, _ := record.EventAggregatorByReasonFunc(e); return key },
-	})
-}
-
-// Record writes a core Event, and only logs a failure. Repeats are counted in one Event, and limited in
-// rate. The handler needs create and patch on Events.
+// Record writes a core Event, and only logs a failure. A message that repeats the last one of its object and
+// reason is counted in that Event, and each object and reason is limited in rate. The handler needs create and
+// patch on Events.
 func (c *Client) Record(ctx context.Context, e Event) {
-	if err := c.record(ctx, e.object(time.Now())); err != nil && ctx.Err() == nil {
+	now := time.Now()
+	topic := repeats.Topic{Object: e.About.String(), UID: e.UID, Reporter: e.Reporter, Reason: e.Reason, Warning: e.Warning}
+	series, write := c.events.Add(topic, e.Message, now)
+	if !write {
+		return
+	}
+	if err := c.record(ctx, e.object(series, now)); err != nil && ctx.Err() == nil {
 		c.log.Info("event not recorded", "object", e.About.String(), "reason", e.Reason, "error", err)
 	}
 }
 
 func (c *Client) record(ctx context.Context, event *corev1.Event) error {
-	correlator := c.events()
-	result, err := correlator.EventCorrelate(event)
-	if err != nil || result.Skip {
-		return err
-	}
-	kind, stored := event.GroupVersionKind(), &corev1.Event{}
-	event, opts := result.Event, WriteOptions{Into: stored}
 	if event.Count > 1 {
-		err = c.Patch(ctx, Ref{Kind: kind, Namespace: event.Namespace, Name: event.Name}, types.MergePatchType, result.Patch, opts)
+		patch := struct {
+			Count         int32       `json:"count"`
+			LastTimestamp metav1.Time `json:"lastTimestamp"`
+		}{event.Count, event.LastTimestamp}
+		ref := Ref{Kind: event.GroupVersionKind(), Namespace: event.Namespace, Name: event.Name}
+		if err := c.Patch(ctx, ref, types.MergePatchType, patch, WriteOptions{}); !apierrors.IsNotFound(err) {
+			return err
+		}
+		// The Event has expired, or its first write failed.
 	}
-	if event.Count <= 1 || apierrors.IsNotFound(err) { // Events expire.
-		event.SetGroupVersionKind(kind)
-		event.ResourceVersion = ""
-		err = c.Create(ctx, event, opts)
-	}
-	if err == nil {
-		correlator.UpdateState(stored)
-	}
-	return err
+	return c.Create(ctx, event, WriteOptions{})
 }
 
 // object uses the older timestamps, because some clients drop an Event without firstTimestamp.
-func (e Event) object(now time.Time) *corev1.Event {
+func (e Event) object(series repeats.Series, now time.Time) *corev1.Event {
 	reporter := cmp.Or(e.Reporter, defaultName)
 	event := &corev1.Event{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Event"},
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: cmp.Or(e.About.Namespace, metav1.NamespaceDefault),
-			Name:      util.GenerateEventName(e.About.Name, now.UnixNano()),
+			Name:      e.name(series.First),
 		},
 		InvolvedObject: corev1.ObjectReference{
 			APIVersion: e.About.Kind.GroupVersion().String(), Kind: e.About.Kind.Kind,
@@ -83,10 +77,20 @@ func (e Event) object(now time.Time) *corev1.Event {
 		Type: corev1.EventTypeNormal, Reason: e.Reason, Action: e.Action,
 		Message: strings.ToValidUTF8(e.Message[:min(len(e.Message), maxEventMessage)], ""),
 		Source:  corev1.EventSource{Component: reporter}, ReportingController: reporter,
-		FirstTimestamp: metav1.NewTime(now), LastTimestamp: metav1.NewTime(now), Count: 1,
+		FirstTimestamp: metav1.NewTime(series.First), LastTimestamp: metav1.NewTime(now), Count: series.Count,
 	}
 	if e.Warning {
 		event.Type = corev1.EventTypeWarning
 	}
 	return event
+}
+
+// name is the same for each repeat. It starts with the kind where the object's name, such as "system:view", cannot
+// be part of an Event's.
+func (e Event) name(first time.Time) string {
+	suffix := fmt.Sprintf(".%x", first.UnixNano())
+	if len(validation.IsDNS1123Subdomain(e.About.Name+suffix)) > 0 {
+		return strings.ToLower(e.About.Kind.Kind) + suffix
+	}
+	return e.About.Name + suffix
 }

@@ -291,16 +291,23 @@ func TestAnImpersonatedUserCannotReadTheCaches(t *testing.T) {
 func TestRepeatsOfAnEventAreCounted(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, &probe{}, scopedMaps)
-	for range 3 {
-		r.client().Record(t.Context(), engine.Event{
-			About: r.ref(configMaps, "a"), UID: "uid", Warning: true, Reason: "Broken", Message: strings.Repeat("é", 600),
-		})
-	}
-	list, err := server.Kube.CoreV1().Events(r.namespace).List(t.Context(), metav1.ListOptions{})
-	if err != nil || len(list.Items) != 1 {
-		t.Fatalf("events are %v, %v", list, err)
-	}
-	if e := list.Items[0]; e.Count != 3 || e.FirstTimestamp.IsZero() || e.Type != "Warning" || e.Message != strings.Repeat("é", 512) {
-		t.Errorf("the event is %+v", e)
+	events := server.Kube.CoreV1().Events(r.namespace)
+	for _, name := range []string{"a", "system:a", strings.Repeat("a", 253)} {
+		for count := int32(1); count <= 5; count++ {
+			r.client().Record(t.Context(), engine.Event{
+				About: r.ref(configMaps, name), UID: "uid", Warning: true, Reason: "Broken", Message: strings.Repeat("é", 600),
+			})
+			list, err := events.List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.name=" + name})
+			if err != nil || len(list.Items) != 1 {
+				t.Fatalf("events of %s are %v, %v", name, list, err)
+			}
+			e := list.Items[0]
+			if e.Count != count || e.FirstTimestamp.IsZero() || e.Type != "Warning" || e.Message != strings.Repeat("é", 512) {
+				t.Errorf("after %d, the event is %+v", count, e)
+			}
+			if count == 3 { // It expires.
+				cluster.Must(t, events.Delete(t.Context(), e.Name, metav1.DeleteOptions{}))
+			}
+		}
 	}
 }

@@ -46,7 +46,7 @@ func main() {
 	flag.IntVar(&s.jobs, "jobs", s.jobs, "TrainJobs to run during the disruptions")
 	flag.DurationVar(&s.duration, "duration", s.duration, "time over which they start")
 	flag.IntVar(&s.rounds, "rounds", s.rounds, "most rounds of disruptions; they end sooner if the jobs do")
-	flag.DurationVar(&s.pause, "pause", s.pause, "time from recovery to the next disruption")
+	flag.DurationVar(&s.pause, "pause", s.pause, "time from recovery to the next disruption, and of silence after a batch")
 	flag.DurationVar(&s.lease, "lease", s.lease, "the Lease's duration")
 	flag.IntVar(&s.batches, "batches", s.batches, "batches of further jobs, each a tenth as many, over which memory must stay level")
 	flag.DurationVar(&s.timeout, "timeout", s.timeout, "limit on the run, once the programs are built")
