@@ -84,7 +84,7 @@ func TestWithChromiumDrawsTheLatestStatus(t *testing.T) {
 			{Name: "pods", APIVersion: "v1", Kind: "Pod", State: engine.Forbidden, Reason: "cannot list", Owner: "Job.batch", Handlers: []string{"a"}},
 			{
 				Name: "jobs", APIVersion: "batch/v1", Kind: "Job", State: engine.Synced, Objects: 1200, Bytes: 1536 << 10, MaxBytes: 2 << 20,
-				Handlers: []string{"a", "b"}, Backfill: "Retrying", BackfillError: "cannot patch",
+				Handlers: []string{"a", "b"}, Backfill: "Running",
 			},
 		},
 		Handlers: []engine.HandlerStatus{
@@ -97,7 +97,7 @@ func TestWithChromiumDrawsTheLatestStatus(t *testing.T) {
 		"|Leading|Shard 1/4|2 of 3 watches synced|", "line 7: unknown field|",
 		"|nodes|Synced|Node · v1|1 object · 900 B|Only fills a cache|",
 		"|pods|Forbidden|Pod · v1|0 objects · 0 B|cannot list|",
-		"|1,200 objects · 1.5 MiB of 2 MiB|Backfill: Retrying|cannot patch|",
+		"|1,200 objects · 1.5 MiB of 2 MiB|Backfill: Running|",
 		"|Owners|Job|batch|Handlers|",
 		"|a|Held|12 queued · 0 running|Held by pods|",
 		"|b|Looping|hook|0 queued · 2 running|Triggers itself: k1|", "k5|and 2 more|",
@@ -109,6 +109,13 @@ func TestWithChromiumDrawsTheLatestStatus(t *testing.T) {
 			t.Errorf("%s occurs %d times, want %d", markup, got, want)
 		}
 	}
+}
+
+func TestWithChromiumSaysWhyABackfillRetries(t *testing.T) {
+	document := render(t, &engine.Status{Watches: []engine.WatchStatus{
+		{Name: "jobs", APIVersion: "batch/v1", Kind: "Job", State: engine.Synced, Backfill: "Retrying", BackfillError: "cannot patch"},
+	}})
+	wantText(t, document, "|Backfill: Retrying|cannot patch|")
 }
 
 func TestWithChromiumHostileNamesStayTextThroughAnOutage(t *testing.T) {
