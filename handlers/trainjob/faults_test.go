@@ -43,7 +43,7 @@ func TestOnlyTheLeaderCountsAndOnlyWhatIsLeft(t *testing.T) {
 	r := newRig(t)
 	r.engine.Stop()
 	r.proxy = c.Proxy(t, c.Config)
-	r.engine = enginetest.Start(t, r.spec, engine.Options{Config: r.proxy.Config, Registry: r.registry(), LeaderElection: enginetest.Election(r.ns)})
+	r.engine = enginetest.Start(t, r.spec, engine.Options{Config: r.proxy.Config, Registry: r.registry(), LeaderElection: enginetest.Election(r.ns, "only", 4*time.Second)})
 	r.submit("stays", onMPI)
 	r.submit("goes", onMPI)
 	r.counted(2, "state", "Running")

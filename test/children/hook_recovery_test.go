@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
@@ -103,7 +104,7 @@ func TestHookForgetsAParentThatWentUnderAnotherLeader(t *testing.T) {
 	r := newHookRig(t, fromSpec)
 	r.proxy = c.Proxy(t, c.Config)
 	spec := r.fill(r.specFor(things, "customizeURL: 'HOOK/customize', related: [{apiVersion: v1, kind: ConfigMap}]"))
-	r.Engine = enginetest.Start(t, spec, engine.Options{Config: r.proxy.Config, Registry: registry(), LeaderElection: enginetest.Election(r.ns)})
+	r.Engine = enginetest.Start(t, spec, engine.Options{Config: r.proxy.Config, Registry: registry(), LeaderElection: enginetest.Election(r.ns, "only", 4*time.Second)})
 	r.apply(parent("Thing", "p", "{sync: {}, customize: {relatedResources: [{apiVersion: v1, resource: configmaps, names: [absent]}]}}"))
 	r.await("Thing p", upToDate)
 	r.onDemand("ConfigMap")

@@ -167,8 +167,8 @@ func TestChildGetsItsLabelBack(t *testing.T) {
 			r.onlyLabelled(child, value)
 		}
 		r.waitBackfill("configmaps", "jobs")
-		r.waitObjects("configmaps", 1)
-		r.waitObjects("jobs", 1)
+		r.WaitObjects("configmaps", 1)
+		r.WaitObjects("jobs", 1)
 	}
 	r.start(backfillSpec("first"))
 	check()

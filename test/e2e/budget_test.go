@@ -114,7 +114,7 @@ func TestMaxBytes(t *testing.T) {
 			r := newRig(t)
 			way(r, func() { r.fill("big", 10, 64<<10, 0) })
 			contains(t, "the reason", r.WaitState("bounded", engine.Degraded).Reason, "maxBytes")
-			r.waitObjects("bounded", 10)
+			r.WaitObjects("bounded", 10)
 			r.withinBudget()
 			equal(t, "a live read", r.value("big-9"), "value")
 			// No object is lost, and `when` drops nothing that it cannot see whole.
@@ -137,7 +137,7 @@ func TestMaxBytes(t *testing.T) {
 
 			r.load(strings.Replace(budgetSpec, "256Ki", "8Mi", 1))
 			r.WaitState("bounded", engine.Synced)
-			r.waitObjects("bounded", 10)
+			r.WaitObjects("bounded", 10)
 		})
 	}
 }

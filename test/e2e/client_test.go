@@ -71,7 +71,7 @@ func TestNothingButWatchesAtRest(t *testing.T) {
 	r.object("Job", "job", ownedBy(r.object("ConfigMap", "middle", ownedBy(r.object("Parent", "top")))))
 	r.start(backfillSpec("first"))
 	r.waitBackfill("configmaps", "jobs")
-	r.waitObjects("jobs", 1)
+	r.WaitObjects("jobs", 1)
 	r.expect("top")
 	r.WaitIdle()
 

@@ -24,7 +24,7 @@ watches:
 	// Leaving the selector looks like a delete, but the handler must still find the object.
 	r.object("ConfigMap", "kept")
 	r.expect("kept")
-	r.waitObjects("picked", 0)
+	r.WaitObjects("picked", 0)
 }
 
 func TestNamespaceSelectorIsFollowedLive(t *testing.T) {
@@ -40,14 +40,14 @@ func TestNamespaceSelectorIsFollowedLive(t *testing.T) {
 watches:
   - {name: team, apiVersion: v1, kind: ConfigMap, namespaceSelector: team=$NS, handlers: [first]}`)
 	r.expect("early")
-	r.waitObjects("team", 1)
+	r.WaitObjects("team", 1)
 
 	label(late.ns, "team: $NS")
 	r.expect("late")
-	r.waitObjects("team", 2)
+	r.WaitObjects("team", 2)
 
 	label(r.ns, "")
-	r.waitObjects("team", 1)
+	r.WaitObjects("team", 1)
 	r.object("ConfigMap", "unseen")
 	late.object("ConfigMap", "seen")
 	r.first.wait("seen")
@@ -70,7 +70,7 @@ watches:
 	dropped := r.object("ConfigMap", "dropped")
 	yes := r.object("ConfigMap", "yes-1")
 	r.expect("yes-1")
-	r.waitObjects("picky", 2)
+	r.WaitObjects("picky", 2)
 
 	r.patch(yes, `{"data":{"other":"x"}}`)
 	r.patch(dropped, `{"data":{"key":"changed"}}`)

@@ -81,7 +81,7 @@ func TestKindChangesScope(t *testing.T) {
 	r.apply(crd(r.group, "Widget", "Cluster", "v1"))
 	r.apply(strings.Replace(widget, "name: w", "name: global", 1))
 	r.first.wait("global")
-	r.waitObjects("widgets", 1)
+	r.WaitObjects("widgets", 1)
 	// A write shows that the client has learnt the new scope too.
 	meta, err := r.first.client().GetMetadata(t.Context(), r.ref(r.widgets("v1"), "global"))
 	cluster.Must(t, err)

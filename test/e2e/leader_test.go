@@ -14,22 +14,15 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
+	"github.com/watchwright/watchwright/test/cluster/enginetest"
 )
 
 // replica returns a rig that stands for election in the namespace.
 func replica(t *testing.T, namespace, identity string, lease time.Duration) *rig {
 	t.Helper()
 	r := newRigIn(t, namespace, c.Config)
-	r.options.LeaderElection = &engine.LeaderElection{
-		Namespace: namespace, Name: "lease", Identity: identity,
-		LeaseDuration: lease, RenewDeadline: lease / 2, RetryPeriod: 200 * time.Millisecond,
-	}
+	r.options.LeaderElection = enginetest.Election(namespace, identity, lease)
 	return r
-}
-
-func (r *rig) waitLeading(want bool) {
-	r.t.Helper()
-	r.until(fmt.Sprint("leading is ", want), func() bool { return r.Status().Leading == want })
 }
 
 func TestWarmStandbyTakesOverAtOnce(t *testing.T) {
@@ -75,11 +68,11 @@ func TestHandoverSurvivesFailedRequests(t *testing.T) {
 				r.start(`
 watches:
   - {name: configmaps, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], handlers: [first]}`)
-				leader.waitLeading(true)
+				leader.WaitLeading(true)
 			}
 			leader.proxy.Inject(cluster.Fault{Match: cluster.On(verb, "leases"), Times: 2, Status: http.StatusInternalServerError})
 			leader.Stop()
-			standby.waitLeading(true)
+			standby.WaitLeading(true)
 		})
 	}
 }
@@ -102,7 +95,7 @@ func TestHalfTakenLeaseIsGivenBack(t *testing.T) {
 	nextLeads := func(t *testing.T, namespace string) {
 		next := replica(t, namespace, "next", time.Hour)
 		next.start(configMapsSpec)
-		next.waitLeading(true)
+		next.WaitLeading(true)
 	}
 
 	t.Run("the reply is lost", func(t *testing.T) {
@@ -195,7 +188,7 @@ watches:
 	}
 	var handled []string
 	for i, r := range rigs {
-		r.waitLeading(true)
+		r.WaitLeading(true)
 		r.WaitIdle()
 		cached := r.Watch("configmaps").Objects
 		if cached < 15 || cached > 35 {
@@ -233,12 +226,12 @@ func TestShardWaitsForLeasesOfAnotherCount(t *testing.T) {
 			old, next := replica(t, ns, "old", time.Hour), replica(t, ns, "next", time.Hour)
 			old.options.Shard, next.options.Shard = shard, engine.Shard{Index: 0, Count: 3}
 			old.start(configMapsSpec)
-			old.waitLeading(true)
+			old.WaitLeading(true)
 			next.start(configMapsSpec)
 			next.until("it has tried a few times", func() bool { return next.proxy.Count(cluster.On("list", "leases")) >= 3 })
 			equal(t, "leading beside the other count", next.Status().Leading, false)
 			old.Stop()
-			next.waitLeading(true)
+			next.WaitLeading(true)
 		})
 	}
 }

@@ -189,11 +189,6 @@ func (r *rig) until(what string, condition func() bool) {
 	})
 }
 
-func (r *rig) waitObjects(watch string, want int) {
-	r.t.Helper()
-	r.until(fmt.Sprintf("watch %s holds %d objects", watch, want), func() bool { return r.Watch(watch).Objects == want })
-}
-
 func (r *rig) events(watch, eventType string) int {
 	r.t.Helper()
 	return int(r.Metrics().Sum("watchwright_events_total", "watch", watch, "type", eventType))

@@ -9,11 +9,11 @@ import (
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
-// Election is one whose Lease is soon lost and soon won back.
-func Election(namespace string) *engine.LeaderElection {
+// Election is for one Lease in the namespace. A leader that cannot renew stops after half its duration.
+func Election(namespace, identity string, lease time.Duration) *engine.LeaderElection {
 	return &engine.LeaderElection{
-		Namespace: namespace, Name: "lease", Identity: "only",
-		LeaseDuration: 4 * time.Second, RenewDeadline: 2 * time.Second, RetryPeriod: 200 * time.Millisecond,
+		Namespace: namespace, Name: "lease", Identity: identity,
+		LeaseDuration: lease, RenewDeadline: lease / 2, RetryPeriod: 200 * time.Millisecond,
 	}
 }
 
@@ -21,13 +21,14 @@ func Election(namespace string) *engine.LeaderElection {
 func (e *Engine) WhileDeposed(proxy *cluster.Proxy, act func()) {
 	e.t.Helper()
 	heal := proxy.Inject(cluster.Fault{Match: cluster.On("", "leases"), Status: http.StatusServiceUnavailable})
-	e.waitLeading(false)
+	e.WaitLeading(false)
 	act()
 	heal()
-	e.waitLeading(true)
+	e.WaitLeading(true)
 }
 
-func (e *Engine) waitLeading(want bool) {
+// WaitLeading waits until the engine leads, or no longer does.
+func (e *Engine) WaitLeading(want bool) {
 	e.t.Helper()
 	cluster.Eventually(e.t, func() error {
 		if e.Status().Leading != want {
