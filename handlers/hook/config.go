@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/handlers/internal/children"
+	"github.com/watchwright/watchwright/handlers/children"
 )
 
 const (

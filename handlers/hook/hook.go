@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/handlers/internal/children"
+	"github.com/watchwright/watchwright/handlers/children"
 )
 
 // The reasons of the Events on a parent.

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/handlers/internal/children"
+	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/watchwright/watchwright/handlers/internal/children"
+	"github.com/watchwright/watchwright/handlers/children"
 )
 
 // The conditions. One of them is true.

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/handlers/internal/children"
+	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
 )
 
