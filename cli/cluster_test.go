@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"encoding/json"
@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/display"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/enginetest"

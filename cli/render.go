@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"encoding/json"
@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/handlers/trainjob"
-	"github.com/watchwright/watchwright/internal/display"
 )
 
 func renderCommand() *cobra.Command {

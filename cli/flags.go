@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/display"
 	"github.com/watchwright/watchwright/internal/suggest"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/watchwright/watchwright/cli/internal/rbac"
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/rbac"
 )
 
 // Preview is what a spec would cost, and what stands in its way.

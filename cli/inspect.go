@@ -1,12 +1,12 @@
-package main
+package cli
 
 import (
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/watchwright/watchwright/internal/debugclient"
-	"github.com/watchwright/watchwright/internal/display"
+	"github.com/watchwright/watchwright/cli/internal/debugclient"
+	"github.com/watchwright/watchwright/cli/internal/display"
 )
 
 // inspectFlags are those of the commands that ask a running process.

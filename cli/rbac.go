@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/discovery"
 
-	"github.com/watchwright/watchwright/internal/display"
+	"github.com/watchwright/watchwright/cli/internal/display"
+	"github.com/watchwright/watchwright/cli/internal/rbac"
 	"github.com/watchwright/watchwright/internal/kinds"
-	"github.com/watchwright/watchwright/internal/rbac"
 )
 
 type rbacFlags struct {

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -8,10 +8,10 @@ import (
 	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/watchwright/watchwright/cli/internal/display"
+	"github.com/watchwright/watchwright/cli/internal/rbac"
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/display"
 	"github.com/watchwright/watchwright/internal/kinds"
-	"github.com/watchwright/watchwright/internal/rbac"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 

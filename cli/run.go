@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -19,8 +19,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
+	"github.com/watchwright/watchwright/cli/internal/serve"
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/serve"
 )
 
 type runFlags struct {
