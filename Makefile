@@ -28,7 +28,7 @@ test: ## Run the tests, with the race detector and a real API server
 # Where a package also has tests that need no other program, those that do are named TestWithPROGRAM.
 test-interop: $(filter-out bin/kubectl,$(TOOLS)) ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
 	$(GO_TEST) -tags interop $(ARGS) ./test/interop/... ./deploy/monitoring
-	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/page ./test/children
+	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/observe ./test/children
 
 lint: ## Run golangci-lint, which includes go vet
 	$(GOLANGCI_LINT) run $(ARGS)

@@ -10,18 +10,18 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/engine/internal/events"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
-	"github.com/watchwright/watchwright/engine/internal/read"
-	"github.com/watchwright/watchwright/engine/internal/repeats"
-	"github.com/watchwright/watchwright/engine/internal/route"
+	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // ErrKindNotServed is wrapped by the error of any call whose kind the server does not serve. That is a
 // 404 too, but objects of the kind may well exist, so apierrors.IsNotFound is false for it.
-var ErrKindNotServed = kube.ErrNotServed
+var ErrKindNotServed = apiclient.ErrNotServed
 
 var errNotInService = errors.New("the handler is not in service: a factory must not use its client")
 
@@ -32,7 +32,7 @@ var errNotInService = errors.New("the handler is not in service: a factory must 
 // has no update: a PUT would erase what was dropped. Writes are refused unless the process leads.
 type Client struct {
 	*binding
-	reader read.Reader
+	reader cache.Reader
 	// impersonating keeps a user from reading, through the caches, what the server would refuse.
 	impersonating bool
 }
@@ -44,7 +44,7 @@ type binding struct {
 	log     *slog.Logger
 	// queue is nil until the instance is put in service.
 	queue  atomic.Pointer[queue.Queue]
-	events repeats.Counter
+	events events.Counter
 
 	mu sync.Mutex
 	// asked holds the instance's on-demand watches, and is nil while it is out of service.
@@ -80,7 +80,7 @@ func (r Ref) String() string { return r.Key().String() }
 
 // LabelValue returns the value that backfill gives its label for an owner's name: the name, or if that
 // is no valid label value, its start and a hash. Label children with it, so that they agree.
-func LabelValue(name string) string { return route.LabelValue(name) }
+func LabelValue(name string) string { return watches.LabelValue(name) }
 
 // Resource says how a kind is served.
 type Resource struct {
@@ -118,5 +118,5 @@ func (c *Client) As(user string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{binding: c.binding, reader: read.Reader{Clients: clients, Caches: c.reader.Caches}, impersonating: true}, nil
+	return &Client{binding: c.binding, reader: cache.Reader{Clients: clients, Caches: c.reader.Caches}, impersonating: true}, nil
 }

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/watchwright/watchwright/engine/internal/repeats"
+	"github.com/watchwright/watchwright/engine/internal/events"
 )
 
 // maxEventMessage is the server's limit for events.k8s.io, through which the same Event can be read.
@@ -36,7 +36,7 @@ type Event struct {
 // patch on Events.
 func (c *Client) Record(ctx context.Context, e Event) {
 	now := time.Now()
-	topic := repeats.Topic{Object: e.About.String(), UID: e.UID, Reporter: e.Reporter, Reason: e.Reason, Warning: e.Warning}
+	topic := events.Topic{Object: e.About.String(), UID: e.UID, Reporter: e.Reporter, Reason: e.Reason, Warning: e.Warning}
 	series, write := c.events.Add(topic, e.Message, now)
 	if !write {
 		return
@@ -62,7 +62,7 @@ func (c *Client) record(ctx context.Context, event *corev1.Event) error {
 }
 
 // object uses the older timestamps, because some clients drop an Event without firstTimestamp.
-func (e Event) object(series repeats.Series, now time.Time) *corev1.Event {
+func (e Event) object(series events.Series, now time.Time) *corev1.Event {
 	reporter := cmp.Or(e.Reporter, defaultName)
 	event := &corev1.Event{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Event"},

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
-	"github.com/watchwright/watchwright/engine/internal/read"
+	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 )
 
@@ -18,7 +18,7 @@ import (
 type ReadOption func(*readOptions)
 
 type readOptions struct {
-	read.Options
+	cache.ReadOptions
 	fields []string
 }
 
@@ -35,7 +35,7 @@ func Fields(paths ...string) ReadOption {
 	return func(o *readOptions) { o.fields = append(o.fields, paths...) }
 }
 
-func (c *Client) readOptions(opts []ReadOption) (read.Options, error) {
+func (c *Client) readOptions(opts []ReadOption) (cache.ReadOptions, error) {
 	var o readOptions
 	for _, opt := range opts {
 		opt(&o)
@@ -44,11 +44,11 @@ func (c *Client) readOptions(opts []ReadOption) (read.Options, error) {
 	for _, field := range o.fields {
 		path, err := fieldpath.Parse(field)
 		if err != nil {
-			return o.Options, fmt.Errorf("field %q: %w", field, err)
+			return o.ReadOptions, fmt.Errorf("field %q: %w", field, err)
 		}
 		o.Paths = append(o.Paths, path)
 	}
-	return o.Options, c.inService()
+	return o.ReadOptions, c.inService()
 }
 
 // Get decodes an object into a pointer to a struct with the fields wanted, or to a json.RawMessage, a
@@ -107,7 +107,7 @@ func (c *Client) List(ctx context.Context, q Query, opts ...ReadOption) iter.Seq
 	if err != nil {
 		return failed[json.RawMessage](err)
 	}
-	return read.List(ctx, c.reader, read.Query(q), o, func(obj read.Object) (json.RawMessage, error) { return obj.JSON() })
+	return cache.List(ctx, c.reader, cache.Query(q), o, func(obj cache.Object) (json.RawMessage, error) { return obj.JSON() })
 }
 
 // ListMetadata is List for metadata alone.
@@ -117,7 +117,7 @@ func (c *Client) ListMetadata(ctx context.Context, q Query, opts ...ReadOption) 
 		return failed[*metav1.ObjectMeta](err)
 	}
 	o.MetadataOnly = true
-	return read.List(ctx, c.reader, read.Query(q), o, read.Object.Metadata)
+	return cache.List(ctx, c.reader, cache.Query(q), o, cache.Object.Metadata)
 }
 
 func failed[T any](err error) iter.Seq2[T, error] {

@@ -15,10 +15,10 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/utils/ptr"
 
-	"github.com/watchwright/watchwright/engine/internal/informer"
-	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/object"
-	"github.com/watchwright/watchwright/engine/internal/wire"
+	"github.com/watchwright/watchwright/engine/internal/rawjson"
 )
 
 // defaultName is the field manager, and the reporter of events, unless a handler names its own.
@@ -152,7 +152,7 @@ func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID, opts Delete
 	return c.send(ctx, ref, func(ctx context.Context, to dynamic.ResourceInterface, ref Ref) error {
 		err := to.Delete(ctx, ref.Name, options)
 		if err == nil {
-			c.reader.Caches.Wrote(ref.Kind, informer.Write{Namespace: ref.Namespace, Name: ref.Name, UID: uid, Deleted: true})
+			c.reader.Caches.Wrote(ref.Kind, cache.Write{Namespace: ref.Namespace, Name: ref.Name, UID: uid, Deleted: true})
 		}
 		return err
 	})
@@ -181,7 +181,7 @@ func (c *Client) send(ctx context.Context, ref Ref, request func(context.Context
 	defer cancel()
 	defer context.AfterFunc(term, cancel)()
 	err = request(ctx, clients.Dynamic.Resource(resource.GVR()).Namespace(ref.Namespace), ref)
-	return kube.Redact(ref.Kind, clients.Kinds.Sort(ref.Kind, err))
+	return apiclient.Redact(ref.Kind, clients.Kinds.Sort(ref.Kind, err))
 }
 
 // write is send for a request that returns the object. The caches learn of the reply before the queue
@@ -200,7 +200,7 @@ func (c *Client) write(ctx context.Context, ref Ref, opts WriteOptions,
 			return err
 		}
 		if !opts.DryRun {
-			meta, err := wire.Meta(reply)
+			meta, err := rawjson.Meta(reply)
 			if err != nil {
 				return fmt.Errorf("reading the reply for %s: %w", ref, err)
 			}
@@ -210,7 +210,7 @@ func (c *Client) write(ctx context.Context, ref Ref, opts WriteOptions,
 		if opts.Into == nil {
 			return nil
 		}
-		data, err := wire.JSON(reply)
+		data, err := rawjson.JSON(reply)
 		if err != nil {
 			return fmt.Errorf("reading the reply for %s: %w", ref, err)
 		}
@@ -218,11 +218,11 @@ func (c *Client) write(ctx context.Context, ref Ref, opts WriteOptions,
 	})
 }
 
-func written(meta *metav1.ObjectMeta) informer.Write {
+func written(meta *metav1.ObjectMeta) cache.Write {
 	// The write that takes the last finalizer deletes the object, yet its reply shows the version before,
 	// finalizer and all. So any write to an object that waits only for finalizers may have been that one.
 	finalized := meta.DeletionTimestamp != nil && ptr.Deref(meta.DeletionGracePeriodSeconds, 0) == 0
-	return informer.Write{
+	return cache.Write{
 		Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion,
 		Labels: labels.Set(meta.Labels), Deleted: finalized, Finalized: finalized,
 	}

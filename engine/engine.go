@@ -14,15 +14,12 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/watchwright/watchwright/engine/internal/admission"
-	"github.com/watchwright/watchwright/engine/internal/history"
-	"github.com/watchwright/watchwright/engine/internal/informer"
+	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/leader"
-	"github.com/watchwright/watchwright/engine/internal/metrics"
 	"github.com/watchwright/watchwright/engine/internal/object"
-	"github.com/watchwright/watchwright/engine/internal/read"
-	"github.com/watchwright/watchwright/engine/internal/shard"
+	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/engine/internal/webhook"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -32,12 +29,12 @@ const drainTimeout = 5 * time.Second
 // Engine runs a spec. Its methods are safe for concurrent use.
 type Engine struct {
 	options  Options
-	reader   read.Reader
+	reader   cache.Reader
 	watches  *watches.Set
-	metrics  *metrics.Metrics
-	history  history.History
-	elector  *leader.Elector   // nil without leader election
-	webhooks *admission.Server // nil unless they are served
+	metrics  *observe.Metrics
+	history  observe.History
+	elector  *leader.Elector // nil without leader election
+	webhooks *webhook.Server // nil unless they are served
 	// fromFile is what New read, until the file is followed.
 	fromFile *watchconfig.Spec
 	// changed asks for a call to settle.
@@ -62,19 +59,19 @@ func New(options Options) (*Engine, error) {
 	if options.Metrics == nil {
 		options.Metrics = prometheus.NewRegistry()
 	}
-	if err := shard.Shard(options.Shard).Validate(); err != nil {
+	if err := object.Shard(options.Shard).Validate(); err != nil {
 		return nil, err
 	}
-	e := &Engine{options: options, metrics: metrics.New(), changed: make(chan struct{}, 1)}
+	e := &Engine{options: options, metrics: observe.NewMetrics(), changed: make(chan struct{}, 1)}
 	e.slots.Store(&map[string]*slot{})
 
 	clients, err := options.connect(e.metrics.Request)
 	if err != nil {
 		return nil, err
 	}
-	e.reader = read.Reader{Clients: clients, Caches: informer.NewPool(clients)}
+	e.reader = cache.Reader{Clients: clients, Caches: cache.NewPool(clients)}
 	e.watches = watches.NewSet(watches.Config{
-		Reader: e.reader, Shard: shard.Shard(options.Shard),
+		Reader: e.reader, Shard: object.Shard(options.Shard),
 		Log: options.Log, History: &e.history, Metrics: e.metrics,
 		Deliver: e.deliver, Changed: e.signal,
 		MayWrite: func() error { _, err := e.writeTerm(); return err },
@@ -105,7 +102,7 @@ func New(options Options) (*Engine, error) {
 	return e, nil
 }
 
-func (e *Engine) newWebhookServer() (server *admission.Server, err error) {
+func (e *Engine) newWebhookServer() (server *webhook.Server, err error) {
 	o, client := e.options.Webhooks, e.reader.Clients.Dynamic
 	if config := e.reader.Clients.Config; config != nil {
 		// Certificates are a few objects that are edited as maps, which the packing client does not give.
@@ -113,7 +110,7 @@ func (e *Engine) newWebhookServer() (server *admission.Server, err error) {
 			return nil, err
 		}
 	}
-	return admission.New(admission.Options{
+	return webhook.New(webhook.Options{
 		BindAddress: o.BindAddress, CertDir: o.CertDir, Secret: o.Secret, Hosts: o.Hosts,
 		Dynamic: client, Log: e.options.Log, Metrics: e.options.Metrics,
 	})

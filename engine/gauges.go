@@ -3,7 +3,7 @@ package engine
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/watchwright/watchwright/engine/internal/informer"
+	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/watches"
 )
 
@@ -58,7 +58,7 @@ func (g gauges) Collect(ch chan<- prometheus.Metric) {
 		if w.MaxBytes > 0 {
 			set(cacheMaxBytesGauge, float64(w.MaxBytes), w.Name)
 		}
-		for _, state := range informer.States {
+		for _, state := range cache.States {
 			flag(watchStateGauge, w.State == WatchState(state), w.Name, string(state))
 		}
 		if w.Backfill != "" {

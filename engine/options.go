@@ -16,9 +16,9 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
-	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/leader"
-	"github.com/watchwright/watchwright/engine/internal/shard"
+	"github.com/watchwright/watchwright/engine/internal/object"
 )
 
 // Options configures an [Engine]. One of Config and Clients is required.
@@ -68,16 +68,16 @@ type Shard struct {
 	Index, Count int
 }
 
-func (o Options) connect(observe func(verb, code string)) (*kube.Clients, error) {
+func (o Options) connect(observe func(verb, code string)) (*apiclient.Clients, error) {
 	switch c := o.Clients; {
 	case (o.Config == nil) == (c == nil):
 		return nil, errors.New("exactly one of Options.Config and Options.Clients is required")
 	case c == nil:
-		return kube.Connect(o.Config, observe)
+		return apiclient.Connect(o.Config, observe)
 	case c.Dynamic == nil || c.Metadata == nil || c.Discovery == nil:
 		return nil, errors.New("all of Dynamic, Metadata and Discovery are required in Options.Clients")
 	default:
-		return &kube.Clients{Dynamic: c.Dynamic, Metadata: c.Metadata, Kinds: kube.NewKinds(c.Discovery, nil)}, nil
+		return &apiclient.Clients{Dynamic: c.Dynamic, Metadata: c.Metadata, Kinds: apiclient.NewKinds(c.Discovery, nil)}, nil
 	}
 }
 
@@ -88,7 +88,7 @@ func (o Options) elector() (*leader.Elector, error) {
 	}
 	host, _ := os.Hostname() // The suffix alone will do.
 	config := leader.Config{
-		Namespace: le.Namespace, Name: le.Name, Shard: shard.Shard(o.Shard), Log: o.Log,
+		Namespace: le.Namespace, Name: le.Name, Shard: object.Shard(o.Shard), Log: o.Log,
 		Identity:      cmp.Or(le.Identity, host+"_"+string(uuid.NewUUID())),
 		LeaseDuration: cmp.Or(le.LeaseDuration, 15*time.Second),
 		RenewDeadline: cmp.Or(le.RenewDeadline, 10*time.Second),

@@ -6,8 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/informer"
-	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -24,7 +24,7 @@ func (r *Registry) Permissions(spec *watchconfig.Spec, webhooks WebhookOptions) 
 		all = append(all, watchPermissions(w)...)
 		// With these the wait for an absent kind costs no requests. They are not worth a ClusterRole.
 		if w.Optional && len(w.Namespaces) == 0 {
-			for _, registry := range kube.Registries {
+			for _, registry := range apiclient.Registries {
 				all = append(all, Permission{Kind: registry.Kind, Verbs: []string{"watch"}, ClusterWide: true})
 			}
 		}
@@ -45,7 +45,7 @@ func watchPermissions(w watchconfig.Watch) []Permission {
 	}
 	need(w.GroupVersionKind(), "list", "watch")
 	if w.NamespaceSelector != "" {
-		need(informer.NamespaceKind, "list", "watch")
+		need(cache.NamespaceKind, "list", "watch")
 	}
 	if w.Backfill != nil {
 		need(w.GroupVersionKind(), "get", "patch")

@@ -5,8 +5,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/watchwright/watchwright/engine/internal/kube"
-	"github.com/watchwright/watchwright/engine/internal/plan"
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -33,11 +33,11 @@ func Plan(ctx context.Context, config *rest.Config, spec *watchconfig.Spec, prog
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	clients, err := kube.Connect(config, nil)
+	clients, err := apiclient.Connect(config, nil)
 	if err != nil {
 		return nil, err
 	}
-	planner := plan.New(clients, progress)
+	planner := watches.NewPlanner(clients, progress)
 	plans := make([]WatchPlan, 0, len(spec.Watches))
 	for _, w := range spec.Watches {
 		result, err := planner.Watch(ctx, w)

@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/watchwright/watchwright/engine/internal/admission"
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/engine/internal/webhook"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -72,7 +72,7 @@ func (r *Registry) build(spec *watchconfig.Spec, e *Engine) (*build, error) {
 		}
 		b.watches = append(b.watches, d)
 	}
-	if err := admission.Check(hooks(b.instances)); err != nil {
+	if err := webhook.Check(hooks(b.instances)); err != nil {
 		return nil, err
 	}
 	return b, nil
@@ -105,17 +105,17 @@ func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler
 	return in, nil
 }
 
-func hooks(instances []*instance) []admission.Hook {
-	var all []admission.Hook
+func hooks(instances []*instance) []webhook.Hook {
+	var all []webhook.Hook
 	for _, in := range instances {
 		if d, ok := in.handler.(Defaulter); ok {
 			for _, w := range d.MutatingWebhooks() {
-				all = append(all, admission.Hook{Configuration: w.Configuration, Name: w.Name, Kind: w.Kind, Default: d.Default})
+				all = append(all, webhook.Hook{Configuration: w.Configuration, Name: w.Name, Kind: w.Kind, Default: d.Default})
 			}
 		}
 		if v, ok := in.handler.(Validator); ok {
 			for _, w := range v.ValidatingWebhooks() {
-				all = append(all, admission.Hook{Configuration: w.Configuration, Name: w.Name, Kind: w.Kind, Validate: v.Validate})
+				all = append(all, webhook.Hook{Configuration: w.Configuration, Name: w.Name, Kind: w.Kind, Validate: v.Validate})
 			}
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
 	"github.com/watchwright/watchwright/internal/report"
@@ -134,7 +134,7 @@ func (s *slot) keepRunning(ctx context.Context, runner Runner) {
 			return
 		}
 		s.log.Warn("handler's background work failed", "error", err)
-		if !kube.Sleep(ctx, delay()) {
+		if !apiclient.Sleep(ctx, delay()) {
 			return
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/watchwright/watchwright/engine/internal/shard"
+	"github.com/watchwright/watchwright/engine/internal/object"
 )
 
 // WatchState is the one state that a watch is in.
@@ -76,7 +76,7 @@ func (e *Engine) Status() Status {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	status := Status{
-		Leading: e.leading() != nil, Shard: shard.Shard(e.options.Shard).String(),
+		Leading: e.leading() != nil, Shard: object.Shard(e.options.Shard).String(),
 		Watches: []WatchStatus{}, Handlers: []HandlerStatus{},
 	}
 	if e.reloadErr != nil {

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/watchwright/watchwright/engine/internal/shard"
+	"github.com/watchwright/watchwright/engine/internal/object"
 )
 
 // ErrNotLeading refuses a write.
@@ -30,7 +30,7 @@ type Config struct {
 	Leases                                    coordination.LeasesGetter
 	Namespace, Name, Identity                 string
 	LeaseDuration, RenewDeadline, RetryPeriod time.Duration
-	Shard                                     shard.Shard
+	Shard                                     object.Shard
 	Log                                       *slog.Logger
 }
 

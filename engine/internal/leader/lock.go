@@ -14,11 +14,11 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/watchwright/watchwright/engine/internal/shard"
+	"github.com/watchwright/watchwright/engine/internal/object"
 )
 
 // LeaseName returns the name of a shard's Lease. An unsharded process uses the plain name.
-func LeaseName(name string, s shard.Shard) string {
+func LeaseName(name string, s object.Shard) string {
 	if s.Whole() {
 		return name
 	}
@@ -30,7 +30,7 @@ func shardCount(name, lease string) (count int, ok bool) {
 	if lease == name {
 		return 1, true
 	}
-	var s shard.Shard
+	var s object.Shard
 	_, err := fmt.Sscanf(strings.TrimPrefix(lease, name), "-%d-of-%d", &s.Index, &s.Count)
 	return s.Count, err == nil && LeaseName(name, s) == lease
 }

@@ -13,8 +13,8 @@ import (
 
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/watchwright/watchwright/engine/internal/history"
 	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/report"
 )
 
@@ -35,7 +35,7 @@ type Work struct {
 type Config struct {
 	Name    string
 	Log     *slog.Logger
-	History *history.History
+	History *observe.History
 	// Observe hears how each run ended.
 	Observe func(report.Outcome, time.Duration)
 }
@@ -137,7 +137,7 @@ func (q *Queue) Deliver(key object.Key, cause object.Cause) {
 }
 
 func (q *Queue) act(d delivery) {
-	step := history.Step{Outcome: report.Queued, Cause: d.cause, Key: d.key, Handler: q.config.Name}
+	step := observe.Step{Outcome: report.Queued, Cause: d.cause, Key: d.key, Handler: q.config.Name}
 	switch d.verdict {
 	case undecided:
 		return

@@ -11,8 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/watchwright/watchwright/engine/internal/history"
 	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/report"
 )
 
@@ -30,7 +30,7 @@ type subject struct {
 
 func newSubject(t *testing.T, workers int, handle handleFunc) *subject {
 	s := &subject{}
-	s.Queue = New(Config{Log: slog.New(slog.DiscardHandler), History: &history.History{}, Observe: func(o report.Outcome, _ time.Duration) {
+	s.Queue = New(Config{Log: slog.New(slog.DiscardHandler), History: &observe.History{}, Observe: func(o report.Outcome, _ time.Duration) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.outcomes = append(s.outcomes, o)

@@ -10,8 +10,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchwright/watchwright/engine/internal/history"
 	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/report"
 )
 
@@ -78,7 +78,7 @@ func (q *Queue) guardWorker(key object.Key, timeout time.Duration) (done func())
 
 // settle reports a run, and decides when its key runs again.
 func (q *Queue) settle(ctx context.Context, key object.Key, outcome report.Outcome, took, after time.Duration, err error) {
-	step := history.Step{Outcome: outcome, Key: key, Handler: q.config.Name, Duration: took}
+	step := observe.Step{Outcome: outcome, Key: key, Handler: q.config.Name, Duration: took}
 	switch {
 	case err != nil:
 		step.Detail = err.Error()

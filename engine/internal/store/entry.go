@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/watchwright/watchwright/engine/internal/wire"
+	"github.com/watchwright/watchwright/engine/internal/rawjson"
 )
 
 // Entry is one version of one object. It never changes, so it may be read without a lock and be in
@@ -33,7 +33,7 @@ type Owner struct {
 	UID               types.UID
 }
 
-func newEntry(h wire.Header) *Entry {
+func newEntry(h rawjson.Header) *Entry {
 	return &Entry{
 		identity: h.Name + h.UID + h.ResourceVersion,
 		nameEnd:  uint32(len(h.Name)),
@@ -84,7 +84,7 @@ func (e *Entry) Metadata() (*metav1.ObjectMeta, error) {
 	if err != nil {
 		return nil, err
 	}
-	return wire.DecodeMeta(data)
+	return rawjson.DecodeMeta(data)
 }
 
 // GetObjectMeta gives client-go the entry's identity, and no other metadata.

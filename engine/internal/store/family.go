@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/watchwright/watchwright/engine/internal/wire"
+	"github.com/watchwright/watchwright/engine/internal/rawjson"
 )
 
 // family is what the children of one owner have in common, of which the process has one copy. It is a
@@ -15,7 +15,7 @@ import (
 // Sharing them as one pays package unique's overhead once.
 type family struct{ list unique.Handle[string] }
 
-func newFamily(h wire.Header) family {
+func newFamily(h rawjson.Header) family {
 	var controller string
 	if c := h.Controller; c != nil {
 		group, _, grouped := strings.Cut(c.APIVersion, "/")

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/wire"
+	"github.com/watchwright/watchwright/engine/internal/rawjson"
 )
 
 // Options says what a Packer keeps.
@@ -23,7 +23,7 @@ type Options struct {
 // Packer turns the objects of one watch into entries. It is safe for concurrent use.
 type Packer struct {
 	kind   schema.GroupVersionKind
-	shape  wire.Shape
+	shape  rawjson.Shape
 	secret bool
 
 	mu sync.Mutex
@@ -37,11 +37,11 @@ func NewPacker(opts Options) *Packer {
 	p := &Packer{kind: opts.Kind, secret: opts.Kind.GroupKind() == schema.GroupKind{Kind: "Secret"}}
 	switch {
 	case opts.MetadataOnly:
-		p.shape = wire.PartialShape(opts.Kind, nil)
+		p.shape = rawjson.PartialShape(opts.Kind, nil)
 	case len(opts.Fields) > 0:
-		p.shape = wire.PartialShape(opts.Kind, opts.Fields)
+		p.shape = rawjson.PartialShape(opts.Kind, opts.Fields)
 	default:
-		p.shape = wire.WholeShape(opts.Kind)
+		p.shape = rawjson.WholeShape(opts.Kind)
 	}
 	return p
 }
@@ -54,7 +54,7 @@ func (p *Packer) Pack(obj runtime.Object) (*Entry, error) {
 	}
 	e, err := p.pack(obj)
 	if err != nil {
-		namespace, name, _, _ := wire.Identity(obj)
+		namespace, name, _, _ := rawjson.Identity(obj)
 		return nil, fmt.Errorf("packing %s %s/%s: %w", p.kind.Kind, namespace, name, err)
 	}
 	return e, nil
@@ -65,7 +65,7 @@ func (p *Packer) pack(obj runtime.Object) (*Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	header, err := wire.ReadHeader(data)
+	header, err := rawjson.ReadHeader(data)
 	if err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ import (
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/wire"
+	"github.com/watchwright/watchwright/engine/internal/rawjson"
 )
 
 var (
@@ -30,7 +30,7 @@ var (
 
 func carrier(t testing.TB, text string) *unstructured.Unstructured {
 	t.Helper()
-	obj, err := wire.Object([]byte(text))
+	obj, err := rawjson.Object([]byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -213,7 +213,7 @@ func TestConcurrentPackers(t *testing.T) {
 			family := noise(r, 500)
 			for range 40 {
 				want := fmt.Sprintf(`{"apiVersion":"v1","kind":"K","x":%q}`, family+noise(r, 50))
-				obj, _ := wire.Object([]byte(want))
+				obj, _ := rawjson.Object([]byte(want))
 				e, err := packers[r.IntN(len(packers))].Pack(obj)
 				if err != nil {
 					t.Error(err)

@@ -11,7 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/watchwright/watchwright/engine/internal/wire"
+	"github.com/watchwright/watchwright/engine/internal/rawjson"
 )
 
 const lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
@@ -148,7 +148,7 @@ func FuzzRoundTrip(f *testing.F) {
 	f.Add(`{"a":1,}`, "")
 	f.Add(`[]`, "")
 	f.Fuzz(func(t *testing.T, text, path string) {
-		_, err := wire.Object([]byte(text))
+		_, err := rawjson.Object([]byte(text))
 		valid := json.Valid([]byte(text)) && strings.HasPrefix(strings.TrimSpace(text), "{")
 		if valid != (err == nil) {
 			t.Fatalf("encoding/json finds an object: %t; wire: %v", valid, err)

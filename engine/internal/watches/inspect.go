@@ -12,21 +12,21 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/informer"
-	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // Snapshot is a watch as it is now.
 type Snapshot struct {
 	watchconfig.Watch
-	informer.Status
+	cache.Status
 	Objects int
 	Bytes   int64
 	// Progress is the backfill's: empty, Waiting, Running, Retrying or Done. BackfillError says why it retries.
 	Progress, BackfillError string
 
-	cache      *informer.Informer
+	inf        *cache.Informer
 	namespaced bool
 }
 
@@ -40,7 +40,7 @@ func (s *Set) Snapshots() []Snapshot {
 	snapshots := make([]Snapshot, 0, len(s.entries))
 	for _, e := range s.entries {
 		w := e.current
-		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), cache: w.informer.Load()}
+		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), inf: w.informer.Load()}
 		snapshot.namespaced = s.Reader.Clients.Kinds.Namespaced(w.GroupVersionKind().GroupKind())
 		if e.previous != nil && snapshot.Troubled() && !w.ready() {
 			snapshot.Reason += " (the watch's previous version still runs)"
@@ -51,8 +51,8 @@ func (s *Set) Snapshots() []Snapshot {
 		if snapshot.Current() && snapshot.Reason == "" && w.ownerUnknown() {
 			snapshot.Reason = fmt.Sprintf("the owner's kind, %s %s, was not found", w.Owner.APIVersion, w.Owner.Kind)
 		}
-		if snapshot.cache != nil {
-			snapshot.Objects, snapshot.Bytes = snapshot.cache.Size()
+		if snapshot.inf != nil {
+			snapshot.Objects, snapshot.Bytes = snapshot.inf.Size()
 		}
 		if w.Backfill != nil {
 			snapshot.Progress, snapshot.BackfillError = w.progress()
@@ -90,18 +90,18 @@ func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached boo
 	case !s.namespaced && namespace != "":
 		return false, "the kind is cluster-scoped: give the name alone"
 	}
-	if covers, _ := s.cache.Covers(namespace); !covers {
-		if !s.cache.Scope().Shard.Has(namespace) {
+	if covers, _ := s.inf.Covers(namespace); !covers {
+		if !s.inf.Scope().Shard.Has(namespace) {
 			return false, "the namespace is another shard's"
 		}
 		return false, "the watch does not look in this namespace"
 	}
-	switch _, answer := s.cache.Get(ctx, namespace, name, informer.Need{MetadataOnly: true}); answer {
-	case informer.Hit:
+	switch _, answer := s.inf.Get(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer {
+	case cache.Hit:
 		return true, ""
-	case informer.Absent:
+	case cache.Absent:
 		return false, "no such object"
-	case informer.Filtered:
+	case cache.Filtered:
 		selectors := slices.DeleteFunc([]string{s.LabelSelector, s.FieldSelector}, func(s string) bool { return s == "" })
 		return false, fmt.Sprintf("no such object, or it does not match %q", selectors)
 	default:
@@ -135,8 +135,8 @@ func (w *watch) selects(ctx context.Context, namespace, name string) (bool, erro
 	if namespace, err = resource.Address(namespace, name); err != nil {
 		return false, err
 	}
-	if cache := w.informer.Load(); cache != nil {
-		if _, answer := cache.Get(ctx, namespace, name, informer.Need{MetadataOnly: true}); answer == informer.Hit {
+	if inf := w.informer.Load(); inf != nil {
+		if _, answer := inf.Get(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer == cache.Hit {
 			return true, nil
 		}
 	}
@@ -144,22 +144,22 @@ func (w *watch) selects(ctx context.Context, namespace, name string) (bool, erro
 		return false, nil
 	}
 	if w.NamespaceSelector != "" {
-		namespaces := kube.Resource{Kind: informer.NamespaceKind, Plural: "namespaces"}
-		if ok, err := matches(ctx, clients, kube.Selection{Resource: namespaces, Labels: w.NamespaceSelector}, namespace); !ok {
+		namespaces := apiclient.Resource{Kind: cache.NamespaceKind, Plural: "namespaces"}
+		if ok, err := matches(ctx, clients, apiclient.Selection{Resource: namespaces, Labels: w.NamespaceSelector}, namespace); !ok {
 			return false, err
 		}
 	}
-	return matches(ctx, clients, kube.Selection{Resource: resource, Namespace: namespace, Labels: w.LabelSelector, Fields: w.FieldSelector}, name)
+	return matches(ctx, clients, apiclient.Selection{Resource: resource, Namespace: namespace, Labels: w.LabelSelector, Fields: w.FieldSelector}, name)
 }
 
 // matches lets the server apply the selectors, since only it knows a kind's fields.
-func matches(ctx context.Context, clients *kube.Clients, s kube.Selection, name string) (found bool, err error) {
+func matches(ctx context.Context, clients *apiclient.Clients, s apiclient.Selection, name string) (found bool, err error) {
 	byName := fields.OneTermEqualSelector("metadata.name", name).String()
 	if s.Fields != "" {
 		byName += "," + s.Fields
 	}
 	s.Fields, s.MetadataOnly = byName, true
-	_, err = clients.Each(ctx, s, kube.ScanPage, func(runtime.Object) error {
+	_, err = clients.Each(ctx, s, apiclient.ScanPage, func(runtime.Object) error {
 		found = true
 		return nil
 	})

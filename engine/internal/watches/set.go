@@ -11,21 +11,18 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/watchwright/watchwright/engine/internal/history"
-	"github.com/watchwright/watchwright/engine/internal/informer"
-	"github.com/watchwright/watchwright/engine/internal/metrics"
+	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/object"
-	"github.com/watchwright/watchwright/engine/internal/read"
-	"github.com/watchwright/watchwright/engine/internal/shard"
+	"github.com/watchwright/watchwright/engine/internal/observe"
 )
 
 // Config is what every watch shares.
 type Config struct {
-	Reader  read.Reader
-	Shard   shard.Shard
+	Reader  cache.Reader
+	Shard   object.Shard
 	Log     *slog.Logger
-	History *history.History
-	Metrics *metrics.Metrics
+	History *observe.History
+	Metrics *observe.Metrics
 	// Deliver queues a key for a handler, and Changed asks for a call to Settle. Neither may block.
 	Deliver  func(handler string, key object.Key, cause object.Cause)
 	Changed  func()
@@ -49,7 +46,7 @@ type entry struct {
 	current *watch
 	// previous is the last version that worked, until current does.
 	previous *watch
-	logged   informer.Status
+	logged   cache.Status
 }
 
 // NewSet returns an empty set.
@@ -170,7 +167,7 @@ func (s *Set) Settle() {
 		switch {
 		case status.Reason == "" && !status.Current():
 			level = slog.LevelDebug
-		case status.Reason != "" && !e.current.ready() || status.State == informer.Degraded:
+		case status.Reason != "" && !e.current.ready() || status.State == cache.Degraded:
 			level = slog.LevelWarn
 		}
 		s.Log.Log(context.Background(), level, "watch changed state", "watch", name, "state", status.State, "reason", status.Reason)

@@ -7,12 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/watchwright/watchwright/engine/internal/backfill"
-	"github.com/watchwright/watchwright/engine/internal/history"
-	"github.com/watchwright/watchwright/engine/internal/informer"
-	"github.com/watchwright/watchwright/engine/internal/kube"
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/object"
-	"github.com/watchwright/watchwright/engine/internal/route"
+	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/engine/internal/store"
 	"github.com/watchwright/watchwright/internal/celrule"
 	"github.com/watchwright/watchwright/internal/report"
@@ -28,14 +26,14 @@ type Definition struct {
 	// OnDemand marks a watch that a handler asked for. It never holds that handler back.
 	OnDemand bool
 
-	scope informer.Scope
+	scope cache.Scope
 	when  *celrule.Rule
 }
 
 // Define does all the work on a watch that can fail.
 func Define(w watchconfig.Watch) (d Definition, err error) {
 	d.Watch = w
-	if d.scope, err = informer.ScopeOf(w); err == nil && w.When != "" {
+	if d.scope, err = cache.ScopeOf(w); err == nil && w.When != "" {
 		d.when, err = celrule.Compile(w.When, "object", "oldObject")
 	}
 	if err != nil {
@@ -58,25 +56,25 @@ type watch struct {
 	guessed chan struct{}
 
 	// Each of these is nil while there is none.
-	informer atomic.Pointer[informer.Informer]
-	router   atomic.Pointer[route.Router]
-	backfill atomic.Pointer[backfill.Backfill]
+	informer atomic.Pointer[cache.Informer]
+	router   atomic.Pointer[Router]
+	backfill atomic.Pointer[Backfill]
 	// heir is the cache of the version that has replaced this one.
-	heir atomic.Pointer[informer.Informer]
+	heir atomic.Pointer[cache.Informer]
 }
 
 func (w *watch) run(ctx context.Context) {
-	cache, release := w.set.Reader.Caches.Acquire(w.shardedScope(ctx))
+	inf, release := w.set.Reader.Caches.Acquire(w.shardedScope(ctx))
 	defer release()
 	if w.ownerUnknown() && ctx.Err() == nil {
 		w.set.Log.Warn("the owner's kind was not found", "watch", w.Name, "apiVersion", w.Owner.APIVersion, "kind", w.Owner.Kind)
 	}
-	defer cache.Subscribe(&informer.Listener{Status: w.set.Changed, Event: func(e informer.Event) {
+	defer inf.Subscribe(&cache.Listener{Status: w.set.Changed, Event: func(e cache.Event) {
 		if e.Type != object.Resync && !w.superseded.Load() {
 			w.set.Metrics.Event(w.Name, e.Type)
 		}
 	}})()
-	w.informer.Store(cache)
+	w.informer.Store(inf)
 	w.set.Changed()
 
 	for {
@@ -86,14 +84,14 @@ func (w *watch) run(ctx context.Context) {
 		}
 		leading, cancel := context.WithCancel(term)
 		unlink := context.AfterFunc(ctx, cancel)
-		w.lead(leading, cache)
+		w.lead(leading, inf)
 		unlink()
 		cancel()
 	}
 }
 
 // shardedScope leaves a cache whole if objects in other shards' namespaces can bear on this shard's keys.
-func (w *watch) shardedScope(ctx context.Context) informer.Scope {
+func (w *watch) shardedScope(ctx context.Context) cache.Scope {
 	scope, crosses := w.scope, w.OnDemand
 	if w.Owner != nil {
 		known := w.learnOwner(ctx)
@@ -125,23 +123,23 @@ func (w *watch) ownerNamespaced() bool {
 }
 
 // lead routes and backfills until ctx ends.
-func (w *watch) lead(ctx context.Context, cache *informer.Informer) {
+func (w *watch) lead(ctx context.Context, inf *cache.Informer) {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 
 	if w.Backfill != nil {
-		b := backfill.New(backfill.Config{
-			Scanner:  backfill.Scanner{Watch: w.Watch, Reader: w.set.Reader, Shard: w.set.Shard},
+		b := NewBackfill(BackfillConfig{
+			Scanner:  Scanner{Watch: w.Watch, Reader: w.set.Reader, Shard: w.set.Shard},
 			Log:      w.set.Log.With("watch", w.Name),
-			Count:    func(r backfill.Result) { w.set.Metrics.Backfill(w.Name, r) },
+			Count:    func(r observe.BackfillResult) { w.set.Metrics.Backfill(w.Name, r) },
 			MayWrite: w.set.MayWrite,
 		})
-		defer cache.Subscribe(b.Listener())()
+		defer inf.Subscribe(b.Listener())()
 		w.backfill.Store(b)
 		defer w.backfill.Store(nil)
 		helpers.Go(func() {
 			b.Run(ctx, func(namespace string) bool {
-				covers, _ := cache.Covers(namespace)
+				covers, _ := inf.Covers(namespace)
 				return covers
 			})
 		})
@@ -149,15 +147,15 @@ func (w *watch) lead(ctx context.Context, cache *informer.Informer) {
 
 	var resync <-chan time.Time
 	if len(w.Handlers) > 0 {
-		router := route.New(route.Config{
-			Watch: w.Watch, When: w.when, Degraded: cache.Degraded,
+		router := NewRouter(RouterConfig{
+			Watch: w.Watch, When: w.when, Degraded: inf.Degraded,
 			Reader: w.set.Reader, Log: w.set.Log.With("watch", w.Name), History: w.set.History, Deliver: w.deliver,
 		})
 		helpers.Go(func() { router.Run(ctx) })
 		w.router.Store(router)
 		defer w.router.Store(nil)
-		defer cache.Subscribe(&informer.Listener{Event: router.Event})()
-		defer w.handOver(ctx, cache, router)
+		defer inf.Subscribe(&cache.Listener{Event: router.Event})()
+		defer w.handOver(ctx, inf, router)
 		w.routing.Store(true)
 		defer w.routing.Store(false)
 		w.set.Changed()
@@ -171,7 +169,7 @@ func (w *watch) lead(ctx context.Context, cache *informer.Informer) {
 			w.requeue(object.Resync, "")
 		case <-w.guessed:
 			if !w.learnOwner(ctx) {
-				kube.Sleep(ctx, ownerLookup) // Steady events must not mean steady discovery.
+				apiclient.Sleep(ctx, ownerLookup) // Steady events must not mean steady discovery.
 			} else if !w.ownerNamespaced() {
 				w.requeue(object.Add, "")
 			}
@@ -181,14 +179,14 @@ func (w *watch) lead(ctx context.Context, cache *informer.Informer) {
 
 // handOver routes what the next version's cache lacks. Those objects have left the watch, or were deleted
 // before that version listed, and this one may not have heard yet.
-func (w *watch) handOver(ctx context.Context, cache *informer.Informer, router *route.Router) {
+func (w *watch) handOver(ctx context.Context, inf *cache.Informer, router *Router) {
 	heir := w.heir.Load()
-	if heir == nil || heir == cache || heir.Scope().Kind.GroupKind() != w.GroupVersionKind().GroupKind() {
+	if heir == nil || heir == inf || heir.Scope().Kind.GroupKind() != w.GroupVersionKind().GroupKind() {
 		return
 	}
-	cache.Visit(func(entry *store.Entry) {
-		if _, answer := heir.Get(ctx, entry.Namespace(), entry.Name(), informer.Need{MetadataOnly: true}); answer != informer.Hit {
-			router.Requeue(informer.Event{Type: object.Delete, Old: entry, Listed: true}, "")
+	inf.Visit(func(entry *store.Entry) {
+		if _, answer := heir.Get(ctx, entry.Namespace(), entry.Name(), cache.Need{MetadataOnly: true}); answer != cache.Hit {
+			router.Requeue(cache.Event{Type: object.Delete, Old: entry, Listed: true}, "")
 		}
 	})
 }
@@ -197,7 +195,7 @@ func (w *watch) handOver(ctx context.Context, cache *informer.Informer, router *
 func (w *watch) requeue(as object.EventType, handler string) {
 	if router := w.router.Load(); router != nil {
 		w.informer.Load().Visit(func(entry *store.Entry) {
-			router.Requeue(informer.Event{Type: as, New: entry, Listed: true}, handler)
+			router.Requeue(cache.Event{Type: as, New: entry, Listed: true}, handler)
 		})
 	}
 }
@@ -211,7 +209,7 @@ func (w *watch) deliver(key object.Key, cause object.Cause) {
 	}
 	// A handler that asks for a watch with no owner maps its keys to its own, in whatever shard they are.
 	if asked := w.OnDemand && w.Owner == nil; !asked && !w.set.Shard.Has(key.Namespace) {
-		w.set.History.Add(history.Step{Outcome: report.Dropped, Cause: cause, Key: key, Detail: "the key is another shard's"})
+		w.set.History.Add(observe.Step{Outcome: report.Dropped, Cause: cause, Key: key, Detail: "the key is another shard's"})
 		return
 	}
 	for _, handler := range w.Handlers {
@@ -221,11 +219,11 @@ func (w *watch) deliver(key object.Key, cause object.Cause) {
 	}
 }
 
-func (w *watch) status() informer.Status {
-	if cache := w.informer.Load(); cache != nil {
-		return cache.Status()
+func (w *watch) status() cache.Status {
+	if inf := w.informer.Load(); inf != nil {
+		return inf.Status()
 	}
-	return informer.Status{State: informer.Syncing}
+	return cache.Status{State: cache.Syncing}
 }
 
 // ready reports whether the watch lets its handlers run.

@@ -1,0 +1,236 @@
+package apiclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/metadata"
+)
+
+// ErrNotServed says that the server has no such kind. Objects of it may exist all the same.
+var ErrNotServed = errors.New("kind is not served")
+
+// recent is how long an answer from discovery is good for even if it lacks what is wanted, so that a
+// crowd of lookups for a missing kind makes few requests.
+const recent = 50 * time.Millisecond
+
+// Discovery is the part of client-go's discovery that tells a missing group from one that is down.
+type Discovery interface {
+	ServerResourcesForGroupVersion(groupVersion string) (*metav1.APIResourceList, error)
+	ServerGroups() (*metav1.APIGroupList, error)
+}
+
+// Resource is how a kind is served.
+type Resource struct {
+	Kind       schema.GroupVersionKind
+	Plural     string
+	Namespaced bool
+	HasStatus  bool
+}
+
+// GVR returns the resource's address.
+func (r Resource) GVR() schema.GroupVersionResource {
+	return r.Kind.GroupVersion().WithResource(r.Plural)
+}
+
+// String returns the resource as RBAC and kubectl spell it.
+func (r Resource) String() string { return r.GVR().GroupResource().String() }
+
+// Scope returns the namespace to address an object in: none, if the kind is cluster-scoped.
+func (r Resource) Scope(namespace string) string {
+	if !r.Namespaced {
+		return ""
+	}
+	return namespace
+}
+
+// Address is Scope for one object, and refuses what would reach a collection instead.
+func (r Resource) Address(namespace, name string) (string, error) {
+	if name == "" {
+		return "", fmt.Errorf("a %s needs a name", r.Kind.Kind)
+	}
+	if r.Namespaced && namespace == "" {
+		return "", fmt.Errorf("%s %q needs a namespace", r.Kind.Kind, name)
+	}
+	return r.Scope(namespace), nil
+}
+
+// Kinds looks kinds up, asking only for the group versions in use. It is safe for concurrent use.
+type Kinds struct {
+	discovery Discovery
+	metadata  metadata.Interface
+	flights   singleflight.Group
+
+	mu         sync.RWMutex
+	groups     map[schema.GroupVersion]group
+	namespaced map[schema.GroupKind]bool
+}
+
+type group struct {
+	resources []Resource
+	fetched   time.Time
+}
+
+// NewKinds returns an empty cache. With no metadata client, [Kinds.Await] polls.
+func NewKinds(discovery Discovery, metadata metadata.Interface) *Kinds {
+	return &Kinds{
+		discovery:  discovery,
+		metadata:   metadata,
+		groups:     map[schema.GroupVersion]group{},
+		namespaced: map[schema.GroupKind]bool{},
+	}
+}
+
+// Resolve returns how a kind is served. In place of the kind's name it also takes its plural.
+func (k *Kinds) Resolve(ctx context.Context, kind schema.GroupVersionKind) (Resource, error) {
+	k.mu.RLock()
+	resource, ok := k.groups[kind.GroupVersion()].find(kind.Kind)
+	k.mu.RUnlock()
+	if ok {
+		return resource, nil
+	}
+	return k.Refresh(ctx, kind)
+}
+
+// Refresh is Resolve with an answer that is no more than a moment old.
+func (k *Kinds) Refresh(ctx context.Context, kind schema.GroupVersionKind) (Resource, error) {
+	if kind.Version == "" || kind.Kind == "" {
+		return Resource{}, fmt.Errorf("a kind and its version are required, got %q", kind)
+	}
+	gv := kind.GroupVersion()
+	select {
+	case <-ctx.Done():
+		return Resource{}, ctx.Err()
+	case result := <-k.flights.DoChan(gv.String(), func() (any, error) { return k.fetch(gv) }):
+		if result.Err != nil {
+			return Resource{}, fmt.Errorf("discovering %s: %w", gv, result.Err)
+		}
+		g, _ := result.Val.(group)
+		if resource, ok := g.find(kind.Kind); ok {
+			return resource, nil
+		}
+		return Resource{}, notServed(kind)
+	}
+}
+
+// Preferred is Refresh for the first version, in the server's order of preference, that serves a kind.
+func (k *Kinds) Preferred(ctx context.Context, kind schema.GroupKind) (Resource, error) {
+	var list *metav1.APIGroupList
+	select {
+	case <-ctx.Done():
+		return Resource{}, ctx.Err()
+	case result := <-k.flights.DoChan("/apis", func() (any, error) { return k.discovery.ServerGroups() }):
+		if result.Err != nil {
+			return Resource{}, fmt.Errorf("discovering the versions of %s: %w", kind, result.Err)
+		}
+		list, _ = result.Val.(*metav1.APIGroupList)
+	}
+	for _, g := range list.Groups {
+		if g.Name != kind.Group {
+			continue
+		}
+		for _, v := range g.Versions {
+			if resource, err := k.Refresh(ctx, kind.WithVersion(v.Version)); !errors.Is(err, ErrNotServed) {
+				return resource, err
+			}
+		}
+	}
+	return Resource{}, fmt.Errorf("%s: %w", kind, ErrNotServed)
+}
+
+// Namespaced gives a kind's scope as last seen in any version, with no request. An unknown kind counts
+// as namespaced.
+func (k *Kinds) Namespaced(kind schema.GroupKind) bool {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	namespaced, known := k.namespaced[kind]
+	return namespaced || !known
+}
+
+// Known reports whether any version of a kind has been seen.
+func (k *Kinds) Known(kind schema.GroupKind) bool {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	_, known := k.namespaced[kind]
+	return known
+}
+
+// Sort tells the two kinds of 404 apart. One that names no object means that the kind is not served:
+// it becomes [ErrNotServed], and the kind is looked up again next time. Other errors pass unchanged.
+func (k *Kinds) Sort(kind schema.GroupVersionKind, err error) error {
+	var status apierrors.APIStatus
+	if !apierrors.IsNotFound(err) || !errors.As(err, &status) {
+		return err
+	}
+	if details := status.Status().Details; details != nil && details.Name != "" {
+		return err
+	}
+	k.mu.Lock()
+	delete(k.groups, kind.GroupVersion())
+	k.mu.Unlock()
+	return notServed(kind)
+}
+
+func notServed(kind schema.GroupVersionKind) error {
+	return fmt.Errorf("%s %s: %w", kind.GroupVersion(), kind.Kind, ErrNotServed)
+}
+
+func (k *Kinds) fetch(gv schema.GroupVersion) (group, error) {
+	k.mu.RLock()
+	g := k.groups[gv]
+	k.mu.RUnlock()
+	if time.Since(g.fetched) < recent {
+		return g, nil
+	}
+
+	g = group{fetched: time.Now()}
+	list, err := k.discovery.ServerResourcesForGroupVersion(gv.String())
+	if err != nil && !apierrors.IsNotFound(err) {
+		return g, err
+	}
+	if list != nil {
+		g.resources = resources(gv, list.APIResources)
+	}
+
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.groups[gv] = g
+	for _, r := range g.resources {
+		k.namespaced[r.Kind.GroupKind()] = r.Namespaced
+	}
+	return g, nil
+}
+
+func resources(gv schema.GroupVersion, served []metav1.APIResource) []Resource {
+	var out []Resource
+	for _, r := range served {
+		if strings.Contains(r.Name, "/") {
+			continue
+		}
+		out = append(out, Resource{
+			Kind:       gv.WithKind(r.Kind),
+			Plural:     r.Name,
+			Namespaced: r.Namespaced,
+			HasStatus:  slices.ContainsFunc(served, func(sub metav1.APIResource) bool { return sub.Name == r.Name+"/status" }),
+		})
+	}
+	return out
+}
+
+func (g group) find(kindOrPlural string) (Resource, bool) {
+	for _, r := range g.resources {
+		if r.Kind.Kind == kindOrPlural || r.Plural == kindOrPlural {
+			return r, true
+		}
+	}
+	return Resource{}, false
+}

@@ -1,0 +1,141 @@
+package cache
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/store"
+)
+
+// Pool runs one informer for each scope in use. It is safe for concurrent use.
+type Pool struct {
+	clients *apiclient.Clients
+	running sync.WaitGroup
+
+	mu sync.RWMutex
+	// byKind's slices are replaced, never edited.
+	byKind map[schema.GroupKind][]*Informer
+	leases map[*Informer]*lease
+}
+
+type lease struct {
+	users int
+	stop  context.CancelFunc
+}
+
+// NewPool returns a pool with no informer.
+func NewPool(clients *apiclient.Clients) *Pool {
+	return &Pool{clients: clients, byKind: map[schema.GroupKind][]*Informer{}, leases: map[*Informer]*lease{}}
+}
+
+// Acquire returns the informer of a scope, starting it if need be. It stops with the last release.
+func (p *Pool) Acquire(scope Scope) (i *Informer, release func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	kind := scope.Kind.GroupKind()
+	if at := slices.IndexFunc(p.byKind[kind], func(i *Informer) bool { return reflect.DeepEqual(i.scope, scope) }); at >= 0 {
+		i = p.byKind[kind][at]
+	} else {
+		i = p.start(scope)
+		p.byKind[kind] = append(slices.Clip(p.byKind[kind]), i)
+	}
+	p.leases[i].users++
+	return i, sync.OnceFunc(func() { p.release(i) })
+}
+
+func (p *Pool) start(scope Scope) *Informer {
+	selector, err := labels.Parse(scope.Labels)
+	if err != nil {
+		selector = labels.Nothing() // The server refuses it too, which sets the status.
+	}
+	i := &Informer{
+		scope: scope, labels: selector, pool: p,
+		store: store.New(), feeds: map[string]*feed{}, status: Status{State: Syncing},
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	p.leases[i] = &lease{stop: stop}
+	p.running.Go(func() { i.run(ctx) })
+	return i
+}
+
+func (p *Pool) release(i *Informer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l := p.leases[i]
+	if l.users--; l.users > 0 {
+		return
+	}
+	l.stop()
+	delete(p.leases, i)
+	kind := i.scope.Kind.GroupKind()
+	p.byKind[kind] = slices.DeleteFunc(slices.Clone(p.byKind[kind]), func(other *Informer) bool { return other == i })
+	if len(p.byKind[kind]) == 0 {
+		delete(p.byKind, kind)
+	}
+}
+
+// Wait blocks until every released informer has stopped. All must have been released.
+func (p *Pool) Wait() { p.running.Wait() }
+
+func (p *Pool) of(kind schema.GroupVersionKind) []*Informer {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.byKind[kind.GroupKind()]
+}
+
+// serving returns the caches that may have what is needed. Metadata is the same in every version of a kind.
+func (p *Pool) serving(kind schema.GroupVersionKind, need Need) []*Informer {
+	otherVersion := func(i *Informer) bool { return i.scope.Kind != kind }
+	caches := p.of(kind)
+	if need.MetadataOnly || !slices.ContainsFunc(caches, otherVersion) {
+		return caches
+	}
+	return slices.DeleteFunc(slices.Clone(caches), otherVersion)
+}
+
+// Get returns the best answer that any cache has.
+func (p *Pool) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, need Need) (*store.Entry, Answer) {
+	return lookup(ctx, p.serving(kind, need), namespace, name, need)
+}
+
+// List answers from the first cache that covers the query.
+func (p *Pool) List(kind schema.GroupVersionKind, namespace string, selector labels.Selector, fieldSelector string, need Need) ([]*store.Entry, bool) {
+	for _, i := range p.serving(kind, need) {
+		if entries, ok := i.List(namespace, selector, fieldSelector, need); ok {
+			return entries, true
+		}
+	}
+	return nil, false
+}
+
+// Wrote keeps every cache of a kind from answering with anything older than a write.
+func (p *Pool) Wrote(kind schema.GroupVersionKind, w Write) {
+	for _, i := range p.of(kind) {
+		i.expectWrite(w)
+	}
+}
+
+// Read does the same for the reply to a live read that was sent at some time, so that reads do not go back.
+func (p *Pool) Read(kind schema.GroupVersionKind, w Write, sent time.Time) {
+	for _, i := range p.of(kind) {
+		i.expectSeen(w, sent)
+	}
+}
+
+// share does the same for a change that one cache is about to deliver. A handler that it wakes may be
+// answered by another, whose own event would never reach that handler.
+func (p *Pool) share(from *Informer, entry *store.Entry, version string) {
+	for _, i := range p.of(from.scope.Kind) {
+		if i != from {
+			w := Write{Namespace: entry.Namespace(), Name: entry.Name(), UID: entry.UID(), Version: version, Labels: entry.Labels()}
+			i.expectSeen(w, time.Time{})
+		}
+	}
+}

@@ -1,0 +1,147 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/rawjson"
+	"github.com/watchwright/watchwright/engine/internal/store"
+)
+
+// Reader reads through one user's clients.
+type Reader struct {
+	Clients *apiclient.Clients
+	Caches  *Pool
+}
+
+// ReadOptions says what a read needs, and which caches' answers will do.
+type ReadOptions struct {
+	Need
+	// Live ignores the caches.
+	Live bool
+	// TrustMiss takes a miss in a filtered cache for NotFound.
+	TrustMiss bool
+	// ConfirmMiss takes no cache's word for NotFound.
+	ConfirmMiss bool
+}
+
+// Object is a cached entry or a reply from the server. Each call returns a new copy.
+type Object interface {
+	JSON() ([]byte, error)
+	Metadata() (*metav1.ObjectMeta, error)
+}
+
+type reply struct{ runtime.Object }
+
+func (r reply) JSON() ([]byte, error)                 { return rawjson.JSON(r.Object) }
+func (r reply) Metadata() (*metav1.ObjectMeta, error) { return rawjson.Meta(r.Object) }
+
+// Get reads one object.
+func (r Reader) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, opts ReadOptions) (Object, error) {
+	resource, err := r.Clients.Kinds.Resolve(ctx, kind)
+	if err != nil {
+		return nil, err
+	}
+	kind = resource.Kind
+	if namespace, err = resource.Address(namespace, name); err != nil {
+		return nil, err
+	}
+	if !opts.Live {
+		switch entry, answer := r.Caches.Get(ctx, kind, namespace, name, opts.Need); {
+		case answer == Hit:
+			return entry, nil
+		case answer == Absent && !opts.ConfirmMiss, answer == Filtered && opts.TrustMiss:
+			return nil, apierrors.NewNotFound(resource.GVR().GroupResource(), name)
+		}
+	}
+
+	var obj runtime.Object
+	sent := time.Now()
+	if opts.MetadataOnly {
+		obj, err = r.Clients.Metadata.Resource(resource.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+	} else {
+		obj, err = r.Clients.Dynamic.Resource(resource.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+	}
+	if err != nil {
+		return nil, r.Clients.Kinds.Sort(kind, err)
+	}
+	_, _, uid, version := rawjson.Identity(obj)
+	r.Caches.Read(kind, Write{Namespace: namespace, Name: name, UID: uid, Version: version}, sent)
+	return reply{obj}, nil
+}
+
+// Metadata reads one object's metadata.
+func (r Reader) Metadata(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, opts ReadOptions) (*metav1.ObjectMeta, error) {
+	opts.MetadataOnly = true
+	obj, err := r.Get(ctx, kind, namespace, name, opts)
+	if err != nil {
+		return nil, err
+	}
+	return obj.Metadata()
+}
+
+// Query selects objects of a kind, in one namespace or all.
+type Query struct {
+	Kind          schema.GroupVersionKind
+	Namespace     string
+	LabelSelector string
+	FieldSelector string
+}
+
+var errStopped = errors.New("the reader has stopped")
+
+// List yields each match, decoded. It ends after the first error.
+func List[T any](ctx context.Context, r Reader, q Query, opts ReadOptions, decode func(Object) (T, error)) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		err := r.each(ctx, q, opts, func(obj Object) error {
+			item, err := decode(obj)
+			if err == nil && !yield(item, nil) {
+				return errStopped
+			}
+			return err
+		})
+		if err != nil && !errors.Is(err, errStopped) {
+			var none T
+			yield(none, err)
+		}
+	}
+}
+
+func (r Reader) each(ctx context.Context, q Query, opts ReadOptions, visit func(Object) error) error {
+	selector, err := labels.Parse(q.LabelSelector)
+	if err != nil {
+		return fmt.Errorf("label selector %q: %w", q.LabelSelector, err)
+	}
+	resource, err := r.Clients.Kinds.Resolve(ctx, q.Kind)
+	if err != nil {
+		return err
+	}
+	var entries []*store.Entry
+	var cached bool
+	if !opts.Live {
+		entries, cached = r.Caches.List(q.Kind, resource.Scope(q.Namespace), selector, q.FieldSelector, opts.Need)
+	}
+	if !cached {
+		_, err = r.Clients.Each(ctx, apiclient.Selection{
+			Resource: resource, Namespace: q.Namespace,
+			Labels: q.LabelSelector, Fields: q.FieldSelector, MetadataOnly: opts.MetadataOnly,
+		}, apiclient.ScanPage, func(obj runtime.Object) error { return visit(reply{obj}) })
+		return err
+	}
+	for _, entry := range entries {
+		if err := visit(entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,52 @@
+package cache
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	discoveryfake "k8s.io/client-go/discovery/fake"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+	metadatafake "k8s.io/client-go/metadata/fake"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+)
+
+func TestACacheThatCannotListCollectsNoWrites(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kind := schema.GroupVersionKind{Version: "v1", Kind: "Pod"}
+		metadata := metadatafake.NewSimpleMetadataClient(metadatafake.NewTestScheme())
+		metadata.PrependReactor("list", "pods", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return true, nil, apierrors.NewForbidden(schema.GroupResource{Resource: "pods"}, "", errors.New("no right"))
+		})
+		discovery := &discoveryfake.FakeDiscovery{Fake: &clienttesting.Fake{Resources: []*metav1.APIResourceList{{
+			GroupVersion: "v1", APIResources: []metav1.APIResource{{Name: "pods", Kind: "Pod", Namespaced: true}},
+		}}}}
+		pool := NewPool(&apiclient.Clients{
+			Dynamic: dynamicfake.NewSimpleDynamicClient(runtime.NewScheme()), Metadata: metadata, Kinds: apiclient.NewKinds(discovery, nil),
+		})
+		defer pool.Wait()
+		inf, release := pool.Acquire(Scope{Kind: kind, MetadataOnly: true})
+		defer release()
+
+		for i := range 1000 {
+			time.Sleep(time.Second)
+			pool.Wrote(kind, Write{Namespace: "ns", Name: fmt.Sprint("pod-", i), Version: fmt.Sprint(i + 1)})
+		}
+		if state := inf.Status().State; state != Forbidden {
+			t.Fatalf("the cache is %s", state)
+		}
+		inf.mu.RLock()
+		defer inf.mu.RUnlock()
+		if held := len(inf.written.pending); held > 10 {
+			t.Errorf("it holds %d writes, want only those since its last attempt", held)
+		}
+	})
+}

@@ -1,0 +1,144 @@
+//go:build interop
+
+package observe_test
+
+import (
+	"encoding/json"
+	"html"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/engine/internal/observe"
+)
+
+// render returns the document that Chromium has after several refreshes. They get the replies in turn, and
+// then the last one again; nil is an outage. The page is under a prefix, as behind kubectl proxy.
+func render(t *testing.T, replies ...*engine.Status) string {
+	t.Helper()
+	chromium, err := exec.LookPath("chromium")
+	if err != nil {
+		t.Fatalf("%v: install Chromium, on Debian with \"apt-get install chromium\"", err)
+	}
+	var polls atomic.Int64
+	mux := http.NewServeMux()
+	mux.Handle("/proxy/", http.StripPrefix("/proxy", observe.PageHandler()))
+	mux.HandleFunc("/proxy/status", func(w http.ResponseWriter, _ *http.Request) {
+		if reply := replies[min(int(polls.Add(1)), len(replies))-1]; reply == nil {
+			w.WriteHeader(http.StatusBadGateway)
+		} else if err := json.NewEncoder(w).Encode(reply); err != nil {
+			t.Error(err)
+		}
+	})
+	mux.HandleFunc("/", func(_ http.ResponseWriter, r *http.Request) { t.Errorf("the page asked for %s", r.URL) })
+	server := httptest.NewServer(mux)
+	defer server.Close()
+
+	args := []string{
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+		"--disable-component-update", "--disable-sync", "--user-data-dir=" + t.TempDir(),
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+		"--enable-logging=stderr", "--window-size=1200,800", "--virtual-time-budget=7000", "--dump-dom",
+	}
+	if os.Geteuid() == 0 {
+		args = append(args, "--no-sandbox") // Chromium does not start as root without it.
+	}
+	cmd := exec.CommandContext(t.Context(), chromium, append(args, server.URL+"/proxy/")...)
+	var log strings.Builder
+	cmd.Stderr = &log
+	document, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("chromium: %v\n%s", err, &log)
+	}
+	// A script's errors and the policy's refusals both go to the console.
+	for _, line := range regexp.MustCompile(`.*:CONSOLE.*`).FindAllString(log.String(), -1) {
+		t.Errorf("console: %s", line)
+	}
+	return string(document)
+}
+
+var tag = regexp.MustCompile(`(\s*<[^>]*>\s*)+`)
+
+// wantText looks in the document's text, in which "|" stands between elements.
+func wantText(t *testing.T, document string, wants ...string) {
+	t.Helper()
+	text := html.UnescapeString(tag.ReplaceAllString(document, "|"))
+	for _, want := range wants {
+		if !strings.Contains(text, want) {
+			t.Errorf("no %q in\n%s", want, text)
+		}
+	}
+}
+
+func TestWithChromiumDrawsTheLatestStatus(t *testing.T) {
+	document := render(t, &engine.Status{}, nil, &engine.Status{
+		Leading: true, Shard: "1/4", ReloadError: "line 7: unknown field",
+		Watches: []engine.WatchStatus{
+			{Name: "nodes", APIVersion: "v1", Kind: "Node", State: engine.Synced, Objects: 1, Bytes: 900},
+			{Name: "pods", APIVersion: "v1", Kind: "Pod", State: engine.Forbidden, Reason: "cannot list", Owner: "Job.batch", Handlers: []string{"a"}},
+			{
+				Name: "jobs", APIVersion: "batch/v1", Kind: "Job", State: engine.Synced, Objects: 1200, Bytes: 1536 << 10, MaxBytes: 2 << 20,
+				Handlers: []string{"a", "b"}, Backfill: "Running",
+			},
+		},
+		Handlers: []engine.HandlerStatus{
+			{Name: "a", Type: "a", QueueDepth: 12, HeldBy: []string{"pods"}},
+			{Name: "b", Type: "hook", Running: 2, Looping: strings.Fields("k1 k2 k3 k4 k5 k6 k7")},
+			{Name: "c", Type: "c", Running: 1, Stalled: 1},
+		},
+	})
+	wantText(t, document,
+		"|Leading|Shard 1/4|2 of 3 watches synced|", "line 7: unknown field|",
+		"|nodes|Synced|Node · v1|1 object · 900 B|Only fills a cache|",
+		"|pods|Forbidden|Pod · v1|0 objects · 0 B|cannot list|",
+		"|1,200 objects · 1.5 MiB of 2 MiB|Backfill: Running|",
+		"|Owners|Job|batch|Handlers|",
+		"|a|Held|12 queued · 0 running|Held by pods|",
+		"|b|Looping|hook|0 queued · 2 running|Triggers itself: k1|", "k5|and 2 more|",
+		"|c|Stalled|0 queued · 1 running|1 run past the timeout|")
+	for markup, want := range map[string]int{
+		"<path ": 4, `class="broken"`: 1, `value="1572864"`: 1, "does not answer": 0, "NaN": 0,
+	} {
+		if got := strings.Count(document, markup); got != want {
+			t.Errorf("%s occurs %d times, want %d", markup, got, want)
+		}
+	}
+}
+
+func TestWithChromiumSaysWhyABackfillRetries(t *testing.T) {
+	document := render(t, &engine.Status{Watches: []engine.WatchStatus{
+		{Name: "jobs", APIVersion: "batch/v1", Kind: "Job", State: engine.Synced, Backfill: "Retrying", BackfillError: "cannot patch"},
+	}})
+	wantText(t, document, "|Backfill: Retrying|cannot patch|")
+}
+
+func TestWithChromiumHostileNamesStayTextThroughAnOutage(t *testing.T) {
+	const markup = `"'></li><img src=/stolen onerror=alert(1)><script>alert(1)</script>`
+	document := render(t, &engine.Status{
+		Shard: markup, ReloadError: markup,
+		Watches: []engine.WatchStatus{
+			{
+				Name: markup, APIVersion: markup, Kind: markup, State: markup, Reason: markup, Owner: markup,
+				Backfill: markup, BackfillError: markup, Handlers: []string{markup},
+			},
+			{Name: "__proto__", APIVersion: "v1", Kind: "__proto__", State: "constructor", Handlers: []string{"__proto__", "missing"}},
+		},
+		Handlers: []engine.HandlerStatus{
+			{Name: markup, Type: "x" + markup, HeldBy: []string{markup}, Looping: []string{markup}},
+			{Name: "__proto__", Type: "log"},
+		},
+	}, nil)
+	wantText(t, document, "|__proto__|constructor|", "|__proto__|Standby|log|", "does not answer (HTTP 502)")
+	if got := strings.Count(document, "&lt;img src=/stolen"); got != 14 {
+		t.Errorf("the markup is shown as text %d times, want once for each of 14 fields", got)
+	}
+	if strings.Contains(document, "<img") || strings.Count(document, "<script") != 1 {
+		t.Errorf("a name became an element:\n%s", document)
+	}
+}

@@ -1,0 +1,83 @@
+// Package observe remembers the latest events and runs, so that a process can say why it did what it did.
+package observe
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/report"
+)
+
+// These bound the history at about 3 MiB, and at under 1 MiB unless errors are long.
+const (
+	// HistorySize is how many steps are kept.
+	HistorySize = 3000
+	maxDetail   = 600
+)
+
+// Step is an event on its way to a queue, or a run of a handler.
+type Step struct {
+	Outcome report.Outcome
+	// Cause is empty for a run.
+	Cause    object.Cause
+	Key      object.Key
+	Handler  string
+	Detail   string
+	Duration time.Duration
+
+	time time.Time
+}
+
+// History is a ring of steps. The zero value is empty, and safe for concurrent use.
+type History struct {
+	mu    sync.Mutex
+	steps []*Step
+	next  int
+}
+
+// Add records a step that happens now.
+func (h *History) Add(s Step) {
+	s.time = time.Now()
+	if len(s.Detail) > maxDetail {
+		s.Detail = strings.ToValidUTF8(s.Detail[:maxDetail], "") + "…"
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.steps) < HistorySize {
+		h.steps = append(h.steps, new(s))
+		return
+	}
+	*h.steps[h.next] = s
+	h.next = (h.next + 1) % HistorySize
+}
+
+// About returns, oldest first, the events of the objects that match, the events that queued them, and
+// the runs of every key that either led to.
+func (h *History) About(matches func(object.Key) bool) []report.Step {
+	type run struct {
+		handler string
+		key     object.Key
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	steps := []report.Step{}
+	awaited := map[run]bool{}
+	for _, s := range slices.Concat(h.steps[h.next:], h.steps[:h.next]) {
+		r, isRun := run{s.Handler, s.Key}, s.Cause.Event == ""
+		if !matches(s.Key) && !matches(s.Cause.Object) && (!isRun || !awaited[r]) {
+			continue
+		}
+		if s.Outcome != report.Dropped {
+			awaited[r] = s.Outcome != report.Succeeded
+		}
+		steps = append(steps, report.Step{
+			Time: s.time, Outcome: s.Outcome,
+			Event: string(s.Cause.Event), Watch: s.Cause.Watch, Object: s.Cause.Object.String(), Route: s.Cause.Route,
+			Key: s.Key.String(), Handler: s.Handler, Detail: s.Detail, Duration: s.Duration,
+		})
+	}
+	return steps
+}

@@ -1,0 +1,155 @@
+package observe
+
+import (
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/report"
+)
+
+// BackfillResult is what became of an object, as the metric labels it.
+type BackfillResult string
+
+// Every object looked at counts as Scanned, and some also as one of the others.
+const (
+	Scanned  BackfillResult = "scanned"
+	Labelled BackfillResult = "labelled"
+	Failed   BackfillResult = "failed"
+)
+
+// Metrics is a prometheus.Collector. Counts for a name that has been removed are dropped, so that a
+// straggler cannot bring its series back.
+type Metrics struct {
+	events, backfills, runs, requests, reloads *prometheus.CounterVec
+	durations                                  *prometheus.HistogramVec
+
+	mu                sync.RWMutex
+	watches, handlers map[string]bool
+}
+
+// NewMetrics returns metrics with no watch or handler.
+func NewMetrics() *Metrics {
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: "watchwright_" + name, Help: help}, labels)
+	}
+	m := &Metrics{
+		events:    counter("events_total", "Changes to a watch's cache, those that lists find included.", "watch", "type"),
+		backfills: counter("backfill_objects_total", "Objects without the label that backfill scanned, labelled or failed on.", "watch", "result"),
+		runs:      counter("reconcile_total", "Runs of a handler, by how they ended.", "handler", "result"),
+		requests:  counter("api_requests_total", "Requests to the API server, but for the Lease's.", "verb", "code"),
+		reloads:   counter("reloads_total", "Attempts to load the spec.", "result"),
+		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "watchwright_reconcile_duration_seconds", Help: "How long a handler's runs take.",
+			Buckets: prometheus.ExponentialBuckets(0.0005, 4, 10),
+		}, []string{"handler"}),
+		watches: map[string]bool{}, handlers: map[string]bool{},
+	}
+	m.reloads.WithLabelValues("success")
+	m.reloads.WithLabelValues("error")
+	return m
+}
+
+func (m *Metrics) all() []prometheus.Collector {
+	return []prometheus.Collector{m.events, m.backfills, m.runs, m.requests, m.reloads, m.durations}
+}
+
+// Describe implements prometheus.Collector.
+func (m *Metrics) Describe(ch chan<- *prometheus.Desc) {
+	for _, c := range m.all() {
+		c.Describe(ch)
+	}
+}
+
+// Collect implements prometheus.Collector.
+func (m *Metrics) Collect(ch chan<- prometheus.Metric) {
+	for _, c := range m.all() {
+		c.Collect(ch)
+	}
+}
+
+// AddWatch starts a watch's series at zero, or keeps them.
+func (m *Metrics) AddWatch(name string, backfills bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.watches[name] = true
+	for _, t := range []object.EventType{object.Add, object.Update, object.Delete} {
+		m.events.WithLabelValues(name, string(t))
+	}
+	if !backfills {
+		m.backfills.DeletePartialMatch(prometheus.Labels{"watch": name})
+		return
+	}
+	for _, r := range []BackfillResult{Scanned, Labelled, Failed} {
+		m.backfills.WithLabelValues(name, string(r))
+	}
+}
+
+// RemoveWatch deletes a watch's series.
+func (m *Metrics) RemoveWatch(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.watches, name)
+	m.events.DeletePartialMatch(prometheus.Labels{"watch": name})
+	m.backfills.DeletePartialMatch(prometheus.Labels{"watch": name})
+}
+
+// AddHandler starts a handler's series at zero.
+func (m *Metrics) AddHandler(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.handlers[name] = true
+	m.durations.WithLabelValues(name)
+	for _, o := range []report.Outcome{report.Succeeded, report.Errored, report.Panicked, report.TimedOut} {
+		m.runs.WithLabelValues(name, string(o))
+	}
+}
+
+// RemoveHandler deletes a handler's series.
+func (m *Metrics) RemoveHandler(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.handlers, name)
+	m.runs.DeletePartialMatch(prometheus.Labels{"handler": name})
+	m.durations.DeleteLabelValues(name)
+}
+
+// Event counts a change to a watch's cache.
+func (m *Metrics) Event(watch string, t object.EventType) { m.countWatch(m.events, watch, string(t)) }
+
+// Backfill counts an object.
+func (m *Metrics) Backfill(watch string, r BackfillResult) {
+	m.countWatch(m.backfills, watch, string(r))
+}
+
+func (m *Metrics) countWatch(counter *prometheus.CounterVec, watch, label string) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if m.watches[watch] {
+		counter.WithLabelValues(watch, label).Inc()
+	}
+}
+
+// Run counts a run of a handler.
+func (m *Metrics) Run(handler string, outcome report.Outcome, took time.Duration) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if m.handlers[handler] {
+		m.runs.WithLabelValues(handler, string(outcome)).Inc()
+		m.durations.WithLabelValues(handler).Observe(took.Seconds())
+	}
+}
+
+// Request counts a request to the API server.
+func (m *Metrics) Request(verb, code string) { m.requests.WithLabelValues(verb, code).Inc() }
+
+// Reload counts an attempt to load the spec.
+func (m *Metrics) Reload(err error) {
+	if err != nil {
+		m.reloads.WithLabelValues("error").Inc()
+	} else {
+		m.reloads.WithLabelValues("success").Inc()
+	}
+}

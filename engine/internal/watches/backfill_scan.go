@@ -1,0 +1,100 @@
+package watches
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// errStale says that a reference names an object that has since been replaced.
+var errStale = errors.New("the reference's UID is stale")
+
+// Scanner finds the objects that a watch's backfill would label. It writes nothing.
+type Scanner struct {
+	Watch  watchconfig.Watch
+	Reader cache.Reader
+	Shard  object.Shard
+}
+
+// Finding is an object that lacks the label.
+type Finding struct {
+	Object *metav1.ObjectMeta
+	// Value is the label's due value, and empty if the object is not the owner's or Err is set.
+	Value string
+	// Err says why its owner could not be checked.
+	Err error
+}
+
+// Scan visits each object without the label in a namespace, or in all, holding one small page at a time.
+func (s Scanner) Scan(ctx context.Context, namespace string, visit func(Finding)) error {
+	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, s.Watch.GroupVersionKind())
+	if err != nil {
+		return err
+	}
+	_, err = s.Reader.Clients.Each(ctx, apiclient.Selection{
+		Resource: resource, Namespace: namespace, MetadataOnly: true, Loose: true,
+		Labels: "!" + s.Watch.Backfill.Label, Fields: s.Watch.FieldSelector,
+	}, apiclient.ScanPage, func(obj runtime.Object) error {
+		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && s.Shard.Has(partial.Namespace) {
+			visit(s.examine(ctx, &partial.ObjectMeta))
+		}
+		return ctx.Err()
+	})
+	if err != nil {
+		return fmt.Errorf("cannot list %s: %w", resource, err)
+	}
+	return nil
+}
+
+// examine follows an object's references to the owner. Every hop's UID must match, the owner's too.
+func (s Scanner) examine(ctx context.Context, meta *metav1.ObjectMeta) Finding {
+	finding := Finding{Object: meta}
+	ref, ok := Controller(meta)
+	if _, labelled := meta.Labels[s.Watch.Backfill.Label]; !ok || labelled {
+		return finding
+	}
+	fetch := func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error) {
+		return s.verified(ctx, kind, meta.Namespace, ref)
+	}
+	ref, err := Walk(ctx, s.Watch.Owner, ref, fetch)
+	if err == nil {
+		_, err = fetch(ctx, s.Watch.Owner.GroupVersionKind(), ref)
+	}
+	switch {
+	case err == nil:
+		finding.Value = LabelValue(ref.Name)
+	case apierrors.IsNotFound(err), errors.Is(err, errStale), errors.Is(err, ErrNoController), errors.Is(err, ErrOtherKind):
+	default:
+		finding.Err = err
+	}
+	return finding
+}
+
+// verified reads the object that a reference names. A cache can confirm a UID, but only the server can
+// refute one.
+func (s Scanner) verified(ctx context.Context, kind schema.GroupVersionKind, namespace string, ref store.Owner) (*metav1.ObjectMeta, error) {
+	// Anyone can write a reference that no request could follow. It must not keep a pass from finishing.
+	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, kind)
+	if err == nil && (!ValidName(ref.Name) || resource.Namespaced && namespace == "") {
+		return nil, errStale
+	}
+	meta, err := s.Reader.Metadata(ctx, kind, namespace, ref.Name, cache.ReadOptions{ConfirmMiss: true})
+	if err == nil && meta.UID != ref.UID {
+		meta, err = s.Reader.Metadata(ctx, kind, namespace, ref.Name, cache.ReadOptions{Live: true})
+	}
+	if err == nil && meta.UID != ref.UID {
+		return nil, errStale
+	}
+	return meta, err
+}

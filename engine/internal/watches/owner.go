@@ -1,0 +1,82 @@
+package watches
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// Why a chain of controller references does not lead to the owner.
+var (
+	ErrNoController = errors.New("no controller reference")
+	ErrOtherKind    = errors.New("controlled by another kind")
+)
+
+// Fetch reads the metadata of the object that a reference names.
+type Fetch func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error)
+
+// Walk follows controller references from ref, an object's own, through the kinds between, and returns
+// the reference to the owner. The spec fixes the number of hops, so a cycle cannot keep it going.
+func Walk(ctx context.Context, owner *watchconfig.Owner, ref store.Owner, fetch Fetch) (store.Owner, error) {
+	for _, hop := range owner.Through {
+		if err := expect(ref, hop.GroupVersionKind()); err != nil {
+			return store.Owner{}, err
+		}
+		meta, err := fetch(ctx, hop.GroupVersionKind(), ref)
+		if err != nil {
+			return store.Owner{}, err
+		}
+		next, ok := Controller(meta)
+		if !ok {
+			return store.Owner{}, fmt.Errorf("%s %s has %w", ref.Kind, ref.Name, ErrNoController)
+		}
+		ref = next
+	}
+	return ref, expect(ref, owner.GroupVersionKind())
+}
+
+func expect(ref store.Owner, kind schema.GroupVersionKind) error {
+	if ref.Group != kind.Group || ref.Kind != kind.Kind {
+		return fmt.Errorf("%w: %s, not %s", ErrOtherKind, schema.GroupKind{Group: ref.Group, Kind: ref.Kind}, kind.GroupKind())
+	}
+	return nil
+}
+
+// Controller returns an object's controller reference.
+func Controller(meta *metav1.ObjectMeta) (store.Owner, bool) {
+	ref := metav1.GetControllerOfNoCopy(meta)
+	if ref == nil {
+		return store.Owner{}, false
+	}
+	kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind)
+	return store.Owner{Group: kind.Group, Kind: kind.Kind, Name: ref.Name, UID: ref.UID}, true
+}
+
+// LabelValue returns an owner's name if it is a valid label value, and otherwise as much of it as fits
+// before a hash. Clusters store the result, so it must never change.
+func LabelValue(name string) string {
+	if len(validation.IsValidLabelValue(name)) == 0 {
+		return name
+	}
+	sum := sha256.Sum256([]byte(name))
+	hash := hex.EncodeToString(sum[:5])
+	// RBAC's names, for one, may hold characters that a label may not.
+	prefix := strings.Map(func(r rune) rune {
+		if r == '.' || r == '_' || r >= '0' && r <= '9' || r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' {
+			return r
+		}
+		return '-'
+	}, name)
+	prefix = prefix[:min(len(prefix), validation.LabelValueMaxLength-len(hash)-1)]
+	return strings.TrimLeft(strings.TrimRight(prefix, "-_.")+"-"+hash, "-_.")
+}

@@ -1,0 +1,235 @@
+package watches
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/engine/internal/rawjson"
+	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+const (
+	// batchBytes is how much is packed into a real store before that is measured and dropped.
+	batchBytes = 8 << 20
+	sampleSize = 5
+)
+
+// PlanResult is engine.WatchPlan, which documents it.
+type PlanResult struct {
+	Name            string
+	Objects         int
+	Bytes           int64
+	UnscopedObjects int
+	UnscopedBytes   int64
+	Backfill        int
+	BackfillSample  []string
+	Problems        []string
+}
+
+// Planner plans the watches of one spec, one at a time.
+type Planner struct {
+	reader   cache.Reader
+	progress func(watch string, objects int)
+	unscoped map[schema.GroupVersionKind]size
+}
+
+type size struct {
+	objects int
+	bytes   int64
+}
+
+// NewPlanner returns a planner. Progress may be nil.
+func NewPlanner(clients *apiclient.Clients, progress func(watch string, objects int)) *Planner {
+	if progress == nil {
+		progress = func(string, int) {}
+	}
+	return &Planner{
+		reader:   cache.Reader{Clients: clients, Caches: cache.NewPool(clients)},
+		progress: progress, unscoped: map[schema.GroupVersionKind]size{},
+	}
+}
+
+// survey is the work on one watch.
+type survey struct {
+	*Planner
+	PlanResult
+	watch    watchconfig.Watch
+	resource apiclient.Resource
+	seen     int
+}
+
+// Watch plans one watch. What the server says against it is a problem in the result; an error is for a
+// server that cannot be asked.
+func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch) (PlanResult, error) {
+	s := &survey{Planner: p, PlanResult: PlanResult{Name: w.Name, UnscopedBytes: -1}, watch: w}
+	err := s.run(ctx)
+	var refusal apierrors.APIStatus
+	switch {
+	case err == nil:
+	case errors.Is(err, apiclient.ErrNotServed) && w.Optional:
+		s.problem("%v (optional: its handlers run without it)", err)
+	case errors.Is(err, apiclient.ErrNotServed), errors.As(err, &refusal) && !apierrors.IsUnauthorized(err):
+		s.problem("%v", err)
+	default:
+		return s.PlanResult, fmt.Errorf("watch %s: %w", w.Name, err)
+	}
+	return s.PlanResult, nil
+}
+
+func (s *survey) problem(format string, args ...any) {
+	s.Problems = append(s.Problems, fmt.Sprintf(format, args...))
+}
+
+func (s *survey) tick() {
+	s.seen++
+	s.progress(s.Name, s.seen)
+}
+
+func (s *survey) run(ctx context.Context) error {
+	scope, err := cache.ScopeOf(s.watch)
+	if err != nil {
+		return err
+	}
+	if s.resource, err = s.reader.Clients.Kinds.Resolve(ctx, scope.Kind); err != nil {
+		return err
+	}
+	if scope.PerNamespace() && !s.resource.Namespaced {
+		s.problem("%v", cache.ErrNoNamespace)
+		return nil
+	}
+	if _, err := s.reader.Clients.Kinds.Resolve(ctx, s.watch.Subject()); err != nil {
+		s.problem("the owner: %v", err)
+	}
+	namespaces, err := s.namespaces(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.measureCache(ctx, scope, namespaces); err != nil {
+		return err
+	}
+	if err := s.measureUnscoped(ctx); err != nil && !apierrors.IsForbidden(err) {
+		return err
+	}
+	if s.watch.Backfill != nil {
+		return s.scanBackfill(ctx, namespaces)
+	}
+	return nil
+}
+
+func (s *survey) namespaces(ctx context.Context) (names []string, err error) {
+	switch {
+	case len(s.watch.Namespaces) > 0:
+		return s.watch.Namespaces, nil
+	case s.watch.NamespaceSelector == "":
+		return []string{""}, nil
+	}
+	query := cache.Query{Kind: cache.NamespaceKind, LabelSelector: s.watch.NamespaceSelector}
+	for meta, err := range cache.List(ctx, s.reader, query, cache.ReadOptions{Need: cache.Need{MetadataOnly: true}}, cache.Object.Metadata) {
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, meta.Name)
+	}
+	return names, nil
+}
+
+func (s *survey) measureCache(ctx context.Context, scope cache.Scope, namespaces []string) error {
+	held, err := s.pack(ctx, scope, namespaces)
+	s.Objects, s.Bytes = held.objects, held.bytes
+	if err != nil || scope.MaxBytes == 0 || held.bytes <= scope.MaxBytes {
+		return err
+	}
+	state := cache.Failed
+	if !scope.MetadataOnly {
+		scope.MetadataOnly, scope.Keep = true, nil
+		if held, err = s.pack(ctx, scope, namespaces); err != nil {
+			return err
+		}
+		if held.bytes <= scope.MaxBytes {
+			state = cache.Degraded
+		}
+	}
+	s.problem("%d bytes exceed maxBytes (%d): the watch would be %s", s.Bytes, scope.MaxBytes, state)
+	return nil
+}
+
+func (s *survey) pack(ctx context.Context, scope cache.Scope, namespaces []string) (total size, err error) {
+	packer := store.NewPacker(store.Options{Kind: scope.Kind, MetadataOnly: scope.MetadataOnly, Fields: scope.Keep})
+	batch := store.New()
+	for _, namespace := range namespaces {
+		_, err := s.reader.Clients.Each(ctx, apiclient.Selection{
+			Resource: s.resource, Namespace: namespace, Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly,
+			Loose: true,
+		}, apiclient.ScanPage, func(obj runtime.Object) error {
+			entry, err := packer.Pack(obj)
+			if err != nil {
+				return err
+			}
+			s.tick()
+			total.objects++
+			if batch.Put(entry); batch.Bytes() > batchBytes {
+				total.bytes, batch = total.bytes+batch.Bytes(), store.New()
+			}
+			return nil
+		})
+		if err != nil {
+			return total, err
+		}
+	}
+	total.bytes += batch.Bytes()
+	return total, nil
+}
+
+func (s *survey) measureUnscoped(ctx context.Context) error {
+	all, known := s.unscoped[s.resource.Kind]
+	if !known {
+		_, err := s.reader.Clients.Each(ctx, apiclient.Selection{Resource: s.resource, Loose: true}, apiclient.ScanPage, func(obj runtime.Object) error {
+			data, err := rawjson.JSON(obj)
+			s.tick()
+			all.objects, all.bytes = all.objects+1, all.bytes+int64(len(data))
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		s.unscoped[s.resource.Kind] = all
+	}
+	s.UnscopedObjects, s.UnscopedBytes = all.objects, all.bytes
+	return nil
+}
+
+func (s *survey) scanBackfill(ctx context.Context, namespaces []string) error {
+	scanner := Scanner{Watch: s.watch, Reader: s.reader}
+	var unchecked int
+	var first error
+	for _, namespace := range namespaces {
+		err := scanner.Scan(ctx, namespace, func(f Finding) {
+			s.tick()
+			if f.Err != nil {
+				if unchecked++; first == nil {
+					first = f.Err
+				}
+			} else if f.Value != "" {
+				if s.Backfill++; s.Backfill <= sampleSize {
+					s.BackfillSample = append(s.BackfillSample, path.Join(f.Object.Namespace, f.Object.Name))
+				}
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if unchecked > 0 {
+		s.problem("the owners of %d objects could not be checked: %v", unchecked, first)
+	}
+	return nil
+}

@@ -1,0 +1,173 @@
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/dynamic"
+)
+
+// Options configures a [Server].
+type Options struct {
+	// BindAddress is host:port.
+	BindAddress string
+	// CertDir holds tls.crt and tls.key. Without it, a certificate for Hosts is issued and kept in
+	// Secret (namespace/name), through Dynamic.
+	CertDir, Secret string
+	Hosts           []string
+	Dynamic         dynamic.Interface
+	// Log defaults to slog's default logger.
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+type certificateSource interface {
+	Certificate() (*tls.Certificate, error)
+}
+
+// Server serves hooks. Its methods may be called concurrently.
+type Server struct {
+	address      string
+	log          *slog.Logger
+	metrics      metrics
+	certificates certificateSource
+	issuer       *Issuer // nil with a directory
+
+	hooks     atomic.Pointer[map[string]Hook] // by path
+	listening atomic.Bool
+}
+
+// New checks the options. It starts nothing.
+func New(opts Options) (*Server, error) {
+	s := &Server{address: opts.BindAddress, log: cmp.Or(opts.Log, slog.Default())}
+	s.hooks.Store(&map[string]Hook{})
+	_, _, err := net.SplitHostPort(opts.BindAddress)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("bind address: %w", err)
+	case opts.CertDir != "":
+		s.certificates, err = NewDir(opts.CertDir, s.log)
+	case opts.Secret != "":
+		s.issuer, err = NewIssuer(opts.Dynamic, opts.Secret, opts.Hosts, s.log)
+		s.certificates = s.issuer
+	default:
+		err = errors.New("give a directory that holds a certificate, or a Secret to issue one in")
+	}
+	if err == nil {
+		s.metrics, err = newMetrics(opts.Metrics, s.certificates)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("webhooks: %w", err)
+	}
+	return s, nil
+}
+
+// SetHooks replaces the hooks, which must have passed [Check]. Calls under way finish with the old ones.
+func (s *Server) SetHooks(hooks []Hook) {
+	byPath := make(map[string]Hook, len(hooks))
+	targets := make([]Target, len(hooks))
+	for i, h := range hooks {
+		byPath[h.path()], targets[i] = h, h.target()
+	}
+	for _, old := range *s.hooks.Swap(&byPath) {
+		if !slices.ContainsFunc(hooks, func(h Hook) bool { return h.Name == old.Name }) {
+			s.metrics.forget(old.Name)
+		}
+	}
+	if s.issuer != nil {
+		s.issuer.SetTargets(targets)
+	}
+}
+
+// Ready returns nil when a request from the API server would be answered, and otherwise the reason.
+func (s *Server) Ready() error {
+	if !s.listening.Load() {
+		return s.blame(errors.New("not listening"))
+	}
+	cert, err := s.certificates.Certificate()
+	if err != nil {
+		return s.blame(err)
+	}
+	if time.Now().After(cert.Leaf.NotAfter) {
+		return s.blame(fmt.Errorf("the certificate expired at %s", cert.Leaf.NotAfter.Format(time.RFC3339)))
+	}
+	if s.issuer != nil {
+		return s.issuer.Trusted()
+	}
+	return nil
+}
+
+// Run serves until ctx ends, and then finishes the requests under way.
+func (s *Server) Run(ctx context.Context) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.address)
+	if err != nil {
+		return s.blame(err)
+	}
+	server := &http.Server{
+		Handler: http.HandlerFunc(s.serveHTTP),
+		TLSConfig: &tls.Config{
+			MinVersion:     tls.VersionTLS12,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificates.Certificate() },
+		},
+		// HTTP/1 only: the API server does not need more, and HTTP/2's streams make floods cheap.
+		Protocols:         new(http.Protocols),
+		ReadHeaderTimeout: defaultTimeout,
+		ReadTimeout:       maxTimeout,
+		WriteTimeout:      2 * maxTimeout,
+		// Longer than the API server's 90 seconds, so that we never close a connection that it is about to use.
+		IdleTimeout:    2 * time.Minute,
+		MaxHeaderBytes: 64 << 10,
+		ErrorLog:       slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+	}
+	server.Protocols.SetHTTP1(true)
+
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if s.issuer != nil {
+		background.Go(func() { s.issuer.Run(ctx) })
+	}
+	failed := make(chan error, 1)
+	background.Go(func() { failed <- server.ServeTLS(listener, "", "") })
+	s.listening.Store(true)
+	s.log.Info("serving webhooks", "address", listener.Addr().String())
+
+	select {
+	case err = <-failed:
+		err = s.blame(err)
+	case <-ctx.Done():
+	}
+	s.listening.Store(false)
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxTimeout)
+	defer cancel()
+	if server.Shutdown(drain) != nil {
+		_ = server.Close() // Whoever is left has outstayed the API server's longest timeout.
+	}
+	return err
+}
+
+// blame names the webhooks that err keeps from being served.
+func (s *Server) blame(err error) error {
+	var names []string
+	for _, h := range *s.hooks.Load() {
+		names = append(names, h.Name)
+	}
+	if names == nil {
+		return fmt.Errorf("webhooks: %w", err)
+	}
+	slices.Sort(names)
+	return fmt.Errorf("webhook %s: %w", strings.Join(names, ", "), err)
+}
