@@ -2,13 +2,21 @@ package cli
 
 import (
 	"bytes"
+	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 
+	"github.com/watchwright/watchwright/cli/trainercmd"
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/log"
+	"github.com/watchwright/watchwright/handlers/mpi"
+	"github.com/watchwright/watchwright/handlers/trainjob"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/enginetest"
 )
@@ -22,8 +30,20 @@ const podSpec = "watches: [{name: pods, apiVersion: v1, kind: Pod, handlers: [lo
 // call runs a command line, checks its exit status, and returns what it wrote.
 func call(t *testing.T, status int, args ...string) (stdout, stderr string) {
 	t.Helper()
+	var registry engine.Registry
+	registry.Register("log", log.New)
+	registry.Register("mpi", mpi.New)
+	registry.Register("trainjob", trainjob.New)
+	return callRoot(t, rootCommand("watchwright", &registry, trainercmd.Add), status, args...)
+}
+
+func callRoot(t *testing.T, root *cobra.Command, status int, args ...string) (stdout, stderr string) {
+	t.Helper()
 	var out, errOut bytes.Buffer
-	if got := execute(t.Context(), args, &out, &errOut); got != status {
+	root.SetArgs(args)
+	root.SetOut(&out)
+	root.SetErr(&errOut)
+	if got := execute(t.Context(), root); got != status {
 		t.Fatalf("%v: exit status %d, want %d\n%s%s", args, got, status, &out, &errOut)
 	}
 	return out.String(), errOut.String()
@@ -104,20 +124,76 @@ func TestVersionAndCompletion(t *testing.T) {
 	contains(t, stdout, "table json")
 }
 
+// The program is asked through shell completion, so that the commands which it adds are covered too.
 func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 	page, err := os.ReadFile(cluster.Path("docs", "command-line.md"))
 	cluster.Must(t, err)
-	for _, cmd := range rootCommand().Commands() {
-		stdout, _ := call(t, 0, cmd.Name(), "--help")
-		contains(t, stdout, "Examples:")
-		if !bytes.Contains(page, []byte("`"+cmd.Name())) {
-			t.Errorf("the page lacks %s", cmd.Name())
+	binary, err := cluster.Binary(t.Context())
+	cluster.Must(t, err)
+	output := func(args ...string) string {
+		out, err := exec.CommandContext(t.Context(), binary, args...).Output()
+		cluster.Must(t, err)
+		return string(out)
+	}
+	complete := func(args ...string) []string {
+		words := strings.Fields(output(append([]string{cobra.ShellCompNoDescRequestCmd}, args...)...))
+		return words[:len(words)-1] // The last is a directive for the shell.
+	}
+	commands := complete("")
+	contains(t, strings.Join(commands, " "), "render", "run")
+	for _, name := range commands {
+		if name == "help" || name == "completion" {
+			continue
 		}
-		cmd.Flags().VisitAll(func(f *pflag.Flag) {
-			if !bytes.Contains(page, []byte("`--"+f.Name+"`")) {
-				t.Errorf("the page lacks --%s", f.Name)
+		help := output(name, "--help")
+		contains(t, help, "Examples:")
+		if !bytes.Contains(page, []byte("`"+name)) {
+			t.Errorf("the page lacks %s", name)
+		}
+		for _, flag := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[a-z-]+)`).FindAllStringSubmatch(help[strings.Index(help, "\nFlags:"):], -1) {
+			if flag[1] != "--help" && !bytes.Contains(page, []byte("`"+flag[1]+"`")) {
+				t.Errorf("the page lacks %s of %s", flag[1], name)
 			}
+		}
+	}
+}
+
+func TestAProgramOfYourOwn(t *testing.T) {
+	var registry engine.Registry
+	registry.Register("mine", log.New)
+	root := func() *cobra.Command {
+		return rootCommand("greeter", &registry, WithVersion("v1.2.3"), func(root *cobra.Command, _ *engine.Registry) {
+			greet := &cobra.Command{Use: "greet", Args: cobra.NoArgs}
+			whom := greet.Flags().String("whom", "", "")
+			greet.RunE = func(*cobra.Command, []string) error { return errors.New("cannot find " + *whom) }
+			root.AddCommand(greet)
 		})
+	}
+	t.Setenv("WATCHWRIGHT_WHOM", "anyone")
+	for _, tc := range []struct {
+		status int
+		args   []string
+		want   string
+	}{
+		{0, []string{"validate", enginetest.SpecFile(t, strings.Replace(podSpec, "log", "mine", 1))}, "valid"},
+		{1, []string{"validate", enginetest.SpecFile(t, podSpec)}, `unknown handler "log"`},
+		{0, []string{"--version"}, "greeter version v1.2.3 (go"},
+		{0, []string{"plan", "--help"}, "Examples: greeter plan --spec"},
+		{1, []string{"greet"}, "cannot find anyone"},
+		{2, []string{"greet", "twice"}, `See "greeter greet --help"`},
+		{2, []string{"render"}, "unknown command"},
+	} {
+		stdout, stderr := callRoot(t, root(), tc.status, tc.args...)
+		contains(t, stdout+stderr, tc.want)
+	}
+}
+
+func TestLinksNoHandler(t *testing.T) {
+	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
+	cluster.Must(t, err)
+	contains(t, string(deps), "watchwright/engine")
+	if found := regexp.MustCompile(`.*(watchwright/handlers|kustomize).*`).Find(deps); found != nil {
+		t.Errorf("package cli imports %s", found)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/debugclient"
 	"github.com/watchwright/watchwright/cli/internal/display"
 )
@@ -12,12 +13,12 @@ import (
 // inspectFlags are those of the commands that ask a running process.
 type inspectFlags struct {
 	address string
-	output  outputFlag
+	output  command.Output
 }
 
 func (f *inspectFlags) add(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().StringVar(&f.address, "address", "127.0.0.1:8082", "the process's --debug-bind-address, as `host:port` or a URL")
-	f.output.add(cmd)
+	f.output.AddFlag(cmd)
 	return cmd
 }
 
@@ -30,14 +31,14 @@ func statusCommand() *cobra.Command {
 
   # In a cluster
   kubectl -n watchwright-system exec deploy/watchwright -- watchwright status`,
-		Args: arguments(),
-		RunE: work(func(cmd *cobra.Command, _ []string) error {
+		Args: command.Args(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			status, err := debugclient.Status(cmd.Context(), f.address)
 			if err != nil {
 				return err
 			}
-			return show(cmd, f.output, status, display.Status)
-		}),
+			return command.Print(cmd, f.output, status, display.Status)
+		},
 	})
 }
 
@@ -50,9 +51,9 @@ func explainCommand() *cobra.Command {
 each run ended. The history is bounded, and only the leader runs handlers.`,
 		Example: `  watchwright explain TrainJob team-a/llama
   watchwright explain Node worker-3 -o json`,
-		Args:              arguments("KIND", "[NAMESPACE/]NAME"),
+		Args:              command.Args("KIND", "[NAMESPACE/]NAME"),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: work(func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			namespace, name, namespaced := strings.Cut(args[1], "/")
 			if !namespaced {
 				namespace, name = "", namespace
@@ -61,7 +62,7 @@ each run ended. The history is bounded, and only the leader runs handlers.`,
 			if err != nil {
 				return err
 			}
-			return show(cmd, f.output, explanation, display.Explanation)
-		}),
+			return command.Print(cmd, f.output, explanation, display.Explanation)
+		},
 	})
 }

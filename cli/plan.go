@@ -8,6 +8,7 @@ import (
 	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/cli/internal/rbac"
 	"github.com/watchwright/watchwright/engine"
@@ -16,13 +17,14 @@ import (
 )
 
 type planFlags struct {
+	registry *engine.Registry
 	spec, as string
-	cluster  clusterFlags
-	output   outputFlag
+	cluster  command.Cluster
+	output   command.Output
 }
 
-func planCommand() *cobra.Command {
-	var f planFlags
+func planCommand(registry *engine.Registry) *cobra.Command {
+	f := planFlags{registry: registry}
 	cmd := &cobra.Command{
 		Use:   "plan --spec FILE",
 		Short: "Show what a spec would cost on a cluster, changing nothing",
@@ -35,23 +37,23 @@ The exit status is 1 if a permission is missing, or a watch that is not optional
 
   # With the rights of the deployed process, for a script
   watchwright plan --spec spec.yaml --as system:serviceaccount:watchwright-system:watchwright -o json`,
-		Args:    arguments(),
-		PreRunE: func(*cobra.Command, []string) error { return f.cluster.check() },
-		RunE:    work(f.plan),
+		Args:    command.Args(),
+		PreRunE: func(*cobra.Command, []string) error { return f.cluster.Check() },
+		RunE:    f.plan,
 	}
-	addSpecFlag(cmd, &f.spec)
-	f.cluster.addWithLimits(cmd.Flags())
-	f.output.add(cmd)
+	command.AddSpecFlag(cmd, &f.spec)
+	f.cluster.AddFlags(cmd)
+	f.output.AddFlag(cmd)
 	cmd.Flags().StringVar(&f.as, "as", "", "`user` to impersonate")
 	return cmd
 }
 
 func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
-	spec, err := loadSpec(cmd, f.spec)
+	spec, err := command.LoadSpec(cmd, f.registry, f.spec)
 	if err != nil {
 		return err
 	}
-	config, _, err := f.cluster.connect()
+	config, _, err := f.cluster.Connect(cmd)
 	if err != nil {
 		return err
 	}
@@ -59,7 +61,7 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 		config.Impersonate = rest.ImpersonationConfig{UserName: f.as}
 	}
 	var preview display.Preview
-	if preview.MissingPermissions, err = missingRights(cmd, config, spec); err != nil {
+	if preview.MissingPermissions, err = f.missingRights(cmd, config, spec); err != nil {
 		return err
 	}
 	progress, erase := display.Progress(cmd.ErrOrStderr())
@@ -68,7 +70,7 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	if err := show(cmd, f.output, preview, display.Plan); err != nil {
+	if err := command.Print(cmd, f.output, preview, display.Plan); err != nil {
 		return err
 	}
 	blocked := len(preview.MissingPermissions) > 0
@@ -81,8 +83,8 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 	return nil
 }
 
-func missingRights(cmd *cobra.Command, config *rest.Config, spec *watchconfig.Spec) ([]rbac.Right, error) {
-	permissions, err := registry().Permissions(spec, engine.WebhookOptions{})
+func (f *planFlags) missingRights(cmd *cobra.Command, config *rest.Config, spec *watchconfig.Spec) ([]rbac.Right, error) {
+	permissions, err := f.registry.Permissions(spec, engine.WebhookOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -8,20 +8,23 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/discovery"
 
+	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/cli/internal/rbac"
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 type rbacFlags struct {
-	spec    string
-	account rbac.Account
-	cluster clusterFlags
-	replica replicaFlags
+	registry *engine.Registry
+	spec     string
+	account  rbac.Account
+	cluster  command.Cluster
+	replica  replicaFlags
 }
 
-func rbacCommand() *cobra.Command {
-	var f rbacFlags
+func rbacCommand(registry *engine.Registry) *cobra.Command {
+	f := rbacFlags{registry: registry}
 	cmd := &cobra.Command{
 		Use:   "rbac --spec FILE",
 		Short: "Print the least roles that a spec and its handlers need",
@@ -35,12 +38,12 @@ it asks the cluster for the plural and scope of custom kinds; without, it guesse
 
   # For another account, with custom kinds looked up
   watchwright rbac --spec spec.yaml -n tools --service-account notifier --kubeconfig ~/.kube/config`,
-		Args:    arguments(),
+		Args:    command.Args(),
 		PreRunE: func(*cobra.Command, []string) error { return f.check() },
-		RunE:    work(f.print),
+		RunE:    f.print,
 	}
-	addSpecFlag(cmd, &f.spec)
-	f.cluster.add(cmd.Flags(), "no cluster")
+	command.AddSpecFlag(cmd, &f.spec)
+	f.cluster.AddOptionalFlags(cmd)
 	f.replica.add(cmd.Flags())
 	cmd.Flags().StringVarP(&f.account.Namespace, "namespace", "n", "watchwright-system", "the `namespace` that the process runs in")
 	cmd.Flags().StringVar(&f.account.Name, "service-account", "watchwright", "`name` of the service account, the roles and the bindings")
@@ -55,12 +58,12 @@ func (f *rbacFlags) check() error {
 }
 
 func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
-	spec, err := loadSpec(cmd, f.spec)
+	spec, err := command.LoadSpec(cmd, f.registry, f.spec)
 	if err != nil {
 		return err
 	}
 	f.replica.placeIn(f.account.Namespace)
-	permissions, err := registry().Permissions(spec, f.replica.webhooks)
+	permissions, err := f.registry.Permissions(spec, f.replica.webhooks)
 	if err != nil {
 		return err
 	}
@@ -68,8 +71,8 @@ func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
 		permissions = append(permissions, rbac.LeasePermissions(f.replica.lease.Namespace, f.replica.lease.Name, f.replica.shard.Count)...)
 	}
 	var resolver kinds.Resolver
-	if f.cluster.kubeconfig != "" || f.cluster.context != "" {
-		config, _, err := f.cluster.connect()
+	if f.cluster.Given() {
+		config, _, err := f.cluster.Connect(cmd)
 		if err != nil {
 			return err
 		}

@@ -19,21 +19,23 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
+	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/serve"
 	"github.com/watchwright/watchwright/engine"
 )
 
 type runFlags struct {
+	registry  *engine.Registry
 	spec      string
-	cluster   clusterFlags
+	cluster   command.Cluster
 	replica   replicaFlags
 	endpoints serve.Options
 	logLevel  string
 	logFormat string
 }
 
-func runCommand() *cobra.Command {
-	var f runFlags
+func runCommand(registry *engine.Registry) *cobra.Command {
+	f := runFlags{registry: registry}
 	cmd := &cobra.Command{
 		Use:   "run --spec FILE",
 		Short: "Watch what a spec selects and run its handlers",
@@ -46,13 +48,13 @@ Logs go to standard error.`,
 
   # As one replica of the second of four shards
   watchwright run --spec spec.yaml --leader-elect --shard 1/4`,
-		Args:    arguments(),
+		Args:    command.Args(),
 		PreRunE: func(*cobra.Command, []string) error { return f.check() },
-		RunE:    work(func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), f.logger(cmd.ErrOrStderr())) }),
+		RunE:    f.run,
 	}
 	flags := cmd.Flags()
-	addSpecFlag(cmd, &f.spec)
-	f.cluster.addWithLimits(flags)
+	command.AddSpecFlag(cmd, &f.spec)
+	f.cluster.AddFlags(cmd)
 	f.replica.add(flags)
 	flags.StringSliceVar(&f.replica.webhooks.Hosts, "webhook-hosts", nil, "DNS `names` and IP addresses of an issued certificate")
 	flags.DurationVar(&f.replica.lease.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long a standby waits for a silent leader")
@@ -63,7 +65,7 @@ Logs go to standard error.`,
 	flags.StringVar(&f.endpoints.DebugAddress, "debug-bind-address", "", "`host:port` for the status page, status, explain and pprof; keep it on loopback (default: off)")
 	flags.StringVar(&f.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
 	flags.StringVar(&f.logFormat, "log-format", "text", "`format` of the log: text or json")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions(slices.Sorted(maps.Keys(logLevels)), cobra.ShellCompDirectiveNoFileComp)))
+	command.Complete(cmd, "log-level", slices.Sorted(maps.Keys(logLevels))...)
 	return cmd
 }
 
@@ -71,7 +73,7 @@ Logs go to standard error.`,
 var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
 
 func (f *runFlags) check() error {
-	err := errors.Join(f.cluster.check(), f.replica.check())
+	err := errors.Join(f.cluster.Check(), f.replica.check())
 	if w := f.replica.webhooks; w.BindAddress != "" && w.CertDir == "" && w.Secret != "" && len(w.Hosts) == 0 {
 		err = errors.Join(err, errors.New("--webhook-cert-secret needs --webhook-hosts"))
 	}
@@ -95,9 +97,10 @@ func (f *runFlags) logger(w io.Writer) *slog.Logger {
 	return slog.New(slog.NewTextHandler(w, opts))
 }
 
-func (f *runFlags) run(ctx context.Context, log *slog.Logger) error {
+func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
+	ctx, log := cmd.Context(), f.logger(cmd.ErrOrStderr())
 	klog.SetSlogLogger(log)
-	config, namespace, err := f.cluster.connect()
+	config, namespace, err := f.cluster.Connect(cmd)
 	if err != nil {
 		return err
 	}
@@ -105,7 +108,7 @@ func (f *runFlags) run(ctx context.Context, log *slog.Logger) error {
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := engine.Options{
-		Config: config, Registry: registry(), SpecFile: f.spec, Log: log, Metrics: metrics,
+		Config: config, Registry: f.registry, SpecFile: f.spec, Log: log, Metrics: metrics,
 		Webhooks: f.replica.webhooks, Shard: engine.Shard(f.replica.shard),
 	}
 	if f.replica.leaderElect {
@@ -115,7 +118,7 @@ func (f *runFlags) run(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	log.Info("starting", "version", release(), "spec", f.spec, "server", config.Host)
+	log.Info("starting", "version", cmd.Root().Version, "spec", f.spec, "server", config.Host)
 	limitMemory(ctx, log)
 
 	runCtx, abort := context.WithCancelCause(ctx)

@@ -5,13 +5,12 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/internal/kinds"
-	"github.com/watchwright/watchwright/watchconfig"
+	"github.com/watchwright/watchwright/cli/internal/command"
+	"github.com/watchwright/watchwright/engine"
 )
 
-func validateCommand() *cobra.Command {
+func validateCommand(registry *engine.Registry) *cobra.Command {
 	return &cobra.Command{
 		Use:   "validate FILE...",
 		Short: "Check specs, with no cluster",
@@ -21,45 +20,24 @@ func validateCommand() *cobra.Command {
   # The spec in a cluster
   kubectl -n watchwright-system get configmap watchwright-spec -o jsonpath='{.data.spec\.yaml}' |
     watchwright validate /dev/stdin`,
-		Args: func(cmd *cobra.Command, args []string) error { return arguments("FILE")(cmd, args[:min(len(args), 1)]) },
-		RunE: work(func(cmd *cobra.Command, files []string) error {
+		Args: func(cmd *cobra.Command, args []string) error {
+			return command.Args("FILE")(cmd, args[:min(len(args), 1)])
+		},
+		RunE: func(cmd *cobra.Command, files []string) error {
 			var errs []error
 			for _, file := range files {
-				errs = append(errs, validate(cmd, file))
+				errs = append(errs, validate(cmd, registry, file))
 			}
 			return errors.Join(errs...)
-		}),
+		},
 	}
 }
 
-func validate(cmd *cobra.Command, file string) error {
-	spec, err := loadSpec(cmd, file)
+func validate(cmd *cobra.Command, registry *engine.Registry, file string) error {
+	spec, err := command.LoadSpec(cmd, registry, file)
 	if err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s: valid (watches: %d, handlers: %d)\n", file, len(spec.Watches), len(spec.Instances()))
 	return err
-}
-
-// loadSpec returns a spec that run would accept, and warns of kinds that run would wait for in vain.
-func loadSpec(cmd *cobra.Command, file string) (*watchconfig.Spec, error) {
-	spec, err := watchconfig.Load(file)
-	if err != nil {
-		return nil, err
-	}
-	for _, w := range spec.Watches {
-		named := []schema.GroupVersionKind{w.GroupVersionKind()}
-		if w.Owner != nil {
-			named = append(named, w.Subject())
-			for _, hop := range w.Owner.Through {
-				named = append(named, hop.GroupVersionKind())
-			}
-		}
-		for _, kind := range named {
-			if doubt := kinds.Doubt(kind); doubt != "" {
-				cmd.PrintErrf("%s: warning: watch %s: %s\n", file, w.Name, doubt)
-			}
-		}
-	}
-	return spec, registry().Check(spec)
 }

@@ -1,29 +1,32 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/watchwright/watchwright/cli/internal/command"
+	"github.com/watchwright/watchwright/engine"
 )
 
-// stamped is set with -ldflags "-X main.stamped=v1.2.3" where the build cannot see the repository.
-var stamped string
+// WithVersion sets the version that the program reports. An empty version keeps the default, which is the one
+// that the go command recorded from the module or the repository.
+func WithVersion(version string) Option {
+	return func(root *cobra.Command, _ *engine.Registry) { root.Version = cmp.Or(version, root.Version) }
+}
 
-// release is the version that the go command took from the module or the repository.
-func release() string {
-	if stamped != "" {
-		return stamped
-	}
+func buildVersion() string {
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}
 	return "devel"
 }
 
-func version() string {
-	return fmt.Sprintf("%s (%s, %s/%s)", release(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+func versionLine(root *cobra.Command) string {
+	return fmt.Sprintf("%s version %s (%s, %s/%s)\n", root.Name(), root.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func versionCommand() *cobra.Command {
@@ -31,10 +34,10 @@ func versionCommand() *cobra.Command {
 		Use:     "version",
 		Short:   "Print the version",
 		Example: "  watchwright version",
-		Args:    arguments(),
-		RunE: work(func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), "watchwright version", version())
+		Args:    command.Args(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprint(cmd.OutOrStdout(), versionLine(cmd.Root()))
 			return err
-		}),
+		},
 	}
 }

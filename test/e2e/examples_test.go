@@ -75,7 +75,7 @@ func TestExampleBackfill(t *testing.T) {
 
 func TestExampleEmbed(t *testing.T) {
 	t.Parallel()
-	if lines := strings.Count(example(t, "embed/main.go"), "\n"); lines >= 60 {
+	if lines := strings.Count(example(t, "embed/main.go"), "\n"); lines >= 40 {
 		t.Errorf("the example has grown to %d lines", lines)
 	}
 	r := newRig(t)
@@ -85,7 +85,8 @@ func TestExampleEmbed(t *testing.T) {
 	}
 	colours := r.apply(example(t, "embed/objects.yaml"))
 	p, err := c.StartProcess(t.Context(), cluster.Command{
-		Program: program, Args: []string{"-spec", cluster.Path("examples", "embed", "spec.yaml")}, Env: []string{"KUBECONFIG=" + r.proxy.Kubeconfig},
+		Program: program, Env: []string{"KUBECONFIG=" + r.proxy.Kubeconfig},
+		Args: []string{"run", "--spec", cluster.Path("examples", "embed", "spec.yaml"), "--metrics-bind-address=0", "--health-probe-bind-address=0"},
 	})
 	cluster.Must(t, err)
 	p.EndWith(t)

@@ -1,4 +1,5 @@
-package cli
+// Package trainercmd holds the commands that belong to the Kubeflow Trainer handlers.
+package trainercmd
 
 import (
 	"encoding/json"
@@ -7,11 +8,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/display"
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/trainjob"
 )
 
-func renderCommand() *cobra.Command {
+// Add is a cli.Option that adds the commands.
+func Add(root *cobra.Command, registry *engine.Registry) {
+	root.AddCommand(renderCommand(registry))
+}
+
+func renderCommand(registry *engine.Registry) *cobra.Command {
 	var spec string
 	cmd := &cobra.Command{
 		Use:   "render TRAINJOB_FILE RUNTIME_FILE",
@@ -20,9 +28,9 @@ func renderCommand() *cobra.Command {
 It needs no cluster. Secrets hold placeholders, and what the server would default is left out.`,
 		Example: `  kubectl get clustertrainingruntime deepspeed-distributed -o yaml > runtime.yaml
   watchwright render trainjob.yaml runtime.yaml`,
-		Args: arguments("TRAINJOB_FILE", "RUNTIME_FILE"),
-		RunE: work(func(cmd *cobra.Command, files []string) error {
-			config, err := trainJobConfig(cmd, spec)
+		Args: command.Args("TRAINJOB_FILE", "RUNTIME_FILE"),
+		RunE: func(cmd *cobra.Command, files []string) error {
+			config, err := trainJobConfig(cmd, registry, spec)
 			if err != nil {
 				return err
 			}
@@ -39,17 +47,17 @@ It needs no cluster. Secrets hold placeholders, and what the server would defaul
 				return err
 			}
 			return display.YAML(cmd.OutOrStdout(), objects)
-		}),
+		},
 	}
 	cmd.Flags().StringVar(&spec, "spec", "", "watch spec `file` whose trainjob settings apply (default: none)")
 	return cmd
 }
 
-func trainJobConfig(cmd *cobra.Command, file string) (json.RawMessage, error) {
+func trainJobConfig(cmd *cobra.Command, registry *engine.Registry, file string) (json.RawMessage, error) {
 	if file == "" {
 		return nil, nil
 	}
-	spec, err := loadSpec(cmd, file)
+	spec, err := command.LoadSpec(cmd, registry, file)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,41 @@
+package command
+
+import (
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// AddSpecFlag adds the required flag --spec.
+func AddSpecFlag(cmd *cobra.Command, file *string) {
+	cmd.Flags().StringVar(file, "spec", "", "the watch spec's `file`")
+	cobra.CheckErr(cmd.MarkFlagRequired("spec"))
+	cobra.CheckErr(cmd.MarkFlagFilename("spec", "yaml", "yml", "json"))
+}
+
+// LoadSpec reads a spec and checks it as run would. It warns about built-in kinds that look misspelt, because
+// run would wait for them forever.
+func LoadSpec(cmd *cobra.Command, registry *engine.Registry, file string) (*watchconfig.Spec, error) {
+	spec, err := watchconfig.Load(file)
+	if err != nil {
+		return nil, err
+	}
+	for _, w := range spec.Watches {
+		named := []schema.GroupVersionKind{w.GroupVersionKind()}
+		if w.Owner != nil {
+			named = append(named, w.Subject())
+			for _, hop := range w.Owner.Through {
+				named = append(named, hop.GroupVersionKind())
+			}
+		}
+		for _, kind := range named {
+			if doubt := kinds.Doubt(kind); doubt != "" {
+				cmd.PrintErrf("%s: warning: watch %s: %s\n", file, w.Name, doubt)
+			}
+		}
+	}
+	return spec, registry.Check(spec)
+}
