@@ -40,8 +40,8 @@ func (e *edit) annotate(key string, value any) {
 
 // place gives a pod set's template a new placement. What becomes empty is removed, not left as {}.
 func (e *edit) place(ps podSet, to placement) {
-	at := func(path ...string) []string { return slices.Concat(ps.path, path) }
-	from := placementOf(ps.template)
+	at := func(path ...string) []string { return slices.Concat(ps.template, path) }
+	from := placementOf(ps.pod)
 	e.setMap(at("spec", "nodeSelector"), from.NodeSelector, to.NodeSelector)
 	if !sameTolerations(from.Tolerations, to.Tolerations) {
 		e.set(at("spec", "tolerations"), append([]corev1.Toleration(nil), to.Tolerations...))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/celrule"
+	"github.com/watchwright/watchwright/internal/quantity"
 )
 
 // job is an object of any kind, seen through its kind's paths and rules.
@@ -27,10 +28,10 @@ type job struct {
 }
 
 type podSet struct {
-	name     string
-	count    int32
-	path     []string
-	template corev1.PodTemplateSpec
+	podSetPaths
+	// pods and pod are the count and the template that the paths lead to.
+	pods int32
+	pod  corev1.PodTemplateSpec
 }
 
 // readSpec fills in what the paths give. A pod set whose template is absent is left out.
@@ -43,8 +44,8 @@ func (j *job) readSpec() (err error) {
 		if template == nil {
 			continue
 		}
-		ps := podSet{name: paths.name, path: paths.template}
-		if err := convert(template, &ps.template); err != nil {
+		ps := podSet{podSetPaths: paths}
+		if err := convert(template, &ps.pod); err != nil {
 			return fmt.Errorf("%s is not a pod template: %w", dotted(paths.template), err)
 		}
 		count, countErr := j.count(paths.count, 1)
@@ -52,7 +53,7 @@ func (j *job) readSpec() (err error) {
 		if err := errors.Join(countErr, limitErr); err != nil {
 			return err
 		}
-		ps.count = min(count, limit)
+		ps.pods = min(count, limit)
 		j.podSets = append(j.podSets, ps)
 	}
 	if j.podSets == nil {
@@ -124,5 +125,5 @@ func convert(from, to any) error {
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(data, to)
+	return quantity.Unmarshal(data, to)
 }

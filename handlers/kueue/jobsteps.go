@@ -22,16 +22,24 @@ func (h *handler) start(j *job, w *workload) *step {
 		}
 		e := j.edit()
 		own, added := record{}, record{}
-		for _, ps := range j.podSets {
-			own[ps.name] = placementOf(ps.template)
-			placed := own[ps.name]
+		for i, ps := range j.podSets {
+			own[ps.name] = placementOf(ps.pod)
+			placed, gated := own[ps.name], false
 			for _, o := range offers[ps.name] {
+				gated = gated || o.gated
 				if placed, err = placed.plus(o.placement); err != nil {
 					return fmt.Errorf("pod set %q cannot take %s: %w", ps.name, o.from, err)
 				}
 			}
-			added[ps.name] = placed.minus(own[ps.name])
+			extra := placed.minus(own[ps.name])
+			if n := w.admittedCount(w.Spec.PodSets[i]); n < ps.pods {
+				from, _ := j.count(ps.count, ps.pods) // readSpec has checked it.
+				extra.ReducedCount = &reduction{From: from, To: n}
+				e.setCount(ps, n)
+			}
+			added[ps.name] = extra
 			e.place(ps, placed)
+			e.setGate(ps, gated)
 		}
 		e.writeRecord(own, added)
 		e.set(j.kind.suspend, false)
@@ -47,18 +55,19 @@ func (h *handler) start(j *job, w *workload) *step {
 type offer struct {
 	from string
 	placement
+	// gated says that the pods also need the topology gate.
+	gated bool
 }
 
 // offers returns, by pod set, all that an admitted Workload adds.
 func (h *handler) offers(ctx context.Context, podSets []podSet, w *workload) (map[string][]offer, error) {
 	offers := map[string][]offer{}
-	assignments := w.Status.Admission.PodSetAssignments
 	for _, ps := range podSets {
-		i := slices.IndexFunc(assignments, func(a assignment) bool { return a.Name == ps.name })
-		if i < 0 {
+		assigned := w.assignment(ps.name)
+		if assigned == nil {
 			return nil, fmt.Errorf("the admission of Workload %s leaves out pod set %q", w.Name, ps.name)
 		}
-		for _, name := range slices.Compact(slices.Sorted(maps.Values(assignments[i].Flavors))) {
+		for _, name := range slices.Compact(slices.Sorted(maps.Values(assigned.Flavors))) {
 			var flavor struct {
 				Spec struct {
 					NodeLabels  map[string]string   `json:"nodeLabels"`
@@ -69,10 +78,13 @@ func (h *handler) offers(ctx context.Context, podSets []podSet, w *workload) (ma
 				return nil, err
 			}
 			offers[ps.name] = append(offers[ps.name],
-				offer{"ResourceFlavor " + name, placement{NodeSelector: flavor.Spec.NodeLabels, Tolerations: flavor.Spec.Tolerations}})
+				offer{from: "ResourceFlavor " + name, placement: placement{NodeSelector: flavor.Spec.NodeLabels, Tolerations: flavor.Spec.Tolerations}})
 		}
 		for _, update := range w.updatesFor(ps.name) {
-			offers[ps.name] = append(offers[ps.name], offer{"the update of AdmissionCheck " + update.Name, update.placement})
+			offers[ps.name] = append(offers[ps.name], offer{from: "the update of AdmissionCheck " + update.Name, placement: update.placement})
+		}
+		if assigned.Topology != nil {
+			offers[ps.name] = append(offers[ps.name], w.topologyOffer(ps))
 		}
 	}
 	return offers, nil
@@ -132,6 +144,11 @@ func (h *handler) restore(j *job, w *workload) *step {
 		e := j.edit()
 		for _, ps := range j.podSets {
 			e.place(ps, r.own[ps.name])
+			e.setGate(ps, false)
+			// A count that the user has changed since the start stays as it is.
+			if reduced := r.added[ps.name].ReducedCount; reduced != nil && reduced.To == ps.pods {
+				e.setCount(ps, reduced.From)
+			}
 		}
 		if !r.certain {
 			return h.hold(ctx, e, w, r.damage)

@@ -7,6 +7,9 @@
 package kueue
 
 import (
+	"log/slog"
+	"sync/atomic"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
@@ -27,6 +30,8 @@ var (
 	workloadKind         = kueueVersion.WithKind("Workload")
 	flavorKind           = kueueVersion.WithKind("ResourceFlavor")
 	workloadPriorityKind = kueueVersion.WithKind("WorkloadPriorityClass")
+	batchJobKind         = schema.GroupVersionKind{Group: "batch", Version: "v1", Kind: "Job"}
+	mpiJobKind           = schema.GroupVersionKind{Group: "kubeflow.org", Version: "v2beta1", Kind: "MPIJob"}
 	podPriorityKind      = schema.GroupVersionKind{Group: "scheduling.k8s.io", Version: "v1", Kind: "PriorityClass"}
 )
 
@@ -36,6 +41,9 @@ type handler struct {
 	kinds  []*kind
 	// namespaces are those in which Workloads are watched.
 	namespaces []string
+	log        *slog.Logger
+	// nextWatchCheck is the Unix time before which watchPriorityClasses does nothing.
+	nextWatchCheck atomic.Int64
 }
 
 // New builds the handler for the job kinds that its watches name.
@@ -48,7 +56,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &handler{name: setup.Name, client: setup.Client, kinds: kinds, namespaces: workloadNamespaces(setup.Watches())}, nil
+	return &handler{name: setup.Name, client: setup.Client, log: setup.Log, kinds: kinds, namespaces: workloadNamespaces(setup.Watches())}, nil
 }
 
 // kind returns nil for a kind that the handler does not queue.
@@ -68,7 +76,7 @@ func (h *handler) Permissions() []engine.Permission {
 		{Kind: workloadKind, Subresource: "status", Verbs: []string{"patch"}},
 		{Kind: flavorKind, Verbs: []string{"get"}, ClusterWide: true},
 		{Kind: workloadPriorityKind, Verbs: []string{"get"}, ClusterWide: true},
-		{Kind: podPriorityKind, Verbs: []string{"get", "list"}, ClusterWide: true},
+		{Kind: podPriorityKind, Verbs: []string{"get", "list", "watch"}, ClusterWide: true},
 		{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Event"}, Verbs: []string{"create", "patch"}},
 	}
 	for _, k := range h.kinds {

@@ -26,9 +26,8 @@ func orphanedBy(w *metav1.ObjectMeta, job engine.Ref) (types.UID, bool) {
 	if len(w.OwnerReferences) > 0 || uid == "" || w.Labels[jobLabel] != engine.LabelValue(job.Name) {
 		return "", false
 	}
-	// Kueue's own integration ends a name with five hexadecimal digits.
 	hash, ok := strings.CutPrefix(w.Name, strings.ToLower(job.Kind.Kind)+"-"+job.Name+"-")
-	adopted := ok && len(hash) == 5 && strings.Trim(hash, "0123456789abcdef") == ""
+	adopted := ok && len(hash) == kueueHashLength && strings.Trim(hash, "0123456789abcdef") == ""
 	return uid, adopted || w.Name == workloadName(job, uid)
 }
 

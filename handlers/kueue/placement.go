@@ -16,6 +16,8 @@ type placement struct {
 	Tolerations  []corev1.Toleration `json:"tolerations,omitempty"`
 	Labels       map[string]string   `json:"labels,omitempty"`
 	Annotations  map[string]string   `json:"annotations,omitempty"`
+	// ReducedCount is set only in the record of what a partial admission changed.
+	ReducedCount *reduction `json:"reducedCount,omitempty"`
 }
 
 // podSetUpdate is what is added to one pod set, as an admission check asks for it and as we record it.
@@ -25,7 +27,7 @@ type podSetUpdate struct {
 }
 
 func placementOf(t corev1.PodTemplateSpec) placement {
-	return placement{t.Spec.NodeSelector, t.Spec.Tolerations, t.Labels, t.Annotations}
+	return placement{NodeSelector: t.Spec.NodeSelector, Tolerations: t.Spec.Tolerations, Labels: t.Labels, Annotations: t.Annotations}
 }
 
 func (p placement) equal(q placement) bool { return equality.Semantic.DeepEqual(p, q) }

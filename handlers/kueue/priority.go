@@ -4,10 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/watchconfig"
 )
 
 type priorityRef struct {
@@ -34,7 +37,7 @@ func (j *job) priorityClass() (schema.GroupVersionKind, string) {
 		return podPriorityKind, name
 	}
 	for _, ps := range j.podSets {
-		if name := ps.template.Spec.PriorityClassName; name != "" {
+		if name := ps.pod.Spec.PriorityClassName; name != "" {
 			return podPriorityKind, name
 		}
 	}
@@ -54,6 +57,9 @@ func (w *workload) samePriorityClass(j *job) bool {
 // priority looks up the job's class, or else the cluster's default. With neither, the reference is nil.
 func (h *handler) priority(ctx context.Context, j *job) (*priorityRef, int32, error) {
 	kind, name := j.priorityClass()
+	if kind == podPriorityKind {
+		h.watchPriorityClasses(ctx)
+	}
 	var class priorityClass
 	var err error
 	if name == "" {
@@ -85,4 +91,33 @@ func (h *handler) defaultPriorityClass(ctx context.Context) (lowest priorityClas
 		}
 	}
 	return lowest, nil
+}
+
+// watchPriorityClasses caches the PriorityClasses, so that jobs do not each list them to find the default. Without
+// permission to watch them, reads go to the server. It asks first, because a Forbidden watch would raise an alert.
+func (h *handler) watchPriorityClasses(ctx context.Context) {
+	const recheck = 5 * time.Minute
+	now, due := time.Now(), h.nextWatchCheck.Load()
+	if now.Unix() < due || !h.nextWatchCheck.CompareAndSwap(due, now.Add(recheck).Unix()) {
+		return
+	}
+	var review authorizationv1.SelfSubjectAccessReview
+	review.SetGroupVersionKind(authorizationv1.SchemeGroupVersion.WithKind("SelfSubjectAccessReview"))
+	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{Verb: "watch", Group: podPriorityKind.Group, Resource: "priorityclasses"}
+	const name = "priority-classes"
+	var reply authorizationv1.SelfSubjectAccessReview
+	err := h.client.Create(ctx, review, engine.WriteOptions{Into: &reply})
+	switch {
+	case err != nil:
+	case reply.Status.Allowed:
+		err = h.client.StartWatch(watchconfig.Watch{
+			Name: name, APIVersion: podPriorityKind.GroupVersion().String(), Kind: podPriorityKind.Kind, When: "false",
+		})
+	default:
+		h.client.StopWatch(name)
+		h.log.InfoContext(ctx, "Each new job reads PriorityClasses from the API server; allow watch on priorityclasses to cache them")
+	}
+	if err != nil {
+		h.log.WarnContext(ctx, "Could not start the watch of PriorityClasses", "error", err)
+	}
 }

@@ -48,30 +48,37 @@ func (h *handler) readCached(ctx context.Context, k *kind, ref engine.Ref) (stat
 	return newState(ref, j, found), err
 }
 
-// readLive asks the server for what the caches showed. Before it concludes that a job has no Workload,
-// it looks for one without our label: someone removed it, or Kueue's own integration made the Workload.
+// readLive asks the server for what the caches showed. Before it concludes that a job has no Workload, it looks for
+// one without our label: someone may have removed the label, or Kueue's own integration may have made the Workload.
 func (h *handler) readLive(ctx context.Context, k *kind, ref engine.Ref, cached state) (state, error) {
 	j, err := h.getJob(ctx, k, ref, engine.Live())
 	if err != nil {
 		return state{}, err
 	}
-	var found []*workload
+	var names []string
 	for _, w := range append(cached.strays, cached.workload) {
-		if w == nil {
-			continue
-		}
-		if found, err = h.appendLive(ctx, found, w.ref()); err != nil {
-			return state{}, err
+		if w != nil {
+			names = append(names, w.Name)
 		}
 	}
-	if s := newState(ref, j, found); !s.lacksWorkload() {
-		return s, nil
+	found, err := h.getWorkloads(ctx, ref.Namespace, names)
+	if s := newState(ref, j, found); err != nil || !s.lacksWorkload() {
+		return s, err
 	}
-	more, err := h.listWorkloads(ctx, ref.Namespace, jobUIDLabel+"="+string(j.GetUID()), engine.Live())
-	if err == nil && len(more) == 0 {
-		more, err = h.appendLive(ctx, nil, j.workloadRef())
+	more, err := h.getWorkloads(ctx, ref.Namespace, append(j.kueueWorkloadNames(), j.workloadRef().Name))
+	if s := newState(ref, j, append(found, more...)); err != nil || !s.lacksWorkload() || !j.mayHaveWorkloadOfAnyName() {
+		return s, err
 	}
+	more, err = h.listWorkloads(ctx, ref.Namespace, jobUIDLabel+"="+string(j.GetUID()), engine.Live())
 	return newState(ref, j, append(found, more...)), err
+}
+
+// mayHaveWorkloadOfAnyName reports whether the job is worth a live list, for which the server reads every Workload in
+// the namespace. A new job is not. A job that someone has started is, because missing its Workload would stop it.
+func (j *job) mayHaveWorkloadOfAnyName() bool {
+	started := !j.suspended && j.GetGeneration() != 1 ||
+		slices.ContainsFunc(j.podSets, func(ps podSet) bool { return ps.pod.Labels[podSetLabel] != "" })
+	return started || j.GetLabels()["kueue.x-k8s.io/prebuilt-workload-name"] != "" || j.GetAnnotations()["kueue.x-k8s.io/elastic-job"] != ""
 }
 
 func (s state) lacksWorkload() bool {
@@ -156,11 +163,16 @@ func (h *handler) listWorkloads(ctx context.Context, namespace, selector string,
 	return found, nil
 }
 
-func (h *handler) appendLive(ctx context.Context, found []*workload, ref engine.Ref) ([]*workload, error) {
-	w := &workload{}
-	err := h.client.Get(ctx, ref, w, engine.Live())
-	if apierrors.IsNotFound(err) {
-		return found, nil
+// getWorkloads reads Workloads from the server, and leaves out those that do not exist.
+func (h *handler) getWorkloads(ctx context.Context, namespace string, names []string) (found []*workload, _ error) {
+	for _, name := range names {
+		w := &workload{}
+		err := h.client.Get(ctx, engine.Ref{Kind: workloadKind, Namespace: namespace, Name: name}, w, engine.Live())
+		if err == nil {
+			found = append(found, w)
+		} else if !apierrors.IsNotFound(err) {
+			return nil, err
+		}
 	}
-	return append(found, w), err
+	return found, nil
 }

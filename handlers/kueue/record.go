@@ -72,6 +72,9 @@ func parseRecord[T interface{ entry() podSetUpdate }](text string) (record, erro
 				return nil, fmt.Errorf("entry %d has a node selector that is not a label", i)
 			}
 		}
+		if c := u.ReducedCount; c != nil && (c.To < 0 || c.From <= c.To) {
+			return nil, fmt.Errorf("entry %d has a reducedCount that is not a reduction", i)
+		}
 		r[u.Name] = u.placement
 	}
 	return r, nil
@@ -110,7 +113,7 @@ func (e *edit) writeAdded(added record) {
 
 // restoration is what a job's templates were before it was placed.
 type restoration struct {
-	own record
+	own, added record
 	// damage says what is wrong with the annotations, even if the rest made up for it.
 	damage error
 	// certain is false if own may still hold something that an admission added.
@@ -124,9 +127,9 @@ func (j *job) restoration(w *workload) restoration {
 	if addedErr != nil {
 		added = w.addedTo(j)
 	}
-	r := restoration{own: record{}, certain: true}
+	r := restoration{own: record{}, added: added, certain: true}
 	for _, ps := range j.podSets {
-		own := placementOf(ps.template)
+		own := placementOf(ps.pod)
 		extra, wasPlaced := added[ps.name]
 		if added != nil && !wasPlaced {
 			r.own[ps.name] = own // The pod set came after the start.
@@ -159,7 +162,7 @@ func (w *workload) addedTo(j *job) record {
 		if i < 0 {
 			continue
 		}
-		now, before := placementOf(ps.template), placementOf(w.Spec.PodSets[i].Template)
+		now, before := placementOf(ps.pod), placementOf(w.Spec.PodSets[i].Template)
 		if len(before.minus(now).NodeSelector) > 0 {
 			return nil
 		}
@@ -171,6 +174,9 @@ func (w *workload) addedTo(j *job) record {
 		}
 		maps.DeleteFunc(extra.Labels, notFromKueue(asked.Labels))
 		maps.DeleteFunc(extra.Annotations, notFromKueue(asked.Annotations))
+		if asked := w.Spec.PodSets[i]; ps.pods < asked.Count && ps.pods == w.admittedCount(asked) {
+			extra.ReducedCount = &reduction{From: asked.Count, To: ps.pods}
+		}
 		added[ps.name] = extra
 	}
 	return added

@@ -46,7 +46,7 @@ func (h *handler) suspendUnlessOnFlavors(j *job, w *workload, next *step) *step 
 func (j *job) missedOffer(offers map[string][]offer) string {
 	for _, ps := range j.podSets {
 		for _, o := range offers[ps.name] {
-			if len(o.minus(placementOf(ps.template)).NodeSelector) > 0 {
+			if len(o.minus(placementOf(ps.pod)).NodeSelector) > 0 || o.gated && !ps.gated() {
 				return o.from
 			}
 		}
@@ -100,7 +100,8 @@ func (h *handler) wasStarted(ctx context.Context, j *job, w *workload, added rec
 	}
 	for name, extra := range added {
 		for _, o := range offers[name] {
-			if !extra.minus(o.placement).equal(extra) {
+			// minus leaves the count out, so both sides go through it.
+			if !extra.minus(o.placement).equal(extra.minus(placement{})) {
 				return j.missedOffer(offers) == "", nil
 			}
 		}

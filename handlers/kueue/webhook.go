@@ -81,6 +81,9 @@ func (h *handler) Validate(_ context.Context, req *admissionv1.AdmissionRequest)
 		if err := checkSyntax(nil, j); err != nil || j.queue() == "" {
 			return nil, err
 		}
+		if specErr == nil {
+			_, specErr = j.options()
+		}
 		return nil, specErr
 	}
 	old, err := h.decode(req, req.OldObject)
@@ -146,8 +149,8 @@ func checkPlaced(old, j *job) error {
 	}
 	for _, ps := range j.podSets {
 		i := slices.IndexFunc(old.podSets, func(p podSet) bool { return p.name == ps.name })
-		if i >= 0 && !maps.Equal(old.podSets[i].template.Spec.NodeSelector, ps.template.Spec.NodeSelector) {
-			return fmt.Errorf("%s.spec.nodeSelector may not change while the job is admitted: deactivate its Workload first", dotted(ps.path))
+		if i >= 0 && !maps.Equal(old.podSets[i].pod.Spec.NodeSelector, ps.pod.Spec.NodeSelector) {
+			return fmt.Errorf("%s.spec.nodeSelector may not change while the job is admitted: deactivate its Workload first", dotted(ps.template))
 		}
 	}
 	return nil
@@ -155,7 +158,7 @@ func checkPlaced(old, j *job) error {
 
 // has reports whether every pod set has the given placement.
 func (j *job) has(placements record) bool {
-	return !slices.ContainsFunc(j.podSets, func(ps podSet) bool { return !placementOf(ps.template).equal(placements[ps.name]) })
+	return !slices.ContainsFunc(j.podSets, func(ps podSet) bool { return !placementOf(ps.pod).equal(placements[ps.name]) })
 }
 
 func differ(a, b map[string]string, key string) bool {

@@ -1,7 +1,9 @@
 package kueue
 
 import (
+	"crypto/sha1"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,8 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/quantity"
 )
 
 // Conditions of a Workload.
@@ -48,6 +52,16 @@ type workload struct {
 	} `json:"status"`
 }
 
+// UnmarshalJSON reads a quantity that is too costly to parse as zero. The Workload then fails to match its job.
+func (w *workload) UnmarshalJSON(data []byte) error {
+	type plain workload
+	err := quantity.Unmarshal(data, (*plain)(w))
+	if _, refused := errors.AsType[*quantity.Error](err); refused {
+		return nil
+	}
+	return err
+}
+
 type workloadPodSet struct {
 	Name     string                 `json:"name"`
 	Count    int32                  `json:"count"`
@@ -56,8 +70,22 @@ type workloadPodSet struct {
 }
 
 type assignment struct {
-	Name    string            `json:"name"`
-	Flavors map[string]string `json:"flavors"`
+	Name     string            `json:"name"`
+	Flavors  map[string]string `json:"flavors"`
+	Count    *int32            `json:"count"`
+	Topology *struct{}         `json:"topologyAssignment"`
+}
+
+// assignment returns nil if the Workload has no admission for the pod set.
+func (w *workload) assignment(podSet string) *assignment {
+	if w.Status.Admission != nil {
+		for _, a := range w.Status.Admission.PodSetAssignments {
+			if a.Name == podSet {
+				return &a
+			}
+		}
+	}
+	return nil
 }
 
 // workloadRef names the Workload that we would create. The UID keeps a new job of an old name from
@@ -73,6 +101,22 @@ func workloadName(job engine.Ref, uid types.UID) string {
 	hash := sha256.Sum256([]byte(uid))
 	return fmt.Sprintf("%s-%x", name, hash[:hashLength/2])
 }
+
+// kueueWorkloadNames returns the names that Kueue's own integration gives the job's Workload: with its feature gate
+// ShortWorkloadNames, and without.
+func (j *job) kueueWorkloadNames() (names []string) {
+	gvk := j.kind.gvk
+	prefix := strings.ToLower(gvk.Kind) + "-" + j.GetName()
+	hash := sha1.Sum(fmt.Appendf(nil, "%s\n%s\n%s\n%s", gvk.Kind, gvk.Group, j.GetName(), j.GetUID()))
+	suffix := fmt.Sprintf("-%x", hash)[:1+kueueHashLength]
+	for _, maxLength := range []int{63, 253} {
+		names = append(names, prefix[:min(len(prefix), maxLength-len(suffix))]+suffix)
+	}
+	return slices.Compact(names)
+}
+
+// kueueHashLength is the number of hexadecimal digits that end the name of a Workload from Kueue's own integration.
+const kueueHashLength = 5
 
 func (j *job) workloadLabels() map[string]string {
 	return map[string]string{jobLabel: engine.LabelValue(j.GetName()), jobUIDLabel: string(j.GetUID())}
@@ -108,20 +152,31 @@ func (w *workload) refusal(j *job) string {
 		return "its Workload is not admitted"
 	case !w.samePodSets(j, demand):
 		return "its pod sets are not those that were admitted"
+	case !j.suspended && slices.ContainsFunc(j.podSets, podSet.gatedForever):
+		return "its pods have the scheduling gate " + topologyGate + " but not the annotation that Kueue removes it by"
 	}
 	return ""
 }
 
 // describes reports whether the Workload asks for what a job that is not placed asks for.
 func (w *workload) describes(j *job) bool {
-	return w.Spec.QueueName == j.queue() && w.samePriorityClass(j) && w.samePodSets(j, demand) && w.samePodSets(j, constraints)
+	return w.Spec.QueueName == j.queue() && w.samePriorityClass(j) && w.sameOptions(j) &&
+		w.samePodSets(j, demand) && w.samePodSets(j, constraints)
 }
 
 // samePodSets compares the names, the counts and one part of the templates.
 func (w *workload) samePodSets(j *job, part func(corev1.PodSpec) corev1.PodSpec) bool {
 	return slices.EqualFunc(w.Spec.PodSets, j.podSets, func(theirs workloadPodSet, ours podSet) bool {
-		return theirs.Name == ours.name && theirs.Count == ours.count && theirs.MinCount == nil &&
-			equality.Semantic.DeepEqual(part(theirs.Template.Spec), part(ours.template.Spec))
+		count := w.admittedCount(theirs)
+		if j.suspended {
+			count = theirs.Count
+			// A Workload may offer to run with fewer pods only if the job does.
+			if least, _ := j.minCount(); theirs.MinCount != nil && *theirs.MinCount < ptr.Deref(least, count) {
+				return false
+			}
+		}
+		return theirs.Name == ours.name && count == ours.pods &&
+			equality.Semantic.DeepEqual(part(theirs.Template.Spec), part(ours.pod.Spec))
 	})
 }
 

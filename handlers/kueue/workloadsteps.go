@@ -14,59 +14,22 @@ import (
 	"github.com/watchwright/watchwright/engine"
 )
 
-// newWorkload is a Workload as we create it.
-type newWorkload struct {
-	metav1.TypeMeta
-	Metadata metav1.ObjectMeta `json:"metadata"`
-	Spec     struct {
-		QueueName        string       `json:"queueName"`
-		PodSets          []newPodSet  `json:"podSets"`
-		Priority         int32        `json:"priority"`
-		PriorityClassRef *priorityRef `json:"priorityClassRef,omitempty"`
-	} `json:"spec"`
-}
-
-type newPodSet struct {
-	Name     string `json:"name"`
-	Count    int32  `json:"count"`
-	Template struct {
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		// Spec is passed on as it stands, with any field that is newer than this program.
-		Spec any `json:"spec"`
-	} `json:"template"`
-}
-
 func (h *handler) create(j *job) *step {
-	return &step{"CreateWorkload", func(ctx context.Context) (err error) {
-		ref := j.workloadRef()
-		w := newWorkload{
-			TypeMeta: metav1.TypeMeta{APIVersion: kueueVersion.String(), Kind: workloadKind.Kind},
-			Metadata: metav1.ObjectMeta{
-				Namespace: ref.Namespace, Name: ref.Name, Labels: j.workloadLabels(), Annotations: j.claim(nil),
-				// Without blockOwnerDeletion, which would need a right on the job's finalizers.
-				OwnerReferences: []metav1.OwnerReference{{
-					APIVersion: j.kind.gvk.GroupVersion().String(), Kind: j.kind.gvk.Kind,
-					Name: j.GetName(), UID: j.GetUID(), Controller: new(true),
-				}},
-			},
+	return &step{"CreateWorkload", func(ctx context.Context) error {
+		w, err := j.desiredWorkload()
+		if err != nil {
+			return err
 		}
-		w.Spec.QueueName = j.queue()
 		if w.Spec.PriorityClassRef, w.Spec.Priority, err = h.priority(ctx, j); err != nil {
 			return err
 		}
-		for _, ps := range j.podSets {
-			set := newPodSet{Name: ps.name, Count: ps.count}
-			set.Template.Metadata = metav1.ObjectMeta{Labels: ps.template.Labels, Annotations: ps.template.Annotations}
-			set.Template.Spec = j.field(slices.Concat(ps.path, []string{"spec"}))
-			w.Spec.PodSets = append(w.Spec.PodSets, set)
-		}
 		err = h.client.Create(ctx, w, engine.WriteOptions{})
 		if apierrors.IsAlreadyExists(err) {
-			return fmt.Errorf("the name %s is taken by a Workload that this job does not own", ref.Name)
+			return fmt.Errorf("the name %s is taken by a Workload that this job does not own", w.Metadata.Name)
 		} else if err != nil {
 			return err
 		}
-		h.note(ctx, j, "CreatedWorkload", fmt.Sprintf("Created Workload %s in queue %s", ref.Name, j.queue()))
+		h.note(ctx, j, "CreatedWorkload", fmt.Sprintf("Created Workload %s in queue %s", w.Metadata.Name, j.queue()))
 		return nil
 	}}
 }

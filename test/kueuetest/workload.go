@@ -14,12 +14,14 @@ import (
 type Workload struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		QueueName        string
-		Priority         int
-		PriorityClassRef struct{ Kind, Name string }
-		PodSets          []struct {
+		QueueName                   string
+		Priority                    int
+		MaximumExecutionTimeSeconds int
+		PriorityClassRef            struct{ Kind, Name string }
+		PodSets                     []struct {
 			Name     string
 			Count    int
+			MinCount int
 			Template corev1.PodTemplateSpec
 		}
 	}

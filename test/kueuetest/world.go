@@ -74,7 +74,8 @@ type World struct {
 }
 
 // NewWorld starts the engine on the spec in a folder of examples/. Its webhooks are not registered.
-func NewWorld(t *testing.T, c *cluster.Cluster, s Scheduler, example string) *World {
+// Each function in edits may change the permissions that the engine gets.
+func NewWorld(t *testing.T, c *cluster.Cluster, s Scheduler, example string, edits ...func([]engine.Permission)) *World {
 	t.Helper()
 	w := &World{T: t, Cluster: c, Scheduler: s, Namespace: c.Namespace(t), example: example}
 	text, err := os.ReadFile(cluster.Path("examples", example, "spec.yaml"))
@@ -88,6 +89,9 @@ func NewWorld(t *testing.T, c *cluster.Cluster, s Scheduler, example string) *Wo
 	w.Must(err)
 	rights, err := Registry().Permissions(spec, w.webhooks)
 	w.Must(err)
+	for _, edit := range edits {
+		edit(rights)
+	}
 	user, err := enginetest.NewUser(t.Context(), c, rights)
 	w.Must(err)
 	w.Proxy = c.Proxy(t, user.Config)
