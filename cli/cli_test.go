@@ -81,6 +81,12 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"run --spec x --webhook-bind-address x": "needs --webhook-cert-dir or --webhook-cert-secret",
 
 		"run --spec x --webhook-bind-address x --webhook-cert-secret s": "needs --webhook-hosts",
+		"run --spec x --metrics-auth":                                   "needs --metrics-secure",
+		"run --spec x --metrics-cert-dir x":                             "needs --metrics-secure",
+		"run --spec x --tls-min-version VersionTLS10":                   "VersionTLS12 or VersionTLS13",
+		"run --spec x --tls-cipher-suites TLS_RSA_WITH_RC4_128_SHA":     "is insecure",
+		"run --spec x --tls-cipher-suites TLS_AES_128_GCM_SHA265":       `did you mean "TLS_AES_128_GCM_SHA256"?`,
+		"run --spec x --tls-cipher-suites TLS_AES_256_GCM_SHA384":       "cannot be turned off",
 		"run --spec x --leader-elect-lease-duration 5s":                 "each longer than the last",
 	} {
 		_, stderr := call(t, 2, strings.Fields(line)...)

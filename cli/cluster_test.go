@@ -137,12 +137,13 @@ func TestRunFailsAtOnce(t *testing.T) {
 	for want, flag := range map[string]string{
 		"spec.yaml:3: watches: must be a list": "--spec=" + enginetest.SpecFile(t, "watches: none"),
 		"address already in use":               "--health-probe-bind-address=" + taken.Addr().String(),
+		"absent/tls.crt: no such file":         "--metrics-secure --metrics-cert-dir=absent",
 		`context "absent" does not exist`:      "--context=absent",
 	} {
-		p, err := c.StartProcess(t.Context(), cluster.Command{Program: binary, Args: []string{
+		p, err := c.StartProcess(t.Context(), cluster.Command{Program: binary, Args: append([]string{
 			"run", "--spec=" + enginetest.SpecFile(t, podSpec), "--kubeconfig=" + c.Kubeconfig,
-			"--metrics-bind-address=0", "--health-probe-bind-address=0", flag,
-		}})
+			"--metrics-bind-address=0", "--health-probe-bind-address=0",
+		}, strings.Fields(flag)...)})
 		cluster.Must(t, err)
 		contains(t, fmt.Sprint(p.Wait(), " ", p.Log()), "exit status 1", want)
 	}

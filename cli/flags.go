@@ -35,6 +35,8 @@ type replicaFlags struct {
 	lease       engine.LeaderElection
 	shard       shardFlag
 	webhooks    engine.WebhookOptions
+
+	metricsSecure, metricsAuth bool
 }
 
 func (f *replicaFlags) add(flags *pflag.FlagSet) {
@@ -45,9 +47,16 @@ func (f *replicaFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.webhooks.BindAddress, "webhook-bind-address", "", "`host:port` for admission webhooks (default: off)")
 	flags.StringVar(&f.webhooks.CertDir, "webhook-cert-dir", "", "`directory` with the webhooks' tls.crt and tls.key")
 	flags.StringVar(&f.webhooks.Secret, "webhook-cert-secret", "", "Secret, as `[namespace/]name`, in which to issue and rotate a certificate")
+	flags.BoolVar(&f.metricsSecure, "metrics-secure", false, "serve /metrics over TLS, to users who may get that URL")
+	flags.BoolVar(&f.metricsAuth, "metrics-auth", true, "with --metrics-secure, check the scraper's token and permissions; false leaves TLS alone")
 }
 
-func (f *replicaFlags) check() error {
+func (f *replicaFlags) checksScrapers() bool { return f.metricsSecure && f.metricsAuth }
+
+func (f *replicaFlags) check(cmd *cobra.Command) error {
+	if f.metricsAuth && cmd.Flags().Changed("metrics-auth") && !f.metricsSecure {
+		return errors.New("--metrics-auth needs --metrics-secure, or scrapers would send their tokens unencrypted")
+	}
 	if f.webhooks.BindAddress == "0" {
 		f.webhooks.BindAddress = ""
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/cli/internal/rbac"
+	"github.com/watchwright/watchwright/cli/internal/serve"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
@@ -32,14 +33,15 @@ func rbacCommand(registry *engine.Registry) *cobra.Command {
 lists namespaces, and a ClusterRole for the rest. The namespaces and the service account are yours
 to create.
 
-Give it the leader election, shard and webhook flags that run gets. With --kubeconfig or --context
-it asks the cluster for the plural and scope of custom kinds; without, it guesses them and says so.`,
+Give it the leader election, shard, webhook and --metrics-secure flags that run gets.
+With --kubeconfig or --context it asks the cluster for the plural and scope of custom kinds.
+Without them, it guesses them and says so.`,
 		Example: `  watchwright rbac --spec spec.yaml --leader-elect | kubectl apply -f -
 
   # For another account, with custom kinds looked up
   watchwright rbac --spec spec.yaml -n tools --service-account notifier --kubeconfig ~/.kube/config`,
 		Args:    command.Args(),
-		PreRunE: func(*cobra.Command, []string) error { return f.check() },
+		PreRunE: f.check,
 		RunE:    f.print,
 	}
 	command.AddSpecFlag(cmd, &f.spec)
@@ -50,11 +52,11 @@ it asks the cluster for the plural and scope of custom kinds; without, it guesse
 	return cmd
 }
 
-func (f *rbacFlags) check() error {
+func (f *rbacFlags) check(cmd *cobra.Command, _ []string) error {
 	if len(validation.IsDNS1123Label(f.account.Namespace)) > 0 || len(validation.IsDNS1123Subdomain(f.account.Name)) > 0 {
 		return errors.New(`--namespace and --service-account must be names of lower-case letters, digits and "-"`)
 	}
-	return f.replica.check()
+	return f.replica.check(cmd)
 }
 
 func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
@@ -69,6 +71,9 @@ func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
 	}
 	if f.replica.leaderElect {
 		permissions = append(permissions, rbac.LeasePermissions(f.replica.lease.Namespace, f.replica.lease.Name, f.replica.shard.Count)...)
+	}
+	if f.replica.checksScrapers() {
+		permissions = append(permissions, serve.AuthPermissions...)
 	}
 	var resolver kinds.Resolver
 	if f.cluster.Given() {

@@ -29,7 +29,8 @@ type runFlags struct {
 	spec      string
 	cluster   command.Cluster
 	replica   replicaFlags
-	endpoints serve.Options
+	endpoints endpointFlags
+	tls       tlsFlags
 	logLevel  string
 	logFormat string
 }
@@ -49,20 +50,19 @@ Logs go to standard error.`,
   # As one replica of the second of four shards
   watchwright run --spec spec.yaml --leader-elect --shard 1/4`,
 		Args:    command.Args(),
-		PreRunE: func(*cobra.Command, []string) error { return f.check() },
+		PreRunE: f.check,
 		RunE:    f.run,
 	}
 	flags := cmd.Flags()
 	command.AddSpecFlag(cmd, &f.spec)
 	f.cluster.AddFlags(cmd)
 	f.replica.add(flags)
+	f.endpoints.add(flags)
+	f.tls.add(cmd)
 	flags.StringSliceVar(&f.replica.webhooks.Hosts, "webhook-hosts", nil, "DNS `names` and IP addresses of an issued certificate")
 	flags.DurationVar(&f.replica.lease.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long a standby waits for a silent leader")
 	flags.DurationVar(&f.replica.lease.RenewDeadline, "leader-elect-renew-deadline", 10*time.Second, "how long a leader that cannot renew goes on")
 	flags.DurationVar(&f.replica.lease.RetryPeriod, "leader-elect-retry-period", 2*time.Second, "time between attempts to take or renew the Lease")
-	flags.StringVar(&f.endpoints.MetricsAddress, "metrics-bind-address", ":8080", "`host:port` for /metrics, or 0 for none")
-	flags.StringVar(&f.endpoints.HealthAddress, "health-probe-bind-address", ":8081", "`host:port` for /healthz and /readyz, or 0 for none")
-	flags.StringVar(&f.endpoints.DebugAddress, "debug-bind-address", "", "`host:port` for the status page, status, explain and pprof; keep it on loopback (default: off)")
 	flags.StringVar(&f.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
 	flags.StringVar(&f.logFormat, "log-format", "text", "`format` of the log: text or json")
 	command.Complete(cmd, "log-level", slices.Sorted(maps.Keys(logLevels))...)
@@ -72,8 +72,8 @@ Logs go to standard error.`,
 // logLevels has none below debug, where client-go logs the bodies of requests, Secrets among them.
 var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
 
-func (f *runFlags) check() error {
-	err := errors.Join(f.cluster.Check(), f.replica.check())
+func (f *runFlags) check(cmd *cobra.Command, _ []string) error {
+	err := errors.Join(f.cluster.Check(), f.replica.check(cmd), f.endpoints.check(f.replica.metricsSecure), f.tls.parse())
 	if w := f.replica.webhooks; w.BindAddress != "" && w.CertDir == "" && w.Secret != "" && len(w.Hosts) == 0 {
 		err = errors.Join(err, errors.New("--webhook-cert-secret needs --webhook-hosts"))
 	}
@@ -105,6 +105,7 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	f.replica.placeIn(namespace)
+	f.replica.webhooks.MinTLSVersion, f.replica.webhooks.CipherSuites = f.tls.minVersion, f.tls.suites
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := engine.Options{
@@ -123,8 +124,11 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 
 	runCtx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	f.endpoints.Metrics, f.endpoints.Ready, f.endpoints.Debug, f.endpoints.Log = metrics, e.Ready, e.DebugHandler(), log
-	stop, err := serve.Start(f.endpoints, abort)
+	endpoints, err := f.buildEndpoints(e, metrics, config, log)
+	if err != nil {
+		return err
+	}
+	stop, err := serve.Start(endpoints, log, abort)
 	if err != nil {
 		return err
 	}

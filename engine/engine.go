@@ -112,6 +112,7 @@ func (e *Engine) newWebhookServer() (server *webhook.Server, err error) {
 	}
 	return webhook.New(webhook.Options{
 		BindAddress: o.BindAddress, CertDir: o.CertDir, Secret: o.Secret, Hosts: o.Hosts,
+		MinTLSVersion: o.MinTLSVersion, CipherSuites: o.CipherSuites,
 		Dynamic: client, Log: e.options.Log, Metrics: e.options.Metrics,
 	})
 }

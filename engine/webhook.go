@@ -2,6 +2,8 @@ package engine
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -43,4 +45,16 @@ type WebhookOptions struct {
 	Secret string
 	// Hosts are the DNS names and IP addresses that an issued certificate is valid for.
 	Hosts []string
+	// MinTLSVersion and CipherSuites are as in [tls.Config]. Default: TLS 1.2, with Go's cipher suites.
+	MinTLSVersion uint16
+	CipherSuites  []uint16
+}
+
+// WebhookCertificate returns the certificate that the webhooks are served with now, so that another listener
+// of the process can share it. It fails if webhooks are off, or the certificate has not been read yet.
+func (e *Engine) WebhookCertificate() (*tls.Certificate, error) {
+	if e.webhooks == nil {
+		return nil, errors.New("webhooks are not served")
+	}
+	return e.webhooks.Certificate()
 }

@@ -1,7 +1,8 @@
-// Package serve serves the process's plain HTTP endpoints: metrics, probes and debugging.
+// Package serve serves the process's HTTP endpoints, other than the webhooks: metrics, probes and debugging.
 package serve
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,74 +15,70 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// Options says what to serve and where. An address of "" or "0" is off. Metrics and probes may share one.
-type Options struct {
-	MetricsAddress, HealthAddress, DebugAddress string
-
-	Metrics prometheus.Gatherer
-	// Ready decides /readyz.
-	Ready func() error
-	// Debug is served beside pprof.
-	Debug http.Handler
-	Log   *slog.Logger
+// An Endpoint is a listener and its routes.
+type Endpoint struct {
+	// Name says in logs and errors what is served.
+	Name string
+	// Address is host:port. "" and "0" turn the endpoint off.
+	Address string
+	Handler http.Handler
+	// TLS is nil for plain HTTP.
+	TLS *tls.Config
 }
 
 // Start listens on every address or on none. It calls failed if a server ends before stop is called.
-func Start(opts Options, failed func(error)) (stop func(), err error) {
+func Start(endpoints []Endpoint, log *slog.Logger, failed func(error)) (stop func(), err error) {
 	var servers []*http.Server
 	stop = func() {
 		for _, s := range servers {
 			_ = s.Close()
 		}
 	}
-	errorLog := slog.NewLogLogger(opts.Log.Handler(), slog.LevelWarn)
-	muxes := map[string]*http.ServeMux{}
-	for _, endpoint := range []struct {
-		name, address string
-		mount         func(*http.ServeMux)
-	}{
-		{"metrics", opts.MetricsAddress, opts.mountMetrics},
-		{"probes", opts.HealthAddress, opts.mountProbes},
-		{"debug", opts.DebugAddress, opts.mountDebug},
-	} {
-		if endpoint.address == "" || endpoint.address == "0" {
+	for _, e := range endpoints {
+		if e.Address == "" || e.Address == "0" {
 			continue
 		}
-		// Debugging never rides on an address that was opened for something else.
-		if mux := muxes[endpoint.address]; mux != nil && endpoint.name != "debug" {
-			endpoint.mount(mux)
-			continue
-		}
-		listener, err := net.Listen("tcp", endpoint.address)
+		listener, err := net.Listen("tcp", e.Address)
 		if err != nil {
 			stop()
-			return nil, fmt.Errorf("serving %s: %w", endpoint.name, err)
+			return nil, fmt.Errorf("serving %s: %w", e.Name, err)
 		}
-		mux := http.NewServeMux()
-		endpoint.mount(mux)
-		server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 90 * time.Second, ErrorLog: errorLog}
-		muxes[endpoint.address], servers = mux, append(servers, server)
-		opts.Log.Info("serving "+endpoint.name, "address", listener.Addr().String())
+		if e.TLS != nil {
+			// Unlike ServeTLS this offers only HTTP/1, whose requests are harder to flood a server with.
+			listener = tls.NewListener(listener, e.TLS)
+		}
+		server := &http.Server{
+			Handler: e.Handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 90 * time.Second,
+			ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		}
+		servers = append(servers, server)
+		log.Info("serving "+e.Name, "address", listener.Addr().String(), "tls", e.TLS != nil)
 		go func() {
 			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-				failed(fmt.Errorf("serving %s: %w", endpoint.name, err))
+				failed(fmt.Errorf("serving %s: %w", e.Name, err))
 			}
 		}()
 	}
 	return stop, nil
 }
 
-func (o Options) mountMetrics(mux *http.ServeMux) {
-	mux.Handle("GET /metrics", promhttp.HandlerFor(o.Metrics, promhttp.HandlerOpts{
-		// One handler's broken collector must not hide the rest.
+// Metrics serves /metrics.
+func Metrics(metrics prometheus.Gatherer, log *slog.Logger) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
+		// One handler's broken collector must not hide the other metrics.
 		ErrorHandling: promhttp.ContinueOnError,
-		ErrorLog:      slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn),
+		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}))
+	return mux
 }
 
-func (o Options) mountProbes(mux *http.ServeMux) {
+// Probes serves /healthz, which always passes, and /readyz.
+func Probes(ready func() error) *http.ServeMux {
+	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", probe(func() error { return nil }))
-	mux.Handle("GET /readyz", probe(o.Ready))
+	mux.Handle("GET /readyz", probe(ready))
+	return mux
 }
 
 func probe(check func() error) http.HandlerFunc {
@@ -94,10 +91,13 @@ func probe(check func() error) http.HandlerFunc {
 	}
 }
 
-func (o Options) mountDebug(mux *http.ServeMux) {
-	mux.Handle("/", o.Debug)
+// Debug serves pprof beside the engine's debug handler.
+func Debug(engine http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/", engine)
 	mux.HandleFunc("/debug/pprof/", pprof.Index)
 	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
 	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
 	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	return mux
 }

@@ -28,6 +28,9 @@ type Options struct {
 	CertDir, Secret string
 	Hosts           []string
 	Dynamic         dynamic.Interface
+	// MinTLSVersion is raised to TLS 1.2 if it is lower.
+	MinTLSVersion uint16
+	CipherSuites  []uint16
 	// Log defaults to slog's default logger.
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
@@ -40,6 +43,7 @@ type certificateSource interface {
 // Server serves hooks. Its methods may be called concurrently.
 type Server struct {
 	address      string
+	tls          *tls.Config
 	log          *slog.Logger
 	metrics      metrics
 	certificates certificateSource
@@ -52,6 +56,10 @@ type Server struct {
 // New checks the options. It starts nothing.
 func New(opts Options) (*Server, error) {
 	s := &Server{address: opts.BindAddress, log: cmp.Or(opts.Log, slog.Default())}
+	s.tls = &tls.Config{
+		MinVersion: max(opts.MinTLSVersion, tls.VersionTLS12), CipherSuites: opts.CipherSuites,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.Certificate() },
+	}
 	s.hooks.Store(&map[string]Hook{})
 	_, _, err := net.SplitHostPort(opts.BindAddress)
 	switch {
@@ -91,6 +99,9 @@ func (s *Server) SetHooks(hooks []Hook) {
 	}
 }
 
+// Certificate returns the certificate that is served now.
+func (s *Server) Certificate() (*tls.Certificate, error) { return s.certificates.Certificate() }
+
 // Ready returns nil when a request from the API server would be answered, and otherwise the reason.
 func (s *Server) Ready() error {
 	if !s.listening.Load() {
@@ -116,11 +127,8 @@ func (s *Server) Run(ctx context.Context) error {
 		return s.blame(err)
 	}
 	server := &http.Server{
-		Handler: http.HandlerFunc(s.serveHTTP),
-		TLSConfig: &tls.Config{
-			MinVersion:     tls.VersionTLS12,
-			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificates.Certificate() },
-		},
+		Handler:   http.HandlerFunc(s.serveHTTP),
+		TLSConfig: s.tls,
 		// HTTP/1 only: the API server does not need more, and HTTP/2's streams make floods cheap.
 		Protocols:         new(http.Protocols),
 		ReadHeaderTimeout: defaultTimeout,
