@@ -5,9 +5,13 @@
 package api
 
 import (
+	"errors"
+
 	"github.com/go-json-experiment/json"
 	jsonv1 "github.com/go-json-experiment/json/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/internal/quantity"
 )
 
 // Group is Trainer's API group.
@@ -56,8 +60,15 @@ const (
 	Launcher = "launcher"
 )
 
-// Decode reads JSON into one of this package's types.
-func Decode(data []byte, into any) error { return json.Unmarshal(data, into) }
+// Decode reads JSON into a struct. A quantity that would be too slow to parse is an error, except in a TrainJob,
+// which records it in BadQuantity so that the job can still be suspended and get its status.
+func Decode(data []byte, into any) error {
+	err := quantity.Unmarshal(data, into)
+	if job, isJob := into.(*TrainJob); isJob && errors.As(err, &job.BadQuantity) {
+		return nil
+	}
+	return err
+}
 
 // Encode writes JSON as Kubernetes types expect it. Equal values give equal bytes.
 func Encode(v any) ([]byte, error) {

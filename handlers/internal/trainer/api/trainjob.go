@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
+
+	"github.com/watchwright/watchwright/internal/quantity"
 )
 
 // TrainJob is only ever read.
@@ -18,6 +20,8 @@ type TrainJob struct {
 
 	Spec   TrainJobSpec   `json:"spec"`
 	Status TrainJobStatus `json:"status"`
+	// BadQuantity is the first quantity that Decode refused and left at zero. Such a job cannot be rendered.
+	BadQuantity *quantity.Error `json:"-"`
 }
 
 // TrainJobSpec keeps a pointer wherever absent and empty differ.

@@ -43,10 +43,14 @@ func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options) Verdict
 	return v
 }
 
-// Unsupported returns the uses of features that Trainer keeps behind gates that are off by default.
+// Unsupported returns what must keep a job from getting a JobSet even though it can be rendered: a bad quantity, or
+// a feature that Trainer keeps behind a gate.
 func Unsupported(job *api.TrainJob, runtime *api.Runtime) field.ErrorList {
 	const noClaims = "resource claims need Trainer's TrainJobDynamicResourceAllocation feature, which this controller does not have; put them in the runtime"
-	var errs field.ErrorList
+	errs := checkJobQuantities(job)
+	for _, err := range checkRuntimeQuantities(runtime) {
+		errs = append(errs, field.Invalid(runtimePath, runtime.Name, "in the runtime, "+err.Error()))
+	}
 	if len(runtime.Spec.Scheduling) > 0 {
 		errs = append(errs, field.Invalid(runtimePath, runtime.Name, "the runtime's spec.scheduling "+noWorkloads))
 	}
@@ -158,14 +162,16 @@ func CheckRuntime(runtime *api.Runtime) field.ErrorList {
 	if len(runtime.Spec.Scheduling) > 0 {
 		errs = append(errs, field.Forbidden(specPath.Child("scheduling"), noWorkloads))
 	}
-	path := specPath.Child("template", "spec")
+	if bad := checkRuntimeQuantities(runtime); bad != nil {
+		return append(errs, bad...)
+	}
 	spec, err := runtime.JobSetSpec()
 	if err != nil {
-		return append(errs, field.Invalid(path, field.OmitValueType{}, err.Error()))
+		return append(errs, field.Invalid(templatePath, field.OmitValueType{}, err.Error()))
 	}
 	containers := map[string]string{api.StepTrainer: api.Node, api.StepDataset: api.StepDataset, api.StepModel: api.StepModel}
 	for i := range spec.ReplicatedJobs {
-		j, path := &spec.ReplicatedJobs[i], path.Child("replicatedJobs").Index(i)
+		j, path := &spec.ReplicatedJobs[i], templatePath.Child("replicatedJobs").Index(i)
 		if j.Replicas != nil && *j.Replicas < 1 {
 			errs = append(errs, field.Invalid(path.Child("replicas"), *j.Replicas, "must be at least 1"))
 		}

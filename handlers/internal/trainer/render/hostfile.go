@@ -11,9 +11,6 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
-// maxHosts bounds a hostfile before it is built. No ConfigMap could hold more of the shortest lines.
-const maxHosts = 50_000
-
 // Hostfile returns the hostfile for an MPI job's JobSet. Hosts, slots and format are that JobSet's, so a
 // job keeps its hostfile whoever rendered it and whatever options have changed since.
 func (p *Plan) Hostfile(set *api.JobSet) *corev1.ConfigMap {
@@ -41,7 +38,8 @@ func (p *Plan) Hostfile(set *api.JobSet) *corev1.ConfigMap {
 	}
 	var text strings.Builder
 	for _, j := range jobs {
-		for i := range min(j.Pods(), maxHosts) {
+		// The API server refuses a ConfigMap above this size, so there is no point in building more of it.
+		for i := int64(0); i < j.Pods() && text.Len() <= corev1.MaxSecretSize; i++ {
 			host := hostName(set, j.Name, i)
 			if hydra && j.Name == api.Launcher && i == 0 {
 				// Hydra knows its own host only by the bare name, and would otherwise wait for an sshd there.

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -60,7 +61,7 @@ func (b *builder) patchJob(patch api.JobPatch, path *field.Path) *field.Error {
 			b.dropOtherSources(spec.Volumes[i].Source, change.Source)
 		}
 	}
-	merged, err := strategicMerge(*spec, changes)
+	merged, err := b.strategicMerge(*spec, changes)
 	if err != nil {
 		return field.Invalid(path, field.OmitValueType{}, "cannot be merged into the runtime: "+err.Error())
 	}
@@ -123,7 +124,7 @@ func (b *builder) restoreOrder(merged, template []api.Container) {
 	}
 }
 
-func strategicMerge(spec, changes api.PodSpec) (merged api.PodSpec, err error) {
+func (b *builder) strategicMerge(spec, changes api.PodSpec) (merged api.PodSpec, err error) {
 	original, err := api.Encode(spec)
 	if err != nil {
 		return merged, err
@@ -131,6 +132,12 @@ func strategicMerge(spec, changes api.PodSpec) (merged api.PodSpec, err error) {
 	patch, err := api.Encode(changes)
 	if err != nil {
 		return merged, err
+	}
+	objects := countObjects(original) + countObjects(patch)
+	if b.objectsMerged += objects; objects > maxObjectsPerMerge {
+		return merged, fmt.Errorf("the pod spec and its patch have more than %d JSON objects", maxObjectsPerMerge)
+	} else if b.objectsMerged > maxObjectsMerged {
+		return merged, fmt.Errorf("all patches and the pod specs that they change have more than %d JSON objects", maxObjectsMerged)
 	}
 	result, err := strategicpatch.StrategicMergePatch(original, patch, corev1.PodSpec{})
 	if err == nil {

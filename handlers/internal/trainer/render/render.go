@@ -40,11 +40,12 @@ const (
 )
 
 var (
-	specPath    = field.NewPath("spec")
-	runtimePath = specPath.Child("runtimeRef")
-	trainerPath = specPath.Child("trainer")
-	patchesPath = specPath.Child("runtimePatches")
-	nodesPath   = trainerPath.Child("numNodes")
+	specPath     = field.NewPath("spec")
+	runtimePath  = specPath.Child("runtimeRef")
+	trainerPath  = specPath.Child("trainer")
+	patchesPath  = specPath.Child("runtimePatches")
+	templatePath = specPath.Child("template", "spec")
+	nodesPath    = trainerPath.Child("numNodes")
 )
 
 // Plan is a rendered TrainJob. The objects that describe a JobSet (hostfile, scripts, PodGroup) come from
@@ -76,6 +77,8 @@ type builder struct {
 	// counts is each job's number of pods in all replicas.
 	counts      map[string]int64
 	differences []string
+	// objectsMerged counts towards maxObjectsMerged.
+	objectsMerged int
 }
 
 // policy is what one ML framework adds.
@@ -130,6 +133,9 @@ func begin(job *api.TrainJob, runtime *api.Runtime, options api.Options) (*build
 		options: options.With(runtime.Annotations).With(job.Annotations),
 		spec:    &set.Spec,
 		wanted:  job.Trainer(),
+	}
+	if err := b.checkLimits(); err != nil {
+		return nil, err
 	}
 	if err := b.patch(); err != nil {
 		return nil, err

@@ -12,14 +12,19 @@ import (
 
 // The fixtures are members of objects, in YAML's flow style.
 
+func toJSON(t testing.TB, text string) []byte {
+	t.Helper()
+	data, err := yaml.YAMLToJSON([]byte(text))
+	if err != nil {
+		t.Fatalf("%v in %s", err, text)
+	}
+	return data
+}
+
 func parse[T any](t testing.TB, text string) *T {
 	t.Helper()
 	into := new(T)
-	data, err := yaml.YAMLToJSON([]byte(text))
-	if err == nil {
-		err = api.Decode(data, into)
-	}
-	if err != nil {
+	if err := api.Decode(toJSON(t, text), into); err != nil {
 		t.Fatalf("%v in %s", err, text)
 	}
 	return into
@@ -51,6 +56,11 @@ type fixture struct {
 
 func (f fixture) inputs(t testing.TB) (*api.TrainJob, *api.Runtime, api.Options) {
 	t.Helper()
+	job, runtime := f.texts()
+	return parse[api.TrainJob](t, job), parse[api.Runtime](t, runtime), f.options
+}
+
+func (f fixture) texts() (job, runtime string) {
 	jobs := shape{name: "node"}.String()
 	if f.jobs != nil {
 		jobs = ""
@@ -58,8 +68,8 @@ func (f fixture) inputs(t testing.TB) (*api.TrainJob, *api.Runtime, api.Options)
 			jobs += j.String() + ", "
 		}
 	}
-	return parse[api.TrainJob](t, fmt.Sprintf("{metadata: {name: j, namespace: ns, annotations: {%s}}, spec: {runtimeRef: {name: %q}, %s}}", f.annotations, f.runtimeName, f.spec)),
-		parse[api.Runtime](t, fmt.Sprintf("{spec: {template: {spec: {replicatedJobs: [%s], %s}}, %s}}", jobs, f.set, f.policy)), f.options
+	return fmt.Sprintf("{metadata: {name: j, namespace: ns, annotations: {%s}}, spec: {runtimeRef: {name: %q}, %s}}", f.annotations, f.runtimeName, f.spec),
+		fmt.Sprintf("{spec: {template: {spec: {replicatedJobs: [%s], %s}}, %s}}", jobs, f.set, f.policy)
 }
 
 func (f fixture) build(t testing.TB) *Plan {
