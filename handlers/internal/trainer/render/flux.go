@@ -10,7 +10,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/flux"
 )
 
 // fluxPolicy installs Flux from another image and runs the command in an instance of it.
@@ -37,7 +36,7 @@ func (f fluxPolicy) apply(b *builder) *field.Error {
 	}
 	b.differs(diffFlux)
 	setEnv(c, b.wanted.Env...)
-	b.flux = flux.Job{
+	b.flux = fluxJob{
 		Name: b.job.Name, Namespace: b.job.Namespace, Subdomain: b.JobSet.Subdomain(), JobName: b.trainer.Name,
 		Nodes:         int(b.nodes),
 		TasksPerNode:  int(max(ptr.Deref(b.wanted.NumProcPerNode, f.NumProcPerNode), 1)),
@@ -77,7 +76,7 @@ func TrainersFlux(set *api.JobSet) bool { return !slices.Contains(set.Difference
 
 // FluxScripts returns the scripts for a Flux job's JobSet.
 func (p *Plan) FluxScripts(set *api.JobSet) (*corev1.ConfigMap, error) {
-	initSh, entrypoint, err := flux.Scripts(p.flux)
+	initSh, entrypoint, err := fluxScripts(p.flux)
 	if err != nil {
 		return nil, err
 	}

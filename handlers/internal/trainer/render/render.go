@@ -17,7 +17,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/flux"
 )
 
 // The names of the differences. docs/trainer-differences.md explains each.
@@ -56,7 +55,7 @@ type Plan struct {
 	job     *api.TrainJob
 	runtime *api.Runtime
 	slots   int64
-	flux    flux.Job
+	flux    fluxJob
 }
 
 // builder holds one rendering as it goes.

@@ -1,10 +1,4 @@
-// Package flux writes what the pods of a TrainJob need to form a Flux instance: two shell scripts and a
-// CURVE certificate.
-//
-// An init container runs init.sh from the image that holds Flux, and copies it to a shared volume. The
-// trainer container then runs "/bin/bash /etc/flux-config/entrypoint.sh" followed by the user's command.
-// The command never passes through this package, and the scripts hand it on word for word.
-package flux
+package render
 
 import (
 	"cmp"
@@ -15,15 +9,18 @@ import (
 	"text/template"
 )
 
+// A Flux job has two scripts. An init container runs init.sh from the image that holds Flux, and copies Flux to a
+// shared volume. The trainer container then runs entrypoint.sh with the user's command as its arguments, and the
+// script passes them on unchanged.
 var (
-	//go:embed init.sh.tmpl
+	//go:embed flux-init.sh.tmpl
 	initTemplate string
-	//go:embed entrypoint.sh.tmpl
+	//go:embed flux-entrypoint.sh.tmpl
 	entrypointTemplate string
 )
 
-// Job is the shape of one Flux instance.
-type Job struct {
+// fluxJob is the shape of one Flux instance.
+type fluxJob struct {
 	// Name and Namespace are the TrainJob's. Subdomain is the JobSet's (default: Name), and JobName is
 	// the replicated job that trains (default: node).
 	Name, Namespace, Subdomain, JobName string
@@ -33,11 +30,11 @@ type Job struct {
 	NetworkDevice, QueuePolicy string
 }
 
-// Scripts returns init.sh and entrypoint.sh. Equal jobs give equal scripts.
-func Scripts(job Job) (initSh, entrypointSh string, err error) { return scriptsUnder("", job) }
+// fluxScripts returns init.sh and entrypoint.sh. Equal jobs give equal scripts.
+func fluxScripts(job fluxJob) (initSh, entrypointSh string, err error) { return scriptsUnder("", job) }
 
 // scriptsUnder puts root before every path, so that tests can run the scripts outside a container.
-func scriptsUnder(root string, job Job) (initSh, entrypointSh string, err error) {
+func scriptsUnder(root string, job fluxJob) (initSh, entrypointSh string, err error) {
 	switch {
 	case job.Name == "" || job.Namespace == "":
 		return "", "", errors.New("flux: the job needs a name and a namespace")
@@ -46,10 +43,10 @@ func scriptsUnder(root string, job Job) (initSh, entrypointSh string, err error)
 			job.Nodes, job.TasksPerNode, job.GPUsPerNode)
 	}
 	v := newValues(root, job)
-	if initSh, err = render(initTemplate, v); err != nil {
+	if initSh, err = expand(initTemplate, v); err != nil {
 		return "", "", err
 	}
-	if entrypointSh, err = render(entrypointTemplate, v); err != nil {
+	if entrypointSh, err = expand(entrypointTemplate, v); err != nil {
 		return "", "", err
 	}
 	return initSh, entrypointSh, nil
@@ -61,7 +58,7 @@ type values struct {
 	Resources, Run            []string
 }
 
-func newValues(root string, job Job) values {
+func newValues(root string, job fluxJob) values {
 	nodes := max(job.Nodes, 1)
 	prefix := job.Name + "-" + cmp.Or(job.JobName, "node") + "-0-"
 	v := values{Root: root, Lead: prefix + "0", Hosts: prefix + "[" + idRange(nodes) + "]"}
@@ -80,7 +77,7 @@ func newValues(root string, job Job) values {
 	return v
 }
 
-func brokerConfig(dir, hosts string, job Job) string {
+func brokerConfig(dir, hosts string, job fluxJob) string {
 	// The name ends at "svc": the pod's search path supplies the cluster's domain, whatever it is.
 	connect := "tcp://%h." + cmp.Or(job.Subdomain, job.Name) + "." + job.Namespace + ".svc:%p"
 	return strings.Join([]string{
@@ -112,7 +109,7 @@ func idRange(n int) string {
 	return fmt.Sprintf("0-%d", n-1)
 }
 
-func render(text string, v values) (string, error) {
+func expand(text string, v values) (string, error) {
 	var out strings.Builder
 	t, err := template.New("script").Funcs(template.FuncMap{"quote": shellWord}).Parse(text)
 	if err == nil {

@@ -1,4 +1,4 @@
-package trainjob
+package reconcile
 
 import (
 	"context"
@@ -8,8 +8,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/flux"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
@@ -38,7 +36,7 @@ func (r *run) provideFluxScripts(ctx context.Context) error {
 		_, err := r.Create(ctx, ref, want)
 		return err
 	}
-	if err := r.Label(ctx, ref, &have.ObjectMeta); err != nil || owned.HasData(&have, want) || render.TrainersFlux(set) {
+	if err := r.Label(ctx, ref, &have.ObjectMeta); err != nil || HasData(&have, want) || render.TrainersFlux(set) {
 		return err
 	}
 	if r.jobSet == nil {
@@ -49,7 +47,7 @@ func (r *run) provideFluxScripts(ctx context.Context) error {
 			return r.startOver()
 		}
 	}
-	return r.Patch(ctx, ref, have.UID, owned.Patch{Data: want.Data})
+	return r.Patch(ctx, ref, have.UID, Patch{Data: want.Data})
 }
 
 func (r *run) provideFluxSecret(ctx context.Context) error {
@@ -57,7 +55,7 @@ func (r *run) provideFluxSecret(ctx context.Context) error {
 	if found, err := r.Find(ctx, ref); found != nil || err != nil {
 		return err
 	}
-	certificate, err := flux.CurveCert(r.Job.Name)
+	certificate, err := CurveCert(r.Job.Name)
 	if err != nil {
 		return err
 	}

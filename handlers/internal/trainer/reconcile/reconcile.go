@@ -1,4 +1,4 @@
-package trainjob
+package reconcile
 
 import (
 	"context"
@@ -10,7 +10,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
@@ -34,7 +33,7 @@ type note struct {
 	replacing bool
 	// doubtedSince is when a suspension first could not be confirmed, in Unix nanoseconds.
 	doubtedSince   int64
-	mpiWait        owned.Wait
+	mpiWait        Wait
 	missingRuntime string
 }
 
@@ -49,7 +48,7 @@ type generations struct{ job, jobSet int64 }
 
 // run is one call of Handle for a TrainJob.
 type run struct {
-	owned.Children
+	Children
 
 	h    *handler
 	note note
@@ -60,7 +59,7 @@ type run struct {
 	jobSet     *api.JobSetState
 	jobSetJSON []byte
 	// snapshot and plan are filled when first needed.
-	snapshot *owned.Snapshot
+	snapshot *Snapshot
 	plan     *render.Plan
 	// believed says that the run has given up confirming a suspension.
 	believed bool
@@ -70,7 +69,7 @@ type run struct {
 
 func newRun(h *handler, job *api.TrainJob, now time.Time) *run {
 	r := &run{h: h, note: h.notes.Get(job), now: now}
-	r.Children = owned.Children{Client: h.client, Job: job, New: job.Fresh() && !r.note.built && !r.note.wary}
+	r.Children = Children{Client: h.client, Job: job, New: job.Fresh() && !r.note.built && !r.note.wary}
 	r.status = api.TrainJobStatus{Conditions: slices.Clone(job.Status.Conditions), JobsStatus: slices.Clone(job.Status.JobsStatus)}
 	return r
 }
@@ -82,7 +81,7 @@ func (r *run) reconcile(ctx context.Context) error {
 	}
 	// A namesake is only a problem for the job. Not knowing whether the JobSet has ended decides nothing.
 	problem := r.readJobSet(ctx)
-	if problem != nil && !errors.Is(problem, owned.ErrNameTaken) {
+	if problem != nil && !errors.Is(problem, ErrNameTaken) {
 		return errors.Join(problem, r.writeStatus(ctx, problem), r.releaseVolcanoGroup(ctx))
 	}
 	// Without its label the JobSet sends no events, but what was read of it holds.
@@ -101,7 +100,7 @@ func (r *run) advance(ctx context.Context, problem error) error {
 		}
 		problem = errors.Join(problem, r.releaseVolcanoGroup(ctx))
 	}
-	if errors.Is(problem, owned.ErrStale) {
+	if errors.Is(problem, ErrStale) {
 		return nil
 	}
 	r.settleSuspension()
@@ -181,7 +180,7 @@ func (r *run) provideSnapshot(ctx context.Context) error {
 	}
 
 	snapshot, err := r.h.snapshots.Take(ctx, &r.Children, r.h.config.Options)
-	if errors.Is(err, owned.ErrNoRuntime) {
+	if errors.Is(err, ErrNoRuntime) {
 		// The snapshot may have outlived its runtime, and only lack its label.
 		if meta, _ := r.Find(ctx, ref, engine.Live()); meta != nil {
 			return r.learn(ctx, meta.ResourceVersion)
@@ -209,7 +208,7 @@ func (r *run) provideSnapshot(ctx context.Context) error {
 func (r *run) startOver() error {
 	r.note.wary = true
 	r.wakeAt(r.now)
-	return owned.ErrStale
+	return ErrStale
 }
 
 func (r *run) learn(ctx context.Context, version string) error {
@@ -230,7 +229,7 @@ func (r *run) learn(ctx context.Context, version string) error {
 	return nil
 }
 
-func (r *run) readSnapshot(ctx context.Context) (*owned.Snapshot, error) {
+func (r *run) readSnapshot(ctx context.Context) (*Snapshot, error) {
 	var err error
 	if r.snapshot == nil {
 		if r.snapshot, err = r.h.snapshots.Read(ctx, &r.Children); r.snapshot == nil && err == nil {

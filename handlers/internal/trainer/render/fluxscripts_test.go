@@ -1,14 +1,11 @@
-package flux
+package render
 
 import (
 	"context"
-	"crypto/ecdh"
 	"errors"
-	"math/big"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -32,7 +29,7 @@ shift 2; while [[ $1 == -* ]]; do shift 2; done
 exec "$@"
 `
 
-var base = Job{Name: "train", Namespace: "team", Nodes: 3, TasksPerNode: 2}
+var base = fluxJob{Name: "train", Namespace: "team", Nodes: 3, TasksPerNode: 2}
 
 // pod is a folder laid out as a pod's mounts are, in which init.sh has run.
 type pod struct {
@@ -40,7 +37,7 @@ type pod struct {
 	root string
 }
 
-func newPod(t *testing.T, job Job) pod {
+func newPod(t *testing.T, job fluxJob) pod {
 	t.Helper()
 	p := pod{t, t.TempDir()}
 	initSh, entrypointSh, err := scriptsUnder(p.root, job)
@@ -123,20 +120,20 @@ func TestFailedTrainingFailsThePod(t *testing.T) {
 
 func TestShape(t *testing.T) {
 	for name, tc := range map[string]struct {
-		job                  Job
+		job                  fluxJob
 		lead, resources, run string
 	}{
 		"CPUs": {base, "train-node-0-0", "--hosts=train-node-0-[0-2] --cores=0-1", "-N 3 -n 6"},
 		"one of everything": {
-			Job{Name: "a", Namespace: "b", JobName: "fit", Nodes: 1, TasksPerNode: 1, GPUsPerNode: 1},
+			fluxJob{Name: "a", Namespace: "b", JobName: "fit", Nodes: 1, TasksPerNode: 1, GPUsPerNode: 1},
 			"a-fit-0-0.a.b.svc.example", "--hosts=a-fit-0-[0] --cores=0 --gpus=0", "-N 1 -n 1 -g 1",
 		},
 		"GPUs are divided": {
-			Job{Name: "a", Namespace: "b", Nodes: 2, TasksPerNode: 4, GPUsPerNode: 8},
+			fluxJob{Name: "a", Namespace: "b", Nodes: 2, TasksPerNode: 4, GPUsPerNode: 8},
 			"a-node-0-0", "--hosts=a-node-0-[0-1] --cores=0-3 --gpus=0-7", "-N 2 -n 8 -g 2",
 		},
 		"too few GPUs are shared": {
-			Job{Name: "a", Namespace: "b", Nodes: 2, TasksPerNode: 4, GPUsPerNode: 2},
+			fluxJob{Name: "a", Namespace: "b", Nodes: 2, TasksPerNode: 4, GPUsPerNode: 2},
 			"a-node-0-0", "--hosts=a-node-0-[0-1] --cores=0-3 --gpus=0-1", "-N 2 -n 8 -o gpu-affinity=off",
 		},
 	} {
@@ -223,41 +220,9 @@ func TestSettingsStayText(t *testing.T) {
 }
 
 func TestBadInput(t *testing.T) {
-	for _, job := range []Job{{}, {Name: "a", Namespace: "b", Nodes: 1}, {Name: "a", Namespace: "b", Nodes: -1, TasksPerNode: 1}} {
-		if _, _, err := Scripts(job); err == nil {
+	for _, job := range []fluxJob{{}, {Name: "a", Namespace: "b", Nodes: 1}, {Name: "a", Namespace: "b", Nodes: -1, TasksPerNode: 1}} {
+		if _, _, err := fluxScripts(job); err == nil {
 			t.Errorf("%+v was accepted", job)
-		}
-	}
-	if _, err := CurveCert("a\"\ncurve"); err == nil {
-		t.Error("a name with a quote was accepted")
-	}
-}
-
-func TestCurveCertHoldsANewKeyPair(t *testing.T) {
-	// The example of ZeroMQ's RFC 32.
-	if got := string(z85([]byte{0x86, 0x4F, 0xD2, 0x6F, 0xB5, 0x59, 0xF7, 0x5B})); got != "HelloWorld" {
-		t.Fatalf("z85 gave %q", got)
-	}
-	layout := regexp.MustCompile(`^metadata\n    name = "train"\ncurve\n    public-key = "(.{40})"\n    secret-key = "(.{40})"\n$`)
-	seen := map[string]bool{}
-	for range 10 {
-		cert, err := CurveCert("train")
-		keys := layout.FindStringSubmatch(string(cert))
-		if err != nil || keys == nil || seen[keys[2]] {
-			t.Fatalf("got %q, %v, want a certificate not seen before", cert, err)
-		}
-		seen[keys[2]] = true
-		var secret []byte
-		for group := range slices.Chunk([]byte(keys[2]), 5) {
-			var n int64
-			for _, digit := range group {
-				n = n*85 + int64(strings.IndexByte(z85Digits, digit))
-			}
-			secret = append(secret, big.NewInt(n).FillBytes(make([]byte, 4))...)
-		}
-		key, err := ecdh.X25519().NewPrivateKey(secret)
-		if err != nil || string(z85(key.PublicKey().Bytes())) != keys[1] {
-			t.Fatalf("the public key is not the secret key's: %v", err)
 		}
 	}
 }

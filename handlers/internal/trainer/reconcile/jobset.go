@@ -1,4 +1,4 @@
-package trainjob
+package reconcile
 
 import (
 	"context"
@@ -15,7 +15,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
@@ -130,7 +129,7 @@ func (r *run) confirm(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, suspendUnconfirmedAfter)
 	defer cancel()
 	err := r.Confirm(ctx)
-	if err == nil || errors.Is(err, owned.ErrStale) {
+	if err == nil || errors.Is(err, ErrStale) {
 		r.note.doubtedSince = 0
 		return err
 	}
@@ -155,7 +154,7 @@ func (r *run) suspendJobSet(ctx context.Context, problem error) error {
 	if problem == nil {
 		problem = r.updateJobSet(ctx)
 	}
-	if problem == nil || r.jobSet.Spec.Suspend || errors.Is(problem, owned.ErrStale) {
+	if problem == nil || r.jobSet.Spec.Suspend || errors.Is(problem, ErrStale) {
 		return problem
 	}
 	return errors.Join(problem, r.suspendOnly(ctx))
@@ -279,7 +278,7 @@ func (r *run) apply(ctx context.Context, set *api.JobSet) error {
 
 // suspendOnly stops the pods and changes nothing else. It needs no rendering.
 func (r *run) suspendOnly(ctx context.Context) error {
-	return r.Patch(ctx, r.jobSetRef(), r.jobSet.UID, owned.Patch{Spec: struct {
+	return r.Patch(ctx, r.jobSetRef(), r.jobSet.UID, Patch{Spec: struct {
 		Suspend *bool `json:"suspend"`
 	}{ptr.To(true)}})
 }

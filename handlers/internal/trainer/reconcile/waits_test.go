@@ -1,4 +1,4 @@
-package owned
+package reconcile
 
 import (
 	"testing"

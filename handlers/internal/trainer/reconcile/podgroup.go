@@ -1,4 +1,4 @@
-package trainjob
+package reconcile
 
 import (
 	"context"
@@ -9,7 +9,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
 )
 
 // providePodGroup changes an existing group only as pods are about to start.
@@ -69,7 +68,7 @@ func (r *run) releaseVolcanoGroup(ctx context.Context) error {
 	switch {
 	case errors.Is(err, engine.ErrKindNotServed):
 		r.note.noVolcano = true // Each look would cost a discovery request.
-	case err != nil && !errors.Is(err, owned.ErrNameTaken):
+	case err != nil && !errors.Is(err, ErrNameTaken):
 		return err
 	case found != nil && found.DeletionTimestamp == nil:
 		if !finished {
@@ -77,7 +76,7 @@ func (r *run) releaseVolcanoGroup(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := owned.IgnoreNotFound(r.Client.Delete(ctx, ref, found.UID, engine.DeleteOptions{})); err != nil {
+		if err := IgnoreNotFound(r.Client.Delete(ctx, ref, found.UID, engine.DeleteOptions{})); err != nil {
 			return fmt.Errorf("deleting %s: %w", ref, err)
 		}
 	}

@@ -1,4 +1,4 @@
-package mpi
+package reconcile
 
 import (
 	"crypto/ecdsa"

@@ -1,4 +1,4 @@
-package trainjob
+package reconcile
 
 import (
 	"cmp"
@@ -9,7 +9,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
 )
 
 // cleanUp removes what a finished job should no longer hold, and in time the job.
@@ -29,14 +28,14 @@ func (r *run) cleanUp(ctx context.Context) error {
 	}
 	// The version protects a job whose annotation has just been changed.
 	opts := engine.DeleteOptions{ResourceVersion: r.Job.ResourceVersion}
-	return owned.IgnoreNotFound(r.Client.Delete(ctx, r.Ref(api.TrainJobKind, r.Job.Name), r.Job.UID, opts))
+	return IgnoreNotFound(r.Client.Delete(ctx, r.Ref(api.TrainJobKind, r.Job.Name), r.Job.UID, opts))
 }
 
 func (r *run) removeExpiredJobSet(ctx context.Context) error {
 	if !r.expired() || r.jobSet == nil || r.jobSet.DeletionTimestamp != nil {
 		return nil
 	}
-	if err := owned.IgnoreNotFound(r.Client.Delete(ctx, r.jobSetRef(), r.jobSet.UID, engine.DeleteOptions{})); err != nil {
+	if err := IgnoreNotFound(r.Client.Delete(ctx, r.jobSetRef(), r.jobSet.UID, engine.DeleteOptions{})); err != nil {
 		return fmt.Errorf("deleting %s: %w", r.jobSetRef(), err)
 	}
 	return nil
@@ -49,7 +48,7 @@ func (r *run) recall(ctx context.Context, opt engine.ReadOption) error {
 	if meta != nil {
 		err = r.learn(ctx, meta.ResourceVersion)
 	}
-	if errors.Is(err, owned.ErrNameTaken) || errors.Is(err, owned.ErrBadSnapshot) || errors.Is(err, owned.ErrStale) {
+	if errors.Is(err, ErrNameTaken) || errors.Is(err, ErrBadSnapshot) || errors.Is(err, ErrStale) {
 		return nil
 	}
 	return err

@@ -1,4 +1,4 @@
-package trainjob
+package reconcile
 
 import (
 	"bytes"
@@ -13,19 +13,18 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
 // placeholder stands where a Secret would have a key.
 const placeholder = "generated in the cluster"
 
-// Render returns the objects that the trainjob and mpi handlers would make for a TrainJob, in the order
+// RenderFiles returns the objects that the trainjob and mpi handlers would make for a TrainJob, in the order
 // they are made, or what admission would say against it. It uses no cluster.
 //
 // trainJob and runtime are each one document of YAML or JSON. config is the handler's, and may be empty.
 // Secrets hold placeholders, and what the server would default is left out.
-func Render(trainJob, runtime []byte, config json.RawMessage) ([]json.RawMessage, error) {
+func RenderFiles(trainJob, runtime []byte, config json.RawMessage) ([]json.RawMessage, error) {
 	options, err := decodeOptions(config)
 	if err != nil {
 		return nil, fmt.Errorf("config: %w", err)
@@ -69,7 +68,7 @@ func decodeOptions(data []byte) (api.Options, error) {
 	return c.Options, c.validate()
 }
 
-func decodeInputs(trainJob, runtime []byte, options api.Options) (*api.TrainJob, *owned.Snapshot, error) {
+func decodeInputs(trainJob, runtime []byte, options api.Options) (*api.TrainJob, *Snapshot, error) {
 	var job api.TrainJob
 	data, err := oneDocument(trainJob, api.TrainJobKind.Kind)
 	if err == nil {
@@ -82,7 +81,7 @@ func decodeInputs(trainJob, runtime []byte, options api.Options) (*api.TrainJob,
 	if data, err = oneDocument(runtime, api.ClusterRuntimeKind.Kind, api.RuntimeKind.Kind); err != nil {
 		return nil, nil, fmt.Errorf("reading the runtime: %w", err)
 	}
-	snapshot, err := owned.NewSnapshots().Of(data, options)
+	snapshot, err := NewSnapshots().Of(data, options)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -122,7 +121,7 @@ func oneDocument(text []byte, kinds ...string) ([]byte, error) {
 	return documents[0], nil
 }
 
-func children(job *api.TrainJob, snapshot *owned.Snapshot, plan *render.Plan) ([]metav1.Object, error) {
+func children(job *api.TrainJob, snapshot *Snapshot, plan *render.Plan) ([]metav1.Object, error) {
 	cm, err := snapshot.ConfigMap(job)
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-package flux
+package reconcile
 
 import (
 	"crypto/ecdh"

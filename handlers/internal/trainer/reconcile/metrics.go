@@ -1,4 +1,4 @@
-package trainjob
+package reconcile
 
 import (
 	"github.com/prometheus/client_golang/prometheus"

@@ -1,8 +1,4 @@
-// Package owned reads and writes the objects that belong to a TrainJob, for the trainjob and mpi handlers.
-//
-// The caches select children by a label that anyone can set or remove. So an object is a child only if its
-// owner's UID says so, and a missing one is made by a write that cannot overwrite.
-package owned
+package reconcile
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package trainjob
+package reconcile
 
 import (
 	"context"
@@ -10,7 +10,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
@@ -42,7 +41,7 @@ func (r *run) awaitMPI(ctx context.Context) (ready bool, err error) {
 // hasMPIObject accepts anyone's Secret once there is a JobSet: Trainer starts a job with a user's own keys.
 func (r *run) hasMPIObject(ctx context.Context, ref engine.Ref, opts ...engine.ReadOption) (bool, error) {
 	found, err := r.Peek(ctx, ref, opts...)
-	if r.jobSet != nil && ref.Kind == api.SecretKind && errors.Is(err, owned.ErrNameTaken) {
+	if r.jobSet != nil && ref.Kind == api.SecretKind && errors.Is(err, ErrNameTaken) {
 		return true, nil
 	}
 	return found != nil, err
@@ -57,7 +56,7 @@ func (r *run) keepWaiting(ctx context.Context, refs []engine.Ref) (ready bool, e
 		case missing == nil:
 			r.note.mpiWait = 0
 			return true, nil // No watch selects them.
-		case idle >= owned.Backlog || stalled != nil && stalled.Reason == reasonWaiting:
+		case idle >= Backlog || stalled != nil && stalled.Reason == reasonWaiting:
 			return false, fmt.Errorf("%s %w", missing, errNoMPIHandler)
 		}
 	}

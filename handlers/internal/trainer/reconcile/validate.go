@@ -1,4 +1,4 @@
-package trainjob
+package reconcile
 
 import (
 	"context"
@@ -16,7 +16,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
@@ -108,16 +107,16 @@ func (h *handler) validateJob(ctx context.Context, req *admissionv1.AdmissionReq
 	if !ref.Supported() {
 		return nil, field.ErrorList{field.Invalid(runtimePath, ref.GroupKind().String(), "unsupported runtime")}, nil
 	}
-	children := &owned.Children{Client: h.client, Job: job}
+	children := &Children{Client: h.client, Job: job}
 	snapshot, err := h.snapshots.Read(ctx, children)
-	if errors.Is(err, owned.ErrNameTaken) {
+	if errors.Is(err, ErrNameTaken) {
 		// It may be that of a job of the same name, and already gone.
 		snapshot, err = h.snapshots.Read(ctx, children, engine.Live())
 	}
 	if snapshot == nil && err == nil {
 		snapshot, err = h.snapshots.Take(ctx, children, h.config.Options)
 	}
-	if errors.Is(err, owned.ErrNoRuntime) || errors.Is(err, owned.ErrNameTaken) || errors.Is(err, owned.ErrBadSnapshot) {
+	if errors.Is(err, ErrNoRuntime) || errors.Is(err, ErrNameTaken) || errors.Is(err, ErrBadSnapshot) {
 		return nil, field.ErrorList{field.Invalid(runtimePath, ref.Name, err.Error())}, nil
 	} else if err != nil {
 		return nil, nil, apierrors.NewInternalError(err)
@@ -146,7 +145,7 @@ func (h *handler) checkPriorityClasses(ctx context.Context, names []string) (fie
 }
 
 // checkUpdate refuses a change that could not reach the JobSet. Either plan may be nil.
-func checkUpdate(ctx context.Context, c *owned.Children, old *api.TrainJob, before, after *render.Plan) (field.ErrorList, error) {
+func checkUpdate(ctx context.Context, c *Children, old *api.TrainJob, before, after *render.Plan) (field.ErrorList, error) {
 	spec, was := c.Job.Spec, old.Spec
 	var errs field.ErrorList
 	// The CRD compares these only where both objects have them.
@@ -175,7 +174,7 @@ func checkUpdate(ctx context.Context, c *owned.Children, old *api.TrainJob, befo
 	if raw != nil {
 		err = api.Decode(raw, &state)
 	}
-	if err != nil && !errors.Is(err, owned.ErrNameTaken) && !errors.Is(err, engine.ErrKindNotServed) {
+	if err != nil && !errors.Is(err, ErrNameTaken) && !errors.Is(err, engine.ErrKindNotServed) {
 		return nil, apierrors.NewInternalError(err)
 	} else if raw == nil {
 		return errs, nil

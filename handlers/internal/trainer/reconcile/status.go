@@ -1,4 +1,4 @@
-package trainjob
+package reconcile
 
 import (
 	"context"
@@ -16,7 +16,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
-	"github.com/watchwright/watchwright/handlers/internal/trainer/owned"
 )
 
 const (
@@ -125,11 +124,11 @@ func (r *run) watchDeadline() {
 // reasonFor names a problem for the Stalled condition.
 func reasonFor(problem error) string {
 	switch {
-	case errors.Is(problem, owned.ErrNoRuntime):
+	case errors.Is(problem, ErrNoRuntime):
 		return "RuntimeNotFound"
-	case errors.Is(problem, owned.ErrBadSnapshot):
+	case errors.Is(problem, ErrBadSnapshot):
 		return "InvalidSnapshot"
-	case errors.Is(problem, owned.ErrNameTaken):
+	case errors.Is(problem, ErrNameTaken):
 		return "NameTaken"
 	case errors.As(problem, &invalidError{}):
 		return "InvalidTrainJob"

@@ -1,4 +1,4 @@
-package owned
+package reconcile
 
 import (
 	"context"
@@ -14,10 +14,10 @@ import (
 // must be right with it. It is safe for concurrent use.
 type Notes[T any] struct {
 	mu   sync.Mutex
-	jobs map[types.NamespacedName]*note[T]
+	jobs map[types.NamespacedName]*noteEntry[T]
 }
 
-type note[T any] struct {
+type noteEntry[T any] struct {
 	uid   types.UID
 	value T
 }
@@ -37,9 +37,9 @@ func (n *Notes[T]) Set(job *api.TrainJob, value T) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.jobs == nil {
-		n.jobs = map[types.NamespacedName]*note[T]{}
+		n.jobs = map[types.NamespacedName]*noteEntry[T]{}
 	}
-	n.jobs[types.NamespacedName{Namespace: job.Namespace, Name: job.Name}] = &note[T]{job.UID, value}
+	n.jobs[types.NamespacedName{Namespace: job.Namespace, Name: job.Name}] = &noteEntry[T]{job.UID, value}
 }
 
 // Forget drops the note of a job that has gone.
