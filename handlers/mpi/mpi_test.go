@@ -83,7 +83,7 @@ func fakes(t *testing.T, texts []string, withKey bool) (*engine.Clients, *dynami
 	return &engine.Clients{Dynamic: dynamic, Metadata: metadatafake.NewSimpleMetadataClient(partial, keys...), Discovery: &discoveryfake.FakeDiscovery{Fake: discovery}}, dynamic
 }
 
-func TestWhatOneRunWrites(t *testing.T) {
+func TestWhatOneReconcileWrites(t *testing.T) {
 	for name, test := range map[string]struct {
 		objects  []string
 		withKey  bool

@@ -73,7 +73,7 @@ func TestARestartCostsNoRequest(t *testing.T) {
 	r.wantWrites()
 }
 
-func TestChildrenArePutRight(t *testing.T) {
+func TestChildrenAreRepaired(t *testing.T) {
 	bothWays(t, func(r *rig) {
 		r.submit("j", onMPI)
 		set, key := r.jobSet("j"), r.secret("j-mpi-ssh-auth")
@@ -160,14 +160,14 @@ func TestHeldEventsRepeatNoWrite(t *testing.T) {
 	})
 }
 
-func TestANamesakeIsLeftAlone(t *testing.T) {
+func TestAnObjectWithAnotherOwnerIsLeftAlone(t *testing.T) {
 	r := newRig(t)
-	for job, namesake := range map[string]string{
+	for job, text := range map[string]string{
 		"snap":   "{apiVersion: v1, kind: ConfigMap, metadata: {name: snap-runtime-snapshot}}",
 		"hosts":  "{apiVersion: v1, kind: ConfigMap, metadata: {name: hosts-mpi-hostfile}, data: {hostfile: mine}}",
 		"secret": "{apiVersion: v1, kind: Secret, metadata: {name: secret-mpi-ssh-auth, labels: {trainer.kubeflow.org/trainjob-name: secret}}}",
 	} {
-		object := c.MustApply(t, r.ns, "---\n"+namesake)
+		object := c.MustApply(t, r.ns, "---\n"+text)
 		r.submit(job, onMPI)
 		r.conditions(job, "Stalled=True/NameTaken")
 		cluster.Must(t, r.absent(api.JobSetKind, job)())

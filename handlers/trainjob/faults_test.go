@@ -125,7 +125,7 @@ func TestFaultAnOvertakenSuspensionStopsNothing(t *testing.T) {
 	letGo()
 	r.wantWrites()
 
-	// A TrainJob that cannot be read is believed in the end.
+	// If the live read keeps failing, the cached TrainJob is used.
 	r.proxy.Inject(cluster.Fault{Match: cluster.On("get", "trainjobs"), Status: 403})
 	r.edit("j", "suspend: true")
 	r.jobSet("j", suspended(true))
@@ -226,7 +226,7 @@ func TestFaultAWatchThatMissesTheChildren(t *testing.T) {
 	}
 }
 
-func TestFaultASlowResumeIsPlacedAgain(t *testing.T) {
+func TestFaultASlowResumeGetsTheNewerPatches(t *testing.T) {
 	r := newRig(t)
 	zone := func(want string) func(*api.JobSet) bool {
 		return func(s *api.JobSet) bool { return s.Spec.Job("node").Pod().Spec.NodeSelector["zone"] == want }
@@ -252,7 +252,7 @@ func TestFaultASlowResumeIsPlacedAgain(t *testing.T) {
 	r.wantWrites()
 }
 
-func TestFaultAPatchOfAFrozenFieldIsReported(t *testing.T) {
+func TestFaultAPatchOfAnImmutableFieldIsReported(t *testing.T) {
 	r := newRig(t)
 	r.submit("j", onTorch+", suspend: true")
 	r.conditions("j", "Suspended=True/Suspended")

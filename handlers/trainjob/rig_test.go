@@ -44,7 +44,7 @@ func TestMain(m *testing.M) {
 // quiet is long enough for a write that should not happen to show itself.
 const quiet = 400 * time.Millisecond
 
-// rig runs the shipped spec in one namespace, behind a proxy, with only the rights that it declares.
+// rig runs the shipped spec in one namespace, behind a proxy, with only the RBAC permissions that it declares.
 type rig struct {
 	*testing.T
 

@@ -74,8 +74,8 @@ func leaves(path string, value any, into map[string]string) {
 	}
 }
 
-// essence flattens a child without what is bound to differ: identity, time, keys, and our label and annotation.
-func essence(t *testing.T, object *unstructured.Unstructured) map[string]string {
+// flatten flattens a child without what is bound to differ: identity, time, keys, and our label and annotation.
+func flatten(t *testing.T, object *unstructured.Unstructured) map[string]string {
 	u := object.DeepCopy()
 	for _, field := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "namespace", "managedFields"} {
 		unstructured.RemoveNestedField(u.Object, "metadata", field)
@@ -142,8 +142,8 @@ func annotated(objects ...*unstructured.Unstructured) (names []string) {
 	return names
 }
 
-// judge compares our game with Trainer's.
-type judge struct {
+// comparison compares our scenario with Trainer's.
+type comparison struct {
 	*testing.T
 
 	table table
@@ -154,7 +154,7 @@ type judge struct {
 var fieldPath = regexp.MustCompile(`denied the request: \[?((?:spec|metadata)\.\w+)`)
 
 // sameVerdict reports whether both agree. If they do not, the table must say why.
-func (j *judge) sameVerdict(what string, theirs, ours verdict) bool {
+func (j *comparison) sameVerdict(what string, theirs, ours verdict) bool {
 	j.verdicts++
 	same := (theirs.refusal == "") == (ours.refusal == "")
 	blamed := fieldPath.FindStringSubmatch(theirs.refusal)
@@ -168,7 +168,7 @@ func (j *judge) sameVerdict(what string, theirs, ours verdict) bool {
 }
 
 // explained reports whether a message has the words of one of the table's rows.
-func (j *judge) explained(message string) (found bool) {
+func (j *comparison) explained(message string) (found bool) {
 	for _, row := range j.table {
 		if slices.ContainsFunc(row.phrases, func(phrase string) bool { return strings.Contains(message, phrase) }) {
 			row.seen++
@@ -178,8 +178,8 @@ func (j *judge) explained(message string) (found bool) {
 	return found
 }
 
-// excused reports whether one of the named differences covers a change.
-func (j *judge) excused(names []string, change string) bool {
+// coveredByTable reports whether one of the named differences covers a change.
+func (j *comparison) coveredByTable(names []string, change string) bool {
 	path, _, _ := strings.Cut(change, ": Trainer ")
 	covered := false
 	for _, name := range names {
@@ -192,7 +192,7 @@ func (j *judge) excused(names []string, change string) bool {
 }
 
 // compareState returns whether the comparison could be made.
-func (j *judge) compareState(what string, theirs, ours state) bool {
+func (j *comparison) compareState(what string, theirs, ours state) bool {
 	names := annotated(ours.jobSet())
 	for _, name := range names {
 		if j.table[name] == nil {
@@ -224,19 +224,19 @@ func (j *judge) compareState(what string, theirs, ours state) bool {
 		if child.GetLabels()[nameLabel] != ours.job.GetName() {
 			j.Errorf("%s: %s lacks the label", what, key)
 		}
-		found := changes(essence(j.T, theirs.children[key]), essence(j.T, child))
+		found := changes(flatten(j.T, theirs.children[key]), flatten(j.T, child))
 		if child.GetKind() == "JobSet" {
 			j.checkJobSet(what, theirs.jobSet(), child, len(found) == 0)
 		}
 		allowed := annotated(ours.jobSet(), child)
-		if found = slices.DeleteFunc(found, func(change string) bool { return j.excused(allowed, change) }); len(found) > 0 {
+		if found = slices.DeleteFunc(found, func(change string) bool { return j.coveredByTable(allowed, change) }); len(found) > 0 {
 			j.Errorf("%s: %s differs, beyond %q:\n%s", what, key, allowed, strings.Join(found[:min(len(found), 8)], "\n"))
 		}
 	}
 	return true
 }
 
-func (j *judge) checkJobSet(what string, theirs, ours *unstructured.Unstructured, identical bool) {
+func (j *comparison) checkJobSet(what string, theirs, ours *unstructured.Unstructured, identical bool) {
 	j.jobSets++
 	if !identical {
 		return
@@ -268,7 +268,7 @@ func owned(t *testing.T, jobSet *unstructured.Unstructured) map[string]string {
 
 var ignoredOwnership = regexp.MustCompile(`/f:ownerReferences/|` + nameLabel + `|` + differences + `|/\.$|/f:(metadata|resources|value|readOnly|hostNetwork|divisor)$`)
 
-func (j *judge) compare(theirs, ours *game, jobs []trainJob) {
+func (j *comparison) compare(theirs, ours *scenario, jobs []trainJob) {
 	for name, v := range ours.runtimes {
 		j.sameVerdict("runtime "+name, theirs.runtimes[name], v)
 	}

@@ -116,17 +116,17 @@ func TestAgainstTheReleasedController(t *testing.T) {
 			t.Logf("the generated objects are in %s", path)
 		}
 	})
-	j := &judge{T: t, table: readTable(t)}
+	j := &comparison{T: t, table: readTable(t)}
 
 	trainer, err := c.StartTrainer(t.Context(), cluster.TrainerOptions{Webhooks: true, QPS: 1000})
 	cluster.Must(t, err)
-	theirs := newGame(t, "trainer")
-	theirs.play(ourRuntimes, jobs)
+	theirs := newScenario(t, "trainer")
+	theirs.run(ourRuntimes, jobs)
 	trainer.Kill()
 
-	ours := newGame(t, "watchwright")
+	ours := newScenario(t, "watchwright")
 	e := startOurs(t, ours.namespace, "")
-	ours.play(ourRuntimes, jobs)
+	ours.run(ourRuntimes, jobs)
 	e.Stop()
 	j.compare(theirs, ours, jobs)
 	t.Logf("%d TrainJobs, %d admitted: %d verdicts and %d JobSets compared, %d of those identical", len(jobs), len(ours.created.states), j.verdicts, j.jobSets, j.identical)
@@ -135,9 +135,9 @@ func TestAgainstTheReleasedController(t *testing.T) {
 	}
 
 	counted := slices.DeleteFunc(slices.Clone(jobs[:len(jobs)/3]), func(job trainJob) bool { return job.runtime.policy != "mpi" && job.runtime.policy != "absent" })
-	exact := newGame(t, "exact-counts")
+	exact := newScenario(t, "exact-counts")
 	e = startOurs(t, exact.namespace, "exactCounts: true")
-	exact.play(ourRuntimes, counted)
+	exact.run(ourRuntimes, counted)
 	e.Stop()
 	j.compare(theirs, exact, counted)
 
@@ -155,7 +155,7 @@ var (
 )
 
 // withSlotsOf gives a hostfile the JobSet's slots. Trainer's can have others: where several resources look like
-// GPUs it picks one at random on each pass, and rewrites only the hostfile.
+// GPUs it picks one at random in each reconcile, and rewrites only the hostfile.
 func withSlotsOf(t *testing.T, jobSet *unstructured.Unstructured, hostfile string) string {
 	text, err := jobSet.MarshalJSON()
 	cluster.Must(t, err)
@@ -168,7 +168,7 @@ func withSlotsOf(t *testing.T, jobSet *unstructured.Unstructured, hostfile strin
 
 // takeOver runs us on all that Trainer made. Nothing may change but a hostfile that contradicts its JobSet, and
 // each job whose JobSet we would have rendered otherwise must still suspend and resume.
-func takeOver(t *testing.T, theirs *game) {
+func takeOver(t *testing.T, theirs *scenario) {
 	before := theirs.observe()
 	theirs.ours = true
 	e := startOurs(t, theirs.namespace, "")
@@ -182,7 +182,7 @@ func takeOver(t *testing.T, theirs *game) {
 	}))
 	e.WaitIdle()
 	flips := map[string]string{}
-	for name, after := range theirs.settle() {
+	for name, after := range theirs.waitUntilStable() {
 		was := before[name]
 		if was.jobSet() == nil || strings.Contains(after.stuck, "InvalidTrainJob") {
 			continue // Trainer admitted a job that cannot run.
@@ -211,7 +211,7 @@ func takeOver(t *testing.T, theirs *game) {
 	}
 	t.Logf("took over %d JobSets", len(flips))
 	verdicts := theirs.send(trainJobs, flips, true)
-	for name, after := range theirs.settle() {
+	for name, after := range theirs.waitUntilStable() {
 		if _, flipped := flips[name]; flipped && (verdicts[name].refusal != "" || !after.done()) {
 			t.Errorf("%s: cannot be suspended or resumed after taking over: %s%s", name, verdicts[name].refusal, conditions(after.job))
 		}

@@ -9,14 +9,14 @@ import (
 	"strings"
 )
 
-// dice writes objects in YAML's flow style. An empty string is a member or an item that is left out.
-type dice struct{ *rand.Rand }
+// generator writes objects in YAML's flow style. An empty string is a member or an item that is left out.
+type generator struct{ *rand.Rand }
 
-func (d dice) one(choices ...string) string { return choices[d.IntN(len(choices))] }
+func (d generator) one(choices ...string) string { return choices[d.IntN(len(choices))] }
 
-func (d dice) chance(percent int) bool { return d.IntN(100) < percent }
+func (d generator) chance(percent int) bool { return d.IntN(100) < percent }
 
-func (d dice) maybe(percent int, choices ...string) string {
+func (d generator) maybe(percent int, choices ...string) string {
 	if choice := d.one(choices...); d.chance(percent) {
 		return choice
 	}
@@ -24,7 +24,7 @@ func (d dice) maybe(percent int, choices ...string) string {
 }
 
 // some returns each choice with the same chance, in any order.
-func (d dice) some(percent int, choices ...string) []string {
+func (d generator) some(percent int, choices ...string) []string {
 	choices = slices.DeleteFunc(slices.Clone(choices), func(string) bool { return !d.chance(percent) })
 	d.Shuffle(len(choices), func(i, j int) { choices[i], choices[j] = choices[j], choices[i] })
 	return choices
@@ -79,7 +79,7 @@ var stockRuntimes = []runtime{
 
 var policies = []string{"torch", "mpi", "absent", "jax", "mpi", "xgboost", "flux", "empty", "torch", "mpi"}
 
-func (d dice) resources() string {
+func (d generator) resources() string {
 	return d.one(
 		"requests: {cpu: 2}", "requests: {cpu: '0.5', memory: 1024Mi}", "requests: {cpu: 2500m}, limits: {cpu: 8}",
 		"requests: {nvidia.com/gpu: 2}, limits: {nvidia.com/gpu: 2}", "requests: {cpu: 1, amd.com/gpu: 1}, limits: {amd.com/gpu: 1}",
@@ -87,7 +87,7 @@ func (d dice) resources() string {
 		d.one("limits: {nvidia.com/mig-1g.5gb: 2}", "limits: {nvidia.com/gpu: 2, nvidia.com/gpumem: 3000}", "limits: {example.com/GPU-shares: 3}"))
 }
 
-func (d dice) env() string {
+func (d generator) env() string {
 	return list("env", d.some(35,
 		`{name: SHARED, value: "from `+d.one("a", "b", "$(HOME) <c> & 'd'")+`"}`, "{name: BLANK, value: ''}", "{name: BARE}",
 		"{name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}",
@@ -96,7 +96,7 @@ func (d dice) env() string {
 		"{name: MODE, valueFrom: {configMapKeyRef: {name: c, key: k, optional: false}}}")...)
 }
 
-func (d dice) replicatedJob(r *runtime, name, step string, more ...string) string {
+func (d generator) replicatedJob(r *runtime, name, step string, more ...string) string {
 	r.jobs = append(r.jobs, name)
 	container := "node"
 	if strings.HasSuffix(step, "initializer") {
@@ -122,7 +122,7 @@ func (d dice) replicatedJob(r *runtime, name, step string, more ...string) strin
 			object("template", d.maybe(30, "metadata: {labels: {app: train}}", "metadata: {annotations: {note: runtime}}"), pod))))
 }
 
-func (d dice) runtime(name, policy string) runtime {
+func (d generator) runtime(name, policy string) runtime {
 	r := runtime{name: name, kind: "TrainingRuntime", policy: policy, ours: true}
 	var jobs, waits []string
 	for _, step := range initializerJobs[:2] {
@@ -169,14 +169,14 @@ func (d dice) runtime(name, policy string) runtime {
 }
 
 // placement is the part of a pod's patch that may change later.
-func (d dice) placement() (metadata, spec string) {
+func (d generator) placement() (metadata, spec string) {
 	return object("metadata", d.maybe(40, "labels: {queue: "+d.one("a", "b")+"}", "labels: {app: patched}"), d.maybe(25, "annotations: {note: patched}")),
 		join(d.maybe(50, "nodeSelector: {zone: "+d.one("a", "b")+"}", "nodeSelector: {pool: spot}"),
 			d.maybe(35, "tolerations: [{key: spot, operator: Equal, value: '', effect: NoSchedule}]", "tolerations: []"),
 			d.maybe(20, "schedulingGates: [{name: example.com/second}]"))
 }
 
-func (d dice) frozenPatch(r runtime, job string) string {
+func (d generator) frozenPatch(r runtime, job string) string {
 	main := "node"
 	if strings.Contains(job, "data") {
 		main = "dataset-initializer"
@@ -206,7 +206,7 @@ func jobPatch(job, jobMetadata, podMetadata, podSpec string) string {
 	return item("name: "+job, object("template", jobMetadata, object("spec", object("template", podMetadata, object("spec", podSpec)))))
 }
 
-func (d dice) queuePatch(r runtime, frozen string) string {
+func (d generator) queuePatch(r runtime, frozen string) string {
 	var jobs []string
 	for _, job := range d.some(70, r.jobs...) {
 		metadata, spec := d.placement()
@@ -215,7 +215,7 @@ func (d dice) queuePatch(r runtime, frozen string) string {
 	return patch("example.com/queue", d.maybe(30, "metadata: {labels: {owner: queue}}", "metadata: {annotations: {scheduling.volcano.sh/queue-name: "+d.one("fast", "fast", "''")+"}}"), jobs...)
 }
 
-func (d dice) trainer(r runtime) string {
+func (d generator) trainer(r runtime) string {
 	command, args := d.maybe(50, "command: [torchrun, train.py]", `command: [bash, -c, "echo 'a  b'\nexit 1"]`, "command: []"), d.maybe(35, "args: [--epochs, '2 3']", "args: []")
 	nodes := d.maybe(70, "numNodes: 0", "numNodes: 1", "numNodes: 2", "numNodes: 2", "numNodes: 3", "numNodes: 4", "numNodes: 12")
 	if r.policy == "torchtune" && d.chance(90) {
@@ -235,7 +235,7 @@ func (d dice) trainer(r runtime) string {
 		d.maybe(50, object("resourcesPerNode", d.resources())), d.maybe(2, "resourceClaimsPerNode: [{name: gpu, resourceClaimTemplateName: gpu}]"))
 }
 
-func (d dice) source(name string) string {
+func (d generator) source(name string) string {
 	return name + ": " + item(d.maybe(75, "storageUri: 'hf://org/"+name+"'", "storageUri: 's3://bucket/key'", "storageUri: ''"), d.env(), d.maybe(40, "secretRef: {name: access}"))
 }
 
@@ -245,7 +245,7 @@ type trainJob struct {
 	runtime          runtime
 }
 
-func (d dice) trainJob(index int, r runtime) trainJob {
+func (d generator) trainJob(index int, r runtime) trainJob {
 	job := trainJob{name: fmt.Sprintf("job-%03d", index), runtime: r}
 	if d.chance(6) {
 		job.name += strings.Repeat("x", d.IntN(20)+24)
@@ -281,7 +281,7 @@ func (d dice) trainJob(index int, r runtime) trainJob {
 
 // generate returns the same runtimes and jobs for the same seed. Two jobs in five use a stock runtime.
 func generate(seed uint64, runtimes, jobs int) ([]runtime, []trainJob) {
-	d := dice{rand.New(rand.NewPCG(seed, 0))} //nolint:gosec // The point is to repeat.
+	d := generator{rand.New(rand.NewPCG(seed, 0))} //nolint:gosec // The point is to repeat.
 	ours := []runtime{d.runtime("torchtune-llama3.3-70b", "torchtune"), d.runtime("tune-llama3.3-70b", "torchtune"), d.runtime("torchtune-unknown-1b", "torchtune")}
 	for i := len(ours); i < runtimes; i++ {
 		ours = append(ours, d.runtime(fmt.Sprintf("runtime-%02d", i), policies[i%len(policies)]))

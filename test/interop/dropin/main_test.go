@@ -1,7 +1,7 @@
 //go:build interop
 
 // Package dropin shows that Watchwright can stand in for the released Kubeflow Trainer controller, beside the
-// real JobSet and Job controllers. It always runs as deploy/overlays/trainer runs it, with only those rights.
+// real JobSet and Job controllers. It always runs as deploy/overlays/trainer runs it, with only its RBAC permissions.
 //
 // A controller serves the whole cluster, so the top-level tests take turns.
 package dropin

@@ -21,8 +21,8 @@ import (
 
 const nameLabel = "trainer.kubeflow.org/trainjob-name"
 
-// subject is a TrainJob that lives through a change of controller. Each has two pods in job "node".
-type subject struct {
+// testJob is a TrainJob that lives through a change of controller. Each has two pods in job "node".
+type testJob struct {
 	name, runtime, trainer string
 	// state is running, admitted (running with Kueue's patch), suspended, Complete or Failed.
 	state string
@@ -38,10 +38,10 @@ const (
 
 func local(runtime string) string { return "{kind: TrainingRuntime, name: " + runtime + "}" }
 
-func (s subject) finished() bool { return s.state == "Complete" || s.state == "Failed" }
+func (s testJob) finished() bool { return s.state == "Complete" || s.state == "Failed" }
 
 // create brings the job to its state.
-func (s subject) create(j job) {
+func (s testJob) create(j job) {
 	c.MustApply(j.t, j.namespace, fmt.Sprintf(`
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainJob
@@ -75,23 +75,23 @@ spec: {runtimeRef: %s, trainer: %s, suspend: %t}
 	}
 }
 
-// fleet is the subjects of one namespace.
-type fleet struct {
+// jobGroup is the jobs of one namespace.
+type jobGroup struct {
 	namespace string
-	subjects  []subject
+	jobs      []testJob
 }
 
-func newFleet(t *testing.T, subjects ...subject) fleet {
-	f := fleet{c.Namespace(t), subjects}
+func newJobGroup(t *testing.T, jobs ...testJob) jobGroup {
+	f := jobGroup{c.Namespace(t), jobs}
 	cluster.Must(t, c.ApplyFiles(t.Context(), f.namespace, "testdata/runtimes.yaml"))
-	f.each(t, "create", subject.create)
+	f.each(t, "create", testJob.create)
 	return f
 }
 
-// each runs a step on all subjects at once, and ends the test if one fails.
-func (f fleet) each(t *testing.T, step string, do func(subject, job)) {
+// each runs a step on all jobs at once, and ends the test if one fails.
+func (f jobGroup) each(t *testing.T, step string, do func(testJob, job)) {
 	var group sync.WaitGroup
-	for _, s := range f.subjects {
+	for _, s := range f.jobs {
 		group.Go(func() { t.Run(step+"/"+s.name, func(t *testing.T) { do(s, job{t, f.namespace, s.name}) }) })
 	}
 	group.Wait()
@@ -103,7 +103,7 @@ func (f fleet) each(t *testing.T, step string, do func(subject, job)) {
 // objects are all of a namespace's that a controller could disturb, by kind and name.
 type objects map[string]unstructured.Unstructured
 
-func (f fleet) read(t *testing.T) objects {
+func (f jobGroup) read(t *testing.T) objects {
 	all := objects{}
 	for kind, apiVersion := range map[string]string{
 		"TrainJob": "trainer.kubeflow.org/v1alpha1", "JobSet": "jobset.x-k8s.io/v1alpha2", "PodGroup": "scheduling.x-k8s.io/v1alpha1",
@@ -118,8 +118,8 @@ func (f fleet) read(t *testing.T) objects {
 	return all
 }
 
-// settle returns the objects once nothing has changed for a while.
-func (f fleet) settle(t *testing.T) objects {
+// waitUntilStable returns the objects once nothing has changed for a while.
+func (f jobGroup) waitUntilStable(t *testing.T) objects {
 	now := f.read(t)
 	cluster.Eventually(t, func() error {
 		time.Sleep(2 * time.Second)
@@ -155,8 +155,8 @@ func (o objects) kept() map[string]any {
 }
 
 // cycle takes a job that has not finished through Kueue's eviction and admission.
-func cycle(pool string) func(subject, job) {
-	return func(s subject, j job) {
+func cycle(pool string) func(testJob, job) {
+	return func(s testJob, j job) {
 		if !s.finished() {
 			j.evict()
 			j.admit(pool)
@@ -189,7 +189,7 @@ func handOver(t *testing.T, from, to controller) {
 // The test follows docs/trainer-migration.md there and back.
 func TestTakeoverAndHandBack(t *testing.T) {
 	// Either controller can do everything with these, whichever made them.
-	common := []subject{
+	common := []testJob{
 		{"running", torch, twoNodes, "running"},
 		{"suspended", local("labelled"), twoNodes, "suspended"},
 		{"admitted", local("labelled"), twoNodes, "admitted"},
@@ -201,52 +201,52 @@ func TestTakeoverAndHandBack(t *testing.T) {
 	}
 	trainer := startTrainer(t)
 	trainer.admit()
-	theirs := newFleet(t, append(slices.Clone(common),
-		subject{"flux", local("flux"), fluxRun, "running"},
-		subject{"flux-suspended", local("flux"), fluxRun, "suspended"},
-		subject{"quirks", local("quirks"), bigger, "running"},
-		subject{"quirks-suspended", local("quirks"), bigger, "suspended"},
-		subject{"quirks-admitted", local("quirks"), bigger, "admitted"},
-		subject{"slots", local("launcher-first"), twoNodes, "running"},
-		subject{"gang", local("gang"), twoNodes, "running"},
+	theirs := newJobGroup(t, append(slices.Clone(common),
+		testJob{"flux", local("flux"), fluxRun, "running"},
+		testJob{"flux-suspended", local("flux"), fluxRun, "suspended"},
+		testJob{"quirks", local("quirks"), bigger, "running"},
+		testJob{"quirks-suspended", local("quirks"), bigger, "suspended"},
+		testJob{"quirks-admitted", local("quirks"), bigger, "admitted"},
+		testJob{"slots", local("launcher-first"), twoNodes, "running"},
+		testJob{"gang", local("gang"), twoNodes, "running"},
 	)...)
 
 	watchwright := startWatchwright(t)
-	late := newFleet(t, common[0]) // Watchwright admits it, and Trainer runs it.
-	before, lateBefore := theirs.settle(t), late.read(t)
+	late := newJobGroup(t, common[0]) // Watchwright admits it, and Trainer runs it.
+	before, lateBefore := theirs.waitUntilStable(t), late.read(t)
 	handOver(t, trainer, watchwright)
 	cluster.Eventually(t, func() error { return differ("after the takeover", before.labelled(), theirs.read(t)) })
-	equal(t, "at rest after the takeover", before.labelled(), theirs.settle(t))
+	equal(t, "at rest after the takeover", before.labelled(), theirs.waitUntilStable(t))
 	equal(t, "the job made while both ran", lateBefore.labelled(), late.read(t))
 
 	theirs.each(t, "move", cycle("second"))
 	equal(t, "after suspending and resuming", before.kept(), theirs.read(t).kept())
 
-	ours := newFleet(t, common...)
-	unlike := newFleet(t, subject{"flux", local("flux"), fluxRun, "running"}, subject{"quirks", local("quirks"), bigger, "running"})
+	ours := newJobGroup(t, common...)
+	different := newJobGroup(t, testJob{"flux", local("flux"), fluxRun, "running"}, testJob{"quirks", local("quirks"), bigger, "running"})
 	trainer = startTrainer(t)
-	ours.each(t, "move beside Trainer", func(s subject, j job) {
+	ours.each(t, "move beside Trainer", func(s testJob, j job) {
 		if s.name == "admitted" {
 			cycle("second")(s, j)
 		}
 	})
-	before, oursBefore, unlikeBefore := theirs.settle(t), ours.read(t), unlike.read(t)
+	before, oursBefore, differentBefore := theirs.waitUntilStable(t), ours.read(t), different.read(t)
 	handOver(t, watchwright, trainer)
 	trainer.admit()
 	// Trainer has been through its queue when it has made a newer job's pods.
-	newFleet(t, common[0])
-	equal(t, "Trainer's jobs after the hand-back", before, theirs.settle(t).labelled())
+	newJobGroup(t, common[0])
+	equal(t, "Trainer's jobs after the hand-back", before, theirs.waitUntilStable(t).labelled())
 	equal(t, "Watchwright's jobs after the hand-back", oursBefore, ours.read(t).labelled())
 	// Trainer leaves a JobSet running that it would have rendered differently, but puts in its own Flux files.
-	unlikeAfter := unlike.read(t)
-	for _, o := range []objects{unlikeBefore, unlikeAfter} {
+	differentAfter := different.read(t)
+	for _, o := range []objects{differentBefore, differentAfter} {
 		delete(o, "ConfigMap flux-flux-entrypoint")
 		delete(o, "Secret flux-flux-curve")
 	}
-	equal(t, "jobs with differences after the hand-back", unlikeBefore, unlikeAfter)
+	equal(t, "jobs with differences after the hand-back", differentBefore, differentAfter)
 
-	for _, f := range []fleet{theirs, ours} {
-		f.each(t, "move back", func(s subject, j job) {
+	for _, f := range []jobGroup{theirs, ours} {
+		f.each(t, "move back", func(s testJob, j job) {
 			switch {
 			case s.finished():
 			case s.runtime == local("labelled"):
@@ -264,16 +264,16 @@ func TestTakeoverAndHandBack(t *testing.T) {
 func TestTakeoverWithoutSnapshots(t *testing.T) {
 	trainer := startTrainer(t)
 	trainer.admit()
-	f := newFleet(t,
-		subject{"same", stockMPI, "{numNodes: 3}", "running"},
-		subject{"edited", local("labelled"), twoNodes, "admitted"},
-		subject{"edited-mpi", local("launcher-first"), twoNodes, "running"},
-		subject{"gone", local("quirks"), twoNodes, "running"},
+	f := newJobGroup(t,
+		testJob{"same", stockMPI, "{numNodes: 3}", "running"},
+		testJob{"edited", local("labelled"), twoNodes, "admitted"},
+		testJob{"edited-mpi", local("launcher-first"), twoNodes, "running"},
+		testJob{"gone", local("quirks"), twoNodes, "running"},
 	)
-	f.settle(t)
+	f.waitUntilStable(t)
 	trainer.Kill()
 	dropLease(t)
-	for _, s := range f.subjects {
+	for _, s := range f.jobs {
 		cluster.Must(t, c.Kube.CoreV1().ConfigMaps(f.namespace).Delete(t.Context(), s.name+"-runtime-snapshot", metav1.DeleteOptions{}))
 	}
 	cluster.Must(t, c.Kube.AdmissionregistrationV1().ValidatingWebhookConfigurations().Delete(t.Context(), "validator.trainer.kubeflow.org", metav1.DeleteOptions{}))
@@ -296,9 +296,9 @@ func TestTakeoverWithoutSnapshots(t *testing.T) {
 		return o
 	}
 	cluster.Eventually(t, func() error { return differ("after the takeover", before, withoutSnapshots(f.read(t))) })
-	equal(t, "at rest after the takeover", before, withoutSnapshots(f.settle(t)))
+	equal(t, "at rest after the takeover", before, withoutSnapshots(f.waitUntilStable(t)))
 
-	f.each(t, "go on", func(s subject, j job) {
+	f.each(t, "go on", func(s testJob, j job) {
 		if s.name != "gone" {
 			cycle("second")(s, j)
 			return

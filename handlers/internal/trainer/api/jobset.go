@@ -12,7 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// JobSet is what is applied. It has no status.
+// JobSet is the body of an apply. It has no status.
 type JobSet struct {
 	metav1.TypeMeta
 	metav1.ObjectMeta `json:"metadata"`
@@ -20,7 +20,7 @@ type JobSet struct {
 	Spec JobSetSpec `json:"spec"`
 }
 
-// JobSetState is as much of a JobSet as following it takes. It is much cheaper to decode.
+// JobSetState holds the fields that every reconcile reads. It is much cheaper to decode than a JobSet.
 type JobSetState struct {
 	metav1.ObjectMeta `json:"metadata"`
 
@@ -80,7 +80,7 @@ type StartupPolicy struct {
 	Rest  jsontext.Value `json:",embed"`
 }
 
-// ReplicatedJob is a number of like Jobs.
+// ReplicatedJob is a number of identical Jobs.
 type ReplicatedJob struct {
 	Name      string       `json:"name"`
 	Replicas  *int32       `json:"replicas,omitempty"`
@@ -99,7 +99,7 @@ type ReplicatedJob struct {
 	Rest jsontext.Value `json:",embed"`
 }
 
-// Dependency holds a replicated job back until another is Ready or Complete.
+// Dependency delays a replicated job until another is Ready or Complete.
 type Dependency struct {
 	Name   string         `json:"name"`
 	Status string         `json:"status"`
@@ -128,7 +128,7 @@ func (j *ReplicatedJob) Container(name string) *Container {
 	return find(j.Pod().Spec.Containers, func(c Container) bool { return c.Name == name })
 }
 
-// InitContainer is as Container.
+// InitContainer is like Container, for init containers.
 func (j *ReplicatedJob) InitContainer(name string) *Container {
 	if j == nil {
 		return nil
@@ -154,7 +154,7 @@ type PodTemplate struct {
 	Rest     jsontext.Value `json:",embed"`
 }
 
-// PodSpec names what rendering reads or sets.
+// PodSpec has the fields that rendering reads or sets.
 type PodSpec struct {
 	Containers        []Container          `json:"containers,omitempty"`
 	InitContainers    []Container          `json:"initContainers,omitempty"`
@@ -168,7 +168,7 @@ type PodSpec struct {
 	Rest              jsontext.Value       `json:",embed"`
 }
 
-// Container names what rendering reads or sets.
+// Container has the fields that rendering reads or sets.
 type Container struct {
 	Name         string           `json:"name"`
 	Image        string           `json:"image,omitempty"`
@@ -229,7 +229,7 @@ type Resources struct {
 	Rest     jsontext.Value      `json:",embed"`
 }
 
-// PodGroup is either scheduler's.
+// PodGroup is a PodGroup of coscheduling or of Volcano.
 type PodGroup struct {
 	metav1.TypeMeta
 	metav1.ObjectMeta `json:"metadata"`

@@ -35,12 +35,12 @@ var (
 const (
 	// NameLabel is on every child, so that watches can select them.
 	NameLabel = Group + "/trainjob-name"
-	// StepLabel says what a replicated job is for.
+	// StepLabel gives the role of a replicated job.
 	StepLabel = Group + "/trainjob-ancestor-step"
-	// DifferencesAnnotation lists what makes an object unlike the one that Trainer would have made.
+	// DifferencesAnnotation lists what makes an object differ from the one that Trainer would create.
 	DifferencesAnnotation = "watchwright.dev/differences"
 
-	// ControllerName is the value of spec.managedBy for the TrainJobs that are ours to run.
+	// ControllerName is the value of spec.managedBy for the TrainJobs that this controller runs.
 	ControllerName = Group + "/trainjob-controller"
 	// FieldManager is Trainer's, so that either controller can remove a field that the other set.
 	FieldManager = "trainer"

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// The annotations by which a TrainJob or a runtime opts in to what Trainer lacks.
+// The annotations by which a TrainJob or a runtime opts in to features that Trainer lacks.
 const (
 	MPIImplementationAnnotation = "watchwright.dev/mpi-implementation"
 	SSHKeyModeAnnotation        = "watchwright.dev/ssh-key-mode"
@@ -27,7 +27,7 @@ const (
 
 // Options change what is rendered. The zero value follows Trainer.
 type Options struct {
-	// ExactCounts turns on the fixes that change counts or resources, which Kueue works out Trainer's way.
+	// ExactCounts turns on the fixes that change counts or resources, which Kueue computes as Trainer does.
 	ExactCounts bool `json:"exactCounts,omitempty"`
 	// MPIImplementation is OpenMPI, MPICH or Intel. Default: OpenMPI.
 	MPIImplementation string `json:"mpiImplementation,omitempty"`
@@ -104,7 +104,7 @@ func ParseKeyMode(mode string) (int32, error) {
 	return int32(n), nil
 }
 
-// Never is the time to live of a job that is kept.
+// Never is the TTL of a job that is kept.
 const Never = time.Duration(math.MaxInt64)
 
 // ParseTTL reads the value of TTLAnnotation.

@@ -13,7 +13,7 @@ import (
 	"github.com/watchwright/watchwright/internal/quantity"
 )
 
-// TrainJob is only ever read.
+// TrainJob is decoded and never written back whole.
 type TrainJob struct {
 	metav1.TypeMeta
 	metav1.ObjectMeta `json:"metadata"`
@@ -110,7 +110,7 @@ type JobPatch struct {
 type TrainJobStatus struct {
 	Conditions []metav1.Condition `json:"conditions"`
 	JobsStatus []JobStatus        `json:"jobsStatus"`
-	// TrainerStatus is the training code's. It is read only to know whether the status holds anything else.
+	// TrainerStatus is written by the training code. It is read only to know whether the status holds anything else.
 	TrainerStatus jsontext.Value `json:"trainerStatus,omitempty"`
 }
 
@@ -142,11 +142,13 @@ func (s TrainJobStatus) Outcome() *metav1.Condition {
 	return nil
 }
 
-// Ours reports whether this controller is to run the job.
-func (j *TrainJob) Ours() bool { return cmp.Or(j.Spec.ManagedBy, ControllerName) == ControllerName }
+// ManagedHere reports whether this controller runs the job.
+func (j *TrainJob) ManagedHere() bool {
+	return cmp.Or(j.Spec.ManagedBy, ControllerName) == ControllerName
+}
 
-// Fresh reports whether the job shows no sign of ever having had a JobSet.
-func (j *TrainJob) Fresh() bool { return len(j.Status.JobsStatus) == 0 }
+// NeverStarted reports whether the job shows no sign of ever having had a JobSet.
+func (j *TrainJob) NeverStarted() bool { return len(j.Status.JobsStatus) == 0 }
 
 // Trainer returns spec.trainer, which counts as empty when it is absent.
 func (j *TrainJob) Trainer() Trainer { return ptr.Deref(j.Spec.Trainer, Trainer{}) }

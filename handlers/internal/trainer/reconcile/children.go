@@ -18,69 +18,75 @@ import (
 )
 
 var (
-	// ErrNameTaken means that another object has a child's name.
-	ErrNameTaken = errors.New("exists and does not belong to this TrainJob")
-	// ErrStale means that the server has a newer TrainJob, whose event is on its way.
-	ErrStale = errors.New("the TrainJob has changed")
+	// errNameTaken means that an object with a child's name has another owner.
+	errNameTaken = errors.New("exists and does not belong to this TrainJob")
+	// errStale means that the API server has a newer TrainJob. Its watch event will start another reconcile.
+	errStale = errors.New("the TrainJob has changed")
 )
 
-// ReadJob returns the TrainJob of a key, or nil if there is nothing for this controller to do about it.
-func ReadJob(ctx context.Context, client *engine.Client, key engine.Key) (*api.TrainJob, error) {
-	// A job that the watch does not select is not ours either, and an event will tell if it becomes so.
-	return readJob(ctx, client, engine.Ref{Kind: api.TrainJobKind, Namespace: key.Namespace, Name: key.Name}, engine.TrustMiss())
+// readCachedJob returns the TrainJob of a key, or nil if it is gone, being deleted or managed by another controller.
+func readCachedJob(ctx context.Context, client *engine.Client, key engine.Key) (*api.TrainJob, error) {
+	// A job that the watch does not select is ignored. If that changes, the watch sends an event.
+	return readJob(ctx, client, jobRef(key), engine.TrustMiss())
+}
+
+func jobRef(key engine.Key) engine.Ref {
+	return engine.Ref{Kind: api.TrainJobKind, Namespace: key.Namespace, Name: key.Name}
 }
 
 func readJob(ctx context.Context, client *engine.Client, ref engine.Ref, opt engine.ReadOption) (*api.TrainJob, error) {
 	var raw json.RawMessage
 	if err := client.Get(ctx, ref, &raw, opt); err != nil {
-		return nil, IgnoreNotFound(err)
+		return nil, ignoreNotFound(err)
 	}
 	var job api.TrainJob
 	if err := api.Decode(raw, &job); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", ref, err)
 	}
-	if !job.Ours() || job.DeletionTimestamp != nil {
+	if !job.ManagedHere() || job.DeletionTimestamp != nil {
 		return nil, nil
 	}
 	return &job, nil
 }
 
-// IgnoreNotFound returns nil for an object that does not exist.
-func IgnoreNotFound(err error) error {
+// ignoreNotFound returns nil for an object that does not exist.
+func ignoreNotFound(err error) error {
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
 	return err
 }
 
-// Children serves one run of a handler for one job.
-type Children struct {
-	Client *engine.Client
-	Job    *api.TrainJob
-	// New says that the job's children are expected to be missing, so a miss in a cache is not confirmed.
-	// Otherwise a miss is news: it is confirmed, and so is the TrainJob before the child is made again.
-	New bool
-
+// childClient reads and writes the children of one TrainJob during one reconcile.
+type childClient struct {
+	client *engine.Client
+	job    *api.TrainJob
+	// expectMissing is set for a new job, and makes a cache miss count as NotFound. Otherwise a miss is checked with
+	// a live read, and so is the TrainJob before the child is created again.
+	expectMissing bool
+	// confirmed records that confirmJob has succeeded.
 	confirmed bool
 }
 
-// Ref names an object beside the job.
-func (c *Children) Ref(kind schema.GroupVersionKind, name string) engine.Ref {
-	return engine.Ref{Kind: kind, Namespace: c.Job.Namespace, Name: name}
+// ref names an object in the job's namespace.
+func (c *childClient) ref(kind schema.GroupVersionKind, name string) engine.Ref {
+	return engine.Ref{Kind: kind, Namespace: c.job.Namespace, Name: name}
 }
 
-func (c *Children) readOptions(opts []engine.ReadOption) []engine.ReadOption {
-	if len(opts) == 0 && c.New {
+func (c *childClient) jobSetRef() engine.Ref { return c.ref(api.JobSetKind, c.job.Name) }
+
+func (c *childClient) readOptions(opts []engine.ReadOption) []engine.ReadOption {
+	if len(opts) == 0 && c.expectMissing {
 		return []engine.ReadOption{engine.TrustMiss()}
 	}
 	return opts
 }
 
-// Peek returns a child's metadata, or nil if there is none. It writes nothing.
-func (c *Children) Peek(ctx context.Context, ref engine.Ref, opts ...engine.ReadOption) (*metav1.ObjectMeta, error) {
-	meta, err := c.Client.GetMetadata(ctx, ref, c.readOptions(opts)...)
+// metadata returns a child's metadata, or nil if there is none. It writes nothing.
+func (c *childClient) metadata(ctx context.Context, ref engine.Ref, opts ...engine.ReadOption) (*metav1.ObjectMeta, error) {
+	meta, err := c.client.GetMetadata(ctx, ref, c.readOptions(opts)...)
 	if err != nil {
-		return nil, IgnoreNotFound(err)
+		return nil, ignoreNotFound(err)
 	}
 	if err := c.owns(ref, meta); err != nil {
 		return nil, err
@@ -88,20 +94,20 @@ func (c *Children) Peek(ctx context.Context, ref engine.Ref, opts ...engine.Read
 	return meta, nil
 }
 
-// Find is Peek, and gives the child its label back.
-func (c *Children) Find(ctx context.Context, ref engine.Ref, opts ...engine.ReadOption) (*metav1.ObjectMeta, error) {
-	meta, err := c.Peek(ctx, ref, opts...)
+// findAndLabel returns a child's metadata, or nil if there is none, and restores its label.
+func (c *childClient) findAndLabel(ctx context.Context, ref engine.Ref, opts ...engine.ReadOption) (*metav1.ObjectMeta, error) {
+	meta, err := c.metadata(ctx, ref, opts...)
 	if meta == nil {
 		return nil, err
 	}
-	return meta, c.Label(ctx, ref, meta)
+	return meta, c.label(ctx, ref, meta)
 }
 
-// Read decodes a child, and returns its JSON too, or nil if there is none. It writes nothing.
-func (c *Children) Read(ctx context.Context, ref engine.Ref, into metav1.Object, opts ...engine.ReadOption) ([]byte, error) {
+// read decodes a child and also returns its JSON, or nil if there is none. It writes nothing.
+func (c *childClient) read(ctx context.Context, ref engine.Ref, into metav1.Object, opts ...engine.ReadOption) ([]byte, error) {
 	var raw json.RawMessage
-	if err := c.Client.Get(ctx, ref, &raw, c.readOptions(opts)...); err != nil {
-		return nil, IgnoreNotFound(err)
+	if err := c.client.Get(ctx, ref, &raw, c.readOptions(opts)...); err != nil {
+		return nil, ignoreNotFound(err)
 	}
 	if err := api.Decode(raw, into); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", ref, err)
@@ -112,58 +118,58 @@ func (c *Children) Read(ctx context.Context, ref engine.Ref, into metav1.Object,
 	return raw, nil
 }
 
-func (c *Children) owns(ref engine.Ref, child metav1.Object) error {
-	if !metav1.IsControlledBy(child, c.Job) {
-		return fmt.Errorf("%s %w", ref, ErrNameTaken)
+func (c *childClient) owns(ref engine.Ref, child metav1.Object) error {
+	if !metav1.IsControlledBy(child, c.job) {
+		return fmt.Errorf("%s %w", ref, errNameTaken)
 	}
 	return nil
 }
 
-// Patch is a merge patch that applies only to the object that was read.
-type Patch struct {
+// mergePatch is the body of a merge patch of a child.
+type mergePatch struct {
 	Metadata metav1.ObjectMeta `json:"metadata"`
 	Data     map[string]string `json:"data,omitempty"`
 	Spec     any               `json:"spec,omitempty"`
 }
 
-// Patch changes a child.
-func (c *Children) Patch(ctx context.Context, ref engine.Ref, uid types.UID, patch Patch) error {
+// patch changes a child, with its UID as a precondition.
+func (c *childClient) patch(ctx context.Context, ref engine.Ref, uid types.UID, patch mergePatch) error {
 	patch.Metadata.UID = uid
-	if err := c.Client.Patch(ctx, ref, types.MergePatchType, patch, engine.WriteOptions{}); err != nil {
+	if err := c.client.Patch(ctx, ref, types.MergePatchType, patch, engine.WriteOptions{}); err != nil {
 		return fmt.Errorf("updating %s: %w", ref, err)
 	}
 	return nil
 }
 
-// Label puts a child where the watches see it, unless it is there.
-func (c *Children) Label(ctx context.Context, ref engine.Ref, child *metav1.ObjectMeta) error {
-	if child.Labels[api.NameLabel] == c.Job.Name {
+// label adds the label that the watches select, if the child lacks it.
+func (c *childClient) label(ctx context.Context, ref engine.Ref, child *metav1.ObjectMeta) error {
+	if child.Labels[api.NameLabel] == c.job.Name {
 		return nil
 	}
-	return c.Patch(ctx, ref, child.UID, Patch{Metadata: metav1.ObjectMeta{Labels: map[string]string{api.NameLabel: c.Job.Name}}})
+	return c.patch(ctx, ref, child.UID, mergePatch{Metadata: metav1.ObjectMeta{Labels: map[string]string{api.NameLabel: c.job.Name}}})
 }
 
-// Confirm returns ErrStale unless the server has the job as it was read, unfinished and not being deleted.
-func (c *Children) Confirm(ctx context.Context) error {
+// confirmJob returns errStale unless a live read shows the same generation of the job, unfinished and not being deleted.
+func (c *childClient) confirmJob(ctx context.Context) error {
 	if c.confirmed {
 		return nil
 	}
-	live, err := readJob(ctx, c.Client, c.Ref(api.TrainJobKind, c.Job.Name), engine.Live())
+	live, err := readJob(ctx, c.client, c.ref(api.TrainJobKind, c.job.Name), engine.Live())
 	if err != nil {
 		return err
 	}
-	if live == nil || live.UID != c.Job.UID || live.Generation != c.Job.Generation || live.Status.Outcome() != nil {
-		return ErrStale
+	if live == nil || live.UID != c.job.UID || live.Generation != c.job.Generation || live.Status.Outcome() != nil {
+		return errStale
 	}
 	c.confirmed = true
 	return nil
 }
 
-// Create makes a child and returns its metadata. If it turns out to exist, it is labelled and otherwise
-// left as it is, the result is nil, and the label's event brings the handlers back.
-func (c *Children) Create(ctx context.Context, ref engine.Ref, child any) (*metav1.ObjectMeta, error) {
-	if !c.New {
-		if err := c.Confirm(ctx); err != nil {
+// create creates a child and returns its metadata. If the child already exists, create only restores its label and
+// returns nil. The label's watch event then starts another reconcile.
+func (c *childClient) create(ctx context.Context, ref engine.Ref, child any) (*metav1.ObjectMeta, error) {
+	if !c.expectMissing {
+		if err := c.confirmJob(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -171,37 +177,35 @@ func (c *Children) Create(ctx context.Context, ref engine.Ref, child any) (*meta
 	if err != nil {
 		return nil, err
 	}
-	var reply struct {
-		Metadata metav1.ObjectMeta `json:"metadata"`
-	}
+	var reply metav1.PartialObjectMetadata
 	opts := engine.WriteOptions{FieldManager: api.FieldManager, Quiet: true, Into: &reply}
 	if ref.Kind.Group == corev1.GroupName {
-		err = c.Client.Create(ctx, body, opts)
+		err = c.client.Create(ctx, body, opts)
 	} else {
 		// A later apply can remove only the fields that an apply has set.
 		opts.CreateOnly = true
-		err = c.Client.Apply(ctx, body, opts)
+		err = c.client.Apply(ctx, body, opts)
 	}
 	switch {
 	case err == nil:
-		return &reply.Metadata, nil
+		return &reply.ObjectMeta, nil
 	case !apierrors.IsAlreadyExists(err):
 		return nil, fmt.Errorf("creating %s: %w", ref, err)
 	}
-	found, findErr := c.Find(ctx, ref, engine.Live())
+	found, findErr := c.findAndLabel(ctx, ref, engine.Live())
 	if found == nil && findErr == nil {
 		return nil, fmt.Errorf("creating %s: %w", ref, err)
 	}
 	return nil, findErr
 }
 
-// Apply changes a child that Create made by applying. It cannot make one.
-func (c *Children) Apply(ctx context.Context, ref engine.Ref, uid types.UID, child metav1.Object, opts engine.WriteOptions) error {
+// apply updates a child with server-side apply. The UID keeps it from creating one.
+func (c *childClient) apply(ctx context.Context, ref engine.Ref, uid types.UID, child metav1.Object, opts engine.WriteOptions) error {
 	child.SetUID(uid)
 	body, err := api.Encode(child)
 	if err == nil {
 		opts.FieldManager = api.FieldManager
-		err = c.Client.Apply(ctx, body, opts)
+		err = c.client.Apply(ctx, body, opts)
 	}
 	if err != nil {
 		return fmt.Errorf("updating %s: %w", ref, err)
@@ -209,8 +213,21 @@ func (c *Children) Apply(ctx context.Context, ref engine.Ref, uid types.UID, chi
 	return nil
 }
 
-// HasData reports whether a ConfigMap has the wanted entries. It may have others.
-func HasData(have, want *corev1.ConfigMap) bool {
+// ensureSecret creates a Secret if it is missing. It never reads or replaces one, because running pods hold its keys.
+func (c *childClient) ensureSecret(ctx context.Context, name string, generate func(*api.TrainJob) (*corev1.Secret, error)) error {
+	ref := c.ref(api.SecretKind, name)
+	if found, err := c.findAndLabel(ctx, ref); found != nil || err != nil {
+		return err
+	}
+	secret, err := generate(c.job)
+	if err == nil {
+		_, err = c.create(ctx, ref, secret)
+	}
+	return err
+}
+
+// hasData reports whether a ConfigMap has the wanted entries. It may have others.
+func hasData(have, want *corev1.ConfigMap) bool {
 	merged := map[string]string{}
 	maps.Copy(merged, have.Data)
 	maps.Copy(merged, want.Data)

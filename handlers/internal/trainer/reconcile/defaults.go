@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -14,12 +15,12 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
-func (*handler) MutatingWebhooks() []engine.Webhook {
+func (*jobHandler) MutatingWebhooks() []engine.Webhook {
 	return []engine.Webhook{{Configuration: "defaulter." + api.Group, Name: "defaulter.trainjob." + api.Group, Kind: api.TrainJobKind}}
 }
 
 // Default stamps each runtime patch with the time of its last change.
-func (*handler) Default(_ context.Context, req *admissionv1.AdmissionRequest) ([]byte, error) {
+func (*jobHandler) Default(_ context.Context, req *admissionv1.AdmissionRequest) ([]byte, error) {
 	job, old, err := decodeRequest[api.TrainJob](req)
 	if err != nil {
 		return nil, err
@@ -43,7 +44,7 @@ func stampPatches(before, after []api.RuntimePatch, now metav1.Time) []jsonOp {
 		case k < 0 && patch.Time != nil:
 			want = patch.Time
 		case k >= 0 && samePatch(before[k], patch):
-			// Even if that is no time: Kueue adds its patch after this webhook has run.
+			// An unset time stays unset, because Kueue adds its patch after this webhook has run.
 			want = before[k].Time
 		}
 		switch path := fmt.Sprintf("/spec/runtimePatches/%d/time", i); {
@@ -51,7 +52,7 @@ func stampPatches(before, after []api.RuntimePatch, now metav1.Time) []jsonOp {
 		case want == nil:
 			ops = append(ops, jsonOp{Op: "remove", Path: path})
 		default:
-			ops = append(ops, jsonOp{Op: "add", Path: path, Value: timestamp(*want)})
+			ops = append(ops, jsonOp{Op: "add", Path: path, Value: want.UTC().Format(time.RFC3339)})
 		}
 	}
 	return ops

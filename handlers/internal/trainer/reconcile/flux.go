@@ -11,15 +11,15 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
-func (r *run) provideFlux(ctx context.Context) error {
-	if !r.note.needs.flux {
+func (r *jobReconcile) ensureFlux(ctx context.Context) error {
+	if !r.state.needs.flux {
 		return nil
 	}
-	return errors.Join(r.provideFluxScripts(ctx), r.provideFluxSecret(ctx))
+	return errors.Join(r.ensureFluxScripts(ctx), r.ensureSecret(ctx, r.job.FluxSecretName(), newFluxSecret))
 }
 
-func (r *run) provideFluxScripts(ctx context.Context) error {
-	plan, set, err := r.subject(ctx)
+func (r *jobReconcile) ensureFluxScripts(ctx context.Context) error {
+	plan, set, err := r.planAndJobSet(ctx)
 	if err != nil {
 		return err
 	}
@@ -27,38 +27,25 @@ func (r *run) provideFluxScripts(ctx context.Context) error {
 	if err != nil {
 		return invalidError{err}
 	}
-	ref := r.Ref(api.ConfigMapKind, want.Name)
+	ref := r.ref(api.ConfigMapKind, want.Name)
 	var have corev1.ConfigMap
-	switch raw, err := r.Read(ctx, ref, &have); {
+	switch raw, err := r.read(ctx, ref, &have); {
 	case err != nil:
 		return err
 	case raw == nil:
-		_, err := r.Create(ctx, ref, want)
+		_, err := r.create(ctx, ref, want)
 		return err
 	}
-	if err := r.Label(ctx, ref, &have.ObjectMeta); err != nil || HasData(&have, want) || render.TrainersFlux(set) {
+	if err := r.label(ctx, ref, &have.ObjectMeta); err != nil || hasData(&have, want) || render.RenderedByTrainer(set) {
 		return err
 	}
 	if r.jobSet == nil {
-		// A JobSet that no cache holds yet may be running with these scripts.
-		if found, err := r.Peek(ctx, r.jobSetRef(), engine.Live()); err != nil {
+		// A JobSet that is not cached yet may be running with these scripts.
+		if found, err := r.metadata(ctx, r.jobSetRef(), engine.Live()); err != nil {
 			return err
 		} else if found != nil {
-			return r.startOver()
+			return r.retryWithLiveReads()
 		}
 	}
-	return r.Patch(ctx, ref, have.UID, Patch{Data: want.Data})
-}
-
-func (r *run) provideFluxSecret(ctx context.Context) error {
-	ref := r.Ref(api.SecretKind, r.Job.FluxSecretName())
-	if found, err := r.Find(ctx, ref); found != nil || err != nil {
-		return err
-	}
-	certificate, err := CurveCert(r.Job.Name)
-	if err != nil {
-		return err
-	}
-	_, err = r.Create(ctx, ref, render.FluxSecret(r.Job, certificate))
-	return err
+	return r.patch(ctx, ref, have.UID, mergePatch{Data: want.Data})
 }

@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
@@ -30,21 +29,21 @@ func (c config) validate() error {
 	return c.Options.Validate().ToAggregate()
 }
 
-type handler struct {
+type jobHandler struct {
 	metrics
 
 	client    *engine.Client
 	config    config
-	snapshots *Snapshots
-	notes     Notes[note]
-	mpiPace   *Pace
-	// terms is above zero while the process leads. One term may begin before the last has been counted out.
+	snapshots *snapshotCache
+	states    keystate.Map[jobState]
+	mpiWaits  *waitTracker
+	// terms is above zero while the process leads. It is a count because one term can begin before Run has returned from the last.
 	terms atomic.Int32
 }
 
 // NewJobHandler builds the handler.
 func NewJobHandler(setup engine.Setup) (engine.Handler, error) {
-	h := &handler{client: setup.Client, snapshots: NewSnapshots(), mpiPace: NewPace(), metrics: newMetrics()}
+	h := &jobHandler{client: setup.Client, snapshots: newSnapshotCache(), mpiWaits: newWaitTracker(), metrics: newMetrics()}
 	if err := setup.DecodeConfig(&h.config); err != nil {
 		return nil, err
 	}
@@ -54,12 +53,12 @@ func NewJobHandler(setup engine.Setup) (engine.Handler, error) {
 	return h, nil
 }
 
-func (*handler) Permissions() []engine.Permission {
+func (*jobHandler) Permissions() []engine.Permission {
 	write := []string{"get", "create", "patch"}
 	return []engine.Permission{
 		{Kind: api.TrainJobKind, Verbs: []string{"get", "delete"}},
 		{Kind: api.TrainJobKind, Subresource: "status", Verbs: []string{"patch"}},
-		// Where the server enforces it, blockOwnerDeletion takes this right.
+		// The OwnerReferencesPermissionEnforcement admission plugin requires this for blockOwnerDeletion.
 		{Kind: api.TrainJobKind, Subresource: "finalizers", Verbs: []string{"update"}},
 		{Kind: api.RuntimeKind, Verbs: []string{"get", "patch"}},
 		{Kind: api.ClusterRuntimeKind, Verbs: []string{"get", "patch"}, ClusterWide: true},
@@ -74,15 +73,15 @@ func (*handler) Permissions() []engine.Permission {
 }
 
 // Run implements [engine.Runner].
-func (h *handler) Run(ctx context.Context) error {
+func (h *jobHandler) Run(ctx context.Context) error {
 	h.terms.Add(1)
 	defer h.terms.Add(-1)
-	h.notes.QueueGone(ctx, h.client)
+	h.states.EnqueueDeleted(ctx, h.client, jobRef)
 	<-ctx.Done()
 	return nil
 }
 
-func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
+func (h *jobHandler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
 	switch (schema.GroupKind{Group: key.Group, Kind: key.Kind}) {
 	case api.TrainJobKind.GroupKind():
 		return h.handleJob(ctx, key)
@@ -92,43 +91,44 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	return engine.Result{}, nil
 }
 
-func (h *handler) handleJob(ctx context.Context, key engine.Key) (engine.Result, error) {
-	job, err := ReadJob(ctx, h.client, key)
+func (h *jobHandler) handleJob(ctx context.Context, key engine.Key) (engine.Result, error) {
+	job, err := readCachedJob(ctx, h.client, key)
 	if err != nil {
 		return engine.Result{}, err
 	}
 	if job == nil {
-		h.notes.Forget(key)
+		h.states.Delete(key)
 		return engine.Result{}, nil
 	}
-	r := newRun(h, job, time.Now())
+	state, _ := h.states.Get(key, job.UID)
+	r := newJobReconcile(h, job, state)
 	err = r.reconcile(ctx)
-	h.notes.Set(job, r.note)
+	h.states.Set(key, job.UID, r.state)
 	return r.result(err), err
 }
 
-// inUseFinalizer is one that earlier releases of Trainer put on runtimes. Snapshots made it needless.
+// inUseFinalizer was put on runtimes by earlier releases of Trainer. Snapshots made it unnecessary.
 const inUseFinalizer = api.Group + "/resource-in-use"
 
-// handleRuntime wakes the jobs that were waiting for a runtime, and lets it be deleted.
-func (h *handler) handleRuntime(ctx context.Context, key engine.Key) error {
+// handleRuntime enqueues the jobs that wait for a runtime, and removes inUseFinalizer from it.
+func (h *jobHandler) handleRuntime(ctx context.Context, key engine.Key) error {
 	ref := engine.Ref{Kind: api.RuntimeKind.GroupVersion().WithKind(key.Kind), Namespace: key.Namespace, Name: key.Name}
 	meta, err := h.client.GetMetadata(ctx, ref, engine.TrustMiss())
 	if err != nil {
-		return IgnoreNotFound(err)
+		return ignoreNotFound(err)
 	}
-	h.notes.Each(func(job types.NamespacedName, n note) {
-		if n.missingRuntime == key.Name {
-			h.client.Enqueue(engine.Key{Group: api.Group, Kind: api.TrainJobKind.Kind, Namespace: job.Namespace, Name: job.Name})
+	for job, state := range h.states.Snapshot() {
+		if state.missingRuntime == key.Name {
+			h.client.Enqueue(job)
 		}
-	})
+	}
 	i := slices.Index(meta.Finalizers, inUseFinalizer)
 	if i < 0 {
 		return nil
 	}
 	path := fmt.Sprintf("/metadata/finalizers/%d", i)
 	patch := []jsonOp{{Op: "test", Path: path, Value: inUseFinalizer}, {Op: "remove", Path: path}}
-	return IgnoreNotFound(h.client.Patch(ctx, ref, types.JSONPatchType, patch, engine.WriteOptions{}))
+	return ignoreNotFound(h.client.Patch(ctx, ref, types.JSONPatchType, patch, engine.WriteOptions{}))
 }
 
 // jsonOp is one step of a JSON patch.
@@ -137,5 +137,3 @@ type jsonOp struct {
 	Path  string `json:"path"`
 	Value string `json:"value,omitempty"`
 }
-
-func timestamp(t metav1.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -3,12 +3,11 @@ package reconcile
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
-// The states that are not conditions.
+// The values of the state label that are not condition types.
 const (
 	pending = "Pending"
 	running = "Running"
@@ -24,13 +23,13 @@ func newMetrics() metrics {
 		jobs: prometheus.NewDesc("watchwright_trainjobs", "TrainJobs that this process runs, by state.", []string{"state"}, nil),
 		timeToJobSet: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name:    "watchwright_trainjob_time_to_jobset_seconds",
-			Help:    "Time from a TrainJob's creationTimestamp, which is in whole seconds, to the making of its JobSet.",
+			Help:    "Time from a TrainJob's creationTimestamp, which is in whole seconds, to the creation of its JobSet.",
 			Buckets: prometheus.ExponentialBuckets(1, 2, 11),
 		}),
 	}
 }
 
-func (r *run) state() string {
+func (r *jobReconcile) phase() string {
 	switch outcome := r.status.Outcome(); {
 	case outcome != nil && outcome.Type == api.Complete:
 		return api.Complete
@@ -38,7 +37,7 @@ func (r *run) state() string {
 		return api.Failed
 	case meta.IsStatusConditionTrue(r.status.Conditions, api.Stalled):
 		return api.Stalled
-	case r.Job.Spec.Suspend:
+	case r.job.Spec.Suspend:
 		return api.Suspended
 	case r.jobSet == nil || r.jobSet.Spec.Suspend:
 		return pending
@@ -46,15 +45,17 @@ func (r *run) state() string {
 	return running
 }
 
-func (h *handler) Describe(descs chan<- *prometheus.Desc) {
+func (h *jobHandler) Describe(descs chan<- *prometheus.Desc) {
 	descs <- h.jobs
 	h.timeToJobSet.Describe(descs)
 }
 
-func (h *handler) Collect(out chan<- prometheus.Metric) {
+func (h *jobHandler) Collect(out chan<- prometheus.Metric) {
 	counts := map[string]float64{}
-	if h.terms.Load() > 0 { // A former leader's notes are out of date.
-		h.notes.Each(func(_ types.NamespacedName, n note) { counts[n.state]++ })
+	if h.terms.Load() > 0 { // A former leader's states are out of date.
+		for _, state := range h.states.Snapshot() {
+			counts[state.phase]++
+		}
 	}
 	for _, state := range []string{pending, running, api.Suspended, api.Stalled, api.Complete, api.Failed} {
 		out <- prometheus.MustNewConstMetric(h.jobs, prometheus.GaugeValue, counts[state], state)

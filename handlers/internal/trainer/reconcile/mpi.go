@@ -10,28 +10,29 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
 type mpiHandler struct {
 	client    *engine.Client
-	snapshots *Snapshots
-	notes     Notes[mpiNote]
-	pace      *Pace
+	snapshots *snapshotCache
+	states    keystate.Map[mpiState]
+	waits     *waitTracker
 }
 
-// note lets a run end without decoding or rendering when nothing that matters has changed.
-type mpiNote struct {
-	// snapshot is the version from which mpi was learnt.
+// mpiState lets a reconcile skip decoding and rendering when no input has changed.
+type mpiState struct {
+	// snapshot is the resourceVersion of the snapshot that mpi was read from.
 	snapshot string
 	mpi      bool
-	// built says that both children have existed.
-	built bool
-	// checked is the hostfile that was last found right.
+	// created records that both children have existed.
+	created bool
+	// checked holds the inputs from the last time that the hostfile was up to date.
 	checked hostfileInputs
-	// wait is for the snapshot.
-	wait Wait
+	// wait is the wait for the trainjob handler to write the snapshot.
+	wait waitStart
 }
 
 type hostfileInputs struct {
@@ -43,13 +44,13 @@ type hostfileInputs struct {
 
 // NewMPIHandler builds the handler.
 func NewMPIHandler(setup engine.Setup) engine.Handler {
-	return &mpiHandler{client: setup.Client, snapshots: NewSnapshots(), pace: NewPace()}
+	return &mpiHandler{client: setup.Client, snapshots: newSnapshotCache(), waits: newWaitTracker()}
 }
 
 func (*mpiHandler) Permissions() []engine.Permission {
 	return []engine.Permission{
 		{Kind: api.TrainJobKind, Verbs: []string{"get"}},
-		// Where the server enforces it, blockOwnerDeletion takes this right.
+		// The OwnerReferencesPermissionEnforcement admission plugin requires this for blockOwnerDeletion.
 		{Kind: api.TrainJobKind, Subresource: "finalizers", Verbs: []string{"update"}},
 		{Kind: api.JobSetKind, Verbs: []string{"get"}},
 		{Kind: api.ConfigMapKind, Verbs: []string{"get", "create", "patch"}},
@@ -59,7 +60,7 @@ func (*mpiHandler) Permissions() []engine.Permission {
 
 // Run implements [engine.Runner].
 func (h *mpiHandler) Run(ctx context.Context) error {
-	h.notes.QueueGone(ctx, h.client)
+	h.states.EnqueueDeleted(ctx, h.client, jobRef)
 	return nil
 }
 
@@ -67,174 +68,160 @@ func (h *mpiHandler) Handle(ctx context.Context, key engine.Key) (engine.Result,
 	if key.Group != api.Group || key.Kind != api.TrainJobKind.Kind {
 		return engine.Result{}, nil
 	}
-	job, err := ReadJob(ctx, h.client, key)
+	job, err := readCachedJob(ctx, h.client, key)
 	if err != nil {
 		return engine.Result{}, err
 	}
 	if job == nil || job.Status.Outcome() != nil || !job.Spec.RuntimeRef.Supported() {
-		h.notes.Forget(key)
+		h.states.Delete(key)
 		return engine.Result{}, nil
 	}
-	r := mpiRun{snapshots: h.snapshots, pace: h.pace, note: h.notes.Get(job)}
-	r.Children = Children{Client: h.client, Job: job, New: job.Fresh() && !r.note.built}
-	err = r.provide(ctx)
-	h.notes.Set(job, r.note)
-	if errors.Is(err, ErrStale) {
+	r := mpiReconcile{h: h}
+	r.state, _ = h.states.Get(key, job.UID)
+	r.childClient = childClient{client: h.client, job: job, expectMissing: job.NeverStarted() && !r.state.created}
+	err = r.sync(ctx)
+	h.states.Set(key, job.UID, r.state)
+	if errors.Is(err, errStale) {
 		err = nil
 	}
-	return engine.Result{RequeueAfter: r.again}, err
+	return engine.Result{RequeueAfter: r.requeueAfter}, err
 }
 
-// run is one call of Handle.
-type mpiRun struct {
-	Children
+// mpiReconcile is one call of Handle.
+type mpiReconcile struct {
+	childClient
 
-	snapshots *Snapshots
-	snapshot  *Snapshot
-	note      mpiNote
-	pace      *Pace
-	// again is when to look for a snapshot whose event may never come.
-	again time.Duration
+	h        *mpiHandler
+	state    mpiState
+	snapshot *runtimeSnapshot
+	// requeueAfter is set while the job waits for a snapshot whose watch event may never come.
+	requeueAfter time.Duration
 }
 
-func (r *mpiRun) findSnapshot(ctx context.Context) (*metav1.ObjectMeta, error) {
-	ref, now := r.Ref(api.ConfigMapKind, r.Job.SnapshotName()), time.Now()
-	meta, err := r.Peek(ctx, ref, engine.TrustMiss())
+func (r *mpiReconcile) findSnapshot(ctx context.Context) (*metav1.ObjectMeta, error) {
+	ref, now := r.ref(api.ConfigMapKind, r.job.SnapshotName()), time.Now()
+	meta, err := r.metadata(ctx, ref, engine.TrustMiss())
 	if meta != nil || err != nil {
-		r.pace.Arrived(&r.note.wait, now)
+		r.h.waits.arrived(&r.state.wait, now)
 		return meta, err
 	}
-	_, ask, again := r.pace.Missed(&r.note.wait, now)
-	if ask || !r.New {
-		r.New = false
-		meta, err = r.Peek(ctx, ref)
+	_, readLive, requeueAfter := r.h.waits.missed(&r.state.wait, now)
+	if readLive || !r.expectMissing {
+		r.expectMissing = false
+		meta, err = r.metadata(ctx, ref)
 	}
 	if meta == nil && err == nil {
-		r.again = again
+		r.requeueAfter = requeueAfter
 	}
 	return meta, err
 }
 
-func (r *mpiRun) provide(ctx context.Context) error {
-	// A snapshot that is missing or unusable is the trainjob handler's to report.
+func (r *mpiReconcile) sync(ctx context.Context) error {
+	// The trainjob handler reports a snapshot that is missing or unusable.
 	meta, err := r.findSnapshot(ctx)
 	if meta == nil {
 		return ignoreUnusable(err)
 	}
-	if meta.ResourceVersion != r.note.snapshot {
-		if r.snapshot, err = r.snapshots.Read(ctx, &r.Children); r.snapshot == nil {
+	if meta.ResourceVersion != r.state.snapshot {
+		if r.snapshot, err = r.h.snapshots.read(ctx, &r.childClient); r.snapshot == nil {
 			return ignoreUnusable(err)
 		}
-		r.note = mpiNote{snapshot: meta.ResourceVersion, mpi: r.snapshot.Runtime.Policy().MPI != nil, built: r.note.built}
+		r.state = mpiState{snapshot: meta.ResourceVersion, mpi: r.snapshot.Runtime.Policy().MPI != nil, created: r.state.created}
 	}
-	if !r.note.mpi {
+	if !r.state.mpi {
 		return nil
 	}
-	err = errors.Join(r.provideKeys(ctx), r.provideHostfile(ctx))
-	r.note.built = r.note.built || err == nil
+	err = errors.Join(r.ensureKeys(ctx), r.ensureHostfile(ctx))
+	r.state.created = r.state.created || err == nil
 	return err
 }
 
 func ignoreUnusable(err error) error {
-	if errors.Is(err, ErrNameTaken) || errors.Is(err, ErrBadSnapshot) {
+	if unusableSnapshot(err) {
 		return nil
 	}
 	return err
 }
 
-// provideKeys accepts anyone's Secret once there is a JobSet: Trainer starts a job with a user's own keys.
-func (r *mpiRun) provideKeys(ctx context.Context) error {
-	err := r.createKeys(ctx)
-	if errors.Is(err, ErrNameTaken) {
-		r.New = false
-		if set, _ := r.Peek(ctx, r.Ref(api.JobSetKind, r.Job.Name)); set != nil {
+// ensureKeys accepts a Secret with another owner once the JobSet exists, because Trainer lets a user supply the keys.
+func (r *mpiReconcile) ensureKeys(ctx context.Context) error {
+	err := r.ensureSecret(ctx, r.job.SSHSecretName(), newSSHSecret)
+	if errors.Is(err, errNameTaken) {
+		r.expectMissing = false
+		if set, _ := r.metadata(ctx, r.jobSetRef()); set != nil {
 			return nil
 		}
 	}
 	return err
 }
 
-// createKeys never reads or replaces a key: running pods hold it.
-func (r *mpiRun) createKeys(ctx context.Context) error {
-	ref := r.Ref(api.SecretKind, r.Job.SSHSecretName())
-	if found, err := r.Find(ctx, ref); found != nil || err != nil {
-		return err
-	}
-	private, public, err := newKeyPair()
+func (r *mpiReconcile) ensureHostfile(ctx context.Context) error {
+	ref := r.ref(api.ConfigMapKind, r.job.HostfileName())
+	meta, err := r.findAndLabel(ctx, ref)
 	if err != nil {
 		return err
 	}
-	_, err = r.Create(ctx, ref, render.SSHSecret(r.Job, private, public))
-	return err
-}
-
-func (r *mpiRun) provideHostfile(ctx context.Context) error {
-	ref := r.Ref(api.ConfigMapKind, r.Job.HostfileName())
-	meta, err := r.Find(ctx, ref)
-	if err != nil {
-		return err
-	}
-	inputs := hostfileInputs{generation: r.Job.Generation, implementation: r.Job.Annotations[api.MPIImplementationAnnotation]}
-	if set, _ := r.Peek(ctx, r.Ref(api.JobSetKind, r.Job.Name), engine.TrustMiss()); set != nil {
+	inputs := hostfileInputs{generation: r.job.Generation, implementation: r.job.Annotations[api.MPIImplementationAnnotation]}
+	if set, _ := r.metadata(ctx, r.jobSetRef(), engine.TrustMiss()); set != nil {
 		inputs.jobSet = set.UID
 	}
 	if meta != nil {
-		if inputs.version = meta.ResourceVersion; inputs == r.note.checked {
+		if inputs.version = meta.ResourceVersion; inputs == r.state.checked {
 			return nil
 		}
 	}
 	if meta, err = r.writeHostfile(ctx, ref, meta != nil); meta != nil {
 		inputs.version = meta.ResourceVersion
-		r.note.checked = inputs
+		r.state.checked = inputs
 	}
 	return err
 }
 
-// writeHostfile returns the hostfile's metadata if that version is known to be right.
-func (r *mpiRun) writeHostfile(ctx context.Context, ref engine.Ref, exists bool) (*metav1.ObjectMeta, error) {
+// writeHostfile returns the hostfile's metadata if that version is known to be up to date.
+func (r *mpiReconcile) writeHostfile(ctx context.Context, ref engine.Ref, exists bool) (*metav1.ObjectMeta, error) {
 	if !exists {
 		want, err := r.hostfile(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return r.Create(ctx, ref, want)
+		return r.create(ctx, ref, want)
 	}
 	var have corev1.ConfigMap
-	if raw, err := r.Read(ctx, ref, &have); raw == nil {
+	if raw, err := r.read(ctx, ref, &have); raw == nil {
 		return nil, err
 	}
 	want, err := r.hostfile(ctx, engine.TrustMiss())
-	if err == nil && !HasData(&have, want) {
-		// A JobSet that no cache holds yet may be running with this hostfile.
+	if err == nil && !hasData(&have, want) {
+		// A JobSet that is not cached yet may be running with this hostfile.
 		want, err = r.hostfile(ctx, engine.Live())
 	}
 	switch {
 	case err != nil:
 		return nil, err
-	case HasData(&have, want):
+	case hasData(&have, want):
 		return &have.ObjectMeta, nil
 	}
-	return nil, r.Patch(ctx, ref, have.UID, Patch{Data: want.Data})
+	return nil, r.patch(ctx, ref, have.UID, mergePatch{Data: want.Data})
 }
 
-// hostfile describes the job's JobSet, or the one that it is about to get. opts are for reading it.
-func (r *mpiRun) hostfile(ctx context.Context, opts ...engine.ReadOption) (*corev1.ConfigMap, error) {
+// hostfile renders the hostfile for the job's JobSet, which it reads with opts, or else for the one about to be created.
+func (r *mpiReconcile) hostfile(ctx context.Context, opts ...engine.ReadOption) (*corev1.ConfigMap, error) {
 	var err error
 	if r.snapshot == nil {
-		if r.snapshot, err = r.snapshots.Read(ctx, &r.Children); err != nil {
+		if r.snapshot, err = r.h.snapshots.read(ctx, &r.childClient); err != nil {
 			return nil, err
 		}
 	}
 	if r.snapshot == nil || r.snapshot.Runtime.Policy().MPI == nil {
-		return nil, ErrStale
+		return nil, errStale
 	}
-	plan, err := render.Build(r.Job, r.snapshot.Runtime, r.snapshot.Options)
+	plan, err := render.Build(r.job, r.snapshot.Runtime, r.snapshot.Options)
 	if err != nil {
 		return nil, err
 	}
 	set := &api.JobSet{}
-	raw, err := r.Read(ctx, r.Ref(api.JobSetKind, r.Job.Name), set, opts...)
-	if err != nil && !errors.Is(err, ErrNameTaken) {
+	raw, err := r.read(ctx, r.jobSetRef(), set, opts...)
+	if err != nil && !errors.Is(err, errNameTaken) {
 		return nil, err
 	}
 	if raw == nil {

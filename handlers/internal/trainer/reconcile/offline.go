@@ -16,14 +16,10 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
-// placeholder stands where a Secret would have a key.
+// placeholder replaces the keys in a Secret that is not going to be stored.
 const placeholder = "generated in the cluster"
 
-// RenderFiles returns the objects that the trainjob and mpi handlers would make for a TrainJob, in the order
-// they are made, or what admission would say against it. It uses no cluster.
-//
-// trainJob and runtime are each one document of YAML or JSON. config is the handler's, and may be empty.
-// Secrets hold placeholders, and what the server would default is left out.
+// RenderFiles implements trainjob.Render.
 func RenderFiles(trainJob, runtime []byte, config json.RawMessage) ([]json.RawMessage, error) {
 	options, err := decodeOptions(config)
 	if err != nil {
@@ -36,11 +32,11 @@ func RenderFiles(trainJob, runtime []byte, config json.RawMessage) ([]json.RawMe
 	if errs := render.CheckRuntime(snapshot.Runtime); len(errs) > 0 {
 		return nil, fmt.Errorf("runtime %q: %w", snapshot.Runtime.Name, errs.ToAggregate())
 	}
-	verdict := render.Check(job, snapshot.Runtime, options)
-	if len(verdict.Errors) > 0 {
-		return nil, fmt.Errorf("TrainJob %q: %w", job.Name, verdict.Errors.ToAggregate())
+	result := render.Check(job, snapshot.Runtime, options)
+	if len(result.Errors) > 0 {
+		return nil, fmt.Errorf("TrainJob %q: %w", job.Name, result.Errors.ToAggregate())
 	}
-	objects, err := children(job, snapshot, verdict.Plan)
+	objects, err := renderChildren(job, snapshot, result.Plan)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +64,7 @@ func decodeOptions(data []byte) (api.Options, error) {
 	return c.Options, c.validate()
 }
 
-func decodeInputs(trainJob, runtime []byte, options api.Options) (*api.TrainJob, *Snapshot, error) {
+func decodeInputs(trainJob, runtime []byte, options api.Options) (*api.TrainJob, *runtimeSnapshot, error) {
 	var job api.TrainJob
 	data, err := oneDocument(trainJob, api.TrainJobKind.Kind)
 	if err == nil {
@@ -81,7 +77,7 @@ func decodeInputs(trainJob, runtime []byte, options api.Options) (*api.TrainJob,
 	if data, err = oneDocument(runtime, api.ClusterRuntimeKind.Kind, api.RuntimeKind.Kind); err != nil {
 		return nil, nil, fmt.Errorf("reading the runtime: %w", err)
 	}
-	snapshot, err := NewSnapshots().Of(data, options)
+	snapshot, err := newSnapshotCache().fromJSON(data, options)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -121,8 +117,8 @@ func oneDocument(text []byte, kinds ...string) ([]byte, error) {
 	return documents[0], nil
 }
 
-func children(job *api.TrainJob, snapshot *Snapshot, plan *render.Plan) ([]metav1.Object, error) {
-	cm, err := snapshot.ConfigMap(job)
+func renderChildren(job *api.TrainJob, snapshot *runtimeSnapshot, plan *render.Plan) ([]metav1.Object, error) {
+	cm, err := snapshot.configMap(job)
 	if err != nil {
 		return nil, err
 	}

@@ -11,24 +11,24 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
-// providePodGroup changes an existing group only as pods are about to start.
-func (r *run) providePodGroup(ctx context.Context) error {
+// ensurePodGroup creates the PodGroup, and updates an existing one only when pods are about to start.
+func (r *jobReconcile) ensurePodGroup(ctx context.Context) error {
 	kind := api.CoschedulingGroupKind
-	switch needs := r.note.needs; {
-	case needs.volcano && r.Job.Spec.Suspend:
+	switch needs := r.state.needs; {
+	case needs.volcano && r.job.Spec.Suspend:
 		return nil
 	case needs.volcano:
-		kind, r.note.hasGroup, r.note.noVolcano = api.VolcanoGroupKind, true, false
+		kind, r.state.hasVolcanoGroup, r.state.noVolcano = api.VolcanoGroupKind, true, false
 	case !needs.coscheduling:
 		return nil
 	}
-	ref := r.Ref(kind, r.Job.Name)
-	found, err := r.Find(ctx, ref)
-	starting := !r.Job.Spec.Suspend && (r.jobSet == nil || r.jobSet.Spec.Suspend)
+	ref := r.ref(kind, r.job.Name)
+	found, err := r.findAndLabel(ctx, ref)
+	starting := !r.job.Spec.Suspend && (r.jobSet == nil || r.jobSet.Spec.Suspend)
 	if err != nil || found != nil && !starting {
 		return err
 	}
-	plan, set, err := r.subject(ctx)
+	plan, set, err := r.planAndJobSet(ctx)
 	if err != nil {
 		return err
 	}
@@ -37,49 +37,49 @@ func (r *run) providePodGroup(ctx context.Context) error {
 		return err
 	}
 	if found == nil {
-		_, err := r.Create(ctx, ref, want)
+		_, err := r.create(ctx, ref, want)
 		return err
 	}
 	var have api.PodGroup
-	if raw, err := r.Read(ctx, ref, &have); raw == nil {
+	if raw, err := r.read(ctx, ref, &have); raw == nil {
 		return err
 	}
 	if have.Spec.MinMember == want.Spec.MinMember && equality.Semantic.DeepEqual(have.Spec.MinResources, want.Spec.MinResources) &&
 		(want.Spec.Queue == "" || want.Spec.Queue == have.Spec.Queue) {
 		return nil
 	}
-	return r.Apply(ctx, ref, have.UID, want, engine.WriteOptions{})
+	return r.apply(ctx, ref, have.UID, want, engine.WriteOptions{})
 }
 
-// releaseVolcanoGroup gives back the capacity of a suspended or finished job, which Volcano holds for as long
+// deleteVolcanoGroup frees the capacity of a suspended or finished job, which Volcano holds for as long
 // as the group exists. It needs no snapshot.
-func (r *run) releaseVolcanoGroup(ctx context.Context) error {
+func (r *jobReconcile) deleteVolcanoGroup(ctx context.Context) error {
 	finished := r.status.Outcome() != nil
-	possible := r.note.hasGroup || !r.note.noVolcano && (r.note.needs.volcano || r.note.snapshot == "")
-	if !possible || !finished && !r.Job.Spec.Suspend {
+	possible := r.state.hasVolcanoGroup || !r.state.noVolcano && (r.state.needs.volcano || r.state.snapshot == "")
+	if !possible || !finished && !r.job.Spec.Suspend {
 		return nil
 	}
 	// A running job's group has been given its label, and backfill finds any other.
-	ref, opt := r.Ref(api.VolcanoGroupKind, r.Job.Name), engine.TrustMiss()
-	if r.note.hasGroup {
+	ref, opt := r.ref(api.VolcanoGroupKind, r.job.Name), engine.TrustMiss()
+	if r.state.hasVolcanoGroup {
 		opt = engine.Live()
 	}
-	found, err := r.Peek(ctx, ref, opt)
+	found, err := r.metadata(ctx, ref, opt)
 	switch {
 	case errors.Is(err, engine.ErrKindNotServed):
-		r.note.noVolcano = true // Each look would cost a discovery request.
-	case err != nil && !errors.Is(err, ErrNameTaken):
+		r.state.noVolcano = true // Each read would cost a discovery request.
+	case err != nil && !errors.Is(err, errNameTaken):
 		return err
 	case found != nil && found.DeletionTimestamp == nil:
 		if !finished {
-			if err := r.confirm(ctx); err != nil {
+			if err := r.confirmChange(ctx); err != nil {
 				return err
 			}
 		}
-		if err := IgnoreNotFound(r.Client.Delete(ctx, ref, found.UID, engine.DeleteOptions{})); err != nil {
+		if err := ignoreNotFound(r.client.Delete(ctx, ref, found.UID, engine.DeleteOptions{})); err != nil {
 			return fmt.Errorf("deleting %s: %w", ref, err)
 		}
 	}
-	r.note.hasGroup = false
+	r.state.hasVolcanoGroup = false
 	return nil
 }

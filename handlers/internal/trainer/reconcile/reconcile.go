@@ -13,206 +13,209 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
-// note is what is remembered of a job between runs, so that most runs decode and render nothing.
-type note struct {
-	state string
-	// built says that the job has had a JobSet, and wary that a miss in a cache has been wrong.
-	built, wary bool
-	// ended is the JobSet's last word, until the status has it.
-	ended *ending
-	// snapshot is the version from which needs was learnt.
+// jobState is what the handler remembers about a job, so that most reconciles decode and render nothing.
+type jobState struct {
+	// phase is the job's label in the watchwright_trainjobs metric.
+	phase string
+	// hadJobSet records that the job has had a JobSet, and distrustCache that a cache miss has turned out to be wrong.
+	hadJobSet, distrustCache bool
+	// ended holds the JobSet's outcome until it is written to the TrainJob's status.
+	ended *jobSetOutcome
+	// snapshot is the resourceVersion of the snapshot that needs was read from.
 	snapshot string
 	needs    needs
-	// hasGroup says that the job has a Volcano PodGroup, and noVolcano that the kind was not served.
-	hasGroup, noVolcano bool
-	// placed is the last pair of a TrainJob and its JobSet that agreed, and patches a digest of that
-	// TrainJob's patches, or zero after a write that may have landed.
-	placed  generations
+	// hasVolcanoGroup records that the job has a Volcano PodGroup, and noVolcano that the kind was not served.
+	hasVolcanoGroup, noVolcano bool
+	// inSync holds the last generations at which the JobSet matched the TrainJob. patches is a digest of that
+	// TrainJob's runtimePatches, or zero after a failed write that may still have been stored.
+	inSync  generations
 	patches uint64
-	// replacing says that the JobSet was suspended only to be placed again.
-	replacing bool
-	// doubtedSince is when a suspension first could not be confirmed, in Unix nanoseconds.
-	doubtedSince   int64
-	mpiWait        Wait
-	missingRuntime string
+	// suspendedForPatches records that the JobSet was suspended only to receive newer patches.
+	suspendedForPatches bool
+	// confirmFailingSince is when the live read that confirms a suspension first failed, in Unix nanoseconds.
+	confirmFailingSince int64
+	mpiWait             waitStart
+	missingRuntime      string
 }
 
 // needs is what a job's runtime asks for.
 type needs struct {
 	mpi, flux, coscheduling, volcano bool
-	// ttl is the runtime's annotation.
+	// ttl is the value of the runtime's TTL annotation.
 	ttl string
 }
 
 type generations struct{ job, jobSet int64 }
 
-// run is one call of Handle for a TrainJob.
-type run struct {
-	Children
+// jobReconcile is one call of Handle for a TrainJob.
+type jobReconcile struct {
+	childClient
 
-	h    *handler
-	note note
-	now  time.Time
-	// status is what the job's should be.
+	h     *jobHandler
+	state jobState
+	now   time.Time
+	// status is the status that the job should have.
 	status api.TrainJobStatus
 	// jobSet is nil while the job has none.
 	jobSet     *api.JobSetState
 	jobSetJSON []byte
-	// snapshot and plan are filled when first needed.
-	snapshot *Snapshot
+	// snapshot and plan are filled in when first needed.
+	snapshot *runtimeSnapshot
 	plan     *render.Plan
-	// believed says that the run has given up confirming a suspension.
-	believed bool
-	// wake is the earliest time that something is due with no event to say so.
-	wake time.Time
+	// skipConfirm is set once this reconcile has given up on confirming a suspension.
+	skipConfirm bool
+	// nextRequeue is the earliest time at which the job needs a reconcile without a watch event.
+	nextRequeue time.Time
 }
 
-func newRun(h *handler, job *api.TrainJob, now time.Time) *run {
-	r := &run{h: h, note: h.notes.Get(job), now: now}
-	r.Children = Children{Client: h.client, Job: job, New: job.Fresh() && !r.note.built && !r.note.wary}
-	r.status = api.TrainJobStatus{Conditions: slices.Clone(job.Status.Conditions), JobsStatus: slices.Clone(job.Status.JobsStatus)}
-	return r
+func newJobReconcile(h *jobHandler, job *api.TrainJob, state jobState) *jobReconcile {
+	return &jobReconcile{
+		childClient: childClient{client: h.client, job: job, expectMissing: job.NeverStarted() && !state.hadJobSet && !state.distrustCache},
+		status:      api.TrainJobStatus{Conditions: slices.Clone(job.Status.Conditions), JobsStatus: slices.Clone(job.Status.JobsStatus)},
+		h:           h, state: state, now: time.Now(),
+	}
 }
 
-func (r *run) reconcile(ctx context.Context) error {
-	r.note.missingRuntime = ""
-	if !r.Job.Spec.Suspend {
-		r.note.doubtedSince = 0
+func (r *jobReconcile) reconcile(ctx context.Context) error {
+	r.state.missingRuntime = ""
+	if !r.job.Spec.Suspend {
+		r.state.confirmFailingSince = 0
 	}
-	// A namesake is only a problem for the job. Not knowing whether the JobSet has ended decides nothing.
-	problem := r.readJobSet(ctx)
-	if problem != nil && !errors.Is(problem, ErrNameTaken) {
-		return errors.Join(problem, r.writeStatus(ctx, problem), r.releaseVolcanoGroup(ctx))
+	// A JobSet with another owner only stalls the job. After any other error it is unknown whether the JobSet has
+	// finished, so nothing is created and no outcome is decided.
+	failure := r.readJobSet(ctx)
+	if failure != nil && !errors.Is(failure, errNameTaken) {
+		return errors.Join(failure, r.writeStatus(ctx, failure), r.deleteVolcanoGroup(ctx))
 	}
-	// Without its label the JobSet sends no events, but what was read of it holds.
+	// If the label cannot be restored the JobSet sends no events, but the copy that was just read is still valid.
 	unlabelled := r.labelJobSet(ctx)
-	return errors.Join(r.advance(ctx, problem), unlabelled)
+	return errors.Join(r.syncJob(ctx, failure), unlabelled)
 }
 
-// advance acts on a job whose JobSet is known, or known to be missing.
-func (r *run) advance(ctx context.Context, problem error) error {
-	r.settleOutcome()
+// syncJob updates the children and the status, once the JobSet has been read or is known to be missing.
+func (r *jobReconcile) syncJob(ctx context.Context, failure error) error {
+	r.updateOutcome()
 	if r.status.Outcome() != nil {
-		problem = nil
+		failure = nil
 	} else {
-		if problem == nil {
-			problem = r.converge(ctx)
+		if failure == nil {
+			failure = r.syncChildren(ctx)
 		}
-		problem = errors.Join(problem, r.releaseVolcanoGroup(ctx))
+		failure = errors.Join(failure, r.deleteVolcanoGroup(ctx))
 	}
-	if errors.Is(problem, ErrStale) {
+	if errors.Is(failure, errStale) {
 		return nil
 	}
-	r.settleSuspension()
-	r.watchDeadline()
+	r.updateSuspended()
+	r.requeueAtDeadline()
 
-	switch err := r.writeStatus(ctx, problem); {
+	switch err := r.writeStatus(ctx, failure); {
 	case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
-		return problem // The TrainJob has changed, and its event is on its way.
+		return failure // The TrainJob has changed, and its watch event will start another reconcile.
 	case err != nil || r.status.Outcome() == nil:
-		return errors.Join(problem, err)
+		return errors.Join(failure, err)
 	}
-	// Only now that the outcome is stored can the JobSet go without being made again.
+	// The outcome is stored, so the JobSet can be deleted without being created again.
 	return r.cleanUp(ctx)
 }
 
-func (r *run) wakeAt(t time.Time) {
-	if r.wake.IsZero() || t.Before(r.wake) {
-		r.wake = t
+func (r *jobReconcile) requeueAt(t time.Time) {
+	if r.nextRequeue.IsZero() || t.Before(r.nextRequeue) {
+		r.nextRequeue = t
 	}
 }
 
-// retryBeforeWake stands in for the back-off after an error, which would sleep through a deadline.
-const retryBeforeWake = 10 * time.Second
+// maxBackoffBeforeDeadline replaces the backoff after an error, which could otherwise outlast a deadline.
+const maxBackoffBeforeDeadline = 10 * time.Second
 
-func (r *run) result(err error) engine.Result {
-	if r.wake.IsZero() {
+func (r *jobReconcile) result(err error) engine.Result {
+	if r.nextRequeue.IsZero() {
 		return engine.Result{}
 	}
-	after := max(time.Until(r.wake), time.Millisecond)
+	after := max(time.Until(r.nextRequeue), time.Millisecond)
 	if err != nil {
-		after = min(max(after, time.Second), retryBeforeWake)
+		after = min(max(after, time.Second), maxBackoffBeforeDeadline)
 	}
 	return engine.Result{RequeueAfter: after}
 }
 
-// converge makes and updates the children of an unfinished job.
-func (r *run) converge(ctx context.Context) error {
-	err := r.provideSnapshot(ctx)
+// syncChildren creates and updates the children of an unfinished job.
+func (r *jobReconcile) syncChildren(ctx context.Context) error {
+	err := r.ensureSnapshot(ctx)
 	switch {
-	case r.jobSet != nil && r.Job.Spec.Suspend:
+	case r.jobSet != nil && r.job.Spec.Suspend:
 		err = r.suspendJobSet(ctx, err)
 	case r.jobSet == nil && err == nil:
-		err = r.refuseRerun(ctx)
+		err = r.preventRerun(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	if ready, err := r.awaitMPI(ctx); !ready {
+	if ready, err := r.mpiObjectsExist(ctx); !ready {
 		return err
 	}
 	if r.jobSet == nil {
-		if errs := r.refusals(ctx); errs != nil {
-			return errs
+		if err := r.checkSupported(ctx); err != nil {
+			return err
 		}
 	}
-	if err := errors.Join(r.provideFlux(ctx), r.providePodGroup(ctx)); err != nil {
+	if err := errors.Join(r.ensureFlux(ctx), r.ensurePodGroup(ctx)); err != nil {
 		return err
 	}
 	switch {
 	case r.jobSet == nil:
 		return r.createJobSet(ctx)
-	case !r.Job.Spec.Suspend:
+	case !r.job.Spec.Suspend:
 		return r.updateJobSet(ctx)
 	}
 	return nil
 }
 
-// provideSnapshot takes the snapshot if there is none, and learns what its runtime needs.
-func (r *run) provideSnapshot(ctx context.Context) error {
-	ref := r.Ref(api.ConfigMapKind, r.Job.SnapshotName())
-	meta, err := r.Find(ctx, ref)
+// ensureSnapshot takes the snapshot if there is none, and loads what its runtime needs.
+func (r *jobReconcile) ensureSnapshot(ctx context.Context) error {
+	ref := r.ref(api.ConfigMapKind, r.job.SnapshotName())
+	meta, err := r.findAndLabel(ctx, ref)
 	if err != nil {
 		return err
 	}
 	if meta != nil {
-		return r.learn(ctx, meta.ResourceVersion)
+		return r.loadNeeds(ctx, meta.ResourceVersion)
 	}
 
-	snapshot, err := r.h.snapshots.Take(ctx, &r.Children, r.h.config.Options)
-	if errors.Is(err, ErrNoRuntime) {
+	snapshot, err := r.h.snapshots.take(ctx, &r.childClient, r.h.config.Options)
+	if errors.Is(err, errNoRuntime) {
 		// The snapshot may have outlived its runtime, and only lack its label.
-		if meta, _ := r.Find(ctx, ref, engine.Live()); meta != nil {
-			return r.learn(ctx, meta.ResourceVersion)
+		if meta, _ := r.findAndLabel(ctx, ref, engine.Live()); meta != nil {
+			return r.loadNeeds(ctx, meta.ResourceVersion)
 		}
-		r.note.missingRuntime = r.Job.Spec.RuntimeRef.Name
+		r.state.missingRuntime = r.job.Spec.RuntimeRef.Name
 	}
 	if err != nil {
 		return err
 	}
-	cm, err := snapshot.ConfigMap(r.Job)
+	cm, err := snapshot.configMap(r.job)
 	if err != nil {
 		return err
 	}
-	if meta, err = r.Create(ctx, ref, cm); err != nil {
+	if meta, err = r.create(ctx, ref, cm); err != nil {
 		return err
 	}
 	if meta == nil {
-		return r.startOver()
+		return r.retryWithLiveReads()
 	}
 	r.snapshot = snapshot
-	return r.learn(ctx, meta.ResourceVersion)
+	return r.loadNeeds(ctx, meta.ResourceVersion)
 }
 
-// startOver ends a run that was wrong about which children exist. The next one trusts no miss.
-func (r *run) startOver() error {
-	r.note.wary = true
-	r.wakeAt(r.now)
-	return ErrStale
+// retryWithLiveReads ends a reconcile that was wrong about which children exist. The next one checks each cache miss.
+func (r *jobReconcile) retryWithLiveReads() error {
+	r.state.distrustCache = true
+	r.requeueAt(r.now)
+	return errStale
 }
 
-func (r *run) learn(ctx context.Context, version string) error {
-	if version == r.note.snapshot {
+func (r *jobReconcile) loadNeeds(ctx context.Context, version string) error {
+	if version == r.state.snapshot {
 		return nil
 	}
 	snapshot, err := r.readSnapshot(ctx)
@@ -220,8 +223,8 @@ func (r *run) learn(ctx context.Context, version string) error {
 		return err
 	}
 	policy, gang := snapshot.Runtime.Policy(), snapshot.Runtime.Spec.PodGroupPolicy
-	r.note.snapshot, r.note.placed.jobSet = version, 0
-	r.note.needs = needs{
+	r.state.snapshot, r.state.inSync.jobSet = version, 0
+	r.state.needs = needs{
 		mpi: policy.MPI != nil, flux: policy.Flux != nil,
 		coscheduling: gang.Coscheduling != nil, volcano: gang.Volcano != nil,
 		ttl: snapshot.Runtime.Annotations[api.TTLAnnotation],
@@ -229,11 +232,11 @@ func (r *run) learn(ctx context.Context, version string) error {
 	return nil
 }
 
-func (r *run) readSnapshot(ctx context.Context) (*Snapshot, error) {
+func (r *jobReconcile) readSnapshot(ctx context.Context) (*runtimeSnapshot, error) {
 	var err error
 	if r.snapshot == nil {
-		if r.snapshot, err = r.h.snapshots.Read(ctx, &r.Children); r.snapshot == nil && err == nil {
-			err = r.startOver()
+		if r.snapshot, err = r.h.snapshots.read(ctx, &r.childClient); r.snapshot == nil && err == nil {
+			err = r.retryWithLiveReads()
 		}
 	}
 	return r.snapshot, err
@@ -242,7 +245,7 @@ func (r *run) readSnapshot(ctx context.Context) (*Snapshot, error) {
 // invalidError is a TrainJob that cannot run on its runtime.
 type invalidError struct{ error }
 
-func (r *run) render(ctx context.Context) (*render.Plan, error) {
+func (r *jobReconcile) render(ctx context.Context) (*render.Plan, error) {
 	if r.plan != nil {
 		return r.plan, nil
 	}
@@ -250,19 +253,19 @@ func (r *run) render(ctx context.Context) (*render.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.plan, err = render.Build(r.Job, snapshot.Runtime, snapshot.Options); err != nil {
+	if r.plan, err = render.Build(r.job, snapshot.Runtime, snapshot.Options); err != nil {
 		return nil, invalidError{err}
 	}
 	return r.plan, nil
 }
 
-// refusals keeps a job from starting without a feature that it asked for. Admission may not have seen it.
-func (r *run) refusals(ctx context.Context) error {
+// checkSupported keeps a job from starting without a feature that it asks for. The webhook may not have seen the job.
+func (r *jobReconcile) checkSupported(ctx context.Context) error {
 	snapshot, err := r.readSnapshot(ctx)
 	if err != nil {
 		return err
 	}
-	if errs := render.Unsupported(r.Job, snapshot.Runtime); len(errs) > 0 {
+	if errs := render.Unsupported(r.job, snapshot.Runtime); len(errs) > 0 {
 		return invalidError{errs.ToAggregate()}
 	}
 	return nil

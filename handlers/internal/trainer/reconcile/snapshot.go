@@ -23,29 +23,29 @@ import (
 
 const (
 	snapshotKey = "runtime"
-	// optionsAnnotation holds the handler's rendering options as they were when the job began, if it had any.
+	// optionsAnnotation holds the handler's rendering options from the time that the job started, if any were set.
 	optionsAnnotation = "watchwright.dev/render-options"
 	// runtimesKept is how many distinct runtimes stay decoded.
 	runtimesKept = 64
 )
 
 var (
-	// ErrNoRuntime means that a job has neither a snapshot nor a runtime.
-	ErrNoRuntime = errors.New("does not exist")
-	// ErrBadSnapshot means that a snapshot cannot be used. It is never replaced.
-	ErrBadSnapshot = errors.New("is not a snapshot of the job's runtime")
+	// errNoRuntime means that a job has neither a snapshot nor a runtime.
+	errNoRuntime = errors.New("does not exist")
+	// errBadSnapshot means that a snapshot cannot be used. It is never replaced.
+	errBadSnapshot = errors.New("is not a snapshot of the job's runtime")
 )
 
-// Snapshot is everything beside the TrainJob that rendering depends on.
-type Snapshot struct {
+// runtimeSnapshot is everything besides the TrainJob that rendering depends on.
+type runtimeSnapshot struct {
 	Runtime *api.Runtime
 	Options api.Options
 
 	text string
 }
 
-// ConfigMap returns the object that keeps a snapshot from Take.
-func (s *Snapshot) ConfigMap(job *api.TrainJob) (*corev1.ConfigMap, error) {
+// configMap returns the object that stores the snapshot.
+func (s *runtimeSnapshot) configMap(job *api.TrainJob) (*corev1.ConfigMap, error) {
 	cm := job.ConfigMap(job.SnapshotName(), map[string]string{snapshotKey: s.text})
 	if s.Options == (api.Options{}) {
 		return cm, nil
@@ -55,17 +55,16 @@ func (s *Snapshot) ConfigMap(job *api.TrainJob) (*corev1.ConfigMap, error) {
 	return cm, err
 }
 
-// Snapshots makes and reads snapshots. Most jobs share a few runtimes and YAML is slow, so it remembers
+// snapshotCache takes and reads snapshots. Most jobs share a few runtimes and parsing YAML is slow, so it caches
 // the recent ones by their content. It is safe for concurrent use.
-type Snapshots struct{ recent *lru.Cache }
+type snapshotCache struct{ recent *lru.Cache }
 
-// NewSnapshots returns an empty Snapshots.
-func NewSnapshots() *Snapshots { return &Snapshots{recent: lru.New(runtimesKept)} }
+func newSnapshotCache() *snapshotCache { return &snapshotCache{recent: lru.New(runtimesKept)} }
 
-func (s *Snapshots) remember(content []byte, build func([]byte) (Snapshot, error)) (Snapshot, error) {
+func (s *snapshotCache) getOrBuild(content []byte, build func([]byte) (runtimeSnapshot, error)) (runtimeSnapshot, error) {
 	digest := sha256.Sum256(content)
 	known, _ := s.recent.Get(digest)
-	if snapshot, ok := known.(Snapshot); ok {
+	if snapshot, ok := known.(runtimeSnapshot); ok {
 		return snapshot, nil
 	}
 	snapshot, err := build(content)
@@ -75,40 +74,45 @@ func (s *Snapshots) remember(content []byte, build func([]byte) (Snapshot, error
 	return snapshot, err
 }
 
-// RuntimeRef names a job's runtime, whose kind must be supported.
-func RuntimeRef(job *api.TrainJob) engine.Ref {
+// runtimeRef names a job's runtime, whose kind must be supported.
+func runtimeRef(job *api.TrainJob) engine.Ref {
 	if job.Spec.RuntimeRef.GroupKind() == api.RuntimeKind.GroupKind() {
 		return engine.Ref{Kind: api.RuntimeKind, Namespace: job.Namespace, Name: job.Spec.RuntimeRef.Name}
 	}
 	return engine.Ref{Kind: api.ClusterRuntimeKind, Name: job.Spec.RuntimeRef.Name}
 }
 
-// Take reads the job's runtime as it is now.
-func (s *Snapshots) Take(ctx context.Context, c *Children, options api.Options) (*Snapshot, error) {
-	ref := RuntimeRef(c.Job)
+// take reads the job's runtime as it is now.
+func (s *snapshotCache) take(ctx context.Context, c *childClient, options api.Options) (*runtimeSnapshot, error) {
+	ref := runtimeRef(c.job)
 	var raw json.RawMessage
-	err := c.Client.Get(ctx, ref, &raw, engine.TrustMiss())
+	err := c.client.Get(ctx, ref, &raw, engine.TrustMiss())
 	if apierrors.IsNotFound(err) {
-		// A runtime and its first job often come from one file.
-		err = c.Client.Get(ctx, ref, &raw, engine.Live())
+		// A runtime and its first job are often applied together, so the cache may lag.
+		err = c.client.Get(ctx, ref, &raw, engine.Live())
 	}
 	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("%s %w", ref, ErrNoRuntime)
+		return nil, fmt.Errorf("%s %w", ref, errNoRuntime)
 	} else if err != nil {
 		return nil, err
 	}
-	return s.Of(raw, options)
+	return s.fromJSON(raw, options)
 }
 
-// unprintable matches what JSON may hold as it is, and YAML may not.
+// unusableSnapshot reports whether an error means that the job's snapshot exists and cannot be used.
+func unusableSnapshot(err error) bool {
+	return errors.Is(err, errNameTaken) || errors.Is(err, errBadSnapshot)
+}
+
+// unprintable matches the characters that JSON allows unescaped and YAML does not.
 var unprintable = regexp.MustCompile(`[\x{7f}-\x{9f}\x{fffe}\x{ffff}]`)
 
-// Of returns a snapshot of a runtime given as JSON.
-func (s *Snapshots) Of(runtime []byte, options api.Options) (*Snapshot, error) {
-	snapshot, err := s.remember(runtime, func(data []byte) (Snapshot, error) {
+// fromJSON returns a snapshot of a runtime given as JSON.
+func (s *snapshotCache) fromJSON(runtime []byte, options api.Options) (*runtimeSnapshot, error) {
+	snapshot, err := s.getOrBuild(runtime, func(data []byte) (runtimeSnapshot, error) {
 		data = unprintable.ReplaceAllFunc(data, func(char []byte) []byte { return fmt.Appendf(nil, `\u%04x`, bytes.Runes(char)[0]) })
-		snapshot := Snapshot{Runtime: &api.Runtime{}, text: string(data)}
-		// If some text does not survive the YAML library, the JSON will do: it is YAML too.
+		snapshot := runtimeSnapshot{Runtime: &api.Runtime{}, text: string(data)}
+		// If some text does not survive the YAML library, store the JSON, which is valid YAML too.
 		if text, err := yaml.JSONToYAML(data); err == nil {
 			if back, err := yaml.YAMLToJSON(text); err == nil && jsonpatch.Equal(back, data) {
 				snapshot.text = string(text)
@@ -123,35 +127,35 @@ func (s *Snapshots) Of(runtime []byte, options api.Options) (*Snapshot, error) {
 	return &snapshot, nil
 }
 
-// Read returns the job's snapshot, or nil if it has none.
-func (s *Snapshots) Read(ctx context.Context, c *Children, opts ...engine.ReadOption) (*Snapshot, error) {
-	ref := c.Ref(api.ConfigMapKind, c.Job.SnapshotName())
+// read returns the job's snapshot, or nil if it has none.
+func (s *snapshotCache) read(ctx context.Context, c *childClient, opts ...engine.ReadOption) (*runtimeSnapshot, error) {
+	ref := c.ref(api.ConfigMapKind, c.job.SnapshotName())
 	var cm corev1.ConfigMap
-	if raw, err := c.Read(ctx, ref, &cm, opts...); raw == nil {
+	if raw, err := c.read(ctx, ref, &cm, opts...); raw == nil {
 		return nil, err
 	}
-	snapshot, err := s.remember([]byte(cm.Data[snapshotKey]), parseSnapshot)
+	snapshot, err := s.getOrBuild([]byte(cm.Data[snapshotKey]), parseSnapshot)
 	if options, set := cm.Annotations[optionsAnnotation]; err == nil && set {
 		err = api.Decode([]byte(options), &snapshot.Options)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s %w: %w", ref, ErrBadSnapshot, err)
+		return nil, fmt.Errorf("%s %w: %w", ref, errBadSnapshot, err)
 	}
-	if want, got := RuntimeRef(c.Job), snapshot.Runtime; got.Name != want.Name || got.GroupVersionKind().GroupKind() != want.Kind.GroupKind() {
-		return nil, fmt.Errorf("%s %w: it holds %s %q", ref, ErrBadSnapshot, got.Kind, got.Name)
+	if want, got := runtimeRef(c.job), snapshot.Runtime; got.Name != want.Name || got.GroupVersionKind().GroupKind() != want.Kind.GroupKind() {
+		return nil, fmt.Errorf("%s %w: it holds %s %q", ref, errBadSnapshot, got.Kind, got.Name)
 	}
 	return &snapshot, nil
 }
 
-func parseSnapshot(text []byte) (Snapshot, error) {
-	snapshot := Snapshot{Runtime: &api.Runtime{}, text: string(text)}
+func parseSnapshot(text []byte) (runtimeSnapshot, error) {
+	snapshot := runtimeSnapshot{Runtime: &api.Runtime{}, text: string(text)}
 	if len(text) == 0 {
 		return snapshot, fmt.Errorf("the key %q is missing or empty", snapshotKey)
 	}
 	if json.Valid(text) {
 		return snapshot, api.Decode(text, snapshot.Runtime)
 	}
-	// No controller writes aliases, and a few can expand without bound.
+	// No controller writes aliases, and a few nested ones can expand without bound.
 	var root yamlv3.Node
 	if bytes.ContainsRune(text, '*') && (yamlv3.Unmarshal(text, &root) != nil || hasAlias(&root)) {
 		return snapshot, errors.New("it is not YAML, or uses aliases")

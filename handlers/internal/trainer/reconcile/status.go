@@ -20,7 +20,7 @@ import (
 
 const (
 	reasonDeadline = "DeadlineExceeded"
-	// deadlineMessage tells the TrainJob's deadline from a JobSet's own, which has the same reason.
+	// deadlineMessage distinguishes the TrainJob's deadline from a JobSet's own, which has the same reason.
 	deadlineMessage = "TrainJob exceeded its active deadline"
 	reasonWaiting   = "WaitingForMPI"
 	// maxMessage is far below the CRD's limit: an error can quote a whole pod template.
@@ -29,52 +29,52 @@ const (
 	longestDeadline = 1 << 32
 )
 
-func (r *run) setCondition(kind string, status metav1.ConditionStatus, reason, message string) {
+func (r *jobReconcile) setCondition(kind string, status metav1.ConditionStatus, reason, message string) {
 	meta.SetStatusCondition(&r.status.Conditions, metav1.Condition{
 		Type: kind, Status: status, Reason: reason, Message: message,
 		LastTransitionTime: metav1.NewTime(r.now).Rfc3339Copy(),
 	})
 }
 
-// ending is how a JobSet ended. One with a time to live may be gone before the status can be written.
-type ending struct {
+// jobSetOutcome is how a JobSet finished. One with a TTL may be deleted before the status can be written.
+type jobSetOutcome struct {
 	outcome metav1.Condition
 	jobs    []api.JobStatus
 }
 
-// settleOutcome mirrors the JobSet, and ends the job if it is over. An outcome never changes.
-func (r *run) settleOutcome() {
+// updateOutcome copies the JobSet's counts, and sets Complete or Failed if the job has finished. An outcome never changes.
+func (r *jobReconcile) updateOutcome() {
 	if r.jobSet != nil && len(r.jobSet.Status.Jobs) > 0 {
 		r.status.JobsStatus = slices.Clone(r.jobSet.Status.Jobs)
 	}
 	if r.status.Outcome() == nil {
 		r.decideOutcome()
 	} else {
-		r.note.ended = nil
+		r.state.ended = nil
 	}
-	if r.expired() {
+	if r.deadlineExceeded() {
 		for i := range r.status.JobsStatus {
 			r.status.JobsStatus[i].Active, r.status.JobsStatus[i].Ready = 0, 0
 		}
 	}
 }
 
-func (r *run) decideOutcome() {
-	if ref := r.Job.Spec.RuntimeRef; !ref.Supported() {
+func (r *jobReconcile) decideOutcome() {
+	if ref := r.job.Spec.RuntimeRef; !ref.Supported() {
 		r.setCondition(api.Failed, metav1.ConditionTrue, "TrainingRuntimeNotSupported", "unsupported runtime: "+ref.GroupKind().String())
 		return
 	}
-	if r.jobSet != nil && r.note.ended == nil {
+	if r.jobSet != nil && r.state.ended == nil {
 		for _, c := range r.jobSet.Status.Conditions {
 			if final := map[string]string{"Completed": api.Complete, "Failed": api.Failed}[c.Type]; final != "" && c.Status == metav1.ConditionTrue {
 				c.Type, c.ObservedGeneration = final, 0
-				r.note.ended = &ending{outcome: c, jobs: r.status.JobsStatus}
+				r.state.ended = &jobSetOutcome{outcome: c, jobs: r.status.JobsStatus}
 				break
 			}
 		}
 	}
-	if ended := r.note.ended; ended != nil {
-		r.settleSuspension() // The outcome comes last: kubectl shows the last condition.
+	if ended := r.state.ended; ended != nil {
+		r.updateSuspended() // The outcome comes last: kubectl shows the last condition.
 		meta.SetStatusCondition(&r.status.Conditions, ended.outcome)
 		r.status.JobsStatus = slices.Clone(ended.jobs)
 		return
@@ -84,26 +84,26 @@ func (r *run) decideOutcome() {
 	}
 }
 
-func (r *run) expired() bool {
+func (r *jobReconcile) deadlineExceeded() bool {
 	outcome := r.status.Outcome()
 	return outcome != nil && outcome.Reason == reasonDeadline && outcome.Message == deadlineMessage
 }
 
-// settleSuspension says that a job is resumed only once its JobSet is.
-func (r *run) settleSuspension() {
-	held := r.jobSet != nil && r.jobSet.Spec.Suspend && r.status.Outcome() == nil
+// updateSuspended sets the Suspended condition. A job counts as resumed only once its JobSet is.
+func (r *jobReconcile) updateSuspended() {
+	jobSetSuspended := r.jobSet != nil && r.jobSet.Spec.Suspend && r.status.Outcome() == nil
 	switch {
-	case r.Job.Spec.Suspend:
+	case r.job.Spec.Suspend:
 		r.setCondition(api.Suspended, metav1.ConditionTrue, "Suspended", "TrainJob is suspended")
-	case !held && meta.IsStatusConditionTrue(r.status.Conditions, api.Suspended):
+	case !jobSetSuspended && meta.IsStatusConditionTrue(r.status.Conditions, api.Suspended):
 		r.setCondition(api.Suspended, metav1.ConditionFalse, "Resumed", "TrainJob is resumed")
 	}
 }
 
 // deadline counts from the job's creation or its last resumption.
-func (r *run) deadline() (at time.Time, running bool) {
-	seconds, start := r.Job.Spec.ActiveDeadlineSeconds, r.Job.CreationTimestamp
-	if seconds == nil || r.Job.Spec.Suspend {
+func (r *jobReconcile) deadline() (at time.Time, running bool) {
+	seconds, start := r.job.Spec.ActiveDeadlineSeconds, r.job.CreationTimestamp
+	if seconds == nil || r.job.Spec.Suspend {
 		return at, false
 	}
 	if c := meta.FindStatusCondition(r.status.Conditions, api.Suspended); c != nil {
@@ -115,88 +115,88 @@ func (r *run) deadline() (at time.Time, running bool) {
 	return start.Add(time.Duration(min(*seconds, longestDeadline)) * time.Second), true
 }
 
-func (r *run) watchDeadline() {
+func (r *jobReconcile) requeueAtDeadline() {
 	if at, running := r.deadline(); running && r.status.Outcome() == nil {
-		r.wakeAt(at)
+		r.requeueAt(at)
 	}
 }
 
-// reasonFor names a problem for the Stalled condition.
-func reasonFor(problem error) string {
+// reasonFor returns the reason of the Stalled condition.
+func reasonFor(failure error) string {
 	switch {
-	case errors.Is(problem, ErrNoRuntime):
+	case errors.Is(failure, errNoRuntime):
 		return "RuntimeNotFound"
-	case errors.Is(problem, ErrBadSnapshot):
+	case errors.Is(failure, errBadSnapshot):
 		return "InvalidSnapshot"
-	case errors.Is(problem, ErrNameTaken):
+	case errors.Is(failure, errNameTaken):
 		return "NameTaken"
-	case errors.As(problem, &invalidError{}):
+	case errors.As(failure, &invalidError{}):
 		return "InvalidTrainJob"
-	case errors.Is(problem, engine.ErrKindNotServed):
+	case errors.Is(failure, engine.ErrKindNotServed):
 		return "KindNotServed"
-	case errors.Is(problem, errJobSetGone):
+	case errors.Is(failure, errJobSetGone):
 		return "JobSetGone"
-	case errors.Is(problem, errNoMPIHandler):
+	case errors.Is(failure, errNoMPIHandler):
 		return reasonWaiting
 	}
 	return "RequestFailed"
 }
 
-// settleProblem keeps the Stalled condition for exactly as long as there is a problem, and reports whether it is new.
-// It is never Failed, which would end the job for Kueue, and it does not linger, which would hide Running from the SDK.
-func (r *run) settleProblem(problem error) (message string, news bool) {
-	if problem == nil || r.status.Outcome() != nil {
+// updateStalled sets or removes the Stalled condition, and reports whether its message changed. Failed would end the job
+// for Kueue. The condition is removed rather than set to False, because the SDK shows Running only without conditions.
+func (r *jobReconcile) updateStalled(failure error) (message string, changed bool) {
+	if failure == nil || r.status.Outcome() != nil {
 		meta.RemoveStatusCondition(&r.status.Conditions, api.Stalled)
 		return "", false
 	}
-	if apierrors.IsConflict(problem) {
+	if apierrors.IsConflict(failure) {
 		return "", false
 	}
-	message = strings.ReplaceAll(problem.Error(), "\n", "; ")
+	message = strings.ReplaceAll(failure.Error(), "\n", "; ")
 	if len(message) > maxMessage {
 		message = strings.ToValidUTF8(message[:maxMessage], "") + "..."
 	}
-	was := meta.FindStatusCondition(r.Job.Status.Conditions, api.Stalled)
-	r.setCondition(api.Stalled, metav1.ConditionTrue, reasonFor(problem), message)
+	was := meta.FindStatusCondition(r.job.Status.Conditions, api.Stalled)
+	r.setCondition(api.Stalled, metav1.ConditionTrue, reasonFor(failure), message)
 	return message, was == nil || was.Message != message
 }
 
-func (r *run) writeStatus(ctx context.Context, problem error) error {
-	message, news := r.settleProblem(problem)
-	r.note.state = r.state()
-	if equality.Semantic.DeepEqual(r.status.Conditions, r.Job.Status.Conditions) && slices.Equal(r.status.JobsStatus, r.Job.Status.JobsStatus) {
+func (r *jobReconcile) writeStatus(ctx context.Context, failure error) error {
+	message, changed := r.updateStalled(failure)
+	r.state.phase = r.phase()
+	if equality.Semantic.DeepEqual(r.status.Conditions, r.job.Status.Conditions) && slices.Equal(r.status.JobsStatus, r.job.Status.JobsStatus) {
 		return nil
 	}
-	// The version keeps a run that read an old TrainJob from taking its status backwards.
+	// The resourceVersion keeps a reconcile that read a stale TrainJob from overwriting a newer status.
 	patch := struct {
 		Metadata metav1.ObjectMeta   `json:"metadata"`
 		Status   *api.TrainJobStatus `json:"status"`
-	}{Metadata: metav1.ObjectMeta{ResourceVersion: r.Job.ResourceVersion}}
+	}{Metadata: metav1.ObjectMeta{ResourceVersion: r.job.ResourceVersion}}
 	if len(r.status.Conditions) == 0 {
 		r.status.Conditions = nil
 	}
 	// The CRD refuses a status with nothing in it.
-	if len(r.status.Conditions)+len(r.status.JobsStatus) > 0 || len(r.Job.Status.TrainerStatus) > 0 {
+	if len(r.status.Conditions)+len(r.status.JobsStatus) > 0 || len(r.job.Status.TrainerStatus) > 0 {
 		patch.Status = &r.status
 	}
-	ref := r.Ref(api.TrainJobKind, r.Job.Name)
+	ref := r.ref(api.TrainJobKind, r.job.Name)
 	opts := engine.WriteOptions{FieldManager: api.FieldManager, Subresource: "status", Quiet: true}
-	if err := r.Client.Patch(ctx, ref, types.MergePatchType, patch, opts); err != nil {
+	if err := r.client.Patch(ctx, ref, types.MergePatchType, patch, opts); err != nil {
 		return fmt.Errorf("writing the status: %w", err)
 	}
 
 	switch outcome := r.status.Outcome(); {
-	case news:
+	case changed:
 		r.warn(ctx, "TrainJobResourcesCreationFailed", message)
-	case r.expired() && r.Job.Status.Outcome() == nil:
+	case r.deadlineExceeded() && r.job.Status.Outcome() == nil:
 		r.warn(ctx, outcome.Reason, outcome.Message)
 	}
 	return nil
 }
 
-func (r *run) warn(ctx context.Context, reason, message string) {
-	r.Client.Record(ctx, engine.Event{
-		About: r.Ref(api.TrainJobKind, r.Job.Name), UID: r.Job.UID, Warning: true,
+func (r *jobReconcile) warn(ctx context.Context, reason, message string) {
+	r.client.Record(ctx, engine.Event{
+		About: r.ref(api.TrainJobKind, r.job.Name), UID: r.job.UID, Warning: true,
 		Reason: reason, Message: message, Action: "Reconciling", Reporter: "trainer-trainjob-controller",
 	})
 }

@@ -25,7 +25,7 @@ var (
 	patchesPath = specPath.Child("runtimePatches")
 )
 
-func (*handler) ValidatingWebhooks() []engine.Webhook {
+func (*jobHandler) ValidatingWebhooks() []engine.Webhook {
 	var hooks []engine.Webhook
 	for _, kind := range []schema.GroupVersionKind{api.ClusterRuntimeKind, api.OptimizationJobKind, api.RuntimeKind, api.TrainJobKind} {
 		name := "validator." + strings.ToLower(kind.Kind) + "." + api.Group
@@ -34,7 +34,7 @@ func (*handler) ValidatingWebhooks() []engine.Webhook {
 	return hooks
 }
 
-func (h *handler) Validate(ctx context.Context, req *admissionv1.AdmissionRequest) (warnings []string, err error) {
+func (h *jobHandler) Validate(ctx context.Context, req *admissionv1.AdmissionRequest) (warnings []string, err error) {
 	if req.Operation != admissionv1.Create && req.Operation != admissionv1.Update {
 		return nil, nil
 	}
@@ -71,7 +71,7 @@ func decodeRequest[T any](req *admissionv1.AdmissionRequest) (object, old *T, er
 	return object, old, nil
 }
 
-// newErrors drops the faults that an object already had. A rule that Trainer lacks must not keep anyone
+// newErrors drops the errors that an object already had. A rule that Trainer lacks must not keep anyone
 // from suspending or deleting what Trainer admitted.
 func newErrors(errs, before field.ErrorList) field.ErrorList {
 	return slices.DeleteFunc(errs, func(e *field.Error) bool {
@@ -97,7 +97,7 @@ func validateRuntime(req *admissionv1.AdmissionRequest) ([]string, field.ErrorLi
 	return deprecation(runtime), render.CheckRuntime(runtime), nil
 }
 
-func (h *handler) validateJob(ctx context.Context, req *admissionv1.AdmissionRequest) ([]string, field.ErrorList, error) {
+func (h *jobHandler) validateJob(ctx context.Context, req *admissionv1.AdmissionRequest) ([]string, field.ErrorList, error) {
 	job, old, err := decodeRequest[api.TrainJob](req)
 	if err != nil || job.DeletionTimestamp != nil {
 		return nil, nil, err // The garbage collector removes its finalizer after the snapshot has gone.
@@ -107,32 +107,32 @@ func (h *handler) validateJob(ctx context.Context, req *admissionv1.AdmissionReq
 	if !ref.Supported() {
 		return nil, field.ErrorList{field.Invalid(runtimePath, ref.GroupKind().String(), "unsupported runtime")}, nil
 	}
-	children := &Children{Client: h.client, Job: job}
-	snapshot, err := h.snapshots.Read(ctx, children)
-	if errors.Is(err, ErrNameTaken) {
-		// It may be that of a job of the same name, and already gone.
-		snapshot, err = h.snapshots.Read(ctx, children, engine.Live())
+	children := &childClient{client: h.client, job: job}
+	snapshot, err := h.snapshots.read(ctx, children)
+	if errors.Is(err, errNameTaken) {
+		// The cached snapshot may belong to a deleted job of the same name.
+		snapshot, err = h.snapshots.read(ctx, children, engine.Live())
 	}
 	if snapshot == nil && err == nil {
-		snapshot, err = h.snapshots.Take(ctx, children, h.config.Options)
+		snapshot, err = h.snapshots.take(ctx, children, h.config.Options)
 	}
-	if errors.Is(err, ErrNoRuntime) || errors.Is(err, ErrNameTaken) || errors.Is(err, ErrBadSnapshot) {
+	if errors.Is(err, errNoRuntime) || unusableSnapshot(err) {
 		return nil, field.ErrorList{field.Invalid(runtimePath, ref.Name, err.Error())}, nil
 	} else if err != nil {
 		return nil, nil, apierrors.NewInternalError(err)
 	}
 
-	verdict := render.Check(job, snapshot.Runtime, snapshot.Options)
+	result := render.Check(job, snapshot.Runtime, snapshot.Options)
 	if old == nil {
-		errs, err := h.checkPriorityClasses(ctx, verdict.PriorityClasses)
-		return append(deprecation(snapshot.Runtime), verdict.Warnings...), append(verdict.Errors, errs...), err
+		errs, err := h.checkPriorityClasses(ctx, result.PriorityClasses)
+		return append(deprecation(snapshot.Runtime), result.Warnings...), append(result.Errors, errs...), err
 	}
-	was := render.Check(old, snapshot.Runtime, snapshot.Options)
-	errs, err := checkUpdate(ctx, children, old, was.Plan, verdict.Plan)
-	return deprecation(snapshot.Runtime), append(newErrors(verdict.Errors, was.Errors), errs...), err
+	before := render.Check(old, snapshot.Runtime, snapshot.Options)
+	errs, err := checkUpdate(ctx, children, old, before.Plan, result.Plan)
+	return deprecation(snapshot.Runtime), append(newErrors(result.Errors, before.Errors), errs...), err
 }
 
-func (h *handler) checkPriorityClasses(ctx context.Context, names []string) (field.ErrorList, error) {
+func (h *jobHandler) checkPriorityClasses(ctx context.Context, names []string) (field.ErrorList, error) {
 	var errs field.ErrorList
 	for _, name := range names {
 		if _, err := h.client.GetMetadata(ctx, engine.Ref{Kind: api.PriorityClassKind, Name: name}); apierrors.IsNotFound(err) {
@@ -144,9 +144,9 @@ func (h *handler) checkPriorityClasses(ctx context.Context, names []string) (fie
 	return errs, nil
 }
 
-// checkUpdate refuses a change that could not reach the JobSet. Either plan may be nil.
-func checkUpdate(ctx context.Context, c *Children, old *api.TrainJob, before, after *render.Plan) (field.ErrorList, error) {
-	spec, was := c.Job.Spec, old.Spec
+// checkUpdate refuses a change that could not be applied to the JobSet. Either plan may be nil.
+func checkUpdate(ctx context.Context, c *childClient, old *api.TrainJob, before, after *render.Plan) (field.ErrorList, error) {
+	spec, was := c.job.Spec, old.Spec
 	var errs field.ErrorList
 	// The CRD compares these only where both objects have them.
 	for name, changed := range map[string]bool{
@@ -170,11 +170,11 @@ func checkUpdate(ctx context.Context, c *Children, old *api.TrainJob, before, af
 	}
 	var live api.JobSet
 	var state api.JobSetState
-	raw, err := c.Read(ctx, c.Ref(api.JobSetKind, c.Job.Name), &live, engine.Live())
+	raw, err := c.read(ctx, c.jobSetRef(), &live, engine.Live())
 	if raw != nil {
 		err = api.Decode(raw, &state)
 	}
-	if err != nil && !errors.Is(err, ErrNameTaken) && !errors.Is(err, engine.ErrKindNotServed) {
+	if err != nil && !errors.Is(err, errNameTaken) && !errors.Is(err, engine.ErrKindNotServed) {
 		return nil, apierrors.NewInternalError(err)
 	} else if raw == nil {
 		return errs, nil
@@ -186,14 +186,14 @@ func checkUpdate(ctx context.Context, c *Children, old *api.TrainJob, before, af
 	if before == nil || after == nil || len(errs) > 0 {
 		return errs, nil
 	}
-	if path, err := render.FrozenChange(before, after, &live); err != nil {
+	if path, err := render.ImmutableChange(before, after, &live); err != nil {
 		return nil, apierrors.NewInternalError(err)
 	} else if path != "" {
 		errs = append(errs, field.Forbidden(patchesPath, "would change the JobSet's "+path+
 			"; once it exists, only its labels and annotations and its pods' labels, annotations, nodeSelector, tolerations and schedulingGates can change"))
 	}
-	// The controller would see neither the suspension nor a reason to touch a running JobSet.
-	if resumed && !state.Spec.Suspend && old.Status.Outcome() == nil && c.Job.Ours() && !after.Placed(&live) {
+	// If the reconcile missed the suspension, it would leave the running JobSet with its old patches.
+	if resumed && !state.Spec.Suspend && old.Status.Outcome() == nil && c.job.ManagedHere() && !after.HasPlacement(&live) {
 		errs = append(errs, field.Forbidden(specPath.Child("suspend"), "the JobSet has not been suspended yet and would keep its earlier patches; try again"))
 	}
 	return errs, nil

@@ -8,58 +8,57 @@ import (
 )
 
 const (
-	// patience is how long the other handler may be idle before a waiting job asks the server.
-	patience = 2 * time.Second
-	// Backlog is how long a job waits without asking while that handler is busy with others.
-	Backlog = time.Minute
+	// idleTimeout is how long the other handler may be idle before a waiting job makes a live read.
+	idleTimeout = 2 * time.Second
+	// busyTimeout is how long a job waits without a live read while that handler is busy with other jobs.
+	busyTimeout = time.Minute
 
-	// Thousands of waiting jobs must not slow the handler that they wait for. So, all together, they look again
-	// and they ask beside a busy handler only so many times a second.
-	lookRate, lookBurst = 100, 200
-	askRate, askBurst   = 2, 100
-	// maxSpread is the most that lookRate puts a look off.
+	// Thousands of waiting jobs must not slow down the handler that they wait for. These rates, per second, are
+	// shared by all of them. The limit on live reads applies only while that handler is busy.
+	requeueRate, requeueBurst   = 100, 200
+	liveReadRate, liveReadBurst = 2, 100
+	// maxSpread is the longest delay that requeueRate adds.
 	maxSpread = 10 * time.Minute
 )
 
-// Pace times the waits for objects that another handler makes. Their events end most waits at no cost, but
-// a watch need not select them, so a long wait ends in a question to the server. It is safe for concurrent use.
-type Pace struct {
-	// progress is when an event last ended a wait, in Unix nanoseconds.
-	progress    atomic.Int64
-	looks, asks *rate.Limiter
+// waitTracker schedules the jobs that wait for an object from the other handler. A watch event ends most waits, but
+// a watch may not select the object, so a long wait ends in a live read. It is safe for concurrent use.
+type waitTracker struct {
+	// lastArrival is when an event last ended any job's wait, in Unix nanoseconds.
+	lastArrival         atomic.Int64
+	requeues, liveReads *rate.Limiter
 }
 
-// NewPace returns a Pace with no waits.
-func NewPace() *Pace {
-	return &Pace{looks: rate.NewLimiter(lookRate, lookBurst), asks: rate.NewLimiter(askRate, askBurst)}
+func newWaitTracker() *waitTracker {
+	return &waitTracker{requeues: rate.NewLimiter(requeueRate, requeueBurst), liveReads: rate.NewLimiter(liveReadRate, liveReadBurst)}
 }
 
-// Wait is one job's: when it began, in Unix nanoseconds, or zero.
-type Wait int64
+// waitStart is when one job began to wait, in Unix nanoseconds, or zero.
+type waitStart int64
 
-// Missed begins or goes on with a wait. It returns how long no wait has ended, whether it is time to ask
-// the server, and when to look again.
-func (p *Pace) Missed(w *Wait, now time.Time) (idle time.Duration, ask bool, again time.Duration) {
+// missed starts or continues a wait. It returns how long the other handler has been idle, whether to make a live
+// read now, and when to requeue the job.
+func (t *waitTracker) missed(w *waitStart, now time.Time) (idle time.Duration, readLive bool, requeueAfter time.Duration) {
 	if *w == 0 {
-		*w = Wait(now.UnixNano())
+		*w = waitStart(now.UnixNano())
 	}
 	waited := now.Sub(time.Unix(0, int64(*w)))
-	idle = min(waited, now.Sub(time.Unix(0, p.progress.Load())))
-	ask = idle >= patience || waited >= Backlog && p.asks.AllowN(now, 1)
-	return idle, ask, max(patience, waited/2) + p.spread(now)
+	idle = min(waited, now.Sub(time.Unix(0, t.lastArrival.Load())))
+	readLive = idle >= idleTimeout || waited >= busyTimeout && t.liveReads.AllowN(now, 1)
+	return idle, readLive, max(idleTimeout, waited/2) + t.spread(now)
 }
 
-func (p *Pace) spread(now time.Time) time.Duration {
-	if p.looks.TokensAt(now) <= -lookRate*maxSpread.Seconds() {
+func (t *waitTracker) spread(now time.Time) time.Duration {
+	if t.requeues.TokensAt(now) <= -requeueRate*maxSpread.Seconds() {
 		return maxSpread
 	}
-	return p.looks.ReserveN(now, 1).DelayFrom(now)
+	return t.requeues.ReserveN(now, 1).DelayFrom(now)
 }
 
-// Arrived ends a wait, if there is one.
-func (p *Pace) Arrived(w *Wait, now time.Time) {
+// arrived ends a wait, if there is one.
+func (t *waitTracker) arrived(w *waitStart, now time.Time) {
 	if *w != 0 {
 		*w = 0
-		p.progress.Store(now.UnixNano())
+		t.lastArrival.Store(now.UnixNano())
 	}
 }

@@ -11,19 +11,19 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
-// Verdict is what admission makes of a TrainJob.
-type Verdict struct {
+// Result is the outcome of validating a TrainJob.
+type Result struct {
 	Errors   field.ErrorList
 	Warnings []string
 	// Plan is nil if the job cannot be rendered.
 	Plan *Plan
-	// PriorityClasses are those that must exist.
+	// PriorityClasses names the classes that the caller must check for existence.
 	PriorityClasses []string
 }
 
 // Check applies every rule for a TrainJob that needs no cluster.
-func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options) Verdict {
-	v := Verdict{Errors: slices.Concat(api.ValidateAnnotations(job.Annotations), Unsupported(job, runtime), checkPatches(job))}
+func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options) Result {
+	v := Result{Errors: slices.Concat(api.ValidateAnnotations(job.Annotations), Unsupported(job, runtime), checkPatches(job))}
 	b, err := begin(job, runtime, options)
 	if err != nil {
 		v.Errors = append(v.Errors, err)
@@ -107,7 +107,7 @@ func (b *builder) oneReplica(framework string, j *api.ReplicatedJob) field.Error
 // reserved refuses the variables that the policy sets.
 func (b *builder) reserved(env []api.EnvVar) field.ErrorList {
 	var errs field.ErrorList
-	for i, e := range b.wanted.Env {
+	for i, e := range b.overrides.Env {
 		if slices.ContainsFunc(env, func(r api.EnvVar) bool { return r.Name == e.Name }) {
 			errs = append(errs, field.Invalid(trainerPath.Child("env").Index(i), e.Name, "is reserved: the runtime's ML policy sets it"))
 		}
@@ -115,7 +115,7 @@ func (b *builder) reserved(env []api.EnvVar) field.ErrorList {
 	return errs
 }
 
-func (b *builder) checkInitializers(v *Verdict) {
+func (b *builder) checkInitializers(v *Result) {
 	for _, init := range b.initializers() {
 		var c *api.Container
 		if jobs := b.spec.Steps(init.step); len(jobs) > 0 {
@@ -130,7 +130,7 @@ func (b *builder) checkInitializers(v *Verdict) {
 	}
 }
 
-func (b *builder) checkVolcano(v *Verdict) {
+func (b *builder) checkVolcano(v *Result) {
 	if b.runtime.Spec.PodGroupPolicy.Volcano == nil {
 		return
 	}
@@ -145,7 +145,7 @@ func (b *builder) checkVolcano(v *Verdict) {
 }
 
 // checkNames leaves room in a DNS label for the longest pod name and its random suffix.
-func (b *builder) checkNames(v *Verdict) {
+func (b *builder) checkNames(v *Result) {
 	for i := range b.spec.ReplicatedJobs {
 		j := &b.spec.ReplicatedJobs[i]
 		pod := fmt.Sprintf("%s-%s-%d-%d-xxxxx", b.job.Name, j.Name, j.NumReplicas()-1, max(*j.Template.Spec.Parallelism-1, 0))

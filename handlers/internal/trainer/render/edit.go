@@ -82,7 +82,7 @@ func (b *builder) openPort() {
 	for _, p := range b.container.Ports {
 		if p.ContainerPort == trainerPort && cmp.Or(p.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP {
 			if len(p.Rest) > 0 {
-				b.differs(diffNamedPort)
+				b.recordDifference(diffNamedPort)
 			}
 			return
 		}
@@ -101,7 +101,7 @@ func (b *builder) firstHost() string {
 		job = b.trainer.Name
 	}
 	if b.container != nil && (job != api.Node || b.JobSet.Subdomain() != b.job.Name) {
-		b.differs(diffHostNames)
+		b.recordDifference(diffHostNames)
 	}
 	return hostName(b.JobSet, job, 0)
 }

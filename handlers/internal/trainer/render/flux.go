@@ -34,12 +34,12 @@ func (f fluxPolicy) apply(b *builder) *field.Error {
 	if c == nil {
 		return b.badRuntime(`Flux needs a job of step "trainer" with a container "node"`)
 	}
-	b.differs(diffFlux)
-	setEnv(c, b.wanted.Env...)
+	b.recordDifference(diffFlux)
+	setEnv(c, b.overrides.Env...)
 	b.flux = fluxJob{
 		Name: b.job.Name, Namespace: b.job.Namespace, Subdomain: b.JobSet.Subdomain(), JobName: b.trainer.Name,
 		Nodes:         int(b.nodes),
-		TasksPerNode:  int(max(ptr.Deref(b.wanted.NumProcPerNode, f.NumProcPerNode), 1)),
+		TasksPerNode:  int(max(ptr.Deref(b.overrides.NumProcPerNode, f.NumProcPerNode), 1)),
 		GPUsPerNode:   int(sizeOf(c.Resources).gpus),
 		NetworkDevice: c.Getenv("FLUX_NETWORK_DEVICE"),
 		QueuePolicy:   c.Getenv("FLUX_QUEUE_POLICY"),
@@ -71,16 +71,16 @@ func (f fluxPolicy) apply(b *builder) *field.Error {
 	return nil
 }
 
-// TrainersFlux reports whether a Flux job's JobSet was rendered by Trainer, whose scripts then belong to it.
-func TrainersFlux(set *api.JobSet) bool { return !slices.Contains(set.Differences(), diffFlux) }
+// RenderedByTrainer reports whether a Flux job's JobSet was rendered by Trainer, whose scripts must then be kept.
+func RenderedByTrainer(set *api.JobSet) bool { return !slices.Contains(set.Differences(), diffFlux) }
 
 // FluxScripts returns the scripts for a Flux job's JobSet.
 func (p *Plan) FluxScripts(set *api.JobSet) (*corev1.ConfigMap, error) {
-	initSh, entrypoint, err := fluxScripts(p.flux)
+	initSh, entrypoint, err := fluxScripts("", p.flux)
 	if err != nil {
 		return nil, err
 	}
-	if TrainersFlux(set) {
+	if RenderedByTrainer(set) {
 		// Trainer passes the whole command as one string.
 		shebang, body, _ := strings.Cut(entrypoint, "\n")
 		entrypoint = shebang + "\nset -f; set -- $*; set +f\n" + body

@@ -19,7 +19,7 @@ var (
 	entrypointTemplate string
 )
 
-// fluxJob is the shape of one Flux instance.
+// fluxJob describes one Flux instance.
 type fluxJob struct {
 	// Name and Namespace are the TrainJob's. Subdomain is the JobSet's (default: Name), and JobName is
 	// the replicated job that trains (default: node).
@@ -30,11 +30,9 @@ type fluxJob struct {
 	NetworkDevice, QueuePolicy string
 }
 
-// fluxScripts returns init.sh and entrypoint.sh. Equal jobs give equal scripts.
-func fluxScripts(job fluxJob) (initSh, entrypointSh string, err error) { return scriptsUnder("", job) }
-
-// scriptsUnder puts root before every path, so that tests can run the scripts outside a container.
-func scriptsUnder(root string, job fluxJob) (initSh, entrypointSh string, err error) {
+// fluxScripts returns init.sh and entrypoint.sh. root is put before every path, so that tests can run the scripts
+// outside a container.
+func fluxScripts(root string, job fluxJob) (initSh, entrypointSh string, err error) {
 	switch {
 	case job.Name == "" || job.Namespace == "":
 		return "", "", errors.New("flux: the job needs a name and a namespace")
@@ -42,26 +40,23 @@ func scriptsUnder(root string, job fluxJob) (initSh, entrypointSh string, err er
 		return "", "", fmt.Errorf("flux: cannot run on %d nodes with %d tasks and %d GPUs each",
 			job.Nodes, job.TasksPerNode, job.GPUsPerNode)
 	}
-	v := newValues(root, job)
-	if initSh, err = expand(initTemplate, v); err != nil {
-		return "", "", err
+	v := newScriptValues(root, job)
+	if initSh, err = expand(initTemplate, v); err == nil {
+		entrypointSh, err = expand(entrypointTemplate, v)
 	}
-	if entrypointSh, err = expand(entrypointTemplate, v); err != nil {
-		return "", "", err
-	}
-	return initSh, entrypointSh, nil
+	return initSh, entrypointSh, err
 }
 
-// values is what the templates see. They quote every string for the shell.
-type values struct {
+// scriptValues is what the templates see. They quote every string for the shell.
+type scriptValues struct {
 	Root, Lead, Hosts, Broker string
 	Resources, Run            []string
 }
 
-func newValues(root string, job fluxJob) values {
+func newScriptValues(root string, job fluxJob) scriptValues {
 	nodes := max(job.Nodes, 1)
 	prefix := job.Name + "-" + cmp.Or(job.JobName, "node") + "-0-"
-	v := values{Root: root, Lead: prefix + "0", Hosts: prefix + "[" + idRange(nodes) + "]"}
+	v := scriptValues{Root: root, Lead: prefix + "0", Hosts: prefix + "[" + idRange(nodes) + "]"}
 	v.Broker = brokerConfig(root+"/mnt/flux/config", v.Hosts, job)
 	v.Resources = []string{"--hosts=" + v.Hosts, "--cores=" + idRange(job.TasksPerNode)}
 	v.Run = []string{"-N", fmt.Sprint(nodes), "-n", fmt.Sprint(nodes * job.TasksPerNode)}
@@ -109,7 +104,7 @@ func idRange(n int) string {
 	return fmt.Sprintf("0-%d", n-1)
 }
 
-func expand(text string, v values) (string, error) {
+func expand(text string, v scriptValues) (string, error) {
 	var out strings.Builder
 	t, err := template.New("script").Funcs(template.FuncMap{"quote": shellWord}).Parse(text)
 	if err == nil {

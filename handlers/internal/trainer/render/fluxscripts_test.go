@@ -40,7 +40,7 @@ type pod struct {
 func newPod(t *testing.T, job fluxJob) pod {
 	t.Helper()
 	p := pod{t, t.TempDir()}
-	initSh, entrypointSh, err := scriptsUnder(p.root, job)
+	initSh, entrypointSh, err := fluxScripts(p.root, job)
 	p.must(err)
 	for name, text := range map[string]string{
 		"init.sh": initSh, "entrypoint.sh": entrypointSh, "curve/curve.cert": "the key",
@@ -118,7 +118,7 @@ func TestFailedTrainingFailsThePod(t *testing.T) {
 	}
 }
 
-func TestShape(t *testing.T) {
+func TestFluxResourcesAndTasks(t *testing.T) {
 	for name, tc := range map[string]struct {
 		job                  fluxJob
 		lead, resources, run string
@@ -219,9 +219,9 @@ func TestSettingsStayText(t *testing.T) {
 	}
 }
 
-func TestBadInput(t *testing.T) {
+func TestFluxRefusesBadCounts(t *testing.T) {
 	for _, job := range []fluxJob{{}, {Name: "a", Namespace: "b", Nodes: 1}, {Name: "a", Namespace: "b", Nodes: -1, TasksPerNode: 1}} {
-		if _, _, err := fluxScripts(job); err == nil {
+		if _, _, err := fluxScripts("", job); err == nil {
 			t.Errorf("%+v was accepted", job)
 		}
 	}

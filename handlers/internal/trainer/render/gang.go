@@ -19,8 +19,8 @@ const (
 	queueAnnotation   = "scheduling.volcano.sh/queue-name"
 )
 
-// mark returns where a pod names its PodGroup, or nil without a gang policy.
-func (p *Plan) mark(j *api.ReplicatedJob) (in *map[string]string, key string) {
+// groupKey returns the map and the key in which a pod names its PodGroup, or nil without a gang policy.
+func (p *Plan) groupKey(j *api.ReplicatedJob) (in *map[string]string, key string) {
 	switch policy := p.runtime.Spec.PodGroupPolicy; {
 	case policy.Coscheduling != nil:
 		return &j.Pod().Metadata.Labels, coschedulingLabel
@@ -30,7 +30,7 @@ func (p *Plan) mark(j *api.ReplicatedJob) (in *map[string]string, key string) {
 	return nil, ""
 }
 
-// waitsFor returns what holds a job back, as "name/status".
+// waitsFor returns what a job waits for before it starts, as "name/status".
 func waitsFor(spec *api.JobSetSpec, index int) sets.Set[string] {
 	waits := sets.New[string]()
 	if spec.StartupPolicy != nil && spec.StartupPolicy.Order == "InOrder" && index > 0 {
@@ -42,8 +42,8 @@ func waitsFor(spec *api.JobSetSpec, index int) sets.Set[string] {
 	return waits
 }
 
-// markGang puts in the group the workers, the jobs that start with them, and those that start beside
-// them once they are ready. A job that runs before or after them would wait for a gang that is not there.
+// markGang adds to the PodGroup the workers, the jobs that start with them, and the jobs that start once they are
+// ready. A job that runs before or after the workers is left out, because it would never see a full gang.
 func (b *builder) markGang() {
 	jobs := b.spec.ReplicatedJobs
 	if b.runtime.Spec.PodGroupPolicy == (api.PodGroupPolicy{}) || len(jobs) == 0 {
@@ -60,22 +60,22 @@ func (b *builder) markGang() {
 	for i := range jobs {
 		waits := waitsFor(b.spec, i)
 		if !waits.Equal(start) && (!joined.IsSuperset(waits) || start.IsSuperset(waits)) {
-			b.differs(diffGangMembers)
+			b.recordDifference(diffGangMembers)
 			continue
 		}
 		joined.Insert(jobs[i].Name + "/Ready")
-		in, key := b.mark(&jobs[i])
+		in, key := b.groupKey(&jobs[i])
 		put(in, key, b.job.Name)
 	}
 }
 
-// members returns the marked jobs that start first: only they can be scheduled together.
+// members returns the jobs of the PodGroup that start first: only they can be scheduled together.
 func (p *Plan) members(set *api.JobSet) []*api.ReplicatedJob {
 	var members []*api.ReplicatedJob
 	var start sets.Set[string]
 	for i := range set.Spec.ReplicatedJobs {
 		j := &set.Spec.ReplicatedJobs[i]
-		if in, key := p.mark(j); (*in)[key] != p.job.Name {
+		if in, key := p.groupKey(j); (*in)[key] != p.job.Name {
 			continue
 		}
 		waits := waitsFor(&set.Spec, i)

@@ -41,7 +41,7 @@ func (b *builder) checkLimits() *field.Error {
 		return b.badRuntime("the runtime's network.subdomain may have at most 63 characters")
 	}
 	// Each job of a step gets its own copy of the TrainJob's settings for that step.
-	overrides := map[string]any{api.StepTrainer: b.wanted}
+	overrides := map[string]any{api.StepTrainer: b.overrides}
 	for _, init := range b.initializers() {
 		overrides[init.step] = init.Source
 	}

@@ -94,10 +94,10 @@ func FuzzRender(f *testing.F) {
 		if err := api.Convert(plan.JobSet, &live); err != nil {
 			t.Fatalf("the JobSet cannot be read back: %v", err)
 		}
-		if path, err := FrozenChange(plan, plan, &live); path != "" || err != nil || !plan.Alike(&live) {
+		if path, err := ImmutableChange(plan, plan, &live); path != "" || err != nil || !plan.SameDifferences(&live) {
 			t.Fatalf("the JobSet differs from itself at %q: %v", path, err)
 		}
-		for _, form := range []func(*api.JobSet) (*api.JobSet, error){plan.Reapply, plan.Conform, plan.Repeat} {
+		for _, form := range []func(*api.JobSet) (*api.JobSet, error){plan.Reapply, plan.KeepJobs, plan.KeepSpec} {
 			if _, err := form(&live); err != nil {
 				t.Fatalf("the JobSet cannot be updated: %v", err)
 			}

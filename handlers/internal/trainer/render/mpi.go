@@ -24,7 +24,7 @@ const (
 	SSHPublicKey = "ssh-publickey"
 )
 
-// The variables by which a JobSet shows its implementation and its slots.
+// The variables from which the implementation and the slots of an existing JobSet are read.
 const (
 	openMPISlots  = "OMPI_MCA_orte_set_default_slots"
 	intelSlots    = "I_MPI_PERHOST"
@@ -58,7 +58,7 @@ func launcherEnv(implementation string, slots int64) []api.EnvVar {
 func (m mpi) check(b *builder) field.ErrorList {
 	launcher, workers := b.spec.Job(api.Launcher), b.spec.Job(api.Node)
 	errs := slices.Concat(b.oneReplica("MPI", launcher), b.oneReplica("MPI", workers), b.reserved(launcherEnv(b.options.MPIImplementation, 0)))
-	if n := ptr.Deref(b.wanted.NumNodes, 0); m.RunLauncherAsNode && n >= 2 && (launcher == nil || workers == nil) {
+	if n := ptr.Deref(b.overrides.NumNodes, 0); m.RunLauncherAsNode && n >= 2 && (launcher == nil || workers == nil) {
 		errs = append(errs, field.Invalid(nodesPath, n, `must be 1 unless the runtime has the jobs "launcher" and "node"`))
 	}
 	return errs
@@ -69,16 +69,16 @@ func (m mpi) apply(b *builder) *field.Error {
 		return field.Invalid(field.NewPath("metadata", "annotations"), field.OmitValueType{}, "of the TrainJob or its runtime: "+errs[0].Error())
 	}
 	if m.Implementation != nil && *m.Implementation == "" {
-		b.differs(diffEmptyMPI)
+		b.recordDifference(diffEmptyMPI)
 	}
 	m.count(b)
 	if hosts := b.counts[api.Node] + b.counts[api.Launcher]; hosts > maxHosts {
 		return field.Invalid(nodesPath, hosts, fmt.Sprintf("an MPI job may have at most %d pods", maxHosts))
 	}
-	b.slots = sized(b, func(s size) int64 {
+	b.slots = fromNodeSize(b, func(s size) int64 {
 		switch {
-		case b.wanted.NumProcPerNode != nil:
-			return int64(*b.wanted.NumProcPerNode)
+		case b.overrides.NumProcPerNode != nil:
+			return int64(*b.overrides.NumProcPerNode)
 		case m.NumProcPerNode <= 1:
 			return max(s.gpus, 1)
 		}
@@ -101,9 +101,9 @@ func (m mpi) apply(b *builder) *field.Error {
 	}
 	b.setImage(launcher.Container(api.Node))
 	b.setImage(workers.Container(api.Node))
-	setEnv(b.container, b.wanted.Env...)
+	setEnv(b.container, b.overrides.Env...)
 	if m.RunLauncherAsNode {
-		setEnv(workers.Container(api.Node), b.wanted.Env...)
+		setEnv(workers.Container(api.Node), b.overrides.Env...)
 	}
 	return nil
 }
@@ -114,7 +114,7 @@ func (m mpi) count(b *builder) {
 	if !hasWorkers {
 		return
 	}
-	hosts := b.wanted.NumNodes
+	hosts := b.overrides.NumNodes
 	switch {
 	case hosts != nil && m.RunLauncherAsNode:
 		b.counts[api.Node] = max(b.nodes-1, 1)
@@ -136,7 +136,7 @@ func (m mpi) count(b *builder) {
 		workers = max(workers, 0)
 	}
 	if b.counts[api.Launcher] != 1 || b.counts[api.Node] != workers {
-		b.differs(diffMPICounts)
+		b.recordDifference(diffMPICounts)
 	}
 	b.counts[api.Launcher], b.counts[api.Node] = 1, workers
 }
@@ -147,7 +147,7 @@ func (m mpi) mountKeys(b *builder, j *api.ReplicatedJob) {
 	}
 	mode, _ := api.ParseKeyMode(b.options.SSHKeyMode) // apply has validated it.
 	if mode != api.DefaultKeyMode {
-		b.differs(diffSSHKeyMode)
+		b.recordDifference(diffSSHKeyMode)
 	}
 	public := ptr.To[int32](0o644)
 	setVolumes(j, volume("mpi-ssh-auth", "secret", corev1.SecretVolumeSource{
@@ -164,7 +164,7 @@ func (m mpi) mountKeys(b *builder, j *api.ReplicatedJob) {
 
 // hydra adds what MPICH and Intel MPI, and the images made for them, expect.
 func (m mpi) hydra(b *builder, launcher, workers *api.ReplicatedJob) {
-	b.differs(diffMPIImplementation)
+	b.recordDifference(diffMPIImplementation)
 	setEnv(launcher.Container(api.Node), literal("K_MPI_JOB_ROLE", "launcher"))
 	if !m.RunLauncherAsNode {
 		setEnv(launcher.Container(api.Node), literal("NVIDIA_VISIBLE_DEVICES", ""), literal("NVIDIA_DRIVER_CAPABILITIES", ""))

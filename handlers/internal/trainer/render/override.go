@@ -18,21 +18,21 @@ func (b *builder) overrideTrainer() {
 		}
 		b.setImage(c)
 		// An empty list clears the template's.
-		if b.wanted.Command != nil {
-			c.Command = slices.Clone(b.wanted.Command)
+		if b.overrides.Command != nil {
+			c.Command = slices.Clone(b.overrides.Command)
 		}
-		if b.wanted.Args != nil {
-			c.Args = slices.Clone(b.wanted.Args)
+		if b.overrides.Args != nil {
+			c.Args = slices.Clone(b.overrides.Args)
 		}
 		if j != b.trainer {
-			setEnv(c, b.wanted.Env...)
+			setEnv(c, b.overrides.Env...)
 		}
 	}
 }
 
 func (b *builder) setImage(c *api.Container) {
-	if c != nil && b.wanted.Image != nil {
-		c.Image = *b.wanted.Image
+	if c != nil && b.overrides.Image != nil {
+		c.Image = *b.overrides.Image
 	}
 }
 

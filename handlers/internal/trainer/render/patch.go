@@ -70,7 +70,7 @@ func (b *builder) patchJob(patch api.JobPatch, path *field.Path) *field.Error {
 	return nil
 }
 
-// prepareContainers checks that each patched container exists, and clears the way for new sources of variables.
+// prepareContainers checks that each patched container exists, and removes the old source of a variable that gets a new one.
 func (b *builder) prepareContainers(find func(string) *api.Container, changes []api.Container, path *field.Path) *field.Error {
 	for i, change := range changes {
 		c := find(change.Name)
@@ -90,10 +90,10 @@ func (b *builder) prepareEnv(env *api.EnvVar, change api.EnvVar) {
 	switch {
 	case change.Value != "" && len(env.ValueFrom) > 0:
 		env.ValueFrom = nil
-		b.differs(diffPatchSource)
+		b.recordDifference(diffPatchSource)
 	case len(change.ValueFrom) > 0 && env.Value != "":
 		env.Value = ""
-		b.differs(diffPatchSource)
+		b.recordDifference(diffPatchSource)
 	default:
 		b.dropOtherSources(env.ValueFrom, change.ValueFrom)
 	}
@@ -107,7 +107,7 @@ func (b *builder) dropOtherSources(sources, change api.Sources) {
 	for kind := range sources {
 		if _, kept := change[kind]; !kept {
 			delete(sources, kind)
-			b.differs(diffPatchSource)
+			b.recordDifference(diffPatchSource)
 		}
 	}
 }
@@ -120,7 +120,7 @@ func (b *builder) restoreOrder(merged, template []api.Container) {
 	byPosition := func(x, y api.Container) int { return position(x) - position(y) }
 	if !slices.IsSortedFunc(merged, byPosition) {
 		slices.SortStableFunc(merged, byPosition)
-		b.differs(diffInitOrder)
+		b.recordDifference(diffInitOrder)
 	}
 }
 

@@ -1,9 +1,9 @@
-// Package render turns a TrainJob and its runtime into the objects that run it, and says what is wrong with
-// them. It is a pure function: it reads no cluster, no clock and no random source.
+// Package render turns a TrainJob and its runtime into the objects that run it, and validates
+// them. It is pure: it reads no cluster, no clock and no random source.
 //
-// The result equals that of Kubeflow Trainer's controller, down to the order of lists, because JobSet lets
-// neither controller suspend an object that it would have rendered otherwise. Where this package departs on
-// purpose, it names the difference in an annotation.
+// The result equals that of Kubeflow Trainer's controller, down to the order of lists, because JobSet's webhook
+// refuses an apply that changes an immutable field: a controller could not suspend a JobSet that it renders
+// differently. Each deliberate difference is named in an annotation.
 package render
 
 import (
@@ -48,7 +48,7 @@ var (
 )
 
 // Plan is a rendered TrainJob. The objects that describe a JobSet (hostfile, scripts, PodGroup) come from
-// its methods, which take the JobSet: once one exists, they must agree with it and not with a new rendering.
+// its methods, which take the JobSet: once one exists, they must match it rather than a new rendering.
 type Plan struct {
 	JobSet *api.JobSet
 
@@ -58,14 +58,14 @@ type Plan struct {
 	flux    fluxJob
 }
 
-// builder holds one rendering as it goes.
+// builder holds the state of one rendering.
 type builder struct {
 	Plan
 
 	options api.Options
 	spec    *api.JobSetSpec
-	// wanted is spec.trainer.
-	wanted api.Trainer
+	// overrides is spec.trainer.
+	overrides api.Trainer
 	// trainer is the first job of step trainer, and container the one in it that trains. Either may be nil.
 	trainer   *api.ReplicatedJob
 	container *api.Container
@@ -85,6 +85,16 @@ type policy interface {
 	// check returns what admission refuses. It runs before apply.
 	check(b *builder) field.ErrorList
 	apply(b *builder) *field.Error
+}
+
+// plain is the policy of a runtime that names no framework.
+type plain struct{}
+
+func (plain) check(*builder) field.ErrorList { return nil }
+
+func (plain) apply(b *builder) *field.Error {
+	setEnv(b.container, b.overrides.Env...)
+	return nil
 }
 
 func policyOf(job *api.TrainJob, runtime *api.Runtime) policy {
@@ -118,7 +128,7 @@ func Build(job *api.TrainJob, runtime *api.Runtime, options api.Options) (*Plan,
 	return &b.Plan, nil
 }
 
-// begin takes the template as far as admission's rules look at it: patched, counted and given resources.
+// begin applies the patches, counts and resources. Admission's rules look at the template in this state.
 func begin(job *api.TrainJob, runtime *api.Runtime, options api.Options) (*builder, *field.Error) {
 	spec, err := runtime.JobSetSpec()
 	if err != nil {
@@ -128,10 +138,10 @@ func begin(job *api.TrainJob, runtime *api.Runtime, options api.Options) (*build
 	set.Labels = maps.Clone(runtime.Spec.Template.Metadata.Labels)
 	set.Annotations = maps.Clone(runtime.Spec.Template.Metadata.Annotations)
 	b := &builder{
-		Plan:    Plan{JobSet: set, job: job, runtime: runtime},
-		options: options.With(runtime.Annotations).With(job.Annotations),
-		spec:    &set.Spec,
-		wanted:  job.Trainer(),
+		Plan:      Plan{JobSet: set, job: job, runtime: runtime},
+		options:   options.With(runtime.Annotations).With(job.Annotations),
+		spec:      &set.Spec,
+		overrides: job.Trainer(),
 	}
 	if err := b.checkLimits(); err != nil {
 		return nil, err
@@ -166,7 +176,7 @@ func (b *builder) finish() *field.Error {
 	return nil
 }
 
-// count works out the counts that a policy starts from.
+// count computes the pod counts that a policy starts from.
 func (b *builder) count() {
 	b.counts = make(map[string]int64, len(b.spec.ReplicatedJobs))
 	for i := range b.spec.ReplicatedJobs {
@@ -180,7 +190,7 @@ func (b *builder) count() {
 	if b.trainer != nil {
 		b.nodes = b.counts[b.trainer.Name]
 	}
-	if n := b.wanted.NumNodes; n != nil {
+	if n := b.overrides.NumNodes; n != nil {
 		b.nodes = int64(*n)
 	}
 	if b.trainer != nil && b.runtime.Policy().MPI == nil {
@@ -201,8 +211,8 @@ func (b *builder) setCounts() *field.Error {
 	return nil
 }
 
-// differs records a departure from Trainer's result.
-func (b *builder) differs(name string) { b.differences = append(b.differences, name) }
+// recordDifference records a deliberate difference from Trainer's result.
+func (b *builder) recordDifference(name string) { b.differences = append(b.differences, name) }
 
 // annotate sets the annotation to the differences, whatever a template or a patch put there.
 func annotate(meta *metav1.ObjectMeta, differences []string) {

@@ -320,7 +320,7 @@ func TestCheck(t *testing.T) {
 	}
 }
 
-func TestConformKeepsWhatIsFrozen(t *testing.T) {
+func TestKeepJobsKeepsImmutableFields(t *testing.T) {
 	f := fixture{policy: withMPI + gang, jobs: mpiJobs, spec: podPatch("node", "nodeSelector: {zone: old}")}
 	live := f.build(t).JobSet
 	live.Spec.Job("node").Template.Spec.CompletionMode = "Indexed"
@@ -328,10 +328,10 @@ func TestConformKeepsWhatIsFrozen(t *testing.T) {
 
 	f.options, f.spec = api.Options{ExactCounts: true, MPIImplementation: "Intel"}, "suspend: true, "+podPatch("node", "nodeSelector: {rack: new}")
 	plan := f.build(t)
-	if plan.Alike(live) || plan.Placed(live) {
-		t.Fatal("the plan takes the JobSet for its own")
+	if plan.SameDifferences(live) || plan.HasPlacement(live) {
+		t.Fatal("the plan should differ from the JobSet")
 	}
-	set, err := plan.Conform(live)
+	set, err := plan.KeepJobs(live)
 	if err != nil {
 		t.Fatal(err)
 	}

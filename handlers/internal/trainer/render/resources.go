@@ -14,7 +14,7 @@ import (
 
 // setResources merges trainer.resourcesPerNode into the containers that train.
 func (b *builder) setResources() {
-	wanted := b.wanted.ResourcesPerNode
+	wanted := b.overrides.ResourcesPerNode
 	noPolicy := b.runtime.Spec.MLPolicy == nil
 	if wanted == nil || noPolicy && !b.options.ExactCounts {
 		return
@@ -35,12 +35,12 @@ func (b *builder) setResources() {
 		merge(&c.Resources.Requests, wanted.Requests)
 		merge(&c.Resources.Limits, wanted.Limits)
 		if noPolicy && !equality.Semantic.DeepEqual(before, c.Resources) {
-			b.differs(diffPlainResources)
+			b.recordDifference(diffPlainResources)
 		}
 	}
 }
 
-// size is what one node has to train with.
+// size is the number of GPUs and CPUs of one node.
 type size struct{ gpus, cpus int64 }
 
 func sizeOf(r api.Resources) size {
@@ -73,8 +73,8 @@ func amount(r api.Resources, name corev1.ResourceName) int64 {
 	return max(cmp.Or(request.Value(), limit.Value()), 0)
 }
 
-// upstreamSizes returns each size that Trainer could read: it takes any name that contains "gpu".
-func upstreamSizes(r api.Resources) []size {
+// trainerSizes returns each size that Trainer could read: it takes any name that contains "gpu".
+func trainerSizes(r api.Resources) []size {
 	var sizes []size
 	cpus := amount(r, corev1.ResourceCPU)
 	for _, list := range []corev1.ResourceList{r.Requests, r.Limits} {
@@ -106,27 +106,27 @@ func resourcesOf(c *api.Container) api.Resources {
 	return c.Resources
 }
 
-// sized returns f of a node's size, and records why Trainer could have had another result.
-func sized[T comparable](b *builder, f func(size) T) T {
+// fromNodeSize applies f to a node's size, and records a difference if Trainer could get another result.
+func fromNodeSize[T comparable](b *builder, f func(size) T) T {
 	actual := resourcesOf(b.worker())
 	result := f(sizeOf(actual))
 	agrees := func(r api.Resources) bool {
-		return !slices.ContainsFunc(upstreamSizes(r), func(s size) bool { return f(s) != result })
+		return !slices.ContainsFunc(trainerSizes(r), func(s size) bool { return f(s) != result })
 	}
-	read, reason := b.upstreamResources()
+	read, reason := b.trainerResources()
 	switch {
 	case agrees(read):
 	case agrees(actual):
-		b.differs(reason)
+		b.recordDifference(reason)
 	default:
-		b.differs(diffGPUChoice)
+		b.recordDifference(diffGPUChoice)
 	}
 	return result
 }
 
-// upstreamResources returns what Trainer takes for a node's resources, and the name of that mistake.
-func (b *builder) upstreamResources() (api.Resources, string) {
-	if r := b.wanted.ResourcesPerNode; r != nil {
+// trainerResources returns the resources that Trainer reads for a node, and the difference to record if that matters.
+func (b *builder) trainerResources() (api.Resources, string) {
+	if r := b.overrides.ResourcesPerNode; r != nil {
 		return *r, diffMergedResources
 	}
 	for i := range b.spec.ReplicatedJobs {

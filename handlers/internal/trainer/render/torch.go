@@ -11,7 +11,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
-// torch sets the variables that stand in for torchrun's flags.
+// torch sets the variables that replace torchrun's flags.
 type torch struct{ *api.TorchPolicy }
 
 // autoProcs has torchrun start a process for each GPU.
@@ -28,8 +28,8 @@ func torchEnv(nodes int64, procs, master string) []api.EnvVar {
 
 func (b *builder) torchProcs(s size) string {
 	switch {
-	case b.wanted.NumProcPerNode != nil:
-		return strconv.Itoa(int(*b.wanted.NumProcPerNode))
+	case b.overrides.NumProcPerNode != nil:
+		return strconv.Itoa(int(*b.overrides.NumProcPerNode))
 	case s.gpus > 0:
 		return autoProcs
 	}
@@ -42,8 +42,8 @@ func (t torch) check(b *builder) field.ErrorList {
 }
 
 func (t torch) apply(b *builder) *field.Error {
-	setEnv(b.container, b.wanted.Env...)
-	setEnv(b.container, torchEnv(b.nodes, sized(b, b.torchProcs), b.firstHost())...)
+	setEnv(b.container, b.overrides.Env...)
+	setEnv(b.container, torchEnv(b.nodes, fromNodeSize(b, b.torchProcs), b.firstHost())...)
 	b.openPort()
 	return t.inject(b)
 }
@@ -55,7 +55,7 @@ func (t torch) inject(b *builder) *field.Error {
 		return missing[0]
 	}
 	for _, c := range targets {
-		setEnv(c, torchEnv(b.nodes, sized(b, b.torchProcs), b.firstHost())...)
+		setEnv(c, torchEnv(b.nodes, fromNodeSize(b, b.torchProcs), b.firstHost())...)
 	}
 	return nil
 }

@@ -58,7 +58,7 @@ func tuneMethod(args []string) string {
 func (t torchtune) check(b *builder) field.ErrorList {
 	errs := t.torch.check(b)
 	name := b.job.Spec.RuntimeRef.Name
-	model, method := tuneModel(name), tuneMethod(b.wanted.Args)
+	model, method := tuneModel(name), tuneMethod(b.overrides.Args)
 	switch {
 	case !slices.Contains(tuneModels, model):
 		errs = append(errs, field.Invalid(runtimePath.Child("name"), name, "must name one of torchtune's models: "+strings.Join(tuneModels, ", ")))
@@ -66,13 +66,13 @@ func (t torchtune) check(b *builder) field.ErrorList {
 		errs = append(errs, field.Invalid(runtimePath.Child("name"), name, "torchtune has no QLoRA config for "+model))
 	case b.nodes > 1 && (model != largeModel || method != "full"):
 		errs = append(errs, field.Invalid(nodesPath, b.nodes, "must be 1: torchtune has a config for several nodes only for full tuning of "+largeModel))
-	case method == "qlora" && model != largeModel && ptr.Deref(b.wanted.NumProcPerNode, 0) != 1 && sizeOf(resourcesOf(b.container)).gpus != 1:
+	case method == "qlora" && model != largeModel && ptr.Deref(b.overrides.NumProcPerNode, 0) != 1 && sizeOf(resourcesOf(b.container)).gpus != 1:
 		const why = "QLoRA of this model runs on one device: set numProcPerNode to 1, or ask for one GPU"
 		errs = append(errs,
 			field.Invalid(trainerPath.Child("numProcPerNode"), field.OmitValueType{}, why),
 			field.Invalid(trainerPath.Child("resourcesPerNode"), field.OmitValueType{}, why))
 	}
-	for i, arg := range b.wanted.Args {
+	for i, arg := range b.overrides.Args {
 		if setsFixedKey(arg) {
 			errs = append(errs, field.Invalid(trainerPath.Child("args").Index(i), arg, "only the runtime may set "+strings.Join(tuneFixedKeys, ", ")))
 		}
@@ -87,7 +87,7 @@ type tuneShape struct {
 }
 
 func (t torchtune) apply(b *builder) *field.Error {
-	shape := sized(b, func(s size) tuneShape {
+	shape := fromNodeSize(b, func(s size) tuneShape {
 		procs := b.torchProcs(s)
 		return tuneShape{
 			procs:        procs,
@@ -95,7 +95,7 @@ func (t torchtune) apply(b *builder) *field.Error {
 			singleDevice: b.nodes == 1 && (procs == "1" || s.gpus == 1),
 		}
 	})
-	setEnv(b.container, b.wanted.Env...)
+	setEnv(b.container, b.overrides.Env...)
 	setEnv(b.container, torchShape(b.nodes, shape.procs)...)
 	b.openPort()
 	if b.container != nil {
@@ -109,7 +109,7 @@ func (torchtune) command(b *builder, shape tuneShape) []string {
 	if shape.rendezvous {
 		command = append(command, fmt.Sprintf("--rdzv_endpoint=%s:%d", b.firstHost(), trainerPort))
 	}
-	method := tuneMethod(b.wanted.Args)
+	method := tuneMethod(b.overrides.Args)
 	recipe, suffix := strings.TrimPrefix(method, "q")+"_finetune_distributed", "_"+method
 	switch {
 	case shape.singleDevice:

@@ -15,7 +15,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
-// placement is all that JobSet lets change in a replicated job, and only around a suspension.
+// placement holds the only fields of a replicated job that can change, and only if the JobSet is or becomes suspended.
 type placement struct {
 	labels, annotations, nodeSelector map[string]string
 	tolerations, gates                []jsontext.Value
@@ -37,7 +37,7 @@ func (p placement) equal(o placement) bool {
 		sameAs[[]corev1.Toleration](p.tolerations, o.tolerations) && sameAs[[]corev1.PodSchedulingGate](p.gates, o.gates)
 }
 
-// sameAs compares two values as the type T, to which spelling does not matter.
+// sameAs compares two values as the type T, so that equivalent JSON compares equal.
 func sameAs[T any](a, b any) bool {
 	var x, y T
 	return api.Convert(a, &x) == nil && api.Convert(b, &y) == nil && equality.Semantic.DeepEqual(x, y)
@@ -49,21 +49,21 @@ func (p *Plan) placementFor(live *api.ReplicatedJob) placement {
 	if rendered == nil {
 		return placementOf(live)
 	}
-	// Whether a job is in the gang was settled when its JobSet was made.
+	// Whether a job is in the gang was decided when its JobSet was created.
 	wanted := *rendered
-	if in, key := p.mark(&wanted); in != nil {
+	if in, key := p.groupKey(&wanted); in != nil {
 		*in = maps.Clone(*in)
 		delete(*in, key)
-		if was, _ := p.mark(live); (*was)[key] != "" {
+		if was, _ := p.groupKey(live); (*was)[key] != "" {
 			put(in, key, (*was)[key])
 		}
 	}
 	return placementOf(&wanted)
 }
 
-// Placed reports whether an existing JobSet's pods have the labels, annotations, node selector,
+// HasPlacement reports whether an existing JobSet's pods have the labels, annotations, node selector,
 // tolerations and gates that the patches now ask for, and no others.
-func (p *Plan) Placed(live *api.JobSet) bool {
+func (p *Plan) HasPlacement(live *api.JobSet) bool {
 	for i := range live.Spec.ReplicatedJobs {
 		if j := &live.Spec.ReplicatedJobs[i]; !p.placementFor(j).equal(placementOf(j)) {
 			return false
@@ -72,9 +72,9 @@ func (p *Plan) Placed(live *api.JobSet) bool {
 	return true
 }
 
-// Labelled reports whether an existing JobSet has the rendered labels and annotations. It may have more.
+// HasMetadata reports whether an existing JobSet has the rendered labels and annotations. It may have more.
 // The name label is left out: it is restored by a patch that touches nothing else.
-func (p *Plan) Labelled(live *api.JobSet) bool {
+func (p *Plan) HasMetadata(live *api.JobSet) bool {
 	has := func(have, want map[string]string) bool {
 		for key, value := range want {
 			if got, set := have[key]; key != api.DifferencesAnnotation && key != api.NameLabel && (!set || got != value) {
@@ -86,13 +86,13 @@ func (p *Plan) Labelled(live *api.JobSet) bool {
 	return has(live.Labels, p.JobSet.Labels) && has(live.Annotations, p.JobSet.Annotations)
 }
 
-// Alike reports whether an existing JobSet was rendered with the same differences as this plan.
-func (p *Plan) Alike(live *api.JobSet) bool {
+// SameDifferences reports whether an existing JobSet was rendered with the same differences as this plan.
+func (p *Plan) SameDifferences(live *api.JobSet) bool {
 	return slices.Equal(p.JobSet.Differences(), live.Differences())
 }
 
-// Reapply returns what to apply to a JobSet that is alike: exactly the fields that Trainer would own.
-// Beside the replicated jobs they keep the values that they have, because JobSet puts defaults inside
+// Reapply returns what to apply to a JobSet with the same differences: exactly the fields that Trainer would own.
+// Fields outside the replicated jobs keep their live values, because JobSet puts defaults inside
 // lists such as volumeClaimPolicies, which an apply replaces whole, and then refuses to lose them.
 func (p *Plan) Reapply(live *api.JobSet) (*api.JobSet, error) {
 	out := &api.JobSet{TypeMeta: p.JobSet.TypeMeta, ObjectMeta: *p.JobSet.DeepCopy(), Spec: p.JobSet.Spec}
@@ -112,10 +112,10 @@ func (p *Plan) Reapply(live *api.JobSet) (*api.JobSet, error) {
 	return out, nil
 }
 
-// Conform returns what to apply to a JobSet that was rendered some other way: its replicated jobs as they
+// KeepJobs returns what to apply to a JobSet that was rendered differently: its replicated jobs as they
 // are, with this plan's placement. An apply has to repeat every field that it wants to keep, but must not
 // claim JobSet's defaults, or Trainer's next apply would try to remove them.
-func (p *Plan) Conform(live *api.JobSet) (*api.JobSet, error) {
+func (p *Plan) KeepJobs(live *api.JobSet) (*api.JobSet, error) {
 	out, err := p.Reapply(live)
 	if err != nil {
 		return nil, err
@@ -133,9 +133,9 @@ func (p *Plan) Conform(live *api.JobSet) (*api.JobSet, error) {
 	return out, nil
 }
 
-// Repeat returns an existing JobSet as it is, with this plan's metadata, placement and suspension. It is the
+// KeepSpec returns an existing JobSet as it is, with this plan's metadata, placement and suspension. It is the
 // last resort, for a JobSet that is older than its snapshot: JobSet accepts it whatever the runtime has become.
-func (p *Plan) Repeat(live *api.JobSet) (*api.JobSet, error) {
+func (p *Plan) KeepSpec(live *api.JobSet) (*api.JobSet, error) {
 	out := &api.JobSet{TypeMeta: p.JobSet.TypeMeta, ObjectMeta: *p.JobSet.DeepCopy()}
 	annotate(&out.ObjectMeta, live.Differences())
 	if err := api.Convert(live.Spec, &out.Spec); err != nil {
@@ -149,9 +149,9 @@ func (p *Plan) Repeat(live *api.JobSet) (*api.JobSet, error) {
 	return out, nil
 }
 
-// FrozenChange returns the path of a field that differs between two renderings though JobSet does not let
-// it change, or "". A change back to what the JobSet already has is none.
-func FrozenChange(before, after *Plan, live *api.JobSet) (string, error) {
+// ImmutableChange returns the path of an immutable field of the JobSet that differs between two
+// renderings, or "". A change back to what the JobSet already has does not count.
+func ImmutableChange(before, after *Plan, live *api.JobSet) (string, error) {
 	var trees [3]any
 	for i, set := range []*api.JobSet{before.JobSet, after.JobSet, live} {
 		jobs := slices.Clone(set.Spec.ReplicatedJobs)

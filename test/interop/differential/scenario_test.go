@@ -69,8 +69,8 @@ type round struct {
 	states   map[string]state
 }
 
-// game is one controller's handling of the generated objects, in a namespace of its own.
-type game struct {
+// scenario is one controller's handling of the generated objects, in a namespace of its own.
+type scenario struct {
 	*testing.T
 
 	namespace       string
@@ -82,23 +82,23 @@ type game struct {
 	ours bool
 }
 
-func newGame(t *testing.T, namespace string) *game {
+func newScenario(t *testing.T, namespace string) *scenario {
 	config := rest.CopyConfig(c.Config)
 	config.WarningHandlerWithContext = warningRecorder{}
 	client, err := dynamic.NewForConfig(config)
 	cluster.Must(t, err)
 	c.MustApply(t, "", "---\n{apiVersion: v1, kind: Namespace, metadata: {name: "+namespace+"}}")
-	g := &game{T: t, namespace: namespace, client: client, ours: namespace != "trainer"}
+	g := &scenario{T: t, namespace: namespace, client: client, ours: namespace != "trainer"}
 	g.follow()
 	return g
 }
 
-func (g *game) in(resource schema.GroupVersionResource) dynamic.ResourceInterface {
+func (g *scenario) in(resource schema.GroupVersionResource) dynamic.ResourceInterface {
 	return g.client.Resource(resource).Namespace(g.namespace)
 }
 
 // send creates an object from each text, or with edit set, patches the one of that name.
-func (g *game) send(resource schema.GroupVersionResource, texts map[string]string, edit bool) map[string]verdict {
+func (g *scenario) send(resource schema.GroupVersionResource, texts map[string]string, edit bool) map[string]verdict {
 	var group errgroup.Group
 	group.SetLimit(4)
 	answers := map[string]*verdict{}
@@ -132,8 +132,8 @@ func (g *game) send(resource schema.GroupVersionResource, texts map[string]strin
 	return verdicts
 }
 
-// follow caches the game's objects: listing them again and again would starve the controllers.
-func (g *game) follow() {
+// follow caches the scenario's objects: listing them again and again would starve the controllers.
+func (g *scenario) follow() {
 	g.informers = dynamicinformer.NewFilteredDynamicSharedInformerFactory(g.client, 0, g.namespace, nil)
 	for _, resource := range append([]schema.GroupVersionResource{trainJobs, events}, children...) {
 		g.informers.ForResource(resource)
@@ -142,7 +142,7 @@ func (g *game) follow() {
 	g.informers.WaitForCacheSync(g.Context().Done())
 }
 
-func (g *game) list(resource schema.GroupVersionResource) (objects []*unstructured.Unstructured) {
+func (g *scenario) list(resource schema.GroupVersionResource) (objects []*unstructured.Unstructured) {
 	for _, object := range g.informers.ForResource(resource).Informer().GetStore().List() {
 		if u, ok := object.(*unstructured.Unstructured); ok {
 			objects = append(objects, u)
@@ -151,7 +151,7 @@ func (g *game) list(resource schema.GroupVersionResource) (objects []*unstructur
 	return objects
 }
 
-func (g *game) observe() map[string]state {
+func (g *scenario) observe() map[string]state {
 	stuck := map[string]string{}
 	for _, event := range g.list(events) {
 		if event.Object["reason"] != "TrainJobResourcesCreationFailed" {
@@ -209,9 +209,9 @@ func conditions(job *unstructured.Unstructured) string {
 	return text.String()
 }
 
-// settle waits until each job is done or stuck, and a second passes with no change. It gives up only when
+// waitUntilStable waits until each job is done or stuck, and a second passes with no change. It gives up only when
 // nothing has happened for a long time.
-func (g *game) settle() map[string]state {
+func (g *scenario) waitUntilStable() map[string]state {
 	defer func(start time.Time) { g.Logf("%s settled in %v", g.namespace, time.Since(start).Round(time.Second)) }(time.Now())
 	for last, since := "", time.Now(); ; {
 		time.Sleep(time.Second)
@@ -235,7 +235,7 @@ func (g *game) settle() map[string]state {
 	}
 }
 
-func (g *game) play(ours []runtime, jobs []trainJob) {
+func (g *scenario) run(ours []runtime, jobs []trainJob) {
 	texts, edits := map[string]string{}, map[string]string{}
 	for _, r := range ours {
 		texts[r.name] = r.text
@@ -245,11 +245,11 @@ func (g *game) play(ours []runtime, jobs []trainJob) {
 	for _, job := range jobs {
 		texts[job.name] = job.text
 	}
-	g.created = round{g.send(trainJobs, texts, false), g.settle()}
+	g.created = round{g.send(trainJobs, texts, false), g.waitUntilStable()}
 	for _, job := range jobs {
 		if s, exists := g.created.states[job.name]; exists && s.done() {
 			edits[job.name] = job.edit
 		}
 	}
-	g.edited = round{g.send(trainJobs, edits, true), g.settle()}
+	g.edited = round{g.send(trainJobs, edits, true), g.waitUntilStable()}
 }

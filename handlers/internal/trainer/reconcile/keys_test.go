@@ -17,7 +17,7 @@ func TestCurveCertHoldsANewKeyPair(t *testing.T) {
 	layout := regexp.MustCompile(`^metadata\n    name = "train"\ncurve\n    public-key = "(.{40})"\n    secret-key = "(.{40})"\n$`)
 	seen := map[string]bool{}
 	for range 10 {
-		cert, err := CurveCert("train")
+		cert, err := curveCert("train")
 		keys := layout.FindStringSubmatch(string(cert))
 		if err != nil || keys == nil || seen[keys[2]] {
 			t.Fatalf("got %q, %v, want a certificate not seen before", cert, err)
@@ -39,7 +39,7 @@ func TestCurveCertHoldsANewKeyPair(t *testing.T) {
 }
 
 func TestCurveCertRefusesANameThatNeedsEscaping(t *testing.T) {
-	if _, err := CurveCert("a\"\ncurve"); err == nil {
+	if _, err := curveCert("a\"\ncurve"); err == nil {
 		t.Error("a name with a quote was accepted")
 	}
 }
