@@ -1,0 +1,173 @@
+package celrule
+
+import (
+	"fmt"
+	"regexp"
+	"regexp/syntax"
+	"slices"
+	"strings"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/functions"
+	"cel.dev/cel-go/common/overloads"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/common/types/traits"
+	"cel.dev/cel-go/interpreter"
+)
+
+// superlinear has the functions whose result or time can be many times the size of their arguments. Each entry
+// estimates a call in bytes built or compared, and a call over maxBuiltBytes does not start. The receiver is args[0].
+//
+// TestEveryFunctionIsBounded finds most functions that are missing here.
+var superlinear = map[string]func(args []ref.Val) int64{
+	"replace": func(args []ref.Val) int64 { return occurrences(args, 3) * length(args[2]) },
+	"split":   func(args []ref.Val) int64 { return occurrences(args, 2) * valueBytes },
+	"join": func(args []ref.Val) int64 {
+		return items(args[0]) * length(args[len(args)-1]) // The separator, if there is one.
+	},
+	"format":      func(args []ref.Val) int64 { return numbersIn(args[1]) * maxNumberText },
+	"indexOf":     search,
+	"lastIndexOf": search,
+	overloads.Matches: func(args []ref.Val) int64 {
+		return match(args[0], regexSize(text(args[1])))
+	},
+}
+
+// maxNumberText is the length of the largest double, formatted with the highest precision that CEL allows.
+const maxNumberText = 309 + 100
+
+func search(args []ref.Val) int64 { return length(args[0]) * length(args[1]) }
+
+// match allows four steps for each byte of the limit, because few patterns come near their worst case.
+func match(subject ref.Val, regexSize int) int64 {
+	if regexSize > maxRegexSize {
+		cancel("a regular expression is over the limit of %d KiB or %d instructions", maxLength>>10, maxRegexSize)
+	}
+	return length(subject) * int64(regexSize) / 4
+}
+
+// guard returns a call that does what the given one does, after checking its estimate.
+func guard(env *cel.Env, call interpreter.InterpretableCall) (interpreter.InterpretableCall, error) {
+	name, estimate := call.Function(), superlinear[call.Function()]
+	run, err := implementation(env, call)
+	if err != nil {
+		return nil, err
+	}
+	if pattern, ok := call.Args()[len(call.Args())-1].(interpreter.InterpretableConst); ok && name == overloads.Matches {
+		source, size := text(pattern.Value()), regexSize(text(pattern.Value()))
+		estimate = func(args []ref.Val) int64 { return match(args[0], size) }
+		if run, err = precompile(source); err != nil {
+			return nil, err
+		}
+	}
+	return interpreter.NewCall(call.ID(), name, call.OverloadID(), call.Args(), func(args ...ref.Val) ref.Val {
+		if estimate(args) > maxBuiltBytes {
+			cancel("%s would build or compare more than the limit of %d MiB", name, maxBuiltBytes>>20)
+		}
+		return run(args...)
+	}), nil
+}
+
+// implementation finds the overload that the type checker chose, or else the one that chooses at run time.
+func implementation(env *cel.Env, call interpreter.InterpretableCall) (functions.FunctionOp, error) {
+	bindings, err := env.Functions()[call.Function()].Bindings()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range []string{call.OverloadID(), call.Function()} {
+		if i := slices.IndexFunc(bindings, func(o *functions.Overload) bool { return o.Operator == name }); i >= 0 {
+			return func(args ...ref.Val) ref.Val { return invoke(bindings[i], args) }, nil
+		}
+	}
+	return nil, fmt.Errorf("%s has no implementation", call.Function())
+}
+
+func invoke(o *functions.Overload, args []ref.Val) ref.Val {
+	switch {
+	case !args[0].Type().HasTrait(o.OperandTrait):
+		return types.NoSuchOverloadErr()
+	case len(args) == 1 && o.Unary != nil:
+		return o.Unary(args[0])
+	case len(args) == 2 && o.Binary != nil:
+		return o.Binary(args[0], args[1])
+	}
+	return o.Function(args...)
+}
+
+func precompile(pattern string) (functions.FunctionOp, error) {
+	re, err := regexp.Compile(pattern)
+	return func(args ...ref.Val) ref.Val {
+		if subject, ok := args[0].(types.String); ok {
+			return types.Bool(re.MatchString(string(subject)))
+		}
+		return types.NoSuchOverloadErr()
+	}, err
+}
+
+// regexSize estimates the instructions of a pattern without compiling it, which writes out every repetition.
+// It is zero for an invalid pattern, which the caller goes on to report.
+func regexSize(pattern string) int {
+	if len(pattern) > maxLength {
+		return maxRegexSize + 1
+	}
+	var size func(*syntax.Regexp) int
+	size = func(re *syntax.Regexp) int {
+		n := 1
+		if re.Op == syntax.OpLiteral {
+			n = len(re.Rune)
+		}
+		for _, sub := range re.Sub {
+			n += size(sub)
+		}
+		return n * max(re.Min, re.Max, 1)
+	}
+	re, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return 0
+	}
+	return size(re)
+}
+
+// occurrences counts args[1] in args[0], up to the limit that the call may have at that index.
+func occurrences(args []ref.Val, limitIndex int) int64 {
+	n := int64(strings.Count(text(args[0]), text(args[1])))
+	if limitIndex < len(args) {
+		if limit, ok := args[limitIndex].(types.Int); ok && limit >= 0 {
+			return min(n, int64(limit))
+		}
+	}
+	return n
+}
+
+func numbersIn(v ref.Val) (n int64) {
+	switch v := v.(type) {
+	case types.Int, types.Uint, types.Double:
+		return 1
+	case traits.Iterable:
+		for it := v.Iterator(); it.HasNext() == types.True; {
+			item := it.Next()
+			if m, isMap := v.(traits.Mapper); isMap {
+				n += numbersIn(m.Get(item))
+			}
+			n += numbersIn(item)
+		}
+	}
+	return n
+}
+
+// text is empty for a value of another type, which the function itself then refuses. So are length and items.
+func text(v ref.Val) string {
+	s, _ := v.(types.String)
+	return string(s)
+}
+
+func length(v ref.Val) int64 { return int64(len(text(v))) }
+
+func items(v ref.Val) int64 {
+	if list, ok := v.(traits.Lister); ok {
+		n, _ := list.Size().(types.Int)
+		return int64(n)
+	}
+	return 0
+}
