@@ -11,7 +11,10 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	kjson "sigs.k8s.io/json"
+
+	"github.com/watchwright/watchwright/internal/quantity"
 )
 
 // DecodeConfig reads Config into a pointer to a struct with json tags. Fields that Config leaves out keep
@@ -98,7 +101,11 @@ func jsonFields(t reflect.Type) map[string]reflect.Type {
 
 // checkValue never quotes the value, which may be a token.
 func checkValue(ps *problems, at *path, data json.RawMessage, t reflect.Type) {
-	err := json.Unmarshal(data, reflect.New(t).Interface())
+	decode := json.Unmarshal
+	if t == reflect.TypeFor[resource.Quantity]() {
+		decode = decodeQuantity
+	}
+	err := decode(data, reflect.New(t).Interface())
 	var mismatch *json.UnmarshalTypeError
 	switch {
 	case err == nil:
@@ -111,6 +118,15 @@ func checkValue(ps *problems, at *path, data json.RawMessage, t reflect.Type) {
 	default:
 		ps.add(at, "must be %s", describeType(mismatch.Type))
 	}
+}
+
+// decodeQuantity refuses the exponents that would keep [resource.Quantity] busy for hours.
+func decodeQuantity(data []byte, into any) error {
+	err := quantity.Unmarshal(data, into)
+	if refused, ok := errors.AsType[*quantity.Error](err); ok {
+		return refused.Err
+	}
+	return err
 }
 
 func describeType(t reflect.Type) string {

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -92,5 +94,21 @@ func TestCheckHandlersPlacesEveryProblem(t *testing.T) {
 	)
 	if !errors.Is(err, errNeedy) {
 		t.Error("the factory's error is not wrapped")
+	}
+}
+
+func TestDecodeConfigBoundsQuantities(t *testing.T) {
+	var got struct {
+		Size   *resource.Quantity  `json:"size"`
+		Limits corev1.ResourceList `json:"limits"`
+	}
+	config := func(text string) Handler {
+		return mustParse(t, podWatch()+"handlers: [{name: a, config: "+text+"}]").Handlers[0]
+	}
+	wantLines(t, config("{limits: {cpu: '1e1000000000'}, size: 1e-1000000000}").DecodeConfig(&got),
+		"line 8: handlers[0].config.limits.cpu: a quantity's exponent must be between",
+		"line 8: handlers[0].config.size: a quantity's exponent must be between")
+	if err := config("{size: 1Ki, limits: {cpu: 0.5}}").DecodeConfig(&got); err != nil || got.Size.Value() != 1024 || got.Limits.Cpu().MilliValue() != 500 {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
