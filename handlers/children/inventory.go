@@ -134,12 +134,14 @@ func (inv inventory) encode(parent types.UID) (string, error) {
 		return "", nil
 	}
 	stored := storedInventory{Version: inventoryVersion, Parent: parent}
+	var previous entry
 	for _, e := range inv.sorted() {
 		apiVersion := e.ref().Kind.GroupVersion().String()
-		if n := len(stored.Kinds); n == 0 || stored.Kinds[n-1].APIVersion != apiVersion || stored.Kinds[n-1].Kind != e.Kind {
+		if e.GroupKind != previous.GroupKind || e.version != previous.version || e.resource != previous.resource {
 			stored.Kinds = append(stored.Kinds, storedKind{apiVersion, e.Kind, e.resource, map[string]string{}})
 		}
 		stored.Kinds[len(stored.Kinds)-1].Children[qualified(e.namespace, e.name)] = strings.TrimSpace(string(e.uid) + " " + e.deviation)
+		previous = e
 	}
 	data, err := json.Marshal(stored)
 	if len(data) > maxInventoryBytes {
@@ -177,9 +179,9 @@ func decodeInventory(value string, parent types.UID) (inventory, error) {
 			if namespace, rest, ok := strings.Cut(name, "/"); ok {
 				e.namespace, e.name = namespace, rest
 			}
-			uid, deviation, _ := strings.Cut(record, " ")
+			uid, deviation, _ := strings.Cut(strings.TrimSpace(record), " ")
 			e.uid, e.deviation = types.UID(uid), deviation
-			if e.name == "" || uid == "" || len(content.IsPathSegmentName(e.name)) > 0 {
+			if e.name == "" || uid == "" || len(content.IsPathSegmentName(e.name))+len(content.IsPathSegmentName(e.namespace)) > 0 {
 				return nil, fmt.Errorf("the entry for %s %q is malformed", kind.Kind, name)
 			}
 			inv[e.id] = e

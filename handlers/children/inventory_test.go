@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -64,4 +65,33 @@ func TestInventoryLimit(t *testing.T) {
 	if err := fits(2100); err == nil || !strings.Contains(err.Error(), "the limit is 204800") {
 		t.Errorf("got %v", err)
 	}
+}
+
+// Anyone who can edit a parent can write its inventory.
+func FuzzInventory(f *testing.F) {
+	f.Add(storedV1)
+	f.Add(`{"version":2,"kinds":"reshaped"}`)
+	for _, edit := range [][2]string{{"team/c", "/c"}, {"team/c", "../c"}, {"u1 digest", "u1  digest "}, {"pending", `\t`}, {"apps/v1", "/v1"}, {"team/c", "team/c/d"}} {
+		f.Add(strings.Replace(storedV1, edit[0], edit[1], 1))
+	}
+	f.Add(strings.Replace(storedV1, `"kinds":[`, `"kinds":[{"apiVersion":"apps/v1","kind":"Deployment","resource":"other","children":{"z":"u"}},`, 1))
+	f.Fuzz(func(t *testing.T, value string) {
+		inv, err := decodeInventory(value, "p")
+		if err != nil {
+			return
+		}
+		for _, e := range inv {
+			if e.name == "" || len(content.IsPathSegmentName(e.name))+len(content.IsPathSegmentName(e.namespace)) > 0 {
+				t.Errorf("%s cannot be part of a URL", e.id)
+			}
+		}
+		// Whatever is accepted is written back by the next reconcile, and must then mean the same.
+		written, err := inv.encode("p")
+		if err != nil {
+			return
+		}
+		if again, err := decodeInventory(written, "p"); !maps.Equal(again, inv) {
+			t.Errorf("%#v was written as %s and read as %#v, %v", inv, written, again, err)
+		}
+	})
 }

@@ -175,6 +175,18 @@ func (d *definition) served() []string {
 	return versions
 }
 
+// maxMetadataEntries bounds the cost of validation, which builds a long error for each invalid entry.
+const maxMetadataEntries = 10_000
+
+func countMetadataEntries(metadata map[string]any) (n int) {
+	for _, value := range metadata {
+		list, _ := value.([]any)
+		object, _ := value.(map[string]any)
+		n += len(list) + len(object)
+	}
+	return n
+}
+
 // checkShape checks what can be checked without the server.
 func checkShape(obj *unstructured.Unstructured, rules Rules) (Strategy, error) {
 	kind := obj.GroupVersionKind()
@@ -182,6 +194,10 @@ func checkShape(obj *unstructured.Unstructured, rules Rules) (Strategy, error) {
 		return "", errors.New("it needs an apiVersion and a kind")
 	}
 	metadata, _ := obj.Object["metadata"].(map[string]any)
+	if countMetadataEntries(metadata) > maxMetadataEntries {
+		return "", fmt.Errorf("its metadata has more than %d labels, annotations, finalizers and owner references", maxMetadataEntries)
+	}
+	delete(metadata, "managedFields") // They are never applied, so they need no validation.
 	var meta metav1.ObjectMeta
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(metadata, &meta); err != nil {
 		return "", fmt.Errorf("its metadata is malformed: %w", err)
@@ -192,7 +208,7 @@ func checkShape(obj *unstructured.Unstructured, rules Rules) (Strategy, error) {
 	// Each kind has its own rule for names. This is the one that they share.
 	validName := func(name string, _ bool) []string { return content.IsPathSegmentName(name) }
 	if problems := validation.ValidateObjectMeta(&meta, meta.Namespace != "", validName, field.NewPath("metadata")); len(problems) > 0 {
-		return "", problems.ToAggregate()
+		return "", problems[0]
 	}
 	// The getters give up on a map that holds a null.
 	obj.SetLabels(meta.Labels)

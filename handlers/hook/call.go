@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -13,15 +12,10 @@ import (
 	"strings"
 	"time"
 
-	kjson "k8s.io/apimachinery/pkg/util/json"
-
 	"github.com/watchwright/watchwright/handlers/internal/web"
 )
 
-const (
-	maxReplyBytes = 16 << 20
-	maxRetryAfter = time.Hour
-)
+const maxRetryAfter = time.Hour
 
 // throttledError is a 429 that says when to come back.
 type throttledError struct{ wait time.Duration }
@@ -32,14 +26,16 @@ func (e throttledError) Error() string {
 
 // caller posts to the hooks of one instance.
 type caller struct {
+	transport *web.Transport
 	http      *http.Client
 	timeout   time.Duration
 	tokenFile string
 }
 
 func newCaller(c *config) *caller {
-	return &caller{timeout: c.timeout, tokenFile: c.BearerTokenFile, http: &http.Client{
-		Transport: &web.Transport{CAFile: c.CAFile},
+	transport := &web.Transport{CAFile: c.CAFile}
+	return &caller{transport: transport, timeout: c.timeout, tokenFile: c.BearerTokenFile, http: &http.Client{
+		Transport: transport,
 		// A redirect would carry the objects to a server that the config does not name.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
@@ -116,23 +112,4 @@ func retryAfter(header string) time.Duration {
 		return time.Until(at)
 	}
 	return 0
-}
-
-func decode(body []byte, reply any) error {
-	if !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
-		return errors.New("its reply is not a JSON object")
-	}
-	err := kjson.Unmarshal(body, reply)
-	var wrongType *json.UnmarshalTypeError
-	switch {
-	case err == nil:
-		return nil
-	case errors.As(err, &wrongType) && wrongType.Field != "":
-		return fmt.Errorf("its reply's %s has the wrong type", wrongType.Field)
-	}
-	var syntax *json.SyntaxError
-	if errors.As(json.Unmarshal(body, new(json.RawMessage)), &syntax) {
-		return fmt.Errorf("its reply is not valid JSON at byte %d", syntax.Offset)
-	}
-	return errors.New("its reply holds a value that is out of range")
 }

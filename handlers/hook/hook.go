@@ -16,6 +16,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // The reasons of the Events on a parent.
@@ -35,6 +36,8 @@ type handler struct {
 	caller     *caller
 	manager    *children.Manager
 	related    *relatedIndex
+	// clusterWide is set if some watch is not limited to a list of namespaces.
+	clusterWide bool
 }
 
 // memo is what is remembered of a parent between passes.
@@ -58,6 +61,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if err := h.config.complete(h.manager.ParentKinds()); err != nil {
 		return nil, err
 	}
+	h.clusterWide = slices.ContainsFunc(setup.Watches(), func(w watchconfig.Watch) bool { return len(w.Namespaces) == 0 })
 	h.manager.OnForget, h.manager.OnAudit = h.related.forget, h.auditRelated
 	h.controller, h.caller = newController(setup.Name, h.config.Mode), newCaller(&h.config)
 	return h, nil
@@ -76,18 +80,27 @@ func (h *handler) Permissions() []engine.Permission {
 		// Only its CRD tells whether a child of a kind that is no longer served is gone.
 		rights = append(rights, engine.Permission{Kind: children.CRDKind, Verbs: []string{"get"}, ClusterWide: true})
 	}
+	read := []string{"get", "list", "watch"}
 	for _, rule := range h.config.Related {
-		rights = append(rights, engine.Permission{Kind: rule.gvk(), Verbs: []string{"get", "list", "watch"}})
+		rights = append(rights, engine.Permission{Kind: rule.gvk(), Verbs: read, ClusterWide: rule.gvk() == namespaceKind})
+	}
+	if len(h.config.Related) > 0 && h.clusterWide {
+		// Any rule may have a namespaceSelector. A handler that Roles would serve gets this only by listing Namespace.
+		rights = append(rights, engine.Permission{Kind: namespaceKind, Verbs: read, ClusterWide: true})
 	}
 	return rights
 }
 
 // Run implements [engine.Runner].
-func (h *handler) Run(ctx context.Context) error { return h.manager.Run(ctx) }
+func (h *handler) Run(ctx context.Context) error {
+	stop := h.caller.transport.KeepAlive()
+	defer stop()
+	return h.manager.Run(ctx)
+}
 
 // Handle is given the keys of parents and of related objects. One object can be both.
 func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
-	if err := h.wakeRelatives(ctx, key); err != nil {
+	if err := h.enqueueRelatedParents(ctx, key); err != nil {
 		return engine.Result{}, err
 	}
 	if !h.manager.IsParentKind(schema.GroupKind{Group: key.Group, Kind: key.Kind}) {
@@ -124,7 +137,8 @@ type reasonedError struct {
 func (e reasonedError) Unwrap() error { return e.error }
 
 func refused(name string, err error) error {
-	return reasonedError{reasonReplyRefused, fmt.Errorf("the %s hook's reply changed nothing: %w", name, err)}
+	// The cause may quote a name or a label of any length, and is logged at every retry.
+	return reasonedError{reasonReplyRefused, fmt.Errorf("the %s hook's reply changed nothing: %.2000s", name, err.Error())}
 }
 
 func (h *handler) pass(ctx context.Context, p *children.Parent) (engine.Result, error) {
@@ -252,7 +266,7 @@ func (h *handler) gatherChildren(ctx context.Context, p *children.Parent) (colle
 		})...)
 	}
 	for _, obj := range objects {
-		found.add(p.Ref.Namespace, obj)
+		found.add(p.Ref.Namespace, engine.Ref{Kind: obj.GroupVersionKind(), Namespace: obj.GetNamespace(), Name: obj.GetName()}, obj)
 	}
 	return found, nil
 }

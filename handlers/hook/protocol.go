@@ -2,6 +2,7 @@ package hook
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validation"
@@ -10,6 +11,8 @@ import (
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/watchwright/watchwright/engine"
 )
 
 // controller stands in for the Metacontroller resource that a hook expects to be told about.
@@ -30,24 +33,24 @@ func newController(name, mode string) controller {
 	}
 }
 
-// collection holds objects by "Kind.apiVersion" and then by name.
-type collection map[string]map[string]*unstructured.Unstructured
+// collection holds objects by "Kind.apiVersion" and then by name. An object is any value that encodes as JSON.
+type collection map[string]map[string]any
 
 // declare makes a kind present even if it has no objects.
-func (c collection) declare(kind schema.GroupVersionKind) map[string]*unstructured.Unstructured {
+func (c collection) declare(kind schema.GroupVersionKind) map[string]any {
 	key := kind.Kind + "." + kind.GroupVersion().String()
 	if c[key] == nil {
-		c[key] = map[string]*unstructured.Unstructured{}
+		c[key] = map[string]any{}
 	}
 	return c[key]
 }
 
-func (c collection) add(parentNamespace string, obj *unstructured.Unstructured) {
-	name := obj.GetName()
-	if parentNamespace == "" && obj.GetNamespace() != "" {
-		name = obj.GetNamespace() + "/" + name
+func (c collection) add(parentNamespace string, ref engine.Ref, obj any) {
+	name := ref.Name
+	if parentNamespace == "" && ref.Namespace != "" {
+		name = ref.Namespace + "/" + name
 	}
-	c.declare(obj.GroupVersionKind())[name] = obj
+	c.declare(ref.Kind)[name] = obj
 }
 
 type compositeRequest struct {
@@ -85,6 +88,9 @@ type decoratorReply struct {
 	Finalized          bool               `json:"finalized"`
 }
 
+// maxParentKeys bounds the cost of validation, which builds a long error for each invalid key.
+const maxParentKeys = 10_000
+
 // check refuses what is wrong with a reply beside its children.
 func (r *reply) check(c *config) error {
 	// A hook that forgot its list has not asked for every child to be deleted.
@@ -94,10 +100,13 @@ func (r *reply) check(c *config) error {
 		}
 		return errors.New("it has no list of children; send [] to delete them all")
 	}
+	if len(r.Labels)+len(r.Annotations) > maxParentKeys {
+		return fmt.Errorf("it has more than %d labels and annotations", maxParentKeys)
+	}
 	problems := metavalidation.ValidateLabels(given(r.Labels), field.NewPath("labels"))
 	problems = append(problems, validation.ValidateAnnotations(given(r.Annotations), field.NewPath("annotations"))...)
 	if len(problems) > 0 {
-		return problems.ToAggregate()
+		return problems[0]
 	}
 	return nil
 }
@@ -128,16 +137,4 @@ func (r *reply) resync() time.Duration {
 type customizeRequest struct {
 	Controller controller                 `json:"controller"`
 	Parent     *unstructured.Unstructured `json:"parent"`
-}
-
-type customizeReply struct {
-	RelatedResources []relatedRule `json:"relatedResources"`
-}
-
-type relatedRule struct {
-	APIVersion    string                `json:"apiVersion"`
-	Resource      string                `json:"resource"`
-	LabelSelector *metav1.LabelSelector `json:"labelSelector"`
-	Namespace     string                `json:"namespace"`
-	Names         []string              `json:"names"`
 }

@@ -1,4 +1,4 @@
-// Package web holds what the handlers that speak HTTP to other servers share.
+// Package web holds the HTTP client code that the hook and kfdef handlers share.
 package web
 
 import (
@@ -14,15 +14,32 @@ import (
 	"time"
 )
 
-// Transport is an [http.RoundTripper] that trusts the authorities in a file. It reads the file for each request,
-// so a spec can be checked where the file is absent, and a rotated one takes effect.
+// Transport is an [http.RoundTripper] that trusts the certificate authorities in a file. It reads the file for
+// each request, so a spec can be validated where the file is absent, and a rotated file takes effect.
+//
+// It closes each connection after one request unless [Transport.KeepAlive] is in effect, so that a handler
+// that a reload has replaced leaves no connection open.
 type Transport struct {
 	// CAFile holds PEM certificates. Default: the system's.
 	CAFile string
 
-	mu      sync.Mutex
-	pem     []byte
-	current *http.Transport
+	mu         sync.Mutex
+	keepAlives int
+	pem        []byte
+	current    *http.Transport
+}
+
+// KeepAlive reuses connections until stop is called. Stop closes the idle connections at once, and the others
+// as their requests end.
+func (t *Transport) KeepAlive() (stop func()) {
+	add := func(n int) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.keepAlives += n
+		t.replace(nil)
+	}
+	add(1)
+	return func() { add(-1) }
 }
 
 // RoundTrip sends one request.
@@ -31,7 +48,14 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, fmt.Errorf("caFile: %w", err)
 	}
-	return transport.RoundTrip(req)
+	resp, err := transport.RoundTrip(req)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if transport != t.current {
+		// Starting a request undoes CloseIdleConnections, and this one may have started after replace called it.
+		transport.CloseIdleConnections()
+	}
+	return resp, err
 }
 
 func (t *Transport) transport() (*http.Transport, error) {
@@ -54,14 +78,23 @@ func (t *Transport) transport() (*http.Transport, error) {
 			return nil, fmt.Errorf("%s holds no PEM certificate", t.CAFile)
 		}
 	}
-	// The idle timeout also closes the connections of a transport that has been replaced.
-	t.pem, t.current = pem, &http.Transport{
-		Proxy: http.ProxyFromEnvironment, TLSClientConfig: config, MaxIdleConnsPerHost: 16, IdleConnTimeout: 90 * time.Second,
-	}
+	t.pem = pem
+	t.replace(&http.Transport{
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: config, MaxResponseHeaderBytes: 1 << 20,
+		DisableKeepAlives: t.keepAlives == 0, MaxIdleConnsPerHost: 16, IdleConnTimeout: 90 * time.Second,
+	})
 	return t.current, nil
 }
 
-// WithoutURL strips the address from a client's error: its query may hold a credential.
+// replace closes the connections of the current transport. The caller holds t.mu.
+func (t *Transport) replace(next *http.Transport) {
+	if t.current != nil {
+		t.current.CloseIdleConnections()
+	}
+	t.current = next
+}
+
+// WithoutURL strips the URL from an HTTP client's error, because its query may hold a credential.
 func WithoutURL(err error) error {
 	var wrapper *url.Error
 	if errors.As(err, &wrapper) {

@@ -1,0 +1,127 @@
+package hook
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+	strictjson "sigs.k8s.io/json"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+const (
+	// maxSelectors bounds the watches that one parent can start. Each name counts, and each rule without names.
+	maxSelectors = 100
+	// maxRuleBytes bounds a rule's selectors, which are sent to the API server in a URL.
+	maxRuleBytes = 64 << 10
+)
+
+// customizeReply holds the top-level fields of a customize hook's reply.
+type customizeReply map[string]json.RawMessage
+
+// relatedRule is Metacontroller's RelatedResourceRule. An object must satisfy every field that is set.
+type relatedRule struct {
+	APIVersion        string                `json:"apiVersion"`
+	Resource          string                `json:"resource"`
+	LabelSelector     *metav1.LabelSelector `json:"labelSelector"`
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector"`
+	Namespace         string                `json:"namespace"`
+	Names             []string              `json:"names"`
+
+	// parseRule sets these from the fields above.
+	version                     schema.GroupVersion
+	selector, namespaceSelector labels.Selector
+}
+
+// rules checks everything about a reply that needs no API server. It refuses an unknown field that may be meant
+// to narrow the request, because ignoring it would send the hook objects that it did not ask for.
+func (r customizeReply) rules() ([]relatedRule, error) {
+	for _, field := range slices.Sorted(maps.Keys(r)) {
+		name := strings.TrimSuffix(strings.ToLower(field), "s")
+		if strings.HasSuffix(name, "selector") || name == "namespace" || name == "name" {
+			return nil, fmt.Errorf("unknown field %q; only the fields inside a rule of relatedResources can narrow a request", field)
+		}
+	}
+	var list []json.RawMessage
+	if data := r["relatedResources"]; data != nil && json.Unmarshal(data, &list) != nil {
+		return nil, errors.New("relatedResources must be a list")
+	}
+	var rules []relatedRule
+	selectors := 0
+	for i, data := range list {
+		rule, err := parseRule(data)
+		if selectors += max(1, len(rule.Names)); selectors > maxSelectors {
+			err = fmt.Errorf("there are more than %d selectors and names", maxSelectors)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("relatedResources[%d]: %w", i, err)
+		}
+		rules = append(rules, rule)
+	}
+	return rules, nil
+}
+
+func parseRule(data []byte) (rule relatedRule, err error) {
+	if len(data) > maxRuleBytes {
+		return rule, fmt.Errorf("the rule is larger than %d KiB", maxRuleBytes>>10)
+	}
+	unknown, err := strictjson.UnmarshalStrict(data, &rule)
+	if err != nil {
+		return rule, err
+	}
+	if len(unknown) > 0 {
+		return rule, fmt.Errorf("%w; a rule has apiVersion, resource, namespace, names, labelSelector and namespaceSelector, "+
+			"and a selector has matchLabels and matchExpressions", unknown[0])
+	}
+	if rule.version, err = schema.ParseGroupVersion(rule.APIVersion); err != nil || rule.version.Version == "" || rule.Resource == "" {
+		return rule, errors.New("the rule needs an apiVersion and a resource")
+	}
+	if rule.Namespace != "" && len(validation.IsDNS1123Label(rule.Namespace)) > 0 {
+		return rule, fmt.Errorf("%q is not a valid namespace name", rule.Namespace)
+	}
+	for _, name := range rule.Names {
+		if name == "" || len(content.IsPathSegmentName(name)) > 0 {
+			return rule, fmt.Errorf("%q is not a valid object name", name)
+		}
+	}
+	if rule.selector, err = parseSelector(rule.LabelSelector); err != nil {
+		return rule, fmt.Errorf("labelSelector: %w", err)
+	}
+	if rule.namespaceSelector, err = parseSelector(rule.NamespaceSelector); err != nil {
+		return rule, fmt.Errorf("namespaceSelector: %w", err)
+	}
+	return rule, nil
+}
+
+// parseSelector takes an absent selector to match everything, as Metacontroller does.
+func parseSelector(selector *metav1.LabelSelector) (labels.Selector, error) {
+	if selector == nil {
+		return labels.Everything(), nil
+	}
+	return metav1.LabelSelectorAsSelector(selector)
+}
+
+// scope returns the kind and the namespace that the rule reads for a parent. An empty namespace means all.
+func (r relatedRule) scope(resource engine.Resource, parentNamespace string) (engine.Ref, error) {
+	scope := engine.Ref{Kind: resource.Kind, Namespace: r.Namespace}
+	switch {
+	case !resource.Namespaced && (!r.namespaceSelector.Empty() || r.Namespace != "" && len(r.Names) == 0):
+		return scope, fmt.Errorf("%s is cluster-scoped, so neither namespace nor namespaceSelector can narrow it", resource.Kind.Kind)
+	case !resource.Namespaced:
+		scope.Namespace = ""
+	case r.Namespace == "":
+		scope.Namespace = parentNamespace
+	case parentNamespace != "" && r.Namespace != parentNamespace:
+		return scope, fmt.Errorf("the rule asks for namespace %q, and the parent is in %q", r.Namespace, parentNamespace)
+	}
+	return scope, nil
+}
