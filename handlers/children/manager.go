@@ -15,7 +15,6 @@ import (
 	"iter"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,27 +24,25 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/keystate"
+	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // Manager serves the parents of one handler instance.
 type Manager struct {
-	// Watches are the watches that the instance has asked for.
-	Watches *Watches
 	// NeverDelete names children that stay whatever their annotations say.
 	NeverDelete []engine.Key
 	// OnForget, if set, is told of a parent that is gone or no longer the handler's concern.
 	OnForget func(engine.Key)
-	// OnAudit, if set, looks for what the handler's own watches missed before their first list.
-	OnAudit func(context.Context)
 
 	setup   engine.Setup
 	client  *engine.Client
 	parents []watchconfig.Watch
 	started time.Time
 
-	mu     sync.Mutex
-	memory map[engine.Key]*memory
+	childWatches, parentWatches *ondemand.Watches
+	states                      keystate.Map[*memory]
 }
 
 // New returns a manager whose parents are what the instance's watches select, but for those with an owner.
@@ -53,7 +50,8 @@ func New(setup engine.Setup) (*Manager, error) {
 	if problems := validation.IsValidLabelValue(setup.Name); len(problems) > 0 {
 		return nil, fmt.Errorf("the name %q becomes a label value: %s", setup.Name, strings.Join(problems, "; "))
 	}
-	m := &Manager{Watches: newWatches(setup.Client), setup: setup, client: setup.Client, started: time.Now(), memory: map[engine.Key]*memory{}}
+	m := &Manager{setup: setup, client: setup.Client, started: time.Now()}
+	m.childWatches, m.parentWatches = ondemand.New(m.client, "children"), ondemand.New(m.client, "parent")
 	for _, w := range setup.Watches() {
 		if w.Owner == nil {
 			m.parents = append(m.parents, w)
@@ -119,7 +117,11 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, pass func(context.
 		m.forget(key)
 		return engine.Result{}, nil
 	}
-	mem := m.recall(key, p.Object)
+	mem, found := m.states.Get(key, p.Object.GetUID())
+	if !found {
+		mem = &memory{children: map[id]verified{}}
+		m.states.Set(key, p.Object.GetUID(), mem)
+	}
 	mem.pass.Lock()
 	defer mem.pass.Unlock()
 	mem.active = p.Selected && !p.Deleting()
@@ -136,20 +138,10 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, pass func(context.
 	return result, err
 }
 
-func (m *Manager) recall(key engine.Key, parent metav1.Object) *memory {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if mem := m.memory[key]; mem == nil || mem.uid != parent.GetUID() {
-		m.memory[key] = &memory{uid: parent.GetUID(), children: map[id]verified{}}
-	}
-	return m.memory[key]
-}
-
 func (m *Manager) forget(key engine.Key) {
-	m.mu.Lock()
-	delete(m.memory, key)
-	m.mu.Unlock()
-	m.Watches.releaseAll(key)
+	m.states.Delete(key)
+	m.childWatches.Release(key)
+	m.parentWatches.Release(key)
 	if m.OnForget != nil {
 		m.OnForget(key)
 	}

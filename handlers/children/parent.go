@@ -41,7 +41,6 @@ type Parent struct {
 
 // memory is what outlasts a pass. Losing it costs reads, never a child.
 type memory struct {
-	uid types.UID
 	// pass is held during one, and guards the rest.
 	pass sync.Mutex
 	// active says that the children are being kept as desired.
@@ -50,8 +49,7 @@ type memory struct {
 	// synced says that a desired set has been acted on.
 	synced bool
 	// status digests the last status write and its outcome.
-	status  string
-	handler any
+	status string
 }
 
 // verified is a child that this process has seen to be the parent's.
@@ -59,16 +57,6 @@ type verified struct {
 	entry
 	// resourceVersion, if set, was seen to match the desired object with this digest.
 	resourceVersion, desired string
-}
-
-// Memo returns a value of the handler's own that lasts as long as the process looks after this parent.
-func Memo[T any](p *Parent) *T {
-	memo, ok := p.memory.handler.(*T)
-	if !ok {
-		memo = new(T)
-		p.memory.handler = memo
-	}
-	return memo
 }
 
 func (p *Parent) open(mem *memory) error {

@@ -5,61 +5,20 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchwright/watchwright/engine"
 )
 
-// Audits come soon after a watch starts, and then ever more rarely.
-const (
-	firstAudit       = time.Second
-	maxAuditInterval = 5 * time.Minute
-)
-
 // Run looks for what no watch can report, until ctx ends.
 func (m *Manager) Run(ctx context.Context) error {
-	m.queueGone(ctx)
+	m.states.EnqueueDeleted(ctx, m.client, m.setup.Ref)
 	if err := m.findUnselected(ctx); err != nil {
 		return err
 	}
-	next := time.NewTimer(firstAudit)
-	defer next.Stop()
-	for interval := firstAudit; ; {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-m.Watches.started:
-			// A stream of new watches must not put the audit off.
-			if interval > firstAudit {
-				interval = firstAudit
-				next.Reset(interval)
-			}
-		case <-next.C:
-			m.audit(ctx)
-			if m.OnAudit != nil {
-				m.OnAudit(ctx)
-			}
-			interval = min(2*interval, maxAuditInterval)
-			next.Reset(interval)
-		}
-	}
-}
-
-// queueGone queues the parents that went while this process did not lead, so that their watches end.
-func (m *Manager) queueGone(ctx context.Context) {
-	for key := range m.remembered() {
-		if _, err := m.client.GetMetadata(ctx, m.setup.Ref(key), engine.TrustMiss()); err != nil {
-			m.client.Enqueue(key)
-		}
-	}
-}
-
-func (m *Manager) remembered() map[engine.Key]*memory {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return maps.Clone(m.memory)
+	m.childWatches.RunAudits(ctx, m.audit)
+	return nil
 }
 
 // findUnselected queues the parents that hold the finalizer but left the selectors while nothing was running.
@@ -93,7 +52,7 @@ func (m *Manager) findUnselected(ctx context.Context) error {
 // audit queues the parents whose children are not as they were left. A watch says nothing of a child that went
 // before its first list, which may come late. Once the watches have synced, an audit sends no request.
 func (m *Manager) audit(ctx context.Context) {
-	for key, mem := range m.remembered() {
+	for key, mem := range m.states.Snapshot() {
 		for _, known := range mem.settled() {
 			meta, err := m.client.GetMetadata(ctx, known.ref(), engine.TrustMiss())
 			if apierrors.IsNotFound(err) || err == nil && meta.ResourceVersion != known.resourceVersion {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,6 +17,8 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/keystate"
+	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -30,18 +33,20 @@ const (
 const metacontrollerDecorator = "metacontroller.k8s.io/decorator-controller"
 
 type handler struct {
-	config     config
-	controller controller
-	client     *engine.Client
-	caller     *caller
-	manager    *children.Manager
-	related    *relatedIndex
+	config         config
+	controller     controller
+	client         *engine.Client
+	caller         *caller
+	manager        *children.Manager
+	states         keystate.Map[*parentState]
+	related        *relatedIndex
+	relatedWatches *ondemand.Watches
 	// clusterWide is set if some watch is not limited to a list of namespaces.
 	clusterWide bool
 }
 
-// memo is what is remembered of a parent between passes.
-type memo struct {
+// parentState is what is remembered of a parent between passes.
+type parentState struct {
 	// notBefore honours Retry-After even if the parent changes sooner.
 	notBefore time.Time
 	// finalized spares the finalize hook further calls while the children go.
@@ -50,7 +55,7 @@ type memo struct {
 
 // New builds the handler.
 func New(setup engine.Setup) (engine.Handler, error) {
-	h := &handler{client: setup.Client, related: newRelatedIndex()}
+	h := &handler{client: setup.Client, related: newRelatedIndex(), relatedWatches: ondemand.New(setup.Client, "related")}
 	err := setup.DecodeConfig(&h.config)
 	if err != nil {
 		return nil, err
@@ -62,9 +67,15 @@ func New(setup engine.Setup) (engine.Handler, error) {
 		return nil, err
 	}
 	h.clusterWide = slices.ContainsFunc(setup.Watches(), func(w watchconfig.Watch) bool { return len(w.Namespaces) == 0 })
-	h.manager.OnForget, h.manager.OnAudit = h.related.forget, h.auditRelated
+	h.manager.OnForget = h.forget
 	h.controller, h.caller = newController(setup.Name, h.config.Mode), newCaller(&h.config)
 	return h, nil
+}
+
+func (h *handler) forget(parent engine.Key) {
+	h.states.Delete(parent)
+	h.related.forget(parent)
+	h.relatedWatches.Release(parent)
 }
 
 // Permissions implements [engine.Requirer].
@@ -95,6 +106,11 @@ func (h *handler) Permissions() []engine.Permission {
 func (h *handler) Run(ctx context.Context) error {
 	stop := h.caller.transport.KeepAlive()
 	defer stop()
+	var audits sync.WaitGroup
+	defer audits.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	audits.Go(func() { h.relatedWatches.RunAudits(ctx, h.auditRelated) })
 	return h.manager.Run(ctx)
 }
 
@@ -107,13 +123,18 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 		return engine.Result{}, nil
 	}
 	return h.manager.Handle(ctx, key, func(ctx context.Context, p *children.Parent) (engine.Result, error) {
-		result, err := h.pass(ctx, p)
+		state, found := h.states.Get(key, p.Object.GetUID())
+		if !found {
+			state = &parentState{}
+			h.states.Set(key, p.Object.GetUID(), state)
+		}
+		result, err := h.pass(ctx, p, state)
 		if err == nil {
 			return result, nil
 		}
 		var throttled throttledError
 		if errors.As(err, &throttled) {
-			children.Memo[memo](p).notBefore = time.Now().Add(throttled.wait)
+			state.notBefore = time.Now().Add(throttled.wait)
 			return engine.Result{RequeueAfter: throttled.wait}, err
 		}
 		reason := reasonSyncFailed
@@ -141,14 +162,13 @@ func refused(name string, err error) error {
 	return reasonedError{reasonReplyRefused, fmt.Errorf("the %s hook's reply changed nothing: %.2000s", name, err.Error())}
 }
 
-func (h *handler) pass(ctx context.Context, p *children.Parent) (engine.Result, error) {
-	mem := children.Memo[memo](p)
+func (h *handler) pass(ctx context.Context, p *children.Parent, state *parentState) (engine.Result, error) {
 	finalizing := p.Deleting() || !p.Selected
-	mem.finalized = mem.finalized && finalizing
-	if finalizing && (h.config.FinalizeURL == "" || mem.finalized) {
+	state.finalized = state.finalized && finalizing
+	if finalizing && (h.config.FinalizeURL == "" || state.finalized) {
 		return letGo(ctx, p)
 	}
-	if wait := time.Until(mem.notBefore); wait > 0 {
+	if wait := time.Until(state.notBefore); wait > 0 {
 		return engine.Result{RequeueAfter: wait}, nil
 	}
 	p.Hold(h.config.FinalizeURL != "")
@@ -180,7 +200,7 @@ func (h *handler) pass(ctx context.Context, p *children.Parent) (engine.Result, 
 		return engine.Result{}, err
 	}
 	if r.Finalized {
-		mem.finalized = true
+		state.finalized = true
 		return letGo(ctx, p)
 	}
 	if outcome.Changed {

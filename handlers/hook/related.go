@@ -12,6 +12,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -56,7 +57,7 @@ func (h *handler) gatherRelated(ctx context.Context, p *children.Parent) (collec
 			return nil, err
 		}
 	}
-	return r.found, h.manager.Watches.Set(r.parent, "related", r.watches)
+	return r.found, h.relatedWatches.Set(r.parent, r.watches...)
 }
 
 func (h *handler) resolveScope(ctx context.Context, rule relatedRule, parentNamespace string) (engine.Ref, error) {
@@ -96,7 +97,7 @@ func (r *relatedReader) readRule(ctx context.Context, rule relatedRule, scope en
 	}
 	for _, name := range names {
 		scope.Name = name
-		w := children.MetadataWatch(scope, rule.selector.String())
+		w := ondemand.MetadataWatch(scope, rule.selector.String())
 		if scope.Namespace == "" {
 			w.NamespaceSelector = rule.namespaceSelector.String()
 		}
@@ -118,7 +119,7 @@ func (r *relatedReader) selectNamespaces(ctx context.Context, rule relatedRule, 
 	}
 	s := selection{scope: engine.Ref{Kind: namespaceKind, Name: namespace}, selector: rule.namespaceSelector, matchOnly: true}
 	r.index.addSelection(r.parent, s)
-	r.watches = append(r.watches, children.MetadataWatch(s.scope, s.selector.String()))
+	r.watches = append(r.watches, ondemand.MetadataWatch(s.scope, s.selector.String()))
 	var names []string
 	for meta, err := range r.client.ListMetadata(ctx, s.query()) {
 		if err != nil {
@@ -152,7 +153,7 @@ func (r *relatedReader) readObjects(ctx context.Context, s selection) error {
 }
 
 func (s selection) query() engine.Query {
-	w := children.MetadataWatch(s.scope, s.selector.String())
+	w := ondemand.MetadataWatch(s.scope, s.selector.String())
 	return engine.Query{Kind: s.scope.Kind, Namespace: s.scope.Namespace, LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector}
 }
 
@@ -170,6 +171,9 @@ func (h *handler) enqueueRelatedParents(ctx context.Context, key engine.Key) err
 	}
 	for _, parent := range h.related.observe(key, meta) {
 		h.client.Enqueue(parent)
+		if ref.Kind == namespaceKind {
+			h.relatedWatches.AuditSoon() // A watch with a namespaceSelector may be about to list this namespace.
+		}
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
 )
 
@@ -23,6 +24,7 @@ type handler struct {
 	client  *engine.Client
 	opener  *repo.Opener
 	manager *children.Manager
+	builds  keystate.Map[*rendering]
 }
 
 // New builds the handler.
@@ -40,6 +42,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	}
 	// Every user's namespace would go with its Profile.
 	h.manager.NeverDelete = []engine.Key{engine.Ref{Kind: children.CRDKind, Name: "profiles.kubeflow.org"}.Key()}
+	h.manager.OnForget = h.builds.Delete
 	for _, kind := range h.manager.ParentKinds() {
 		if kind != kfdefKind {
 			return nil, fmt.Errorf("it handles %s KfDef, not %s %s", kfdefKind.GroupVersion(), kind.GroupVersion(), kind.Kind)
@@ -114,13 +117,14 @@ func (h *handler) install(ctx context.Context, p *children.Parent) (engine.Resul
 			return engine.Result{}, err
 		}
 	}
-	built := children.Memo[rendering](p)
-	if !built.current(ctx, h.opener, kfdef.Spec) {
+	built, found := h.builds.Get(p.Ref.Key(), p.Object.GetUID())
+	if !found || !built.current(ctx, h.opener, kfdef.Spec) {
 		fresh, err := render(ctx, h.opener, kfdef.Spec, p.Ref.Namespace)
 		if err != nil {
 			return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
 		}
-		*built = *fresh
+		built = fresh
+		h.builds.Set(p.Ref.Key(), p.Object.GetUID(), built)
 	}
 	objects, err := built.desired(p.Ref)
 	if err != nil {

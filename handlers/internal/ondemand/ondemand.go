@@ -1,0 +1,137 @@
+// Package ondemand runs the watches that a handler starts for its parents, for as long as some parent needs them.
+package ondemand
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// Watches counts the parents that need each watch. It is safe for concurrent use.
+type Watches struct {
+	client  *engine.Client
+	prefix  string
+	started chan struct{}
+
+	mu    sync.Mutex
+	users map[string]int
+	held  map[engine.Key]sets.Set[string]
+}
+
+// New returns an empty set of watches. Their names begin with prefix, which must be unique within the handler.
+func New(client *engine.Client, prefix string) *Watches {
+	return &Watches{client: client, prefix: prefix, started: make(chan struct{}, 1), users: map[string]int{}, held: map[engine.Key]sets.Set[string]{}}
+}
+
+// MetadataWatch describes a metadata-only watch. An empty namespace or name in scope matches any.
+func MetadataWatch(scope engine.Ref, labelSelector string) watchconfig.Watch {
+	w := watchconfig.Watch{APIVersion: scope.Kind.GroupVersion().String(), Kind: scope.Kind.Kind, LabelSelector: labelSelector, MetadataOnly: true}
+	if scope.Namespace != "" {
+		w.Namespaces = []string{scope.Namespace}
+	}
+	if scope.Name != "" {
+		w.FieldSelector = fields.OneTermEqualSelector("metadata.name", scope.Name).String()
+	}
+	return w
+}
+
+// Set acquires the wanted watches for a parent and releases its others.
+func (ws *Watches) Set(parent engine.Key, wanted ...watchconfig.Watch) error {
+	for _, w := range wanted {
+		if err := ws.Acquire(parent, w); err != nil {
+			return err
+		}
+	}
+	ws.Release(parent, wanted...)
+	return nil
+}
+
+func (ws *Watches) name(w watchconfig.Watch) string {
+	data, _ := json.Marshal(w) // It holds only strings and numbers.
+	sum := sha256.Sum256(data)
+	return fmt.Sprintf("%s-%.40s-%x", ws.prefix, strings.ToLower(w.Kind), sum[:6])
+}
+
+// Acquire records that a parent needs a watch, and starts the watch if no other parent does.
+func (ws *Watches) Acquire(parent engine.Key, w watchconfig.Watch) error {
+	w.Name = ws.name(w)
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if ws.held[parent].Has(w.Name) {
+		return nil
+	}
+	if ws.users[w.Name] == 0 {
+		if err := ws.client.StartWatch(w); err != nil {
+			return fmt.Errorf("watching %s: %w", w.Kind, err)
+		}
+		ws.AuditSoon()
+	}
+	ws.users[w.Name]++
+	if ws.held[parent] == nil {
+		ws.held[parent] = sets.New[string]()
+	}
+	ws.held[parent].Insert(w.Name)
+	return nil
+}
+
+// Release gives up all of a parent's watches except those given, and stops the ones that no parent needs.
+func (ws *Watches) Release(parent engine.Key, except ...watchconfig.Watch) {
+	keep := sets.New[string]()
+	for _, w := range except {
+		keep.Insert(ws.name(w))
+	}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for name := range ws.held[parent].Difference(keep) {
+		ws.held[parent].Delete(name)
+		if ws.users[name]--; ws.users[name] == 0 {
+			delete(ws.users, name)
+			ws.client.StopWatch(name)
+		}
+	}
+	if len(ws.held[parent]) == 0 {
+		delete(ws.held, parent)
+	}
+}
+
+// AuditSoon resets the interval of [Watches.RunAudits].
+func (ws *Watches) AuditSoon() {
+	select {
+	case ws.started <- struct{}{}:
+	default:
+	}
+}
+
+// RunAudits calls audit within a second of a watch's start, and then at doubling intervals, until ctx ends. A watch
+// sends no event for an object that was deleted before its first list, so audit must look for those in the caches.
+func (ws *Watches) RunAudits(ctx context.Context, audit func(context.Context)) {
+	const minInterval, maxInterval = time.Second, 5 * time.Minute
+	next := time.NewTimer(minInterval)
+	defer next.Stop()
+	for interval := minInterval; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ws.started:
+			// A stream of new watches must not keep postponing the audit.
+			if interval > minInterval {
+				interval = minInterval
+				next.Reset(interval)
+			}
+		case <-next.C:
+			audit(ctx)
+			interval = min(2*interval, maxInterval)
+			next.Reset(interval)
+		}
+	}
+}
