@@ -13,20 +13,20 @@ import (
 
 const digestLength = 12
 
-// digest shortens a value that came from JSON.
+// digest returns a short hash of a value that was decoded from JSON.
 func digest(value any) string {
 	hash := sha256.New()
 	_ = json.NewEncoder(hash).Encode(value) // Neither a decoded value nor a hash can fail.
 	return base64.RawURLEncoding.EncodeToString(hash.Sum(nil))[:digestLength]
 }
 
-// deviation digests the places where live departs from want, and is empty if there are none. Fields that only
-// live has do not count, so defaults are not drift.
+// deviation returns a digest of the fields where live differs from want, or "" if there are none. Fields that only live
+// has are ignored, so defaults are not drift.
 //
-// Servers also rewrite what they are given: 0.5 becomes "500m", false vanishes, a list grows. Rather than know
-// each such rule, the inventory records the deviation that an apply left. The same deviation later is no drift.
+// The API server also rewrites what it is given: 0.5 becomes "500m", false is dropped, a list grows. The inventory
+// therefore records the deviation right after each apply, and the same deviation later is not drift.
 func deviation(want, live *unstructured.Unstructured) string {
-	// The digest lands on the parent, whose readers must not be able to test guesses at a Secret against it.
+	// The digest is stored on the parent. Its readers must not be able to check guesses of a Secret's values against it.
 	secret := want.GroupVersionKind().GroupKind() == SecretKind
 	var found []any
 	compare("", want.Object, live.Object, func(path string, value any) {

@@ -11,21 +11,22 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/watchwright/watchwright/engine"
 )
 
 const (
 	inventoryVersion = 1
-	// maxInventoryBytes leaves the parent some of the 256 KiB that all its annotations share.
+	// maxInventoryBytes leaves room for the parent's other annotations, which share a limit of 256 KiB.
 	maxInventoryBytes = 200 << 10
 )
 
 // What an entry holds in place of a UID.
 const (
-	// pending is a child that was seen to be absent and is about to be created.
+	// pending marks a child that did not exist and is about to be created.
 	pending types.UID = "pending"
-	// shared is a Namespace, CRD or kept object that the parent wants but did not make.
+	// shared marks a Namespace, CRD or kept object that the parent wants but did not create.
 	shared types.UID = "shared"
 )
 
@@ -42,7 +43,7 @@ func IsContainer(kind schema.GroupKind) bool {
 	return kind == namespaceKind || kind == CRDKind.GroupKind()
 }
 
-// id names a child whatever its version.
+// id identifies a child independently of its API version.
 type id struct {
 	schema.GroupKind
 	namespace, name string
@@ -52,12 +53,12 @@ func (i id) String() string {
 	return engine.Key{Group: i.Group, Kind: i.Kind, Namespace: i.namespace, Name: i.name}.String()
 }
 
-// entry is what the inventory says of one child.
+// entry is the inventory's record of one child.
 type entry struct {
 	id
 	version, resource string
 	uid               types.UID
-	// deviation digests how the server's copy differed from the desired one just after it was applied.
+	// deviation is the result of the function deviation right after the child was last applied.
 	deviation string
 }
 
@@ -65,13 +66,13 @@ func (e entry) ref() engine.Ref {
 	return engine.Ref{Kind: e.WithVersion(e.version), Namespace: e.namespace, Name: e.name}
 }
 
-// definition is the CRD that would define the child's kind.
+// definition returns the CRD that defines the child's kind, if it is a custom kind.
 func (e entry) definition() id {
 	return id{GroupKind: CRDKind.GroupKind(), name: e.resource + "." + e.Group}
 }
 
-// containers are the objects whose deletion would take the child along.
-func (e entry) containers() []id {
+// namespaceAndCRD returns the two objects whose deletion would also delete the child.
+func (e entry) namespaceAndCRD() []id {
 	return []id{{GroupKind: namespaceKind, name: e.namespace}, e.definition()}
 }
 
@@ -84,10 +85,10 @@ func (inv inventory) sorted() []entry {
 	})
 }
 
-// holdsAnythingIn reports whether deleting the container would delete a child.
-func (inv inventory) holdsAnythingIn(container id) bool {
+// holdsAnythingIn reports whether deleting a Namespace or CRD would delete a child in the inventory.
+func (inv inventory) holdsAnythingIn(outer id) bool {
 	for _, e := range inv {
-		if slices.Contains(e.containers(), container) {
+		if slices.Contains(e.namespaceAndCRD(), outer) {
 			return true
 		}
 	}
@@ -97,7 +98,7 @@ func (inv inventory) holdsAnythingIn(container id) bool {
 // The stages in which children are applied. They are removed in reverse, so that an operator is still running
 // while its objects wait for their finalizers.
 const (
-	stageContainers = iota
+	stageNamespacesAndCRDs = iota
 	stageOrdinary
 	stageCustom
 	stages
@@ -105,7 +106,7 @@ const (
 
 func (inv inventory) stage(e entry) int {
 	if IsContainer(e.GroupKind) {
-		return stageContainers
+		return stageNamespacesAndCRDs
 	}
 	if _, ok := inv[e.definition()]; ok {
 		return stageCustom
@@ -115,7 +116,7 @@ func (inv inventory) stage(e entry) int {
 
 type storedInventory struct {
 	Version int `json:"version"`
-	// Parent keeps a copy of the parent from inheriting the children.
+	// Parent keeps a copy of the parent, which has another UID, from inheriting the children.
 	Parent types.UID    `json:"parent"`
 	Kinds  []storedKind `json:"kinds"`
 }
@@ -140,7 +141,7 @@ func (inv inventory) encode(parent types.UID) (string, error) {
 		if e.GroupKind != previous.GroupKind || e.version != previous.version || e.resource != previous.resource {
 			stored.Kinds = append(stored.Kinds, storedKind{apiVersion, e.Kind, e.resource, map[string]string{}})
 		}
-		stored.Kinds[len(stored.Kinds)-1].Children[qualified(e.namespace, e.name)] = strings.TrimSpace(string(e.uid) + " " + e.deviation)
+		stored.Kinds[len(stored.Kinds)-1].Children[cache.NewObjectName(e.namespace, e.name).String()] = strings.TrimSpace(string(e.uid) + " " + e.deviation)
 		previous = e
 	}
 	data, err := json.Marshal(stored)
@@ -151,7 +152,7 @@ func (inv inventory) encode(parent types.UID) (string, error) {
 	return string(data), err
 }
 
-// decodeInventory reads an annotation's value. One that was written for another parent counts as empty.
+// decodeInventory parses the annotation's value. An inventory that was written for another parent counts as empty.
 func decodeInventory(value string, parent types.UID) (inventory, error) {
 	inv := inventory{}
 	if value == "" {
@@ -159,7 +160,7 @@ func decodeInventory(value string, parent types.UID) (inventory, error) {
 	}
 	var stored storedInventory
 	err := json.Unmarshal([]byte(value), &stored)
-	// A later format may not fit the struct, and its version is the better explanation.
+	// A later format may not fit the struct, and then its version explains the failure better than err does.
 	if stored.Version != inventoryVersion && (err == nil || stored.Version != 0) {
 		return nil, fmt.Errorf("its format is version %d, and this program reads version %d", stored.Version, inventoryVersion)
 	}
@@ -188,11 +189,4 @@ func decodeInventory(value string, parent types.UID) (inventory, error) {
 		}
 	}
 	return inv, nil
-}
-
-func qualified(namespace, name string) string {
-	if namespace == "" {
-		return name
-	}
-	return namespace + "/" + name
 }

@@ -57,7 +57,7 @@ func TestInventoryLimit(t *testing.T) {
 			e := entry{id: id{schema.GroupKind{Kind: "ConfigMap"}, "namespace1", fmt.Sprintf("%034d", i)}, version: "v1", resource: "configmaps"}
 			set.entries[e.id] = e
 		}
-		return (&Parent{inventory: inventory{}, Object: object(t, "{}")}).checkRoom(set)
+		return (&Parent{inventory: inventory{}, Object: object(t, "{}")}).checkInventorySize(set)
 	}
 	if err := fits(2000); err != nil {
 		t.Errorf("the documented size does not fit: %v", err)

@@ -42,13 +42,13 @@ type Manager struct {
 	started time.Time
 
 	childWatches, parentWatches *ondemand.Watches
-	states                      keystate.Map[*memory]
+	states                      keystate.Map[*parentState]
 }
 
 // New returns a manager whose parents are what the instance's watches select, but for those with an owner.
 func New(setup engine.Setup) (*Manager, error) {
-	if problems := validation.IsValidLabelValue(setup.Name); len(problems) > 0 {
-		return nil, fmt.Errorf("the name %q becomes a label value: %s", setup.Name, strings.Join(problems, "; "))
+	if errs := validation.IsValidLabelValue(setup.Name); len(errs) > 0 {
+		return nil, fmt.Errorf("the name %q becomes a label value: %s", setup.Name, strings.Join(errs, "; "))
 	}
 	m := &Manager{setup: setup, client: setup.Client, started: time.Now()}
 	m.childWatches, m.parentWatches = ondemand.New(m.client, "children"), ondemand.New(m.client, "parent")
@@ -59,7 +59,7 @@ func New(setup engine.Setup) (*Manager, error) {
 	}
 	for _, w := range setup.Watches() {
 		if !m.IsParentKind(w.Subject().GroupKind()) {
-			return nil, fmt.Errorf("watch %q queues %s, so a watch of that kind must feed this handler too", w.Name, w.Subject().Kind)
+			return nil, fmt.Errorf("watch %q enqueues %s, so a watch of that kind must feed this handler too", w.Name, w.Subject().Kind)
 		}
 	}
 	return m, nil
@@ -83,23 +83,23 @@ func (m *Manager) IsParentKind(kind schema.GroupKind) bool {
 
 // Permissions returns the rights on parents. Those on children are the handler's to declare.
 func (m *Manager) Permissions() []engine.Permission {
-	rights := []engine.Permission{{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Event"}, Verbs: []string{"create", "patch"}}}
+	permissions := []engine.Permission{{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Event"}, Verbs: []string{"create", "patch"}}}
 	for _, kind := range m.ParentKinds() {
-		rights = append(rights,
+		permissions = append(permissions,
 			engine.Permission{Kind: kind, Verbs: []string{"get", "list", "watch", "patch"}},
 			engine.Permission{Kind: kind, Subresource: "status", Verbs: []string{"patch"}},
-			// Some clusters ask for this before they allow blockOwnerDeletion.
+			// The OwnerReferencesPermissionEnforcement admission plugin requires this for blockOwnerDeletion.
 			engine.Permission{Kind: kind, Subresource: "finalizers", Verbs: []string{"update"}},
 		)
 	}
-	return rights
+	return permissions
 }
 
 // Handle reads the parent that key names and runs pass on it. It skips a parent that is gone, and one that is
 // unselected or being deleted and does not hold the instance's finalizer.
-func (m *Manager) Handle(ctx context.Context, key engine.Key, pass func(context.Context, *Parent) (engine.Result, error)) (engine.Result, error) {
-	if !m.looksIn(key.Namespace) {
-		return engine.Result{}, nil // Anyone can write the annotation that queues a key.
+func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(context.Context, *Parent) (engine.Result, error)) (engine.Result, error) {
+	if !m.watchesNamespace(key.Namespace) {
+		return engine.Result{}, nil // The key may come from a child's annotation, which anyone can write.
 	}
 	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, writer: m.client}
 	err := m.client.Get(ctx, p.Ref, p.Object)
@@ -113,26 +113,26 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, pass func(context.
 	if p.Selected, err = m.client.Selected(ctx, p.Ref); err != nil {
 		return engine.Result{}, err
 	}
-	if p.dismissed() {
+	if p.unmanaged() {
 		m.forget(key)
 		return engine.Result{}, nil
 	}
-	mem, found := m.states.Get(key, p.Object.GetUID())
+	state, found := m.states.Get(key, p.Object.GetUID())
 	if !found {
-		mem = &memory{children: map[id]verified{}}
-		m.states.Set(key, p.Object.GetUID(), mem)
+		state = &parentState{children: map[id]verifiedChild{}}
+		m.states.Set(key, p.Object.GetUID(), state)
 	}
-	mem.pass.Lock()
-	defer mem.pass.Unlock()
-	mem.active = p.Selected && !p.Deleting()
-	if err := p.open(mem); err != nil {
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	state.active = p.Selected && !p.Deleting()
+	if err := p.loadInventory(state); err != nil {
 		p.Warn(ctx, "InventoryUnreadable", err)
 		return engine.Result{}, err
 	}
-	result, err := pass(ctx, p)
-	if p.dismissed() {
+	result, err := reconcile(ctx, p)
+	if p.unmanaged() {
 		m.forget(key)
-	} else if trimErr := p.trimWatches(); err == nil {
+	} else if trimErr := p.updateWatches(); err == nil {
 		err = trimErr
 	}
 	return result, err
@@ -147,7 +147,7 @@ func (m *Manager) forget(key engine.Key) {
 	}
 }
 
-// listParents yields every object of the watch's kind where it looks, selected or not.
+// listParents yields every object of the watch's kind in the watch's namespaces, whether or not its selectors match.
 func (m *Manager) listParents(ctx context.Context, w watchconfig.Watch) iter.Seq2[*metav1.ObjectMeta, error] {
 	namespaces := w.Namespaces
 	if len(namespaces) == 0 {
@@ -164,13 +164,14 @@ func (m *Manager) listParents(ctx context.Context, w watchconfig.Watch) iter.Seq
 	}
 }
 
-func (m *Manager) looksIn(namespace string) bool {
-	return namespace == "" || !m.confined() ||
+func (m *Manager) watchesNamespace(namespace string) bool {
+	return namespace == "" || !m.limitedToNamespaces() ||
 		slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return slices.Contains(w.Namespaces, namespace) })
 }
 
-// confined reports whether the instance may have been given Roles only, so that it cannot watch a whole cluster.
-func (m *Manager) confined() bool {
+// limitedToNamespaces reports whether every parent watch lists its namespaces. The handler may then have only Roles, and
+// cannot watch the whole cluster.
+func (m *Manager) limitedToNamespaces() bool {
 	return !slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return len(w.Namespaces) == 0 })
 }
 

@@ -8,26 +8,29 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/watchwright/watchwright/engine"
 )
 
-// What is stored on a child.
+// The labels and annotations on a child. With the owner reference, they are called its marks.
 const (
-	// The labels scope the watches.
+	// The watches on children select by these labels.
 	handlerLabel    = "watchwright.dev/handler"
 	parentKindLabel = "watchwright.dev/parent-kind"
-	// parentAnnotation routes a child's changes, and authorises nothing.
+	// parentAnnotation routes a child's events to its parent. It is not proof of ownership.
 	parentAnnotation    = "watchwright.dev/parent"
 	parentUIDAnnotation = "watchwright.dev/parent-uid"
-	// desiredAnnotation digests what was last applied. It shows that a field is no longer wanted.
+	// desiredAnnotation is a digest of the object last applied. It reveals that a field was removed from the desired
+	// object.
 	desiredAnnotation = "watchwright.dev/desired"
 	// keepAnnotation, with the value "true", keeps a child from ever being deleted.
 	keepAnnotation = "watchwright.dev/keep"
 )
 
-// What is stored on a parent, with the handler's name appended.
+// The annotation and the finalizer on a parent. The handler's name is appended to each.
 const (
 	inventoryPrefix = "inventory.watchwright.dev/"
 	finalizerPrefix = "children.watchwright.dev/"
@@ -38,21 +41,21 @@ var (
 	markAnnotations = []string{parentAnnotation, parentUIDAnnotation, desiredAnnotation}
 )
 
-// isReserved reports whether a label or annotation key is this package's to write.
+// isReserved reports whether only this package may write a label or annotation key.
 func isReserved(key string) bool {
 	return slices.Contains(markLabels, key) || slices.Contains(markAnnotations, key) || strings.HasPrefix(key, inventoryPrefix)
 }
 
 func kept(obj metav1.Object) bool { return obj.GetAnnotations()[keepAnnotation] == "true" }
 
-// owns reports whether live was made for this parent.
+// owns reports whether live was created for this parent, or adopted by it.
 func (p *Parent) owns(child id, live metav1.Object) bool {
-	// A read ignores the namespace of a cluster-scoped kind, so a forged entry could pass a child off as another.
+	// A read ignores the namespace of a cluster-scoped kind, so a forged entry could list one object under a second id.
 	if p.claimedByAnother(live) || live.GetNamespace() != child.namespace {
 		return false
 	}
-	// Memory cannot be forged, so it vouches for a child that has lost every mark.
-	if known, ok := p.memory.children[child]; ok && known.uid == live.GetUID() {
+	// The in-memory state cannot be forged, so it is enough even for a child that has lost all its marks.
+	if known, ok := p.state.children[child]; ok && known.uid == live.GetUID() {
 		return true
 	}
 	recorded := p.inventory[child].uid
@@ -62,7 +65,7 @@ func (p *Parent) owns(child id, live metav1.Object) bool {
 	return live.GetAnnotations()[parentUIDAnnotation] == string(p.Object.GetUID()) || metav1.IsControlledBy(live, p.Object)
 }
 
-// adoptable reports whether Kubernetes itself takes live for this parent's, and would delete it with the parent.
+// adoptable reports whether the parent is live's controller, so that the garbage collector would delete live with it.
 func (p *Parent) adoptable(live metav1.Object) bool {
 	return metav1.IsControlledBy(live, p.Object) && !p.claimedByAnother(live)
 }
@@ -72,13 +75,13 @@ func (p *Parent) claimedByAnother(live metav1.Object) bool {
 	return uid != "" && uid != string(p.Object.GetUID()) || handler != "" && handler != p.m.setup.Name
 }
 
-// referable reports whether the child can be left to the garbage collector. Across namespaces or scopes it
-// would delete the child at once; a Namespace or CRD it would delete with no regard for what is inside.
-func (p *Parent) referable(child id) bool {
+// canHaveOwnerRef reports whether the child can be left to the garbage collector. That would at once delete a child whose
+// owner is in another namespace, and would delete a Namespace or CRD regardless of what it holds.
+func (p *Parent) canHaveOwnerRef(child id) bool {
 	return !IsContainer(child.GroupKind) && (p.Ref.Namespace == "" || p.Ref.Namespace == child.namespace)
 }
 
-// otherOwners returns the object's owner references but for the parent's.
+// otherOwners returns the object's owner references, except the one to the parent.
 func (p *Parent) otherOwners(obj metav1.Object) []metav1.OwnerReference {
 	others := slices.DeleteFunc(obj.GetOwnerReferences(), func(r metav1.OwnerReference) bool { return r.UID == p.Object.GetUID() })
 	if len(others) == 0 {
@@ -87,27 +90,26 @@ func (p *Parent) otherOwners(obj metav1.Object) []metav1.OwnerReference {
 	return others
 }
 
-// mark adds to obj what says that it is this parent's.
+// mark adds the labels, annotations and owner reference that identify obj as this parent's child.
 func (p *Parent) mark(obj metav1.Object, child id, keep bool) {
-	obj.SetLabels(merged(obj.GetLabels(), map[string]string{handlerLabel: p.m.setup.Name, parentKindLabel: p.Ref.Kind.Kind}))
-	annotations := merged(obj.GetAnnotations(), map[string]string{
-		parentAnnotation:    qualified(p.Ref.Namespace, p.Ref.Name),
+	obj.SetLabels(labels.Merge(obj.GetLabels(), map[string]string{handlerLabel: p.m.setup.Name, parentKindLabel: p.Ref.Kind.Kind}))
+	obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), map[string]string{
+		parentAnnotation:    cache.NewObjectName(p.Ref.Namespace, p.Ref.Name).String(),
 		parentUIDAnnotation: string(p.Object.GetUID()),
-	})
-	obj.SetAnnotations(annotations)
-	switch referable := p.referable(child) && !keep; {
-	case !referable:
+	}))
+	switch {
+	case keep || !p.canHaveOwnerRef(child):
 		obj.SetOwnerReferences(p.otherOwners(obj))
 	case !metav1.IsControlledBy(obj, p.Object):
 		obj.SetOwnerReferences(append(p.otherOwners(obj), *metav1.NewControllerRef(p.Object, p.Ref.Kind)))
 	}
 }
 
-// restoreMarks gives a child back the marks that it lost, whatever its update strategy, and returns it as it is then.
+// restoreMarks puts back any marks that a child has lost, whatever its update strategy, and returns the result.
 func (p *Parent) restoreMarks(ctx context.Context, c *child, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	want := &metav1.ObjectMeta{Labels: live.GetLabels(), Annotations: live.GetAnnotations(), OwnerReferences: live.GetOwnerReferences()}
 	if kept(c.body) {
-		want.Annotations = merged(want.Annotations, map[string]string{keepAnnotation: "true"})
+		want.Annotations = labels.Merge(want.Annotations, map[string]string{keepAnnotation: "true"})
 	}
 	p.mark(want, c.id, kept(want))
 	if maps.Equal(want.Labels, live.GetLabels()) && maps.Equal(want.Annotations, live.GetAnnotations()) &&
@@ -119,7 +121,7 @@ func (p *Parent) restoreMarks(ctx context.Context, c *child, live *unstructured.
 	})
 }
 
-// release takes the marks off a child that is to outlive its parent.
+// release removes the marks from a child that must outlive its parent.
 func (p *Parent) release(ctx context.Context, e entry, live metav1.Object) error {
 	_, err := p.patchChild(ctx, e, live, map[string]any{
 		"labels": removals(markLabels), "annotations": removals(markAnnotations), "ownerReferences": p.otherOwners(live),
@@ -127,7 +129,7 @@ func (p *Parent) release(ctx context.Context, e entry, live metav1.Object) error
 	return err
 }
 
-// patchChild changes the metadata of the very version that was looked at.
+// patchChild patches a child's metadata, and fails if the child has changed since live was read.
 func (p *Parent) patchChild(ctx context.Context, e entry, live metav1.Object, metadata map[string]any) (*unstructured.Unstructured, error) {
 	metadata["uid"], metadata["resourceVersion"] = live.GetUID(), live.GetResourceVersion()
 	reply := &unstructured.Unstructured{}
@@ -136,20 +138,13 @@ func (p *Parent) patchChild(ctx context.Context, e entry, live metav1.Object, me
 	return reply, err
 }
 
-// unreserved returns labels or annotations without this package's keys, or nil if none are left.
-func unreserved(m map[string]string) map[string]string {
+// withoutReservedKeys returns labels or annotations without this package's keys, or nil if none are left.
+func withoutReservedKeys(m map[string]string) map[string]string {
 	maps.DeleteFunc(m, func(key, _ string) bool { return isReserved(key) })
 	if len(m) == 0 {
 		return nil
 	}
 	return m
-}
-
-func merged(base, over map[string]string) map[string]string {
-	out := make(map[string]string, len(base)+len(over))
-	maps.Copy(out, base)
-	maps.Copy(out, over)
-	return out
 }
 
 func removals(keys []string) map[string]*string {

@@ -26,48 +26,48 @@ type Parent struct {
 
 	m         *Manager
 	writer    *engine.Client
-	memory    *memory
+	state     *parentState
 	inventory inventory
-	// saved is the inventory annotation as the pass last read or wrote it.
-	saved string
-	hold  bool
-	// generation is the one that the pass is working on, moved along by its own writes.
+	// savedInventory is the inventory annotation as this reconcile last read or wrote it.
+	savedInventory string
+	wantFinalizer  bool
+	// generation is the generation being reconciled, advanced by this reconcile's own writes.
 	generation int64
-	// overtaken says that someone else wrote the parent during the pass.
-	overtaken bool
-	// observed are the children as the handler was shown them.
+	// modifiedByOthers is set if someone else wrote the parent during this reconcile.
+	modifiedByOthers bool
+	// observed holds the children that were returned to the handler.
 	observed map[id]*unstructured.Unstructured
 }
 
-// memory is what outlasts a pass. Losing it costs reads, never a child.
-type memory struct {
-	// pass is held during one, and guards the rest.
-	pass sync.Mutex
-	// active says that the children are being kept as desired.
+// parentState is kept between reconciles. Losing it costs extra reads, never a child.
+type parentState struct {
+	// mu is held during a reconcile, and guards the other fields.
+	mu sync.Mutex
+	// active is set while the parent is selected and not being deleted.
 	active   bool
-	children map[id]verified
-	// synced says that a desired set has been acted on.
+	children map[id]verifiedChild
+	// synced is set once a desired set has been applied.
 	synced bool
-	// status digests the last status write and its outcome.
+	// status is a digest of the last status that was written and of what the server stored.
 	status string
 }
 
-// verified is a child that this process has seen to be the parent's.
-type verified struct {
+// verifiedChild is a child whose ownership this process has checked.
+type verifiedChild struct {
 	entry
-	// resourceVersion, if set, was seen to match the desired object with this digest.
+	// resourceVersion, if set, is the version that matched the desired object whose digest is desired.
 	resourceVersion, desired string
 }
 
-func (p *Parent) open(mem *memory) error {
-	p.memory, p.hold, p.generation = mem, p.held(), p.Object.GetGeneration()
-	p.saved = p.Object.GetAnnotations()[p.m.inventoryKey()]
+func (p *Parent) loadInventory(state *parentState) error {
+	p.state, p.wantFinalizer, p.generation = state, p.hasFinalizer(), p.Object.GetGeneration()
+	p.savedInventory = p.Object.GetAnnotations()[p.m.inventoryKey()]
 	var err error
-	if p.inventory, err = decodeInventory(p.saved, p.Object.GetUID()); err != nil {
+	if p.inventory, err = decodeInventory(p.savedInventory, p.Object.GetUID()); err != nil {
 		return fmt.Errorf("annotation %s cannot be read: %w", p.m.inventoryKey(), err)
 	}
-	// kubectl replace, for one, drops the annotation.
-	for child, known := range mem.children {
+	// Restore the entries that are missing: kubectl replace, for example, drops the annotation.
+	for child, known := range state.children {
 		if _, ok := p.inventory[child]; !ok {
 			p.inventory[child] = known.entry
 		}
@@ -78,13 +78,16 @@ func (p *Parent) open(mem *memory) error {
 // Deleting reports whether the parent is being deleted.
 func (p *Parent) Deleting() bool { return p.Object.GetDeletionTimestamp() != nil }
 
-func (p *Parent) held() bool { return slices.Contains(p.Object.GetFinalizers(), p.m.finalizer()) }
+func (p *Parent) hasFinalizer() bool {
+	return slices.Contains(p.Object.GetFinalizers(), p.m.finalizer())
+}
 
-func (p *Parent) dismissed() bool { return !p.held() && (p.Deleting() || !p.Selected) }
+// unmanaged reports whether the handler has nothing more to do for this parent.
+func (p *Parent) unmanaged() bool { return !p.hasFinalizer() && (p.Deleting() || !p.Selected) }
 
 // Hold says whether the handler wants the finalizer for a reason of its own. Either way it is there while a
 // child has no owner reference. The next save writes it.
-func (p *Parent) Hold(hold bool) { p.hold = hold }
+func (p *Parent) Hold(want bool) { p.wantFinalizer = want }
 
 // WriteAs makes the pass write children through another client.
 func (p *Parent) WriteAs(client *engine.Client) { p.writer = client }
@@ -110,11 +113,11 @@ func (p *Parent) Warn(ctx context.Context, reason string, err error) {
 
 func (p *Parent) needsFinalizer() bool {
 	for child, e := range p.inventory {
-		if e.uid != shared && !p.referable(child) {
+		if e.uid != shared && !p.canHaveOwnerRef(child) {
 			return true
 		}
 	}
-	return p.hold
+	return p.wantFinalizer
 }
 
 // Save writes the inventory and the finalizer, in one request, if either has changed.
@@ -125,14 +128,14 @@ func (p *Parent) Save(ctx context.Context) error {
 	}
 	err = p.patch(ctx, true, func() map[string]any {
 		metadata := map[string]any{}
-		if value == "" && p.saved != "" {
+		if value == "" && p.savedInventory != "" {
 			metadata["annotations"] = removals([]string{p.m.inventoryKey()})
-		} else if value != p.saved {
+		} else if value != p.savedInventory {
 			metadata["annotations"] = map[string]string{p.m.inventoryKey(): value}
 		}
-		if want := p.needsFinalizer(); want && !p.held() {
+		if want := p.needsFinalizer(); want && !p.hasFinalizer() {
 			metadata["finalizers"] = append(p.Object.GetFinalizers(), p.m.finalizer())
-		} else if !want && p.held() {
+		} else if !want && p.hasFinalizer() {
 			metadata["finalizers"] = p.otherFinalizers()
 		}
 		return metadata
@@ -140,8 +143,8 @@ func (p *Parent) Save(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("recording the children on the parent: %w", err)
 	}
-	p.saved = value
-	// The server answers the write that completes a deletion with the object as it was before.
+	p.savedInventory = value
+	// When a write completes a deletion, the server replies with the object as it was before the write.
 	if !p.needsFinalizer() {
 		p.Object.SetFinalizers(p.otherFinalizers())
 	}
@@ -154,20 +157,20 @@ func (p *Parent) otherFinalizers() []string {
 
 // Decorate sets the parent's labels and annotations, and removes those that are nil.
 func (p *Parent) Decorate(ctx context.Context, labels, annotations map[string]*string) error {
-	// Not quiet: a label can take the parent out of a selector.
+	// The write is not quiet, because a label can take the parent out of a selector.
 	return p.patch(ctx, false, func() map[string]any {
 		metadata := map[string]any{}
-		if changes := differing(labels, p.Object.GetLabels()); len(changes) > 0 {
+		if changes := changedKeys(labels, p.Object.GetLabels()); len(changes) > 0 {
 			metadata["labels"] = changes
 		}
-		if changes := differing(annotations, p.Object.GetAnnotations()); len(changes) > 0 {
+		if changes := changedKeys(annotations, p.Object.GetAnnotations()); len(changes) > 0 {
 			metadata["annotations"] = changes
 		}
 		return metadata
 	})
 }
 
-func differing(want map[string]*string, have map[string]string) map[string]*string {
+func changedKeys(want map[string]*string, have map[string]string) map[string]*string {
 	want = maps.Clone(want)
 	maps.DeleteFunc(want, func(key string, value *string) bool {
 		old, present := have[key]
@@ -179,8 +182,8 @@ func differing(want map[string]*string, have map[string]string) map[string]*stri
 // ErrOvertaken says that the parent changed during the pass in a way that makes its work stale.
 var ErrOvertaken = errors.New("the parent changed meanwhile")
 
-// patch writes the metadata that changes returns, if any. A parent that others write often must not starve,
-// so after a conflict it tries again, as long as the inventory is still the one that the pass knows.
+// patch writes the metadata that changes returns, if any. It retries after a conflict, so that a parent that others write
+// often still makes progress, unless the inventory has changed or the parent was deleted.
 func (p *Parent) patch(ctx context.Context, quiet bool, changes func() map[string]any) error {
 	const attempts = 5
 	for range attempts {
@@ -193,7 +196,7 @@ func (p *Parent) patch(ctx context.Context, quiet bool, changes func() map[strin
 		err := p.m.client.Patch(ctx, p.Ref, types.MergePatchType, map[string]any{"metadata": metadata},
 			engine.WriteOptions{FieldManager: p.m.fieldManager(), Quiet: quiet, Into: reply})
 		if err == nil {
-			// A Deployment, for one, counts its annotations towards its generation.
+			// Some kinds, such as Deployment, get a new generation when their annotations change.
 			p.generation += reply.GetGeneration() - p.Object.GetGeneration()
 			p.Object = reply
 			return nil
@@ -204,11 +207,11 @@ func (p *Parent) patch(ctx context.Context, quiet bool, changes func() map[strin
 		if err := p.m.client.Get(ctx, p.Ref, reply, engine.Live()); err != nil {
 			return err
 		}
-		if reply.GetUID() != p.Object.GetUID() || reply.GetAnnotations()[p.m.inventoryKey()] != p.saved ||
+		if reply.GetUID() != p.Object.GetUID() || reply.GetAnnotations()[p.m.inventoryKey()] != p.savedInventory ||
 			(reply.GetDeletionTimestamp() != nil) != p.Deleting() {
 			break
 		}
-		p.Object, p.overtaken = reply, true
+		p.Object, p.modifiedByOthers = reply, true
 	}
 	return ErrOvertaken
 }

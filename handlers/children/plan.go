@@ -52,8 +52,8 @@ type Set struct {
 	children []*child
 	// entries has the inventory entry of each child.
 	entries inventory
-	// unserved are the kinds that the server lacks and the set does not define. Without their scope, their
-	// objects cannot even be named.
+	// unserved holds the kinds that the server does not serve and the set does not define. Their objects get no entries,
+	// because it is unknown whether they are namespaced.
 	unserved []schema.GroupVersionKind
 }
 
@@ -113,14 +113,15 @@ func (p *Parent) Plan(ctx context.Context, objects []map[string]any, rules Rules
 		}
 		set.children, set.entries[c.id] = append(set.children, c), c.entry
 	}
-	if err := p.checkRoom(set); err != nil {
+	if err := p.checkInventorySize(set); err != nil {
 		return nil, InvalidError{err}
 	}
 	return set, nil
 }
 
-// checkRoom makes sure that the inventory can hold the old children beside the new ones at their largest.
-func (p *Parent) checkRoom(set *Set) error {
+// checkInventorySize checks that the inventory can hold the old children and the new ones together, with the longest
+// possible entries.
+func (p *Parent) checkInventorySize(set *Set) error {
 	largest := maps.Clone(p.inventory)
 	for child, e := range set.entries {
 		e.uid, e.deviation = types.UID(strings.Repeat("0", 36)), strings.Repeat("0", digestLength)
@@ -130,7 +131,7 @@ func (p *Parent) checkRoom(set *Set) error {
 	return err
 }
 
-// definedResources describes the kinds that the CRDs among objects define, which the server may not know yet.
+// definedResources describes the kinds that are defined by the CRDs among objects. The server may not serve them yet.
 func definedResources(objects []map[string]any) map[schema.GroupVersionKind]engine.Resource {
 	resources := map[schema.GroupVersionKind]engine.Resource{}
 	for _, object := range objects {
@@ -141,15 +142,18 @@ func definedResources(objects []map[string]any) map[schema.GroupVersionKind]engi
 		if runtime.DefaultUnstructuredConverter.FromUnstructured(object, &crd) != nil {
 			continue // The server will say what is wrong with it.
 		}
-		for _, version := range crd.served() {
-			kind := schema.GroupVersionKind{Group: crd.Spec.Group, Version: version, Kind: crd.Spec.Names.Kind}
+		for _, version := range crd.Spec.Versions {
+			if !version.Served {
+				continue
+			}
+			kind := schema.GroupVersionKind{Group: crd.Spec.Group, Version: version.Name, Kind: crd.Spec.Names.Kind}
 			resources[kind] = engine.Resource{Kind: kind, Plural: crd.Spec.Names.Plural, Namespaced: crd.Spec.Scope == "Namespaced"}
 		}
 	}
 	return resources
 }
 
-// definition is the part of a CRD that says how its objects are named.
+// definition is the part of a CRD that gives its kind's names, scope and versions.
 type definition struct {
 	Spec struct {
 		Group string `json:"group"`
@@ -165,16 +169,6 @@ type definition struct {
 	} `json:"spec"`
 }
 
-func (d *definition) served() []string {
-	var versions []string
-	for _, v := range d.Spec.Versions {
-		if v.Served {
-			versions = append(versions, v.Name)
-		}
-	}
-	return versions
-}
-
 // maxMetadataEntries bounds the cost of validation, which builds a long error for each invalid entry.
 const maxMetadataEntries = 10_000
 
@@ -187,7 +181,7 @@ func countMetadataEntries(metadata map[string]any) (n int) {
 	return n
 }
 
-// checkShape checks what can be checked without the server.
+// checkShape makes the checks that need no API server.
 func checkShape(obj *unstructured.Unstructured, rules Rules) (Strategy, error) {
 	kind := obj.GroupVersionKind()
 	if kind.Kind == "" || kind.Version == "" {
@@ -207,10 +201,10 @@ func checkShape(obj *unstructured.Unstructured, rules Rules) (Strategy, error) {
 	}
 	// Each kind has its own rule for names. This is the one that they share.
 	validName := func(name string, _ bool) []string { return content.IsPathSegmentName(name) }
-	if problems := validation.ValidateObjectMeta(&meta, meta.Namespace != "", validName, field.NewPath("metadata")); len(problems) > 0 {
-		return "", problems[0]
+	if errs := validation.ValidateObjectMeta(&meta, meta.Namespace != "", validName, field.NewPath("metadata")); len(errs) > 0 {
+		return "", errs[0]
 	}
-	// The getters give up on a map that holds a null.
+	// GetLabels and GetAnnotations can fail on a map that holds a null, so store the decoded maps.
 	obj.SetLabels(meta.Labels)
 	obj.SetAnnotations(meta.Annotations)
 	if rules.Kinds == nil {
@@ -223,7 +217,7 @@ func checkShape(obj *unstructured.Unstructured, rules Rules) (Strategy, error) {
 	return strategy, nil
 }
 
-// prepare gives an object its namespace and the form in which it is compared and applied.
+// prepare defaults an object's namespace and converts it to the form in which it is compared and applied.
 func (p *Parent) prepare(obj *unstructured.Unstructured, resource engine.Resource, rules Rules) (*child, error) {
 	switch own := p.Ref.Namespace; {
 	case resource.Kind.Kind != obj.GetKind():
@@ -237,7 +231,7 @@ func (p *Parent) prepare(obj *unstructured.Unstructured, resource engine.Resourc
 	case rules.OwnNamespace && own != "" && obj.GetNamespace() != own:
 		return nil, fmt.Errorf("it is in namespace %q, and the parent is in %q", obj.GetNamespace(), own)
 	}
-	body := p.content(obj)
+	body := p.appliedFields(obj)
 	if owner := metav1.GetControllerOf(body); owner != nil {
 		return nil, fmt.Errorf("it names %s %q as its controller", owner.Kind, owner.Name)
 	}
@@ -253,16 +247,16 @@ func (p *Parent) prepare(obj *unstructured.Unstructured, resource engine.Resourc
 	}, nil
 }
 
-// content returns a view of obj without the marks and without what the server or a controller fills in, so that
-// an object that was read can be desired as it is.
-func (p *Parent) content(obj *unstructured.Unstructured) *unstructured.Unstructured {
+// appliedFields returns a shallow copy of obj without the marks and without the fields that the server or a controller
+// fills in. A handler can therefore pass an object that it read as a desired object.
+func (p *Parent) appliedFields(obj *unstructured.Unstructured) *unstructured.Unstructured {
 	body := &unstructured.Unstructured{Object: maps.Clone(obj.Object)}
 	delete(body.Object, "status")
 	delete(body.Object, "metadata")
 	body.SetName(obj.GetName())
 	body.SetNamespace(obj.GetNamespace())
-	body.SetLabels(unreserved(obj.GetLabels()))
-	body.SetAnnotations(unreserved(obj.GetAnnotations()))
+	body.SetLabels(withoutReservedKeys(obj.GetLabels()))
+	body.SetAnnotations(withoutReservedKeys(obj.GetAnnotations()))
 	body.SetOwnerReferences(p.otherOwners(obj))
 	if finalizers := obj.GetFinalizers(); len(finalizers) > 0 {
 		body.SetFinalizers(finalizers)
@@ -274,7 +268,7 @@ func (p *Parent) content(obj *unstructured.Unstructured) *unstructured.Unstructu
 	return body
 }
 
-// foldStringData does what the server does to a Secret's stringData, which is never read back.
+// foldStringData merges a Secret's stringData into its data, as the server does. Reads never return stringData.
 func foldStringData(secret map[string]any) error {
 	plain, _, err := unstructured.NestedStringMap(secret, "stringData")
 	if err != nil && secret["stringData"] != nil {

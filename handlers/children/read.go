@@ -32,11 +32,11 @@ func (p *Parent) Observe(ctx context.Context, kinds map[schema.GroupVersionKind]
 		live, err := p.read(ctx, e)
 		switch {
 		case apierrors.IsNotFound(err):
-			delete(p.memory.children, e.id)
+			delete(p.state.children, e.id)
 			continue
 		case errors.Is(err, engine.ErrKindNotServed):
-			// Showing no child where there is one could make the handler replace it.
-			if _, err := p.lookUp(ctx, &e); apierrors.IsNotFound(err) {
+			// Reporting an existing child as absent could make the handler replace it, so make sure that it is gone.
+			if _, err := p.getLiveMetadata(ctx, &e); apierrors.IsNotFound(err) {
 				continue
 			}
 			fallthrough
@@ -46,7 +46,7 @@ func (p *Parent) Observe(ctx context.Context, kinds map[schema.GroupVersionKind]
 			if e.uid != live.GetUID() {
 				e.deviation = ""
 			}
-			if err := p.claim(e, live); err != nil {
+			if err := p.recordOwned(e, live); err != nil {
 				return nil, err
 			}
 		case !p.adoptable(live) && (e.uid != shared || !IsContainer(e.GroupKind)):
@@ -61,7 +61,7 @@ func (p *Parent) Observe(ctx context.Context, kinds map[schema.GroupVersionKind]
 // children if the next desired set names them, and are otherwise left alone. Finding them takes a list, so it
 // returns nothing once the parent has been synced, and for a parent that is younger than the manager.
 func (p *Parent) Inherited(ctx context.Context, kind schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
-	if p.memory.synced || p.saved != "" || p.Object.GetCreationTimestamp().After(p.m.started) {
+	if p.state.synced || p.savedInventory != "" || p.Object.GetCreationTimestamp().After(p.m.started) {
 		return nil, nil
 	}
 	resource, err := p.m.client.Describe(ctx, kind.GroupVersion(), kind.Kind)
@@ -96,12 +96,12 @@ func (p *Parent) read(ctx context.Context, e entry) (*unstructured.Unstructured,
 		return live, nil
 	}
 	live := &unstructured.Unstructured{}
-	return live, p.asEither(func(c *engine.Client) error { return c.Get(ctx, e.ref(), live) })
+	return live, p.readWithFallback(func(c *engine.Client) error { return c.Get(ctx, e.ref(), live) })
 }
 
-// asEither reads with the controller's rights, or failing that with the writer's. The writer's alone would not
-// do: in a namespace that is being deleted, its bindings go before the parent does.
-func (p *Parent) asEither(read func(*engine.Client) error) error {
+// readWithFallback reads as the controller, and as the writer if that is forbidden. Reading only as the writer would not
+// work in a namespace that is being deleted, where the writer's RoleBindings are deleted before the parent.
+func (p *Parent) readWithFallback(read func(*engine.Client) error) error {
 	err := read(p.m.client)
 	if apierrors.IsForbidden(err) && p.writer != p.m.client {
 		return read(p.writer)
@@ -109,9 +109,9 @@ func (p *Parent) asEither(read func(*engine.Client) error) error {
 	return err
 }
 
-// lookUp asks the server for a child's metadata, and says NotFound only if the child is gone for good. If the
-// recorded version is no longer served, it moves e to one that is.
-func (p *Parent) lookUp(ctx context.Context, e *entry) (*metav1.ObjectMeta, error) {
+// getLiveMetadata asks the server for a child's metadata, and returns NotFound only if the child is certainly gone. If the
+// recorded version is no longer served, it changes e to a version that is.
+func (p *Parent) getLiveMetadata(ctx context.Context, e *entry) (*metav1.ObjectMeta, error) {
 	var meta *metav1.ObjectMeta
 	gone := apierrors.NewNotFound(schema.GroupResource{Group: e.Group, Resource: e.Kind}, e.name)
 	get := func(c *engine.Client) error {
@@ -119,21 +119,21 @@ func (p *Parent) lookUp(ctx context.Context, e *entry) (*metav1.ObjectMeta, erro
 		if err != nil {
 			return err
 		}
-		// A plural resolves too, and would get a forged entry past the rules for Namespaces and CRDs.
+		// Describe also accepts a plural, which would let a forged entry bypass the rules for Namespaces and CRDs.
 		if resource.Kind.Kind != e.Kind {
 			return gone
 		}
 		meta, err = c.GetMetadata(ctx, e.ref(), engine.Live())
 		return err
 	}
-	unserved := p.asEither(get)
+	unserved := p.readWithFallback(get)
 	if !errors.Is(unserved, engine.ErrKindNotServed) {
 		return meta, unserved
 	}
 	other, err := p.m.client.Describe(ctx, schema.GroupVersion{Group: e.Group}, e.Kind)
 	if err == nil {
 		e.version = other.Kind.Version
-		err = p.asEither(get)
+		err = p.readWithFallback(get)
 		return meta, err
 	}
 	if !errors.Is(err, engine.ErrKindNotServed) {
@@ -142,8 +142,8 @@ func (p *Parent) lookUp(ctx context.Context, e *entry) (*metav1.ObjectMeta, erro
 	if IsBuiltIn(e.Group) {
 		return nil, gone // Kubernetes has retired the kind, and nothing can reach its objects.
 	}
-	// Objects go with their CRD, but outlast versions that are merely switched off.
-	err = p.asEither(func(c *engine.Client) error {
+	// Custom objects are deleted with their CRD, but still exist if the CRD only stops serving their versions.
+	err = p.readWithFallback(func(c *engine.Client) error {
 		_, err := c.GetMetadata(ctx, engine.Ref{Kind: CRDKind, Name: e.definition().name}, engine.Live())
 		return err
 	})
@@ -153,15 +153,15 @@ func (p *Parent) lookUp(ctx context.Context, e *entry) (*metav1.ObjectMeta, erro
 // IsBuiltIn reports whether a group is Kubernetes' own. Children of any other take the right to get CRDs.
 func IsBuiltIn(group string) bool { return scheme.Scheme.IsGroupRegistered(group) }
 
-// claim records that live is the parent's, and watches its kind.
-func (p *Parent) claim(e entry, live metav1.Object) error {
+// recordOwned records that live is the parent's child, and watches its kind.
+func (p *Parent) recordOwned(e entry, live metav1.Object) error {
 	e.uid = live.GetUID()
-	p.inventory[e.id], p.memory.children[e.id] = e, verified{entry: e}
+	p.inventory[e.id], p.state.children[e.id] = e, verifiedChild{entry: e}
 	return p.watch(e)
 }
 
-// drop strikes a child from the record.
-func (p *Parent) drop(child id) {
+// forgetChild removes a child from the inventory and from the in-memory state.
+func (p *Parent) forgetChild(child id) {
 	delete(p.inventory, child)
-	delete(p.memory.children, child)
+	delete(p.state.children, child)
 }

@@ -15,11 +15,11 @@ import (
 func (p *Parent) Remove(ctx context.Context) (Outcome, error) {
 	s := &syncer{Parent: p, failed: map[id]bool{}}
 	s.removeAll(ctx, func(entry) bool { return true })
-	p.hold = len(p.inventory) > 0
+	p.wantFinalizer = len(p.inventory) > 0
 	return s.finish(ctx)
 }
 
-// removeAll goes through the stages backwards, and starts none before the one after it is gone.
+// removeAll removes the unwanted children in reverse order of stages. It stops at a stage that still has children.
 func (s *syncer) removeAll(ctx context.Context, unwanted func(entry) bool) {
 	entries := s.inventory.sorted()
 	for stage := stages - 1; stage >= 0; stage-- {
@@ -28,7 +28,7 @@ func (s *syncer) removeAll(ctx context.Context, unwanted func(entry) bool) {
 			if !unwanted(e) || s.inventory.stage(e) != stage || !s.recorded(e.id) {
 				continue
 			}
-			s.note(e.id, s.remove(ctx, e))
+			s.recordError(e.id, s.remove(ctx, e))
 			clean = clean && !s.recorded(e.id)
 		}
 		if !clean {
@@ -42,63 +42,63 @@ func (p *Parent) recorded(child id) bool {
 	return ok
 }
 
-// remove strikes the child from the record once it is gone, released or found to be someone else's.
+// remove deletes or releases a child. It forgets the child once it is gone, is released, or proves to be someone else's.
 func (s *syncer) remove(ctx context.Context, e entry) error {
 	if e.uid == shared {
-		s.drop(e.id)
+		s.forgetChild(e.id)
 		return nil
 	}
-	live, err := s.lookUp(ctx, &e)
+	live, err := s.getLiveMetadata(ctx, &e)
 	if apierrors.IsNotFound(err) || err == nil && !s.owns(e.id, live) {
-		s.drop(e.id)
+		s.forgetChild(e.id)
 		return nil
 	}
 	if err != nil {
 		return err
 	}
 	if live.DeletionTimestamp != nil {
-		return s.await(e, live)
+		return s.waitForDeletion(e, live)
 	}
-	spare, err := s.spared(ctx, e, live)
+	spare, err := s.mustKeep(ctx, e, live)
 	if err != nil {
 		return err
 	}
 	gone := true
 	if !spare {
 		gone, err = s.delete(ctx, e, live)
-	} else if err = s.keepContainers(ctx, e); err == nil {
+	} else if err = s.keepNamespaceAndCRD(ctx, e); err == nil {
 		err = s.release(ctx, e, live)
 	}
 	if gone && err == nil {
-		s.drop(e.id)
+		s.forgetChild(e.id)
 		s.Changed = true
 	}
 	return err
 }
 
-// delete removes the very version that was looked at, which might otherwise have been marked to be kept since.
+// delete deletes only the version that was read, because the keep annotation may have been added since.
 func (s *syncer) delete(ctx context.Context, e entry, live metav1.Object) (gone bool, err error) {
 	err = s.writer.Delete(ctx, e.ref(), live.GetUID(), engine.DeleteOptions{ResourceVersion: live.GetResourceVersion()})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return false, err
 	}
-	after, err := s.lookUp(ctx, &e)
+	after, err := s.getLiveMetadata(ctx, &e)
 	if apierrors.IsNotFound(err) || err == nil && after.UID != live.GetUID() {
 		return true, nil
 	}
 	if err != nil {
 		return false, err
 	}
-	return false, s.await(e, after)
+	return false, s.waitForDeletion(e, after)
 }
 
-func (s *syncer) await(e entry, live metav1.Object) error {
+func (s *syncer) waitForDeletion(e entry, live metav1.Object) error {
 	s.Waiting = append(s.Waiting, e.String())
-	return s.claim(e, live)
+	return s.recordOwned(e, live)
 }
 
-// spared reports whether a child that is no longer wanted must stay all the same.
-func (s *syncer) spared(ctx context.Context, e entry, live metav1.Object) (bool, error) {
+// mustKeep reports whether a child must stay although it is no longer wanted.
+func (s *syncer) mustKeep(ctx context.Context, e entry, live metav1.Object) (bool, error) {
 	if kept(live) || slices.Contains(s.m.NeverDelete, e.ref().Key()) {
 		return true, nil
 	}
@@ -108,28 +108,28 @@ func (s *syncer) spared(ctx context.Context, e entry, live metav1.Object) (bool,
 		}
 		return s.neededByOthers(ctx, e.id)
 	}
-	// Under --cascade=orphan the garbage collector takes the references off, and then its finalizer.
+	// With --cascade=orphan, the garbage collector first removes the owner references and then its own finalizer.
 	orphaned := slices.Contains(s.Object.GetFinalizers(), metav1.FinalizerOrphanDependents) || !metav1.IsControlledBy(live, s.Object)
-	return s.Deleting() && s.referable(e.id) && orphaned, nil
+	return s.Deleting() && s.canHaveOwnerRef(e.id) && orphaned, nil
 }
 
-// neededByOthers reports whether deleting a Namespace or CRD would take a parent, or another parent's child,
-// along. A forged inventory can only keep things here.
-func (s *syncer) neededByOthers(ctx context.Context, container id) (bool, error) {
+// neededByOthers reports whether deleting a Namespace or CRD would also delete a parent or another parent's child. It
+// trusts other parents' inventories, because a forged one can only prevent a deletion.
+func (s *syncer) neededByOthers(ctx context.Context, outer id) (bool, error) {
 	for _, w := range s.m.parents {
 		for other, err := range s.m.listParents(ctx, w) {
 			if err != nil {
 				return false, err
 			}
-			if container == (id{GroupKind: namespaceKind, name: other.Namespace}) {
+			if outer == (id{GroupKind: namespaceKind, name: other.Namespace}) {
 				return true, nil
 			}
 			for key, value := range other.Annotations {
 				if !strings.HasPrefix(key, inventoryPrefix) || other.UID == s.Object.GetUID() && key == s.m.inventoryKey() {
 					continue
 				}
-				inv, _ := decodeInventory(value, other.UID) // One that cannot be read claims nothing.
-				if _, wanted := inv[container]; wanted || inv.holdsAnythingIn(container) {
+				inv, _ := decodeInventory(value, other.UID) // An unreadable inventory counts as empty.
+				if _, wanted := inv[outer]; wanted || inv.holdsAnythingIn(outer) {
 					return true, nil
 				}
 			}
@@ -138,16 +138,16 @@ func (s *syncer) neededByOthers(ctx context.Context, container id) (bool, error)
 	return false, nil
 }
 
-// keepContainers marks the Namespace and the CRD of a child that stays, if they are children too. The mark
-// outlasts the child's entry and this process.
-func (s *syncer) keepContainers(ctx context.Context, e entry) error {
-	for _, container := range e.containers() {
-		holder, ok := s.inventory[container]
+// keepNamespaceAndCRD adds the keep annotation to the Namespace and the CRD of a child that stays, if they are children
+// too. The annotation still protects them once the child has left the inventory, and after a restart.
+func (s *syncer) keepNamespaceAndCRD(ctx context.Context, e entry) error {
+	for _, outer := range e.namespaceAndCRD() {
+		holder, ok := s.inventory[outer]
 		if !ok || holder.uid == shared {
 			continue
 		}
-		live, err := s.lookUp(ctx, &holder)
-		if err == nil && s.owns(container, live) && !kept(live) {
+		live, err := s.getLiveMetadata(ctx, &holder)
+		if err == nil && s.owns(outer, live) && !kept(live) {
 			_, err = s.patchChild(ctx, holder, live, map[string]any{"annotations": map[string]string{keepAnnotation: "true"}})
 		}
 		if err != nil && !apierrors.IsNotFound(err) {

@@ -14,15 +14,15 @@ import (
 // Run looks for what no watch can report, until ctx ends.
 func (m *Manager) Run(ctx context.Context) error {
 	m.states.EnqueueDeleted(ctx, m.client, m.setup.Ref)
-	if err := m.findUnselected(ctx); err != nil {
+	if err := m.enqueueUnselected(ctx); err != nil {
 		return err
 	}
 	m.childWatches.RunAudits(ctx, m.audit)
 	return nil
 }
 
-// findUnselected queues the parents that hold the finalizer but left the selectors while nothing was running.
-func (m *Manager) findUnselected(ctx context.Context) error {
+// enqueueUnselected enqueues the parents that have the finalizer but left the selectors while the handler was not running.
+func (m *Manager) enqueueUnselected(ctx context.Context) error {
 	for _, w := range m.parents {
 		if w.LabelSelector == "" && w.FieldSelector == "" && w.NamespaceSelector == "" {
 			continue
@@ -49,31 +49,31 @@ func (m *Manager) findUnselected(ctx context.Context) error {
 	return nil
 }
 
-// audit queues the parents whose children are not as they were left. A watch says nothing of a child that went
-// before its first list, which may come late. Once the watches have synced, an audit sends no request.
+// audit enqueues the parents whose children have changed since their last reconcile. A watch sends no event for a child
+// that was deleted before its first list. Once the watches have synced, an audit sends no request.
 func (m *Manager) audit(ctx context.Context) {
-	for key, mem := range m.states.Snapshot() {
-		for _, known := range mem.settled() {
+	for key, state := range m.states.Snapshot() {
+		for _, known := range state.upToDateChildren() {
 			meta, err := m.client.GetMetadata(ctx, known.ref(), engine.TrustMiss())
 			if apierrors.IsNotFound(err) || err == nil && meta.ResourceVersion != known.resourceVersion {
 				m.client.Enqueue(key)
 				break
 			}
 			if err != nil {
-				break // The watch's state tells of it.
+				break // The watch's status reports the failure.
 			}
 		}
 	}
 }
 
-// settled returns the children that the last pass left as desired, or none while a pass is running.
-func (mem *memory) settled() []verified {
-	if !mem.pass.TryLock() {
+// upToDateChildren returns the children that the last reconcile left as desired, or none during a reconcile.
+func (state *parentState) upToDateChildren() []verifiedChild {
+	if !state.mu.TryLock() {
 		return nil
 	}
-	defer mem.pass.Unlock()
-	if !mem.active {
+	defer state.mu.Unlock()
+	if !state.active {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Collect(maps.Values(mem.children)), func(v verified) bool { return v.resourceVersion == "" })
+	return slices.DeleteFunc(slices.Collect(maps.Values(state.children)), func(v verifiedChild) bool { return v.resourceVersion == "" })
 }

@@ -28,20 +28,20 @@ func (p *Parent) EditStatus(ctx context.Context, status map[string]any) error {
 	return p.writeStatus(ctx, status, false)
 }
 
-func (p *Parent) writeStatus(ctx context.Context, given map[string]any, sole bool) error {
+func (p *Parent) writeStatus(ctx context.Context, given map[string]any, soleWriter bool) error {
 	status := map[string]any{}
 	maps.Copy(status, given)
-	stamp := sole && p.generation > 0
+	stamp := soleWriter && p.generation > 0
 	if stamp {
 		status["observedGeneration"] = p.generation
 	}
-	// The server may prune or default what it is given, and would do the same again.
+	// The server may prune or default a status. Writing the same status again would only have the same result.
 	outcome := func() string { return digest([]any{status, p.Object.Object["status"]}) }
 	have, _ := p.Object.Object["status"].(map[string]any)
-	if len(status)+len(have) == 0 || digest(status) == digest(have) || p.memory.status == outcome() {
+	if len(status)+len(have) == 0 || digest(status) == digest(have) || p.state.status == outcome() {
 		return nil
 	}
-	if !sole && p.overtaken {
+	if !soleWriter && p.modifiedByOthers {
 		return ErrOvertaken
 	}
 
@@ -53,12 +53,12 @@ func (p *Parent) writeStatus(ctx context.Context, given map[string]any, sole boo
 	if resource.HasStatus {
 		opts.Subresource = "status"
 	} else if stamp {
-		// With no subresource this very write makes a new generation.
+		// Without a status subresource, this write itself increments the generation.
 		status["observedGeneration"] = p.generation + 1
 	}
 	reply, err := p.patchStatus(ctx, status, opts)
 	if apierrors.IsConflict(err) {
-		if p.overtaken = true; !sole {
+		if p.modifiedByOthers = true; !soleWriter {
 			return ErrOvertaken
 		}
 		reply, err = p.patchStatus(ctx, status, opts)
@@ -73,18 +73,18 @@ func (p *Parent) writeStatus(ctx context.Context, given map[string]any, sole boo
 		status["observedGeneration"] = p.generation
 	}
 	p.Object = reply
-	p.memory.status = outcome()
+	p.state.status = outcome()
 	return nil
 }
 
-// patchStatus is quiet only on the version that the pass knows. A write that changes nothing returns the last
-// writer's version, and silencing that would lose their change.
+// patchStatus writes quietly only if it can require the resourceVersion that this reconcile read. A no-op write returns
+// the current resourceVersion, so Quiet could otherwise drop another writer's event.
 func (p *Parent) patchStatus(ctx context.Context, status map[string]any, opts engine.WriteOptions) (*unstructured.Unstructured, error) {
 	patch := []patchOperation{{"test", "/metadata/uid", p.Object.GetUID()}, {"add", "/status", status}}
-	if !p.overtaken {
+	if !p.modifiedByOthers {
 		patch = append(patch, patchOperation{"replace", "/metadata/resourceVersion", p.Object.GetResourceVersion()})
 	}
 	reply := &unstructured.Unstructured{}
-	opts.Quiet, opts.Into = !p.overtaken, reply
+	opts.Quiet, opts.Into = !p.modifiedByOthers, reply
 	return reply, p.m.client.Patch(ctx, p.Ref, types.JSONPatchType, patch, opts)
 }

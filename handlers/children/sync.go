@@ -9,40 +9,41 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/watchwright/watchwright/engine"
 )
 
-// establishTimeout is how long a pass waits for the kinds of the set's own CRDs, rather than end and start over.
+// establishTimeout is how long a reconcile waits for the server to serve the kinds that the set's own CRDs define.
 const establishTimeout = 20 * time.Second
 
 // Sync makes the children match set. One child's failure does not stop the others.
 func (p *Parent) Sync(ctx context.Context, set *Set) (Outcome, error) {
 	s := &syncer{Parent: p, set: set, failed: map[id]bool{}}
 	for _, kind := range set.unserved {
-		s.problems = append(s.problems, fmt.Errorf("%s %s: %w", kind.GroupVersion(), kind.Kind, engine.ErrKindNotServed))
+		s.errs = append(s.errs, fmt.Errorf("%s %s: %w", kind.GroupVersion(), kind.Kind, engine.ErrKindNotServed))
 	}
 	for stage := range stages {
 		if err := s.applyStage(ctx, stage); err != nil {
 			return s.Outcome, err
 		}
 	}
-	p.memory.synced = true
-	if !set.rules.PruneLate || len(s.problems)+len(s.Waiting) == 0 {
+	p.state.synced = true
+	if !set.rules.PruneLate || len(s.errs)+len(s.Waiting) == 0 {
 		s.removeAll(ctx, s.unwanted)
 	}
 	return s.finish(ctx)
 }
 
+// syncer holds the state of one call to Sync or Remove.
 type syncer struct {
 	*Parent
 	Outcome
-	set      *Set
-	problems []error
-	failed   map[id]bool
-	// patience is when the pass stops waiting for new kinds.
-	patience time.Time
+	set               *Set
+	errs              []error
+	failed            map[id]bool
+	establishDeadline time.Time
 }
 
 func (s *syncer) unwanted(e entry) bool {
@@ -53,9 +54,9 @@ func (s *syncer) unwanted(e entry) bool {
 	return !wanted
 }
 
-// applyStage returns an error only if the pass cannot go on.
+// applyStage returns an error only if the reconcile cannot continue. A single child's error goes to recordError.
 func (s *syncer) applyStage(ctx context.Context, stage int) error {
-	s.patience = time.Now().Add(establishTimeout)
+	s.establishDeadline = time.Now().Add(establishTimeout)
 	var missing []*child
 	for _, c := range s.set.children {
 		if s.set.entries.stage(c.entry) != stage {
@@ -65,8 +66,8 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 			s.Waiting = append(s.Waiting, c.String())
 			continue
 		}
-		absent, err := s.visit(ctx, c)
-		s.note(c.id, err)
+		absent, err := s.syncChild(ctx, c)
+		s.recordError(c.id, err)
 		if absent {
 			missing = append(missing, c)
 		}
@@ -75,7 +76,7 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 		return ctx.Err()
 	}
 	for _, c := range missing {
-		s.drop(c.id)
+		s.forgetChild(c.id)
 		c.uid = pending
 		s.inventory[c.id] = c.entry
 	}
@@ -83,7 +84,7 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 		return err
 	}
 	for _, c := range missing {
-		s.note(c.id, s.create(ctx, c))
+		s.recordError(c.id, s.create(ctx, c))
 	}
 	return ctx.Err()
 }
@@ -92,7 +93,7 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 func (s *syncer) established(ctx context.Context, c *child) bool {
 	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		_, err := s.m.client.Describe(ctx, c.ref().Kind.GroupVersion(), c.Kind)
-		if errors.Is(err, engine.ErrKindNotServed) && !s.failed[c.definition()] && time.Now().Before(s.patience) {
+		if errors.Is(err, engine.ErrKindNotServed) && !s.failed[c.definition()] && time.Now().Before(s.establishDeadline) {
 			return false, nil
 		}
 		return true, err
@@ -100,8 +101,8 @@ func (s *syncer) established(ctx context.Context, c *child) bool {
 	return err == nil
 }
 
-// visit brings an existing child in line, or reports that it is absent.
-func (s *syncer) visit(ctx context.Context, c *child) (absent bool, err error) {
+// syncChild updates an existing child if it needs to, or reports that the child is absent.
+func (s *syncer) syncChild(ctx context.Context, c *child) (absent bool, err error) {
 	if s.unchanged(ctx, c) {
 		return false, nil
 	}
@@ -113,12 +114,12 @@ func (s *syncer) visit(ctx context.Context, c *child) (absent bool, err error) {
 		return false, err
 	}
 	if !s.owns(c.id, live) && !s.adoptable(live) {
-		return false, s.foreign(c, live)
+		return false, s.handleTakenName(c, live)
 	}
 	if old := s.inventory[c.id]; old.uid == live.GetUID() {
 		c.deviation = old.deviation
 	}
-	if err := s.claim(c.entry, live); err != nil {
+	if err := s.recordOwned(c.entry, live); err != nil {
 		return false, err
 	}
 	if live.GetDeletionTimestamp() != nil {
@@ -144,13 +145,13 @@ func (s *syncer) visit(ctx context.Context, c *child) (absent bool, err error) {
 	if live, err = s.restoreMarks(ctx, c, live); err != nil {
 		return false, err
 	}
-	s.settle(c, live)
+	s.recordUpToDate(c, live)
 	return false, nil
 }
 
-// unchanged answers from the watch's metadata, so that a pass reads only the children that moved.
+// unchanged checks the cached metadata, so that a reconcile reads only the children that have changed.
 func (s *syncer) unchanged(ctx context.Context, c *child) bool {
-	known := s.memory.children[c.id]
+	known := s.state.children[c.id]
 	if known.desired != c.desired || s.observed[c.id] != nil {
 		return false
 	}
@@ -162,10 +163,11 @@ func (s *syncer) unchanged(ctx context.Context, c *child) bool {
 	return true
 }
 
-// orphaned reports whether the child lost its owner reference to a deletion of the parent that spares it. Giving
-// it back would have the child deleted, and the cache may not show that deletion yet.
+// orphaned reports whether the child lost its owner reference because the parent was deleted with --cascade=orphan.
+// Restoring the reference would get the child deleted. The parent is read live, since the cache may not show its deletion
+// yet.
 func (s *syncer) orphaned(ctx context.Context, c *child, live metav1.Object) (bool, error) {
-	if !s.referable(c.id) || kept(live) || metav1.IsControlledBy(live, s.Object) {
+	if !s.canHaveOwnerRef(c.id) || kept(live) || metav1.IsControlledBy(live, s.Object) {
 		return false, nil
 	}
 	parent, err := s.m.client.GetMetadata(ctx, s.Ref, engine.Live())
@@ -180,25 +182,27 @@ func (s *syncer) outdated(c *child, live *unstructured.Unstructured) bool {
 		return false
 	}
 	if live.GetAnnotations()[desiredAnnotation] != c.desired {
-		return !same(c.body, s.content(live))
+		return !same(c.body, s.appliedFields(live))
 	}
 	now := deviation(c.body, live)
 	return now != "" && now != c.deviation
 }
 
-// wouldChange asks the server, since only it knows its defaults and a wrong guess would kill a running Pod.
+// wouldChange applies the child as a dry run. Only the server knows its defaults, and a wrong guess would delete a running
+// Pod.
 func (s *syncer) wouldChange(ctx context.Context, c *child, live *unstructured.Unstructured) (bool, error) {
 	after, err := s.apply(ctx, c, live, engine.WriteOptions{DryRun: true})
 	if apierrors.IsInvalid(err) {
-		// Either a field is immutable or the desired object is bad, and then it could not take the child's place.
-		err = s.creatable(ctx, c)
+		// Either a field is immutable, or the desired object is invalid and could not replace the child.
+		err = s.dryRunCreate(ctx, c)
 		return err == nil, err
 	}
-	return err == nil && !same(s.content(after), s.content(live)), err
+	return err == nil && !same(s.appliedFields(after), s.appliedFields(live)), err
 }
 
-// creatable tries a create under a name that is taken. The server validates and admits an object before it looks.
-func (s *syncer) creatable(ctx context.Context, c *child) error {
+// dryRunCreate checks that the child could be created. The server validates and admits an object before it checks whether
+// the name is taken, so AlreadyExists means success.
+func (s *syncer) dryRunCreate(ctx context.Context, c *child) error {
 	err := s.writer.Create(ctx, s.marked(c, nil), engine.WriteOptions{FieldManager: s.m.fieldManager(), DryRun: true})
 	if err == nil || apierrors.IsAlreadyExists(err) {
 		return nil
@@ -206,9 +210,9 @@ func (s *syncer) creatable(ctx context.Context, c *child) error {
 	return fmt.Errorf("it is left as it is, since its replacement is refused: %w", err)
 }
 
-// foreign deals with a desired name that something else has taken.
-func (s *syncer) foreign(c *child, live metav1.Object) error {
-	s.drop(c.id)
+// handleTakenName deals with a desired name that belongs to an object that is not this parent's child.
+func (s *syncer) handleTakenName(c *child, live metav1.Object) error {
+	s.forgetChild(c.id)
 	if !IsContainer(c.GroupKind) && (!kept(live) || !kept(c.body)) {
 		return errors.New("it exists and was not made for this parent, so it is left alone")
 	}
@@ -226,19 +230,19 @@ func (s *syncer) create(ctx context.Context, c *child) error {
 	}
 	live, err := s.apply(ctx, c, nil, engine.WriteOptions{CreateOnly: true})
 	if err != nil {
-		// The entry stays pending: the server may have acted all the same.
+		// The entry stays pending, because the server may have created the child despite the error.
 		return err
 	}
 	c.deviation, s.Changed = deviation(c.body, live), true
-	s.settle(c, live)
+	s.recordUpToDate(c, live)
 	return nil
 }
 
-// marked returns the desired object as it is written over live, or as a new one.
+// marked returns the desired object with its marks, ready to be applied over live. Live is nil for a new child.
 func (s *syncer) marked(c *child, live metav1.Object) *unstructured.Unstructured {
 	obj := c.body.DeepCopy()
 	s.mark(obj, c.id, kept(obj) || live != nil && kept(live))
-	obj.SetAnnotations(merged(obj.GetAnnotations(), map[string]string{desiredAnnotation: c.desired}))
+	obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), map[string]string{desiredAnnotation: c.desired}))
 	if live != nil {
 		obj.SetUID(live.GetUID())
 	}
@@ -251,19 +255,19 @@ func (s *syncer) apply(ctx context.Context, c *child, live metav1.Object, opts e
 	return reply, s.writer.Apply(ctx, s.marked(c, live), opts)
 }
 
-// settle records that this version of a child is as desired.
-func (s *syncer) settle(c *child, live metav1.Object) {
+// recordUpToDate records that this version of a child is as desired.
+func (s *syncer) recordUpToDate(c *child, live metav1.Object) {
 	c.uid = live.GetUID()
 	s.inventory[c.id] = c.entry
-	s.memory.children[c.id] = verified{c.entry, live.GetResourceVersion(), c.desired}
+	s.state.children[c.id] = verifiedChild{c.entry, live.GetResourceVersion(), c.desired}
 }
 
-func (s *syncer) note(child id, err error) {
+func (s *syncer) recordError(child id, err error) {
 	if err == nil {
 		return
 	}
 	s.failed[child] = true
-	s.problems = append(s.problems, fmt.Errorf("%s: %w", child, err))
+	s.errs = append(s.errs, fmt.Errorf("%s: %w", child, err))
 }
 
 func (s *syncer) finish(ctx context.Context) (Outcome, error) {
@@ -271,10 +275,10 @@ func (s *syncer) finish(ctx context.Context) (Outcome, error) {
 		return s.Outcome, err
 	}
 	const shown = 5
-	if more := len(s.problems) - shown; more > 0 {
-		s.problems = append(s.problems[:shown], fmt.Errorf("and %d more", more))
+	if more := len(s.errs) - shown; more > 0 {
+		s.errs = append(s.errs[:shown], fmt.Errorf("and %d more", more))
 	}
-	return s.Outcome, errors.Join(s.problems...)
+	return s.Outcome, errors.Join(s.errs...)
 }
 
 // Outcome says what a pass did.

@@ -11,7 +11,7 @@ import (
 
 func (p *Parent) childWatch(e entry) watchconfig.Watch {
 	scope := engine.Ref{Kind: e.ref().Kind}
-	if p.m.confined() {
+	if p.m.limitedToNamespaces() {
 		scope.Namespace = e.namespace
 	}
 	w := ondemand.MetadataWatch(scope, labels.Set{handlerLabel: p.m.setup.Name, parentKindLabel: p.Ref.Kind.Kind}.String())
@@ -19,14 +19,14 @@ func (p *Parent) childWatch(e entry) watchconfig.Watch {
 	return w
 }
 
-// watch is called only for a child that is proved or desired, so that a forged inventory starts nothing.
+// watch is called only for a child that is verified or desired, so that a forged inventory cannot start a watch.
 func (p *Parent) watch(e entry) error {
 	return p.m.childWatches.Acquire(p.Ref.Key(), p.childWatch(e))
 }
 
-// trimWatches ends a pass. It stops the watches of kinds that the parent has no more children of, and follows a
-// parent that no watch selects, whose deletion would otherwise hang on the finalizer.
-func (p *Parent) trimWatches() error {
+// updateWatches runs after each reconcile. It releases the watches on kinds of which the parent has no children left. It
+// also watches an unselected parent by name, because its deletion would otherwise wait on the finalizer forever.
+func (p *Parent) updateWatches() error {
 	var wanted []watchconfig.Watch
 	seen := sets.New[engine.Ref]()
 	for _, e := range p.inventory {

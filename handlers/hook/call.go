@@ -17,14 +17,14 @@ import (
 
 const maxRetryAfter = time.Hour
 
-// throttledError is a 429 that says when to come back.
+// throttledError is a 429 response with a Retry-After header.
 type throttledError struct{ wait time.Duration }
 
 func (e throttledError) Error() string {
 	return fmt.Sprintf("it answered 429 and asked to be called again in %s", e.wait)
 }
 
-// caller posts to the hooks of one instance.
+// caller posts requests to one handler's hooks.
 type caller struct {
 	transport *web.Transport
 	http      *http.Client
@@ -36,12 +36,13 @@ func newCaller(c *config) *caller {
 	transport := &web.Transport{CAFile: c.CAFile}
 	return &caller{transport: transport, timeout: c.timeout, tokenFile: c.BearerTokenFile, http: &http.Client{
 		Transport: transport,
-		// A redirect would carry the objects to a server that the config does not name.
+		// A redirect would send the objects to a server that the config does not name.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 }
 
-// call never quotes a reply in its error: a hook's crash page may repeat the Secrets that it was sent.
+// call posts a request and decodes the reply. Its errors never quote the reply, because a hook's error page may repeat the
+// Secrets that it was sent.
 func (c *caller) call(ctx context.Context, name, address string, request, reply any) error {
 	limited, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
@@ -85,7 +86,7 @@ func (c *caller) post(ctx context.Context, address string, request any) ([]byte,
 	}
 	body, err = io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes+1))
 	if len(body) > maxReplyBytes {
-		return nil, fmt.Errorf("its reply is larger than %d MiB", maxReplyBytes>>20)
+		return nil, fmt.Errorf("the reply is larger than %d MiB", maxReplyBytes>>20)
 	}
 	return body, err
 }

@@ -23,7 +23,7 @@ type config struct {
 	Mode         string `json:"mode"`
 
 	Children []childRule `json:"children"`
-	// Related only informs Permissions: what a customize hook will ask for cannot be known beforehand.
+	// Related is used only by Permissions, which cannot know in advance what a customize hook will ask for.
 	Related      []kindRule `json:"related"`
 	AllowSecrets bool       `json:"allowSecrets"`
 
@@ -41,8 +41,7 @@ type kindRule struct {
 }
 
 type childRule struct {
-	APIVersion     string            `json:"apiVersion"`
-	Kind           string            `json:"kind"`
+	kindRule       `json:",inline"`
 	UpdateStrategy children.Strategy `json:"updateStrategy"`
 }
 
@@ -104,11 +103,10 @@ func (c *config) complete(parents []schema.GroupVersionKind) error {
 }
 
 func (c *config) declare(rule childRule) error {
-	named := kindRule{rule.APIVersion, rule.Kind}
-	if err := named.check(); err != nil {
+	if err := rule.check(); err != nil {
 		return err
 	}
-	kind := named.gvk()
+	kind := rule.gvk()
 	for other := range c.strategies {
 		if other.GroupKind() == kind.GroupKind() {
 			return fmt.Errorf("%s is declared twice", rule.Kind)

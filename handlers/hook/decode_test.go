@@ -125,8 +125,8 @@ func FuzzReply(f *testing.F) {
 		rules, _ := decodeRules(body)
 		for _, rule := range rules {
 			// A selector is sent to the API server as text, and must mean the same there.
-			for given, selector := range map[int]labels.Selector{rule.LabelSelector.Size(): rule.selector, rule.NamespaceSelector.Size(): rule.namespaceSelector} {
-				if sent, err := labels.Parse(selector.String()); err != nil || sent.Empty() != (given == 0) {
+			for withoutNulls, selector := range map[int]labels.Selector{rule.LabelSelector.Size(): rule.selector, rule.NamespaceSelector.Size(): rule.namespaceSelector} {
+				if sent, err := labels.Parse(selector.String()); err != nil || sent.Empty() != (withoutNulls == 0) {
 					t.Errorf("selector %q is sent as %v, %v", selector, sent, err)
 				}
 			}

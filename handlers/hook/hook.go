@@ -29,7 +29,7 @@ const (
 	reasonSyncFailed   = "SyncFailed"
 )
 
-// metacontrollerDecorator tells apart the attachments that Metacontroller's decorators made for one object.
+// metacontrollerDecorator is the annotation that says which of Metacontroller's decorators created an attachment.
 const metacontrollerDecorator = "metacontroller.k8s.io/decorator-controller"
 
 type handler struct {
@@ -45,11 +45,11 @@ type handler struct {
 	clusterWide bool
 }
 
-// parentState is what is remembered of a parent between passes.
+// parentState is kept between a parent's reconciles.
 type parentState struct {
-	// notBefore honours Retry-After even if the parent changes sooner.
+	// notBefore enforces Retry-After even if the parent changes sooner.
 	notBefore time.Time
-	// finalized spares the finalize hook further calls while the children go.
+	// finalized prevents further calls to the finalize hook while the children are being deleted.
 	finalized bool
 }
 
@@ -80,26 +80,26 @@ func (h *handler) forget(parent engine.Key) {
 
 // Permissions implements [engine.Requirer].
 func (h *handler) Permissions() []engine.Permission {
-	rights := h.manager.Permissions()
+	permissions := h.manager.Permissions()
 	custom := false
 	for _, rule := range h.config.Children {
-		kind := schema.FromAPIVersionAndKind(rule.APIVersion, rule.Kind)
-		rights = append(rights, engine.Permission{Kind: kind, Verbs: []string{"get", "list", "watch", "create", "patch", "delete"}})
+		kind := rule.gvk()
+		permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"get", "list", "watch", "create", "patch", "delete"}})
 		custom = custom || !children.IsBuiltIn(kind.Group)
 	}
 	if custom {
 		// Only its CRD tells whether a child of a kind that is no longer served is gone.
-		rights = append(rights, engine.Permission{Kind: children.CRDKind, Verbs: []string{"get"}, ClusterWide: true})
+		permissions = append(permissions, engine.Permission{Kind: children.CRDKind, Verbs: []string{"get"}, ClusterWide: true})
 	}
 	read := []string{"get", "list", "watch"}
 	for _, rule := range h.config.Related {
-		rights = append(rights, engine.Permission{Kind: rule.gvk(), Verbs: read, ClusterWide: rule.gvk() == namespaceKind})
+		permissions = append(permissions, engine.Permission{Kind: rule.gvk(), Verbs: read, ClusterWide: rule.gvk() == namespaceKind})
 	}
 	if len(h.config.Related) > 0 && h.clusterWide {
 		// Any rule may have a namespaceSelector. A handler that Roles would serve gets this only by listing Namespace.
-		rights = append(rights, engine.Permission{Kind: namespaceKind, Verbs: read, ClusterWide: true})
+		permissions = append(permissions, engine.Permission{Kind: namespaceKind, Verbs: read, ClusterWide: true})
 	}
-	return rights
+	return permissions
 }
 
 // Run implements [engine.Runner].
@@ -114,7 +114,7 @@ func (h *handler) Run(ctx context.Context) error {
 	return h.manager.Run(ctx)
 }
 
-// Handle is given the keys of parents and of related objects. One object can be both.
+// Handle implements [engine.Handler]. It receives the keys of parents and of related objects, and one object can be both.
 func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
 	if err := h.enqueueRelatedParents(ctx, key); err != nil {
 		return engine.Result{}, err
@@ -128,7 +128,7 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 			state = &parentState{}
 			h.states.Set(key, p.Object.GetUID(), state)
 		}
-		result, err := h.pass(ctx, p, state)
+		result, err := h.reconcile(ctx, p, state)
 		if err == nil {
 			return result, nil
 		}
@@ -138,9 +138,9 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 			return engine.Result{RequeueAfter: throttled.wait}, err
 		}
 		reason := reasonSyncFailed
-		var named reasonedError
-		if errors.As(err, &named) {
-			reason = named.reason
+		var withReason eventError
+		if errors.As(err, &withReason) {
+			reason = withReason.reason
 		}
 		if !errors.Is(err, children.ErrOvertaken) && ctx.Err() == nil {
 			p.Warn(ctx, reason, err)
@@ -149,42 +149,42 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	})
 }
 
-// reasonedError carries the reason of its Event.
-type reasonedError struct {
+// eventError is an error with the reason for its Event.
+type eventError struct {
 	reason string
 	error
 }
 
-func (e reasonedError) Unwrap() error { return e.error }
+func (e eventError) Unwrap() error { return e.error }
 
 func refused(name string, err error) error {
 	// The cause may quote a name or a label of any length, and is logged at every retry.
-	return reasonedError{reasonReplyRefused, fmt.Errorf("the %s hook's reply changed nothing: %.2000s", name, err.Error())}
+	return eventError{reasonReplyRefused, fmt.Errorf("the %s hook's reply changed nothing: %.2000s", name, err.Error())}
 }
 
-func (h *handler) pass(ctx context.Context, p *children.Parent, state *parentState) (engine.Result, error) {
+func (h *handler) reconcile(ctx context.Context, p *children.Parent, state *parentState) (engine.Result, error) {
 	finalizing := p.Deleting() || !p.Selected
 	state.finalized = state.finalized && finalizing
 	if finalizing && (h.config.FinalizeURL == "" || state.finalized) {
-		return letGo(ctx, p)
+		return releaseParent(ctx, p)
 	}
 	if wait := time.Until(state.notBefore); wait > 0 {
 		return engine.Result{RequeueAfter: wait}, nil
 	}
 	p.Hold(h.config.FinalizeURL != "")
 	if h.config.FinalizeURL != "" {
-		// The sync hook may make things outside the cluster, so the finalizer comes first.
+		// The sync hook may create things outside the cluster, so add the finalizer before calling it.
 		if err := p.Save(ctx); err != nil {
 			return engine.Result{}, err
 		}
 	}
 
-	r, set, err := h.ask(ctx, p, finalizing)
+	r, set, err := h.callHook(ctx, p, finalizing)
 	if err != nil {
 		return engine.Result{}, err
 	}
 	var outcome children.Outcome
-	if set != nil && !collected(p) && (!r.Finalized || !p.Deleting()) {
+	if set != nil && !beingGarbageCollected(p) && (!r.Finalized || !p.Deleting()) {
 		outcome, err = p.Sync(ctx, set)
 	}
 	if errors.Is(err, children.ErrOvertaken) {
@@ -192,7 +192,7 @@ func (h *handler) pass(ctx context.Context, p *children.Parent, state *parentSta
 	}
 	updateErr := h.updateParent(ctx, p, r)
 	if r.Finalized && apierrors.IsInvalid(updateErr) {
-		// The server would refuse it every time, and the finalizer would stay for ever.
+		// The server would refuse this status on every retry, and the finalizer would never be removed.
 		p.Warn(ctx, reasonSyncFailed, updateErr)
 		updateErr = nil
 	}
@@ -201,10 +201,10 @@ func (h *handler) pass(ctx context.Context, p *children.Parent, state *parentSta
 	}
 	if r.Finalized {
 		state.finalized = true
-		return letGo(ctx, p)
+		return releaseParent(ctx, p)
 	}
 	if outcome.Changed {
-		// A hook works out its status, and its next step, from the children that it is shown.
+		// Call the hook again with the changed children, from which it computes its status and its next step.
 		return engine.Result{RequeueAfter: minResync}, nil
 	}
 	result := outcome.Result()
@@ -214,15 +214,17 @@ func (h *handler) pass(ctx context.Context, p *children.Parent, state *parentSta
 	return result, nil
 }
 
-// collected reports whether the garbage collector is at work on the children, and would undo a sync.
-func collected(p *children.Parent) bool {
+// beingGarbageCollected reports whether the garbage collector is deleting or orphaning the children, and would undo a
+// sync.
+func beingGarbageCollected(p *children.Parent) bool {
 	return p.Deleting() && slices.ContainsFunc(p.Object.GetFinalizers(), func(f string) bool {
 		return f == metav1.FinalizerDeleteDependents || f == metav1.FinalizerOrphanDependents
 	})
 }
 
-// letGo ends the hook's say over a parent. One that is merely unselected keeps its children.
-func letGo(ctx context.Context, p *children.Parent) (engine.Result, error) {
+// releaseParent finishes with a parent. A deleted parent loses its children, and one that only left the selectors keeps
+// them.
+func releaseParent(ctx context.Context, p *children.Parent) (engine.Result, error) {
 	if !p.Deleting() {
 		p.Hold(false)
 		return engine.Result{}, p.Save(ctx)
@@ -231,9 +233,9 @@ func letGo(ctx context.Context, p *children.Parent) (engine.Result, error) {
 	return outcome.Result(), err
 }
 
-// ask calls the sync or finalize hook and checks its whole reply. The set is nil if the reply may, and does,
-// leave its list out.
-func (h *handler) ask(ctx context.Context, p *children.Parent, finalizing bool) (*reply, *children.Set, error) {
+// callHook calls the sync or finalize hook and validates the whole reply. The plan is nil if a reply with finalized set
+// leaves out its list of children.
+func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing bool) (*reply, *children.Set, error) {
 	request := compositeRequest{Controller: h.controller, Parent: p.WithoutInventory(), Finalizing: finalizing}
 	var err error
 	if request.Related, err = h.gatherRelated(ctx, p); err != nil {
@@ -253,7 +255,7 @@ func (h *handler) ask(ctx context.Context, p *children.Parent, finalizing bool) 
 		err = h.caller.call(ctx, name, address, request, r)
 	}
 	if err != nil {
-		return nil, nil, reasonedError{reasonHookFailed, err}
+		return nil, nil, eventError{reasonHookFailed, err}
 	}
 	r.Finalized = r.Finalized && finalizing
 	if err := r.check(&h.config); err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 )
 
-// controller stands in for the Metacontroller resource that a hook expects to be told about.
+// controller imitates the CompositeController or DecoratorController that Metacontroller sends to a hook.
 type controller struct {
 	metav1.TypeMeta `json:",inline"`
 	Metadata        metav1.ObjectMeta `json:"metadata"`
@@ -69,7 +69,7 @@ type decoratorRequest struct {
 	Finalizing bool                       `json:"finalizing"`
 }
 
-// reply is what both modes' replies come down to.
+// reply is a composite hook's reply. A decorator's reply is converted to it.
 type reply struct {
 	Status             map[string]any     `json:"status"`
 	Children           []map[string]any   `json:"children"`
@@ -91,9 +91,9 @@ type decoratorReply struct {
 // maxParentKeys bounds the cost of validation, which builds a long error for each invalid key.
 const maxParentKeys = 10_000
 
-// check refuses what is wrong with a reply beside its children.
+// check validates everything in a reply except the children themselves.
 func (r *reply) check(c *config) error {
-	// A hook that forgot its list has not asked for every child to be deleted.
+	// A missing list is more likely a bug in the hook than a request to delete every child.
 	if r.Children == nil && len(c.strategies) > 0 && !r.Finalized {
 		if c.Mode == decorator {
 			return errors.New("it has no list of attachments; send [] to delete them all")
@@ -103,15 +103,15 @@ func (r *reply) check(c *config) error {
 	if len(r.Labels)+len(r.Annotations) > maxParentKeys {
 		return fmt.Errorf("it has more than %d labels and annotations", maxParentKeys)
 	}
-	problems := metavalidation.ValidateLabels(given(r.Labels), field.NewPath("labels"))
-	problems = append(problems, validation.ValidateAnnotations(given(r.Annotations), field.NewPath("annotations"))...)
+	problems := metavalidation.ValidateLabels(withoutNulls(r.Labels), field.NewPath("labels"))
+	problems = append(problems, validation.ValidateAnnotations(withoutNulls(r.Annotations), field.NewPath("annotations"))...)
 	if len(problems) > 0 {
 		return problems[0]
 	}
 	return nil
 }
 
-func given(changes map[string]*string) map[string]string {
+func withoutNulls(changes map[string]*string) map[string]string {
 	set := map[string]string{}
 	for key, value := range changes {
 		if value != nil {
@@ -122,7 +122,7 @@ func given(changes map[string]*string) map[string]string {
 }
 
 const (
-	// minResync keeps a hook from spinning the handler.
+	// minResync keeps a hook from making the handler reconcile in a tight loop.
 	minResync = 100 * time.Millisecond
 	maxResync = 365 * 24 * time.Hour
 )

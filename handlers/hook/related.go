@@ -32,7 +32,7 @@ func (h *handler) gatherRelated(ctx context.Context, p *children.Parent) (collec
 	}
 	var reply customizeReply
 	if err := h.caller.call(ctx, "customize", h.config.CustomizeURL, customizeRequest{h.controller, p.WithoutInventory()}, &reply); err != nil {
-		return nil, reasonedError{reasonHookFailed, err}
+		return nil, eventError{reasonHookFailed, err}
 	}
 	rules, err := reply.rules()
 	if err != nil {

@@ -49,7 +49,7 @@ func TestHookLetsGoDespiteTheStatus(t *testing.T) {
 
 func TestHookRemovesChildrenOfRetiredVersions(t *testing.T) {
 	t.Parallel()
-	// Only a custom kind among the children brings the right to read CRDs.
+	// Only a custom kind among the children brings the permission to read CRDs.
 	for name, more := range map[string]string{"without CRDs": "", "with CRDs": ", {apiVersion: children.test/v1, kind: Bare}"} {
 		t.Run(name, func(t *testing.T) {
 			r := newHookRig(t, fromSpec)
@@ -59,7 +59,7 @@ func TestHookRemovesChildrenOfRetiredVersions(t *testing.T) {
 			thing := r.await("Thing p", upToDate)
 			r.Stop()
 
-			// This is what an older cluster would have left: a version, and a whole kind, that are no more.
+			// This is what an older cluster would have left: a version, and a whole kind, that are no longer served.
 			old := strings.NewReplacer("k8s.io/v1", "k8s.io/v1beta1", `"kinds":[`, `"kinds":[{"apiVersion":"policy/v1beta1",`+
 				`"kind":"PodSecurityPolicy","resource":"podsecuritypolicies","children":{"old":"pending"}},`,
 			).Replace(thing.GetAnnotations()[r.inventoryKey()])

@@ -57,7 +57,7 @@ type hookRig struct {
 	calls []call
 }
 
-// newHookRig takes what answers a call, as YAML. If that returns nothing, it has written the reply itself.
+// newHookRig takes a function that returns the reply as YAML, or writes the reply itself and returns nothing.
 func newHookRig(t *testing.T, answer func(call, http.ResponseWriter, *http.Request) string) *hookRig {
 	t.Parallel()
 	r := &hookRig{rig: newRig(t)}
@@ -77,7 +77,7 @@ func newHookRig(t *testing.T, answer func(call, http.ResponseWriter, *http.Reque
 	return r
 }
 
-// fromSpec has each parent dictate its replies.
+// fromSpec replies with the field of the parent's spec that is named after the hook.
 func fromSpec(c call, _ http.ResponseWriter, _ *http.Request) string { return c.spec(c.Path[1:]) }
 
 func (r *hookRig) specFor(watch, config string) string {
@@ -88,7 +88,7 @@ func (r *hookRig) specFor(watch, config string) string {
 		"handlers: [{name: NS, type: hook, config: {url: 'HOOK/sync', "+config+"}}]", "HOOK", r.server.URL)
 }
 
-// serve runs the handler with only the rights that it declares.
+// serve runs the handler with only the RBAC permissions that it declares.
 func (r *hookRig) serve(watch, config string) {
 	spec := r.specFor(watch, config)
 	r.run(spec, r.leastRights(spec))
@@ -217,7 +217,7 @@ func TestHookUpdateStrategies(t *testing.T) {
 	r.apply(parent("Thing", "p", wanting(configMap("a", "1"), pod("one", ""))))
 	first, a := r.await("Pod p"), r.await("ConfigMap a")
 
-	// Naming a default changes nothing, and must not cost the Pod its life.
+	// Naming a default changes nothing, and must not get the Pod deleted.
 	r.apply(parent("Thing", "p", wanting(configMap("a", "2"), pod("one", "restartPolicy: Always, "))))
 	r.await("Thing p", upToDate)
 	cluster.Must(t, equal("the Pod", r.await("Pod p").GetUID(), first.GetUID()))
@@ -294,7 +294,7 @@ func TestHookCreationAndDeletionCostOneCallEach(t *testing.T) {
 			r.apply(parent(kind, "p", "{sync: {status: {a: 1}, children: []}, finalize: {status: {a: 2}, finalized: true}}"))
 			r.await(kind+" p", upToDate, has("[children.watchwright.dev/"+r.ns+"]", "metadata", "finalizers"))
 			r.wantCalls("/sync", 1)
-			cluster.Must(t, equal("passes", r.passes(), 1))
+			cluster.Must(t, equal("reconciles", r.passes(), 1))
 			r.delete(kind + " p")
 			r.gone(kind + " p")
 			r.wantCalls("/finalize", 1)

@@ -70,7 +70,7 @@ func newRig(t *testing.T) *rig { return &rig{t: t, ns: c.Namespace(t)} }
 
 func (r *rig) fill(text string) string { return strings.ReplaceAll(text, "NS", r.ns) }
 
-// leastRights returns a user with what the spec's handlers declare, and more.
+// leastRights returns a user with the RBAC permissions that the spec's handlers declare, and those in more.
 func (r *rig) leastRights(spec string, more ...engine.Permission) *rest.Config {
 	r.t.Helper()
 	parsed, err := watchconfig.Parse([]byte(enginetest.Spec(r.fill(spec))))
@@ -87,7 +87,7 @@ func (r *rig) run(spec string, as *rest.Config) {
 	r.start()
 }
 
-// start runs a new engine, which remembers nothing.
+// start runs a new engine, with no in-memory state.
 func (r *rig) start() {
 	r.t.Helper()
 	r.Engine = enginetest.Start(r.t, r.spec, engine.Options{Config: r.proxy.Config, Registry: registry()})
@@ -231,7 +231,7 @@ func (r *rig) settle() {
 	})
 }
 
-// writes lists what was written, but for Events.
+// writes lists what was written, except Events.
 func (r *rig) writes() (all []string) {
 	for _, req := range r.proxy.Requests(cluster.Writes) {
 		if req.Resource != "events" {
@@ -248,14 +248,14 @@ func (r *rig) wantWrites(want ...string) {
 	}
 }
 
-// restsAcrossRestart checks that a pass with no memory finds nothing to write.
+// restsAcrossRestart checks that a reconcile after a restart finds nothing to write.
 func (r *rig) restsAcrossRestart() {
 	r.t.Helper()
 	r.settle()
 	r.Stop()
 	r.proxy.Reset()
 	r.start()
-	cluster.Eventually(r.t, func() error { return equal("passes made", r.passes() > 0, true) })
+	cluster.Eventually(r.t, func() error { return equal("reconciles", r.passes() > 0, true) })
 	r.settle()
 	r.wantWrites()
 }

@@ -29,7 +29,7 @@ func TestChildrenAcrossScopesSurviveAControlPlaneRestart(t *testing.T) {
 	controllerManager.Kill()
 	cluster.Must(t, c.RestartAPIServer(t.Context()))
 	cluster.Must(t, startControllerManager(t.Context()))
-	// The garbage collector has been round once it has taken what a reference across namespaces would have cost.
+	// The garbage collector has caught up once it has deleted this object, whose owner is in another namespace.
 	r.apply(configMap("NS-other/bait, ownerReferences: [{apiVersion: kfdef.apps.kubeflow.org/v1, kind: KfDef, name: k, uid: "+string(kfdef.GetUID())+"}]", "1"))
 	r.gone("ConfigMap NS-other/bait")
 	r.untouched(role, far, w)
@@ -45,7 +45,7 @@ func TestChildrenAcrossScopesSurviveAControlPlaneRestart(t *testing.T) {
 	r.gone("KfDef k", "ClusterRole NS", "ConfigMap NS-other/far", "ConfigMap near", "CustomResourceDefinition widgets.NS.test")
 }
 
-// scattered is a KfDef's rig with three children that only the finalizer can clean up.
+// scattered returns a KfDef's rig with three children that only the finalizer can clean up.
 func scattered(t *testing.T) (*kfdefRig, []string) {
 	t.Parallel()
 	r := newKfdefRig(t)
@@ -65,7 +65,7 @@ func TestParentDeletedWhileDown(t *testing.T) {
 	r.gone(append(children, "KfDef k")...)
 }
 
-// A life takes eleven writes. Each in turn is the last that reaches the server, and its answer is lost.
+// Creating and deleting the parent takes eleven writes. Each in turn is the last that reaches the server, and its answer is lost.
 func TestKillAtEveryWrite(t *testing.T) {
 	t.Parallel()
 	const creation, deletion = 7, 4
@@ -74,7 +74,7 @@ func TestKillAtEveryWrite(t *testing.T) {
 			r, children := scattered(t)
 			var writes atomic.Int32
 			isWrite := func(req cluster.Request) bool { return cluster.Writes(req) && req.Resource != "events" }
-			mend := r.proxy.Inject(cluster.Fault{Drop: true, Match: func(req cluster.Request) bool { return isWrite(req) && writes.Load() >= last }})
+			removeFault := r.proxy.Inject(cluster.Fault{Drop: true, Match: func(req cluster.Request) bool { return isWrite(req) && writes.Load() >= last }})
 			r.proxy.Inject(cluster.Fault{DropReply: true, Match: func(req cluster.Request) bool { return isWrite(req) && writes.Add(1) == last }})
 			r.kfdef("k", "app")
 			if last > creation {
@@ -83,10 +83,10 @@ func TestKillAtEveryWrite(t *testing.T) {
 			}
 			cluster.Eventually(t, func() error { return equal("writes", writes.Load(), last) })
 			cluster.Eventually(t, func() error {
-				return equal("the pass has failed", r.Metrics().Sum("watchwright_reconcile_total", "result", "error") > 0, true)
+				return equal("the reconcile has failed", r.Metrics().Sum("watchwright_reconcile_total", "result", "error") > 0, true)
 			})
 			r.Stop()
-			mend()
+			removeFault()
 			if last <= creation {
 				r.delete("KfDef k")
 			}
@@ -144,14 +144,14 @@ func TestParentInATerminatingNamespace(t *testing.T) {
 
 func TestChildDeletedBeforeItsWatchHasListed(t *testing.T) {
 	r, _ := scattered(t)
-	mend := r.proxy.Inject(cluster.Fault{Status: http.StatusServiceUnavailable, Match: func(req cluster.Request) bool {
+	removeFault := r.proxy.Inject(cluster.Fault{Status: http.StatusServiceUnavailable, Match: func(req cluster.Request) bool {
 		return req.Resource == "clusterroles" && (req.Verb == "list" || req.Verb == "watch")
 	}})
 	r.kfdef("k", "app")
 	r.await("KfDef k", available)
 	role := r.await("ClusterRole NS")
 	r.delete("ClusterRole NS")
-	mend()
+	removeFault()
 	r.await("ClusterRole NS", replaces(role))
 }
 
