@@ -9,6 +9,8 @@ import (
 	"strconv"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
 const digestLength = 12
@@ -27,7 +29,7 @@ func digest(value any) string {
 // therefore records the deviation right after each apply, and the same deviation later is not drift.
 func deviation(want, live *unstructured.Unstructured) string {
 	// The digest is stored on the parent. Its readers must not be able to check guesses of a Secret's values against it.
-	secret := want.GroupVersionKind().GroupKind() == SecretKind
+	secret := want.GroupVersionKind().GroupKind() == wellknown.Secret.GroupKind()
 	var found []any
 	compare("", want.Object, live.Object, func(path string, value any) {
 		if secret {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
 const (
@@ -29,19 +30,6 @@ const (
 	// shared marks a Namespace, CRD or kept object that the parent wants but did not create.
 	shared types.UID = "shared"
 )
-
-// CRDKind is the kind of a CustomResourceDefinition.
-var CRDKind = schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}
-
-// SecretKind is the kind of a Secret.
-var SecretKind = schema.GroupKind{Kind: "Secret"}
-
-var namespaceKind = schema.GroupKind{Kind: "Namespace"}
-
-// IsContainer reports whether deleting an object of this kind deletes other objects with it.
-func IsContainer(kind schema.GroupKind) bool {
-	return kind == namespaceKind || kind == CRDKind.GroupKind()
-}
 
 // id identifies a child independently of its API version.
 type id struct {
@@ -68,12 +56,12 @@ func (e entry) ref() engine.Ref {
 
 // definition returns the CRD that defines the child's kind, if it is a custom kind.
 func (e entry) definition() id {
-	return id{GroupKind: CRDKind.GroupKind(), name: e.resource + "." + e.Group}
+	return id{GroupKind: wellknown.CRD.GroupKind(), name: e.resource + "." + e.Group}
 }
 
 // namespaceAndCRD returns the two objects whose deletion would also delete the child.
 func (e entry) namespaceAndCRD() []id {
-	return []id{{GroupKind: namespaceKind, name: e.namespace}, e.definition()}
+	return []id{{GroupKind: wellknown.Namespace.GroupKind(), name: e.namespace}, e.definition()}
 }
 
 type inventory map[id]entry
@@ -105,7 +93,7 @@ const (
 )
 
 func (inv inventory) stage(e entry) int {
-	if IsContainer(e.GroupKind) {
+	if wellknown.IsNamespaceOrCRD(e.GroupKind) {
 		return stageNamespacesAndCRDs
 	}
 	if _, ok := inv[e.definition()]; ok {

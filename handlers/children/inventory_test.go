@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
 // The stored form is a promise: parents in clusters carry it.
@@ -19,7 +21,7 @@ func TestInventoryFormat(t *testing.T) {
 	deployment := schema.GroupKind{Group: "apps", Kind: "Deployment"}
 	want := inventory{}
 	for _, e := range []entry{
-		{id{namespaceKind, "", "team"}, "v1", "namespaces", shared, ""},
+		{id{wellknown.Namespace.GroupKind(), "", "team"}, "v1", "namespaces", shared, ""},
 		{id{deployment, "team", "a.b"}, "v1", "deployments", "u1", "digest"},
 		{id{deployment, "team", "c"}, "v1", "deployments", pending, ""},
 	} {
@@ -52,12 +54,12 @@ func TestUnreadableInventories(t *testing.T) {
 
 func TestInventoryLimit(t *testing.T) {
 	fits := func(n int) error {
-		set := &Set{entries: inventory{}}
+		plan := &Plan{entries: inventory{}}
 		for i := range n {
 			e := entry{id: id{schema.GroupKind{Kind: "ConfigMap"}, "namespace1", fmt.Sprintf("%034d", i)}, version: "v1", resource: "configmaps"}
-			set.entries[e.id] = e
+			plan.entries[e.id] = e
 		}
-		return (&Parent{inventory: inventory{}, Object: object(t, "{}")}).checkInventorySize(set)
+		return (&Parent{inventory: inventory{}, Object: object(t, "{}")}).checkInventorySize(plan)
 	}
 	if err := fits(2000); err != nil {
 		t.Errorf("the documented size does not fit: %v", err)

@@ -1,12 +1,3 @@
-// Package children makes a parent's children match a desired set.
-//
-// A handler wraps each run in [Manager.Handle], checks its desired set with [Parent.Plan], and then calls
-// [Parent.Sync], or [Parent.Remove] for a parent that is being deleted.
-//
-// Ownership has two halves, and neither counts alone. The parent's inventory, an annotation, names each child
-// and its UID; the child carries the parent's UID. Whoever can edit only the parent, or only some other object,
-// cannot have that object changed or deleted. A child is entered in the inventory before it is created, so the
-// process may be killed between any two requests.
 package children
 
 import (
@@ -26,16 +17,21 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// Manager serves the parents of one handler instance.
-type Manager struct {
-	// NeverDelete names children that stay whatever their annotations say.
+// Options configures a [Manager]. The zero value works.
+type Options struct {
+	// NeverDelete names children that are kept when they are no longer wanted, as if they had the keep annotation.
 	NeverDelete []engine.Key
-	// OnForget, if set, is told of a parent that is gone or no longer the handler's concern.
-	OnForget func(engine.Key)
+	// OnForget, if set, is called for a parent that is gone or no longer managed. Drop any state kept for it there.
+	OnForget func(parent engine.Key)
+}
 
+// Manager manages the children of one handler's parents.
+type Manager struct {
+	options Options
 	setup   engine.Setup
 	client  *engine.Client
 	parents []watchconfig.Watch
@@ -45,12 +41,13 @@ type Manager struct {
 	states                      keystate.Map[*parentState]
 }
 
-// New returns a manager whose parents are what the instance's watches select, but for those with an owner.
-func New(setup engine.Setup) (*Manager, error) {
+// New returns a manager for a handler. The parents are the objects of the handler's watches that have no owner. The
+// handler's name is stored on parents and children, so it must be a valid label value and must not change.
+func New(setup engine.Setup, options Options) (*Manager, error) {
 	if errs := validation.IsValidLabelValue(setup.Name); len(errs) > 0 {
 		return nil, fmt.Errorf("the name %q becomes a label value: %s", setup.Name, strings.Join(errs, "; "))
 	}
-	m := &Manager{setup: setup, client: setup.Client, started: time.Now()}
+	m := &Manager{options: options, setup: setup, client: setup.Client, started: time.Now()}
 	m.childWatches, m.parentWatches = ondemand.New(m.client, "children"), ondemand.New(m.client, "parent")
 	for _, w := range setup.Watches() {
 		if w.Owner == nil {
@@ -58,14 +55,14 @@ func New(setup engine.Setup) (*Manager, error) {
 		}
 	}
 	for _, w := range setup.Watches() {
-		if !m.IsParentKind(w.Subject().GroupKind()) {
+		if !m.isParentKind(w.Subject().GroupKind()) {
 			return nil, fmt.Errorf("watch %q enqueues %s, so a watch of that kind must feed this handler too", w.Name, w.Subject().Kind)
 		}
 	}
 	return m, nil
 }
 
-// ParentKinds returns the kinds of the instance's parents.
+// ParentKinds returns the kinds of the handler's parents.
 func (m *Manager) ParentKinds() []schema.GroupVersionKind {
 	var kinds []schema.GroupVersionKind
 	for _, w := range m.parents {
@@ -76,13 +73,9 @@ func (m *Manager) ParentKinds() []schema.GroupVersionKind {
 	return kinds
 }
 
-// IsParentKind reports whether objects of this kind can be parents.
-func (m *Manager) IsParentKind(kind schema.GroupKind) bool {
-	return slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return w.GroupVersionKind().GroupKind() == kind })
-}
-
-// Permissions returns the rights on parents. Those on children are the handler's to declare.
-func (m *Manager) Permissions() []engine.Permission {
+// Permissions returns the RBAC permissions needed for the parents, and for children of the given kinds. Return them from
+// the handler's [engine.Requirer] method.
+func (m *Manager) Permissions(childKinds ...schema.GroupVersionKind) []engine.Permission {
 	permissions := []engine.Permission{{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Event"}, Verbs: []string{"create", "patch"}}}
 	for _, kind := range m.ParentKinds() {
 		permissions = append(permissions,
@@ -92,13 +85,21 @@ func (m *Manager) Permissions() []engine.Permission {
 			engine.Permission{Kind: kind, Subresource: "finalizers", Verbs: []string{"update"}},
 		)
 	}
+	for _, kind := range childKinds {
+		permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"get", "list", "watch", "create", "patch", "delete"}})
+	}
+	if slices.ContainsFunc(childKinds, func(kind schema.GroupVersionKind) bool { return !isBuiltIn(kind.Group) }) {
+		// Only its CRD tells whether a child of a kind that is no longer served is gone.
+		permissions = append(permissions, engine.Permission{Kind: wellknown.CRD, Verbs: []string{"get"}, ClusterWide: true})
+	}
 	return permissions
 }
 
-// Handle reads the parent that key names and runs pass on it. It skips a parent that is gone, and one that is
-// unselected or being deleted and does not hold the instance's finalizer.
+// Handle reads the parent that key names and calls reconcile with it. It does not call reconcile for a key of another kind
+// or for a parent that is gone. For a parent that is being deleted or is not selected, it does so only while the parent
+// has the handler's finalizer.
 func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(context.Context, *Parent) (engine.Result, error)) (engine.Result, error) {
-	if !m.watchesNamespace(key.Namespace) {
+	if !m.isParentKind(schema.GroupKind{Group: key.Group, Kind: key.Kind}) || !m.watchesNamespace(key.Namespace) {
 		return engine.Result{}, nil // The key may come from a child's annotation, which anyone can write.
 	}
 	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, writer: m.client}
@@ -142,8 +143,8 @@ func (m *Manager) forget(key engine.Key) {
 	m.states.Delete(key)
 	m.childWatches.Release(key)
 	m.parentWatches.Release(key)
-	if m.OnForget != nil {
-		m.OnForget(key)
+	if m.options.OnForget != nil {
+		m.options.OnForget(key)
 	}
 }
 
@@ -164,6 +165,10 @@ func (m *Manager) listParents(ctx context.Context, w watchconfig.Watch) iter.Seq
 	}
 }
 
+func (m *Manager) isParentKind(kind schema.GroupKind) bool {
+	return slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return w.GroupVersionKind().GroupKind() == kind })
+}
+
 func (m *Manager) watchesNamespace(namespace string) bool {
 	return namespace == "" || !m.limitedToNamespaces() ||
 		slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return slices.Contains(w.Namespaces, namespace) })
@@ -176,5 +181,5 @@ func (m *Manager) limitedToNamespaces() bool {
 }
 
 func (m *Manager) finalizer() string    { return finalizerPrefix + m.setup.Name }
-func (m *Manager) inventoryKey() string { return inventoryPrefix + m.setup.Name }
+func (m *Manager) inventoryKey() string { return wellknown.InventoryPrefix + m.setup.Name }
 func (m *Manager) fieldManager() string { return "watchwright/" + m.setup.Name }

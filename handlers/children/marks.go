@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
 // The labels and annotations on a child. With the owner reference, they are called its marks.
@@ -30,11 +31,8 @@ const (
 	keepAnnotation = "watchwright.dev/keep"
 )
 
-// The annotation and the finalizer on a parent. The handler's name is appended to each.
-const (
-	inventoryPrefix = "inventory.watchwright.dev/"
-	finalizerPrefix = "children.watchwright.dev/"
-)
+// finalizerPrefix, followed by the handler's name, is the finalizer on a parent.
+const finalizerPrefix = "children.watchwright.dev/"
 
 var (
 	markLabels      = []string{handlerLabel, parentKindLabel}
@@ -43,7 +41,7 @@ var (
 
 // isReserved reports whether only this package may write a label or annotation key.
 func isReserved(key string) bool {
-	return slices.Contains(markLabels, key) || slices.Contains(markAnnotations, key) || strings.HasPrefix(key, inventoryPrefix)
+	return slices.Contains(markLabels, key) || slices.Contains(markAnnotations, key) || strings.HasPrefix(key, wellknown.InventoryPrefix)
 }
 
 func kept(obj metav1.Object) bool { return obj.GetAnnotations()[keepAnnotation] == "true" }
@@ -78,7 +76,7 @@ func (p *Parent) claimedByAnother(live metav1.Object) bool {
 // canHaveOwnerRef reports whether the child can be left to the garbage collector. That would at once delete a child whose
 // owner is in another namespace, and would delete a Namespace or CRD regardless of what it holds.
 func (p *Parent) canHaveOwnerRef(child id) bool {
-	return !IsContainer(child.GroupKind) && (p.Ref.Namespace == "" || p.Ref.Namespace == child.namespace)
+	return !wellknown.IsNamespaceOrCRD(child.GroupKind) && (p.Ref.Namespace == "" || p.Ref.Namespace == child.namespace)
 }
 
 // otherOwners returns the object's owner references, except the one to the parent.

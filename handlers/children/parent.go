@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,12 +15,13 @@ import (
 	"github.com/watchwright/watchwright/engine"
 )
 
-// Parent is one pass over one parent. It is not safe for concurrent use.
+// Parent is a parent object during one reconcile. It is not safe for concurrent use.
 type Parent struct {
+	// Ref names the parent.
 	Ref engine.Ref
-	// Object follows the pass's own writes.
+	// Object is the parent as last read or written. Do not modify it.
 	Object *unstructured.Unstructured
-	// Selected is false for a parent that holds the finalizer but has left the watches' selectors.
+	// Selected is false for a parent that has the finalizer but no longer matches the watches' selectors.
 	Selected bool
 
 	m         *Manager
@@ -85,26 +85,15 @@ func (p *Parent) hasFinalizer() bool {
 // unmanaged reports whether the handler has nothing more to do for this parent.
 func (p *Parent) unmanaged() bool { return !p.hasFinalizer() && (p.Deleting() || !p.Selected) }
 
-// Hold says whether the handler wants the finalizer for a reason of its own. Either way it is there while a
-// child has no owner reference. The next save writes it.
-func (p *Parent) Hold(want bool) { p.wantFinalizer = want }
+// WantFinalizer says whether the handler needs the finalizer for its own clean-up. By default a finalizer that is present
+// stays. Either way, the parent has it while any child lacks an owner reference. The next [Parent.Sync] or [Parent.Save]
+// writes the change.
+func (p *Parent) WantFinalizer(want bool) { p.wantFinalizer = want }
 
-// WriteAs makes the pass write children through another client.
+// WriteAs makes this reconcile write children through another client, such as one from [engine.Client.As].
 func (p *Parent) WriteAs(client *engine.Client) { p.writer = client }
 
-// WithoutInventory returns a copy of the parent that is fit to be handed on.
-func (p *Parent) WithoutInventory() *unstructured.Unstructured {
-	obj := p.Object.DeepCopy()
-	annotations := obj.GetAnnotations()
-	maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, inventoryPrefix) })
-	if len(annotations) == 0 {
-		annotations = nil
-	}
-	obj.SetAnnotations(annotations)
-	return obj
-}
-
-// Warn records err as an Event on the parent.
+// Warn records err as a Warning Event on the parent.
 func (p *Parent) Warn(ctx context.Context, reason string, err error) {
 	p.m.client.Record(ctx, engine.Event{
 		About: p.Ref, UID: p.Object.GetUID(), Warning: true, Reason: reason, Action: "Sync", Message: err.Error(),
@@ -120,7 +109,8 @@ func (p *Parent) needsFinalizer() bool {
 	return p.wantFinalizer
 }
 
-// Save writes the inventory and the finalizer, in one request, if either has changed.
+// Save writes the inventory and the finalizer in one request, if either has changed. [Parent.Sync] and [Parent.Remove] do
+// this themselves. Call it to add the finalizer before creating something outside the cluster.
 func (p *Parent) Save(ctx context.Context) error {
 	value, err := p.inventory.encode(p.Object.GetUID())
 	if err != nil {
@@ -155,8 +145,9 @@ func (p *Parent) otherFinalizers() []string {
 	return slices.DeleteFunc(p.Object.GetFinalizers(), func(f string) bool { return f == p.m.finalizer() })
 }
 
-// Decorate sets the parent's labels and annotations, and removes those that are nil.
-func (p *Parent) Decorate(ctx context.Context, labels, annotations map[string]*string) error {
+// PatchMetadata sets labels and annotations on the parent. A nil value removes a key. The keys that this package writes
+// are ignored.
+func (p *Parent) PatchMetadata(ctx context.Context, labels, annotations map[string]*string) error {
 	// The write is not quiet, because a label can take the parent out of a selector.
 	return p.patch(ctx, false, func() map[string]any {
 		metadata := map[string]any{}
@@ -179,8 +170,9 @@ func changedKeys(want map[string]*string, have map[string]string) map[string]*st
 	return want
 }
 
-// ErrOvertaken says that the parent changed during the pass in a way that makes its work stale.
-var ErrOvertaken = errors.New("the parent changed meanwhile")
+// ErrParentChanged means that someone else changed the parent in a way that makes this reconcile's work stale. Return it
+// so that the reconcile is retried. It is not worth an Event.
+var ErrParentChanged = errors.New("the parent changed during the reconcile")
 
 // patch writes the metadata that changes returns, if any. It retries after a conflict, so that a parent that others write
 // often still makes progress, unless the inventory has changed or the parent was deleted.
@@ -213,5 +205,5 @@ func (p *Parent) patch(ctx context.Context, quiet bool, changes func() map[strin
 		}
 		p.Object, p.modifiedByOthers = reply, true
 	}
-	return ErrOvertaken
+	return ErrParentChanged
 }

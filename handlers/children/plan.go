@@ -1,6 +1,7 @@
 package children
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -16,39 +17,50 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
-// Strategy says what happens to an existing child that differs from the desired one.
-type Strategy string
+// UpdateStrategy says what happens to an existing child that differs from the desired object.
+type UpdateStrategy string
 
-// The strategies.
 const (
-	// OnDelete leaves it alone.
-	OnDelete Strategy = "OnDelete"
-	// InPlace applies the desired object.
-	InPlace Strategy = "InPlace"
-	// Recreate deletes it and makes it anew.
-	Recreate Strategy = "Recreate"
+	// InPlace updates the child with server-side apply.
+	InPlace UpdateStrategy = "InPlace"
+	// OnDelete leaves the child alone until someone deletes it.
+	OnDelete UpdateStrategy = "OnDelete"
+	// Recreate deletes the child and creates it again, if a dry run shows that it would really change. It is not
+	// allowed for a Namespace or a CRD.
+	Recreate UpdateStrategy = "Recreate"
 )
 
-// Rules say what a desired set may hold and how it is applied.
-type Rules struct {
-	// Kinds, unless nil, are the only kinds allowed. Default: any kind, InPlace.
-	Kinds map[schema.GroupVersionKind]Strategy
-	// OwnNamespace refuses a child in another namespace than that of a namespaced parent.
-	OwnNamespace bool
-	// LastWins lets an object that is named twice replace its first mention. Default: it is refused.
-	LastWins bool
-	// PruneLate prunes only once every desired child is in place.
-	PruneLate bool
+// Child is one desired object.
+type Child struct {
+	// Object is any value that encodes as a JSON object with an apiVersion, a kind and a name, such as an apply
+	// configuration. Its namespace defaults to the parent's, and its status is ignored. An
+	// *unstructured.Unstructured is not copied, and may be modified.
+	Object any
+	// UpdateStrategy defaults to [InPlace].
+	UpdateStrategy UpdateStrategy
 }
 
-// Set is a desired set that has been checked.
-type Set struct {
-	rules    Rules
+// PlanOptions says what a desired set may hold and how it is applied. The zero value works.
+type PlanOptions struct {
+	// AllowOtherNamespaces lets a namespaced parent have children in other namespaces. Cluster-scoped children
+	// are always allowed.
+	AllowOtherNamespaces bool
+	// AllowDuplicates lets a later child replace an earlier one with the same kind, namespace and name.
+	AllowDuplicates bool
+	// PruneAfterSuccess postpones deleting the unwanted children until every desired child has been applied.
+	PruneAfterSuccess bool
+}
+
+// Plan is a validated desired set, ready for [Parent.Sync].
+type Plan struct {
+	options  PlanOptions
 	children []*child
 	// entries has the inventory entry of each child.
 	entries inventory
@@ -57,42 +69,49 @@ type Set struct {
 	unserved []schema.GroupVersionKind
 }
 
-// Len returns the number of children.
-func (s *Set) Len() int { return len(s.children) }
+// Len returns the number of desired children, without duplicates and without those whose kind is not served.
+func (p *Plan) Len() int { return len(p.children) }
 
 type child struct {
 	entry
-	strategy Strategy
+	strategy UpdateStrategy
 	// body is the desired object with no marks, and desired is its digest.
 	body    *unstructured.Unstructured
 	desired string
 }
 
-// InvalidError says that a desired set was refused for what it holds.
-type InvalidError struct{ error }
+// ErrInvalid matches, with [errors.Is], an error from [Parent.Plan] that is the fault of the desired children.
+var ErrInvalid = errors.New("the desired children are invalid")
 
-// Plan checks a whole desired set, and writes nothing. It takes the objects over.
-func (p *Parent) Plan(ctx context.Context, objects []map[string]any, rules Rules) (*Set, error) {
-	set := &Set{rules: rules, entries: inventory{}}
+type invalidError struct{ error }
+
+func (invalidError) Is(target error) bool { return target == ErrInvalid }
+
+// Plan validates the whole desired set, and writes nothing. Any existing child that is not in it will be pruned.
+func (p *Parent) Plan(ctx context.Context, desired []Child, options PlanOptions) (*Plan, error) {
+	objects, err := toUnstructured(desired)
+	if err != nil {
+		return nil, invalidError{err}
+	}
+	plan := &Plan{options: options, entries: inventory{}}
 	resources := definedResources(objects)
-	for i, object := range objects {
-		obj := &unstructured.Unstructured{Object: object}
+	for i, obj := range objects {
 		invalid := func(err error) error {
-			return InvalidError{fmt.Errorf("object %d (%s %q): %w", i+1, obj.GetKind(), obj.GetName(), err)}
+			return invalidError{fmt.Errorf("object %d (%s %q): %w", i+1, obj.GetKind(), obj.GetName(), err)}
 		}
-		strategy, err := checkShape(obj, rules)
-		if err != nil {
+		strategy := cmp.Or(desired[i].UpdateStrategy, InPlace)
+		if err := checkShape(obj, strategy); err != nil {
 			return nil, invalid(err)
 		}
 		kind := obj.GroupVersionKind()
-		if slices.Contains(set.unserved, kind) {
+		if slices.Contains(plan.unserved, kind) {
 			continue
 		}
 		resource, ok := resources[kind]
 		if !ok {
 			resource, err = p.m.client.Describe(ctx, kind.GroupVersion(), kind.Kind)
 			if errors.Is(err, engine.ErrKindNotServed) {
-				set.unserved = append(set.unserved, kind)
+				plan.unserved = append(plan.unserved, kind)
 				continue
 			}
 			if err != nil {
@@ -100,30 +119,48 @@ func (p *Parent) Plan(ctx context.Context, objects []map[string]any, rules Rules
 			}
 			resources[kind] = resource
 		}
-		c, err := p.prepare(obj, resource, rules)
+		c, err := p.prepare(obj, resource, options)
 		if err != nil {
 			return nil, invalid(err)
 		}
 		c.strategy = strategy
-		if _, twice := set.entries[c.id]; twice {
-			if !rules.LastWins {
+		if _, twice := plan.entries[c.id]; twice {
+			if !options.AllowDuplicates {
 				return nil, invalid(errors.New("it is listed twice"))
 			}
-			set.children = slices.DeleteFunc(set.children, func(first *child) bool { return first.id == c.id })
+			plan.children = slices.DeleteFunc(plan.children, func(first *child) bool { return first.id == c.id })
 		}
-		set.children, set.entries[c.id] = append(set.children, c), c.entry
+		plan.children, plan.entries[c.id] = append(plan.children, c), c.entry
 	}
-	if err := p.checkInventorySize(set); err != nil {
-		return nil, InvalidError{err}
+	if err := p.checkInventorySize(plan); err != nil {
+		return nil, invalidError{err}
 	}
-	return set, nil
+	return plan, nil
+}
+
+func toUnstructured(desired []Child) ([]*unstructured.Unstructured, error) {
+	objects := make([]*unstructured.Unstructured, len(desired))
+	for i, c := range desired {
+		if objects[i], _ = c.Object.(*unstructured.Unstructured); objects[i] != nil {
+			continue
+		}
+		objects[i] = &unstructured.Unstructured{}
+		data, err := json.Marshal(c.Object)
+		if err == nil {
+			err = json.Unmarshal(data, &objects[i].Object)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("object %d does not encode as a JSON object: %w", i+1, err)
+		}
+	}
+	return objects, nil
 }
 
 // checkInventorySize checks that the inventory can hold the old children and the new ones together, with the longest
 // possible entries.
-func (p *Parent) checkInventorySize(set *Set) error {
+func (p *Parent) checkInventorySize(plan *Plan) error {
 	largest := maps.Clone(p.inventory)
-	for child, e := range set.entries {
+	for child, e := range plan.entries {
 		e.uid, e.deviation = types.UID(strings.Repeat("0", 36)), strings.Repeat("0", digestLength)
 		largest[child] = e
 	}
@@ -132,14 +169,14 @@ func (p *Parent) checkInventorySize(set *Set) error {
 }
 
 // definedResources describes the kinds that are defined by the CRDs among objects. The server may not serve them yet.
-func definedResources(objects []map[string]any) map[schema.GroupVersionKind]engine.Resource {
+func definedResources(objects []*unstructured.Unstructured) map[schema.GroupVersionKind]engine.Resource {
 	resources := map[schema.GroupVersionKind]engine.Resource{}
-	for _, object := range objects {
-		if (&unstructured.Unstructured{Object: object}).GroupVersionKind() != CRDKind {
+	for _, obj := range objects {
+		if obj.GroupVersionKind() != wellknown.CRD {
 			continue
 		}
 		var crd definition
-		if runtime.DefaultUnstructuredConverter.FromUnstructured(object, &crd) != nil {
+		if runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, &crd) != nil {
 			continue // The server will say what is wrong with it.
 		}
 		for _, version := range crd.Spec.Versions {
@@ -182,43 +219,42 @@ func countMetadataEntries(metadata map[string]any) (n int) {
 }
 
 // checkShape makes the checks that need no API server.
-func checkShape(obj *unstructured.Unstructured, rules Rules) (Strategy, error) {
+func checkShape(obj *unstructured.Unstructured, strategy UpdateStrategy) error {
 	kind := obj.GroupVersionKind()
 	if kind.Kind == "" || kind.Version == "" {
-		return "", errors.New("it needs an apiVersion and a kind")
+		return errors.New("it needs an apiVersion and a kind")
 	}
 	metadata, _ := obj.Object["metadata"].(map[string]any)
 	if countMetadataEntries(metadata) > maxMetadataEntries {
-		return "", fmt.Errorf("its metadata has more than %d labels, annotations, finalizers and owner references", maxMetadataEntries)
+		return fmt.Errorf("its metadata has more than %d labels, annotations, finalizers and owner references", maxMetadataEntries)
 	}
 	delete(metadata, "managedFields") // They are never applied, so they need no validation.
 	var meta metav1.ObjectMeta
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(metadata, &meta); err != nil {
-		return "", fmt.Errorf("its metadata is malformed: %w", err)
+		return fmt.Errorf("its metadata is malformed: %w", err)
 	}
 	if meta.Name == "" {
-		return "", errors.New("it needs a metadata.name")
+		return errors.New("it needs a metadata.name")
 	}
 	// Each kind has its own rule for names. This is the one that they share.
 	validName := func(name string, _ bool) []string { return content.IsPathSegmentName(name) }
 	if errs := validation.ValidateObjectMeta(&meta, meta.Namespace != "", validName, field.NewPath("metadata")); len(errs) > 0 {
-		return "", errs[0]
+		return errs[0]
 	}
 	// GetLabels and GetAnnotations can fail on a map that holds a null, so store the decoded maps.
 	obj.SetLabels(meta.Labels)
 	obj.SetAnnotations(meta.Annotations)
-	if rules.Kinds == nil {
-		return InPlace, nil
+	switch {
+	case strategy != InPlace && strategy != OnDelete && strategy != Recreate:
+		return fmt.Errorf("its update strategy %q is not InPlace, OnDelete or Recreate", strategy)
+	case strategy == Recreate && wellknown.IsNamespaceOrCRD(kind.GroupKind()):
+		return errors.New("the update strategy Recreate would delete everything in it")
 	}
-	strategy, declared := rules.Kinds[kind]
-	if !declared {
-		return "", fmt.Errorf("%s %s is not a declared kind", obj.GetAPIVersion(), kind.Kind)
-	}
-	return strategy, nil
+	return nil
 }
 
 // prepare defaults an object's namespace and converts it to the form in which it is compared and applied.
-func (p *Parent) prepare(obj *unstructured.Unstructured, resource engine.Resource, rules Rules) (*child, error) {
+func (p *Parent) prepare(obj *unstructured.Unstructured, resource engine.Resource, options PlanOptions) (*child, error) {
 	switch own := p.Ref.Namespace; {
 	case resource.Kind.Kind != obj.GetKind():
 		return nil, fmt.Errorf("the kind is spelled %s", resource.Kind.Kind)
@@ -228,7 +264,7 @@ func (p *Parent) prepare(obj *unstructured.Unstructured, resource engine.Resourc
 		return nil, errors.New("it needs a namespace, since the parent has none")
 	case obj.GetNamespace() == "":
 		obj.SetNamespace(own)
-	case rules.OwnNamespace && own != "" && obj.GetNamespace() != own:
+	case !options.AllowOtherNamespaces && own != "" && obj.GetNamespace() != own:
 		return nil, fmt.Errorf("it is in namespace %q, and the parent is in %q", obj.GetNamespace(), own)
 	}
 	body := p.appliedFields(obj)
@@ -236,7 +272,7 @@ func (p *Parent) prepare(obj *unstructured.Unstructured, resource engine.Resourc
 		return nil, fmt.Errorf("it names %s %q as its controller", owner.Kind, owner.Name)
 	}
 	kind := body.GroupVersionKind()
-	if kind.GroupKind() == SecretKind {
+	if kind.GroupKind() == wellknown.Secret.GroupKind() {
 		if err := foldStringData(body.Object); err != nil {
 			return nil, err
 		}

@@ -13,12 +13,13 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
-// Observe returns the parent's children of these kinds, whole. They must not be changed.
-func (p *Parent) Observe(ctx context.Context, kinds map[schema.GroupVersionKind]Strategy) ([]*unstructured.Unstructured, error) {
+// Children returns the parent's existing children of the given kinds, as whole objects. Do not modify them.
+func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
 	versions := map[schema.GroupKind]string{}
-	for kind := range kinds {
+	for _, kind := range kinds {
 		versions[kind.GroupKind()] = kind.Version
 	}
 	p.observed = map[id]*unstructured.Unstructured{}
@@ -49,7 +50,7 @@ func (p *Parent) Observe(ctx context.Context, kinds map[schema.GroupVersionKind]
 			if err := p.recordOwned(e, live); err != nil {
 				return nil, err
 			}
-		case !p.adoptable(live) && (e.uid != shared || !IsContainer(e.GroupKind)):
+		case !p.adoptable(live) && (e.uid != shared || !wellknown.IsNamespaceOrCRD(e.GroupKind)):
 			continue
 		}
 		p.observed[e.id], found = live, append(found, live)
@@ -57,10 +58,10 @@ func (p *Parent) Observe(ctx context.Context, kinds map[schema.GroupVersionKind]
 	return found, nil
 }
 
-// Inherited returns the objects of a kind that some earlier controller made for this parent. They become
-// children if the next desired set names them, and are otherwise left alone. Finding them takes a list, so it
-// returns nothing once the parent has been synced, and for a parent that is younger than the manager.
-func (p *Parent) Inherited(ctx context.Context, kind schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
+// Adoptable returns the objects of a kind that an earlier controller created for this parent. They become children if the
+// next plan lists them, and are otherwise left alone. Finding them takes a list request, so it returns nothing once the
+// parent has been synced, or if the parent was created after the manager.
+func (p *Parent) Adoptable(ctx context.Context, kind schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
 	if p.state.synced || p.savedInventory != "" || p.Object.GetCreationTimestamp().After(p.m.started) {
 		return nil, nil
 	}
@@ -139,19 +140,19 @@ func (p *Parent) getLiveMetadata(ctx context.Context, e *entry) (*metav1.ObjectM
 	if !errors.Is(err, engine.ErrKindNotServed) {
 		return nil, err
 	}
-	if IsBuiltIn(e.Group) {
+	if isBuiltIn(e.Group) {
 		return nil, gone // Kubernetes has retired the kind, and nothing can reach its objects.
 	}
 	// Custom objects are deleted with their CRD, but still exist if the CRD only stops serving their versions.
 	err = p.readWithFallback(func(c *engine.Client) error {
-		_, err := c.GetMetadata(ctx, engine.Ref{Kind: CRDKind, Name: e.definition().name}, engine.Live())
+		_, err := c.GetMetadata(ctx, engine.Ref{Kind: wellknown.CRD, Name: e.definition().name}, engine.Live())
 		return err
 	})
 	return nil, cmp.Or(err, unserved)
 }
 
-// IsBuiltIn reports whether a group is Kubernetes' own. Children of any other take the right to get CRDs.
-func IsBuiltIn(group string) bool { return scheme.Scheme.IsGroupRegistered(group) }
+// isBuiltIn reports whether an API group is part of Kubernetes.
+func isBuiltIn(group string) bool { return scheme.Scheme.IsGroupRegistered(group) }
 
 // recordOwned records that live is the parent's child, and watches its kind.
 func (p *Parent) recordOwned(e entry, live metav1.Object) error {

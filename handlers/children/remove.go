@@ -9,9 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
-// Remove deletes the children of a parent that is being deleted, and lets the parent go once they are gone.
+// Remove deletes the children of a parent that is being deleted, and removes the finalizer once they are all gone.
 func (p *Parent) Remove(ctx context.Context) (Outcome, error) {
 	s := &syncer{Parent: p, failed: map[id]bool{}}
 	s.removeAll(ctx, func(entry) bool { return true })
@@ -99,10 +100,10 @@ func (s *syncer) waitForDeletion(e entry, live metav1.Object) error {
 
 // mustKeep reports whether a child must stay although it is no longer wanted.
 func (s *syncer) mustKeep(ctx context.Context, e entry, live metav1.Object) (bool, error) {
-	if kept(live) || slices.Contains(s.m.NeverDelete, e.ref().Key()) {
+	if kept(live) || slices.Contains(s.m.options.NeverDelete, e.ref().Key()) {
 		return true, nil
 	}
-	if IsContainer(e.GroupKind) {
+	if wellknown.IsNamespaceOrCRD(e.GroupKind) {
 		if s.inventory.holdsAnythingIn(e.id) {
 			return true, nil
 		}
@@ -121,11 +122,11 @@ func (s *syncer) neededByOthers(ctx context.Context, outer id) (bool, error) {
 			if err != nil {
 				return false, err
 			}
-			if outer == (id{GroupKind: namespaceKind, name: other.Namespace}) {
+			if outer == (id{GroupKind: wellknown.Namespace.GroupKind(), name: other.Namespace}) {
 				return true, nil
 			}
 			for key, value := range other.Annotations {
-				if !strings.HasPrefix(key, inventoryPrefix) || other.UID == s.Object.GetUID() && key == s.m.inventoryKey() {
+				if !strings.HasPrefix(key, wellknown.InventoryPrefix) || other.UID == s.Object.GetUID() && key == s.m.inventoryKey() {
 					continue
 				}
 				inv, _ := decodeInventory(value, other.UID) // An unreadable inventory counts as empty.

@@ -11,7 +11,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 )
 
-// Run looks for what no watch can report, until ctx ends.
+// Run looks for the changes that no watch can report, until ctx ends. Call it from the handler's [engine.Runner] method.
 func (m *Manager) Run(ctx context.Context) error {
 	m.states.EnqueueDeleted(ctx, m.client, m.setup.Ref)
 	if err := m.enqueueUnselected(ctx); err != nil {

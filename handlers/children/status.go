@@ -18,13 +18,15 @@ type patchOperation struct {
 	Value any    `json:"value"`
 }
 
-// SetStatus replaces the status of a parent whose controller the handler is, and adds observedGeneration.
+// SetStatus replaces the parent's status and adds observedGeneration. It writes nothing if the status is already the same.
+// Use it when the handler is the parent's only controller.
 func (p *Parent) SetStatus(ctx context.Context, status map[string]any) error {
 	return p.writeStatus(ctx, status, true)
 }
 
-// EditStatus replaces a status that another controller writes too. It fails if the parent has changed meanwhile.
-func (p *Parent) EditStatus(ctx context.Context, status map[string]any) error {
+// SetSharedStatus replaces a status that another controller writes too. It leaves observedGeneration as given, and returns
+// [ErrParentChanged] if the parent has changed since it was read.
+func (p *Parent) SetSharedStatus(ctx context.Context, status map[string]any) error {
 	return p.writeStatus(ctx, status, false)
 }
 
@@ -42,7 +44,7 @@ func (p *Parent) writeStatus(ctx context.Context, given map[string]any, soleWrit
 		return nil
 	}
 	if !soleWriter && p.modifiedByOthers {
-		return ErrOvertaken
+		return ErrParentChanged
 	}
 
 	resource, err := p.m.client.Describe(ctx, p.Ref.Kind.GroupVersion(), p.Ref.Kind.Kind)
@@ -59,7 +61,7 @@ func (p *Parent) writeStatus(ctx context.Context, given map[string]any, soleWrit
 	reply, err := p.patchStatus(ctx, status, opts)
 	if apierrors.IsConflict(err) {
 		if p.modifiedByOthers = true; !soleWriter {
-			return ErrOvertaken
+			return ErrParentChanged
 		}
 		reply, err = p.patchStatus(ctx, status, opts)
 	}

@@ -13,15 +13,17 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
 // establishTimeout is how long a reconcile waits for the server to serve the kinds that the set's own CRDs define.
 const establishTimeout = 20 * time.Second
 
-// Sync makes the children match set. One child's failure does not stop the others.
-func (p *Parent) Sync(ctx context.Context, set *Set) (Outcome, error) {
-	s := &syncer{Parent: p, set: set, failed: map[id]bool{}}
-	for _, kind := range set.unserved {
+// Sync creates, updates and deletes children until they match the plan. One child's failure does not stop the others, and
+// the error names the first few that failed.
+func (p *Parent) Sync(ctx context.Context, plan *Plan) (Outcome, error) {
+	s := &syncer{Parent: p, plan: plan, failed: map[id]bool{}}
+	for _, kind := range plan.unserved {
 		s.errs = append(s.errs, fmt.Errorf("%s %s: %w", kind.GroupVersion(), kind.Kind, engine.ErrKindNotServed))
 	}
 	for stage := range stages {
@@ -30,7 +32,7 @@ func (p *Parent) Sync(ctx context.Context, set *Set) (Outcome, error) {
 		}
 	}
 	p.state.synced = true
-	if !set.rules.PruneLate || len(s.errs)+len(s.Waiting) == 0 {
+	if !plan.options.PruneAfterSuccess || len(s.errs)+len(s.Waiting) == 0 {
 		s.removeAll(ctx, s.unwanted)
 	}
 	return s.finish(ctx)
@@ -40,15 +42,15 @@ func (p *Parent) Sync(ctx context.Context, set *Set) (Outcome, error) {
 type syncer struct {
 	*Parent
 	Outcome
-	set               *Set
+	plan              *Plan
 	errs              []error
 	failed            map[id]bool
 	establishDeadline time.Time
 }
 
 func (s *syncer) unwanted(e entry) bool {
-	_, wanted := s.set.entries[e.id]
-	for _, kind := range s.set.unserved {
+	_, wanted := s.plan.entries[e.id]
+	for _, kind := range s.plan.unserved {
 		wanted = wanted || kind.GroupKind() == e.GroupKind
 	}
 	return !wanted
@@ -58,8 +60,8 @@ func (s *syncer) unwanted(e entry) bool {
 func (s *syncer) applyStage(ctx context.Context, stage int) error {
 	s.establishDeadline = time.Now().Add(establishTimeout)
 	var missing []*child
-	for _, c := range s.set.children {
-		if s.set.entries.stage(c.entry) != stage {
+	for _, c := range s.plan.children {
+		if s.plan.entries.stage(c.entry) != stage {
 			continue
 		}
 		if stage == stageCustom && !s.established(ctx, c) {
@@ -213,7 +215,7 @@ func (s *syncer) dryRunCreate(ctx context.Context, c *child) error {
 // handleTakenName deals with a desired name that belongs to an object that is not this parent's child.
 func (s *syncer) handleTakenName(c *child, live metav1.Object) error {
 	s.forgetChild(c.id)
-	if !IsContainer(c.GroupKind) && (!kept(live) || !kept(c.body)) {
+	if !wellknown.IsNamespaceOrCRD(c.GroupKind) && (!kept(live) || !kept(c.body)) {
 		return errors.New("it exists and was not made for this parent, so it is left alone")
 	}
 	c.uid = shared
@@ -281,15 +283,16 @@ func (s *syncer) finish(ctx context.Context) (Outcome, error) {
 	return s.Outcome, errors.Join(s.errs...)
 }
 
-// Outcome says what a pass did.
+// Outcome describes what [Parent.Sync] or [Parent.Remove] did.
 type Outcome struct {
-	// Changed says that a child was created, updated or removed. The watches may not tell the handler of that.
+	// Changed is set if a child was created, updated or removed. The handler's own writes may not trigger another
+	// reconcile, so requeue if the status depends on the children.
 	Changed bool
 	// Waiting names the children that are terminating, or whose kind is not served yet.
 	Waiting []string
 }
 
-// Result comes back for the children that are waited for, in case no watch reports on them.
+// Result requeues the parent while children are being waited for, in case no watch reports on them.
 func (o Outcome) Result() engine.Result {
 	if len(o.Waiting) == 0 {
 		return engine.Result{}

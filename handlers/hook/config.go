@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
 const (
@@ -32,7 +33,8 @@ type config struct {
 	CAFile          string `json:"caFile"`
 
 	timeout    time.Duration
-	strategies map[schema.GroupVersionKind]children.Strategy
+	childKinds []schema.GroupVersionKind
+	strategies map[schema.GroupVersionKind]children.UpdateStrategy
 }
 
 type kindRule struct {
@@ -42,7 +44,7 @@ type kindRule struct {
 
 type childRule struct {
 	kindRule       `json:",inline"`
-	UpdateStrategy children.Strategy `json:"updateStrategy"`
+	UpdateStrategy children.UpdateStrategy `json:"updateStrategy"`
 }
 
 func (r kindRule) gvk() schema.GroupVersionKind {
@@ -83,12 +85,12 @@ func (c *config) complete(parents []schema.GroupVersionKind) error {
 			note("timeout", fmt.Errorf("%q is not a positive duration, such as 10s", c.Timeout))
 		}
 	}
-	c.strategies = map[schema.GroupVersionKind]children.Strategy{}
+	c.strategies = map[schema.GroupVersionKind]children.UpdateStrategy{}
 	for i, rule := range c.Children {
 		note(fmt.Sprintf("children[%d]", i), c.declare(rule))
 	}
 	needsSecrets := func(field string, kind schema.GroupVersionKind) {
-		if kind.GroupKind() == children.SecretKind && !c.AllowSecrets {
+		if kind.GroupKind() == wellknown.Secret.GroupKind() && !c.AllowSecrets {
 			note(field, errors.New("Secrets would be sent to the hook; set allowSecrets to permit that")) //nolint:staticcheck // A kind's name.
 		}
 	}
@@ -117,7 +119,7 @@ func (c *config) declare(rule childRule) error {
 		rule.UpdateStrategy = children.OnDelete
 	case children.OnDelete, children.InPlace:
 	case children.Recreate:
-		if children.IsContainer(kind.GroupKind()) {
+		if wellknown.IsNamespaceOrCRD(kind.GroupKind()) {
 			return fmt.Errorf("updateStrategy Recreate would delete everything in a %s", rule.Kind)
 		}
 	case "RollingInPlace", "RollingRecreate":
@@ -125,7 +127,7 @@ func (c *config) declare(rule childRule) error {
 	default:
 		return fmt.Errorf("updateStrategy %q is not OnDelete, InPlace or Recreate", rule.UpdateStrategy)
 	}
-	c.strategies[kind] = rule.UpdateStrategy
+	c.childKinds, c.strategies[kind] = append(c.childKinds, kind), rule.UpdateStrategy
 	return nil
 }
 

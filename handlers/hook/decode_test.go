@@ -118,6 +118,9 @@ func FuzzReply(f *testing.F) {
 			if after := r.resync(); after != 0 && (after < minResync || after > maxResync) {
 				t.Errorf("it would resync after %s", after)
 			}
+			if desired, err := r.desired(&config{}); err == nil && len(desired) > 0 {
+				t.Error("it has children of a kind that is not declared")
+			}
 			if _, err := json.Marshal(into); err != nil {
 				t.Errorf("an accepted reply cannot be written: %v", err)
 			}

@@ -13,12 +13,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -60,14 +60,13 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	if h.manager, err = children.New(setup); err != nil {
+	if h.manager, err = children.New(setup, children.Options{OnForget: h.forget}); err != nil {
 		return nil, err
 	}
 	if err := h.config.complete(h.manager.ParentKinds()); err != nil {
 		return nil, err
 	}
 	h.clusterWide = slices.ContainsFunc(setup.Watches(), func(w watchconfig.Watch) bool { return len(w.Namespaces) == 0 })
-	h.manager.OnForget = h.forget
 	h.controller, h.caller = newController(setup.Name, h.config.Mode), newCaller(&h.config)
 	return h, nil
 }
@@ -80,24 +79,14 @@ func (h *handler) forget(parent engine.Key) {
 
 // Permissions implements [engine.Requirer].
 func (h *handler) Permissions() []engine.Permission {
-	permissions := h.manager.Permissions()
-	custom := false
-	for _, rule := range h.config.Children {
-		kind := rule.gvk()
-		permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"get", "list", "watch", "create", "patch", "delete"}})
-		custom = custom || !children.IsBuiltIn(kind.Group)
-	}
-	if custom {
-		// Only its CRD tells whether a child of a kind that is no longer served is gone.
-		permissions = append(permissions, engine.Permission{Kind: children.CRDKind, Verbs: []string{"get"}, ClusterWide: true})
-	}
+	permissions := h.manager.Permissions(h.config.childKinds...)
 	read := []string{"get", "list", "watch"}
 	for _, rule := range h.config.Related {
-		permissions = append(permissions, engine.Permission{Kind: rule.gvk(), Verbs: read, ClusterWide: rule.gvk() == namespaceKind})
+		permissions = append(permissions, engine.Permission{Kind: rule.gvk(), Verbs: read, ClusterWide: rule.gvk() == wellknown.Namespace})
 	}
 	if len(h.config.Related) > 0 && h.clusterWide {
 		// Any rule may have a namespaceSelector. A handler that Roles would serve gets this only by listing Namespace.
-		permissions = append(permissions, engine.Permission{Kind: namespaceKind, Verbs: read, ClusterWide: true})
+		permissions = append(permissions, engine.Permission{Kind: wellknown.Namespace, Verbs: read, ClusterWide: true})
 	}
 	return permissions
 }
@@ -119,9 +108,6 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	if err := h.enqueueRelatedParents(ctx, key); err != nil {
 		return engine.Result{}, err
 	}
-	if !h.manager.IsParentKind(schema.GroupKind{Group: key.Group, Kind: key.Kind}) {
-		return engine.Result{}, nil
-	}
 	return h.manager.Handle(ctx, key, func(ctx context.Context, p *children.Parent) (engine.Result, error) {
 		state, found := h.states.Get(key, p.Object.GetUID())
 		if !found {
@@ -142,7 +128,7 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 		if errors.As(err, &withReason) {
 			reason = withReason.reason
 		}
-		if !errors.Is(err, children.ErrOvertaken) && ctx.Err() == nil {
+		if !errors.Is(err, children.ErrParentChanged) && ctx.Err() == nil {
 			p.Warn(ctx, reason, err)
 		}
 		return engine.Result{}, err
@@ -171,7 +157,7 @@ func (h *handler) reconcile(ctx context.Context, p *children.Parent, state *pare
 	if wait := time.Until(state.notBefore); wait > 0 {
 		return engine.Result{RequeueAfter: wait}, nil
 	}
-	p.Hold(h.config.FinalizeURL != "")
+	p.WantFinalizer(h.config.FinalizeURL != "")
 	if h.config.FinalizeURL != "" {
 		// The sync hook may create things outside the cluster, so add the finalizer before calling it.
 		if err := p.Save(ctx); err != nil {
@@ -179,15 +165,15 @@ func (h *handler) reconcile(ctx context.Context, p *children.Parent, state *pare
 		}
 	}
 
-	r, set, err := h.callHook(ctx, p, finalizing)
+	r, plan, err := h.callHook(ctx, p, finalizing)
 	if err != nil {
 		return engine.Result{}, err
 	}
 	var outcome children.Outcome
-	if set != nil && !beingGarbageCollected(p) && (!r.Finalized || !p.Deleting()) {
-		outcome, err = p.Sync(ctx, set)
+	if plan != nil && !beingGarbageCollected(p) && (!r.Finalized || !p.Deleting()) {
+		outcome, err = p.Sync(ctx, plan)
 	}
-	if errors.Is(err, children.ErrOvertaken) {
+	if errors.Is(err, children.ErrParentChanged) {
 		return engine.Result{}, err
 	}
 	updateErr := h.updateParent(ctx, p, r)
@@ -226,7 +212,7 @@ func beingGarbageCollected(p *children.Parent) bool {
 // them.
 func releaseParent(ctx context.Context, p *children.Parent) (engine.Result, error) {
 	if !p.Deleting() {
-		p.Hold(false)
+		p.WantFinalizer(false)
 		return engine.Result{}, p.Save(ctx)
 	}
 	outcome, err := p.Remove(ctx)
@@ -235,8 +221,8 @@ func releaseParent(ctx context.Context, p *children.Parent) (engine.Result, erro
 
 // callHook calls the sync or finalize hook and validates the whole reply. The plan is nil if a reply with finalized set
 // leaves out its list of children.
-func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing bool) (*reply, *children.Set, error) {
-	request := compositeRequest{Controller: h.controller, Parent: p.WithoutInventory(), Finalizing: finalizing}
+func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing bool) (*reply, *children.Plan, error) {
+	request := compositeRequest{Controller: h.controller, Parent: withoutInventory(p.Object), Finalizing: finalizing}
 	var err error
 	if request.Related, err = h.gatherRelated(ctx, p); err != nil {
 		return nil, nil, err
@@ -264,26 +250,30 @@ func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing b
 	if r.Children == nil && r.Finalized {
 		return r, nil, nil
 	}
-	set, err := p.Plan(ctx, r.Children, children.Rules{Kinds: h.config.strategies, OwnNamespace: true})
-	if errors.As(err, new(children.InvalidError)) {
+	desired, err := r.desired(&h.config)
+	if err != nil {
+		return nil, nil, refused(name, err)
+	}
+	plan, err := p.Plan(ctx, desired, children.PlanOptions{})
+	if errors.Is(err, children.ErrInvalid) {
 		err = refused(name, err)
 	}
-	return r, set, err
+	return r, plan, err
 }
 
 func (h *handler) gatherChildren(ctx context.Context, p *children.Parent) (collection, error) {
-	objects, err := p.Observe(ctx, h.config.strategies)
+	objects, err := p.Children(ctx, h.config.childKinds...)
 	if err != nil {
 		return nil, err
 	}
 	found := collection{}
-	for kind := range h.config.strategies {
+	for _, kind := range h.config.childKinds {
 		found.declare(kind)
-		inherited, err := p.Inherited(ctx, kind)
+		adoptable, err := p.Adoptable(ctx, kind)
 		if err != nil {
 			return nil, err
 		}
-		objects = append(objects, slices.DeleteFunc(inherited, func(obj *unstructured.Unstructured) bool {
+		objects = append(objects, slices.DeleteFunc(adoptable, func(obj *unstructured.Unstructured) bool {
 			return h.config.Mode == decorator && obj.GetAnnotations()[metacontrollerDecorator] != h.controller.Metadata.Name
 		})...)
 	}
@@ -300,8 +290,8 @@ func (h *handler) updateParent(ctx context.Context, p *children.Parent, r *reply
 		}
 		return p.SetStatus(ctx, r.Status)
 	}
-	if err := p.Decorate(ctx, r.Labels, r.Annotations); err != nil || r.Status == nil {
+	if err := p.PatchMetadata(ctx, r.Labels, r.Annotations); err != nil || r.Status == nil {
 		return err
 	}
-	return p.EditStatus(ctx, r.Status)
+	return p.SetSharedStatus(ctx, r.Status)
 }

@@ -3,6 +3,8 @@ package hook
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validation"
@@ -13,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
 // controller imitates the CompositeController or DecoratorController that Metacontroller sends to a hook.
@@ -51,6 +55,18 @@ func (c collection) add(parentNamespace string, ref engine.Ref, obj any) {
 		name = ref.Namespace + "/" + name
 	}
 	c.declare(ref.Kind)[name] = obj
+}
+
+// withoutInventory returns a copy of a parent without the inventory annotations, which are large and of no use to a hook.
+func withoutInventory(parent *unstructured.Unstructured) *unstructured.Unstructured {
+	parent = parent.DeepCopy()
+	annotations := parent.GetAnnotations()
+	maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, wellknown.InventoryPrefix) })
+	if len(annotations) == 0 {
+		annotations = nil
+	}
+	parent.SetAnnotations(annotations)
+	return parent
 }
 
 type compositeRequest struct {
@@ -109,6 +125,24 @@ func (r *reply) check(c *config) error {
 		return problems[0]
 	}
 	return nil
+}
+
+// desired gives each child its kind's update strategy, and refuses a kind that the config does not declare.
+func (r *reply) desired(c *config) ([]children.Child, error) {
+	var desired []children.Child
+	for i, object := range r.Children {
+		obj := &unstructured.Unstructured{Object: object}
+		kind := obj.GroupVersionKind()
+		if kind.Kind == "" || kind.Version == "" {
+			return nil, fmt.Errorf("object %d: it needs an apiVersion and a kind", i+1)
+		}
+		strategy, declared := c.strategies[kind]
+		if !declared {
+			return nil, fmt.Errorf("object %d (%s %q): %s %s is not a declared kind", i+1, kind.Kind, obj.GetName(), obj.GetAPIVersion(), kind.Kind)
+		}
+		desired = append(desired, children.Child{Object: obj, UpdateStrategy: strategy})
+	}
+	return desired, nil
 }
 
 func withoutNulls(changes map[string]*string) map[string]string {

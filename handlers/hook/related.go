@@ -7,12 +7,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -23,15 +23,13 @@ const (
 	maxRelatedLists = 10_000
 )
 
-var namespaceKind = schema.GroupVersionKind{Version: "v1", Kind: "Namespace"}
-
 // gatherRelated calls the customize hook, reads the objects that it asks for, and watches their metadata.
 func (h *handler) gatherRelated(ctx context.Context, p *children.Parent) (collection, error) {
 	if h.config.CustomizeURL == "" {
 		return collection{}, nil
 	}
 	var reply customizeReply
-	if err := h.caller.call(ctx, "customize", h.config.CustomizeURL, customizeRequest{h.controller, p.WithoutInventory()}, &reply); err != nil {
+	if err := h.caller.call(ctx, "customize", h.config.CustomizeURL, customizeRequest{h.controller, withoutInventory(p.Object)}, &reply); err != nil {
 		return nil, eventError{reasonHookFailed, err}
 	}
 	rules, err := reply.rules()
@@ -65,7 +63,7 @@ func (h *handler) resolveScope(ctx context.Context, rule relatedRule, parentName
 	if err != nil {
 		return engine.Ref{}, err
 	}
-	if resource.Kind.GroupKind() == children.SecretKind && !h.config.AllowSecrets {
+	if resource.Kind.GroupKind() == wellknown.Secret.GroupKind() && !h.config.AllowSecrets {
 		return engine.Ref{}, errors.New("the rule asks for Secrets, and the config does not set allowSecrets")
 	}
 	return rule.scope(resource, parentNamespace)
@@ -117,7 +115,7 @@ func (r *relatedReader) selectNamespaces(ctx context.Context, rule relatedRule, 
 	if rule.namespaceSelector.Empty() {
 		return []string{namespace}, nil
 	}
-	s := selection{scope: engine.Ref{Kind: namespaceKind, Name: namespace}, selector: rule.namespaceSelector, matchOnly: true}
+	s := selection{scope: engine.Ref{Kind: wellknown.Namespace, Name: namespace}, selector: rule.namespaceSelector, matchOnly: true}
 	r.index.addSelection(r.parent, s)
 	r.watches = append(r.watches, ondemand.MetadataWatch(s.scope, s.selector.String()))
 	var names []string
@@ -125,7 +123,7 @@ func (r *relatedReader) selectNamespaces(ctx context.Context, rule relatedRule, 
 		if err != nil {
 			return nil, fmt.Errorf("listing Namespaces for a namespaceSelector: %w", err)
 		}
-		r.index.addObject(r.parent, engine.Ref{Kind: namespaceKind, Name: meta.Name}.Key(), meta)
+		r.index.addObject(r.parent, engine.Ref{Kind: wellknown.Namespace, Name: meta.Name}.Key(), meta)
 		names = append(names, meta.Name)
 	}
 	return names, nil
@@ -171,7 +169,7 @@ func (h *handler) enqueueRelatedParents(ctx context.Context, key engine.Key) err
 	}
 	for _, parent := range h.related.observe(key, meta) {
 		h.client.Enqueue(parent)
-		if ref.Kind == namespaceKind {
+		if ref.Kind == wellknown.Namespace {
 			h.relatedWatches.AuditSoon() // A watch with a namespaceSelector may be about to list this namespace.
 		}
 	}

@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
 )
 
@@ -37,12 +39,11 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if h.opener, err = h.config.opener(); err != nil {
 		return nil, err
 	}
-	if h.manager, err = children.New(setup); err != nil {
+	// Every user's namespace would go with its Profile.
+	profiles := engine.Ref{Kind: wellknown.CRD, Name: "profiles.kubeflow.org"}.Key()
+	if h.manager, err = children.New(setup, children.Options{NeverDelete: []engine.Key{profiles}, OnForget: h.builds.Delete}); err != nil {
 		return nil, err
 	}
-	// Every user's namespace would go with its Profile.
-	h.manager.NeverDelete = []engine.Key{engine.Ref{Kind: children.CRDKind, Name: "profiles.kubeflow.org"}.Key()}
-	h.manager.OnForget = h.builds.Delete
 	for _, kind := range h.manager.ParentKinds() {
 		if kind != kfdefKind {
 			return nil, fmt.Errorf("it handles %s KfDef, not %s %s", kfdefKind.GroupVersion(), kind.GroupVersion(), kind.Kind)
@@ -53,7 +54,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 
 // Permissions implements [engine.Requirer]. The kinds that the repos hold cannot be known here.
 func (h *handler) Permissions() []engine.Permission {
-	rights := append(h.manager.Permissions(), engine.Permission{Kind: children.CRDKind, Verbs: []string{"get"}, ClusterWide: true})
+	rights := append(h.manager.Permissions(), engine.Permission{Kind: wellknown.CRD, Verbs: []string{"get"}, ClusterWide: true})
 	if h.config.ServiceAccount == "" {
 		return rights
 	}
@@ -130,12 +131,16 @@ func (h *handler) install(ctx context.Context, p *children.Parent) (engine.Resul
 	if err != nil {
 		return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
 	}
-	set, err := p.Plan(ctx, objects, children.Rules{LastWins: true, PruneLate: true})
+	desired := make([]children.Child, len(objects))
+	for i, object := range objects {
+		desired[i].Object = &unstructured.Unstructured{Object: object}
+	}
+	set, err := p.Plan(ctx, desired, children.PlanOptions{AllowOtherNamespaces: true, AllowDuplicates: true, PruneAfterSuccess: true})
 	if err != nil {
 		return engine.Result{}, fail(ctx, p, reasonApplyFailed, err)
 	}
 	// Always, so that the children go in their order rather than the garbage collector's.
-	p.Hold(true)
+	p.WantFinalizer(true)
 	outcome, err := p.Sync(ctx, set)
 	if err != nil {
 		return engine.Result{}, fail(ctx, p, reasonApplyFailed, err)
@@ -157,7 +162,7 @@ func waitingFor(outcome children.Outcome) string {
 
 // fail reports err on the KfDef and returns it.
 func fail(ctx context.Context, p *children.Parent, reason string, err error) error {
-	if errors.Is(err, children.ErrOvertaken) || errors.Is(ctx.Err(), context.Canceled) {
+	if errors.Is(err, children.ErrParentChanged) || errors.Is(ctx.Err(), context.Canceled) {
 		return err
 	}
 	// A pass that ran out of time must still be able to say so.

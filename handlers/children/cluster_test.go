@@ -1,0 +1,40 @@
+package children_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/test/cluster"
+	"github.com/watchwright/watchwright/test/cluster/enginetest"
+)
+
+// It starts its own control plane, because a TestMain would start one in every fuzzing worker.
+func TestExampleHandler(t *testing.T) {
+	c, err := cluster.Start(t.Context(), cluster.Options{})
+	cluster.Must(t, err)
+	t.Cleanup(c.Stop)
+	cluster.Must(t, c.ApplyFiles(t.Context(), "", "../../examples/hook/crd.yaml"))
+	ns := c.Namespace(t)
+	registry := enginetest.Registry(map[string]engine.Factory{"sites": newSites})
+	enginetest.Start(t, spec[strings.Index(spec, "watches:"):], engine.Options{Config: c.Config, Registry: registry})
+
+	for _, step := range []struct{ pages, want string }{{"{a: one, b: two}", "map[s-a:one s-b:two]"}, {"{a: changed}", "map[s-a:changed]"}} {
+		c.MustApply(t, ns, "apiVersion: example.watchwright.dev/v1\nkind: Site\nmetadata: {name: s}\nspec: {pages: "+step.pages+"}")
+		cluster.Eventually(t, func() error {
+			list, err := c.Kube.CoreV1().ConfigMaps(ns).List(t.Context(), metav1.ListOptions{LabelSelector: "watchwright.dev/handler=sites"})
+			cluster.Must(t, err)
+			got := map[string]string{}
+			for _, item := range list.Items {
+				got[item.Name] = item.Data["index.txt"]
+			}
+			if fmt.Sprint(got) != step.want {
+				return fmt.Errorf("got %v, want %s", got, step.want)
+			}
+			return nil
+		})
+	}
+}
