@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [interop, memory]
+  build-tags: [compat, interop, memory]
   timeout: 20m
 
 linters:

@@ -1,7 +1,7 @@
 # `make` alone lists the targets: each comment that starts with ## is a line of that list.
 
 .DEFAULT_GOAL := help
-.PHONY: help build tools test test-interop lint demo demo-up bench soak
+.PHONY: help build tools test test-interop compat lint demo demo-up bench soak
 
 TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kubectl trainer-controller-manager jobset kueue)
 
@@ -29,6 +29,9 @@ test: ## Run the tests, with the race detector and a real API server
 test-interop: $(filter-out bin/kubectl,$(TOOLS)) ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
 	$(GO_TEST) -tags interop $(ARGS) ./test/interop/... ./deploy/monitoring
 	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/observe ./test/children
+
+compat: ## Check the Go API, the flags and an upgrade against the released commit (needs the git history)
+	$(GO_TEST) -tags compat $(ARGS) ./test/compat
 
 lint: ## Run golangci-lint, which includes go vet
 	$(GOLANGCI_LINT) run $(ARGS)

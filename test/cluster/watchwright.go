@@ -17,6 +17,8 @@ import (
 
 // WatchwrightOptions says how to run the watchwright program.
 type WatchwrightOptions struct {
+	// Binary is the program's path. Default: what [Binary] returns.
+	Binary string
 	// Spec is the spec file's path.
 	Spec string
 	// Kubeconfig is for a [User] or a [Proxy]. Default: the administrator's.
@@ -33,7 +35,7 @@ type Watchwright struct {
 	MetricsAddress, HealthAddress, DebugAddress string
 }
 
-// StartWatchwright runs the program that [Binary] returns, and waits until it is ready. Its watches may still
+// StartWatchwright runs the program, and waits until it is ready. Its watches may still
 // be syncing: see [Watchwright.WaitSynced].
 func (c *Cluster) StartWatchwright(ctx context.Context, opts WatchwrightOptions) (*Watchwright, error) {
 	path, err := Binary(ctx)
@@ -45,7 +47,7 @@ func (c *Cluster) StartWatchwright(ctx context.Context, opts WatchwrightOptions)
 		return nil, err
 	}
 	w := &Watchwright{MetricsAddress: loopback(ports[0]), HealthAddress: loopback(ports[1]), DebugAddress: loopback(ports[2])}
-	w.Process, err = c.StartProcess(ctx, Command{Program: path, Env: opts.Env, Args: append([]string{
+	w.Process, err = c.StartProcess(ctx, Command{Program: cmp.Or(opts.Binary, path), Env: opts.Env, Args: append([]string{
 		"run", "--spec=" + opts.Spec, "--kubeconfig=" + cmp.Or(opts.Kubeconfig, c.Kubeconfig),
 		"--metrics-bind-address=" + w.MetricsAddress, "--health-probe-bind-address=" + w.HealthAddress,
 		"--debug-bind-address=" + w.DebugAddress,
