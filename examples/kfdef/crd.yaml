@@ -70,7 +70,7 @@ spec:
                             type: array
                             items: {type: string}
                           parameters:
-                            description: Values for the lines of the same names in params.env.
+                            description: Values for the lines of the same names in params.env. The one named namespace also says where an application with a base/ is installed.
                             type: array
                             items:
                               type: object
@@ -83,7 +83,7 @@ spec:
               properties:
                 observedGeneration: {type: integer, format: int64}
                 conditions:
-                  description: Available, Progressing and Degraded. One of them is true.
+                  description: Available, Progressing and Degraded. One of them is true. LegacyBuildRules records the rules that the KfDef is built by.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]

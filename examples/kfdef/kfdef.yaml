@@ -15,4 +15,5 @@ spec:
         repoRef: {name: manifests, path: greeter}
         overlays: [ha, debug]
         parameters:
+          - {name: namespace, value: greeter}
           - {name: greeting, value: Good morning}

@@ -57,10 +57,14 @@ func isNewGeneration(p *children.Parent) bool {
 
 // report makes one condition true and the others false.
 func report(ctx context.Context, p *children.Parent, state, reason, message string) error {
+	return writeConditions(ctx, p, statusOf(p).Conditions, state, reason, message)
+}
+
+func writeConditions(ctx context.Context, p *children.Parent, others []metav1.Condition, state, reason, message string) error {
 	if len(message) > maxMessageBytes {
 		message = strings.ToValidUTF8(message[:maxMessageBytes], "")
 	}
-	s := status{Conditions: statusOf(p).Conditions}
+	s := status{Conditions: others}
 	for _, name := range []string{available, progressing, degraded} {
 		condition := metav1.Condition{Type: name, Status: metav1.ConditionFalse, Reason: reason}
 		if name == state {

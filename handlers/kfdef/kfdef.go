@@ -74,7 +74,9 @@ func (h *handler) Run(ctx context.Context) error { return h.manager.Run(ctx) }
 
 // Handle implements [engine.Handler].
 func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
-	return h.manager.Handle(ctx, key, h.pass)
+	finalizerErr := h.removeKfctlFinalizer(ctx, engine.Ref{Kind: kfdefKind, Namespace: key.Namespace, Name: key.Name})
+	result, err := h.manager.Handle(ctx, key, h.pass)
+	return result, errors.Join(finalizerErr, err)
 }
 
 func (h *handler) pass(ctx context.Context, p *children.Parent) (engine.Result, error) {
@@ -113,14 +115,18 @@ func (h *handler) install(ctx context.Context, p *children.Parent) (engine.Resul
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(p.Object.Object, &kfdef); err != nil {
 		return engine.Result{}, fail(ctx, p, reasonBuildFailed, fmt.Errorf("the spec is malformed: %w", err))
 	}
-	if isNewGeneration(p) {
-		if err := report(ctx, p, progressing, reasonApplying, "Building and applying the applications"); err != nil {
+	built, found := h.builds.Get(p.Ref.Key(), p.Object.GetUID())
+	rules, err := chooseRules(p, built)
+	if err != nil {
+		return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
+	}
+	if isNewGeneration(p) || rules != recordedRules(p) {
+		if err := reportStart(ctx, p, rules); err != nil {
 			return engine.Result{}, err
 		}
 	}
-	built, found := h.builds.Get(p.Ref.Key(), p.Object.GetUID())
-	if !found || !built.current(ctx, h.opener, kfdef.Spec) {
-		fresh, err := render(ctx, h.opener, kfdef.Spec, p.Ref.Namespace)
+	if !found || built.rules != rules || !built.current(ctx, h.opener, kfdef.Spec) {
+		fresh, err := render(ctx, h.opener, kfdef.Spec, p.Ref, rules)
 		if err != nil {
 			return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
 		}

@@ -6,8 +6,10 @@ import (
 	"maps"
 	"path"
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/watchwright/watchwright/engine"
@@ -15,7 +17,11 @@ import (
 	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
 )
 
-const instanceAnnotation = "kfctl.kubeflow.io/kfdef-instance"
+const (
+	instanceAnnotation = "kfctl.kubeflow.io/kfdef-instance"
+	// stackName is the application by which kfctl recognises a KfDef that uses stacks.
+	stackName = "kubeflow-apps"
+)
 
 type spec struct {
 	Repos        []repoSpec    `json:"repos"`
@@ -45,6 +51,7 @@ type application struct {
 // rendering is a built spec. It is kept between passes, since each change of a child starts one.
 type rendering struct {
 	spec    spec
+	rules   build.Rules
 	objects [][]byte
 	// notes say what in the spec had no effect.
 	notes []string
@@ -74,7 +81,7 @@ func (r *rendering) current(ctx context.Context, opener *repo.Opener, want spec)
 }
 
 // render builds every application, or fails: a part of the set would have the rest pruned.
-func render(ctx context.Context, opener *repo.Opener, s spec, namespace string) (*rendering, error) {
+func render(ctx context.Context, opener *repo.Opener, s spec, kfdef engine.Ref, rules build.Rules) (*rendering, error) {
 	uris := map[string]string{}
 	for _, r := range s.Repos {
 		if first, twice := uris[r.Name]; twice && first != r.URI {
@@ -88,7 +95,10 @@ func render(ctx context.Context, opener *repo.Opener, s spec, namespace string) 
 			_ = source.Close()
 		}
 	}()
-	r := &rendering{spec: s, stamps: map[string]map[string]string{}}
+	r := &rendering{spec: s, rules: rules, stamps: map[string]map[string]string{}}
+	if rules == build.Kfctl && slices.ContainsFunc(s.Applications, func(app application) bool { return app.Name == stackName }) {
+		rules = build.KfctlStack
+	}
 	for _, app := range r.distinct(s.Applications) {
 		ref := app.KustomizeConfig.RepoRef
 		uri, ok := uris[ref.Name]
@@ -102,7 +112,7 @@ func render(ctx context.Context, opener *repo.Opener, s spec, namespace string) 
 			}
 			sources[uri] = source
 		}
-		if err := r.add(ctx, sources[uri], uri, app, namespace); err != nil {
+		if err := r.add(ctx, sources[uri], uri, r.settings(app, kfdef, rules)); err != nil {
 			return nil, fmt.Errorf("application %q: %w", app.Name, err)
 		}
 	}
@@ -125,23 +135,36 @@ func (r *rendering) distinct(all []application) []application {
 	return apps
 }
 
-func (r *rendering) add(ctx context.Context, source repo.Repo, uri string, app application, namespace string) error {
-	// As in kfctl, "namespace" is always a parameter, and an empty value leaves the repo's own.
-	parameters := map[string]string{"namespace": namespace}
-	for _, p := range app.KustomizeConfig.Parameters {
-		if p.Value != "" {
-			parameters[p.Name] = p.Value
+// settings translates an entry of spec.applications for the builder.
+func (r *rendering) settings(app application, kfdef engine.Ref, rules build.Rules) build.Application {
+	config := app.KustomizeConfig
+	out := build.Application{
+		Name: app.Name, Path: config.RepoRef.Path, Parameters: map[string]string{},
+		KfDef: types.NamespacedName{Namespace: kfdef.Namespace, Name: kfdef.Name}, Rules: rules,
+	}
+	if rules == build.KfctlStack {
+		if len(config.Overlays)+len(config.Parameters) > 0 {
+			r.notes = append(r.notes, fmt.Sprintf("application %q has overlays or parameters, which are ignored in a KfDef with %s", app.Name, stackName))
+		}
+		return out
+	}
+	out.Overlays = config.Overlays
+	for _, p := range config.Parameters {
+		if p.Value != "" { // As in kfctl, an empty value leaves the repo's own.
+			out.Parameters[p.Name] = p.Value
 		}
 	}
-	out, err := build.Run(ctx, source, build.Application{
-		Path: app.KustomizeConfig.RepoRef.Path, Overlays: app.KustomizeConfig.Overlays, Parameters: parameters,
-	})
+	return out
+}
+
+func (r *rendering) add(ctx context.Context, source repo.Repo, uri string, app build.Application) error {
+	out, err := build.Run(ctx, source, app)
 	if err != nil {
 		return err
 	}
 	r.objects = append(r.objects, out.Objects...)
 	for _, name := range out.Unused {
-		if name != "namespace" || parameters[name] != namespace {
+		if name != "namespace" || app.Parameters[name] != app.KfDef.Namespace {
 			r.notes = append(r.notes, fmt.Sprintf("application %q has no parameter %q", app.Name, name))
 		}
 	}

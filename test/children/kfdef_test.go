@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/watchwright/watchwright/test/cluster"
@@ -48,7 +49,7 @@ func (r *kfdefRig) app(path string, objects ...string) {
 	))
 }
 
-// kfdef applies a KfDef whose applications all have one name.
+// kfdef applies a KfDef whose applications all have the name of a stack, so their objects keep the namespaces they name.
 func (r *kfdefRig) kfdef(metadata string, paths ...string) *unstructured.Unstructured {
 	return r.kfdefFrom("file://"+r.repo, metadata, paths...)
 }
@@ -56,7 +57,7 @@ func (r *kfdefRig) kfdef(metadata string, paths ...string) *unstructured.Unstruc
 func (r *kfdefRig) kfdefFrom(uri, metadata string, paths ...string) *unstructured.Unstructured {
 	apps := ""
 	for _, path := range paths {
-		apps += "{name: app, kustomizeConfig: {repoRef: {name: main, path: '" + path + "'}}}, "
+		apps += "{name: kubeflow-apps, kustomizeConfig: {repoRef: {name: main, path: '" + path + "'}}}, "
 	}
 	return r.apply("{apiVersion: kfdef.apps.kubeflow.org/v1, kind: KfDef, metadata: {name: " + metadata +
 		"}, spec: {repos: [{name: main, uri: '" + uri + "'}], applications: [" + apps + "]}}")
@@ -258,4 +259,115 @@ func TestKfDefActsAsItsServiceAccount(t *testing.T) {
 	r.kfdef("k", "modest", "greedy")
 	r.await("KfDef k", is("Degraded", "ApplyFailed", r.fill(`User "system:serviceaccount:NS:installer" cannot`)))
 	r.gone("ClusterRole NS")
+}
+
+// layered writes an application whose base names another namespace, and binds a ServiceAccount that names none.
+func (r *kfdefRig) layered() {
+	r.t.Helper()
+	r.apply(namespace("NS-base"))
+	r.apply(namespace("NS-operators"))
+	r.app("app/base", configMap("a", "1"), "{apiVersion: v1, kind: ServiceAccount, metadata: {name: sa}}",
+		`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: NS},
+  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}, subjects: [{kind: ServiceAccount, name: sa}]}`)
+	cluster.Must(r.t, cluster.ReplaceFile(filepath.Join(r.repo, "app/base/kustomization.yaml"), []byte(r.fill("namespace: NS-base\nresources: [objects.yaml]"))))
+}
+
+func (r *kfdefRig) layeredKfDef(metadata, parameters string) {
+	r.apply("{apiVersion: kfdef.apps.kubeflow.org/v1, kind: KfDef, metadata: {name: " + metadata + "}, spec: {repos: [{name: main, uri: 'file://" + r.repo +
+		"'}], applications: [{name: app, kustomizeConfig: {repoRef: {name: main, path: app}, parameters: [" + parameters + "]}}]}}")
+}
+
+// dropMetadata does to a KfDef what kubectl replace does.
+func (r *kfdefRig) dropMetadata() {
+	r.patch("KfDef k", "metadata: {annotations: null, finalizers: null}")
+}
+
+func TestKfDefFirstInstallFollowsKfctl(t *testing.T) {
+	t.Parallel()
+	r := newKfdefRig(t)
+	r.layered()
+	r.serve()
+	r.layeredKfDef("k", "{name: namespace, value: NS-operators}")
+	r.await("KfDef k", is("Available", "Applied", "3 objects are applied"))
+	r.alive("ConfigMap NS-operators/a")
+	binding, err := c.Kube.RbacV1().ClusterRoleBindings().Get(t.Context(), r.ns, metav1.GetOptions{})
+	cluster.Must(t, err)
+	cluster.Must(t, equal("the subject's namespace", binding.Subjects[0].Namespace, r.fill("NS-operators")))
+	r.restsAcrossRestart()
+
+	r.layeredKfDef("k", "")
+	r.await("KfDef k", available)
+	a := r.await("ConfigMap a")
+	r.gone("ConfigMap NS-operators/a")
+
+	r.Stop()
+	r.dropMetadata()
+	r.start()
+	r.await("KfDef k", is("Degraded", "ApplyFailed", "ClusterRoleBinding")) // Nothing shows any more that it is ours.
+	r.untouched(a)
+	r.gone("ConfigMap NS-base/a")
+}
+
+func TestKfDefInstalledUnderLegacyRulesStaysPut(t *testing.T) {
+	t.Parallel()
+	r := newKfdefRig(t)
+	r.layered()
+	r.serve()
+	r.layeredKfDef("k, annotations: {kfdef.watchwright.dev/build-rules: legacy}", "{name: namespace, value: NS-operators}")
+	r.await("KfDef k", available)
+	a := r.await("ConfigMap NS-base/a")
+
+	// Without the annotation, the KfDef is as an earlier version left it.
+	r.patch("KfDef k", "metadata: {annotations: {kfdef.watchwright.dev/build-rules: null}}")
+	r.restsAcrossRestart()
+	r.layeredKfDef("k", "")
+	r.await("KfDef k", available)
+	r.dropMetadata()
+	r.restsAcrossRestart()
+	r.await("ConfigMap NS-base/a", has(string(a.GetUID()), "metadata", "uid"))
+	r.gone("ConfigMap a", "ConfigMap NS-operators/a")
+
+	r.patch("KfDef k", "metadata: {annotations: {kfdef.watchwright.dev/build-rules: new}}")
+	r.await("KfDef k", is("Degraded", "BuildFailed", `must be "kfctl" or "legacy"`))
+	r.patch("KfDef k", "metadata: {annotations: {kfdef.watchwright.dev/build-rules: kfctl}}")
+	r.await("ConfigMap a")
+	r.gone("ConfigMap NS-base/a")
+	r.patch("KfDef k", "metadata: {annotations: {kfdef.watchwright.dev/build-rules: null}}")
+	r.restsAcrossRestart()
+	r.alive("ConfigMap a")
+}
+
+func TestKfDefWithKfctlFinalizerIsDeleted(t *testing.T) {
+	t.Parallel()
+	const finalizer = ", finalizers: [kfdef-finalizer.kfdef.apps.kubeflow.org]"
+	r := newKfdefRig(t)
+	r.apply(namespace("NS-other"))
+	r.app("app", clusterRole)
+	r.apply(configMap("kfctls, annotations: {kfctl.kubeflow.io/kfdef-instance: old.NS}", "1"))
+	r.kfdef("old"+finalizer, "app")
+	r.delete("KfDef old")
+	r.kfdef("foreign, namespace: NS-other"+finalizer, "app")
+	r.delete("KfDef NS-other/foreign")
+	r.run(r.specFor("NS, NS-other", allowed), c.Config)
+	r.gone("KfDef old")
+	r.warned("old", "KfctlFinalizerRemoved", "are not deleted")
+
+	r.kfdef("k"+finalizer, "app")
+	r.await("KfDef k", available)
+	r.delete("KfDef k")
+	r.gone("KfDef k", "ClusterRole NS")
+	r.alive("ConfigMap kfctls")
+	r.await("KfDef NS-other/foreign", has("[kfdef-finalizer.kfdef.apps.kubeflow.org]", "metadata", "finalizers"))
+}
+
+func TestKfDefWithAnAliasBombCostsOnlyItself(t *testing.T) {
+	t.Parallel()
+	r := newKfdefRig(t)
+	r.app("bomb", "{apiVersion: v1, kind: ConfigMap, metadata: {name: bomb}, data: &a {b: *a}}")
+	r.app("app", configMap("a", "1"))
+	r.serve()
+	r.kfdef("bomb", "bomb")
+	r.await("KfDef bomb", is("Degraded", "BuildFailed", "bomb/objects.yaml: its YAML nests deeper"))
+	r.kfdef("k", "app")
+	r.await("KfDef k", available)
 }

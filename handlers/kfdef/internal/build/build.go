@@ -5,14 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
 
-	"sigs.k8s.io/kustomize/api/konfig"
+	k8stypes "k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/kustomize/kyaml/openapi"
 
@@ -21,11 +20,14 @@ import (
 
 // Application says what to build.
 type Application struct {
+	Name string
 	// Path is a folder of the repo. It holds a kustomization, or base/ and overlays/.
 	Path     string
 	Overlays []string
 	// Parameters replace the values of the same names in each params.env that the build reads.
 	Parameters map[string]string
+	KfDef      k8stypes.NamespacedName
+	Rules      Rules
 }
 
 // Output is a built application.
@@ -44,12 +46,9 @@ var turn = make(chan struct{}, 1)
 // Run builds app.
 func Run(ctx context.Context, source repo.Repo, app Application) (*Output, error) {
 	v := &view{
-		FileSystem: filesys.MakeFsInMemory(), canceled: ctx.Err, source: source, parameters: app.Parameters,
+		FileSystem: filesys.MakeFsInMemory(), canceled: ctx.Err, source: source, app: app,
 		used: map[string]bool{}, stamps: map[string]string{}, below: map[string]string{},
-	}
-	target, err := v.layOut(app)
-	if err != nil {
-		return nil, err
+		usage: usage{inclusions: map[string]int{}},
 	}
 	select {
 	case turn <- struct{}{}:
@@ -63,9 +62,15 @@ func Run(ctx context.Context, source repo.Repo, app Application) (*Output, error
 		}
 	}()
 
-	options := krusty.MakeDefaultOptions() // Plugins, Helm and files outside a kustomization's folder are off.
+	target, err := v.layOut()
+	if err != nil {
+		return nil, err
+	}
+	options := krusty.MakeDefaultOptions() // Plugins and Helm are off.
+	// As in kfctl, a kustomization may name files outside its folder. The view keeps it inside the repo.
+	options.LoadRestrictions = types.LoadRestrictionsNone
 	options.Reorder = krusty.ReorderOptionUnspecified
-	resources, err := krusty.MakeKustomizer(options).Run(v, path.Join(mount, target))
+	resources, err := krusty.MakeKustomizer(options).Run(v, target)
 	if v.refusal != nil {
 		return nil, v.refusal // The library takes some failed reads for a missing file.
 	}
@@ -89,55 +94,9 @@ func Run(ctx context.Context, source repo.Repo, app Application) (*Output, error
 	return out, nil
 }
 
-// layOut returns the folder to build, having stacked the overlays on the base in their order.
-func (v *view) layOut(app Application) (string, error) {
-	if slices.Contains(strings.Split(app.Path, "/"), "..") || path.IsAbs(app.Path) {
-		return "", fmt.Errorf("path %q leaves the repo", app.Path)
-	}
-	for name, value := range app.Parameters {
-		if strings.ContainsAny(value, "\r\n") {
-			return "", fmt.Errorf("parameter %q has a line break, which params.env cannot hold", name)
-		}
-	}
-	dir := v.source.Locate(path.Clean(app.Path))
-	if _, err := v.source.IsDir(dir); err != nil {
-		return "", fmt.Errorf("path %q: %w", app.Path, err)
-	}
-	if len(app.Overlays) == 0 && v.hasKustomization(dir) {
-		return dir, nil
-	}
-	top := path.Join(dir, "base")
-	if !v.hasKustomization(top) {
-		if len(app.Overlays) > 0 {
-			return "", fmt.Errorf("overlays need a kustomization in %s", path.Join(app.Path, "base"))
-		}
-		return "", fmt.Errorf("there is no kustomization in %q or in its base folder", app.Path)
-	}
-	for _, name := range app.Overlays {
-		overlay := path.Join(dir, "overlays", name)
-		if !fs.ValidPath(name) || name == "." {
-			return "", fmt.Errorf("overlay %q leaves the overlays folder", name)
-		}
-		if !v.hasKustomization(overlay) {
-			return "", fmt.Errorf("overlay %q: there is no kustomization in %s", name, path.Join(app.Path, "overlays", name))
-		}
-		if _, twice := v.below[overlay]; !twice {
-			v.below[overlay], top = top, overlay
-		}
-	}
-	return top, nil
-}
-
-func (v *view) hasKustomization(dir string) bool {
-	return slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), func(file string) bool {
-		name := path.Join(dir, file)
-		v.stamps[name] = v.source.Stamp(name)
-		_, err := v.source.IsDir(name)
-		return !errors.Is(err, fs.ErrNotExist)
-	})
-}
-
 var (
+	// triedAsFile matches the library's report that a base is not a file, which precedes every error inside a base.
+	triedAsFile  = regexp.MustCompile(`accumulating resources: accumulation err='accumulating resources from '[^']*': [^']* is a folder': `)
 	quotedConfig = regexp.MustCompile("(?s)with config: `.*`")
 	// quotesContent matches from where the library's messages start to quote a patch, a literal or a value.
 	quotesContent = regexp.MustCompile("(?s)(\n|\\[patch:|literal source|line \\[|decoding |for patch |in object |map\\[|[`{]).*")
@@ -145,7 +104,7 @@ var (
 
 // withoutContent keeps the place and the cause of an error, and cuts it where it might quote a Secret.
 func withoutContent(err error) error {
-	message := quotedConfig.ReplaceAllString(err.Error(), "")
+	message := quotedConfig.ReplaceAllString(triedAsFile.ReplaceAllString(err.Error(), ""), "")
 	message = quotesContent.ReplaceAllString(strings.TrimSpace(message), "$1 (the rest is withheld; kustomize build shows it)")
 	return errors.New(strings.NewReplacer(mount+"/", "", "\n", "").Replace(message))
 }

@@ -78,7 +78,7 @@ func (v *view) checkPlugin(dir, entry string) error {
 		if file := path.Base(name); file == paramsFile || isKustomization(file) {
 			return fmt.Errorf("%s cannot configure a plugin", file) // The library would be given other text.
 		}
-		data, err := v.source.ReadFile(name)
+		data, err := v.read(name)
 		if err != nil {
 			return err
 		}

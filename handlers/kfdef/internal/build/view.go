@@ -3,6 +3,7 @@ package build
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"path/filepath"
 	"slices"
@@ -20,9 +21,8 @@ const (
 	// mount is where the library sees the repo. It is not the root, so that ".." has somewhere to be refused.
 	mount      = "/watchwright-repo"
 	paramsFile = "params.env"
-	// These end a build whose kustomizations include each other many times over.
-	maxReads     = 50_000
-	maxReadBytes = 256 << 20
+	// generatedDir holds the kustomization that sets the namespace. It is outside the repo, so it hides no file.
+	generatedDir = "/watchwright-generated"
 )
 
 // view is the file system that one build sees: the repo, read-only, with overlays stacked and parameters set.
@@ -31,15 +31,19 @@ type view struct {
 	filesys.FileSystem
 	canceled func() error
 	source   repo.Repo
+	app      Application
 
-	parameters map[string]string
+	// generated is the kustomization in generatedDir, if the build has one.
+	generated []byte
+	// base is the application's base folder, if it is built under kfctl's rules.
+	base string
 	// below maps an overlay's folder to the one that it is stacked on.
 	below map[string]string
 
-	used         map[string]bool
-	stamps       map[string]string
-	reads, bytes int
-	ownSchema    bool
+	used      map[string]bool
+	stamps    map[string]string
+	usage     usage
+	ownSchema bool
 	// refusal is the first thing that was not allowed. Nothing is read after it.
 	refusal error
 }
@@ -61,6 +65,9 @@ func (v *view) name(abs string) (string, error) {
 }
 
 func (v *view) CleanedAbs(abs string) (filesys.ConfirmedDir, string, error) {
+	if v.generated != nil && abs == generatedDir {
+		return generatedDir, "", nil
+	}
 	name, err := v.name(abs)
 	if err != nil {
 		return "", "", err
@@ -77,19 +84,19 @@ func (v *view) CleanedAbs(abs string) (filesys.ConfirmedDir, string, error) {
 }
 
 func (v *view) ReadFile(abs string) ([]byte, error) {
+	if v.generated != nil && path.Dir(abs) == generatedDir {
+		if path.Base(abs) != konfig.DefaultKustomizationFileName() {
+			return nil, fs.ErrNotExist
+		}
+		return v.generated, nil
+	}
 	name, err := v.name(abs)
 	if err != nil {
 		return nil, err
 	}
-	if err := v.canceled(); err != nil {
-		return nil, v.refuse(err)
-	}
-	data, err := v.source.ReadFile(name)
+	data, err := v.read(name)
 	if err != nil {
 		return nil, err
-	}
-	if v.reads, v.bytes = v.reads+1, v.bytes+len(data); v.reads > maxReads || v.bytes > maxReadBytes {
-		return nil, v.refuse(fmt.Errorf("the build reads more than %d files or %d MiB", maxReads, maxReadBytes>>20))
 	}
 	switch file := path.Base(name); {
 	case isKustomization(file):
@@ -97,13 +104,29 @@ func (v *view) ReadFile(abs string) ([]byte, error) {
 			return nil, v.refuse(fmt.Errorf("%s: %w", name, err))
 		}
 	case file == paramsFile:
-		data = v.setParameters(data)
+		data = v.setParameters(path.Dir(name), data)
 	}
 	return data, nil
 }
 
-func isKustomization(file string) bool {
-	return slices.Contains(konfig.RecognizedKustomizationFileNames(), file)
+// read returns a file as the repo has it, if the build is still within its limits.
+func (v *view) read(name string) ([]byte, error) {
+	if err := v.canceled(); err != nil {
+		return nil, v.refuse(err)
+	}
+	v.stamps[name] = v.source.Stamp(name)
+	data, err := v.source.ReadFile(name)
+	if err != nil {
+		return nil, err
+	}
+	if err := v.usage.addFile(name, data); err != nil {
+		return nil, v.refuse(fmt.Errorf("%s: %w", name, err))
+	}
+	return data, nil
+}
+
+func isKustomization(name string) bool {
+	return slices.Contains(konfig.RecognizedKustomizationFileNames(), path.Base(name))
 }
 
 // kustomization checks a kustomization before the library acts on it, and points an overlay at the layer below.
@@ -134,15 +157,4 @@ func (v *view) kustomization(dir string, data []byte) ([]byte, error) {
 	k.Resources = append([]string{filepath.ToSlash(relative)}, others...)
 	k.APIVersion, k.Kind = types.KustomizationVersion, types.KustomizationKind // It may be a Component.
 	return yaml.Marshal(k)
-}
-
-func (v *view) setParameters(env []byte) []byte {
-	lines := strings.Split(string(env), "\n")
-	for i, line := range lines {
-		name, _, _ := strings.Cut(strings.TrimSpace(line), "=")
-		if value, ok := v.parameters[name]; ok && name != "" {
-			lines[i], v.used[name] = name+"="+value, true
-		}
-	}
-	return []byte(strings.Join(lines, "\n"))
 }

@@ -174,7 +174,7 @@ func (a *archive) resolve(name string) (node, error) {
 func (a *archive) ReadFile(name string) ([]byte, error) {
 	n, err := a.resolve(name)
 	if n.dir {
-		return nil, fmt.Errorf("%s is a folder", name)
+		return nil, errIsFolder(name)
 	}
 	return n.data, err
 }

@@ -112,3 +112,5 @@ func (o *Opener) Open(ctx context.Context, address string) (Repo, error) {
 }
 
 func notExist(name string) error { return &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist} }
+
+func errIsFolder(name string) error { return fmt.Errorf("%s is a folder", name) }
