@@ -26,7 +26,7 @@ test: ## Run the tests, with the race detector and a real API server
 	$(GO_TEST) -race $(ARGS) ./...
 
 # Where a package also has tests that need no other program, those that do are named TestWithPROGRAM.
-test-interop: $(filter-out bin/kubectl,$(TOOLS)) ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
+test-interop: $(TOOLS) ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
 	$(GO_TEST) -tags interop $(ARGS) ./test/interop/... ./deploy/monitoring
 	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/observe ./test/children
 

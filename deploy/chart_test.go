@@ -67,11 +67,7 @@ podAnnotations: {note: "{{ text }}"}
 	}
 	specFile, rolesFile := filepath.Join(dir, "spec.yaml"), filepath.Join(dir, "rbac.yaml")
 	cluster.Must(t, os.WriteFile(specFile, []byte(text), 0o600))
-	binary, err := cluster.Binary(t.Context())
-	cluster.Must(t, err)
-	roles, err := exec.CommandContext(t.Context(), binary, "rbac", "--spec", specFile, "--leader-elect").Output()
-	cluster.Must(t, err)
-	cluster.Must(t, os.WriteFile(rolesFile, roles, 0o600))
+	cluster.Must(t, os.WriteFile(rolesFile, rolesFor(t, specFile), 0o600))
 
 	fromValues, err := helm(t, "mine", "tools", values, "--set-file", "rbac.roles="+rolesFile)
 	cluster.Must(t, err)

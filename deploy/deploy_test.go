@@ -174,17 +174,21 @@ func checkJobStarts(t *testing.T) {
 	})
 }
 
-func TestOverlayReplacesSpecAndRoles(t *testing.T) {
+func rolesFor(t *testing.T, specFile string) []byte {
 	binary, err := cluster.Binary(t.Context())
 	cluster.Must(t, err)
+	roles, err := exec.CommandContext(t.Context(), binary, "rbac", "--spec", specFile, "--leader-elect").Output()
+	cluster.Must(t, err)
+	return roles
+}
+
+func TestOverlayReplacesSpecAndRoles(t *testing.T) {
 	dir := t.TempDir()
 	base, err := filepath.Rel(dir, cluster.Path("deploy", "base"))
 	cluster.Must(t, err)
 	const spec = "{apiVersion: watchwright.dev/v1alpha1, kind: WatchSpec, watches: [{name: pods, apiVersion: v1, kind: Pod}]}"
 	cluster.Must(t, os.WriteFile(filepath.Join(dir, "spec.yaml"), []byte(spec), 0o600))
-	roles, err := exec.CommandContext(t.Context(), binary, "rbac", "--spec", filepath.Join(dir, "spec.yaml"), "--leader-elect").Output()
-	cluster.Must(t, err)
-	cluster.Must(t, os.WriteFile(filepath.Join(dir, "rbac.yaml"), roles, 0o600))
+	cluster.Must(t, os.WriteFile(filepath.Join(dir, "rbac.yaml"), rolesFor(t, filepath.Join(dir, "spec.yaml")), 0o600))
 	cluster.Must(t, os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte(`resources: [`+base+`]
 configMapGenerator:
   - {name: watchwright-spec, namespace: watchwright-system, behavior: replace, files: [spec.yaml]}

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Copies the shipped spec into the base and the chart, and writes the roles that it needs.
+# Copies the shipped spec into the base and the chart, and writes the roles that it needs. Copies Trainer's
+# objects from the overlay into the chart.
 set -eu
 cd "$(dirname "$0")"
 
@@ -8,6 +9,9 @@ for folder in base chart/files; do
 	cp ../examples/trainer/spec.yaml $folder/spec.yaml
 	printf '%s\n' "# From: watchwright rbac --spec spec.yaml --leader-elect" "$roles" >$folder/rbac.yaml
 done
+
+cp overlays/trainer/webhooks.yaml chart/files/trainer-webhooks.yaml
+cp overlays/trainer/version.yaml chart/files/trainer-version.yaml
 
 flags="--leader-elect --leader-elect-resource-name trainer.kubeflow.org --webhook-bind-address :9443 --webhook-cert-secret kubeflow-trainer-webhook-cert"
 roles=$(go run ../cmd/watchwright rbac --spec base/spec.yaml $flags)

@@ -12,9 +12,11 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: watchwright
+        # Every variant has this label, even where app.kubernetes.io/name has to be Trainer's.
+        watchwright.dev/app: watchwright
     spec:
       serviceAccountName: watchwright
-      # Their variables would start with WATCHWRIGHT_, as settings do.
+      # The variables of a Service named watchwright would start with WATCHWRIGHT_, as settings do.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true

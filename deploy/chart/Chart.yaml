@@ -2,4 +2,4 @@ apiVersion: v2
 name: watchwright
 description: Runs handlers on the Kubernetes objects that a watch spec selects
 type: application
-version: 0.1.0
+version: 0.2.0

@@ -15,6 +15,38 @@ imagePullSecrets: []
 
 replicas: 2
 
+# Replaces the Kubeflow Trainer controller. Start from values-trainer.yaml.
+trainer:
+  # "beside" an installed Trainer, or "alone". Either turns on the webhooks and takes Trainer's Lease.
+  mode: ""
+  # The name of Trainer's Helm release, from which its Service's name and selector follow.
+  release: kubeflow-trainer
+
+# Admission webhooks, with a certificate that Watchwright issues and rotates.
+webhooks:
+  enabled: false
+  # Webhook configurations, as text (--set-file webhooks.configurations=webhooks.yaml). The chart points them at
+  # its Service. Required with a spec of your own, unless trainer.mode is set. Default: Trainer's.
+  configurations: ""
+  # Default: watchwright-webhook and watchwright-webhook-cert or, with trainer.mode, Trainer's names.
+  serviceName: ""
+  secretName: ""
+
+metrics:
+  # Serve metrics over TLS on port 8443, in place of plain HTTP on 8080.
+  secure: false
+  # With secure: check each scraper's token and permissions.
+  auth: true
+  # With secure: keep port 8080 and the Service watchwright-metrics too, with no TLS and no check.
+  keepPlain: false
+
+# Allows only these connections to the Pods. Each list holds NetworkPolicy peers; an empty list allows everyone.
+networkPolicy:
+  enabled: false
+  webhooksFrom: []
+  # Default: namespaces with the label metrics=enabled.
+  metricsFrom:
+
 # More flags for "watchwright run".
 extraArgs: []
 
@@ -26,6 +58,7 @@ resources:
   limits:
     memory: 512Mi
 
+podLabels: {}
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

@@ -11,6 +11,87 @@ metadata:
     {{ include "watchwright.labels" . }}
 {{- end }}
 
+{{/*
+What follows from the values, as YAML. Values that chart 0.1.0 lacked are read with "dig", because
+"helm upgrade --reuse-values" does not add their defaults.
+*/}}
+{{- define "watchwright.settings" -}}
+{{- $values := .Values.AsMap }}
+{{- $mode := dig "trainer" "mode" "" $values | default "" }}
+{{- if not (has $mode (list "" "beside" "alone")) }}
+  {{- fail (printf "trainer.mode must be \"beside\", \"alone\" or empty, not %v" $mode) }}
+{{- end }}
+{{- $service := "watchwright-webhook" }}
+{{- $secret := "watchwright-webhook-cert" }}
+{{- $selector := dict "app.kubernetes.io/name" "watchwright" }}
+{{- $labels := dict "app.kubernetes.io/name" "watchwright" "watchwright.dev/app" "watchwright" }}
+{{- $release := dig "trainer" "release" "" $values | default "kubeflow-trainer" | toString }}
+{{- if $mode }}
+  {{- $service = printf "%s-controller-manager" (contains "kubeflow-trainer" $release | ternary $release (printf "%s-kubeflow-trainer" $release)) }}
+  {{- $secret = "kubeflow-trainer-webhook-cert" }}
+  {{- $_ := set $labels "app.kubernetes.io/component" "manager" }}
+{{- end }}
+{{- if eq $mode "beside" }}
+  {{- /* Trainer's Service must select our Pods as it is, so they take its labels and we select by our own. */}}
+  {{- $labels = merge (dict "app.kubernetes.io/name" "kubeflow-trainer" "app.kubernetes.io/instance" $release "app.kubernetes.io/part-of" "kubeflow") $labels }}
+  {{- $selector = dict "watchwright.dev/app" "watchwright" }}
+{{- end }}
+{{- $secure := dig "metrics" "secure" false $values }}
+{{- dict
+  "trainer" $mode
+  "selector" $selector
+  "podLabels" (merge (dict) $selector (.Values.podLabels | default dict) $labels)
+  "webhooks" (or (ne $mode "") (dig "webhooks" "enabled" false $values))
+  "service" (dig "webhooks" "serviceName" "" $values | default $service)
+  "secret" (dig "webhooks" "secretName" "" $values | default $secret)
+  "secureMetrics" $secure
+  "metricsAuth" (and $secure (dig "metrics" "auth" true $values))
+  "plainMetrics" (or (not $secure) (dig "metrics" "keepPlain" false $values))
+  | toYaml }}
+{{- end }}
+
+{{/* The webhook configurations among the documents that were given, or among Trainer's, as a YAML list. */}}
+{{- define "watchwright.webhookConfigurations" -}}
+{{- $text := dig "webhooks" "configurations" "" .Values.AsMap }}
+{{- if and (not $text) .Values.spec (not (include "watchwright.settings" . | fromYaml).trainer) }}
+  {{- fail "webhooks for a spec of your own need their configurations: --set-file webhooks.configurations=webhooks.yaml" }}
+{{- end }}
+{{- $found := list }}
+{{- range regexSplit "(?m)^---\\s*$" ($text | default (.Files.Get "files/trainer-webhooks.yaml")) -1 }}
+  {{- $object := fromYaml . }}
+  {{- with $object.Error }}{{ fail (printf "webhooks.configurations: %s" .) }}{{ end }}
+  {{- if has $object.kind (list "MutatingWebhookConfiguration" "ValidatingWebhookConfiguration") }}
+    {{- $found = append $found $object }}
+  {{- end }}
+{{- end }}
+{{- if not $found }}{{ fail "webhooks.configurations holds no MutatingWebhookConfiguration or ValidatingWebhookConfiguration" }}{{ end }}
+{{- toYaml $found }}
+{{- end }}
+
+{{/* A role and its binding. Takes the name, the namespace (empty for a ClusterRole), the rules and the context. */}}
+{{- define "watchwright.role" -}}
+{{- $kind := empty (index . 1) | ternary "ClusterRole" "Role" }}
+{{- $metadata := dict "name" (first .) "labels" (include "watchwright.labels" . | fromYaml) }}
+{{- with index . 1 }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- index . 2 | toYaml | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ first . | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: watchwright
+    namespace: {{ (last .).Release.Namespace | quote }}
+{{- end }}
+
 {{- define "watchwright.spec" -}}
 {{- if not .Values.spec }}
   {{- .Files.Get "files/spec.yaml" }}

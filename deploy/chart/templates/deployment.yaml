@@ -1,15 +1,15 @@
+{{- $s := include "watchwright.settings" . | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
-{{ include "watchwright.metadata" (list "watchwright" .) }}
+{{- /* A Deployment's selector cannot be changed, so the one with another selector has another name. */}}
+{{ include "watchwright.metadata" (list (eq $s.trainer "beside" | ternary "watchwright-trainer" "watchwright") .) }}
 spec:
   replicas: {{ .Values.replicas }}
   selector:
-    matchLabels:
-      app.kubernetes.io/name: watchwright
+    matchLabels: {{- toYaml $s.selector | nindent 6 }}
   template:
     metadata:
-      labels:
-        app.kubernetes.io/name: watchwright
+      labels: {{- toYaml $s.podLabels | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -32,8 +32,7 @@ spec:
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: watchwright
+            matchLabels: {{- toYaml $s.selector | nindent 14 }}
       containers:
         - name: watchwright
           image: {{ printf "%s:%v" .Values.image.repository .Values.image.tag | quote }}
@@ -42,12 +41,49 @@ spec:
             - --spec=/etc/watchwright/spec.yaml
             - --leader-elect
             - --debug-bind-address=127.0.0.1:8082
+            {{- if $s.trainer }}
+            - --leader-elect-resource-name=trainer.kubeflow.org
+            - --leader-elect-resource-namespace=$(POD_NAMESPACE)
+            {{- end }}
+            {{- if $s.webhooks }}
+            - --webhook-bind-address=:9443
+            - {{ printf "--webhook-cert-secret=$(POD_NAMESPACE)/%s" $s.secret | quote }}
+            - {{ printf "--webhook-hosts=%s.$(POD_NAMESPACE).svc" $s.service | quote }}
+            {{- end }}
+            {{- if $s.secureMetrics }}
+            - --metrics-bind-address=:8443
+            - --metrics-secure
+            - --metrics-auth={{ $s.metricsAuth }}
+            {{- if $s.plainMetrics }}
+            - --metrics-plain-bind-address=:8080
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- if $s.webhooks }}
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+          lifecycle:
+            # The API server goes on calling a stopping Pod until it has left the Service's endpoints.
+            preStop:
+              sleep:
+                seconds: 5
+          {{- end }}
           ports:
             - name: metrics
+              containerPort: {{ if $s.secureMetrics }}8443{{ else }}8080{{ end }}
+            {{- if and $s.secureMetrics $s.plainMetrics }}
+            - name: plain-metrics
               containerPort: 8080
+            {{- end }}
+            {{- if $s.webhooks }}
+            - name: webhook
+              containerPort: 9443
+            {{- end }}
             - name: health
               containerPort: 8081
           livenessProbe:

@@ -1,3 +1,4 @@
+{{- $s := include "watchwright.settings" . | fromYaml -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ include "watchwright.metadata" (list "watchwright" .) }}
@@ -5,5 +6,4 @@ spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
-    matchLabels:
-      app.kubernetes.io/name: watchwright
+    matchLabels: {{- toYaml $s.selector | nindent 6 }}

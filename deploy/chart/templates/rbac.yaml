@@ -1,3 +1,4 @@
+{{- $s := include "watchwright.settings" . | fromYaml -}}
 {{- if .Values.rbac.create }}
 {{- if and .Values.spec (not .Values.rbac.roles) }}
   {{- fail "a spec of your own needs its roles: watchwright rbac --spec spec.yaml --leader-elect > rbac.yaml, then --set-file rbac.roles=rbac.yaml" }}
@@ -6,27 +7,32 @@
 {{- $role := fromYaml . }}
 {{- with $role.Error }}{{ fail (printf "rbac.roles: %s" .) }}{{ end }}
 {{- if has $role.kind (list "ClusterRole" "Role") }}
-{{- $metadata := dict "name" $.Release.Name "labels" (include "watchwright.labels" $ | fromYaml) }}
-{{- with $role.metadata.namespace }}
-  {{- $_ := set $metadata "namespace" (eq . "watchwright-system" | ternary $.Release.Namespace .) }}
+{{- range $role.rules }}
+  {{- if and $s.trainer (has "leases" (.resources | default list)) (has "watchwright" (.resourceNames | default list)) }}
+    {{- $_ := set . "resourceNames" (list "trainer.kubeflow.org") }}
+  {{- end }}
 {{- end }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $role.kind }}
-metadata: {{- toYaml $metadata | nindent 2 }}
-rules: {{- toYaml $role.rules | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $role.kind }}Binding
-metadata: {{- toYaml $metadata | nindent 2 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: {{ $role.kind }}
-  name: {{ $.Release.Name | quote }}
-subjects:
-  - kind: ServiceAccount
-    name: watchwright
-    namespace: {{ $.Release.Namespace | quote }}
+{{- $namespace := $role.metadata.namespace | default "" }}
+{{- include "watchwright.role" (list $.Release.Name (eq $namespace "watchwright-system" | ternary $.Release.Namespace $namespace) $role.rules $) }}
 {{- end }}
 {{- end }}
+
+{{- /* What the chart's own flags need, beyond the spec. */}}
+{{- $name := printf "%s-serving" .Release.Name }}
+{{- $clusterRules := list }}
+{{- if $s.webhooks }}
+  {{- $maintain := list "get" "list" "patch" "watch" }}
+  {{- $secrets := dict "apiGroups" (list "") "resources" (list "secrets") }}
+  {{- $rules := list (merge (dict "verbs" (list "create")) $secrets) (merge (dict "verbs" $maintain "resourceNames" (list $s.secret)) $secrets) }}
+  {{- include "watchwright.role" (list $name .Release.Namespace $rules .) }}
+  {{- range include "watchwright.webhookConfigurations" . | fromYamlArray }}
+    {{- $clusterRules = append $clusterRules (dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list (printf "%ss" (lower .kind))) "resourceNames" (list .metadata.name) "verbs" $maintain) }}
+  {{- end }}
+{{- end }}
+{{- if $s.metricsAuth }}
+  {{- range $group, $resource := dict "authentication.k8s.io" "tokenreviews" "authorization.k8s.io" "subjectaccessreviews" }}
+    {{- $clusterRules = append $clusterRules (dict "apiGroups" (list $group) "resources" (list $resource) "verbs" (list "create")) }}
+  {{- end }}
+{{- end }}
+{{- with $clusterRules }}{{ include "watchwright.role" (list $name "" . $) }}{{ end }}
 {{- end }}

@@ -7,27 +7,39 @@ spec:
   template:
     metadata:
       labels:
-        # Trainer's Service selects this, so admission goes on while both controllers run.
+        # The webhooks' Service selects this label, as it does in Trainer's manifests.
         app.kubernetes.io/component: manager
+      annotations:
+        # The API server is outside an Istio mesh, so its calls must bypass the sidecar.
+        traffic.sidecar.istio.io/excludeInboundPorts: "9443"
     spec:
       containers:
         - name: watchwright
           args:
             - run
             - --spec=/etc/watchwright/spec.yaml
-            - --debug-bind-address=127.0.0.1:8082
             - --leader-elect
+            - --debug-bind-address=127.0.0.1:8082
             - --leader-elect-resource-name=trainer.kubeflow.org
             - --leader-elect-resource-namespace=$(POD_NAMESPACE)
             - --webhook-bind-address=:9443
             - --webhook-cert-secret=$(POD_NAMESPACE)/kubeflow-trainer-webhook-cert
             - --webhook-hosts=kubeflow-trainer-controller-manager.$(POD_NAMESPACE).svc
+            # Trainer's ServiceMonitor scrapes the port named "metrics" over TLS, with no token.
+            - --metrics-bind-address=:8443
+            - --metrics-secure
+            - --metrics-auth=false
+            - --metrics-plain-bind-address=:8080
           env:
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
           ports:
+            - name: metrics
+              containerPort: 8443
+            - name: plain-metrics
+              containerPort: 8080
             - name: webhook
               containerPort: 9443
           lifecycle:

@@ -1,5 +1,5 @@
-# Stands in for the Kubeflow Trainer controller: see docs/trainer-migration.md. It shares Trainer's Lease,
-# Service, certificate and webhooks, and leaves Trainer's Deployment and roles alone, as the way back.
+# The Kubeflow Trainer controller's replacement, for a cluster that does not have that controller. It brings
+# Trainer's Service, webhook configurations and version. Where Trainer is installed, use ../beside-trainer.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: kubeflow-system
@@ -10,6 +10,10 @@ resources:
 patches:
   - path: deployment.yaml
   - path: rbac.yaml
+  # This Service stays on plain HTTP, although the Pod's port named "metrics" now has TLS.
+  - target: {kind: Service, name: watchwright-metrics}
+    patch: |
+      - {op: replace, path: /spec/ports/0/targetPort, value: 8080}
   # JobSet lives in this namespace too, so it is not ours to label or delete.
   - patch: |
       $patch: delete

@@ -1,0 +1,27 @@
+{{- if (.Values.networkPolicy).enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "watchwright.metadata" (list "watchwright" .) }}
+spec:
+  podSelector:
+    matchLabels:
+      watchwright.dev/app: watchwright
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - port: 9443
+      {{- with .Values.networkPolicy.webhooksFrom }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    - ports:
+        - port: 8080
+        - port: 8443
+      {{- if kindIs "invalid" .Values.networkPolicy.metricsFrom }}
+      from:
+        - namespaceSelector:
+            matchLabels:
+              metrics: enabled
+      {{- else }}
+      from: {{- toYaml .Values.networkPolicy.metricsFrom | nindent 8 }}
+      {{- end }}
+{{- end }}
