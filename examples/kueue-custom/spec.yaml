@@ -1,4 +1,4 @@
-# Queues a kind that Watchwright has never heard of, from a description of its fields.
+# Queues a kind that has no preset, by describing its fields.
 apiVersion: watchwright.dev/v1alpha1
 kind: WatchSpec
 watches:

@@ -15,7 +15,7 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// maxPodSets is what a Workload can hold.
+// maxPodSets is the limit in the Workload CRD.
 const maxPodSets = 8
 
 type config struct {
@@ -42,7 +42,7 @@ type podSetConfig struct {
 	MaxCount string `json:"maxCount"`
 }
 
-// kind is a compiled kindConfig. What is optional there is nil here.
+// kind is a compiled kindConfig. Optional paths and rules that were left out are nil.
 type kind struct {
 	gvk                               schema.GroupVersionKind
 	suspend, startTime, priorityClass []string
@@ -61,7 +61,7 @@ func (c kindConfig) gvk() schema.GroupVersionKind {
 	return schema.FromAPIVersionAndKind(c.APIVersion, c.Kind)
 }
 
-// resolve returns a kind for each job kind that the watches name, or every problem.
+// resolve compiles the description or the preset of each watched job kind. Its error lists every problem.
 func (c config) resolve(watches []watchconfig.Watch) ([]*kind, error) {
 	var p problems
 	jobs := p.jobKinds(watches)
@@ -73,7 +73,7 @@ func (c config) resolve(watches []watchconfig.Watch) ([]*kind, error) {
 		case described[gvk]:
 			p.add(at, "%s %s is described twice", kc.APIVersion, kc.Kind)
 		case !slices.Contains(jobs, gvk):
-			p.add(at, "no watch of apiVersion %q and kind %q feeds this handler", kc.APIVersion, kc.Kind)
+			p.add(at, "no watch of apiVersion %q and kind %q lists this handler", kc.APIVersion, kc.Kind)
 		}
 		described[kc.gvk()] = true
 		kinds = append(kinds, p.compile(at, kc))
@@ -105,7 +105,7 @@ func (p *problems) add(at, format string, args ...any) {
 	*p = append(*p, fmt.Errorf("%s: %s", at, fmt.Sprintf(format, args...)))
 }
 
-// jobKinds returns the kinds that are watched for their own sake, and checks that their Workloads are too.
+// jobKinds returns the kinds of the watches without an owner, and checks that their Workloads are watched too.
 func (p *problems) jobKinds(watches []watchconfig.Watch) []schema.GroupVersionKind {
 	var jobs []schema.GroupVersionKind
 	for _, w := range watches {
@@ -123,7 +123,7 @@ func (p *problems) jobKinds(watches []watchconfig.Watch) []schema.GroupVersionKi
 			continue
 		}
 		jobs = append(jobs, gvk)
-		if !slices.ContainsFunc(watches, func(w watchconfig.Watch) bool { return seesWorkloadsOf(w, gvk) }) {
+		if !slices.ContainsFunc(watches, func(w watchconfig.Watch) bool { return watchesWorkloadsOf(w, gvk) }) {
 			p.add(at, "no admission would be noticed: add a watch of %s Workload with the labelSelector %s and the owner %s",
 				kueueVersion, jobLabel, gvk.Kind)
 		}
@@ -131,7 +131,7 @@ func (p *problems) jobKinds(watches []watchconfig.Watch) []schema.GroupVersionKi
 	return jobs
 }
 
-func seesWorkloadsOf(w watchconfig.Watch, job schema.GroupVersionKind) bool {
+func watchesWorkloadsOf(w watchconfig.Watch, job schema.GroupVersionKind) bool {
 	selector, err := labels.Parse(w.LabelSelector)
 	return err == nil && selector.Matches(labels.Set{jobLabel: "any", jobUIDLabel: "any"}) &&
 		w.GroupVersionKind() == workloadKind && w.Subject().GroupKind() == job.GroupKind()

@@ -13,7 +13,7 @@ import (
 )
 
 func TestBadConfigIsRefused(t *testing.T) {
-	sound := example(t, "kueue-custom/spec.yaml")
+	valid := example(t, "kueue-custom/spec.yaml")
 	for _, tc := range []struct{ from, to, want string }{
 		{"suspend: spec.control.paused", "", "config.kinds[0].suspend: is required"},
 		{"spec.control.paused", "spec..paused", "config.kinds[0].suspend: "},
@@ -29,7 +29,7 @@ func TestBadConfigIsRefused(t *testing.T) {
 		{"watchwright.dev/kueue-job", "team", `watch "simulations": no admission would be noticed`},
 		{"owner: {apiVersion: example.com/v1, kind: Simulation}", "", "needs the job kind as its owner"},
 	} {
-		spec, err := watchconfig.Parse([]byte(strings.Replace(sound, tc.from, tc.to, 1)))
+		spec, err := watchconfig.Parse([]byte(strings.Replace(valid, tc.from, tc.to, 1)))
 		cluster.Must(t, err)
 		wantError(t, Registry().Check(spec), tc.want)
 	}
@@ -39,7 +39,7 @@ func TestBadConfigIsRefused(t *testing.T) {
 func inNamespace(t *testing.T, spec string) *World {
 	t.Helper()
 	t.Parallel()
-	w := &World{T: t, Cluster: c, Scheduler: standIn{}, Namespace: c.Namespace(t)}
+	w := &World{T: t, Cluster: c, Scheduler: fakeKueue{}, Namespace: c.Namespace(t)}
 	spec = strings.ReplaceAll(spec, "    handlers: [kueue]", "    namespaces: ["+w.Namespace+"]\n    handlers: [kueue]")
 	w.Engine = enginetest.Start(t, spec, engine.Options{Config: c.Config, Registry: Registry()})
 	return w

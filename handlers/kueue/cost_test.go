@@ -13,7 +13,7 @@ const priorityWatch = "kueue/priority-classes"
 
 func TestWorksWithoutPermissionToWatchPriorityClasses(t *testing.T) {
 	t.Parallel()
-	w := NewWorld(t, c, standIn{}, "kueue", func(permissions []engine.Permission) {
+	w := NewWorld(t, c, fakeKueue{}, "kueue", func(permissions []engine.Permission) {
 		i := slices.IndexFunc(permissions, func(p engine.Permission) bool { return p.Kind.Kind == "PriorityClass" })
 		permissions[i].Verbs = []string{"get", "list"}
 	})

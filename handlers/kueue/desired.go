@@ -112,7 +112,7 @@ func (j *job) desiredWorkload() (*desiredWorkload, error) {
 	}
 	annotations := map[string]string{optionsKey: o.digest()}
 	maps.Copy(annotations, o.Provisioning)
-	maps.Copy(annotations, j.claim(nil))
+	maps.Copy(annotations, j.selectorAnnotation(nil))
 	w := &desiredWorkload{
 		TypeMeta: metav1.TypeMeta{APIVersion: kueueVersion.String(), Kind: workloadKind.Kind},
 		Metadata: metav1.ObjectMeta{

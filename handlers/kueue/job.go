@@ -15,11 +15,11 @@ import (
 	"github.com/watchwright/watchwright/internal/quantity"
 )
 
-// job is an object of any kind, seen through its kind's paths and rules.
+// job is an object of any kind, with the values that its kind's paths and rules yield.
 type job struct {
 	*unstructured.Unstructured
 	kind *kind
-	// unselected is true of a job that asks for a queue but that no watch selects.
+	// unselected says that the job has a queue label but no watch selects it.
 	unselected bool
 
 	suspended                       bool
@@ -34,7 +34,7 @@ type podSet struct {
 	pod  corev1.PodTemplateSpec
 }
 
-// readSpec fills in what the paths give. A pod set whose template is absent is left out.
+// readSpec reads the suspend field and the pod sets. A pod set without a template is left out.
 func (j *job) readSpec() (err error) {
 	if j.suspended, _, err = unstructured.NestedBool(j.Object, j.kind.suspend...); err != nil {
 		return fmt.Errorf("%s is not true or false", dotted(j.kind.suspend))
@@ -62,23 +62,23 @@ func (j *job) readSpec() (err error) {
 	return nil
 }
 
-// readStatus fills in what the rules give.
+// readStatus evaluates the rules that apply to the job's current state.
 func (j *job) readStatus() (err error) {
 	if j.finished, err = j.eval("finished", j.kind.finished); err != nil {
 		return err
 	}
-	if !j.finished {
-		j.active, err = j.eval("active", j.kind.active)
-	} else if j.kind.failed != nil {
+	if j.finished {
 		j.failed, err = j.eval("failed", j.kind.failed)
-	}
-	if err == nil && !j.finished && !j.suspended && j.kind.ready != nil {
+	} else if j.active, err = j.eval("active", j.kind.active); err == nil && !j.suspended {
 		j.ready, err = j.eval("ready", j.kind.ready)
 	}
 	return err
 }
 
 func (j *job) eval(name string, rule *celrule.Rule) (bool, error) {
+	if rule == nil {
+		return false, nil
+	}
 	result, err := rule.Eval(map[string]any{"object": j.Object})
 	if err != nil {
 		return false, fmt.Errorf("the rule %q: %w", name, err)
@@ -86,7 +86,7 @@ func (j *job) eval(name string, rule *celrule.Rule) (bool, error) {
 	return result, nil
 }
 
-// field returns nil for a path that is not configured, or leads nowhere.
+// field returns nil if the path is not configured or the job has no value there.
 func (j *job) field(path []string) any {
 	if path == nil {
 		return nil
@@ -107,10 +107,10 @@ func (j *job) count(path []string, absent int32) (int32, error) {
 	return int32(n), nil
 }
 
-// queue is empty for a job that asks for none.
+// queue returns the name of the job's LocalQueue, or the empty string.
 func (j *job) queue() string { return j.GetLabels()[queueLabel] }
 
-// unwatched reports whether changes to the job bring no run.
+// unwatched reports whether the job can change without triggering a reconcile.
 func (j *job) unwatched() bool { return j.queue() == "" || j.unselected }
 
 func (j *job) ref() engine.Ref {
@@ -119,7 +119,7 @@ func (j *job) ref() engine.Ref {
 
 func dotted(path []string) string { return strings.Join(path, ".") }
 
-// convert goes through JSON, whose errors name the field.
+// convert copies a value through JSON, so that an error names the field and quantities are checked.
 func convert(from, to any) error {
 	data, err := json.Marshal(from)
 	if err != nil {

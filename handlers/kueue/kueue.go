@@ -1,9 +1,9 @@
-// Package kueue puts any job kind under Kueue, from a description of where the kind keeps its suspend
-// field and its pod templates.
+// Package kueue queues jobs of any kind with Kueue, given the paths of the kind's suspend field and pod templates.
 //
-// A labelled job gets one Workload. When Kueue admits it, one write starts the job on the assigned
-// flavors and records, on the job, how to undo that. A stop takes several writes, so the handler keeps
-// nothing in memory: each run reads the job and its Workload and makes the one write that comes next.
+// A job with a queue label gets one Workload. When Kueue admits the Workload, one patch unsuspends the job, adds the
+// flavors' node selectors and records in annotations how to undo that. Stopping a job takes several writes, so the
+// handler keeps no state about jobs: each reconcile reads the job and its Workload and makes only the next write.
+// Start reading at [handler.next], which chooses that write.
 package kueue
 
 import (
@@ -20,8 +20,8 @@ const (
 	priorityLabel = "kueue.x-k8s.io/priority-class"
 	jobUIDLabel   = "kueue.x-k8s.io/job-uid"
 	podSetLabel   = "kueue.x-k8s.io/podset"
-	// jobLabel marks our Workloads with their job's name. It keeps other integrations' Workloads out of
-	// the cache, and finds those of a job that is gone.
+	// jobLabel holds the job's name on the Workloads that this handler manages. It keeps other integrations' Workloads
+	// out of the cache, and lets the handler find those of a deleted job.
 	jobLabel = "watchwright.dev/kueue-job"
 )
 
@@ -39,7 +39,7 @@ type handler struct {
 	name   string
 	client *engine.Client
 	kinds  []*kind
-	// namespaces are those in which Workloads are watched.
+	// namespaces lists where Workloads are watched. The empty string means everywhere.
 	namespaces []string
 	log        *slog.Logger
 	// nextWatchCheck is the Unix time before which watchPriorityClasses does nothing.
@@ -71,7 +71,7 @@ func (h *handler) kind(group, name string) *kind {
 
 // Permissions implements [engine.Requirer].
 func (h *handler) Permissions() []engine.Permission {
-	rights := []engine.Permission{
+	permissions := []engine.Permission{
 		{Kind: workloadKind, Verbs: []string{"get", "list", "create", "patch", "delete"}},
 		{Kind: workloadKind, Subresource: "status", Verbs: []string{"patch"}},
 		{Kind: flavorKind, Verbs: []string{"get"}, ClusterWide: true},
@@ -80,10 +80,10 @@ func (h *handler) Permissions() []engine.Permission {
 		{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Event"}, Verbs: []string{"create", "patch"}},
 	}
 	for _, k := range h.kinds {
-		rights = append(rights, engine.Permission{Kind: k.gvk, Verbs: []string{"get", "patch"}})
+		permissions = append(permissions, engine.Permission{Kind: k.gvk, Verbs: []string{"get", "patch"}})
 		if k.startTime != nil {
-			rights = append(rights, engine.Permission{Kind: k.gvk, Subresource: "status", Verbs: []string{"patch"}})
+			permissions = append(permissions, engine.Permission{Kind: k.gvk, Subresource: "status", Verbs: []string{"patch"}})
 		}
 	}
-	return rights
+	return permissions
 }

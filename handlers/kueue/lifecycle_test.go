@@ -15,7 +15,7 @@ import (
 
 func TestSelectorsComeBack(t *testing.T) {
 	t.Parallel()
-	SelectorsComeBack(t, c, standIn{})
+	SelectorsComeBack(t, c, fakeKueue{})
 }
 
 func podSets(w Workload) (text string) {
@@ -50,13 +50,13 @@ func TestWorkloadFollowsAWaitingJob(t *testing.T) {
 	want(t, "the queue", wl.Spec.QueueName, "other")
 
 	j.Edit(`{metadata: {labels: {team: a}}, spec: {backoffLimit: 1}}`)
-	settle(w)
-	want(t, "the Workload after a change that is not of shape", j.WaitWorkload().UID, wl.UID)
+	waitCaughtUp(w)
+	want(t, "the Workload after a change that does not affect it", j.WaitWorkload().UID, wl.UID)
 
 	// Replacing a deactivated Workload would put the job back in the queue.
 	w.Must(w.Patch(w.WorkloadClient(), wl.Name, `spec: {active: false}`))
 	j.Edit(`spec: {parallelism: 1}`)
-	settle(w)
+	waitCaughtUp(w)
 	want(t, "the deactivated Workload", j.WaitWorkload().UID, wl.UID)
 	w.Must(w.Patch(w.WorkloadClient(), wl.Name, `spec: {active: true}`))
 	j.WaitWorkload(Replaces(wl))
@@ -67,7 +67,7 @@ func TestWorkloadFollowsAWaitingJob(t *testing.T) {
 
 // It is not parallel, because a default PriorityClass is the whole cluster's.
 func TestPriority(t *testing.T) {
-	w := NewWorld(t, c, standIn{}, "kueue")
+	w := NewWorld(t, c, fakeKueue{}, "kueue")
 	priority := func(j *Job) string {
 		wl := j.WaitWorkload()
 		return fmt.Sprint(wl.Spec.PriorityClassRef, wl.Spec.Priority)
@@ -102,8 +102,8 @@ func TestStartIsOneWriteAndStopUndoesAllOfIt(t *testing.T) {
 	setStatus(w, wl, `admissionChecks: [{name: provision, state: Ready, message: "", lastTransitionTime: "2026-01-01T00:00:00Z", podSetUpdates: [
 		{name: main, nodeSelector: {ticket: t1}, tolerations: [{key: ticket, operator: Exists}], labels: {l: "1"}, annotations: {a: "2"}}]}]`)
 	setStatus(w, wl, `admission: {clusterQueue: cq, podSetAssignments: [{name: main}]}, conditions: [`+condition("QuotaReserved", "True", "QuotaReserved")+`]`)
-	settle(w)
-	w.Must(j.Is(true, "pool=a ~pool-a")) // Quota alone is no admission.
+	waitCaughtUp(w)
+	w.Must(j.Is(true, "pool=a ~pool-a")) // A quota reservation alone must not start the job.
 
 	w.Proxy.Reset()
 	admit(w, wl, "pool-a")
@@ -136,7 +136,7 @@ func TestContradictionIsAnError(t *testing.T) {
 	w.WaitEvent("Stopped", "without the node selector of ResourceFlavor pool-a")
 	j.WaitRestored()
 
-	settle(w)
+	waitCaughtUp(w)
 	j.Edit(`spec: {template: {spec: {nodeSelector: null}}}`)
 	j.Run("only-a=true pool=a ~pool-a", "pool-a")
 }
@@ -148,19 +148,19 @@ func TestQuotaIsReleasedOnceThePodsAreGone(t *testing.T) {
 	j.SetPods(2)
 	w.Scheduler.Evict(j)
 	j.WaitSuspended()
-	settle(w)
+	waitCaughtUp(w)
 	j.WaitWorkload(Has("QuotaReserved"))
 
 	j.Edit(`status: {active: 0, terminating: 2}`, "status")
 	j.WaitRestored()
 	want(t, "the start time", Field(j.Get(), "status.startTime"), nil)
-	settle(w)
+	waitCaughtUp(w)
 	j.WaitWorkload(Has("QuotaReserved"))
 
 	j.Edit(`status: {terminating: 0}`, "status")
 	wl := j.WaitWorkload(Pending)
 	want(t, "Requeued", wl.Condition("Requeued"), "True/Preempted")
-	want(t, "the number of failed runs", w.Engine.Metrics().Sum("watchwright_reconcile_total", "result", "error"), 0)
+	want(t, "the number of failed reconciles", w.Engine.Metrics().Sum("watchwright_reconcile_total", "result", "error"), 0)
 }
 
 func TestPodsReady(t *testing.T) {
@@ -173,7 +173,7 @@ func TestPodsReady(t *testing.T) {
 	j.Run(OnA, "pool-a")
 	j.SetPods(3)
 	j.Edit(`status: {ready: 2}`, "status")
-	settle(w)
+	waitCaughtUp(w)
 	waitReady(j, "")
 	j.Edit(`status: {ready: 3}`, "status")
 	waitReady(j, "True/Started")
@@ -201,7 +201,7 @@ func TestShapeChangesWhileRunning(t *testing.T) {
 
 	j.Edit(`spec: {mpiReplicaSpecs: {Worker: {replicas: 30}}}`)
 	j.WaitRestored()
-	settle(w)
+	waitCaughtUp(w)
 	want(t, "the Workload while pods remain", j.WaitWorkload().UID, old.UID)
 	j.Edit(`status: {replicaStatuses: {Worker: {active: 0}}}`, "status")
 	want(t, "the pod sets", podSets(j.WaitWorkload(Replaces(old), Pending)), "launcher:1x1 worker:30x1")
@@ -239,7 +239,7 @@ func TestFinishedOrDeletedJobReleasesQuota(t *testing.T) {
 		j.Edit(`status: {startTime: `+now+`, `+status+`}`, "status")
 		want(t, "Finished", j.WaitWorkload(Has("Finished")).Condition("Finished"), "True/"+name)
 		j.DeleteWorkload()
-		settle(w)
+		waitCaughtUp(w)
 		w.Must(j.NoWorkload())
 		w.Must(j.Is(false, OnA))
 	}
@@ -274,7 +274,7 @@ func TestRestartSendsNothingForJobsAtRest(t *testing.T) {
 	w.Start()
 	w.Eventually(func() error {
 		if n := w.Engine.Metrics().Sum("watchwright_reconcile_total"); n < 2 {
-			return fmt.Errorf("%v runs so far", n)
+			return fmt.Errorf("%v reconciles so far", n)
 		}
 		return nil
 	})

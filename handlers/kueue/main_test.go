@@ -19,11 +19,11 @@ func TestMain(m *testing.M) {
 func newWorld(t *testing.T) *World {
 	t.Helper()
 	t.Parallel()
-	return NewWorld(t, c, standIn{}, "kueue")
+	return NewWorld(t, c, fakeKueue{}, "kueue")
 }
 
-// standIn writes a Workload's status as Kueue does.
-type standIn struct{}
+// fakeKueue writes a Workload's status as Kueue does.
+type fakeKueue struct{}
 
 func condition(name, status, reason string) string {
 	return fmt.Sprintf(`{type: %s, status: %q, reason: %s, message: by hand, lastTransitionTime: %q}`,
@@ -34,7 +34,7 @@ func admitted() string {
 	return condition("QuotaReserved", "True", "QuotaReserved") + ", " + condition("Admitted", "True", "Admitted")
 }
 
-func (standIn) Admit(j *Job, flavors ...string) {
+func (fakeKueue) Admit(j *Job, flavors ...string) {
 	j.Helper()
 	admit(j.World, j.WaitWorkload(Pending), flavors...)
 }
@@ -49,7 +49,7 @@ func admit(w *World, wl Workload, flavors ...string) {
 	setStatus(w, wl, `admission: {clusterQueue: cq, podSetAssignments: [`+strings.Join(assignments, ", ")+`]}, conditions: [`+admitted()+`]`)
 }
 
-func (standIn) Evict(j *Job) {
+func (fakeKueue) Evict(j *Job) {
 	j.Helper()
 	setStatus(j.World, j.WaitWorkload(), `conditions: [`+admitted()+`, `+condition("Evicted", "True", "Preempted")+`]`)
 }
@@ -59,9 +59,9 @@ func setStatus(w *World, wl Workload, fields string) {
 	w.Must(w.Patch(w.WorkloadClient(), wl.Name, `status: {`+fields+`}`, "status"))
 }
 
-// settle returns once the handler has seen all that happened to Jobs and Workloads so far, and is done
-// with it. A watch keeps the order of changes, so a new job that gets started has come after them.
-func settle(w *World) {
+// waitCaughtUp returns once the handler has reconciled every change to Jobs and Workloads so far. A watch delivers
+// changes in order, so it creates one more job and waits for that to start.
+func waitCaughtUp(w *World) {
 	w.Helper()
 	marker := w.Create(JobText(fmt.Sprintf("marker-%d", time.Now().UnixNano()), Own))
 	marker.Run(OnA, "pool-a")

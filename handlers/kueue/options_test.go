@@ -49,7 +49,7 @@ func TestWorkloadFollowsOptions(t *testing.T) {
 	// A running job is not stopped for a change of options, even to an invalid value.
 	j.Run(OnA, "pool-a")
 	j.Edit(`metadata: {labels: {` + maxExecTime + `: soon}}`)
-	settle(w)
+	waitCaughtUp(w)
 	w.Must(j.Is(false, OnA))
 	w.Scheduler.Evict(j)
 	j.WaitRestored()
@@ -73,7 +73,7 @@ func TestPartialAdmission(t *testing.T) {
 	wl := admitWith(j, "count: 4")
 	want(t, "minCount", wl.Spec.PodSets[0].MinCount, 2)
 	j.WaitRunning(OnA)
-	settle(w)
+	waitCaughtUp(w)
 	want(t, "the counts while admitted", counts(), "4 4")
 	w.Must(j.Is(false, OnA))
 
@@ -116,7 +116,7 @@ func TestJobThatKueueCannotUngateIsStartedAgain(t *testing.T) {
 // Parsing either quantity would take hours. The API server stores both in a custom resource.
 func TestHugeExponentCostsOnlyItsJob(t *testing.T) {
 	t.Parallel()
-	w := NewWorld(t, c, standIn{}, "kueue-custom")
+	w := NewWorld(t, c, fakeKueue{}, "kueue-custom")
 	simulation := func(name, cpu string) string {
 		return strings.NewReplacer("airfoil", name, `cpu: "1"`, `cpu: "`+cpu+`"`).Replace(example(t, "kueue-custom/simulation.yaml"))
 	}

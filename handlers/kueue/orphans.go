@@ -15,12 +15,12 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// sweepPeriod is for a Workload that was both created and orphaned during a gap in its watch.
+// sweepPeriod bounds the life of a Workload that was both created and orphaned while its watch was disconnected.
 const sweepPeriod = 5 * time.Minute
 
-// orphanedBy returns the UID of the job that an ownerless Workload was made for, if that job had this
-// kind and name. Deleting a job with orphan propagation, a Job's default, leaves such a Workload behind.
-// Labels can be put on any Workload, so its name must agree with them.
+// orphanedBy returns the UID of the job that a Workload without an owner was made for, if that job had this kind and
+// name. Deleting a job with orphan propagation, the default for a Job, leaves such a Workload behind. Anyone can set
+// labels, so the Workload's name must agree with them.
 func orphanedBy(w *metav1.ObjectMeta, job engine.Ref) (types.UID, bool) {
 	uid := types.UID(w.Labels[jobUIDLabel])
 	if len(w.OwnerReferences) > 0 || uid == "" || w.Labels[jobLabel] != engine.LabelValue(job.Name) {
@@ -31,8 +31,8 @@ func orphanedBy(w *metav1.ObjectMeta, job engine.Ref) (types.UID, bool) {
 	return uid, adopted || w.Name == workloadName(job, uid)
 }
 
-// Run implements [engine.Runner]. No event leads from an ownerless Workload to its job, so it queues
-// the job's key, and Handle asks the server whether the job is gone.
+// Run implements [engine.Runner]. The events of a Workload without an owner are routed to no job, so Run enqueues the
+// job's key. Handle then asks the API server whether the job is gone.
 func (h *handler) Run(ctx context.Context) error {
 	for {
 		var errs []error
@@ -58,12 +58,12 @@ func (h *handler) sweep(ctx context.Context, namespace string) error {
 			return fmt.Errorf("looking for orphaned Workloads: %w", err)
 		}
 		for _, k := range h.kinds {
-			// The label stands in for a name that is too long for it: both give the same Workload name.
+			// The label holds a shortened form of a long job name, but both forms give the same Workload name.
 			job := engine.Ref{Kind: k.gvk, Namespace: w.Namespace, Name: w.Labels[jobLabel]}
 			if _, ok := orphanedBy(w, job); !ok {
 				continue
 			}
-			// The list knows nothing of a watch's namespace selector.
+			// The list may include namespaces that the watch's namespaceSelector leaves out.
 			selected, err := h.client.Selected(ctx, engine.Ref{Kind: workloadKind, Namespace: w.Namespace, Name: w.Name})
 			if err != nil {
 				return err

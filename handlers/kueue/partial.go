@@ -36,12 +36,12 @@ func (w *workload) admittedCount(ps workloadPodSet) int32 {
 }
 
 // setCount changes a pod set's count, and a Job's completions too if the Job asks to keep the two equal.
-func (e *edit) setCount(ps podSet, n int32) {
+func (p *jobPatch) setCount(ps podSet, n int32) {
 	if ps.count == nil {
 		return
 	}
-	e.set(ps.count, n)
-	if sync, _ := strconv.ParseBool(e.job.GetAnnotations()[syncCompletionsKey]); sync && ps.maxCount != nil {
-		e.set(ps.maxCount, n)
+	p.set(ps.count, n)
+	if sync, _ := strconv.ParseBool(p.job.GetAnnotations()[syncCompletionsKey]); sync && ps.maxCount != nil {
+		p.set(ps.maxCount, n)
 	}
 }

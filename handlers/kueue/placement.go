@@ -20,7 +20,7 @@ type placement struct {
 	ReducedCount *reduction `json:"reducedCount,omitempty"`
 }
 
-// podSetUpdate is what is added to one pod set, as an admission check asks for it and as we record it.
+// podSetUpdate is what is added to one pod set. Admission checks and the job's annotations share this format.
 type podSetUpdate struct {
 	Name string `json:"name"`
 	placement
@@ -32,7 +32,7 @@ func placementOf(t corev1.PodTemplateSpec) placement {
 
 func (p placement) equal(q placement) bool { return equality.Semantic.DeepEqual(p, q) }
 
-// plus adds what p lacks of q. A key that they give different values is an error.
+// plus returns the union of p and q. It is an error if they give one key different values.
 func (p placement) plus(q placement) (placement, error) {
 	var conflicts []error
 	merge := func(what string, have, more map[string]string) map[string]string {
@@ -80,7 +80,7 @@ func (p placement) minus(q placement) placement {
 	}
 }
 
-// indexOfToleration takes a missing operator for Equal, which a schema may fill in on either side.
+// indexOfToleration treats a missing operator as Equal, because a CRD's schema may default it on one side only.
 func indexOfToleration(list []corev1.Toleration, t corev1.Toleration) int {
 	normal := func(t corev1.Toleration) corev1.Toleration {
 		if t.Operator == "" {
@@ -90,5 +90,3 @@ func indexOfToleration(list []corev1.Toleration, t corev1.Toleration) int {
 	}
 	return slices.IndexFunc(list, func(u corev1.Toleration) bool { return equality.Semantic.DeepEqual(normal(t), normal(u)) })
 }
-
-func sameTolerations(a, b []corev1.Toleration) bool { return equality.Semantic.DeepEqual(a, b) }

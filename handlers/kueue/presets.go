@@ -11,7 +11,7 @@ var presets = []kindConfig{
 			{Name: "main", Template: "spec.template", Count: "spec.parallelism", MaxCount: "spec.completions"},
 		},
 		Active: `has(object.status) && ['active', 'terminating'].exists(f, f in object.status && object.status[f] > 0)`,
-		// A pod that has succeeded will not be ready again, and counts as if it were.
+		// A pod that has succeeded counts as ready, because it will never be ready again.
 		Ready: `has(object.status) && ['parallelism', 'completions'].exists(f, f in object.spec && object.spec[f] <=
 			(has(object.status.ready) ? object.status.ready : 0) +
 			(has(object.status.succeeded) ? object.status.succeeded : 0) +
@@ -39,7 +39,7 @@ var presets = []kindConfig{
 	},
 }
 
-// conditionRule is true when one of a CEL list of condition types is.
+// conditionRule returns a rule that is true when any condition in a CEL list of types is true.
 func conditionRule(types string) string {
 	return `has(object.status) && has(object.status.conditions) &&
 		object.status.conditions.exists(c, c.type in ` + types + ` && c.status == 'True')`

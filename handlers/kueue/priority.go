@@ -19,7 +19,7 @@ type priorityRef struct {
 	Name  string `json:"name"`
 }
 
-// priorityClass holds what PriorityClass and WorkloadPriorityClass share.
+// priorityClass holds the fields of either a PriorityClass or a WorkloadPriorityClass.
 type priorityClass struct {
 	Metadata struct {
 		Name string `json:"name"`
@@ -54,7 +54,7 @@ func (w *workload) samePriorityClass(j *job) bool {
 	return ref.Kind == kind.Kind && (name == "" || ref.Name == name)
 }
 
-// priority looks up the job's class, or else the cluster's default. With neither, the reference is nil.
+// priority looks up the job's class, or else the cluster's default. The reference is nil if there is neither.
 func (h *handler) priority(ctx context.Context, j *job) (*priorityRef, int32, error) {
 	kind, name := j.priorityClass()
 	if kind == podPriorityKind {

@@ -1,6 +1,7 @@
 package kueue
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,30 +16,27 @@ import (
 	"github.com/watchwright/watchwright/engine"
 )
 
-// state is all that the next write depends on.
+// state holds everything that decides the next write.
 type state struct {
 	// job is nil if it is gone or being deleted.
 	job *job
 	// workload is the job's one Workload, or nil.
 	workload *workload
-	// strays are the Workloads of an earlier job of this name, orphaned or not, and duplicates.
-	strays []*workload
+	// stale holds duplicates, and the Workloads of an earlier job with the same name and a different UID.
+	stale []*workload
 }
 
-// read goes to the server only if the caches show work. They lag by different amounts, so they may say
-// that there is some, but not which.
+// read asks the API server only if the caches suggest that a write is due. The two caches lag by different amounts, so
+// they cannot be trusted to choose the write.
 func (h *handler) read(ctx context.Context, k *kind, ref engine.Ref) (state, error) {
 	s, err := h.readCached(ctx, k, ref)
 	if err == nil && s.checkOurs() == nil && (h.next(s) != nil || s.lacksWorkload()) {
 		s, err = h.readLive(ctx, k, ref, s)
 	}
-	if err != nil {
-		return state{}, err
-	}
-	return s, s.checkOurs()
+	return s, cmp.Or(err, s.checkOurs())
 }
 
-// readCached finds the job's Workloads by our label.
+// readCached finds the job's Workloads by jobLabel.
 func (h *handler) readCached(ctx context.Context, k *kind, ref engine.Ref) (state, error) {
 	j, err := h.getJob(ctx, k, ref)
 	if err != nil {
@@ -48,15 +46,15 @@ func (h *handler) readCached(ctx context.Context, k *kind, ref engine.Ref) (stat
 	return newState(ref, j, found), err
 }
 
-// readLive asks the server for what the caches showed. Before it concludes that a job has no Workload, it looks for
-// one without our label: someone may have removed the label, or Kueue's own integration may have made the Workload.
+// readLive reads the same objects from the API server. If that leaves the job without a Workload, it looks for one
+// without jobLabel: someone may have removed the label, or Kueue's own integration may have made the Workload.
 func (h *handler) readLive(ctx context.Context, k *kind, ref engine.Ref, cached state) (state, error) {
 	j, err := h.getJob(ctx, k, ref, engine.Live())
 	if err != nil {
 		return state{}, err
 	}
 	var names []string
-	for _, w := range append(cached.strays, cached.workload) {
+	for _, w := range append(cached.stale, cached.workload) {
 		if w != nil {
 			names = append(names, w.Name)
 		}
@@ -82,10 +80,10 @@ func (j *job) mayHaveWorkloadOfAnyName() bool {
 }
 
 func (s state) lacksWorkload() bool {
-	return s.workload == nil && s.job != nil && !s.job.unselected && (s.job.queue() != "" || s.job.placed())
+	return s.workload == nil && s.job != nil && !s.job.unselected && (s.job.queue() != "" || s.job.needsRestore())
 }
 
-// newState sorts out Workloads by their controller reference. Labels only said where to look.
+// newState classifies Workloads by their controller reference, because anyone can set the labels that found them.
 func newState(ref engine.Ref, j *job, found []*workload) state {
 	s := state{job: j}
 	var own []*workload
@@ -94,22 +92,22 @@ func newState(ref engine.Ref, j *job, found []*workload) state {
 		switch {
 		case owner == nil:
 			if uid, ok := orphanedBy(&w.ObjectMeta, ref); ok && (j == nil || uid != j.GetUID()) {
-				s.strays = append(s.strays, w)
+				s.stale = append(s.stale, w)
 			}
 		case owner.Name != ref.Name,
 			schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() != ref.Kind.GroupKind():
 		case j != nil && owner.UID == j.GetUID():
 			own = append(own, w)
 		default:
-			s.strays = append(s.strays, w)
+			s.stale = append(s.stale, w)
 		}
 	}
 	if own == nil {
 		return s
 	}
-	// Of several, keep the one that the job may be running on, and else the one we made.
-	merit := func(w *workload) (n int) {
-		if w.refusal(j) == "" && (!j.suspended || w.describes(j)) {
+	// Among duplicates, prefer one that the job may be running under, and then the one with this handler's name.
+	rank := func(w *workload) (n int) {
+		if w.whyCannotRun(j) == "" && (!j.suspended || w.matches(j)) {
 			n += 2
 		}
 		if w.Name == j.workloadRef().Name {
@@ -117,8 +115,8 @@ func newState(ref engine.Ref, j *job, found []*workload) state {
 		}
 		return n
 	}
-	slices.SortStableFunc(own, func(a, b *workload) int { return merit(b) - merit(a) })
-	s.workload, s.strays = own[0], append(s.strays, own[1:]...)
+	slices.SortStableFunc(own, func(a, b *workload) int { return rank(b) - rank(a) })
+	s.workload, s.stale = own[0], append(s.stale, own[1:]...)
 	return s
 }
 

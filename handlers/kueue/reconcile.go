@@ -12,19 +12,19 @@ import (
 )
 
 const (
-	// soon follows a write that lost a race, or that no watch will report.
-	soon = 100 * time.Millisecond
-	// pollPeriod is for a job that lost a label while placed, so that no watch sees it any more.
+	// retryDelay is the wait after a conflict, or after a write that no watch will report.
+	retryDelay = 100 * time.Millisecond
+	// pollPeriod is how often a started job is read once it has left the watches.
 	pollPeriod = 10 * time.Second
 )
 
-// step is one write. Its action starts the reason of the Event for a failure.
+// step is one write. If it fails, the job gets an Event whose reason is the action followed by "Failed".
 type step struct {
 	action string
 	run    func(context.Context) error
 }
 
-// runIfAny is for a step that another has fallen through to.
+// runIfAny runs the step, or returns errWait if it is nil.
 func (s *step) runIfAny(ctx context.Context) error {
 	if s == nil {
 		return errWait
@@ -35,14 +35,13 @@ func (s *step) runIfAny(ctx context.Context) error {
 // errWait is returned by a step that found nothing to write yet.
 var errWait = errors.New("waiting")
 
-// Handle makes the next write. Its watch event brings the one after.
+// Handle makes at most one write. The watch event for that write triggers the next reconcile.
 func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
 	k := h.kind(key.Group, key.Kind)
 	if k == nil {
 		return engine.Result{}, nil
 	}
-	ref := engine.Ref{Kind: k.gvk, Namespace: key.Namespace, Name: key.Name}
-	s, err := h.read(ctx, k, ref)
+	s, err := h.read(ctx, k, engine.Ref{Kind: k.gvk, Namespace: key.Namespace, Name: key.Name})
 	if errors.Is(err, errNotOurs) {
 		return engine.Result{}, nil
 	} else if err != nil {
@@ -53,9 +52,9 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	next := h.next(s)
 	err = next.runIfAny(ctx)
 	switch {
-	case apierrors.IsConflict(err), err == nil && (unwatched || len(s.strays) > 0):
-		return engine.Result{RequeueAfter: soon}, nil
-	case errors.Is(err, errWait) && unwatched && s.job.placed() && !s.job.finished,
+	case apierrors.IsConflict(err), err == nil && (unwatched || len(s.stale) > 0):
+		return engine.Result{RequeueAfter: retryDelay}, nil
+	case errors.Is(err, errWait) && unwatched && s.job.needsRestore() && !s.job.finished,
 		errors.Is(err, errWait) && unwatched && s.workload != nil && s.workload.holdsQuota():
 		return engine.Result{RequeueAfter: pollPeriod}, nil
 	case err == nil, errors.Is(err, errWait):
@@ -67,26 +66,26 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	return engine.Result{}, fmt.Errorf("%s: %w", next.action, err)
 }
 
-// next returns nil when there is nothing to write.
+// next chooses the write that is due, or returns nil if there is none.
 func (h *handler) next(s state) *step {
 	j, w := s.job, s.workload
-	for _, stray := range s.strays {
-		if stray.DeletionTimestamp == nil || stray.inUse() {
-			return h.discard(j, stray, "it is not the job's Workload")
+	for _, old := range s.stale {
+		if old.DeletionTimestamp == nil || old.hasKueueFinalizer() {
+			return h.deleteWorkload(j, old, "it is not the job's Workload")
 		}
 	}
 	switch {
 	case j == nil:
 		return nil
-	case w != nil && w.Labels[jobLabel] != engine.LabelValue(j.GetName()), w != nil && j.claim(w) != nil:
+	case w != nil && w.Labels[jobLabel] != engine.LabelValue(j.GetName()), w != nil && j.selectorAnnotation(w) != nil:
 		return h.adopt(j, w)
 	case j.finished:
 		return h.nextFinished(j, w)
-	case j.queue() == "" && !j.placed():
+	case j.queue() == "" && !j.needsRestore():
 		return h.nextUnqueued(j, w)
 	case !j.suspended:
 		return h.nextRunning(j, w)
-	case j.placed():
+	case j.needsRestore():
 		return h.beforeTemplateChange(j, h.restore(j, w))
 	case j.unselected:
 		return h.recordBefore(j, w, h.nextUnqueued(j, w))
@@ -96,7 +95,7 @@ func (h *handler) next(s state) *step {
 
 func (h *handler) nextFinished(j *job, w *workload) *step {
 	switch {
-	case w != nil && w.inUse():
+	case w != nil && w.hasKueueFinalizer():
 		return h.dropFinalizer(w)
 	case w != nil && !w.is(conditionFinished):
 		return h.finish(j, w)
@@ -104,17 +103,17 @@ func (h *handler) nextFinished(j *job, w *workload) *step {
 	return nil
 }
 
-// nextUnqueued never writes to the job: a Workload that names it as its owner gives us no say over it.
+// nextUnqueued never writes to the job. Anyone can create a Workload that names a job as its owner.
 func (h *handler) nextUnqueued(j *job, w *workload) *step {
 	if w == nil || j.suspended && j.active && w.holdsQuota() {
 		return nil
 	}
-	return h.discard(j, w, "the job is no longer queued")
+	return h.deleteWorkload(j, w, "the job is no longer queued")
 }
 
-// nextRunning leaves an admitted job alone, whatever has become of its queue and priority labels.
+// nextRunning lets an admitted job run on even if its queue or priority label has changed.
 func (h *handler) nextRunning(j *job, w *workload) *step {
-	if why := w.refusal(j); why != "" {
+	if why := w.whyCannotRun(j); why != "" {
 		return h.suspend(j, w, why)
 	}
 	if j.unsuspendedByHand(w) {
@@ -123,29 +122,29 @@ func (h *handler) nextRunning(j *job, w *workload) *step {
 	return h.reportReadiness(j, w)
 }
 
-// nextWaiting is for a job that is suspended and has its own templates. Only such a job gets a Workload
-// or gives back quota, so none is admitted again before it is restored.
+// nextWaiting handles a job that is suspended and has its original templates. Only such a job gets a Workload or
+// releases quota, so Kueue cannot admit a job again before it is restored.
 func (h *handler) nextWaiting(j *job, w *workload) *step {
 	if w == nil {
 		return h.create(j)
 	}
 	// Replacing a deactivated Workload would reactivate the job.
-	outdated := w.DeletionTimestamp != nil || !w.deactivated() && (w.is(conditionFinished) || !w.describes(j))
+	outdated := w.DeletionTimestamp != nil || !w.deactivated() && (w.is(conditionFinished) || !w.matches(j))
 	evicted := w.is(conditionEvicted) && w.holdsQuota()
 	switch {
 	case (outdated || evicted) && w.holdsQuota() && j.active:
 		return nil
 	case outdated:
-		return h.discard(j, w, "it no longer describes the job")
+		return h.deleteWorkload(j, w, "it no longer describes the job")
 	case evicted:
 		return h.release(w)
-	case w.refusal(j) == "" && !w.deactivated():
+	case w.whyCannotRun(j) == "" && !w.deactivated():
 		return h.beforeTemplateChange(j, h.start(j, w))
 	}
 	return nil
 }
 
-func (h *handler) note(ctx context.Context, j *job, reason, message string) {
+func (h *handler) event(ctx context.Context, j *job, reason, message string) {
 	h.client.Record(ctx, engine.Event{About: j.ref(), UID: j.GetUID(), Reason: reason, Message: message})
 }
 

@@ -11,12 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// A job carries two annotations. The first may change only when suspend flips, and a restore comes
-// after the flip, so it outlives its use. The second therefore also says whether a restore is due.
+// A started job has two annotations, together called its record. The first may change only together with the suspend
+// field, so it stays after the restore, which is a later write. The second says whether a restore is still due.
 const (
 	// originalsKey holds each pod set's own node selector, as of the last start.
 	originalsKey = "kueue.x-k8s.io/original-node-selectors"
-	// addedKey holds a podSetUpdate for each pod set while the job is placed, and nothingAdded afterwards.
+	// addedKey holds a podSetUpdate for each pod set from the start until the restore, and nothingAdded afterwards.
 	addedKey     = "watchwright.dev/kueue-added"
 	nothingAdded = "[]"
 )
@@ -26,32 +26,27 @@ type original struct {
 	NodeSelector map[string]string `json:"nodeSelector"`
 }
 
-func (o original) entry() podSetUpdate {
-	return podSetUpdate{Name: o.Name, placement: placement{NodeSelector: o.NodeSelector}}
-}
-
-func (u podSetUpdate) entry() podSetUpdate { return u }
-
-// record is one of the annotations, by pod set.
+// record is the content of either annotation, by pod set.
 type record map[string]placement
 
-func (j *job) originals() (record, error) { return readRecord[original](j, originalsKey) }
-func (j *job) added() (record, error)     { return readRecord[podSetUpdate](j, addedKey) }
+func (r record) empty() bool {
+	return !slices.ContainsFunc(slices.Collect(maps.Values(r)), func(p placement) bool { return !p.equal(placement{}) })
+}
 
-func readRecord[T interface{ entry() podSetUpdate }](j *job, key string) (record, error) {
+func (j *job) readRecord(key string) (record, error) {
 	text, ok := j.GetAnnotations()[key]
 	if !ok {
 		return nil, fmt.Errorf("annotation %s is missing", key)
 	}
-	r, err := parseRecord[T](text)
+	r, err := parseRecord(text, key == originalsKey)
 	if err != nil {
 		return nil, fmt.Errorf("annotation %s does not parse: %w", key, err)
 	}
 	return r, nil
 }
 
-func parseRecord[T interface{ entry() podSetUpdate }](text string) (record, error) {
-	var entries []T
+func parseRecord(text string, selectorsOnly bool) (record, error) {
+	var entries []podSetUpdate
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&entries); err != nil {
@@ -61,12 +56,14 @@ func parseRecord[T interface{ entry() podSetUpdate }](text string) (record, erro
 		return nil, errors.New("it is not one JSON list")
 	}
 	r := record{}
-	for i, e := range entries {
-		u := e.entry()
+	for i, u := range entries {
 		if _, twice := r[u.Name]; twice || u.Name == "" {
-			return nil, fmt.Errorf("entry %d needs a name of its own", i)
+			return nil, fmt.Errorf("entry %d needs a name that no other entry has", i)
 		}
-		// A selector that the server would refuse could never be restored.
+		if selectorsOnly && !u.equal(placement{NodeSelector: u.NodeSelector}) {
+			return nil, fmt.Errorf("entry %d may have only a name and a nodeSelector", i)
+		}
+		// The API server would refuse to restore a selector that is not a valid label.
 		for key, value := range u.NodeSelector {
 			if validation.IsQualifiedName(key) != nil || validation.IsValidLabelValue(value) != nil {
 				return nil, fmt.Errorf("entry %d has a node selector that is not a label", i)
@@ -80,8 +77,8 @@ func parseRecord[T interface{ entry() podSetUpdate }](text string) (record, erro
 	return r, nil
 }
 
-// placed reports whether the job's templates may hold something that an admission added.
-func (j *job) placed() bool {
+// needsRestore reports whether the job's templates may hold something that an admission added.
+func (j *job) needsRestore() bool {
 	annotations := j.GetAnnotations()
 	if added, ok := annotations[addedKey]; ok {
 		return added != nothingAdded
@@ -90,49 +87,49 @@ func (j *job) placed() bool {
 	return ok
 }
 
-// writeRecord stores how to get from the placements in added back to those in own.
-func (e *edit) writeRecord(own, added record) {
+// writeRecord sets both annotations: the job's own node selectors, and what was added.
+func (p *jobPatch) writeRecord(own, added record) {
 	var originals []original
-	for _, ps := range e.job.podSets {
+	for _, ps := range p.job.podSets {
 		selector := map[string]string{}
 		maps.Copy(selector, own[ps.name].NodeSelector)
 		originals = append(originals, original{Name: ps.name, NodeSelector: selector})
 	}
-	e.annotate(originalsKey, originals)
-	e.writeAdded(added)
+	p.annotate(originalsKey, originals)
+	p.writeAdded(added)
 }
 
-// writeAdded stores the half of the record that may change without suspend flipping.
-func (e *edit) writeAdded(added record) {
+// writeAdded sets only addedKey, which the webhook allows without a change of the suspend field.
+func (p *jobPatch) writeAdded(added record) {
 	var updates []podSetUpdate
-	for _, ps := range e.job.podSets {
+	for _, ps := range p.job.podSets {
 		updates = append(updates, podSetUpdate{Name: ps.name, placement: added[ps.name]})
 	}
-	e.annotate(addedKey, updates)
+	p.annotate(addedKey, updates)
 }
 
-// restoration is what a job's templates were before it was placed.
+// restoration holds what a job's templates were before the admission, and what the admission added.
 type restoration struct {
 	own, added record
-	// damage says what is wrong with the annotations, even if the rest made up for it.
+	// damage says what is wrong with the annotations, even if another source made up for it.
 	damage error
-	// certain is false if own may still hold something that an admission added.
-	certain bool
+	// complete is false if own may still hold something that an admission added.
+	complete bool
 }
 
-// restoration draws on whatever is intact: either annotation, and w, which may be nil.
+// restoration uses whichever sources are intact: either annotation, and the Workload, which may be nil.
 func (j *job) restoration(w *workload) restoration {
-	originals, originalsErr := j.originals()
-	added, addedErr := j.added()
+	originals, originalsErr := j.readRecord(originalsKey)
+	added, addedErr := j.readRecord(addedKey)
 	if addedErr != nil {
 		added = w.addedTo(j)
 	}
-	r := restoration{own: record{}, added: added, certain: true}
+	r := restoration{own: record{}, added: added, complete: true}
 	for _, ps := range j.podSets {
 		own := placementOf(ps.pod)
 		extra, wasPlaced := added[ps.name]
 		if added != nil && !wasPlaced {
-			r.own[ps.name] = own // The pod set came after the start.
+			r.own[ps.name] = own // The pod set was added after the start.
 			continue
 		}
 		recorded, ok := originals[ps.name]
@@ -142,7 +139,7 @@ func (j *job) restoration(w *workload) restoration {
 			originalsErr = fmt.Errorf("annotation %s has no entry for pod set %q", originalsKey, ps.name)
 		}
 		if added == nil && (!ok || len(own.Tolerations) > 0) {
-			r.certain = false
+			r.complete = false
 		}
 		r.own[ps.name] = own.minus(extra)
 	}
@@ -167,7 +164,7 @@ func (w *workload) addedTo(j *job) record {
 			return nil
 		}
 		extra := now.minus(before)
-		// A user may label a waiting job without its Workload following, so a difference alone proves nothing.
+		// A user may label a waiting job without the Workload being replaced, so only Kueue's own keys count as added.
 		var asked placement
 		for _, update := range w.updatesFor(ps.name) {
 			asked, _ = asked.plus(update.placement)

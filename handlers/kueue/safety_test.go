@@ -12,7 +12,7 @@ import (
 	. "github.com/watchwright/watchwright/test/kueuetest"
 )
 
-// waitRequest waits for the engine to send a matching request, and for the run that sent it to end.
+// waitRequest waits for the engine to send a matching request, and for the reconcile that sent it to end.
 func waitRequest(w *World, m cluster.Match) {
 	w.Helper()
 	w.Eventually(func() error {
@@ -28,7 +28,7 @@ func TestStaleCacheStopsNoJob(t *testing.T) {
 	w := newWorld(t)
 	j := w.Create(JobText("j", Own))
 	j.WaitWorkload()
-	settle(w)
+	waitCaughtUp(w)
 	// The cache keeps the Workload as pending. A change to the job makes the handler look.
 	defer w.Proxy.HoldEvents(cluster.On("watch", "workloads"))()
 	w.Scheduler.Admit(j, "pool-a")
@@ -63,7 +63,7 @@ func TestNotStartedAgainBeforeItIsRestored(t *testing.T) {
 	w.Scheduler.Evict(j)
 	w.WaitEvent("RestoreFailed", "")
 	admit(w, j.WaitWorkload(), "pool-b")
-	settle(w)
+	waitCaughtUp(w)
 	w.Must(j.Is(true, OnA))
 	heal()
 	j.WaitRunning(OnB)
@@ -76,7 +76,7 @@ func TestQueueLabelChangesWhileAdmitted(t *testing.T) {
 	lost.Run(OnA, "pool-a")
 	changed.Edit(`metadata: {labels: {` + QueueLabel + `: other}}`)
 	lost.Edit(`metadata: {labels: {` + QueueLabel + `: null}}`)
-	settle(w)
+	waitCaughtUp(w)
 	for _, j := range []*Job{changed, lost} {
 		w.Must(j.Is(false, OnA))
 		want(t, "the queue that pays", j.WaitWorkload(Has("Admitted")).Spec.QueueName, "main")
@@ -99,7 +99,7 @@ func TestJobThatLostItsLabelStillReleasesQuota(t *testing.T) {
 	j.WaitWorkload(Has("Finished"))
 }
 
-// forge makes a Workload that claims a job as its owner, with fields added to its metadata.
+// forge makes a Workload that names a job as its owner, with fields added to its metadata.
 func forge(j *Job, name, uid, queue, cpu, fields string) Workload {
 	j.Helper()
 	var wl Workload
@@ -133,7 +133,7 @@ func TestForgedWorkloadStartsNoJob(t *testing.T) {
 	w.Engine.WaitIdle()
 	want(t, "the number of writes to the job", w.Proxy.Count(cluster.On("patch", "jobs")), 0)
 	_, err := w.WorkloadClient().Get(t.Context(), "ownerless", metav1.GetOptions{})
-	w.Must(err) // A label gives no right to delete.
+	w.Must(err) // A label alone must not get a Workload deleted.
 
 	// A Workload that takes the name, but is not the job's, is reported and left alone.
 	w.Engine.Stop()
@@ -186,7 +186,7 @@ func TestBothAnnotationsAreDamaged(t *testing.T) {
 	w.RegisterWebhooks()
 	j.DeleteWorkload()
 	w.WaitEvent("RecordDamaged", "stays suspended until")
-	settle(w)
+	waitCaughtUp(w)
 	w.Must(j.Is(true, OnA))
 	w.Must(j.NoWorkload())
 	j.Edit(`{metadata: {annotations: {` + Added + `: "[]"}}, spec: {template: {spec: {nodeSelector: {pool: null, only-a: null}, tolerations: [{key: own, operator: Exists}]}}}}`)

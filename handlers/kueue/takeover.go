@@ -2,60 +2,54 @@ package kueue
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// The steps here are for a job that may be on its flavors without a record of it: Kueue's own
+// This file handles a job that may have its flavors' node selectors but no record of them. Either Kueue's own
 // integration started it, or someone removed the annotations.
 
 // unrecorded reports whether the job has neither annotation.
 func (j *job) unrecorded() bool {
 	_, ok := j.GetAnnotations()[addedKey]
-	return !ok && !j.placed()
+	return !ok && !j.needsRestore()
 }
 
-func (r record) empty() bool {
-	return !slices.ContainsFunc(slices.Collect(maps.Values(r)), func(p placement) bool { return !p.equal(placement{}) })
-}
-
-// unsuspendedByHand reports whether a job that runs under an admitted Workload shows no sign that a
-// controller started it. Only then may it be judged by its flavors, which can have changed since.
+// unsuspendedByHand reports whether a running, admitted job shows no sign that a controller started it. Only such a job
+// is compared with its flavors, because a flavor may have been edited since a proper start.
 func (j *job) unsuspendedByHand(w *workload) bool {
 	fromKueue := j.unrecorded() && w.Name != j.workloadRef().Name
-	return !j.placed() && !fromKueue && w.addedTo(j).empty()
+	return !j.needsRestore() && !fromKueue && w.addedTo(j).empty()
 }
 
-// suspendUnlessOnFlavors stops a job that was unsuspended by hand, and so is free to use any node.
+// suspendUnlessOnFlavors stops a job that was unsuspended by hand and could use nodes outside its flavors.
 func (h *handler) suspendUnlessOnFlavors(j *job, w *workload, next *step) *step {
 	return &step{"Check", func(ctx context.Context) error {
-		offers, err := h.offers(ctx, j.podSets, w)
+		additions, err := h.additions(ctx, j.podSets, w)
 		if err != nil {
 			return err
 		}
-		if from := j.missedOffer(offers); from != "" {
+		if from := j.missingAddition(additions); from != "" {
 			return h.suspend(j, w, "it was started without the node selector of "+from).run(ctx)
 		}
 		return next.runIfAny(ctx)
 	}}
 }
 
-// missedOffer names an offer whose node selector the job lacks, if there is one.
-func (j *job) missedOffer(offers map[string][]offer) string {
+// missingAddition names an addition whose node selector or gate the job lacks, or returns the empty string.
+func (j *job) missingAddition(additions map[string][]addition) string {
 	for _, ps := range j.podSets {
-		for _, o := range offers[ps.name] {
-			if len(o.minus(placementOf(ps.pod)).NodeSelector) > 0 || o.gated && !ps.gated() {
-				return o.from
+		for _, a := range additions[ps.name] {
+			if len(a.minus(placementOf(ps.pod)).NodeSelector) > 0 || a.gated && !ps.gated() {
+				return a.from
 			}
 		}
 	}
 	return ""
 }
 
-// recordBefore keeps a step, which may be nil, from discarding or releasing a Workload that has the only
-// copy of a suspended job's own templates. Once what was added is on the job, a restore follows.
+// recordBefore runs ahead of a step that may delete or release the Workload. If the Workload has the only copy of a
+// suspended job's original templates, it records on the job what was added, and a restore follows. next may be nil.
 func (h *handler) recordBefore(j *job, w *workload, next *step) *step {
 	added := w.addedTo(j)
 	if !j.unrecorded() || added.empty() {
@@ -67,15 +61,15 @@ func (h *handler) recordBefore(j *job, w *workload, next *step) *step {
 		case err != nil:
 			return err
 		case started:
-			e := j.edit()
-			e.writeAdded(added)
-			return h.apply(ctx, e, "")
+			p := j.newPatch()
+			p.writeAdded(added)
+			return h.apply(ctx, p)
 		}
 		return next.runIfAny(ctx)
 	}}
 }
 
-// wasStarted tells what an admission added from what the user added to a job that was still waiting.
+// wasStarted reports whether the additions came from an admission, and not from a user who edited a waiting job.
 func (h *handler) wasStarted(ctx context.Context, j *job, w *workload, added record) (bool, error) {
 	if j.active || j.field(j.kind.startTime) != nil {
 		return true, nil
@@ -92,17 +86,17 @@ func (h *handler) wasStarted(ctx context.Context, j *job, w *workload, added rec
 		}
 		admitted = append(admitted, ps)
 	}
-	offers, err := h.offers(ctx, admitted, w)
+	additions, err := h.additions(ctx, admitted, w)
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
 	for name, extra := range added {
-		for _, o := range offers[name] {
+		for _, a := range additions[name] {
 			// minus leaves the count out, so both sides go through it.
-			if !extra.minus(o.placement).equal(extra.minus(placement{})) {
-				return j.missedOffer(offers) == "", nil
+			if !extra.minus(a.placement).equal(extra.minus(placement{})) {
+				return j.missingAddition(additions) == "", nil
 			}
 		}
 	}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	noRecord = `annotations: {` + Originals + `: null, ` + Added + `: null}`
-	claim    = "watchwright.dev/kueue-selector"
+	noRecord           = `annotations: {` + Originals + `: null, ` + Added + `: null}`
+	selectorAnnotation = "watchwright.dev/kueue-selector"
 )
 
 func waitGone(w *World, workload string) {
@@ -121,7 +121,7 @@ func TestEditedFlavorStopsNoJob(t *testing.T) {
 	w.Start()
 	theirs.WaitWorkload(adopted)
 	early.WaitWorkload(adopted)
-	settle(w)
+	waitCaughtUp(w)
 	w.Must(stripped.Is(false, "disk=ssd pool=old ~own"))
 	w.Must(theirs.Is(false, "disk=ssd pool=old ~own"))
 	w.Must(early.Is(false, "disk=ssd ~own"))
@@ -139,7 +139,7 @@ func TestJobLeavesANarrowedWatch(t *testing.T) {
 	left, moved := run("left"), run("moved")
 	left.Edit(`metadata: {labels: {team: null}}`)
 	moved.Edit(`metadata: {labels: {team: b}}`)
-	before := moved.WaitWorkload(func(wl Workload) bool { return wl.Annotations[claim] == QueueLabel+",team=b" })
+	before := moved.WaitWorkload(func(wl Workload) bool { return wl.Annotations[selectorAnnotation] == QueueLabel+",team=b" })
 	a.WaitIdle()
 	b.WaitIdle()
 	w.Must(left.Is(false, OnA))
@@ -149,7 +149,7 @@ func TestJobLeavesANarrowedWatch(t *testing.T) {
 	left.WaitRestored()
 	w.Eventually(left.NoWorkload)
 
-	// The instance that the job left has no more say.
+	// The instance that the job left must no longer act on it.
 	b.Stop()
 	a.WaitIdle()
 	w.Proxy.Reset()

@@ -65,9 +65,9 @@ func (j *job) topologyRequest(ps podSet) (*topologyRequest, error) {
 	return &r, nil
 }
 
-// topologyOffer returns the label and annotations by which Kueue finds a pod set's gated pods.
-func (w *workload) topologyOffer(ps podSet) offer {
-	o := offer{from: "the topology assignment", gated: true, placement: placement{
+// topologyAddition returns the label and annotations by which Kueue finds a pod set's gated pods.
+func (w *workload) topologyAddition(ps podSet) addition {
+	o := addition{from: "the topology assignment", gated: true, placement: placement{
 		Labels:      map[string]string{podSetLabel: ps.name},
 		Annotations: map[string]string{workloadAnnotation: w.Name},
 	}}
@@ -91,7 +91,7 @@ func (ps podSet) gatedForever() bool {
 }
 
 // setGate adds or removes the topology gate. The gate only ever comes from an admission, so it is not recorded.
-func (e *edit) setGate(ps podSet, gated bool) {
+func (p *jobPatch) setGate(ps podSet, gated bool) {
 	if gated == ps.gated() {
 		return
 	}
@@ -101,5 +101,5 @@ func (e *edit) setGate(ps podSet, gated bool) {
 	} else if len(gates) == 0 {
 		gates = nil
 	}
-	e.set(slices.Concat(ps.template, []string{"spec", "schedulingGates"}), gates)
+	p.set(slices.Concat(ps.template, []string{"spec", "schedulingGates"}), gates)
 }

@@ -31,7 +31,7 @@ func (h *handler) ValidatingWebhooks() []engine.Webhook {
 	return hooks
 }
 
-// decode returns a job of which nothing has been read yet.
+// decode returns a job on which readSpec and readStatus have not been called.
 func (h *handler) decode(req *admissionv1.AdmissionRequest, object runtime.RawExtension) (*job, error) {
 	j := &job{Unstructured: &unstructured.Unstructured{}, kind: h.kind(req.Kind.Group, req.Kind.Kind)}
 	if j.kind == nil {
@@ -49,7 +49,7 @@ func (h *handler) Default(_ context.Context, req *admissionv1.AdmissionRequest) 
 	if err != nil || j.queue() == "" || j.field(j.kind.suspend) == true {
 		return nil, err
 	}
-	// A JSON patch cannot add to a parent that is not there.
+	// A JSON patch cannot add a field whose parent is missing, so add the missing parents with it.
 	path, value := j.kind.suspend, any(true)
 	for len(path) > 1 && j.field(path[:len(path)-1]) == nil {
 		path, value = path[:len(path)-1], map[string]any{path[len(path)-1]: value}
@@ -66,7 +66,7 @@ func (h *handler) Default(_ context.Context, req *admissionv1.AdmissionRequest) 
 	return json.Marshal([]operation{{"add", pointer.String(), value}})
 }
 
-// Validate guards the record, and what a restore would otherwise undo in silence. It judges only what an
+// Validate protects the two annotations, and refuses edits that a restore would silently undo. It checks only what an
 // update changes, so a job that was damaged while the webhook was off can still be stopped or deleted.
 func (h *handler) Validate(_ context.Context, req *admissionv1.AdmissionRequest) ([]string, error) {
 	if req.Operation != admissionv1.Create && req.Operation != admissionv1.Update {
@@ -90,7 +90,7 @@ func (h *handler) Validate(_ context.Context, req *admissionv1.AdmissionRequest)
 	if err != nil {
 		return nil, err
 	}
-	if old.readSpec() == nil && specErr != nil && (j.queue() != "" || old.placed()) {
+	if old.readSpec() == nil && specErr != nil && (j.queue() != "" || old.needsRestore()) {
 		return nil, specErr
 	}
 	if err := checkSyntax(old.GetAnnotations(), j); err != nil {
@@ -101,12 +101,9 @@ func (h *handler) Validate(_ context.Context, req *admissionv1.AdmissionRequest)
 
 // checkSyntax refuses a new value of either annotation that does not parse.
 func checkSyntax(before map[string]string, j *job) error {
-	for _, annotation := range []struct {
-		key  string
-		read func() (record, error)
-	}{{originalsKey, j.originals}, {addedKey, j.added}} {
-		if _, ok := j.GetAnnotations()[annotation.key]; ok && differ(before, j.GetAnnotations(), annotation.key) {
-			if _, err := annotation.read(); err != nil {
+	for _, key := range []string{originalsKey, addedKey} {
+		if _, ok := j.GetAnnotations()[key]; ok && differ(before, j.GetAnnotations(), key) {
+			if _, err := j.readRecord(key); err != nil {
 				return err
 			}
 		}
@@ -119,28 +116,28 @@ func checkUpdate(old, j *job) error {
 	if old.suspended == j.suspended && differ(before, after, originalsKey) {
 		return fmt.Errorf("annotation %s may change only in an update that also changes %s", originalsKey, dotted(j.kind.suspend))
 	}
-	_, damaged := old.added()
-	starting := old.suspended && !j.suspended && !old.placed()
+	_, damaged := old.readRecord(addedKey)
+	starting := old.suspended && !j.suspended && !old.needsRestore()
 	switch {
 	case starting:
 		return nil
-	case !old.placed() || damaged != nil:
-		// There is nothing sound to protect, but only a stopped job's record may be rewritten.
+	case !old.needsRestore() || damaged != nil:
+		// There is no valid record to protect. Even so, a new one may be written only while the job is suspended.
 		if differ(before, after, addedKey) && !j.suspended {
 			return fmt.Errorf("annotation %s may not change while the job runs", addedKey)
 		}
 		return nil
-	case j.suspended && after[addedKey] == nothingAdded && j.has(old.restoration(nil).own):
+	case j.suspended && after[addedKey] == nothingAdded && j.hasPlacements(old.restoration(nil).own):
 		return nil
 	case differ(before, after, addedKey):
 		return fmt.Errorf("annotation %s may change only when the pod templates are restored", addedKey)
 	}
-	return checkPlaced(old, j)
+	return checkAdmitted(old, j)
 }
 
-// checkPlaced refuses to move a job away from where it was admitted.
-func checkPlaced(old, j *job) error {
-	// A rule that fails leaves the job unfinished, which is the safe reading.
+// checkAdmitted refuses a change to the queue or the node selectors of an admitted job.
+func checkAdmitted(old, j *job) error {
+	// If a rule fails, the job counts as unfinished and stays protected.
 	if _ = old.readStatus(); old.finished {
 		return nil
 	}
@@ -156,8 +153,8 @@ func checkPlaced(old, j *job) error {
 	return nil
 }
 
-// has reports whether every pod set has the given placement.
-func (j *job) has(placements record) bool {
+// hasPlacements reports whether every pod set has the given placement.
+func (j *job) hasPlacements(placements record) bool {
 	return !slices.ContainsFunc(j.podSets, func(ps podSet) bool { return !placementOf(ps.pod).equal(placements[ps.name]) })
 }
 

@@ -38,17 +38,17 @@ func TestWebhookGuardsTheRecord(t *testing.T) {
 	annotate := func(key, value, spec string) string {
 		return `{metadata: {annotations: {` + key + `: ` + value + `}}, spec: {` + spec + `}}`
 	}
-	const sound, suspend = `'[{"name":"launcher","nodeSelector":{}}]'`, `runPolicy: {suspend: true}`
+	const valid, suspend = `'[{"name":"launcher","nodeSelector":{}}]'`, `runPolicy: {suspend: true}`
 
 	_, err := c.Apply(t.Context(), w.Namespace, strings.Replace(MPIJobText, "name: mpi,", "name: mpi, annotations: {"+Originals+": junk},", 1))
 	wantError(t, err, Originals+" does not parse")
 	j := w.Create(MPIJobText)
-	wantError(t, j.TryEdit(annotate(Originals, sound, "")), "may change only in an update that also changes spec.runPolicy.suspend")
+	wantError(t, j.TryEdit(annotate(Originals, valid, "")), "may change only in an update that also changes spec.runPolicy.suspend")
 
 	const placed = "only-a=true pool=a role=launcher ~pool-a | only-a=true pool=a ~pool-a"
 	j.Run(placed, "pool-a")
 	for patch, refusal := range map[string]string{
-		annotate(Originals, sound, ""):                                                "may change only in an update that also changes",
+		annotate(Originals, valid, ""):                                                "may change only in an update that also changes",
 		annotate(Originals, "null", ""):                                               "may change only in an update that also changes",
 		annotate(Originals, `"["`, suspend):                                           "does not parse",
 		annotate(Originals, `"null"`, suspend):                                        "not one JSON list",
@@ -79,7 +79,7 @@ func TestWebhookGuardsTheRecord(t *testing.T) {
 
 func TestCustomExample(t *testing.T) {
 	t.Parallel()
-	w := NewWorld(t, c, standIn{}, "kueue-custom")
+	w := NewWorld(t, c, fakeKueue{}, "kueue-custom")
 	w.RegisterWebhooks()
 	text := example(t, "kueue-custom/simulation.yaml")
 	_, err := c.Apply(t.Context(), w.Namespace, strings.Replace(text, "{kubernetes.io/arch: amd64}", "[amd64]", 1))
@@ -107,7 +107,7 @@ func TestCustomExample(t *testing.T) {
 	want(t, "Finished", j.WaitWorkload(Has("Finished")).Condition("Finished"), "True/Failed")
 }
 
-// The engine keeps a caBundle right only for the webhooks that it knows by name.
+// The engine updates the caBundle only for the webhooks that it knows by name.
 func TestExamplesListTheDeclaredWebhooks(t *testing.T) {
 	for _, folder := range []string{"kueue", "kueue-custom"} {
 		spec, err := watchconfig.Parse([]byte(example(t, folder+"/spec.yaml")))

@@ -29,7 +29,7 @@ const (
 	conditionFinished      = "Finished"
 )
 
-// workload holds the fields of a Kueue Workload that we read.
+// workload holds the fields of a Kueue Workload that the handler reads.
 type workload struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
@@ -88,8 +88,8 @@ func (w *workload) assignment(podSet string) *assignment {
 	return nil
 }
 
-// workloadRef names the Workload that we would create. The UID keeps a new job of an old name from
-// inheriting an admission, and the length is one that Kueue can put in a label.
+// workloadRef names the Workload that the handler creates. The hash of the UID keeps a new job with the same name from
+// inheriting an admission. The name is short enough for Kueue to use as a label value.
 func (j *job) workloadRef() engine.Ref {
 	return engine.Ref{Kind: workloadKind, Namespace: j.GetNamespace(), Name: workloadName(j.ref(), j.GetUID())}
 }
@@ -136,8 +136,8 @@ func (w *workload) holdsQuota() bool {
 
 func (w *workload) deactivated() bool { return w.Spec.Active != nil && !*w.Spec.Active }
 
-// refusal says why the Workload, which may be nil, does not let j run. It is empty if it does.
-func (w *workload) refusal(j *job) string {
+// whyCannotRun returns the empty string if the Workload lets the job run, and otherwise the cause. w may be nil.
+func (w *workload) whyCannotRun(j *job) string {
 	switch {
 	case w == nil:
 		return "it has no Workload"
@@ -150,7 +150,7 @@ func (w *workload) refusal(j *job) string {
 		return fmt.Sprintf("its Workload was evicted (%s): %s", evicted.Reason, evicted.Message)
 	case !w.is(conditionAdmitted) || w.Status.Admission == nil:
 		return "its Workload is not admitted"
-	case !w.samePodSets(j, demand):
+	case !w.samePodSets(j, resourceFields):
 		return "its pod sets are not those that were admitted"
 	case !j.suspended && slices.ContainsFunc(j.podSets, podSet.gatedForever):
 		return "its pods have the scheduling gate " + topologyGate + " but not the annotation that Kueue removes it by"
@@ -158,19 +158,19 @@ func (w *workload) refusal(j *job) string {
 	return ""
 }
 
-// describes reports whether the Workload asks for what a job that is not placed asks for.
-func (w *workload) describes(j *job) bool {
+// matches reports whether the Workload asks for the same as a job that has its original templates.
+func (w *workload) matches(j *job) bool {
 	return w.Spec.QueueName == j.queue() && w.samePriorityClass(j) && w.sameOptions(j) &&
-		w.samePodSets(j, demand) && w.samePodSets(j, constraints)
+		w.samePodSets(j, resourceFields) && w.samePodSets(j, schedulingFields)
 }
 
-// samePodSets compares the names, the counts and one part of the templates.
+// samePodSets compares the names, the counts and the fields of the templates that part selects.
 func (w *workload) samePodSets(j *job, part func(corev1.PodSpec) corev1.PodSpec) bool {
 	return slices.EqualFunc(w.Spec.PodSets, j.podSets, func(theirs workloadPodSet, ours podSet) bool {
 		count := w.admittedCount(theirs)
 		if j.suspended {
 			count = theirs.Count
-			// A Workload may offer to run with fewer pods only if the job does.
+			// A Workload may accept fewer pods only if the job does.
 			if least, _ := j.minCount(); theirs.MinCount != nil && *theirs.MinCount < ptr.Deref(least, count) {
 				return false
 			}
@@ -180,8 +180,8 @@ func (w *workload) samePodSets(j *job, part func(corev1.PodSpec) corev1.PodSpec)
 	})
 }
 
-// demand is the part of a pod that counts against quota.
-func demand(pod corev1.PodSpec) corev1.PodSpec {
+// resourceFields keeps the fields of a pod that count against quota.
+func resourceFields(pod corev1.PodSpec) corev1.PodSpec {
 	resources := func(containers []corev1.Container) (out []corev1.Container) {
 		for _, c := range containers {
 			out = append(out, corev1.Container{Resources: c.Resources, RestartPolicy: c.RestartPolicy})
@@ -198,8 +198,8 @@ func demand(pod corev1.PodSpec) corev1.PodSpec {
 	}
 }
 
-// constraints is the part of a pod that Kueue chooses flavors by.
-func constraints(pod corev1.PodSpec) corev1.PodSpec {
+// schedulingFields keeps the fields of a pod that Kueue chooses flavors by.
+func schedulingFields(pod corev1.PodSpec) corev1.PodSpec {
 	return corev1.PodSpec{NodeSelector: pod.NodeSelector, Tolerations: pod.Tolerations, Affinity: pod.Affinity}
 }
 

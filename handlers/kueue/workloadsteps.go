@@ -2,6 +2,7 @@ package kueue
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -29,108 +30,91 @@ func (h *handler) create(j *job) *step {
 		} else if err != nil {
 			return err
 		}
-		h.note(ctx, j, "CreatedWorkload", fmt.Sprintf("Created Workload %s in queue %s", w.Metadata.Name, j.queue()))
+		h.event(ctx, j, "CreatedWorkload", fmt.Sprintf("Created Workload %s in queue %s", w.Metadata.Name, j.queue()))
 		return nil
 	}}
 }
 
-// adopt brings a Workload that the job owns into the cache, and claims it.
+// adopt labels a Workload that the job controls, so that it enters the cache, and updates its selector annotation.
 func (h *handler) adopt(j *job, w *workload) *step {
-	return &step{"AdoptWorkload", func(ctx context.Context) error {
-		return h.patchWorkload(ctx, w, workloadPatch{Metadata: patchMetadata{Labels: j.workloadLabels(), Annotations: j.claim(w)}})
-	}}
+	return h.patchWorkload("AdoptWorkload", w, workloadPatch{Metadata: patchMetadata{Labels: j.workloadLabels(), Annotations: j.selectorAnnotation(w)}})
 }
 
-// discard returns the next step in getting rid of a Workload, or nil if it waits for someone else's
-// finalizer. The job may be nil.
-func (h *handler) discard(j *job, w *workload, why string) *step {
-	if w.inUse() {
+// deleteWorkload returns the next step in deleting a Workload, or nil if only another controller's finalizer is left.
+// The job may be nil.
+func (h *handler) deleteWorkload(j *job, w *workload, why string) *step {
+	if w.hasKueueFinalizer() {
 		return h.dropFinalizer(w)
 	}
 	if w.DeletionTimestamp != nil {
 		return nil
 	}
 	return &step{"DeleteWorkload", func(ctx context.Context) error {
-		// Since it was read, it may have been admitted or claimed.
+		// The precondition fails if Kueue has admitted the Workload, or another instance has adopted it, since the
+		// read.
 		err := h.client.Delete(ctx, w.ref(), w.UID, engine.DeleteOptions{ResourceVersion: w.ResourceVersion})
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
 		if err == nil && j != nil {
-			h.note(ctx, j, "DeletedWorkload", fmt.Sprintf("Deleted Workload %s because %s", w.Name, why))
+			h.event(ctx, j, "DeletedWorkload", fmt.Sprintf("Deleted Workload %s because %s", w.Name, why))
 		}
-		return err
+		return ignoreNotFound(err)
 	}}
 }
 
-// inUseFinalizer is on the Workloads that Kueue's own integration made. Ours have none, so that nothing
-// hangs while we are down.
+// inUseFinalizer is on the Workloads that Kueue's own integration made. This handler adds no finalizer, so that no
+// deletion hangs while it is down.
 const inUseFinalizer = "kueue.x-k8s.io/resource-in-use"
 
-func (w *workload) inUse() bool { return slices.Contains(w.Finalizers, inUseFinalizer) }
+func (w *workload) hasKueueFinalizer() bool { return slices.Contains(w.Finalizers, inUseFinalizer) }
 
 func (h *handler) dropFinalizer(w *workload) *step {
-	return &step{"DropFinalizer", func(ctx context.Context) error {
-		rest := slices.DeleteFunc(slices.Clone(w.Finalizers), func(f string) bool { return f == inUseFinalizer })
-		return h.patchWorkload(ctx, w, workloadPatch{Metadata: patchMetadata{Finalizers: &rest}})
-	}}
+	rest := slices.DeleteFunc(slices.Clone(w.Finalizers), func(f string) bool { return f == inUseFinalizer })
+	return h.patchWorkload("DropFinalizer", w, workloadPatch{Metadata: patchMetadata{Finalizers: &rest}})
 }
 
-// release ends an eviction by giving the quota back.
+// release completes an eviction by clearing the admission, which frees the quota.
 func (h *handler) release(w *workload) *step {
-	return &step{"ReleaseQuota", func(ctx context.Context) error {
-		status := &statusPatch{Conditions: slices.Clone(w.Status.Conditions), Admission: &null{}}
-		if admitted := meta.FindStatusCondition(w.Status.Conditions, conditionAdmitted); w.is(conditionAdmitted) {
-			status.PastSeconds = w.Status.PastSeconds + max(0, int64(time.Since(admitted.LastTransitionTime.Time).Seconds()))
-		}
-		evicted := meta.FindStatusCondition(w.Status.Conditions, conditionEvicted)
-		// After any other eviction it is Kueue that sets Requeued, when the back-off or the stop is over.
-		requeued := metav1.ConditionFalse
-		if evicted.Reason == "Preempted" || evicted.Reason == "NodeFailures" {
-			requeued = metav1.ConditionTrue
-		}
-		status.set(w, conditionQuotaReserved, metav1.ConditionFalse, "Pending", evicted.Message)
-		status.set(w, conditionAdmitted, metav1.ConditionFalse, "NoReservation", "The quota was released after an eviction")
-		status.set(w, conditionRequeued, requeued, evicted.Reason, evicted.Message)
-		if meta.FindStatusCondition(w.Status.Conditions, conditionPodsReady) != nil {
-			status.set(w, conditionPodsReady, metav1.ConditionFalse, "WaitForStart", "The job was stopped")
-		}
-		return h.patchWorkload(ctx, w, workloadPatch{Status: status})
-	}}
+	evicted := meta.FindStatusCondition(w.Status.Conditions, conditionEvicted)
+	// After any other eviction, Kueue sets Requeued itself when its backoff ends or the queue resumes.
+	requeued := metav1.ConditionFalse
+	if evicted.Reason == "Preempted" || evicted.Reason == "NodeFailures" {
+		requeued = metav1.ConditionTrue
+	}
+	status := w.statusWith(conditionQuotaReserved, metav1.ConditionFalse, "Pending", evicted.Message)
+	status.set(conditionAdmitted, metav1.ConditionFalse, "NoReservation", "The quota was released after an eviction")
+	status.set(conditionRequeued, requeued, evicted.Reason, evicted.Message)
+	if meta.FindStatusCondition(w.Status.Conditions, conditionPodsReady) != nil {
+		status.set(conditionPodsReady, metav1.ConditionFalse, "WaitForStart", "The job was stopped")
+	}
+	status.Admission = json.RawMessage("null")
+	if admitted := meta.FindStatusCondition(w.Status.Conditions, conditionAdmitted); w.is(conditionAdmitted) {
+		status.PastSeconds = w.Status.PastSeconds + max(0, int64(time.Since(admitted.LastTransitionTime.Time).Seconds()))
+	}
+	return h.patchWorkload("ReleaseQuota", w, workloadPatch{Status: status})
 }
 
-// reportReadiness keeps a running job's PodsReady condition true to its rule, or returns nil if it is.
-// Kueue takes a missing condition for WaitForStart, and picks a timeout by the reason.
+// reportReadiness copies the result of the ready rule to the PodsReady condition, or returns nil if they agree. Kueue
+// treats a missing condition as WaitForStart, and chooses its timeout by the reason.
 func (h *handler) reportReadiness(j *job, w *workload) *step {
 	if j.kind.ready == nil || j.ready == w.is(conditionPodsReady) {
 		return nil
 	}
-	return &step{"ReportReadiness", func(ctx context.Context) error {
-		const recovering = "WaitForRecovery"
-		status := &statusPatch{Conditions: slices.Clone(w.Status.Conditions)}
-		switch before := meta.FindStatusCondition(w.Status.Conditions, conditionPodsReady); {
-		case !j.ready:
-			status.set(w, conditionPodsReady, metav1.ConditionFalse, recovering, "The job's pods are no longer all ready")
-		case before != nil && before.Reason == recovering:
-			status.set(w, conditionPodsReady, metav1.ConditionTrue, "Recovered", "The job's pods are ready again")
-		default:
-			status.set(w, conditionPodsReady, metav1.ConditionTrue, "Started", "The job's pods are ready")
-		}
-		return h.patchWorkload(ctx, w, workloadPatch{Status: status})
-	}}
+	const recovering = "WaitForRecovery"
+	status := w.statusWith(conditionPodsReady, metav1.ConditionTrue, "Started", "The job's pods are ready")
+	if before := meta.FindStatusCondition(w.Status.Conditions, conditionPodsReady); !j.ready {
+		status.set(conditionPodsReady, metav1.ConditionFalse, recovering, "The job's pods are no longer all ready")
+	} else if before != nil && before.Reason == recovering {
+		status.set(conditionPodsReady, metav1.ConditionTrue, "Recovered", "The job's pods are ready again")
+	}
+	return h.patchWorkload("ReportReadiness", w, workloadPatch{Status: status})
 }
 
-// finish gives the quota back for good.
+// finish marks the Workload as finished, which frees its quota.
 func (h *handler) finish(j *job, w *workload) *step {
-	return &step{"FinishWorkload", func(ctx context.Context) error {
-		reason, message := "Succeeded", "The job has finished"
-		if j.failed {
-			reason, message = "Failed", "The job has failed"
-		}
-		status := &statusPatch{Conditions: slices.Clone(w.Status.Conditions)}
-		status.set(w, conditionFinished, metav1.ConditionTrue, reason, message)
-		return h.patchWorkload(ctx, w, workloadPatch{Status: status})
-	}}
+	reason, message := "Succeeded", "The job has finished"
+	if j.failed {
+		reason, message = "Failed", "The job has failed"
+	}
+	return h.patchWorkload("FinishWorkload", w, workloadPatch{Status: w.statusWith(conditionFinished, metav1.ConditionTrue, reason, message)})
 }
 
 // workloadPatch is a merge patch.
@@ -148,31 +132,40 @@ type patchMetadata struct {
 
 type statusPatch struct {
 	Conditions  []metav1.Condition `json:"conditions"`
-	Admission   *null              `json:"admission,omitempty"`
+	Admission   json.RawMessage    `json:"admission,omitempty"`
 	PastSeconds int64              `json:"accumulatedPastExecutionTimeSeconds,omitempty"`
+	generation  int64
 }
 
-// null removes a field.
-type null struct{}
+// statusWith starts a patch that sets one condition and keeps the others.
+func (w *workload) statusWith(condition string, status metav1.ConditionStatus, reason, message string) *statusPatch {
+	p := &statusPatch{Conditions: slices.Clone(w.Status.Conditions), generation: w.Generation}
+	p.set(condition, status, reason, message)
+	return p
+}
 
-func (null) MarshalJSON() ([]byte, error) { return []byte("null"), nil }
-
-func (p *statusPatch) set(w *workload, condition string, status metav1.ConditionStatus, reason, message string) {
+func (p *statusPatch) set(condition string, status metav1.ConditionStatus, reason, message string) {
 	meta.SetStatusCondition(&p.Conditions, metav1.Condition{
-		Type: condition, Status: status, Reason: reason, Message: message, ObservedGeneration: w.Generation,
+		Type: condition, Status: status, Reason: reason, Message: message, ObservedGeneration: p.generation,
 	})
 }
 
-// patchWorkload fails with a conflict if w has changed since it was read.
-func (h *handler) patchWorkload(ctx context.Context, w *workload, patch workloadPatch) error {
+// patchWorkload returns a step that fails with a conflict if the Workload has changed since it was read.
+func (h *handler) patchWorkload(action string, w *workload, patch workloadPatch) *step {
 	patch.Metadata.ResourceVersion = w.ResourceVersion
 	var opts engine.WriteOptions
 	if patch.Status != nil {
 		opts.Subresource = "status"
 	}
-	err := h.client.Patch(ctx, w.ref(), types.MergePatchType, patch, opts)
+	return &step{action, func(ctx context.Context) error {
+		return ignoreNotFound(h.client.Patch(ctx, w.ref(), types.MergePatchType, patch, opts))
+	}}
+}
+
+// ignoreNotFound is safe for a Workload, because its deletion triggers another reconcile.
+func ignoreNotFound(err error) error {
 	if apierrors.IsNotFound(err) {
-		return nil // Its deletion brings the next run.
+		return nil
 	}
 	return err
 }

@@ -97,7 +97,7 @@ func flavorsByName(w *World) {
 	j := w.Create(MPIJobText)
 	j.Run("only-a=true pool=a role=launcher ~pool-a | only-b=true pool=b ~pool-b", "pool-a", "pool-b")
 	j.WantAnnotation(Originals, `[{"name":"launcher","nodeSelector":{"role":"launcher"}},{"name":"worker","nodeSelector":{}}]`)
-	// The names count, not the order. The webhook lets the record change beside suspend.
+	// Entries are matched by name, not by position. The webhook allows this edit because suspend changes too.
 	j.Edit(`{metadata: {annotations: {` + Originals + `: '[{"name":"worker","nodeSelector":{}},{"name":"launcher","nodeSelector":{"role":"launcher"}}]'}},
 		spec: {runPolicy: {suspend: true}}}`)
 	w.Scheduler.Evict(j)

@@ -34,7 +34,7 @@ var paths = map[string][]string{
 	"Simulation": {"spec.control.paused", "spec.coordinator", "spec.solvers.pod"},
 }
 
-// Containers is the least that a pod's spec needs, in YAML's flow style.
+// Containers is a minimal pod spec, in YAML's flow style.
 const Containers = `restartPolicy: Never, containers: [{name: c, image: none, resources: {requests: {cpu: "1"}}}]`
 
 // JobText is a suspended Job in the queue "main" that no Job controller acts on. Its pod's spec also has
@@ -102,7 +102,7 @@ func (j *Job) Edit(patch string, subresource ...string) {
 	j.Must(j.TryEdit(patch, subresource...))
 }
 
-// SetPods plays the Job controller. Unlike newer ones, it never clears the start time.
+// SetPods writes the status as the Job controller does. Like older versions of it, it never clears the start time.
 func (j *Job) SetPods(active int) {
 	j.Helper()
 	if active == 0 {

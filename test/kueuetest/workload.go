@@ -47,7 +47,7 @@ func Pending(w Workload) bool {
 	return w.Status.Admission == nil && !w.Is("QuotaReserved") && !w.Is("Admitted")
 }
 
-// WorkloadClient is an administrator's, for the namespace.
+// WorkloadClient returns an administrator's client for the namespace's Workloads.
 func (w *World) WorkloadClient() dynamic.ResourceInterface {
 	w.Helper()
 	return w.Cluster.Client(w.T, Kueue, "Workload", w.Namespace)

@@ -1,5 +1,5 @@
-// Package kueuetest holds the cases that the kueue handler must pass both with a test playing Kueue's
-// part and with the real Kueue, and the means to write more.
+// Package kueuetest has helpers for testing the kueue handler, and the test cases that it must pass both with a fake
+// Kueue and with the real one.
 package kueuetest
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// The names that the handler stores under. Tests spell them out, because they are promises.
+// The names that the handler stores. The tests repeat them so that a rename in the handler fails.
 const (
 	Kueue      = "kueue.x-k8s.io/v1beta2"
 	QueueLabel = "kueue.x-k8s.io/queue-name"
@@ -28,7 +28,7 @@ const (
 	Added      = "watchwright.dev/kueue-added"
 )
 
-// Scheduler is Kueue, or a stand-in.
+// Scheduler is the real Kueue or a fake.
 type Scheduler interface {
 	// Admit returns once the job's Workload is admitted. The first pod set gets the first flavor, and the
 	// others the last. Nothing else is admitted until the next call.
@@ -59,13 +59,13 @@ func Registry() *engine.Registry {
 	return enginetest.Registry(map[string]engine.Factory{"kueue": kueue.New})
 }
 
-// World is one namespace, and an engine that runs an example's spec there with only the rights it declares.
+// World is a namespace, and an engine that runs an example's spec there with only the RBAC permissions it declares.
 type World struct {
 	*testing.T
 	Cluster   *cluster.Cluster
 	Scheduler Scheduler
 	Namespace string
-	// Proxy stands between the engine and the server.
+	// Proxy records the engine's requests and can inject faults.
 	Proxy  *cluster.Proxy
 	Engine *enginetest.Engine
 
@@ -87,19 +87,19 @@ func NewWorld(t *testing.T, c *cluster.Cluster, s Scheduler, example string, edi
 
 	spec, err := watchconfig.Parse([]byte(w.spec))
 	w.Must(err)
-	rights, err := Registry().Permissions(spec, w.webhooks)
+	permissions, err := Registry().Permissions(spec, w.webhooks)
 	w.Must(err)
 	for _, edit := range edits {
-		edit(rights)
+		edit(permissions)
 	}
-	user, err := enginetest.NewUser(t.Context(), c, rights)
+	user, err := enginetest.NewUser(t.Context(), c, permissions)
 	w.Must(err)
 	w.Proxy = c.Proxy(t, user.Config)
 	w.Start()
 	return w
 }
 
-// Start runs a new engine, which knows nothing of the one before.
+// Start runs a new engine, as after a restart.
 func (w *World) Start() {
 	w.Helper()
 	w.Engine = enginetest.Start(w.T, w.spec, engine.Options{Config: w.Proxy.Config, Registry: Registry(), Webhooks: w.webhooks})
