@@ -133,8 +133,8 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 	result, err := reconcile(ctx, p)
 	if p.unmanaged() {
 		m.forget(key)
-	} else if trimErr := p.updateWatches(); err == nil {
-		err = trimErr
+	} else if watchErr := p.updateWatches(); err == nil {
+		err = watchErr
 	}
 	return result, err
 }

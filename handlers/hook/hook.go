@@ -85,7 +85,8 @@ func (h *handler) Permissions() []engine.Permission {
 		permissions = append(permissions, engine.Permission{Kind: rule.gvk(), Verbs: read, ClusterWide: rule.gvk() == wellknown.Namespace})
 	}
 	if len(h.config.Related) > 0 && h.clusterWide {
-		// Any rule may have a namespaceSelector. A handler that Roles would serve gets this only by listing Namespace.
+		// Any rule may have a namespaceSelector. A handler that is limited to some namespaces must list Namespace under
+		// related to get this, because it would otherwise need no ClusterRole.
 		permissions = append(permissions, engine.Permission{Kind: wellknown.Namespace, Verbs: read, ClusterWide: true})
 	}
 	return permissions
