@@ -20,7 +20,8 @@ func TestExampleHandler(t *testing.T) {
 	cluster.Must(t, c.ApplyFiles(t.Context(), "", "../../examples/hook/crd.yaml"))
 	ns := c.Namespace(t)
 	registry := enginetest.Registry(map[string]engine.Factory{"sites": newSites})
-	enginetest.Start(t, spec[strings.Index(spec, "watches:"):], engine.Options{Config: c.Config, Registry: registry})
+	_, withoutHeader, _ := strings.Cut(spec, "kind: WatchSpec\n")
+	enginetest.Start(t, withoutHeader, engine.Options{Config: c.Config, Registry: registry})
 
 	for _, step := range []struct{ pages, want string }{{"{a: one, b: two}", "map[s-a:one s-b:two]"}, {"{a: changed}", "map[s-a:changed]"}} {
 		c.MustApply(t, ns, "apiVersion: example.watchwright.dev/v1\nkind: Site\nmetadata: {name: s}\nspec: {pages: "+step.pages+"}")

@@ -3,7 +3,7 @@ package wellknown
 
 import "k8s.io/apimachinery/pkg/runtime/schema"
 
-// InventoryPrefix, followed by a handler's name, is the annotation in which a parent lists its children.
+// InventoryPrefix begins the key of the annotation in which a parent lists its children. The handler's name follows.
 const InventoryPrefix = "inventory.watchwright.dev/"
 
 // Built-in kinds.
