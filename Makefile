@@ -1,9 +1,9 @@
 # `make` alone lists the targets: each comment that starts with ## is a line of that list.
 
 .DEFAULT_GOAL := help
-.PHONY: help build tools test test-interop compat lint demo demo-up bench soak
+.PHONY: help build image push tools test test-interop test-node compat lint demo demo-up bench soak
 
-TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kubectl trainer-controller-manager jobset kueue)
+TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl trainer-controller-manager jobset kueue)
 
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
 
@@ -14,28 +14,46 @@ GO_TEST := go test -count=1 -timeout=30m -vet=off
 # kustomize imports package plugin unless told not to, and then the linker keeps every method of every type.
 BUILD_TAGS := kustomize_disable_go_plugin_support
 
+# The image's bytes depend on the compiler, so its version is pinned, here and in deploy/Dockerfile.
+IMAGE_TOOLCHAIN := go1.26.8
+ARCH := amd64,arm64
+ARCHIVE := bin/watchwright-image.tar
+export IMAGE
+BUILD_IMAGE := GOTOOLCHAIN=$(IMAGE_TOOLCHAIN) go -C hack/image run . -image "$$IMAGE" -arch '$(ARCH)'
+
 help: ## List the targets. ARGS adds flags to those that run something
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/watchwright
 	go build -tags $(BUILD_TAGS) -o bin/watchwright ./cmd/watchwright
 
+image: ## Write the container image to bin/watchwright-image.tar, with no container engine
+	$(BUILD_IMAGE) -archive '$(abspath $(ARCHIVE))' $(ARGS)
+
+push: ## Build the image and push it as IMAGE=REGISTRY/REPOSITORY:TAG
+	$(BUILD_IMAGE) -push $(ARGS)
+
 tools: $(TOOLS) ## Build the pinned control plane, Trainer, JobSet and Kueue into bin/ (about 20 minutes, once)
 
 test: ## Run the tests, with the race detector and a real API server
 	$(GO_TEST) -race $(ARGS) ./...
+	cd hack/image && $(GO_TEST) $(ARGS) .
 
 # Where a package also has tests that need no other program, those that do are named TestWithPROGRAM.
-test-interop: $(TOOLS) ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
+test-interop: $(filter-out bin/kube-scheduler,$(TOOLS)) ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
 	$(GO_TEST) -tags interop $(ARGS) ./test/interop/... ./deploy/monitoring
 	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/observe ./test/children
 
 compat: ## Check the Go API, the flags and an upgrade against the released commit (needs the git history)
 	$(GO_TEST) -tags compat $(ARGS) ./test/compat
 
+test-node: ## Run the image in Pods, on a kubelet in a virtual machine. Needs root
+	$(GO_TEST) -timeout=2h -tags node -v ./test/node $(ARGS)
+
 lint: ## Run golangci-lint, which includes go vet
 	$(GOLANGCI_LINT) run $(ARGS)
 	cd test/bench/peers && $(GOLANGCI_LINT) run --disable depguard $(ARGS)
+	cd hack/image && $(GOLANGCI_LINT) run $(ARGS)
 
 demo: ## Run an MPI TrainJob on a throwaway control plane
 	go run ./test/demo $(ARGS)
