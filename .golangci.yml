@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [compat, interop, memory]
+  build-tags: [compat, interop, memory, node]
   timeout: 20m
 
 linters:

@@ -22,8 +22,8 @@ type Certificate struct {
 	CA []byte
 }
 
-// NewCertificate writes a new certificate into dir, which it makes if need be.
-func NewCertificate(dir string) (Certificate, error) {
+// NewCertificate writes a new certificate into dir, which it makes if need be. It is also valid for addresses.
+func NewCertificate(dir string, addresses ...net.IP) (Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return Certificate{}, err
@@ -31,7 +31,7 @@ func NewCertificate(dir string) (Certificate, error) {
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: "loopback"},
 		DNSNames:              []string{"localhost"},
-		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1)},
+		IPAddresses:           append([]net.IP{net.IPv4(127, 0, 0, 1)}, addresses...),
 		NotBefore:             time.Now().Add(-time.Hour),
 		NotAfter:              time.Now().AddDate(1, 0, 0),
 		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,

@@ -12,6 +12,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,6 +37,10 @@ type Options struct {
 	APIServerFlags []string
 	// EtcdQuota is etcd's limit in bytes. Default: 8 GiB.
 	EtcdQuota int64
+	// Addresses are added to those that the certificate is valid for.
+	Addresses []net.IP
+	// ServiceAccounts gives Pods their tokens. It needs kube-controller-manager's serviceaccount controller.
+	ServiceAccounts bool
 }
 
 // Cluster is a running etcd and kube-apiserver, with RBAC on.
@@ -79,7 +84,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		return err
 	}
 	etcdURL, peerURL := "http://"+loopback(ports[0]), "http://"+loopback(ports[1])
-	if c.Cert, err = NewCertificate(filepath.Join(c.Dir, "certs")); err != nil {
+	if c.Cert, err = NewCertificate(filepath.Join(c.Dir, "certs"), opts.Addresses...); err != nil {
 		return err
 	}
 	if err := c.connect("https://" + loopback(ports[2])); err != nil {
@@ -115,8 +120,10 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=" + c.Cert.KeyFile, "--service-account-signing-key-file=" + c.Cert.KeyFile,
 		"--service-cluster-ip-range=10.0.0.0/16", "--allow-privileged",
+	}
+	if !opts.ServiceAccounts {
 		// With no controller to make each namespace's default account, this plugin refuses every Pod.
-		"--disable-admission-plugins=ServiceAccount",
+		args = append(args, "--disable-admission-plugins=ServiceAccount")
 	}
 	if opts.NoWatchList {
 		args = append(args, "--feature-gates=WatchList=false")

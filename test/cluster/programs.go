@@ -28,6 +28,7 @@ var pinned = map[string]struct {
 	"etcd":                       {"1 minute", true},
 	"kube-apiserver":             {"6 minutes", true},
 	"kube-controller-manager":    {"2 to 8 minutes", true},
+	"kube-scheduler":             {"1 to 7 minutes", true},
 	"kubectl":                    {"1 to 4 minutes", false},
 	"trainer-controller-manager": {"5 minutes", false},
 	"jobset":                     {"1 to 5 minutes", false},

@@ -13,7 +13,7 @@ define build-tool
 		-ldflags '-s -w $(3)' -o $(CURDIR)/$@ $(2)
 endef
 
-bin/kube-apiserver bin/kube-controller-manager bin/kubectl: test/tools/kubernetes/go.mod
+bin/kube-apiserver bin/kube-controller-manager bin/kube-scheduler bin/kubectl: test/tools/kubernetes/go.mod
 	$(call build-tool,kubernetes,k8s.io/kubernetes/cmd/$(@F),$(KUBERNETES_STAMP))
 
 bin/etcd: test/tools/etcd/go.mod
