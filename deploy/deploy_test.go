@@ -157,7 +157,7 @@ func runContainer(t *testing.T, container corev1.Container, spec string) *cluste
 		opts.Env = append(opts.Env, env.Name+"="+strings.ReplaceAll(env.Value, "$(POD_INDEX)", "3"))
 	}
 	w := c.Watchwright(t, opts)
-	for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe} {
+	for _, probe := range []*corev1.Probe{container.StartupProbe, container.LivenessProbe, container.ReadinessProbe} {
 		_, err := cluster.HTTPGet(t.Context(), "http://"+w.HealthAddress+probe.HTTPGet.Path)
 		cluster.Must(t, err)
 	}

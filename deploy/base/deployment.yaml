@@ -44,6 +44,14 @@ spec:
               containerPort: 8080
             - name: health
               containerPort: 8081
+          # On a node that is short of CPU, starting can take longer than the liveness probe allows.
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: health
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
           livenessProbe:
             httpGet:
               path: /healthz
