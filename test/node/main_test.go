@@ -22,7 +22,7 @@ const (
 	// trainerNamespace is where deploy/overlays/trainer runs.
 	trainerNamespace = "kubeflow-system"
 	// controllerPods selects Watchwright's Pods.
-	controllerPods = "app.kubernetes.io/name=watchwright"
+	controllerPods = "watchwright.dev/app=watchwright"
 )
 
 // waitForCondition waits until a TrainJob has a condition, such as "Complete=True". A job that fails ends the wait.
