@@ -49,7 +49,7 @@ func callRoot(t *testing.T, root *cobra.Command, status int, args ...string) (st
 	return out.String(), errOut.String()
 }
 
-// contains does not count the spaces that line up a table.
+// contains ignores the spaces that align a table.
 func contains(t *testing.T, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {

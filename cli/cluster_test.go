@@ -31,8 +31,8 @@ func ownedSpec(namespace string) string {
 `
 }
 
-// family makes a Secret, a ConfigMap of its own with the label, one without, and a large stranger.
-func family(t *testing.T) (namespace string) {
+// ownerAndChildren creates a Secret, two ConfigMaps that it owns, of which one has the label, and a large unrelated one.
+func ownerAndChildren(t *testing.T) (namespace string) {
 	namespace = c.Namespace(t)
 	parent := c.MustApply(t, namespace, "{apiVersion: v1, kind: Secret, metadata: {name: parent}}")
 	c.MustApply(t, namespace, fmt.Sprintf(`
@@ -40,7 +40,7 @@ func family(t *testing.T) (namespace string) {
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: old, %[1]s}}
 ---
-{apiVersion: v1, kind: ConfigMap, metadata: {name: stranger}, data: {a: %s}}`,
+{apiVersion: v1, kind: ConfigMap, metadata: {name: unrelated}, data: {a: %s}}`,
 		fmt.Sprintf("ownerReferences: [{apiVersion: v1, kind: Secret, name: parent, uid: %q, controller: true}]", parent.GetUID()),
 		strings.Repeat("x", 200_000)))
 	return namespace
@@ -69,7 +69,7 @@ func eventually(t *testing.T, args []string, parts ...string) {
 
 func TestRunWithOnlyThePrintedRoles(t *testing.T) {
 	t.Parallel()
-	ns := family(t)
+	ns := ownerAndChildren(t)
 	spec := enginetest.SpecFile(t, ownedSpec(ns))
 	roles, _ := call(t, 0, "rbac", "--spec", spec, "-n", ns, "--leader-elect")
 	if strings.Contains(roles, "ClusterRole") || strings.Contains(roles, "*") {
@@ -84,7 +84,7 @@ func TestRunWithOnlyThePrintedRoles(t *testing.T) {
 
 	eventually(t, ask("status"), "Leading", "owned ConfigMap Synced 2", "log Done")
 	eventually(t, ask("explain", "ConfigMap", ns+"/new"), "owned yes", "Secret "+ns+"/parent log queued", "log success")
-	eventually(t, ask("explain", "ConfigMap", ns+"/stranger"), "owned no", "holds no event")
+	eventually(t, ask("explain", "ConfigMap", ns+"/unrelated"), "owned no", "holds no event")
 	eventually(t, ask("explain", "Node", "a"), "No watch has this kind")
 	contains(t, w.Log(), `{"apiVersion":"v1","kind":"Secret","namespace":"`+ns+`","name":"parent","exists":true}`)
 
@@ -120,7 +120,7 @@ func TestRunWithOnlyThePrintedRoles(t *testing.T) {
 	}
 	for line := range strings.Lines(w.Log()) {
 		if !json.Valid([]byte(line)) {
-			t.Errorf("a line went past the logger: %s", line)
+			t.Errorf("a log line is not JSON: %s", line)
 		}
 	}
 	_, stderr = call(t, 1, ask("status")...)
@@ -151,7 +151,7 @@ func TestRunFailsAtOnce(t *testing.T) {
 
 func TestPlan(t *testing.T) {
 	t.Parallel()
-	ns := family(t)
+	ns := ownerAndChildren(t)
 	proxy := c.Proxy(t, c.Config)
 	const absent = "- {name: later, apiVersion: absent.example/v1, kind: Widget, optional: %v}"
 	plan := []string{"plan", "--kubeconfig", proxy.Kubeconfig, "--spec"}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
@@ -28,13 +27,6 @@ func (f *endpointFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.plainMetrics, "metrics-plain-bind-address", "", "second `host:port` for /metrics, with no TLS or authentication even under --metrics-secure (default: off)")
 	flags.StringVar(&f.health, "health-probe-bind-address", ":8081", "`host:port` for /healthz and /readyz, or 0 for none")
 	flags.StringVar(&f.debug, "debug-bind-address", "", "`host:port` for the status page, status, explain and pprof; keep it on loopback (default: off)")
-}
-
-func (f *endpointFlags) check(secure bool) error {
-	if f.metricsCertDir != "" && !secure {
-		return errors.New("--metrics-cert-dir needs --metrics-secure")
-	}
-	return nil
 }
 
 func (f *runFlags) buildEndpoints(e *engine.Engine, gatherer prometheus.Gatherer, config *rest.Config, log *slog.Logger) (_ []serve.Endpoint, err error) {

@@ -21,7 +21,7 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 	}
 	var names []string
 	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-	// With one dash, -spec is read as four shorthands.
+	// pflag reads -spec, with one dash, as four shorthand flags.
 	typed, _, _ := strings.Cut(cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), "=")
 	if meant := suggest.Closest(typed, names); meant != "" && len(typed) > 1 {
 		return fmt.Errorf("%w; did you mean --%s?", err, meant)
@@ -29,7 +29,7 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 	return err
 }
 
-// replicaFlags are those of run that change the rights it needs, so rbac takes them too.
+// replicaFlags are the flags of run that affect its RBAC permissions, so rbac takes them too.
 type replicaFlags struct {
 	leaderElect bool
 	lease       engine.LeaderElection
@@ -40,10 +40,10 @@ type replicaFlags struct {
 }
 
 func (f *replicaFlags) add(flags *pflag.FlagSet) {
-	flags.BoolVar(&f.leaderElect, "leader-elect", false, "elect one replica to run the handlers; the others keep warm caches")
+	flags.BoolVar(&f.leaderElect, "leader-elect", false, "elect one replica to reconcile; the others keep their caches in sync")
 	flags.StringVar(&f.lease.Name, "leader-elect-resource-name", "watchwright", "the Lease's `name`; a shard adds -I-of-N")
 	flags.StringVar(&f.lease.Namespace, "leader-elect-resource-namespace", "", "the Lease's `namespace` (default: the process's own)")
-	flags.Var(&f.shard, "shard", "handle only the namespaces of shard I, from 0, out of N")
+	flags.Var(&f.shard, "shard", "reconcile only the namespaces of shard I out of N, counting from 0")
 	flags.StringVar(&f.webhooks.BindAddress, "webhook-bind-address", "", "`host:port` for admission webhooks (default: off)")
 	flags.StringVar(&f.webhooks.CertDir, "webhook-cert-dir", "", "`directory` with the webhooks' tls.crt and tls.key")
 	flags.StringVar(&f.webhooks.Secret, "webhook-cert-secret", "", "Secret, as `[namespace/]name`, in which to issue and rotate a certificate")
@@ -66,8 +66,8 @@ func (f *replicaFlags) check(cmd *cobra.Command) error {
 	return nil
 }
 
-// placeIn gives the Lease and the Secret this namespace, unless they have one.
-func (f *replicaFlags) placeIn(namespace string) {
+// defaultNamespace puts the Lease and the certificate Secret in this namespace, unless the flags name another.
+func (f *replicaFlags) defaultNamespace(namespace string) {
 	f.lease.Namespace = cmp.Or(f.lease.Namespace, namespace)
 	if f.webhooks.Secret != "" && !strings.Contains(f.webhooks.Secret, "/") {
 		f.webhooks.Secret = namespace + "/" + f.webhooks.Secret

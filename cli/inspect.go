@@ -1,30 +1,27 @@
 package cli
 
 import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/watchwright/watchwright/cli/internal/command"
-	"github.com/watchwright/watchwright/cli/internal/debugclient"
 	"github.com/watchwright/watchwright/cli/internal/display"
 )
 
-// inspectFlags are those of the commands that ask a running process.
-type inspectFlags struct {
-	address string
-	output  command.Output
-}
-
-func (f *inspectFlags) add(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().StringVar(&f.address, "address", "127.0.0.1:8082", "the process's --debug-bind-address, as `host:port` or a URL")
-	f.output.AddFlag(cmd)
-	return cmd
-}
+const (
+	debugTimeout  = 30 * time.Second
+	maxDebugReply = 64 << 20
+)
 
 func statusCommand() *cobra.Command {
-	var f inspectFlags
-	return f.add(&cobra.Command{
+	return inspectCommand(&cobra.Command{
 		Use:   "status",
 		Short: "Show the watches and handlers of a running process",
 		Example: `  watchwright status
@@ -32,37 +29,56 @@ func statusCommand() *cobra.Command {
   # In a cluster
   kubectl -n watchwright-system exec deploy/watchwright -- watchwright status`,
 		Args: command.Args(),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			status, err := debugclient.Status(cmd.Context(), f.address)
-			if err != nil {
-				return err
-			}
-			return command.Print(cmd, f.output, status, display.Status)
-		},
-	})
+	}, display.Status, func([]string) string { return "/status" })
 }
 
 func explainCommand() *cobra.Command {
-	var f inspectFlags
-	return f.add(&cobra.Command{
+	return inspectCommand(&cobra.Command{
 		Use:   "explain KIND [NAMESPACE/]NAME",
-		Short: "Show why a running process did or did not handle an object",
-		Long: `Show which watches hold an object, which events and routes queued it or what dropped them, and how
-each run ended. The history is bounded, and only the leader runs handlers.`,
+		Short: "Show why a running process did or did not reconcile an object",
+		Long: `Show which watches cache an object, which events queued it or why they were dropped, and how each
+reconcile ended. Only recent history is kept, and only the leader reconciles.`,
 		Example: `  watchwright explain TrainJob team-a/llama
   watchwright explain Node worker-3 -o json`,
 		Args:              command.Args("KIND", "[NAMESPACE/]NAME"),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			namespace, name, namespaced := strings.Cut(args[1], "/")
-			if !namespaced {
-				namespace, name = "", namespace
-			}
-			explanation, err := debugclient.Explain(cmd.Context(), f.address, args[0], namespace, name)
-			if err != nil {
-				return err
-			}
-			return command.Print(cmd, f.output, explanation, display.Explanation)
-		},
+	}, display.Explanation, func(args []string) string {
+		namespace, name, namespaced := strings.Cut(args[1], "/")
+		if !namespaced {
+			namespace, name = "", namespace
+		}
+		return "/explain?" + url.Values{"kind": {args[0]}, "namespace": {namespace}, "name": {name}}.Encode()
 	})
+}
+
+// inspectCommand makes cmd get a path from the debug address of a running process, and print the reply.
+func inspectCommand[Reply any](cmd *cobra.Command, table func(io.Writer, Reply) error, path func(args []string) string) *cobra.Command {
+	address := cmd.Flags().String("address", "127.0.0.1:8082", "the process's --debug-bind-address, as `host:port` or a URL")
+	var output command.Output
+	output.AddFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		base := strings.TrimSuffix(*address, "/")
+		if !strings.Contains(base, "://") {
+			base = "http://" + base
+		}
+		request, err := http.NewRequestWithContext(cmd.Context(), http.MethodGet, base+path(args), nil)
+		if err != nil {
+			return err
+		}
+		response, err := (&http.Client{Timeout: debugTimeout}).Do(request)
+		if err != nil {
+			return fmt.Errorf("%w\nis a process running with --debug-bind-address at %s?", err, *address)
+		}
+		defer response.Body.Close()
+		if response.StatusCode != http.StatusOK {
+			text, _ := io.ReadAll(io.LimitReader(response.Body, 1<<10))
+			return fmt.Errorf("%s answered %s: %s", *address, response.Status, strings.TrimSpace(string(text)))
+		}
+		var reply Reply
+		if err := json.NewDecoder(io.LimitReader(response.Body, maxDebugReply)).Decode(&reply); err != nil {
+			return fmt.Errorf("%s is not a debug address: %w", *address, err)
+		}
+		return command.Print(cmd, output, reply, table)
+	}
+	return cmd
 }

@@ -64,7 +64,7 @@ func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	f.replica.placeIn(f.account.Namespace)
+	f.replica.defaultNamespace(f.account.Namespace)
 	permissions, err := f.registry.Permissions(spec, f.replica.webhooks)
 	if err != nil {
 		return err

@@ -5,12 +5,9 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"maps"
 	"math"
 	"os"
 	"runtime/debug"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -36,13 +33,13 @@ type runFlags struct {
 }
 
 func runCommand(registry *engine.Registry) *cobra.Command {
-	f := runFlags{registry: registry}
+	f := runFlags{registry: registry, logLevel: "info", logFormat: "text"}
 	cmd := &cobra.Command{
 		Use:   "run --spec FILE",
 		Short: "Watch what a spec selects and run its handlers",
 		Long: `Watch what a spec selects and run its handlers, until SIGINT or SIGTERM.
 
-The spec is read again whenever it changes. A broken one leaves the last good one running.
+The spec is read again whenever it changes. If it is invalid, the last valid spec keeps running.
 Logs go to standard error.`,
 		Example: `  # On the current kubeconfig context, with the status page at http://127.0.0.1:8082
   watchwright run --spec spec.yaml --debug-bind-address 127.0.0.1:8082
@@ -59,38 +56,34 @@ Logs go to standard error.`,
 	f.replica.add(flags)
 	f.endpoints.add(flags)
 	f.tls.add(cmd)
-	flags.StringSliceVar(&f.replica.webhooks.Hosts, "webhook-hosts", nil, "DNS `names` and IP addresses of an issued certificate")
-	flags.DurationVar(&f.replica.lease.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long a standby waits for a silent leader")
-	flags.DurationVar(&f.replica.lease.RenewDeadline, "leader-elect-renew-deadline", 10*time.Second, "how long a leader that cannot renew goes on")
+	flags.StringSliceVar(&f.replica.webhooks.Hosts, "webhook-hosts", nil, "DNS `names` and IP addresses for the certificate in --webhook-cert-secret")
+	flags.DurationVar(&f.replica.lease.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long a standby waits after the last renewal before it takes the Lease")
+	flags.DurationVar(&f.replica.lease.RenewDeadline, "leader-elect-renew-deadline", 10*time.Second, "how long the leader tries to renew the Lease before it stops leading")
 	flags.DurationVar(&f.replica.lease.RetryPeriod, "leader-elect-retry-period", 2*time.Second, "time between attempts to take or renew the Lease")
-	flags.StringVar(&f.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
-	flags.StringVar(&f.logFormat, "log-format", "text", "`format` of the log: text or json")
-	command.Complete(cmd, "log-level", slices.Sorted(maps.Keys(logLevels))...)
+	command.AddChoice(cmd, &f.logLevel, "log-level", "", "lowest `level` to log", "debug", "info", "warn", "error")
+	command.AddChoice(cmd, &f.logFormat, "log-format", "", "log `format`", "text", "json")
 	return cmd
 }
 
-// logLevels has none below debug, where client-go logs the bodies of requests, Secrets among them.
+// There is no level below debug, because at that level client-go logs request bodies, which include Secrets.
 var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
 
 func (f *runFlags) check(cmd *cobra.Command, _ []string) error {
-	err := errors.Join(f.cluster.Check(), f.replica.check(cmd), f.endpoints.check(f.replica.metricsSecure), f.tls.parse())
+	err := errors.Join(f.cluster.Check(), f.replica.check(cmd), f.tls.parse())
+	if f.endpoints.metricsCertDir != "" && !f.replica.metricsSecure {
+		err = errors.Join(err, errors.New("--metrics-cert-dir needs --metrics-secure"))
+	}
 	if w := f.replica.webhooks; w.BindAddress != "" && w.CertDir == "" && w.Secret != "" && len(w.Hosts) == 0 {
 		err = errors.Join(err, errors.New("--webhook-cert-secret needs --webhook-hosts"))
 	}
 	if l := f.replica.lease; l.RetryPeriod <= 0 || l.RenewDeadline <= l.RetryPeriod || l.LeaseDuration <= l.RenewDeadline {
 		err = errors.Join(err, errors.New("the Lease's retry period, renew deadline and duration must be above zero, and each longer than the last"))
 	}
-	if _, ok := logLevels[strings.ToLower(f.logLevel)]; !ok {
-		err = errors.Join(err, errors.New("--log-level must be debug, info, warn or error"))
-	}
-	if f.logFormat != "text" && f.logFormat != "json" {
-		err = errors.Join(err, errors.New("--log-format must be text or json"))
-	}
 	return err
 }
 
 func (f *runFlags) logger(w io.Writer) *slog.Logger {
-	opts := &slog.HandlerOptions{Level: logLevels[strings.ToLower(f.logLevel)]}
+	opts := &slog.HandlerOptions{Level: logLevels[f.logLevel]}
 	if f.logFormat == "json" {
 		return slog.New(slog.NewJSONHandler(w, opts))
 	}
@@ -104,7 +97,7 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	f.replica.placeIn(namespace)
+	f.replica.defaultNamespace(namespace)
 	f.replica.webhooks.MinTLSVersion, f.replica.webhooks.CipherSuites = f.tls.minVersion, f.tls.suites
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -139,17 +132,17 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 	return context.Cause(runCtx)
 }
 
-// limitMemory paces the collector and keeps Go's soft limit at 90% of the container's, which can be resized.
-// GOGC and GOMEMLIMIT override it.
+// limitMemory tunes the garbage collector, and keeps Go's soft memory limit at 90% of the container's limit, even
+// if the container is resized. GOGC and GOMEMLIMIT take precedence.
 func limitMemory(ctx context.Context, log *slog.Logger) {
-	// The heap is mostly packed bytes, which cost the collector little, so it can afford to run twice as often.
+	// The heap is mostly packed bytes, which are cheap to scan, so collecting twice as often costs little.
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
 	}
 	switch limit, err := memlimit.Set(memlimit.WithRefreshInterval(ctx, time.Minute)); {
 	case err != nil:
-		log.Debug("found no memory limit", "error", err)
+		log.Debug("found no container memory limit", "error", err)
 	case limit < math.MaxInt64:
-		log.Info("memory is limited", "GOMEMLIMIT", limit)
+		log.Info("set the Go memory limit from the container's limit", "GOMEMLIMIT", limit)
 	}
 }

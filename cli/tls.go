@@ -2,7 +2,6 @@ package cli
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -27,15 +26,13 @@ var tlsVersions = map[string]uint16{"VersionTLS12": tls.VersionTLS12, "VersionTL
 var tls13Suites = []uint16{tls.TLS_AES_128_GCM_SHA256, tls.TLS_AES_256_GCM_SHA384, tls.TLS_CHACHA20_POLY1305_SHA256}
 
 func (f *tlsFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.versionName, "tls-min-version", "VersionTLS12", "minimum TLS `version` of the webhooks and secure metrics: VersionTLS12 or VersionTLS13")
+	f.versionName = "VersionTLS12"
+	command.AddChoice(cmd, &f.versionName, "tls-min-version", "", "minimum TLS `version` of the webhooks and secure metrics", "VersionTLS12", "VersionTLS13")
 	cmd.Flags().StringSliceVar(&f.suiteNames, "tls-cipher-suites", nil, "IANA `names` of the cipher suites allowed with TLS 1.2 (default: Go's)")
-	command.Complete(cmd, "tls-min-version", "VersionTLS12", "VersionTLS13")
 }
 
 func (f *tlsFlags) parse() error {
-	if f.minVersion = tlsVersions[f.versionName]; f.minVersion == 0 {
-		return errors.New("--tls-min-version must be VersionTLS12 or VersionTLS13")
-	}
+	f.minVersion = tlsVersions[f.versionName]
 	for _, name := range f.suiteNames {
 		id, err := cipherSuite(name)
 		if err != nil {

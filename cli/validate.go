@@ -26,18 +26,13 @@ func validateCommand(registry *engine.Registry) *cobra.Command {
 		RunE: func(cmd *cobra.Command, files []string) error {
 			var errs []error
 			for _, file := range files {
-				errs = append(errs, validate(cmd, registry, file))
+				spec, err := command.LoadSpec(cmd, registry, file)
+				if err == nil {
+					_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s: valid (watches: %d, handlers: %d)\n", file, len(spec.Watches), len(spec.Instances()))
+				}
+				errs = append(errs, err)
 			}
 			return errors.Join(errs...)
 		},
 	}
-}
-
-func validate(cmd *cobra.Command, registry *engine.Registry, file string) error {
-	spec, err := command.LoadSpec(cmd, registry, file)
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s: valid (watches: %d, handlers: %d)\n", file, len(spec.Watches), len(spec.Instances()))
-	return err
 }

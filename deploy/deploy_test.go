@@ -30,7 +30,7 @@ var c *cluster.Cluster
 
 func TestMain(m *testing.M) { cluster.Main(m, &c, cluster.Options{Install: cluster.Trainer}) }
 
-// objects are by "Kind namespace/name".
+// objects are keyed by "Kind namespace/name".
 type objects map[string]*unstructured.Unstructured
 
 func index(list []*unstructured.Unstructured) objects {
@@ -78,7 +78,7 @@ func TestRolesAreWhatRBACPrints(t *testing.T) {
 	binary, err := cluster.Binary(t.Context())
 	cluster.Must(t, err)
 	for dir, shard := range map[string]string{"base": "0/1", "overlays/shards": "0/4"} {
-		// With the cluster's word for the plurals, which generate.sh has to guess.
+		// Here the plurals come from discovery, while generate.sh has to guess them.
 		want, err := printed(t, binary, "rbac", "--spec", shippedSpec, "--leader-elect", "--shard", shard, "--kubeconfig", c.Kubeconfig)
 		cluster.Must(t, err)
 		got := index(build(t, dir))
@@ -136,7 +136,7 @@ func checkRestricted(t *testing.T, pod corev1.Pod) {
 	}
 }
 
-// runContainer does the kubelet's part for Pod 3, with the service account's rights and loopback addresses.
+// runContainer runs the container's command as the kubelet would for Pod 3, as the service account and on loopback.
 func runContainer(t *testing.T, container corev1.Container, spec string) *cluster.Watchwright {
 	mount, dir := container.VolumeMounts[0], t.TempDir()
 	if mount.SubPath != "" {

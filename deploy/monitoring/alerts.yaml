@@ -18,13 +18,13 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: No replica leads, so nothing is handled.
+            summary: No replica is the leader, so nothing is reconciled.
         - alert: WatchwrightHandlerHeld
           expr: max by (namespace, handler) (watchwright_handler_held{job="watchwright"}) == 1
           for: 10m
           labels: {severity: critical}
           annotations:
-            summary: Handler {{ $labels.handler }} is held back by a watch.
+            summary: Handler {{ $labels.handler }} is paused, because one of its watches is not synced.
         - alert: WatchwrightWatchBroken
           expr: max by (namespace, watch, state) (watchwright_watch_state{job="watchwright", state=~"Syncing|Forbidden|Degraded|Failed"}) == 1
           for: 15m
@@ -42,7 +42,7 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: The latest spec was refused, and a restarted replica would not start.
+            summary: The latest spec is invalid, and a restarted replica would not start.
         - alert: WatchwrightHandlerFailing
           expr: |
             sum by (namespace, handler) (rate(watchwright_reconcile_total{job="watchwright", result=~"error|timeout"}[10m]))
@@ -50,7 +50,7 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: Over a quarter of the runs of handler {{ $labels.handler }} fail.
+            summary: Over a quarter of the reconciles of handler {{ $labels.handler }} fail.
         - alert: WatchwrightHandlerPanicked
           expr: sum by (namespace, handler) (increase(watchwright_reconcile_total{job="watchwright", result="panic"}[15m])) > 0
           labels: {severity: warning}
@@ -61,7 +61,7 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: A run of handler {{ $labels.handler }} has outlived its timeout.
+            summary: A reconcile of handler {{ $labels.handler }} is still running after its timeout.
         - alert: WatchwrightHandlerLooping
           expr: sum by (namespace, handler) (watchwright_handler_looping_keys{job="watchwright"}) > 0
           for: 10m
@@ -110,4 +110,4 @@ spec:
           for: 30m
           labels: {severity: info}
           annotations:
-            summary: Some TrainJobs cannot go on. Their Stalled condition says why.
+            summary: Some TrainJobs are stuck. Their Stalled condition says why.

@@ -28,7 +28,7 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: critical, namespace: ww}
-            exp_annotations: {summary: "No replica leads, so nothing is handled."}
+            exp_annotations: {summary: "No replica is the leader, so nothing is reconciled."}
   - interval: 1m
     input_series:
       - {series: 'watchwright_leader{job="watchwright", namespace="ww", pod="a"}', values: 0x60}
@@ -44,7 +44,7 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: critical, namespace: ww, handler: h}
-            exp_annotations: {summary: "Handler h is held back by a watch."}
+            exp_annotations: {summary: "Handler h is paused, because one of its watches is not synced."}
   - interval: 1m
     input_series:
       - {series: 'watchwright_handler_held{job="watchwright", namespace="ww", pod="a", handler="h"}', values: 1x5 0x55}
@@ -94,7 +94,7 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: warning, namespace: ww}
-            exp_annotations: {summary: "The latest spec was refused, and a restarted replica would not start."}
+            exp_annotations: {summary: "The latest spec is invalid, and a restarted replica would not start."}
   - interval: 1m
     input_series:
       - {series: 'watchwright_reload_success{job="watchwright", namespace="ww", pod="a"}', values: 0x2 1x58}
@@ -110,7 +110,7 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: warning, namespace: ww, handler: h}
-            exp_annotations: {summary: "Over a quarter of the runs of handler h fail."}
+            exp_annotations: {summary: "Over a quarter of the reconciles of handler h fail."}
   - interval: 1m
     input_series:
       - {series: 'watchwright_reconcile_total{job="watchwright", namespace="ww", pod="a", handler="h", result="error"}', values: 0+1x60}
@@ -142,7 +142,7 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: warning, namespace: ww, handler: h}
-            exp_annotations: {summary: "A run of handler h has outlived its timeout."}
+            exp_annotations: {summary: "A reconcile of handler h is still running after its timeout."}
   - interval: 1m
     input_series:
       - {series: 'watchwright_handler_stalled_runs{job="watchwright", namespace="ww", pod="a", handler="h"}', values: 0x57 1x2}
@@ -259,7 +259,7 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: info, namespace: ww}
-            exp_annotations: {summary: "Some TrainJobs cannot go on. Their Stalled condition says why."}
+            exp_annotations: {summary: "Some TrainJobs are stuck. Their Stalled condition says why."}
   - interval: 1m
     input_series:
       - {series: 'watchwright_trainjobs{job="watchwright", namespace="ww", pod="a", state="Stalled"}', values: 0x60}

@@ -92,7 +92,7 @@ type prometheus struct {
 	url string
 }
 
-// startPrometheus has it scrape the real program, which runs the Trainer spec with a budget and webhooks.
+// startPrometheus starts a Prometheus that scrapes the real program, which runs the Trainer spec with maxBytes and webhooks.
 func startPrometheus(t *testing.T, path string) prometheus {
 	t.Helper()
 	c, err := cluster.Start(t.Context(), cluster.Options{Install: cluster.Trainer})
@@ -145,7 +145,7 @@ func (p prometheus) count(query string) (int, error) {
 }
 
 var (
-	// What holds names that are not those of metrics: lists of labels, ranges and functions.
+	// Label lists, ranges and functions also hold names, which are not metric names.
 	notMetrics = regexp.MustCompile(`\b(by|without|on|ignoring) *\([^)]*\)|\[[^\]]*\]|\w+\(`)
 	keywords   = []string{"sum", "min", "max", "count", "and", "or", "unless"}
 	selector   = regexp.MustCompile(`\b([a-z_]\w*)(\{[^}]*\})?`)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -25,32 +26,42 @@ func Args(names ...string) cobra.PositionalArgs {
 	}
 }
 
-// Complete offers these values for a flag in shell completion.
-func Complete(cmd *cobra.Command, flag string, values ...string) {
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)))
+// AddChoice adds a flag that takes one of a few values, in any case. The default is *value.
+func AddChoice(cmd *cobra.Command, value *string, name, shorthand, usage string, choices ...string) {
+	c := choice{value, choices}
+	cmd.Flags().VarP(c, name, shorthand, usage+": "+c.list())
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)))
 }
 
-// Output is the --output flag, which chooses between a table and JSON.
+type choice struct {
+	value   *string
+	choices []string
+}
+
+func (c choice) Type() string   { return "string" }
+func (c choice) String() string { return *c.value }
+
+func (c choice) Set(value string) error {
+	i := slices.IndexFunc(c.choices, func(choice string) bool { return strings.EqualFold(choice, value) })
+	if i < 0 {
+		return errors.New("must be " + c.list())
+	}
+	*c.value = c.choices[i]
+	return nil
+}
+
+func (c choice) list() string {
+	last := len(c.choices) - 1
+	return strings.Join(c.choices[:last], ", ") + " or " + c.choices[last]
+}
+
+// Output is the value of --output.
 type Output string
 
 // AddFlag adds --output to cmd.
 func (o *Output) AddFlag(cmd *cobra.Command) {
 	*o = "table"
-	cmd.Flags().VarP(o, "output", "o", "table or json")
-	Complete(cmd, "output", "table", "json")
-}
-
-// Type implements pflag.Value.
-func (o *Output) Type() string   { return "format" }
-func (o *Output) String() string { return string(*o) }
-
-// Set implements pflag.Value.
-func (o *Output) Set(value string) error {
-	if value != "table" && value != "json" {
-		return errors.New("must be table or json")
-	}
-	*o = Output(value)
-	return nil
+	AddChoice(cmd, (*string)(o), "output", "o", "output `format`", "table", "json")
 }
 
 // Print writes value to standard output as JSON or, by calling table, as a table.

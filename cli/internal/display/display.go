@@ -35,7 +35,7 @@ func YAML[T any](w io.Writer, objects []T) error {
 	return err
 }
 
-// Plain makes one harmless line of text that came from a cluster, where anyone can write escape sequences.
+// Plain replaces line breaks and control characters. Text from a cluster can hold terminal escape sequences.
 func Plain(s string) string {
 	return strings.Map(func(r rune) rune {
 		switch {
@@ -84,7 +84,7 @@ func (p *page) writeTo(w io.Writer) error {
 	return err
 }
 
-// size writes a number of bytes, where a negative one is unknown.
+// size formats a number of bytes. A negative number means unknown.
 func size(n int64) string {
 	switch {
 	case n < 0:

@@ -9,7 +9,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 )
 
-func TestStatusKeepsClusterTextHarmless(t *testing.T) {
+func TestStatusRemovesControlCharacters(t *testing.T) {
 	var out strings.Builder
 	err := Status(&out, engine.Status{
 		Shard: "1/4", ReloadError: "spec.yaml:3: one\nspec.yaml:9: two",
@@ -22,7 +22,7 @@ func TestStatusKeepsClusterTextHarmless(t *testing.T) {
 	})
 	want := `Standby, shard 1/4
 
-The spec was refused, and the last good one still runs:
+The spec is invalid, so the last valid one is still running:
 spec.yaml:3: one
 spec.yaml:9: two
 

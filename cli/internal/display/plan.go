@@ -15,7 +15,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 )
 
-// Preview is what a spec would cost, and what stands in its way.
+// Preview is the result of the plan command.
 type Preview struct {
 	Watches            []engine.WatchPlan `json:"watches"`
 	MissingPermissions []rbac.Right       `json:"missingPermissions"`
@@ -62,7 +62,7 @@ func planRow(plan engine.WatchPlan) []string {
 	return []string{plan.Name, strconv.Itoa(plan.Objects), size(plan.Bytes), unscoped, size(plan.UnscopedBytes), strconv.Itoa(plan.Backfill)}
 }
 
-// Progress keeps one line of a terminal up to date until erase is called. Anywhere else it writes nothing.
+// Progress keeps one line of a terminal up to date until erase is called. If w is not a terminal it writes nothing.
 func Progress(w io.Writer) (update func(watch string, objects int), erase func()) {
 	if f, ok := w.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
 		return func(string, int) {}, func() {}

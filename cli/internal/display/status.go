@@ -23,21 +23,21 @@ func Status(w io.Writer, status engine.Status) error {
 	}
 	p.lines(role)
 	if status.ReloadError != "" {
-		p.lines(strings.Split("The spec was refused, and the last good one still runs:\n"+status.ReloadError, "\n")...)
+		p.lines(strings.Split("The spec is invalid, so the last valid one is still running:\n"+status.ReloadError, "\n")...)
 	}
 	var watches, handlers [][]string
 	var looping []string
 	for _, s := range status.Watches {
-		held := size(s.Bytes)
+		bytes := size(s.Bytes)
 		if s.MaxBytes > 0 {
-			held += " of " + size(s.MaxBytes)
+			bytes += " of " + size(s.MaxBytes)
 		}
 		reason := s.Reason
 		if s.BackfillError != "" {
 			reason = strings.TrimPrefix(reason+"; backfill: "+s.BackfillError, "; ")
 		}
 		watches = append(watches, []string{
-			s.Name, s.Kind, string(s.State), strconv.Itoa(s.Objects), held, strings.Join(s.Handlers, ","), s.Backfill, reason,
+			s.Name, s.Kind, string(s.State), strconv.Itoa(s.Objects), bytes, strings.Join(s.Handlers, ","), s.Backfill, reason,
 		})
 	}
 	for _, h := range status.Handlers {
@@ -56,7 +56,7 @@ func loopWarning(key, handler string) string {
 	return fmt.Sprintf("Warning: %s keeps triggering itself in handler %s.", key, handler)
 }
 
-// Explanation writes what became of the events of one object.
+// Explanation writes which watches cache an object, and its recent events and reconciles.
 func Explanation(w io.Writer, e report.Explanation) error {
 	var p page
 	var watches, steps [][]string
@@ -68,7 +68,7 @@ func Explanation(w io.Writer, e report.Explanation) error {
 		watches = append(watches, []string{s.Watch, cached, s.Note})
 	}
 	for _, s := range e.Steps {
-		what := fmt.Sprintf("run of %s", s.Duration.Round(10*time.Microsecond))
+		what := fmt.Sprintf("reconcile (%s)", s.Duration.Round(10*time.Microsecond))
 		if s.Event != "" {
 			what = s.Event + " " + s.Object
 		}
@@ -77,13 +77,13 @@ func Explanation(w io.Writer, e report.Explanation) error {
 		})
 	}
 	if len(watches) == 0 && len(steps) == 0 {
-		p.lines("No watch has this kind. Spell it as status does: short names are not known.")
+		p.lines("No watch has this kind. Spell it as status does, because short names are not supported.")
 	} else if len(watches) == 0 {
 		p.lines("No watch caches this kind, but its key has been queued.")
 	}
 	p.table([]string{"WATCH", "CACHED", "NOTE"}, watches)
 	if len(steps) == 0 {
-		p.lines("The history holds no event or run of this object.")
+		p.lines("The history holds no event or reconcile of this object.")
 	}
 	p.table([]string{"TIME (UTC)", "STEP", "WATCH", "ROUTE", "KEY", "HANDLER", "OUTCOME", "DETAIL"}, steps)
 	for _, handler := range e.Looping {

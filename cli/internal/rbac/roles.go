@@ -1,32 +1,34 @@
 package rbac
 
 import (
+	"maps"
 	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Account is the service account that is given the roles. They and their bindings take its name.
+// Account is the service account that the roles are bound to. The roles and bindings are named after it.
 type Account struct {
 	Namespace, Name string
 }
 
 // Roles returns a role and a binding for each namespace among rights, which must be in the order of [Rights].
-// Those for all namespaces are a ClusterRole and a ClusterRoleBinding.
+// Permissions in all namespaces become a ClusterRole and a ClusterRoleBinding.
 func Roles(rights []Right, account Account) (objects []any) {
-	for len(rights) > 0 {
-		namespace := rights[0].Namespace
-		var here []Right
-		here, rights = cut(rights, func(r Right) bool { return r.Namespace == namespace })
+	byNamespace := map[string][]Right{}
+	for _, g := range rights {
+		byNamespace[g.Namespace] = append(byNamespace[g.Namespace], g)
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
 		kind := "Role"
 		if namespace == "" {
 			kind = "ClusterRole"
 		}
 		version, meta := rbacv1.SchemeGroupVersion.String(), metav1.ObjectMeta{Namespace: namespace, Name: account.Name}
-		// The cluster-wide kinds are written just as the namespaced ones are.
+		// A ClusterRole and its binding have the same fields as the namespaced kinds, so one Go type serves both.
 		objects = append(objects, rbacv1.Role{
-			TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}, ObjectMeta: meta, Rules: rules(here),
+			TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}, ObjectMeta: meta, Rules: rules(byNamespace[namespace]),
 		}, rbacv1.RoleBinding{
 			TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind + "Binding"}, ObjectMeta: meta,
 			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: account.Name},
@@ -36,37 +38,24 @@ func Roles(rights []Right, account Account) (objects []any) {
 	return objects
 }
 
-// rules gives each resource its own rule, which keeps a diff readable. Names with the same verbs share one.
-func rules(rights []Right) (all []rbacv1.PolicyRule) {
-	for len(rights) > 0 {
-		first := rights[0]
-		var same []Right
-		same, rights = cut(rights, func(r Right) bool { r.Verb = first.Verb; return r == first })
-		rule := rbacv1.PolicyRule{APIGroups: []string{first.Group}, Resources: []string{first.Resource}}
-		for _, r := range same {
-			rule.Verbs = append(rule.Verbs, r.Verb)
-		}
-		if first.Name == "" {
-			all = append(all, rule)
+// rules writes one rule for each resource, which keeps diffs readable. Named objects with the same verbs share a rule.
+func rules(grants []Right) (all []rbacv1.PolicyRule) {
+	var verbs []string
+	for i, g := range grants {
+		verbs = append(verbs, g.Verb)
+		if next := i + 1; next < len(grants) && grants[next].Group == g.Group && grants[next].Resource == g.Resource && grants[next].Name == g.Name {
 			continue
 		}
-		i := slices.IndexFunc(all, func(other rbacv1.PolicyRule) bool {
-			return other.ResourceNames != nil && other.APIGroups[0] == first.Group && other.Resources[0] == first.Resource &&
-				slices.Equal(other.Verbs, rule.Verbs)
+		rule := slices.IndexFunc(all, func(r rbacv1.PolicyRule) bool {
+			return r.ResourceNames != nil && r.APIGroups[0] == g.Group && r.Resources[0] == g.Resource && slices.Equal(r.Verbs, verbs)
 		})
-		if i < 0 {
-			i, all = len(all), append(all, rule)
+		if rule < 0 {
+			rule, all = len(all), append(all, rbacv1.PolicyRule{APIGroups: []string{g.Group}, Resources: []string{g.Resource}, Verbs: verbs})
 		}
-		all[i].ResourceNames = append(all[i].ResourceNames, first.Name)
+		if g.Name != "" {
+			all[rule].ResourceNames = append(all[rule].ResourceNames, g.Name)
+		}
+		verbs = nil
 	}
 	return all
-}
-
-// cut splits off the leading rights that match.
-func cut(rights []Right, match func(Right) bool) (leading, rest []Right) {
-	n := 0
-	for n < len(rights) && match(rights[n]) {
-		n++
-	}
-	return rights[:n], rights[n:]
 }

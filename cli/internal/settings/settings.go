@@ -20,7 +20,7 @@ import (
 const FileFlag = "config"
 
 // Apply sets each flag of cmd that was not given: from WATCHWRIGHT_<FLAG>, or else from the file.
-// The file may hold the flags of any command, so that one serves them all, but no other key.
+// The file may hold the flags of any command, so that commands can share a file. Any other key is an error.
 func Apply(cmd *cobra.Command) error {
 	flags := cmd.Flags()
 	file := cmp.Or(flags.Lookup(FileFlag).Value.String(), os.Getenv(variable(FileFlag)))
@@ -90,7 +90,7 @@ func set(flags *pflag.FlagSet, f *pflag.Flag, value any) error {
 		return fmt.Errorf("%s takes one value, not a list", f.Name)
 	}
 	for _, one := range values {
-		// By now YAML has made 8 of 010, and 1.1 of 1.10.
+		// The YAML parser has already turned 010 into 8 and 1.10 into 1.1, so the original text is lost.
 		if _, isText := one.(string); !isText && strings.HasPrefix(f.Value.Type(), "string") {
 			return fmt.Errorf("%s must be a string; quote it", f.Name)
 		}
