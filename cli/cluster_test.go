@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/kinds"
@@ -209,9 +210,9 @@ func TestGuessesAreRightForEveryBuiltInKind(t *testing.T) {
 				continue
 			}
 			kind := schema.FromAPIVersionAndKind(list.GroupVersion, served.Kind)
-			got, err := new(kinds.Resolver).Resolve(kind)
-			if want := (kinds.Resource{Plural: served.Name, ClusterScoped: !served.Namespaced}); err != nil || got != want {
-				t.Errorf("%s: got %+v, %v; want %+v", kind, got, err, want)
+			got, certain := builtin.Guess(kind)
+			if want := (kinds.Resource{Kind: kind, Plural: served.Name, Namespaced: served.Namespaced}); !certain || got != want {
+				t.Errorf("%s: got %+v, %v; want %+v", kind, got, certain, want)
 			}
 			checked++
 		}

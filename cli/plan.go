@@ -92,10 +92,10 @@ func (f *planFlags) missingRights(cmd *cobra.Command, config *rest.Config, spec 
 	if err != nil {
 		return nil, err
 	}
-	rights, _, err := rbac.Rights(permissions, &kinds.Resolver{Discovery: served})
+	rights, _, err := rbac.Rights(permissions, kinds.NewResolver(served))
 	if err != nil {
 		// An API group that is down is its own watch's problem, and should not hide the rest of the plan.
-		rights, _, err = rbac.Rights(permissions, &kinds.Resolver{})
+		rights, _, err = rbac.Rights(permissions, nil)
 	}
 	if err != nil {
 		return nil, err

@@ -75,17 +75,19 @@ func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
 	if f.replica.checksScrapers() {
 		permissions = append(permissions, serve.AuthPermissions...)
 	}
-	var resolver kinds.Resolver
+	var resolver *kinds.Resolver
 	if f.cluster.Given() {
 		config, _, err := f.cluster.Connect(cmd)
 		if err != nil {
 			return err
 		}
-		if resolver.Discovery, err = discovery.NewDiscoveryClientForConfig(config); err != nil {
+		served, err := discovery.NewDiscoveryClientForConfig(config)
+		if err != nil {
 			return err
 		}
+		resolver = kinds.NewResolver(served)
 	}
-	rights, guessed, err := rbac.Rights(permissions, &resolver)
+	rights, guessed, err := rbac.Rights(permissions, resolver)
 	if err != nil {
 		return err
 	}

@@ -16,30 +16,37 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// ErrKindNotServed is wrapped by the error of any call whose kind the server does not serve. That is a
-// 404 too, but objects of the kind may well exist, so apierrors.IsNotFound is false for it.
-var ErrKindNotServed = apiclient.ErrNotServed
+// ErrKindNotServed is wrapped by the error of any call for a kind that the server does not serve. The server answers
+// that with a 404, but objects of the kind may still exist, so apierrors.IsNotFound is false for it.
+var ErrKindNotServed = kinds.ErrNotServed
 
 var errNotInService = errors.New("the handler is not in service: a factory must not use its client")
 
-// Client is a handler's way to the cluster. It is safe for concurrent use, and its errors work with
-// package k8s.io/apimachinery/pkg/api/errors.
+// Client is a handler's API client. It is safe for concurrent use, and its errors work with package
+// k8s.io/apimachinery/pkg/api/errors.
 //
-// Nothing that it returns holds managedFields or kubectl's last-applied annotation. For that reason it
-// has no update: a PUT would erase what was dropped. Writes are refused unless the process leads.
+// The objects that it returns never hold managedFields or kubectl's last-applied annotation. For that reason it has no
+// Update: a PUT would erase what was dropped. Writes are refused unless the process is the leader.
 type Client struct {
+	clientDeps
 	*binding
-	reader cache.Reader
 	// impersonating keeps a user from reading, through the caches, what the server would refuse.
 	impersonating bool
 }
 
-// binding ties clients to one instance of a handler.
+// clientDeps is what a Client needs of the engine. It is zero while a spec is checked without a cluster.
+type clientDeps struct {
+	reader  cache.Reader
+	writer  apiclient.Writer
+	watches *watches.Set
+}
+
+// binding is the state of one handler instance. A client and those that [Client.As] derives from it share it.
 type binding struct {
-	engine  *Engine // nil in a check with no cluster
 	handler string
 	log     *slog.Logger
 	// queue is nil until the instance is put in service.
@@ -47,16 +54,8 @@ type binding struct {
 	events events.Counter
 
 	mu sync.Mutex
-	// asked holds the instance's on-demand watches, and is nil while it is out of service.
-	asked map[string]watchconfig.Watch
-}
-
-func newClient(e *Engine, handler string, log *slog.Logger) *Client {
-	c := &Client{binding: &binding{engine: e, handler: handler, log: log}}
-	if e != nil {
-		c.reader = e.reader
-	}
-	return c
+	// onDemand holds the watches that the instance has started. It is nil while the instance is out of service.
+	onDemand map[string]watchconfig.Watch
 }
 
 func (b *binding) inService() error {
@@ -78,8 +77,8 @@ func (r Ref) Key() Key { return Key(object.NewKey(r.Kind, r.Namespace, r.Name)) 
 // String returns the reference as its key does.
 func (r Ref) String() string { return r.Key().String() }
 
-// LabelValue returns the value that backfill gives its label for an owner's name: the name, or if that
-// is no valid label value, its start and a hash. Label children with it, so that they agree.
+// LabelValue returns the label value that backfill uses for an owner's name. That is the name itself or, if it is not
+// a valid label value, its start and a hash. Label your children with it, so that the two agree.
 func LabelValue(name string) string { return watches.LabelValue(name) }
 
 // Resource says how a kind is served.
@@ -90,8 +89,9 @@ type Resource struct {
 	HasStatus  bool
 }
 
-// Describe looks up a kind, or a plural resource name. An answer is cached until a request belies it.
-// With no version it asks the server each time, for the preferred one among those that serve the kind.
+// Describe looks up a kind, or a plural resource name, in API discovery. The result is cached until a request for that
+// kind returns 404. With no version it asks the server each time, and returns the preferred version that serves the
+// kind.
 func (c *Client) Describe(ctx context.Context, gv schema.GroupVersion, kindOrPlural string) (Resource, error) {
 	if err := c.inService(); err != nil {
 		return Resource{}, err
@@ -105,8 +105,8 @@ func (c *Client) Describe(ctx context.Context, gv schema.GroupVersion, kindOrPlu
 	return Resource(resource), err
 }
 
-// As returns a client that impersonates a user, such as "system:serviceaccount:NAMESPACE:NAME". All its
-// reads are live. Watches are still the process's own.
+// As returns a client that impersonates a user, such as "system:serviceaccount:NAMESPACE:NAME". All its reads go to
+// the server. Watches that it starts still run as the process's own user.
 func (c *Client) As(user string) (*Client, error) {
 	if err := c.inService(); err != nil {
 		return nil, err
@@ -118,5 +118,7 @@ func (c *Client) As(user string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{binding: c.binding, reader: cache.Reader{Clients: clients, Caches: c.reader.Caches}, impersonating: true}, nil
+	as := *c
+	as.reader.Clients, as.writer.Clients, as.impersonating = clients, clients, true
+	return &as, nil
 }

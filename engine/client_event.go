@@ -19,7 +19,7 @@ import (
 // maxEventMessage is the server's limit for events.k8s.io, through which the same Event can be read.
 const maxEventMessage = 1024
 
-// Event tells the users of an object what happened to it.
+// Event is a Kubernetes Event about an object.
 type Event struct {
 	About Ref
 	// UID is the object's. kubectl describe shows only the events that have it.
@@ -31,9 +31,9 @@ type Event struct {
 	Reporter string
 }
 
-// Record writes a core Event, and only logs a failure. A message that repeats the last one of its object and
-// reason is counted in that Event, and each object and reason is limited in rate. The handler needs create and
-// patch on Events.
+// Record writes a core Event. A failure is only logged. A message that repeats the last one for the same object and
+// reason increments that Event's count, and each object and reason is rate-limited. The handler needs create and patch
+// on Events.
 func (c *Client) Record(ctx context.Context, e Event) {
 	now := time.Now()
 	topic := events.Topic{Object: e.About.String(), UID: e.UID, Reporter: e.Reporter, Reason: e.Reason, Warning: e.Warning}
@@ -85,8 +85,8 @@ func (e Event) object(series events.Series, now time.Time) *corev1.Event {
 	return event
 }
 
-// name is the same for each repeat. It starts with the kind where the object's name, such as "system:view", cannot
-// be part of an Event's.
+// name is the same for each repeat. It starts with the kind if the object's name, such as "system:view", is not valid
+// in an Event's name.
 func (e Event) name(first time.Time) string {
 	suffix := fmt.Sprintf(".%x", first.UnixNano())
 	if len(validation.IsDNS1123Subdomain(e.About.Name+suffix)) > 0 {

@@ -25,12 +25,12 @@ type readOptions struct {
 // Live asks the server, whatever is cached.
 func Live() ReadOption { return func(o *readOptions) { o.Live = true } }
 
-// TrustMiss takes a miss in a filtered cache for NotFound, and so saves a request. The miss proves
-// nothing: use it only where the next step is a write that cannot overwrite.
+// TrustMiss returns NotFound when a cache with a selector lacks the object, which saves a request. The object may
+// still exist, so use it only where the next step is a write that cannot overwrite.
 func TrustMiss() ReadOption { return func(o *readOptions) { o.TrustMiss = true } }
 
-// Fields says that only these paths, and metadata, will be looked at. A watch that keeps them in its
-// fields can then answer.
+// Fields says that the caller needs only these paths and metadata, so that a watch that keeps them in its fields can
+// answer.
 func Fields(paths ...string) ReadOption {
 	return func(o *readOptions) { o.fields = append(o.fields, paths...) }
 }
@@ -51,9 +51,8 @@ func (c *Client) readOptions(opts []ReadOption) (cache.ReadOptions, error) {
 	return o.ReadOptions, c.inService()
 }
 
-// Get decodes an object into a pointer to a struct with the fields wanted, or to a json.RawMessage, a
-// map or an Unstructured. A synced cache answers if it holds the whole object, or has no selector and
-// lacks it. Otherwise the server does.
+// Get decodes an object into a pointer to a struct, a json.RawMessage, a map or an Unstructured. A synced cache
+// answers if it holds the whole object, or if it has no selector and lacks the object. Otherwise the server answers.
 func (c *Client) Get(ctx context.Context, ref Ref, into any, opts ...ReadOption) error {
 	o, err := c.readOptions(opts)
 	if err != nil {

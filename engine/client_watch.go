@@ -13,19 +13,19 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// StartWatch starts, keeps or replaces a watch that feeds this handler, whatever w.Handlers says. It
-// shows in metrics and status as HANDLER/NAME, and ends with [Client.StopWatch] or with the handler.
+// StartWatch starts, keeps or replaces a watch that feeds this handler. It ignores w.Handlers. The watch shows in
+// metrics and status as HANDLER/NAME, and ends with [Client.StopWatch] or with the handler.
 //
-// It is cheap when nothing has changed. It does not block and never holds the handler back: reads are
-// live until the watch has synced, and a kind that is not served is waited for.
+// It is cheap when nothing has changed. It does not block and never pauses the handler: reads go to the server until
+// the watch has synced, and the watch waits for a kind that is not served.
 func (c *Client) StartWatch(w watchconfig.Watch) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.asked == nil {
+	if c.onDemand == nil {
 		return errNotInService
 	}
 	w.Handlers = nil
-	if running, ok := c.asked[w.Name]; ok && reflect.DeepEqual(running, w) {
+	if running, ok := c.onDemand[w.Name]; ok && reflect.DeepEqual(running, w) {
 		return nil
 	}
 	if err := w.Validate(); err != nil {
@@ -35,9 +35,9 @@ func (c *Client) StartWatch(w watchconfig.Watch) error {
 	if err != nil {
 		return err
 	}
-	c.asked[w.Name] = w
+	c.onDemand[w.Name] = w
 	d.Name, d.Handlers, d.OnDemand = c.watchName(w.Name), []string{c.handler}, true
-	c.engine.watches.Put(d)
+	c.watches.Put(d)
 	return nil
 }
 
@@ -45,15 +45,15 @@ func (c *Client) StartWatch(w watchconfig.Watch) error {
 func (c *Client) StopWatch(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if _, ok := c.asked[name]; ok {
-		delete(c.asked, name)
-		c.engine.watches.Remove(c.watchName(name))
+	if _, ok := c.onDemand[name]; ok {
+		delete(c.onDemand, name)
+		c.watches.Remove(c.watchName(name))
 	}
 }
 
 // Enqueue queues a key for this handler.
 func (c *Client) Enqueue(key Key) {
-	if q := c.queue.Load(); q != nil && c.engine.watches.Shard.Has(key.Namespace) {
+	if q := c.queue.Load(); q != nil && c.watches.Shard.Has(key.Namespace) {
 		q.Add(object.Key(key))
 	}
 }
@@ -64,7 +64,7 @@ func (c *Client) Selected(ctx context.Context, ref Ref) (bool, error) {
 	if err := c.inService(); err != nil {
 		return false, err
 	}
-	return c.engine.watches.Selected(ctx, c.handler, ref.Kind.GroupKind(), ref.Namespace, ref.Name)
+	return c.watches.Selected(ctx, c.handler, ref.Kind.GroupKind(), ref.Namespace, ref.Name)
 }
 
 func (b *binding) watchName(name string) string { return b.handler + "/" + name }
@@ -72,7 +72,7 @@ func (b *binding) watchName(name string) string { return b.handler + "/" + name 
 func (b *binding) watchesKind(kind schema.GroupKind) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, w := range b.asked {
+	for _, w := range b.onDemand {
 		if w.Subject().GroupKind() == kind {
 			return true
 		}
@@ -83,16 +83,16 @@ func (b *binding) watchesKind(kind schema.GroupKind) bool {
 func (b *binding) attach(q *queue.Queue) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.asked = map[string]watchconfig.Watch{}
+	b.onDemand = map[string]watchconfig.Watch{}
 	b.queue.Store(q)
 }
 
-// detach stops the on-demand watches. Runs that have started may still read and write.
-func (b *binding) detach() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for name := range b.asked {
-		b.engine.watches.Remove(b.watchName(name))
+// detach stops the on-demand watches. Reconciles that have started may still read and write.
+func (c *Client) detach() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name := range c.onDemand {
+		c.watches.Remove(c.watchName(name))
 	}
-	b.asked = nil
+	c.onDemand = nil
 }

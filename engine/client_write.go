@@ -9,15 +9,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
 )
 
@@ -32,9 +26,9 @@ type WriteOptions struct {
 	Subresource string
 	// CreateOnly makes Apply fail with AlreadyExists in place of changing an object.
 	CreateOnly bool
-	// Quiet keeps the event of this write from queueing again the key that is being handled. Other keys
-	// and handlers still hear of it. A write that changes nothing returns the version of someone else's
-	// change, and would silence that: if that can happen, put the resourceVersion that was read in it.
+	// Quiet keeps this write's event from queueing the key that is being reconciled. Other keys and handlers are still
+	// queued. A no-op write returns the current resourceVersion, so Quiet could drop another writer's event. If the
+	// write may be a no-op, put the resourceVersion that you read in it.
 	Quiet bool
 	// DryRun has the server check the write, and store nothing.
 	DryRun bool
@@ -42,40 +36,18 @@ type WriteOptions struct {
 	Into any
 }
 
-func (o WriteOptions) patchOptions() metav1.PatchOptions {
-	options := metav1.PatchOptions{FieldManager: cmp.Or(o.FieldManager, defaultName)}
-	if o.DryRun {
-		options.DryRun = []string{metav1.DryRunAll}
-	}
-	return options
-}
-
-func (o WriteOptions) subresources() []string {
-	if o.Subresource == "" {
-		return nil
-	}
-	return []string{o.Subresource}
-}
-
-// Create makes an object, and fails with AlreadyExists if its name is taken. Like the body of any write,
-// obj is a value that encodes as JSON, or JSON in a []byte or json.RawMessage.
+// Create creates an object, and fails with AlreadyExists if its name is taken. Like the body of any write, obj is a
+// value that encodes as JSON, or JSON in a []byte or json.RawMessage.
 func (c *Client) Create(ctx context.Context, obj any, opts WriteOptions) error {
 	data, ref, err := encodeObject(obj)
 	if err != nil {
 		return err
 	}
-	options := opts.patchOptions()
-	return c.write(ctx, ref, opts, func(ctx context.Context, to dynamic.ResourceInterface) (*unstructured.Unstructured, error) {
-		body, err := c.reader.Clients.Body(data)
-		if err != nil {
-			return nil, fmt.Errorf("encoding %s: %w", ref, err)
-		}
-		return to.Create(ctx, body, metav1.CreateOptions{FieldManager: options.FieldManager, DryRun: options.DryRun})
-	})
+	return c.write(ctx, ref, "", data, opts)
 }
 
-// Apply is a forced server-side apply. With metadata.uid in it, it can neither create an object nor
-// change one that has taken the name.
+// Apply is a forced server-side apply. If obj has metadata.uid, it can neither create an object nor change one with
+// the same name and a different UID.
 func (c *Client) Apply(ctx context.Context, obj any, opts WriteOptions) error {
 	data, ref, err := encodeObject(obj)
 	if err == nil && opts.CreateOnly {
@@ -111,22 +83,17 @@ func withFirstVersion(data []byte) ([]byte, error) {
 	return json.Marshal(obj)
 }
 
-// Patch changes an object. Put metadata.uid in a merge patch to keep it off a namesake; a mismatch is Invalid.
+// Patch changes an object. Put metadata.uid in a merge patch to keep it off an object with the same name and a
+// different UID. The server answers a mismatch with Invalid.
 func (c *Client) Patch(ctx context.Context, ref Ref, patchType types.PatchType, patch any, opts WriteOptions) error {
 	data, err := encode(patch)
 	if err != nil {
 		return fmt.Errorf("encoding a patch of %s: %w", ref, err)
 	}
-	options := opts.patchOptions()
-	if patchType == types.ApplyYAMLPatchType {
-		options.Force = new(true)
-		// An apply refuses unknown fields regardless. Validation would parse the body again, as YAML,
-		// only to warn of repeated keys.
-		options.FieldValidation = metav1.FieldValidationIgnore
+	if patchType == "" {
+		return fmt.Errorf("patching %s: a patch type is required", ref)
 	}
-	return c.write(ctx, ref, opts, func(ctx context.Context, to dynamic.ResourceInterface) (*unstructured.Unstructured, error) {
-		return to.Patch(ctx, ref.Name, patchType, data, options, opts.subresources()...)
-	})
+	return c.write(ctx, ref, patchType, data, opts)
 }
 
 // DeleteOptions changes a delete. The zero value works.
@@ -135,97 +102,58 @@ type DeleteOptions struct {
 	ResourceVersion string
 }
 
-// Delete deletes the object with this UID, and fails with a Conflict if another has its name. Its
-// dependents go in the background, whatever the kind's default.
+// Delete deletes the object with this UID, and fails with Conflict if the name now belongs to another object.
+// Dependents are deleted in the background, whatever the kind's default.
 func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID, opts DeleteOptions) error {
-	// The fakes give objects no UID.
-	if uid == "" && c.engine != nil && c.engine.options.Clients == nil {
+	target, err := c.target(ctx, ref)
+	if err != nil {
+		return err
+	}
+	if fakes := c.writer.Clients.Config == nil; uid == "" && !fakes { // The fakes give objects no UID.
 		return fmt.Errorf("deleting %s: a UID is required", ref)
 	}
-	options := metav1.DeleteOptions{
-		Preconditions:     &metav1.Preconditions{UID: &uid},
-		PropagationPolicy: new(metav1.DeletePropagationBackground),
-	}
-	if opts.ResourceVersion != "" {
-		options.Preconditions.ResourceVersion = &opts.ResourceVersion
-	}
-	return c.send(ctx, ref, func(ctx context.Context, to dynamic.ResourceInterface, ref Ref) error {
-		err := to.Delete(ctx, ref.Name, options)
-		if err == nil {
-			c.reader.Caches.Wrote(ref.Kind, cache.Write{Namespace: ref.Namespace, Name: ref.Name, UID: uid, Deleted: true})
-		}
-		return err
-	})
+	return c.writer.Delete(ctx, target, uid, opts.ResourceVersion)
 }
 
-// send makes one request that changes something, within the present term of leadership. The request is
-// given ref as the server knows it.
-func (c *Client) send(ctx context.Context, ref Ref, request func(context.Context, dynamic.ResourceInterface, Ref) error) error {
+// target resolves a reference for a write.
+func (c *Client) target(ctx context.Context, ref Ref) (apiclient.Target, error) {
 	if err := c.inService(); err != nil {
-		return err
+		return apiclient.Target{}, err
 	}
-	clients := c.reader.Clients
-	resource, err := clients.Kinds.Resolve(ctx, ref.Kind)
-	if err != nil {
-		return err
+	resource, err := c.writer.Clients.Kinds.Resolve(ctx, ref.Kind)
+	if err == nil && resource.Namespaced && ref.Namespace == "" {
+		err = fmt.Errorf("writing %s: a namespace is required", ref)
 	}
-	ref.Kind = resource.Kind // A plural would slip past the caches, and past Redact.
-	if ref.Namespace = resource.Scope(ref.Namespace); resource.Namespaced && ref.Namespace == "" {
-		return fmt.Errorf("writing %s: a namespace is required", ref)
-	}
-	term, err := c.engine.writeTerm()
-	if err != nil {
-		return fmt.Errorf("writing %s: %w", ref, err)
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(term, cancel)()
-	err = request(ctx, clients.Dynamic.Resource(resource.GVR()).Namespace(ref.Namespace), ref)
-	return apiclient.Redact(ref.Kind, clients.Kinds.Sort(ref.Kind, err))
+	return apiclient.Target{Resource: resource, Namespace: resource.Scope(ref.Namespace), Name: ref.Name}, err
 }
 
-// write is send for a request that returns the object. The caches learn of the reply before the queue
-// does, so that no run which the write causes can read an older state.
-func (c *Client) write(ctx context.Context, ref Ref, opts WriteOptions,
-	request func(context.Context, dynamic.ResourceInterface) (*unstructured.Unstructured, error),
-) error {
-	return c.send(ctx, ref, func(ctx context.Context, to dynamic.ResourceInterface, ref Ref) error {
-		var version string
-		if !opts.DryRun {
-			done := c.queue.Load().Writing(ctx, object.Key(ref.Key()), opts.Quiet)
-			defer func() { done(version) }()
-		}
-		reply, err := request(ctx, to)
-		if err != nil {
-			return err
-		}
-		if !opts.DryRun {
-			meta, err := rawjson.Meta(reply)
-			if err != nil {
-				return fmt.Errorf("reading the reply for %s: %w", ref, err)
-			}
-			version = meta.ResourceVersion
-			c.reader.Caches.Wrote(ref.Kind, written(meta))
-		}
-		if opts.Into == nil {
-			return nil
-		}
-		data, err := rawjson.JSON(reply)
-		if err != nil {
-			return fmt.Errorf("reading the reply for %s: %w", ref, err)
-		}
-		return decode(ref, data, opts.Into)
+// write sends a patch, or a create if patchType is empty. The caches learn of the reply before the queue does, so
+// that a reconcile which the write causes cannot read an older state.
+func (c *Client) write(ctx context.Context, ref Ref, patchType types.PatchType, body []byte, opts WriteOptions) error {
+	target, err := c.target(ctx, ref)
+	if err != nil {
+		return err
+	}
+	var version string
+	if !opts.DryRun {
+		done := c.queue.Load().Writing(ctx, target.Key(), opts.Quiet)
+		defer func() { done(version) }()
+	}
+	reply, err := c.writer.Write(ctx, apiclient.Request{
+		Target: target, Subresource: opts.Subresource, PatchType: patchType, Body: body,
+		FieldManager: cmp.Or(opts.FieldManager, defaultName), DryRun: opts.DryRun,
 	})
-}
-
-func written(meta *metav1.ObjectMeta) cache.Write {
-	// The write that takes the last finalizer deletes the object, yet its reply shows the version before,
-	// finalizer and all. So any write to an object that waits only for finalizers may have been that one.
-	finalized := meta.DeletionTimestamp != nil && ptr.Deref(meta.DeletionGracePeriodSeconds, 0) == 0
-	return cache.Write{
-		Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion,
-		Labels: labels.Set(meta.Labels), Deleted: finalized, Finalized: finalized,
+	if err != nil {
+		return err
 	}
+	if _, _, _, version = rawjson.Identity(reply); opts.Into == nil {
+		return nil
+	}
+	data, err := rawjson.JSON(reply)
+	if err != nil {
+		return fmt.Errorf("reading the reply for %s: %w", ref, err)
+	}
+	return decode(ref, data, opts.Into)
 }
 
 func encode(body any) ([]byte, error) {

@@ -56,8 +56,8 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 		}
 		out.Watches = append(out.Watches, sighting)
 	}
-	for handler, s := range *e.slots.Load() {
-		if slices.ContainsFunc(s.queue.Looping(), matches) {
+	for handler, r := range *e.runners.Load() {
+		if slices.ContainsFunc(r.queue.Looping(), matches) {
 			out.Looping = append(out.Looping, handler)
 		}
 	}
@@ -65,12 +65,12 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 	return out
 }
 
-// obstacles says what keeps a cached object from being handled.
+// obstacles says what keeps a cached object from being reconciled.
 func (e *Engine) obstacles(handlers []string, held map[string][]string) string {
 	switch {
 	case len(handlers) == 0:
 		return "the watch has no handlers"
-	case e.leading() == nil:
+	case e.leader.Term() == nil:
 		return "this process is a standby"
 	}
 	var notes []string

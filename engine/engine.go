@@ -12,41 +12,39 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/client-go/dynamic"
 
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/leader"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/engine/internal/webhook"
+	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// drainTimeout bounds the wait for cancelled runs at the end of a term. Their writes are refused anyway.
+// drainTimeout bounds the wait for cancelled reconciles at the end of a term of leadership. Their writes are refused
+// anyway.
 const drainTimeout = 5 * time.Second
 
 // Engine runs a spec. Its methods are safe for concurrent use.
 type Engine struct {
-	options  Options
-	reader   cache.Reader
-	watches  *watches.Set
+	options Options
+	clientDeps
 	metrics  *observe.Metrics
 	history  observe.History
-	elector  *leader.Elector // nil without leader election
+	leader   *leader.Elector
 	webhooks *webhook.Server // nil unless they are served
-	// fromFile is what New read, until the file is followed.
+	// fromFile is the spec that New read. It is cleared once the file is being followed.
 	fromFile *watchconfig.Spec
-	// changed asks for a call to settle.
-	changed chan struct{}
+	// changed asks for a call to pauseOrResume.
+	changed async.Signal
 	started atomic.Bool
-	// term is the latest term of leadership, which may be over, or nil.
-	term atomic.Pointer[context.Context]
-	// slots is replaced, never edited, under mu.
-	slots atomic.Pointer[map[string]*slot]
+	runners handlerRunners
 
 	mu sync.Mutex
-	// loaded is the last good spec; while running, it is in effect.
+	// loaded is the last good spec. It is in effect while running is true.
 	loaded    *build
 	running   bool
 	reloadErr error
@@ -62,27 +60,29 @@ func New(options Options) (*Engine, error) {
 	if err := object.Shard(options.Shard).Validate(); err != nil {
 		return nil, err
 	}
-	e := &Engine{options: options, metrics: observe.NewMetrics(), changed: make(chan struct{}, 1)}
-	e.slots.Store(&map[string]*slot{})
+	e := &Engine{options: options, metrics: observe.NewMetrics(), changed: async.NewSignal()}
+	e.runners.Store(&map[string]*handlerRunner{})
 
 	clients, err := options.connect(e.metrics.Request)
 	if err != nil {
 		return nil, err
 	}
-	e.reader = cache.Reader{Clients: clients, Caches: cache.NewPool(clients)}
-	e.watches = watches.NewSet(watches.Config{
-		Reader: e.reader, Shard: object.Shard(options.Shard),
-		Log: options.Log, History: &e.history, Metrics: e.metrics,
-		Deliver: e.deliver, Changed: e.signal,
-		MayWrite: func() error { _, err := e.writeTerm(); return err },
-	})
-	if options.LeaderElection != nil {
-		if e.elector, err = options.elector(); err != nil {
-			return nil, err
-		}
+	if e.leader, err = options.elector(); err != nil {
+		return nil, err
 	}
+	e.reader = cache.Reader{Clients: clients, Caches: cache.NewPool(clients)}
+	e.writer = apiclient.Writer{Clients: clients, Leader: e.leader, Caches: e.reader.Caches}
+	e.watches = watches.NewSet(watches.Config{
+		Reader: e.reader, Writer: e.writer, Leader: e.leader, Shard: object.Shard(options.Shard),
+		Log: options.Log, History: &e.history, Metrics: e.metrics, Queues: &e.runners, Changed: e.changed,
+	})
 	if o := options.Webhooks; o.BindAddress != "" {
-		if e.webhooks, err = e.newWebhookServer(); err != nil {
+		e.webhooks, err = webhook.New(webhook.Options{
+			BindAddress: o.BindAddress, CertDir: o.CertDir, Secret: o.Secret, Hosts: o.Hosts,
+			MinTLSVersion: o.MinTLSVersion, CipherSuites: o.CipherSuites,
+			Cluster: e.reader, Log: options.Log, Metrics: options.Metrics,
+		})
+		if err != nil {
 			return nil, err
 		}
 	} else if o.CertDir != "" || o.Secret != "" {
@@ -102,23 +102,8 @@ func New(options Options) (*Engine, error) {
 	return e, nil
 }
 
-func (e *Engine) newWebhookServer() (server *webhook.Server, err error) {
-	o, client := e.options.Webhooks, e.reader.Clients.Dynamic
-	if config := e.reader.Clients.Config; config != nil {
-		// Certificates are a few objects that are edited as maps, which the packing client does not give.
-		if client, err = dynamic.NewForConfig(config); err != nil {
-			return nil, err
-		}
-	}
-	return webhook.New(webhook.Options{
-		BindAddress: o.BindAddress, CertDir: o.CertDir, Secret: o.Secret, Hosts: o.Hosts,
-		MinTLSVersion: o.MinTLSVersion, CipherSuites: o.CipherSuites,
-		Dynamic: client, Log: e.options.Log, Metrics: e.options.Metrics,
-	})
-}
-
-// Run works until ctx ends, then stops the handlers, gives up the Lease and returns nil. It returns an
-// error only for what no retry would mend, such as an address in use. An engine runs once.
+// Run works until ctx ends. It then stops the handlers, releases the Lease and returns nil. It returns an error only
+// for what a retry cannot fix, such as an address in use. An engine can be run only once.
 func (e *Engine) Run(ctx context.Context) error {
 	if e.started.Swap(true) {
 		return errors.New("the engine has already been run")
@@ -133,13 +118,7 @@ func (e *Engine) Run(ctx context.Context) error {
 	if e.webhooks != nil {
 		group.Go(func() error { return e.webhooks.Run(ctx) })
 	}
-	group.Go(func() error {
-		if e.elector != nil {
-			return e.elector.Run(ctx, e.lead)
-		}
-		e.lead(ctx)
-		return nil
-	})
+	group.Go(func() error { return e.leader.Run(ctx, e.lead) })
 	group.Go(func() error {
 		for {
 			select {
@@ -147,7 +126,7 @@ func (e *Engine) Run(ctx context.Context) error {
 				return nil
 			case <-e.changed:
 				e.mu.Lock()
-				e.settle()
+				e.pauseOrResume()
 				e.mu.Unlock()
 			}
 		}
@@ -158,8 +137,8 @@ func (e *Engine) Run(ctx context.Context) error {
 	return nil
 }
 
-// Ready returns nil once a spec is in effect and the webhooks, if any, serve. It depends on no watch:
-// one kind's trouble must not take admission away from all.
+// Ready returns nil once a spec is in effect and the webhooks, if any, are being served. It depends on no watch,
+// because a failure with one kind must not make admission unavailable for all.
 func (e *Engine) Ready() error {
 	e.mu.Lock()
 	running, loaded := e.running, e.loaded != nil
@@ -195,64 +174,26 @@ func (e *Engine) stop() {
 
 // lead lets the handlers work until term ends.
 func (e *Engine) lead(term context.Context) {
-	if e.elector != nil {
-		e.options.Log.Info("leading")
-		defer e.options.Log.Info("no longer leading")
-	}
-	e.term.Store(&term)
-	e.watches.Lead(term)
-	e.signal()
+	e.changed.Notify()
 	<-term.Done()
 
 	drain, cancel := context.WithTimeout(context.WithoutCancel(term), drainTimeout)
 	defer cancel()
-	for _, s := range *e.slots.Load() {
-		s.queue.Drain(drain)
+	for _, r := range *e.runners.Load() {
+		r.queue.Drain(drain)
 	}
 }
 
-// leading returns the present term, or nil.
-func (e *Engine) leading() context.Context {
-	if term := e.term.Load(); term != nil && (*term).Err() == nil {
-		return *term
-	}
-	return nil
-}
-
-// writeTerm returns the term that a write belongs to, or why there may be no write.
-func (e *Engine) writeTerm() (context.Context, error) {
-	term := e.leading()
-	if term == nil {
-		return nil, leader.ErrNotLeading
-	}
-	if e.elector != nil {
-		return term, e.elector.Check()
-	}
-	return term, nil
-}
-
-func (e *Engine) signal() {
-	select {
-	case e.changed <- struct{}{}:
-	default:
-	}
-}
-
-// settle lets each handler run or holds it back, as its watches and the leadership stand. It needs e.mu.
-func (e *Engine) settle() {
-	e.watches.Settle()
-	term, held := e.leading(), e.watches.Holding()
-	for name, s := range *e.slots.Load() {
+// pauseOrResume runs each handler whose watches have synced, if the process leads, and pauses the others. The caller
+// must hold e.mu.
+func (e *Engine) pauseOrResume() {
+	e.watches.Advance()
+	term, held := e.leader.Term(), e.watches.Holding()
+	for name, r := range *e.runners.Load() {
 		if term == nil || len(held[name]) > 0 {
-			s.queue.Pause()
+			r.queue.Pause()
 		} else {
-			s.resume(term)
+			r.resume(term)
 		}
-	}
-}
-
-func (e *Engine) deliver(handler string, key object.Key, cause object.Cause) {
-	if s := (*e.slots.Load())[handler]; s != nil {
-		s.queue.Deliver(key, cause)
 	}
 }

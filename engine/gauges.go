@@ -19,9 +19,9 @@ var (
 	cacheMaxBytesGauge = gauge("cache_max_bytes", "A watch's maxBytes, if it has one.", "watch")
 	watchStateGauge    = gauge("watch_state", "1 for the state that a watch is in, and 0 for the others.", "watch", "state")
 	backfillGauge      = gauge("backfill_complete", "1 once the leader's backfill has labelled all that it found.", "watch")
-	queueDepthGauge    = gauge("queue_depth", "Keys that wait for a handler, not counting those in back-off.", "handler")
-	heldGauge          = gauge("handler_held", "1 while a watch holds a handler back.", "handler")
-	stalledGauge       = gauge("handler_stalled_runs", "Runs that have outlived their timeout.", "handler")
+	queueDepthGauge    = gauge("queue_depth", "Keys that wait for a handler, not counting those in backoff.", "handler")
+	heldGauge          = gauge("handler_held", "1 while a handler is paused because a watch has not synced.", "handler")
+	stalledGauge       = gauge("handler_stalled_runs", "Reconciles that have outlived their timeout.", "handler")
 	loopingGauge       = gauge("handler_looping_keys", "Keys that keep triggering themselves.", "handler")
 )
 

@@ -9,7 +9,8 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/object"
 )
 
-// Key names an object that may have changed. It carries no version and no event: read the present state.
+// Key names an object that may have changed. It is controller-runtime's reconcile.Request with the kind added. It
+// carries no version and no event, so a handler reads the object's present state.
 type Key struct {
 	Group, Kind, Namespace, Name string
 }
@@ -17,13 +18,13 @@ type Key struct {
 // String returns the key as "Kind.group namespace/name".
 func (k Key) String() string { return object.Key(k).String() }
 
-// Handler brings the world in line with the object that a key names.
+// Handler reconciles the object that a key names. It is controller-runtime's Reconciler.
 //
-// Handle is called concurrently, but never twice at once for one key. An error or a panic queues the key
-// again with back-off. The context ends at the handler's timeout, and when the process stops leading.
+// Handle is called concurrently, but never twice at once for one key. An error or a panic retries the key with
+// backoff. The context ends at the handler's timeout, and when the process stops being the leader.
 //
-// A handler may also implement [Runner], [Validator], [Defaulter], [Requirer] and prometheus.Collector.
-// A collector is registered while the handler is in the spec, with the label "handler" added.
+// A handler may also implement [Runner], [Validator], [Defaulter], [Requirer] and prometheus.Collector. A collector is
+// registered while the handler is in the spec, with the label "handler" added.
 type Handler interface {
 	Handle(ctx context.Context, key Key) (Result, error)
 }
@@ -34,35 +35,35 @@ type HandlerFunc func(ctx context.Context, key Key) (Result, error)
 // Handle calls f.
 func (f HandlerFunc) Handle(ctx context.Context, key Key) (Result, error) { return f(ctx, key) }
 
-// Result says what follows a run. The zero value waits for the next change.
+// Result says what follows a reconcile. The zero value waits for the next change.
 type Result struct {
-	// RequeueAfter queues the key again after this long, unless an earlier run asked for sooner or the
-	// object's deletion queues it first. Beside an error it replaces the back-off.
+	// RequeueAfter reconciles the key again after this long, or sooner if an earlier reconcile asked for that.
+	// Deleting the object cancels the timer and reconciles at once. With an error, it replaces the backoff.
 	RequeueAfter time.Duration
 }
 
 // Runner is a handler with work that no key starts, such as a scan for what changed while it was down.
 type Runner interface {
-	// Run is called in each term of leadership, once the handler's watches have synced.
-	// After an error it is called again with back-off. It must return when ctx ends.
+	// Run is called each time the process becomes the leader, once the handler's watches have synced. After an error
+	// it is called again with backoff. It must return when ctx ends.
 	Run(ctx context.Context) error
 }
 
-// Requirer is a handler that declares the rights it needs beyond reading what its watches select.
+// Requirer is a handler that declares the RBAC permissions that it needs beyond reading what its watches select.
 type Requirer interface {
 	Permissions() []Permission
 }
 
-// Permission is a right on one kind.
+// Permission is an RBAC permission on one kind.
 type Permission struct {
 	Kind schema.GroupVersionKind
 	// Subresource is, for example, "status".
 	Subresource string
 	Verbs       []string
-	// Names limits the right to these objects. Default: all.
+	// Names limits the permission to these objects. Default: all.
 	Names []string
-	// Namespaces says where the right is needed. Default: wherever the handler's watches look.
+	// Namespaces says where the permission is needed. Default: wherever the handler's watches look.
 	Namespaces []string
-	// ClusterWide is for a cluster-scoped kind, or a right needed in every namespace.
+	// ClusterWide is for a cluster-scoped kind, or a permission needed in every namespace.
 	ClusterWide bool
 }

@@ -19,13 +19,14 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/leader"
 	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 // Options configures an [Engine]. One of Config and Clients is required.
 type Options struct {
 	// Config reaches the cluster. A QPS of zero means no limit in the client.
 	Config *rest.Config
-	// Clients stand in for Config in tests. They allow neither leader election nor [Client.As].
+	// Clients replace Config in tests. They support neither leader election nor [Client.As].
 	Clients *Clients
 	// Registry holds the types of handler that a spec may name. Default: none.
 	Registry *Registry
@@ -36,7 +37,7 @@ type Options struct {
 	// Metrics receives the engine's and the handlers' collectors. Default: they are not exported.
 	Metrics  prometheus.Registerer
 	Webhooks WebhookOptions
-	// LeaderElection lets only one replica act. Default: this process always does.
+	// LeaderElection lets only one replica reconcile. Default: this process always does.
 	LeaderElection *LeaderElection
 	// Shard is this process's part of the namespaces. Default: all of them.
 	Shard Shard
@@ -77,16 +78,19 @@ func (o Options) connect(observe func(verb, code string)) (*apiclient.Clients, e
 	case c.Dynamic == nil || c.Metadata == nil || c.Discovery == nil:
 		return nil, errors.New("all of Dynamic, Metadata and Discovery are required in Options.Clients")
 	default:
-		return &apiclient.Clients{Dynamic: c.Dynamic, Metadata: c.Metadata, Kinds: apiclient.NewKinds(c.Discovery, nil)}, nil
+		return &apiclient.Clients{Dynamic: c.Dynamic, Metadata: c.Metadata, Kinds: kinds.NewResolver(c.Discovery)}, nil
 	}
 }
 
 func (o Options) elector() (*leader.Elector, error) {
 	le := o.LeaderElection
+	if le == nil {
+		return leader.New(leader.Config{})
+	}
 	if o.Config == nil || le.Namespace == "" || le.Name == "" {
 		return nil, errors.New("leader election needs Options.Config, and the Lease's namespace and name")
 	}
-	host, _ := os.Hostname() // The suffix alone will do.
+	host, _ := os.Hostname() // The random suffix is enough without it.
 	config := leader.Config{
 		Namespace: le.Namespace, Name: le.Name, Shard: object.Shard(o.Shard), Log: o.Log,
 		Identity:      cmp.Or(le.Identity, host+"_"+string(uuid.NewUUID())),
@@ -94,7 +98,7 @@ func (o Options) elector() (*leader.Elector, error) {
 		RenewDeadline: cmp.Or(le.RenewDeadline, 10*time.Second),
 		RetryPeriod:   cmp.Or(le.RetryPeriod, 2*time.Second),
 	}
-	// A client of its own keeps renewals out of the handlers' rate limit, and leaves time for a second try.
+	// A separate client keeps renewals out of the handlers' rate limit. Its timeout leaves time for a second try.
 	leases := rest.CopyConfig(o.Config)
 	leases.QPS, leases.RateLimiter, leases.Timeout = -1, nil, max(config.RenewDeadline/2, time.Second)
 	var err error

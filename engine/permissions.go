@@ -6,26 +6,25 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// Permissions returns the rights that a spec's watches and handlers need, and those for issuing the
-// webhooks' certificate. Each has ClusterWide or Namespaces set. They may overlap, and leave out the
-// Lease's. It needs no cluster.
+// Permissions returns the RBAC permissions that a spec's watches and handlers need, and those for issuing the
+// webhooks' certificate. Each has ClusterWide or Namespaces set. They may overlap, and do not include the Lease's. It
+// needs no cluster.
 func (r *Registry) Permissions(spec *watchconfig.Spec, webhooks WebhookOptions) ([]Permission, error) {
-	b, err := r.build(spec, nil)
+	b, err := r.check(spec)
 	if err != nil {
 		return nil, err
 	}
 	var all []Permission
 	for _, w := range spec.Watches {
 		all = append(all, watchPermissions(w)...)
-		// With these the wait for an absent kind costs no requests. They are not worth a ClusterRole.
+		// These make the wait for an absent kind free of requests, but do not justify a ClusterRole by themselves.
 		if w.Optional && len(w.Namespaces) == 0 {
-			for _, registry := range apiclient.Registries {
-				all = append(all, Permission{Kind: registry.Kind, Verbs: []string{"watch"}, ClusterWide: true})
+			for _, registry := range cache.APIRegistries {
+				all = append(all, Permission{Kind: registry, Verbs: []string{"watch"}, ClusterWide: true})
 			}
 		}
 	}
@@ -50,7 +49,7 @@ func watchPermissions(w watchconfig.Watch) []Permission {
 	if w.Backfill != nil {
 		need(w.GroupVersionKind(), "get", "patch")
 	}
-	// Whoever is given a key reads its object, live if no cache can answer.
+	// A handler reads the object that its key names, from the server if no cache can answer.
 	if len(w.Handlers) > 0 || w.Backfill != nil {
 		need(w.Subject(), "get")
 		if w.Owner != nil {
@@ -62,7 +61,7 @@ func watchPermissions(w watchconfig.Watch) []Permission {
 	return all
 }
 
-// permissions returns what the handler declares, placed where its watches look unless it says otherwise.
+// permissions returns what the handler declares. By default each applies in the namespaces of the handler's watches.
 func (in *instance) permissions() []Permission {
 	requirer, ok := in.handler.(Requirer)
 	if !ok {

@@ -17,7 +17,7 @@ type Registry struct {
 	factories map[string]Factory
 }
 
-// Register adds a type of handler. It panics if the name is taken, which is a mistake in the program.
+// Register adds a type of handler. It panics if the name is already registered.
 func (r *Registry) Register(handlerType string, factory Factory) {
 	if _, taken := r.factories[handlerType]; taken {
 		panic(fmt.Sprintf("engine: handler type %q is registered twice", handlerType))
@@ -30,33 +30,37 @@ func (r *Registry) Register(handlerType string, factory Factory) {
 
 // Check reports every problem that would make [Engine.Load] refuse a spec. It needs no cluster.
 func (r *Registry) Check(spec *watchconfig.Spec) error {
-	_, err := r.build(spec, nil)
+	_, err := r.check(spec)
 	return err
 }
 
-// build is a spec with all done to it that can fail. None of it has started.
+// build is a spec that has been validated and compiled, and whose handlers have been built. None of it has started.
 type build struct {
 	watches   []watches.Definition
 	instances []*instance
 }
 
-// instance is one call of a factory.
+// instance is the result of one call of a factory.
 type instance struct {
 	handler Handler
 	client  *Client
 	inputs  *inputs
-	// sawWatches says that the factory looked at its watches, and so depends on them.
+	// sawWatches says that the factory read its watches, so it must be called again when they change.
 	sawWatches bool
 }
 
-// build takes a nil engine for a check with no cluster.
-func (r *Registry) build(spec *watchconfig.Spec, e *Engine) (*build, error) {
+// check builds a spec without a cluster.
+func (r *Registry) check(spec *watchconfig.Spec) (*build, error) {
+	return r.build(spec, clientDeps{}, slog.New(slog.DiscardHandler))
+}
+
+func (r *Registry) build(spec *watchconfig.Spec, deps clientDeps, log *slog.Logger) (*build, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
 	b := &build{}
 	err := spec.CheckHandlers(slices.Sorted(maps.Keys(r.factories)), func(entry watchconfig.Handler) error {
-		in, err := r.instantiate(spec, entry, e)
+		in, err := r.instantiate(spec, entry, deps, log.With("handler", entry.Name))
 		if err == nil {
 			b.instances = append(b.instances, in)
 		}
@@ -78,18 +82,15 @@ func (r *Registry) build(spec *watchconfig.Spec, e *Engine) (*build, error) {
 	return b, nil
 }
 
-func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler, e *Engine) (*instance, error) {
-	log := slog.New(slog.DiscardHandler)
-	if e != nil {
-		log = e.options.Log.With("handler", entry.Name)
-	}
-	in := &instance{inputs: &inputs{entry: entry}, client: newClient(e, entry.Name, log)}
+func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler, deps clientDeps, log *slog.Logger) (*instance, error) {
+	client := &Client{clientDeps: deps, binding: &binding{handler: entry.Name, log: log}}
+	in := &instance{inputs: &inputs{entry: entry}, client: client}
 	feeding := slices.DeleteFunc(slices.Clone(spec.Watches), func(w watchconfig.Watch) bool {
 		return !slices.Contains(w.Handlers, entry.Name)
 	})
 	in.inputs.watches.Store(&feeding)
 
-	err := protect(func() (err error) {
+	err := recoverPanic(func() (err error) {
 		in.handler, err = r.factories[entry.Type](Setup{Name: entry.Name, Client: in.client, Log: log, inputs: in.inputs})
 		return err
 	})

@@ -6,14 +6,14 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// Load puts a spec in effect, before or during [Engine.Run]. It checks all of it first: after an error
-// the last good spec stays. Watches and handlers that have not changed are not touched. The spec must
-// not be modified afterwards.
+// Load puts a spec in effect, before or during [Engine.Run]. It checks the whole spec first, so after an error the
+// last good spec stays. Watches and handlers that have not changed are not touched. The spec must not be modified
+// afterwards.
 func (e *Engine) Load(spec *watchconfig.Spec) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	b, err := e.options.Registry.build(spec, e)
-	e.noteReload(err)
+	b, err := e.options.Registry.build(spec, e.clientDeps, e.options.Log)
+	e.recordReload(err)
 	if err != nil {
 		return err
 	}
@@ -23,18 +23,18 @@ func (e *Engine) Load(spec *watchconfig.Spec) error {
 	return nil
 }
 
-// reload takes each new content of the spec file.
+// reload is called with each new content of the spec file.
 func (e *Engine) reload(spec *watchconfig.Spec, err error) {
 	known := e.fromFile
 	e.fromFile = nil
 	switch {
 	case err == nil && reflect.DeepEqual(spec, known):
-		// Following starts with the present content. Loading it twice would undo a Load in between.
+		// Following starts with the content that New loaded. Loading it again would undo a Load in between.
 	case err == nil:
 		err = e.Load(spec)
 	default:
 		e.mu.Lock()
-		e.noteReload(err)
+		e.recordReload(err)
 		e.mu.Unlock()
 	}
 	if err != nil {
@@ -44,33 +44,35 @@ func (e *Engine) reload(spec *watchconfig.Spec, err error) {
 	e.options.Log.Info("spec loaded", "file", e.options.SpecFile, "watches", len(spec.Watches))
 }
 
-// noteReload needs e.mu.
-func (e *Engine) noteReload(err error) {
+// recordReload updates the status and the metrics. The caller must hold e.mu.
+func (e *Engine) recordReload(err error) {
 	e.reloadErr = err
 	e.metrics.Reload(err)
 }
 
-// apply cannot fail. It needs e.mu.
+// apply starts a build in place of the running one. It cannot fail. The caller must hold e.mu.
 func (e *Engine) apply(b *build) {
-	before, after := *e.slots.Load(), make(map[string]*slot, len(b.instances))
+	before, after := *e.runners.Load(), make(map[string]*handlerRunner, len(b.instances))
 	var replaced []string
 	for _, in := range b.instances {
 		name := in.inputs.entry.Name
 		if after[name] = before[name]; after[name] == nil {
-			after[name] = e.newSlot(name)
+			after[name] = e.newRunner(name)
 		}
-		if after[name].fill(in) {
+		if after[name].setInstance(in) {
 			replaced = append(replaced, name)
 		}
 	}
-	for name, s := range before {
+	for name, r := range before {
 		if after[name] == nil {
-			s.close()
+			r.stopInstance()
+			r.queue.Close()
+			e.metrics.RemoveHandler(name)
 		}
 	}
-	e.slots.Store(&after)
+	e.runners.Store(&after)
 
-	// Only now is it certain which instances stay, and the webhooks must be theirs.
+	// The webhooks must belong to the instances that run, which may be older than those in the build.
 	if e.webhooks != nil {
 		var kept []*instance
 		for _, in := range b.instances {
@@ -79,7 +81,7 @@ func (e *Engine) apply(b *build) {
 		e.webhooks.SetHooks(hooks(kept))
 	}
 	e.watches.Apply(b.watches)
-	e.settle()
+	e.pauseOrResume()
 	for _, name := range replaced {
 		e.watches.Replay(name)
 	}

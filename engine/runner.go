@@ -8,6 +8,7 @@ import (
 	"math"
 	"reflect"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,62 +16,74 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
-	"github.com/watchwright/watchwright/internal/report"
+	"github.com/watchwright/watchwright/internal/async"
 )
 
-// slot is a handler's name in the spec. Its queue outlives the instances that reloads put in it, so that
-// an old and a new one never run the same key at once. The engine's mu guards all but name and queue.
-type slot struct {
-	engine *Engine
-	name   string
-	log    *slog.Logger
-	queue  *queue.Queue
+// handlerRunners holds the runners by handler name. The map is replaced, never edited, under the engine's mu.
+type handlerRunners struct {
+	atomic.Pointer[map[string]*handlerRunner]
+}
+
+// Deliver queues a key from a watch.
+func (r *handlerRunners) Deliver(handler string, key object.Key, cause object.Cause) {
+	if runner := (*r.Load())[handler]; runner != nil {
+		runner.queue.Deliver(key, cause)
+	}
+}
+
+// handlerRunner runs the handler that has one name in the spec. Its queue outlives the instances that reloads build,
+// so that an old and a new instance never reconcile the same key at once.
+type handlerRunner struct {
+	log        *slog.Logger
+	queue      *queue.Queue
+	registerer prometheus.Registerer
+
+	// The rest is guarded by the engine's mu.
 
 	instance *instance
-	// retired holds the kinds that the handler was once fed and is no longer. Their keys may still wait.
-	retired sets.Set[schema.GroupKind]
-	// runner ends the instance's [Runner], and is nil or over unless that has started in this term.
-	runner     context.Context
-	stopRunner context.CancelFunc
+	// formerKinds are the kinds that the handler's watches once queued and no longer do. Their keys may still wait.
+	formerKinds sets.Set[schema.GroupKind]
+	// background is the context of the instance's [Runner]. It is nil or done unless that has started in this term.
+	background     context.Context
+	stopBackground context.CancelFunc
 }
 
-func (e *Engine) newSlot(name string) *slot {
+func (e *Engine) newRunner(name string) *handlerRunner {
 	e.metrics.AddHandler(name)
-	s := &slot{engine: e, name: name, log: e.options.Log.With("handler", name)}
-	s.queue = queue.New(queue.Config{
-		Name: name, Log: s.log, History: &e.history,
-		Observe: func(outcome report.Outcome, took time.Duration) { e.metrics.Run(name, outcome, took) },
-	})
-	return s
+	log := e.options.Log.With("handler", name)
+	return &handlerRunner{
+		log:        log,
+		queue:      queue.New(queue.Config{Name: name, Log: log, History: &e.history, Metrics: e.metrics}),
+		registerer: prometheus.WrapRegistererWith(prometheus.Labels{"handler": name}, e.options.Metrics),
+	}
 }
 
-// fill takes a newly built instance, unless the present one was built from the same. It reports which.
-func (s *slot) fill(in *instance) (replaced bool) {
-	old := s.instance
+// setInstance replaces the running instance, unless that was built from the same inputs. It reports whether it did.
+func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
+	old := r.instance
 	if old != nil {
-		s.retired = s.retired.Union(old.subjects()).Difference(in.subjects())
+		r.formerKinds = r.formerKinds.Union(old.queuedKinds()).Difference(in.queuedKinds())
 	}
 	if replaced = old == nil || !old.sameAs(in); replaced {
-		s.empty()
-		s.instance = in
-		in.client.attach(s.queue)
+		r.stopInstance()
+		r.instance = in
+		in.client.attach(r.queue)
 		if collector, ok := in.handler.(prometheus.Collector); ok {
-			if err := s.registerer().Register(collector); err != nil {
-				s.log.Error("the handler's metrics are not exported", "error", err)
+			if err := r.registerer.Register(collector); err != nil {
+				r.log.Error("the handler's metrics are not exported", "error", err)
 			}
 		}
 	} else {
 		old.inputs.watches.Store(in.inputs.watches.Load())
 	}
 
-	current, retired := s.instance, s.retired
-	s.queue.SetWork(queue.Work{
+	current, formerKinds := r.instance, r.formerKinds
+	r.queue.SetWork(queue.Work{
 		Workers: in.inputs.entry.Workers, Timeout: in.inputs.entry.Timeout,
 		Handle: func(ctx context.Context, key object.Key) (time.Duration, error) {
-			if retired.Has(key.GroupKind()) && !current.client.watchesKind(key.GroupKind()) {
+			if formerKinds.Has(key.GroupKind()) && !current.client.watchesKind(key.GroupKind()) {
 				return 0, nil
 			}
 			result, err := current.handler.Handle(ctx, Key(key))
@@ -86,7 +99,7 @@ func (in *instance) sameAs(other *instance) bool {
 		(!in.sawWatches || reflect.DeepEqual(a.watches.Load(), b.watches.Load()))
 }
 
-func (in *instance) subjects() sets.Set[schema.GroupKind] {
+func (in *instance) queuedKinds() sets.Set[schema.GroupKind] {
 	kinds := sets.New[schema.GroupKind]()
 	for _, w := range *in.inputs.watches.Load() {
 		kinds.Insert(w.Subject().GroupKind())
@@ -94,54 +107,44 @@ func (in *instance) subjects() sets.Set[schema.GroupKind] {
 	return kinds
 }
 
-func (s *slot) registerer() prometheus.Registerer {
-	return prometheus.WrapRegistererWith(prometheus.Labels{"handler": s.name}, s.engine.options.Metrics)
-}
-
-// empty ends all that the present instance has started.
-func (s *slot) empty() {
-	if s.instance == nil {
+// stopInstance stops the running instance's background work and watches, and unregisters its metrics.
+func (r *handlerRunner) stopInstance() {
+	if r.instance == nil {
 		return
 	}
-	if s.stopRunner != nil {
-		s.stopRunner()
+	if r.stopBackground != nil {
+		r.stopBackground()
 	}
-	s.instance.client.detach()
-	if collector, ok := s.instance.handler.(prometheus.Collector); ok {
-		s.registerer().Unregister(collector)
-	}
-}
-
-func (s *slot) close() {
-	s.empty()
-	s.queue.Close()
-	s.engine.metrics.RemoveHandler(s.name)
-}
-
-func (s *slot) resume(term context.Context) {
-	s.queue.Resume(term)
-	if runner, ok := s.instance.handler.(Runner); ok && (s.runner == nil || s.runner.Err() != nil) {
-		s.runner, s.stopRunner = context.WithCancel(term)
-		go s.keepRunning(s.runner, runner)
+	r.instance.client.detach()
+	if collector, ok := r.instance.handler.(prometheus.Collector); ok {
+		r.registerer.Unregister(collector)
 	}
 }
 
-func (s *slot) keepRunning(ctx context.Context, runner Runner) {
+func (r *handlerRunner) resume(term context.Context) {
+	r.queue.Resume(term)
+	if runner, ok := r.instance.handler.(Runner); ok && (r.background == nil || r.background.Err() != nil) {
+		r.background, r.stopBackground = context.WithCancel(term)
+		go r.runWithBackoff(r.background, runner)
+	}
+}
+
+func (r *handlerRunner) runWithBackoff(ctx context.Context, runner Runner) {
 	delay := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Cap: time.Minute, Steps: math.MaxInt32}.DelayFunc()
 	for {
-		err := protect(func() error { return runner.Run(ctx) })
+		err := recoverPanic(func() error { return runner.Run(ctx) })
 		if err == nil || ctx.Err() != nil {
 			return
 		}
-		s.log.Warn("handler's background work failed", "error", err)
-		if !apiclient.Sleep(ctx, delay()) {
+		r.log.Warn("handler's background work failed", "error", err)
+		if !async.Sleep(ctx, delay()) {
 			return
 		}
 	}
 }
 
-// protect turns a panic in a handler's code into an error.
-func protect(call func() error) (err error) {
+// recoverPanic turns a panic in a handler's code into an error.
+func recoverPanic(call func() error) (err error) {
 	defer func() {
 		if panicked := recover(); panicked != nil {
 			err = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack())

@@ -10,14 +10,14 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// Factory builds a handler. It is also called to check a spec with no cluster, and for a reload that is
-// then refused, so it must not use the client or start anything.
+// Factory builds a handler. It is also called to check a spec without a cluster, and for a reload that is then
+// refused, so it must not use the client or start anything.
 type Factory func(Setup) (Handler, error)
 
 // Setup is what a [Factory] is given. A handler may keep it.
 //
-// A reload builds the handler anew, and queues all its keys, only if what the factory saw has changed:
-// the config, or the watches if it asked for them.
+// A reload replaces the handler, and queues all its keys, only if something that the factory read has changed: the
+// config, or the watches if it asked for them.
 type Setup struct {
 	// Name is the instance's name in the spec.
 	Name   string
@@ -35,8 +35,8 @@ type inputs struct {
 	readWatches atomic.Bool
 }
 
-// DecodeConfig reads the instance's config into a struct with json tags, and refuses unknown fields.
-// Return its error from the factory: it carries the line. A config that is never decoded is refused.
+// DecodeConfig decodes the instance's config into a struct with json tags, and refuses unknown fields. Return its
+// error from the factory, because it carries the line number. A config that the factory never decodes is refused.
 func (s Setup) DecodeConfig(into any) error {
 	s.inputs.readConfig.Store(true)
 	return s.inputs.entry.DecodeConfig(into)

@@ -63,9 +63,9 @@ type HandlerStatus struct {
 	Type       string `json:"type"`
 	QueueDepth int    `json:"queueDepth"`
 	Running    int    `json:"running"`
-	// Stalled counts the runs that have outlived their timeout.
+	// Stalled counts the reconciles that have outlived their timeout.
 	Stalled int `json:"stalled,omitempty"`
-	// HeldBy names the watches that keep it from running.
+	// HeldBy names the watches that the handler is paused for.
 	HeldBy []string `json:"heldBy,omitempty"`
 	// Looping names the keys that keep triggering themselves.
 	Looping []string `json:"looping,omitempty"`
@@ -76,7 +76,7 @@ func (e *Engine) Status() Status {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	status := Status{
-		Leading: e.leading() != nil, Shard: object.Shard(e.options.Shard).String(),
+		Leading: e.leader.Term() != nil, Shard: object.Shard(e.options.Shard).String(),
 		Watches: []WatchStatus{}, Handlers: []HandlerStatus{},
 	}
 	if e.reloadErr != nil {
@@ -93,14 +93,14 @@ func (e *Engine) Status() Status {
 		}
 		status.Watches = append(status.Watches, s)
 	}
-	slots, held := *e.slots.Load(), e.watches.Holding()
-	for _, name := range slices.Sorted(maps.Keys(slots)) {
-		stats := slots[name].queue.Stats()
+	runners, held := *e.runners.Load(), e.watches.Holding()
+	for _, name := range slices.Sorted(maps.Keys(runners)) {
+		stats := runners[name].queue.Stats()
 		s := HandlerStatus{
-			Name: name, Type: slots[name].instance.inputs.entry.Type,
+			Name: name, Type: runners[name].instance.inputs.entry.Type,
 			QueueDepth: stats.Waiting, Running: stats.Running, Stalled: stats.Stalled, HeldBy: held[name],
 		}
-		for _, key := range slots[name].queue.Looping() {
+		for _, key := range runners[name].queue.Looping() {
 			s.Looping = append(s.Looping, key.String())
 		}
 		slices.Sort(s.Looping)

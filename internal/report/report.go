@@ -24,7 +24,7 @@ type Sighting struct {
 // Outcome is how a step ended.
 type Outcome string
 
-// An event ends as Queued or Dropped; a run as one of the others.
+// An event ends as Queued or Dropped; a reconcile as one of the others.
 const (
 	Queued    Outcome = "queued"
 	Dropped   Outcome = "dropped"
@@ -34,11 +34,11 @@ const (
 	TimedOut  Outcome = "timeout"
 )
 
-// Step is one event on its way to a queue, or one run of a handler.
+// Step is one event on its way to a queue, or one reconcile.
 type Step struct {
 	Time    time.Time `json:"time"`
 	Outcome Outcome   `json:"outcome"`
-	// Event (add, update, delete or resync), Watch, Object and Route are empty for a run.
+	// Event (add, update, delete or resync), Watch, Object and Route are empty for a reconcile.
 	Event  string `json:"event,omitempty"`
 	Watch  string `json:"watch,omitempty"`
 	Object string `json:"object,omitempty"`
@@ -46,7 +46,7 @@ type Step struct {
 	// Key and Handler are empty for an event that was dropped before it found them.
 	Key     string `json:"key,omitempty"`
 	Handler string `json:"handler,omitempty"`
-	// Detail is what dropped the event, the run's error, or when the key runs again.
+	// Detail is what dropped the event, the reconcile's error, or when the key is reconciled again.
 	Detail   string        `json:"detail,omitempty"`
 	Duration time.Duration `json:"duration,omitempty"`
 }

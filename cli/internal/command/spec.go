@@ -4,8 +4,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -32,7 +32,7 @@ func LoadSpec(cmd *cobra.Command, registry *engine.Registry, file string) (*watc
 			}
 		}
 		for _, kind := range named {
-			if doubt := kinds.Doubt(kind); doubt != "" {
+			if doubt := builtin.Doubt(kind); doubt != "" {
 				cmd.PrintErrf("%s: warning: watch %s: %s\n", file, w.Name, doubt)
 			}
 		}

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 func TestRolesAreTheLeast(t *testing.T) {
@@ -23,7 +22,7 @@ func TestRolesAreTheLeast(t *testing.T) {
 		{Kind: kind("x.io/v1", "Gateway"), Subresource: "status", Verbs: get, Namespaces: a},
 		{Kind: kind("x.io/v1", "policies"), Verbs: get, Names: []string{"one"}, Namespaces: a},
 		{Kind: kind("x.io/v2", "Policy"), Verbs: []string{"get", "patch"}, Names: []string{"two"}, Namespaces: a},
-	}...), &kinds.Resolver{})
+	}...), nil)
 	if err != nil || fmt.Sprint(guessed) != "[Gateway.x.io Policy.x.io policies.x.io]" {
 		t.Fatal(guessed, err)
 	}
@@ -58,7 +57,7 @@ func TestRolesAreTheLeast(t *testing.T) {
 
 func TestWildcardIsRefused(t *testing.T) {
 	all := engine.Permission{Kind: schema.FromAPIVersionAndKind("v1", "Pod"), Verbs: []string{"*"}, ClusterWide: true}
-	if rights, _, err := Rights([]engine.Permission{all}, &kinds.Resolver{}); err == nil {
+	if rights, _, err := Rights([]engine.Permission{all}, nil); err == nil {
 		t.Errorf("got %v", rights)
 	}
 }

@@ -4,6 +4,7 @@ package rbac
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
 
+	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
@@ -44,14 +46,18 @@ func Rights(permissions []engine.Permission, resolver *kinds.Resolver) (rights [
 		if slices.Contains(slices.Concat(p.Verbs, []string{p.Kind.Group, p.Kind.Kind, p.Subresource}), "*") {
 			return nil, nil, fmt.Errorf("a permission on %s holds a wildcard", p.Kind.GroupKind())
 		}
-		resource, err := resolver.Resolve(p.Kind)
-		if err != nil {
-			return nil, nil, err
+		resource, certain := builtin.Guess(p.Kind)
+		if resolver != nil {
+			if served, err := resolver.Resolve(context.Background(), p.Kind); err == nil {
+				resource, certain = served, true
+			} else if !errors.Is(err, kinds.ErrNotServed) {
+				return nil, nil, err
+			}
 		}
-		if resource.Guessed {
+		if !certain {
 			guessed = append(guessed, p.Kind.GroupKind().String())
 		}
-		if p.ClusterWide || resource.ClusterScoped {
+		if p.ClusterWide || !resource.Namespaced {
 			p.Namespaces = nil
 		}
 		name := strings.TrimSuffix(resource.Plural+"/"+p.Subresource, "/")

@@ -1,4 +1,5 @@
-// Package apiclient is the engine's way to the API server: clients, discovery and paging. It caches no object.
+// Package apiclient is the engine's way to the API server: its clients, paged lists, and the one write path. It caches
+// no object.
 package apiclient
 
 import (
@@ -15,22 +16,23 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
-// discoveryTimeout keeps an aggregated API that hangs from holding a lookup for long.
+// discoveryTimeout bounds a lookup in an aggregated API that hangs.
 const discoveryTimeout = 10 * time.Second
 
 // Clients reach one cluster as one user.
 type Clients struct {
 	Dynamic  dynamic.Interface
 	Metadata metadata.Interface
-	Kinds    *Kinds
+	Kinds    *kinds.Resolver
 	// Config is nil for fakes.
 	Config *rest.Config
 }
 
-// Connect builds clients that share one connection and one rate limit. It sends no request.
-// Observe, if not nil, hears of every request.
+// Connect builds clients that share one connection and one rate limit. It sends no request. If observe is not nil, it
+// is called after every request.
 func Connect(config *rest.Config, observe func(verb, code string)) (*Clients, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = 0 // It would end every watch.
@@ -41,7 +43,7 @@ func Connect(config *rest.Config, observe func(verb, code string)) (*Clients, er
 		if config.QPS > 0 {
 			config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(config.QPS, max(config.Burst, 1))
 		} else {
-			// The server's priority and fairness knows its load, and the workers bound our concurrency.
+			// The server's priority and fairness limits its load, and the number of workers limits our concurrency.
 			config.QPS = -1
 		}
 	}
@@ -53,15 +55,15 @@ func Connect(config *rest.Config, observe func(verb, code string)) (*Clients, er
 	if err != nil {
 		return nil, err
 	}
-	impatient := *httpClient
-	impatient.Timeout = discoveryTimeout
-	disco, err := discovery.NewDiscoveryClientForConfigAndClient(config, &impatient)
+	discoveryClient := *httpClient
+	discoveryClient.Timeout = discoveryTimeout
+	disco, err := discovery.NewDiscoveryClientForConfigAndClient(config, &discoveryClient)
 	if err != nil {
 		return nil, fmt.Errorf("building the discovery client: %w", err)
 	}
-	// The aggregated form brings every resource along, and leaves out the versions that are down.
+	// Aggregated discovery returns every resource of the cluster, and leaves out the versions that are down.
 	disco.UseLegacyDiscovery = true
-	clients.Kinds = NewKinds(disco, clients.Metadata)
+	clients.Kinds = kinds.NewResolver(disco)
 	return clients, nil
 }
 

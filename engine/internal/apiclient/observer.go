@@ -20,7 +20,7 @@ func (o observer) RoundTrip(req *http.Request) (*http.Response, error) {
 	switch {
 	case err == nil:
 		o.observe(verb(req), strconv.Itoa(resp.StatusCode))
-	case req.Context().Err() == nil: // A request that we withdrew says nothing of the server.
+	case req.Context().Err() == nil: // A request that we cancelled says nothing about the server.
 		o.observe(verb(req), "error")
 	}
 	return resp, err

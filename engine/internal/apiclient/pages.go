@@ -8,28 +8,30 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 // Page sizes. The server's limit counts objects, never bytes, and one object's annotations alone can be
 // 256 KiB.
 const (
-	// CachePage is for objects that are wanted, and so are known to be of a sane size.
+	// CachePage is for objects that a watch selects, which are expected to be of a reasonable size.
 	CachePage = 100
-	// ScanPage is for going through other people's objects.
+	// ScanPage is for scans of objects that may belong to anyone.
 	ScanPage = 32
-	// pageBytes is what a page of metadata should weigh at most. Reading one takes several times that.
+	// pageBytes is the target size of a page of metadata. Decoding a page takes several times its size.
 	pageBytes = 1 << 20
 )
 
 // Selection is a set of objects of one resource.
 type Selection struct {
-	Resource Resource
+	Resource kinds.Resource
 	// Namespace is empty for all.
 	Namespace      string
 	Labels, Fields string
 	MetadataOnly   bool
-	// Loose lets a list that outlasts its snapshot, about five minutes, go on in a newer one.
-	Loose bool
+	// AllowInconsistent lets a list continue in a newer snapshot when its own expires, after about five minutes.
+	AllowInconsistent bool
 }
 
 // Each calls visit for every selected object, holding one page at a time, and returns the list's
@@ -38,7 +40,7 @@ func (c *Clients) Each(ctx context.Context, s Selection, pageSize int64, visit f
 	opts := metav1.ListOptions{LabelSelector: s.Labels, FieldSelector: s.Fields, Limit: pageSize}
 	for {
 		page, err := c.page(ctx, s, opts, visit)
-		if status := apierrors.APIStatus(nil); s.Loose && apierrors.IsResourceExpired(err) && errors.As(err, &status) && status.Status().Continue != "" {
+		if status := apierrors.APIStatus(nil); s.AllowInconsistent && apierrors.IsResourceExpired(err) && errors.As(err, &status) && status.Status().Continue != "" {
 			opts.Continue = status.Status().Continue
 			continue
 		}
@@ -54,7 +56,8 @@ func (c *Clients) Each(ctx context.Context, s Selection, pageSize int64, visit f
 	}
 }
 
-// nextLimit shortens the page after one whose objects were heavy, because such objects come in runs.
+// nextLimit shortens the page that follows one with large objects, because large objects tend to be next to each
+// other.
 func nextLimit(last *metav1.PartialObjectMetadataList, pageSize int64) int64 {
 	if len(last.Items) == 0 {
 		return pageSize
@@ -67,13 +70,13 @@ func (c *Clients) page(ctx context.Context, s Selection, opts metav1.ListOptions
 	if s.MetadataOnly {
 		list, err := c.Metadata.Resource(gvr).Namespace(namespace).List(ctx, opts)
 		if err != nil {
-			return nil, c.Kinds.Sort(s.Resource.Kind, err)
+			return nil, c.Kinds.ClassifyNotFound(s.Resource.Kind, err)
 		}
 		return list, visitAll(list.Items, visit)
 	}
 	list, err := c.Dynamic.Resource(gvr).Namespace(namespace).List(ctx, opts)
 	if err != nil {
-		return nil, c.Kinds.Sort(s.Resource.Kind, err)
+		return nil, c.Kinds.ClassifyNotFound(s.Resource.Kind, err)
 	}
 	return list, visitAll(list.Items, visit)
 }
@@ -99,5 +102,5 @@ func (c *Clients) Watch(ctx context.Context, s Selection, opts metav1.ListOption
 	} else {
 		w, err = c.Dynamic.Resource(gvr).Namespace(namespace).Watch(ctx, opts)
 	}
-	return w, c.Kinds.Sort(s.Resource.Kind, err)
+	return w, c.Kinds.ClassifyNotFound(s.Resource.Kind, err)
 }

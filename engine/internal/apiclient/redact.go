@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Redact takes the values out of the error from writing a Secret: the server quotes what it rejects, at
-// times the whole object. The reason and the fields at fault stay.
-func Redact(kind schema.GroupVersionKind, err error) error {
+// redact removes values from the error of a write to a Secret. The server quotes what it rejects, sometimes the whole
+// object. The reason and the names of the invalid fields stay.
+func redact(kind schema.GroupVersionKind, err error) error {
 	var api apierrors.APIStatus
 	if kind.GroupKind() != (schema.GroupKind{Kind: "Secret"}) || !errors.As(err, &api) {
 		return err

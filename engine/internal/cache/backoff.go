@@ -8,43 +8,43 @@ import (
 )
 
 const (
-	// quietSpell is how long an attempt must last for the next failure to count as the first.
-	quietSpell = 30 * time.Second
-	// After a list that led nowhere, a feed rests for a multiple of the time it took, up to a limit.
-	restFactor = 10
-	maxRest    = 30 * time.Second
-	// feedSpacing holds all the failing feeds of an informer together to ten attempts a second. It does not
-	// reach a refused connection or a 429, which the Reflector retries by itself.
-	feedSpacing = 100 * time.Millisecond
+	// healthyAfter is how long an attempt must last for the next failure to count as the first.
+	healthyAfter = 30 * time.Second
+	// shortBackoff caps the delay after a request that cost the server little, so that a new RBAC permission or a
+	// server that is back shows within seconds.
+	shortBackoff = 3 * time.Second
+	// longBackoff caps the delay after a list that succeeded in vain, because its watch failed.
+	longBackoff = 30 * time.Second
+	// reflectorSpacing limits all the failing reflectors of an informer together to ten attempts a second. It does not
+	// apply to a refused connection or a 429, which client-go's Reflector retries by itself.
+	reflectorSpacing = 100 * time.Millisecond
 )
 
-// newBackoff has a low cap, so that a granted right or a server that is back shows within seconds.
-func newBackoff() wait.Backoff {
-	return wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 3 * time.Second, Steps: math.MaxInt32}
+func newBackoff(limit time.Duration) *wait.Backoff {
+	return &wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: limit, Steps: math.MaxInt32}
 }
 
-// pacer gives the delays between attempts. The zero value is ready.
-type pacer struct {
-	backoff wait.Backoff
+// backoff gives the delays between attempts, and starts over after a healthy one. The zero value is ready.
+type backoff struct {
+	steps   *wait.Backoff
 	resumed time.Time
 }
 
-func (p *pacer) next() time.Duration {
-	if time.Since(p.resumed) > quietSpell {
-		p.backoff = newBackoff()
+func (b *backoff) next(limit time.Duration) time.Duration {
+	if time.Since(b.resumed) > healthyAfter {
+		b.steps = newBackoff(limit)
 	}
-	delay := p.backoff.Step()
-	p.resumed = time.Now().Add(delay)
+	delay := b.steps.Step()
+	b.resumed = time.Now().Add(delay)
 	return delay
 }
 
-// crowdRest is the least that a failing feed must rest, given how many fail. It needs i.mu.
-func (i *Informer) crowdRest() time.Duration {
-	var rest time.Duration
-	for _, f := range i.feeds {
-		if f.trouble.State != "" {
-			rest += feedSpacing
+// sharedDelay is the least that a failing reflector must wait, given how many fail. The caller must hold i.mu.
+func (i *Informer) sharedDelay() (delay time.Duration) {
+	for _, r := range i.reflectors {
+		if r.failure.State != "" {
+			delay += reflectorSpacing
 		}
 	}
-	return rest
+	return delay
 }

@@ -7,32 +7,32 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/store"
 )
 
-// checkBudget ends the round if the cache, as it will be once the running lists have replaced what they
-// cover, is too large; or if a degraded cache has shrunk well below where it overflowed. It needs i.mu.
-func (i *Informer) checkBudget(r *round) {
+// checkBudget ends the session if the cache will be over maxBytes once the lists in progress are applied. It also ends
+// the session of a degraded cache that has shrunk to half the objects that once fitted. The caller must hold i.mu.
+func (i *Informer) checkBudget(s *session) {
 	if i.scope.MaxBytes == 0 {
 		return
 	}
 	objects, bytes := i.store.Len(), i.store.Bytes()
-	for _, f := range i.feeds {
-		if f.listing != nil {
-			objects += f.listing.Len() - f.replacedObjects
-			bytes += f.listing.Bytes() - f.replacedBytes
+	for _, r := range i.reflectors {
+		if r.listing != nil {
+			objects += r.listing.Len() - r.replacedObjects
+			bytes += r.listing.Bytes() - r.replacedBytes
 		}
 	}
 	switch {
 	case bytes > i.scope.MaxBytes:
-		if !r.overflowed {
-			r.overflowed, i.fitted = true, objects-1
+		if !s.overflowed {
+			s.overflowed, i.fitted = true, objects-1
 		}
-		r.end(errOverBudget)
+		s.end(errOverBudget)
 	case i.degraded && i.status.Current() && objects <= i.fitted/2:
-		r.end(errFitsAgain)
+		s.end(errFitsAgain)
 	}
 }
 
-// shed empties a cache that is over budget, and reports whether there is a smaller form to try.
-func (i *Informer) shed() bool {
+// dropOverBudget empties a cache that is over budget, and reports whether there is a smaller form to try.
+func (i *Informer) dropOverBudget() bool {
 	i.delivery.Lock()
 	defer i.delivery.Unlock()
 
@@ -44,10 +44,10 @@ func (i *Informer) shed() bool {
 			i.degraded = true
 			return
 		}
-		i.trouble = Status{State: Failed, Reason: fmt.Sprintf(
+		i.failure = Status{State: Failed, Reason: fmt.Sprintf(
 			"metadata alone exceeds maxBytes (%d): narrow the watch, or raise maxBytes", i.scope.MaxBytes)}
 	})
-	// The next list cannot tell which of these were deleted meanwhile, so all are looked at again.
+	// The next list cannot tell which of these objects were deleted in the meantime, so all are reconciled again.
 	for _, entry := range dropped {
 		i.deliver(Event{Type: object.Resync, Old: entry, Listed: true})
 	}

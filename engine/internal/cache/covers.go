@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 )
 
-// covers reports whether everything that query matches is sure to match cached too. It may say no in
-// doubt: that only costs a request.
+// covers reports whether every object that query matches must match cached too. In doubt it returns false, which only
+// costs a request.
 func covers(cached, query labels.Selector) bool {
 	wanted, _ := cached.Requirements()
 	given, _ := query.Requirements()

@@ -4,112 +4,99 @@ import (
 	"cmp"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
+	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/store"
 )
 
-// unordered is how long a write is remembered when versions cannot show that the cache has passed it.
-const unordered = 2 * time.Minute
+// pendingExpiry is how long an observation is kept when resourceVersions cannot show that the cache has passed it.
+const pendingExpiry = 2 * time.Minute
 
-// Write is a state of an object that this process knows of, and that a cache must reach before it answers.
-type Write struct {
-	Namespace, Name string
-	UID             types.UID
-	// Version is empty after a delete, whose reply has none.
-	Version string
-	Labels  labels.Labels
-	// Deleted says that the object with this UID is gone, or has been told to go.
-	Deleted bool
-	// Finalized, with Deleted, says that the write may have taken the last finalizer: the cache is ahead
-	// only once the object has gone, or has a later version.
-	Finalized bool
-}
-
-// writes holds the writes that a cache has not reached. The informer's mu guards it.
-type writes struct {
+// freshness holds the observations that a cache has not caught up with. It is what makes reads follow writes. The
+// informer's mu guards it.
+type freshness struct {
 	pending map[types.NamespacedName]pending
-	// moved is closed when a pending write is reached.
+	// moved is closed when the cache may have caught up with a pending observation.
 	moved chan struct{}
 }
 
 type pending struct {
-	Write
-	// visible says that an event for the write is on its way, unless the field selector hides it.
+	object.Observation
+	// visible says that this cache will get an event for the observation, unless its field selector hides it.
 	visible bool
 	noted   time.Time
 }
 
-func (w Write) key() types.NamespacedName {
+func nameOf(w object.Observation) types.NamespacedName {
 	return types.NamespacedName{Namespace: w.Namespace, Name: w.Name}
 }
 
 // expectWrite records a write of this process.
-func (i *Informer) expectWrite(w Write) {
+func (i *Informer) expectWrite(w object.Observation) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	f := i.feedFor(w.Namespace)
-	if f == nil {
+	r := i.reflectorFor(w.Namespace)
+	if r == nil {
 		return
 	}
-	entry, known := i.store.Get(w.Namespace, w.Name), i.written.pending[w.key()]
-	p := pending{Write: w, visible: entry != nil || i.selects(w)}
+	entry, known := i.store.Get(w.Namespace, w.Name), i.freshness.pending[nameOf(w)]
+	p := pending{Observation: w, visible: entry != nil || i.selects(w)}
 	switch {
 	case w.Deleted:
-		// A delete is kept even if the object is not here: its creation may still be on the way. The cache
-		// must get past the write before it, too.
+		// A delete is kept even if the object is not cached, because the event of its creation may still be on the
+		// way. The cache must also get past the write before the delete.
 		p.Version = cmp.Or(w.Version, known.Version)
-	case !p.ahead(f, entry), later(known.Version, w.Version):
+	case !p.ahead(r, entry), later(known.Version, w.Version):
 		return
 	}
-	i.written.put(p)
+	i.freshness.put(p)
 }
 
-// expectSeen records a state that was only seen, and so matters only if this cache would show it. If a
-// request saw it, sent says when that went out.
-func (i *Informer) expectSeen(w Write, sent time.Time) {
+// expectSeen records a state that this process only saw, so it matters only if this cache selects the object. If a
+// request saw it, sent is when that request was sent.
+func (i *Informer) expectSeen(w object.Observation, sent time.Time) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	f := i.feedFor(w.Namespace)
-	if f == nil {
+	r := i.reflectorFor(w.Namespace)
+	if r == nil {
 		return
 	}
-	entry, known := i.store.Get(w.Namespace, w.Name), i.written.pending[w.key()]
+	entry, known := i.store.Get(w.Namespace, w.Name), i.freshness.pending[nameOf(w)]
 	if known.Deleted && known.UID == w.UID {
 		if !known.Finalized || !sent.After(known.noted) {
 			return
 		}
-		delete(i.written.pending, w.key()) // The object outlived the write.
+		delete(i.freshness.pending, nameOf(w)) // The object outlived the write.
 	}
-	p := pending{Write: w, visible: entry != nil || i.selects(w) && i.scope.Fields == ""}
-	if p.visible && p.ahead(f, entry) && !later(known.Version, w.Version) {
-		i.written.put(p)
+	p := pending{Observation: w, visible: entry != nil || i.selects(w) && i.scope.Fields == ""}
+	if p.visible && p.ahead(r, entry) && !later(known.Version, w.Version) {
+		i.freshness.put(p)
 	}
 }
 
-func (i *Informer) selects(w Write) bool {
+func (i *Informer) selects(w object.Observation) bool {
 	return i.labels.Empty() || w.Labels != nil && i.labels.Matches(w.Labels)
 }
 
-func (w *writes) put(p pending) {
-	if w.pending == nil {
-		w.pending = map[types.NamespacedName]pending{}
+func (f *freshness) put(p pending) {
+	if f.pending == nil {
+		f.pending = map[types.NamespacedName]pending{}
 	}
 	p.noted = time.Now()
-	w.pending[p.key()] = p
+	f.pending[nameOf(p.Observation)] = p
 }
 
-// ahead reports whether the write is ahead of the cache, which holds entry (or nil) under its name.
-func (p pending) ahead(f *feed, entry *store.Entry) bool {
+// ahead reports whether the observation is ahead of the cache, which holds entry (or nil) under that name.
+func (p pending) ahead(r *reflector, entry *store.Entry) bool {
 	if p.Deleted && entry != nil && entry.UID() == p.UID && (!entry.Deleting() || p.Finalized && !later(entry.Version(), p.Version)) {
 		return true
 	}
 	if p.Deleted && p.Version == "" || entry != nil && entry.Version() == p.Version {
 		return false
 	}
-	order, err := resourceversion.CompareResourceVersion(f.version, p.Version)
+	order, err := resourceversion.CompareResourceVersion(r.version, p.Version)
 	return err != nil || order < 0
 }
 
@@ -118,49 +105,49 @@ func later(a, b string) bool {
 	return err == nil && order > 0
 }
 
-// saw forgets a write if an event, which replaced old with entry, has brought the cache up to it.
-func (w *writes) saw(f *feed, namespace, name string, old, entry *store.Entry) {
+// onEvent forgets an observation if the event that replaced old with entry has brought the cache up to it.
+func (f *freshness) onEvent(r *reflector, namespace, name string, old, entry *store.Entry) {
 	key := types.NamespacedName{Namespace: namespace, Name: name}
-	p, ok := w.pending[key]
+	p, ok := f.pending[key]
 	if !ok {
 		return
 	}
 	removed := p.Deleted && entry == nil && old != nil && old.UID() == p.UID
-	if removed || !p.Deleted && !p.ahead(f, entry) {
-		delete(w.pending, key)
+	if removed || !p.Deleted && !p.ahead(r, entry) {
+		delete(f.pending, key)
 	}
-	w.wake()
+	f.wake()
 }
 
-// sweep forgets every write that the feed has passed.
-func (w *writes) sweep(f *feed) {
-	w.drop(f, func(p pending) bool {
-		// Time is no proof where versions can tell that the cache is still behind.
-		expired := time.Since(p.noted) > unordered && !later(p.Version, f.version)
-		return expired || !p.Deleted && !p.ahead(f, f.informer.store.Get(p.Namespace, p.Name))
+// sweep forgets every observation that the reflector has passed.
+func (f *freshness) sweep(r *reflector) {
+	f.drop(r, func(p pending) bool {
+		// An observation does not expire while resourceVersions show that the cache is still behind it.
+		expired := time.Since(p.noted) > pendingExpiry && !later(p.Version, r.version)
+		return expired || !p.Deleted && !p.ahead(r, r.informer.store.Get(p.Namespace, p.Name))
 	})
 }
 
-// forget drops all of a feed's writes as it starts to list. It answers nothing until that list is in, and a
-// consistent list is past them. Otherwise a feed that cannot list would collect writes without end.
-func (w *writes) forget(f *feed) { w.drop(f, func(pending) bool { return true }) }
+// forget drops all of a reflector's observations as it starts to list. It answers no read until the list is in, and a
+// consistent list is newer than all of them. Otherwise a reflector that cannot list would collect them without end.
+func (f *freshness) forget(r *reflector) { f.drop(r, func(pending) bool { return true }) }
 
-func (w *writes) drop(f *feed, done func(pending) bool) {
-	for key, p := range w.pending {
-		// With no owner, the namespace has left.
-		if owner := f.informer.feedFor(p.Namespace); owner == nil || owner == f && done(p) {
-			delete(w.pending, key)
+func (f *freshness) drop(r *reflector, done func(pending) bool) {
+	for key, p := range f.pending {
+		// With no reflector, the namespace no longer matches the selector.
+		if owner := r.informer.reflectorFor(p.Namespace); owner == nil || owner == r && done(p) {
+			delete(f.pending, key)
 		}
 	}
-	if len(w.pending) == 0 {
-		w.pending = nil // A map keeps its largest size.
+	if len(f.pending) == 0 {
+		f.pending = nil // A map never shrinks.
 	}
-	w.wake()
+	f.wake()
 }
 
-func (w *writes) wake() {
-	if w.moved != nil {
-		close(w.moved)
-		w.moved = nil
+func (f *freshness) wake() {
+	if f.moved != nil {
+		close(f.moved)
+		f.moved = nil
 	}
 }

@@ -17,6 +17,8 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 func TestACacheThatCannotListCollectsNoWrites(t *testing.T) {
@@ -30,22 +32,22 @@ func TestACacheThatCannotListCollectsNoWrites(t *testing.T) {
 			GroupVersion: "v1", APIResources: []metav1.APIResource{{Name: "pods", Kind: "Pod", Namespaced: true}},
 		}}}}
 		pool := NewPool(&apiclient.Clients{
-			Dynamic: dynamicfake.NewSimpleDynamicClient(runtime.NewScheme()), Metadata: metadata, Kinds: apiclient.NewKinds(discovery, nil),
+			Dynamic: dynamicfake.NewSimpleDynamicClient(runtime.NewScheme()), Metadata: metadata, Kinds: kinds.NewResolver(discovery),
 		})
 		defer pool.Wait()
-		inf, release := pool.Acquire(Scope{Kind: kind, MetadataOnly: true})
+		informer, release := pool.Acquire(Scope{Kind: kind, MetadataOnly: true})
 		defer release()
 
 		for i := range 1000 {
 			time.Sleep(time.Second)
-			pool.Wrote(kind, Write{Namespace: "ns", Name: fmt.Sprint("pod-", i), Version: fmt.Sprint(i + 1)})
+			pool.RecordWrite(kind, object.Observation{Namespace: "ns", Name: fmt.Sprint("pod-", i), Version: fmt.Sprint(i + 1)})
 		}
-		if state := inf.Status().State; state != Forbidden {
+		if state := informer.Status().State; state != Forbidden {
 			t.Fatalf("the cache is %s", state)
 		}
-		inf.mu.RLock()
-		defer inf.mu.RUnlock()
-		if held := len(inf.written.pending); held > 10 {
+		informer.mu.RLock()
+		defer informer.mu.RUnlock()
+		if held := len(informer.freshness.pending); held > 10 {
 			t.Errorf("it holds %d writes, want only those since its last attempt", held)
 		}
 	})

@@ -11,18 +11,19 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
-// Reasons for which a round of serving ends.
+// Reasons why a session ends.
 var (
 	errOverBudget  = errors.New("over budget")
 	errFitsAgain   = errors.New("whole objects may fit again")
 	errKindChanged = errors.New("the kind is now served differently")
 )
 
-// ErrNoNamespace says that a scope and its kind do not go together.
+// ErrNoNamespace is for a scope that names namespaces for a cluster-scoped kind.
 var ErrNoNamespace = errors.New("the kind is cluster-scoped, so namespaces and namespaceSelector cannot apply")
 
 // Informer is a cache of one scope. Its methods are safe for concurrent use.
@@ -30,52 +31,53 @@ type Informer struct {
 	scope  Scope
 	labels labels.Selector
 	pool   *Pool
-	// retries belongs to the goroutine of run.
-	retries pacer
+	stop   context.CancelFunc
+	users  int // guarded by the pool's mu
+	// retries is used only by the goroutine of run.
+	retries backoff
 
 	// delivery is held across a change to the store and its delivery to the listeners. It is taken before mu.
 	delivery sync.Mutex
 	// listeners is replaced, never edited, under both locks.
 	listeners []*Listener
 
-	mu      sync.RWMutex
-	store   *store.Store
-	feeds   map[string]*feed // by namespace; "" stands for all
-	written writes
-	status  Status
-	// trouble is of the kind as a whole, and selector of the namespaces' own watch.
-	trouble, selector Status
-	// serving says that the feeds are in place; established, that they have all been current since.
+	mu              sync.RWMutex
+	store           *store.Store
+	reflectors      map[string]*reflector // by namespace; "" stands for all
+	freshness       freshness
+	status          Status
+	failure         Status // of the kind as a whole
+	selectorFailure Status // of the watch on Namespaces
+	// serving says that the reflectors have been started. established says that they have all synced since.
 	serving, established bool
 	degraded             bool
-	// fitted is how many whole objects were held when the budget ran out.
+	// fitted is how many whole objects the cache held when it ran over its budget.
 	fitted int
 }
 
-// round is one stretch of serving a kind that stays the same, in one mode.
-type round struct {
-	resource     apiclient.Resource
+// session is a period in which the kind's resource and the cache's form (whole or metadata) stay the same.
+type session struct {
+	resource     kinds.Resource
 	metadataOnly bool
 	packer       *store.Packer
 	end          context.CancelCauseFunc
 	overflowed   bool // guarded by the informer's mu
-	feeds        sync.WaitGroup
+	reflectors   sync.WaitGroup
 }
 
 func (i *Informer) run(ctx context.Context) {
-	kinds := i.pool.clients.Kinds
 	for {
-		resource, err := kinds.Resolve(ctx, i.scope.Kind)
+		resource, err := i.pool.clients.Kinds.Resolve(ctx, i.scope.Kind)
 		if err == nil {
 			err = i.serve(ctx, resource)
 		}
-		// Time spent waiting for a kind counts towards the rest, so that its arrival shows at once.
-		resume := time.Now().Add(i.retries.next())
+		// Time spent waiting for a kind counts towards the backoff, so that its arrival shows at once.
+		resume := time.Now().Add(i.retries.next(shortBackoff))
 		switch {
 		case ctx.Err() != nil:
 			return
 		case errors.Is(err, errOverBudget):
-			if !i.shed() {
+			if !i.dropOverBudget() {
 				return
 			}
 			continue
@@ -84,31 +86,33 @@ func (i *Informer) run(ctx context.Context) {
 			continue
 		case errors.Is(err, errKindChanged):
 			continue
-		case errors.Is(err, apiclient.ErrNotServed):
-			// The store is kept, unread: the objects may still exist, and the next list tells which do.
-			i.setTrouble(Status{State: WaitingForKind, Reason: err.Error(), Absent: true})
-			kinds.Await(ctx, i.scope.Kind, func(apiclient.Resource) bool { return true })
+		case errors.Is(err, kinds.ErrNotServed):
+			// The store is kept but not read. The objects may still exist, and the next list says which do.
+			i.setFailure(Status{State: WaitingForKind, Reason: err.Error(), Absent: true})
+			if !i.scope.watchOnly { // The wait for a registry would depend on that registry.
+				i.pool.awaitKind(ctx, i.scope.Kind, func(kinds.Resource) bool { return true })
+			}
 		case errors.Is(err, ErrNoNamespace):
-			i.setTrouble(Status{State: Failed, Reason: err.Error()})
-			kinds.Await(ctx, i.scope.Kind, func(r apiclient.Resource) bool { return r.Namespaced })
+			i.setFailure(Status{State: Failed, Reason: err.Error()})
+			i.pool.awaitKind(ctx, i.scope.Kind, func(r kinds.Resource) bool { return r.Namespaced })
 		default:
 			plural, _ := meta.UnsafeGuessKindToResource(i.scope.Kind)
-			status := failure("list", plural.GroupResource().String(), "", err)
+			status := requestFailure("list", plural.GroupResource().String(), "", err)
 			if apierrors.IsServiceUnavailable(err) {
 				status.State = WaitingForKind
 			}
-			i.setTrouble(status)
+			i.setFailure(status)
 		}
-		if !apiclient.Sleep(ctx, time.Until(resume)) {
+		if !async.Sleep(ctx, time.Until(resume)) {
 			return
 		}
 	}
 }
 
-func (i *Informer) setTrouble(s Status) { i.update(func() { i.trouble = s }) }
+func (i *Informer) setFailure(s Status) { i.update(func() { i.failure = s }) }
 
-// serve runs the feeds until one of them, or ctx, ends the round, and returns why.
-func (i *Informer) serve(ctx context.Context, resource apiclient.Resource) error {
+// serve runs the reflectors until one of them, or ctx, ends the session. It returns the cause.
+func (i *Informer) serve(ctx context.Context, resource kinds.Resource) error {
 	if resource.Kind != i.scope.Kind {
 		return fmt.Errorf("%s is a resource name: the kind is %s", i.scope.Kind.Kind, resource.Kind.Kind)
 	}
@@ -117,33 +121,33 @@ func (i *Informer) serve(ctx context.Context, resource apiclient.Resource) error
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	r := &round{resource: resource, metadataOnly: i.scope.MetadataOnly || i.degraded, end: end}
-	options := store.Options{Kind: resource.Kind, MetadataOnly: r.metadataOnly}
-	if !r.metadataOnly {
+	s := &session{resource: resource, metadataOnly: i.scope.MetadataOnly || i.degraded, end: end}
+	options := store.Options{Kind: resource.Kind, MetadataOnly: s.metadataOnly}
+	if !s.metadataOnly {
 		options.Fields = i.scope.Keep
 	}
-	r.packer = store.NewPacker(options)
+	s.packer = store.NewPacker(options)
 
 	switch {
 	case i.scope.NamespaceSelector != "":
-		i.followNamespaces(ctx, r)
+		i.followNamespaces(ctx, s)
 	case len(i.scope.Namespaces) > 0:
-		i.setNamespaces(ctx, r, i.scope.Namespaces)
+		i.setNamespaces(ctx, s, i.scope.Namespaces)
 	default:
-		i.setNamespaces(ctx, r, []string{""})
+		i.setNamespaces(ctx, s, []string{""})
 	}
 	<-ctx.Done()
-	r.feeds.Wait()
+	s.reflectors.Wait()
 
 	err := context.Cause(ctx)
 	i.update(func() {
 		if i.established {
-			i.retries = pacer{}
+			i.retries = backoff{}
 		}
-		clear(i.feeds)
-		i.written, i.serving, i.established = writes{}, false, false
-		if errors.Is(err, apiclient.ErrNotServed) {
-			i.trouble = Status{State: WaitingForKind, Reason: err.Error(), Absent: true}
+		clear(i.reflectors)
+		i.freshness, i.serving, i.established = freshness{}, false, false
+		if errors.Is(err, kinds.ErrNotServed) {
+			i.failure = Status{State: WaitingForKind, Reason: err.Error(), Absent: true}
 		}
 	})
 	return err
@@ -159,7 +163,7 @@ func (i *Informer) Size() (objects int, bytes int64) {
 // Scope returns what the informer caches.
 func (i *Informer) Scope() Scope { return i.scope }
 
-// Degraded reports whether the cache holds metadata in place of what its scope asks for.
+// Degraded reports whether the cache holds only metadata because whole objects exceeded its budget.
 func (i *Informer) Degraded() bool {
 	i.mu.RLock()
 	defer i.mu.RUnlock()

@@ -5,10 +5,11 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/async"
 )
 
-// Event is a change to the store. Old is nil for an add, and New for a delete. An entry that is dropped
-// with no word on its object comes as a resync with only Old.
+// Event is a change to the store. Old is nil for an add, and New is nil for a delete. An entry that is dropped
+// although its object may be unchanged comes as a resync with only Old.
 type Event struct {
 	Type     object.EventType
 	Old, New *store.Entry
@@ -24,39 +25,38 @@ func (e Event) Entry() *store.Entry {
 	return e.Old
 }
 
-// Listener hears of an informer's changes. Any function may be nil.
+// Listener receives an informer's changes. Any field may be nil.
 type Listener struct {
-	// Event is given an add for what the cache already holds, and then each change.
-	Event func(Event)
-	// Joined is called when a namespace ("" for all) has first synced, and again if its kind went and came back.
-	Joined func(namespace string)
-	// Status is called after the status has changed, on any goroutine.
-	Status func()
+	// OnEvent is given an add for each object that is already cached, and then each change.
+	OnEvent func(Event)
+	// OnNamespaceSynced is called when a namespace ("" for all) first syncs, and again if its kind went and came back.
+	OnNamespaceSynced func(namespace string)
+	StatusChanged     async.Signal
 }
 
-// Subscribe adds a listener. Once the returned function has returned, Event and Joined are not called.
+// Subscribe adds a listener. Its functions are not called after unsubscribe has returned.
 func (i *Informer) Subscribe(l *Listener) (unsubscribe func()) {
 	i.delivery.Lock()
 	defer i.delivery.Unlock()
 
-	var joined []string
+	var synced []string
 	i.mu.Lock()
 	i.listeners = append(slices.Clip(i.listeners), l)
-	for _, f := range i.feeds {
-		if f.listed {
-			joined = append(joined, f.namespace)
+	for _, r := range i.reflectors {
+		if r.listed {
+			synced = append(synced, r.namespace)
 		}
 	}
 	i.mu.Unlock()
 
-	if l.Event != nil {
+	if l.OnEvent != nil {
 		for _, entry := range i.entries() {
-			l.Event(Event{Type: object.Add, New: entry, Listed: true})
+			l.OnEvent(Event{Type: object.Add, New: entry, Listed: true})
 		}
 	}
-	if l.Joined != nil {
-		for _, namespace := range joined {
-			l.Joined(namespace)
+	if l.OnNamespaceSynced != nil {
+		for _, namespace := range synced {
+			l.OnNamespaceSynced(namespace)
 		}
 	}
 	return func() {
@@ -83,16 +83,16 @@ func (i *Informer) entries() []*store.Entry {
 	return i.store.List("")
 }
 
-// deliver needs i.delivery.
+// deliver calls the listeners. The caller must hold i.delivery.
 func (i *Informer) deliver(e Event) {
 	for _, l := range i.listeners {
-		if l.Event != nil {
-			l.Event(e)
+		if l.OnEvent != nil {
+			l.OnEvent(e)
 		}
 	}
 }
 
-// deliverChange tells of an entry that took the place of old, which may be nil. It needs i.delivery.
+// deliverChange delivers the events for an entry that replaced old, which may be nil. The caller must hold i.delivery.
 func (i *Informer) deliverChange(old, entry *store.Entry, listed bool) {
 	switch {
 	case old == nil:

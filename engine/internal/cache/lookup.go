@@ -20,40 +20,42 @@ type Need struct {
 	Paths        [][]string
 }
 
-// Answer is what a cache can say of an object, in rising order of worth.
+// Answer is the result of a cache lookup. When several caches answer, the highest value wins.
 type Answer int
 
 const (
 	// Unknown comes from a cache that is not current, or does not cover the namespace.
 	Unknown Answer = iota
-	// Filtered is a miss that proves nothing.
+	// Filtered is a miss in a cache with a selector, so the object may still exist.
 	Filtered
 	// Absent is a miss in a cache with no selector.
 	Absent
-	// Live says that the object may well exist, but that only the server can give what is needed.
+	// Live says that only the server can answer, because the cache is behind or lacks the fields needed.
 	Live
 	// Hit comes with the entry.
 	Hit
 )
 
-// feedFor returns the feed that covers a namespace, or nil. It needs i.mu.
-func (i *Informer) feedFor(namespace string) *feed {
+// reflectorFor returns the reflector that covers a namespace, or nil. The caller must hold i.mu.
+func (i *Informer) reflectorFor(namespace string) *reflector {
 	if !i.scope.holds(namespace) {
 		return nil
 	}
-	if f := i.feeds[""]; f != nil {
-		return f
+	if r := i.reflectors[""]; r != nil {
+		return r
 	}
-	return i.feeds[namespace]
+	return i.reflectors[namespace]
 }
 
-// gives reports whether a feed's entries hold what is needed.
-func (f *feed) gives(need Need) bool {
-	return need.MetadataOnly || !f.round.metadataOnly && f.informer.scope.keeps(need.Paths)
+// holds reports whether the reflector's entries contain what a reader needs.
+func (r *reflector) holds(need Need) bool {
+	return need.MetadataOnly || !r.session.metadataOnly && r.informer.scope.keeps(need.Paths)
 }
 
-// usable needs the informer's mu.
-func (f *feed) usable() bool { return f != nil && f.current && f.ctx.Err() == nil }
+// usable reports whether the reflector's entries may answer reads. The caller must hold the informer's mu.
+func (r *reflector) usable() bool {
+	return r != nil && r.current && r.ctx.Err() == nil && !r.informer.scope.watchOnly
+}
 
 // Get looks an object up. It never answers with a state older than one that this process knows of.
 func (i *Informer) Get(ctx context.Context, namespace, name string, need Need) (*store.Entry, Answer) {
@@ -91,26 +93,26 @@ func lookup(ctx context.Context, caches []*Informer, namespace, name string, nee
 	}
 }
 
-// get returns a channel in place of an answer if it is worth waiting for the cache to move.
+// get returns a channel in place of an answer if the cache is about to catch up with a write.
 func (i *Informer) get(namespace, name string, need Need) (*store.Entry, Answer, <-chan struct{}) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	f := i.feedFor(namespace)
-	if !f.usable() {
+	r := i.reflectorFor(namespace)
+	if !r.usable() {
 		return nil, Unknown, nil
 	}
 	entry := i.store.Get(namespace, name)
-	if p, ok := i.written.pending[types.NamespacedName{Namespace: namespace, Name: name}]; ok && p.ahead(f, entry) {
-		if !p.visible || !f.gives(need) {
+	if p, ok := i.freshness.pending[types.NamespacedName{Namespace: namespace, Name: name}]; ok && p.ahead(r, entry) {
+		if !p.visible || !r.holds(need) {
 			return nil, Live, nil
 		}
-		if i.written.moved == nil {
-			i.written.moved = make(chan struct{})
+		if i.freshness.moved == nil {
+			i.freshness.moved = make(chan struct{})
 		}
-		return nil, Unknown, i.written.moved
+		return nil, Unknown, i.freshness.moved
 	}
 	switch {
-	case entry != nil && f.gives(need):
+	case entry != nil && r.holds(need):
 		return entry, Hit, nil
 	case entry != nil:
 		return nil, Live, nil
@@ -127,13 +129,13 @@ func (i *Informer) List(namespace string, selector labels.Selector, fieldSelecto
 	}
 	i.mu.RLock()
 	defer i.mu.RUnlock()
-	f := i.feedFor(namespace)
-	if !f.usable() || !f.gives(need) || namespace == "" && f.round.resource.Namespaced && !i.scope.Shard.Whole() {
+	r := i.reflectorFor(namespace)
+	if !r.usable() || !r.holds(need) || namespace == "" && r.session.resource.Namespaced && !i.scope.Shard.Whole() {
 		return nil, false
 	}
-	for _, p := range i.written.pending {
+	for _, p := range i.freshness.pending {
 		entry := i.store.Get(p.Namespace, p.Name)
-		if (namespace == "" || namespace == p.Namespace) && (p.visible || entry != nil) && p.ahead(f, entry) {
+		if (namespace == "" || namespace == p.Namespace) && (p.visible || entry != nil) && p.ahead(r, entry) {
 			return nil, false
 		}
 	}
@@ -150,5 +152,5 @@ func (i *Informer) List(namespace string, selector labels.Selector, fieldSelecto
 func (i *Informer) Covers(namespace string) (covers, known bool) {
 	i.mu.RLock()
 	defer i.mu.RUnlock()
-	return i.feedFor(namespace) != nil, i.serving && i.selector.State == ""
+	return i.reflectorFor(namespace) != nil, i.serving && i.selectorFailure.State == ""
 }

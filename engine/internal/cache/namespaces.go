@@ -7,23 +7,18 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/async"
 )
 
-// followNamespaces keeps a feed running for each namespace that the selector matches, until ctx ends.
-func (i *Informer) followNamespaces(ctx context.Context, r *round) {
+// followNamespaces keeps a reflector running for each namespace that the selector matches, until ctx ends.
+func (i *Informer) followNamespaces(ctx context.Context, s *session) {
 	namespaces, release := i.pool.Acquire(Scope{Kind: NamespaceKind, Labels: i.scope.NamespaceSelector, MetadataOnly: true})
 	defer release()
 
-	wake := make(chan struct{}, 1)
-	signal := func() {
-		select {
-		case wake <- struct{}{}:
-		default:
-		}
-	}
-	defer namespaces.Subscribe(&Listener{Status: signal, Event: func(e Event) {
+	wake := async.NewSignal()
+	defer namespaces.Subscribe(&Listener{StatusChanged: wake, OnEvent: func(e Event) {
 		if e.Type != object.Update {
-			signal()
+			wake.Notify()
 		}
 	}})()
 
@@ -33,10 +28,10 @@ func (i *Informer) followNamespaces(ctx context.Context, r *round) {
 			for _, entry := range namespaces.entries() {
 				names = append(names, entry.Name())
 			}
-			i.setNamespaces(ctx, r, names)
+			i.setNamespaces(ctx, s, names)
 		} else {
 			status.Absent = false
-			i.update(func() { i.selector, i.trouble = status, Status{} })
+			i.update(func() { i.selectorFailure, i.failure = status, Status{} })
 		}
 		select {
 		case <-ctx.Done():
@@ -46,9 +41,9 @@ func (i *Informer) followNamespaces(ctx context.Context, r *round) {
 	}
 }
 
-// setNamespaces starts and stops feeds until there is one for each namespace of this shard. The objects
-// of a namespace that has left go as those that leave a selector do.
-func (i *Informer) setNamespaces(ctx context.Context, r *round, names []string) {
+// setNamespaces starts and stops reflectors until there is one for each namespace of this shard. The objects of a
+// namespace that no longer matches are delivered as deleted, like any object that leaves a selector.
+func (i *Informer) setNamespaces(ctx context.Context, s *session, names []string) {
 	wanted := sets.New[string]()
 	for _, name := range names {
 		if i.scope.holds(name) {
@@ -60,12 +55,12 @@ func (i *Informer) setNamespaces(ctx context.Context, r *round, names []string) 
 	defer i.delivery.Unlock()
 	var left []*store.Entry
 	i.update(func() {
-		// A new round may find entries from an earlier one in any namespace.
+		// A new session may find entries from an earlier one in any namespace.
 		sweep := !i.serving
-		for name, f := range i.feeds {
+		for name, r := range i.reflectors {
 			if !wanted.Has(name) {
-				f.stop()
-				delete(i.feeds, name)
+				r.stop()
+				delete(i.reflectors, name)
 				sweep = true
 			}
 		}
@@ -77,13 +72,13 @@ func (i *Informer) setNamespaces(ctx context.Context, r *round, names []string) 
 			}
 		}
 		for name := range wanted {
-			if i.feeds[name] == nil {
-				i.feeds[name] = i.startFeed(ctx, r, name)
+			if i.reflectors[name] == nil {
+				i.reflectors[name] = i.startReflector(ctx, s, name)
 			}
 		}
-		i.serving, i.selector = true, Status{}
+		i.serving, i.selectorFailure = true, Status{}
 		if len(wanted) == 0 {
-			i.trouble = Status{} // No feed will report that the kind is back.
+			i.failure = Status{} // No reflector will report that the kind is back.
 		}
 	})
 	for _, entry := range left {

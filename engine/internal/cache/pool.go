@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/store"
 )
 
@@ -22,17 +23,11 @@ type Pool struct {
 	mu sync.RWMutex
 	// byKind's slices are replaced, never edited.
 	byKind map[schema.GroupKind][]*Informer
-	leases map[*Informer]*lease
-}
-
-type lease struct {
-	users int
-	stop  context.CancelFunc
 }
 
 // NewPool returns a pool with no informer.
 func NewPool(clients *apiclient.Clients) *Pool {
-	return &Pool{clients: clients, byKind: map[schema.GroupKind][]*Informer{}, leases: map[*Informer]*lease{}}
+	return &Pool{clients: clients, byKind: map[schema.GroupKind][]*Informer{}}
 }
 
 // Acquire returns the informer of a scope, starting it if need be. It stops with the last release.
@@ -46,7 +41,7 @@ func (p *Pool) Acquire(scope Scope) (i *Informer, release func()) {
 		i = p.start(scope)
 		p.byKind[kind] = append(slices.Clip(p.byKind[kind]), i)
 	}
-	p.leases[i].users++
+	i.users++
 	return i, sync.OnceFunc(func() { p.release(i) })
 }
 
@@ -57,10 +52,10 @@ func (p *Pool) start(scope Scope) *Informer {
 	}
 	i := &Informer{
 		scope: scope, labels: selector, pool: p,
-		store: store.New(), feeds: map[string]*feed{}, status: Status{State: Syncing},
+		store: store.New(), reflectors: map[string]*reflector{}, status: Status{State: Syncing},
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	p.leases[i] = &lease{stop: stop}
+	i.stop = stop
 	p.running.Go(func() { i.run(ctx) })
 	return i
 }
@@ -68,12 +63,10 @@ func (p *Pool) start(scope Scope) *Informer {
 func (p *Pool) release(i *Informer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l := p.leases[i]
-	if l.users--; l.users > 0 {
+	if i.users--; i.users > 0 {
 		return
 	}
-	l.stop()
-	delete(p.leases, i)
+	i.stop()
 	kind := i.scope.Kind.GroupKind()
 	p.byKind[kind] = slices.DeleteFunc(slices.Clone(p.byKind[kind]), func(other *Informer) bool { return other == i })
 	if len(p.byKind[kind]) == 0 {
@@ -115,26 +108,26 @@ func (p *Pool) List(kind schema.GroupVersionKind, namespace string, selector lab
 	return nil, false
 }
 
-// Wrote keeps every cache of a kind from answering with anything older than a write.
-func (p *Pool) Wrote(kind schema.GroupVersionKind, w Write) {
+// RecordWrite keeps every cache of a kind from answering with anything older than a write of this process.
+func (p *Pool) RecordWrite(kind schema.GroupVersionKind, w object.Observation) {
 	for _, i := range p.of(kind) {
 		i.expectWrite(w)
 	}
 }
 
-// Read does the same for the reply to a live read that was sent at some time, so that reads do not go back.
-func (p *Pool) Read(kind schema.GroupVersionKind, w Write, sent time.Time) {
+// recordRead does the same for the reply to a live read, so that a later read cannot go back in time.
+func (p *Pool) recordRead(kind schema.GroupVersionKind, w object.Observation, sent time.Time) {
 	for _, i := range p.of(kind) {
 		i.expectSeen(w, sent)
 	}
 }
 
-// share does the same for a change that one cache is about to deliver. A handler that it wakes may be
-// answered by another, whose own event would never reach that handler.
-func (p *Pool) share(from *Informer, entry *store.Entry, version string) {
+// recordEvent does the same for an event that one cache is about to deliver. The handler that the event wakes may read
+// from another cache, which would not wake it again after catching up.
+func (p *Pool) recordEvent(from *Informer, entry *store.Entry, version string) {
 	for _, i := range p.of(from.scope.Kind) {
 		if i != from {
-			w := Write{Namespace: entry.Namespace(), Name: entry.Name(), UID: entry.UID(), Version: version, Labels: entry.Labels()}
+			w := object.Observation{Namespace: entry.Namespace(), Name: entry.Name(), UID: entry.UID(), Version: version, Labels: entry.Labels()}
 			i.expectSeen(w, time.Time{})
 		}
 	}

@@ -14,24 +14,25 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
 	"github.com/watchwright/watchwright/engine/internal/store"
 )
 
-// Reader reads through one user's clients.
+// Reader answers a read from a cache that can, and otherwise from the server. It never starts an informer.
 type Reader struct {
 	Clients *apiclient.Clients
 	Caches  *Pool
 }
 
-// ReadOptions says what a read needs, and which caches' answers will do.
+// ReadOptions says what a read needs, and when a cache may answer it.
 type ReadOptions struct {
 	Need
 	// Live ignores the caches.
 	Live bool
-	// TrustMiss takes a miss in a filtered cache for NotFound.
+	// TrustMiss returns NotFound for a miss in a cache with a selector.
 	TrustMiss bool
-	// ConfirmMiss takes no cache's word for NotFound.
+	// ConfirmMiss asks the server after any miss.
 	ConfirmMiss bool
 }
 
@@ -73,10 +74,10 @@ func (r Reader) Get(ctx context.Context, kind schema.GroupVersionKind, namespace
 		obj, err = r.Clients.Dynamic.Resource(resource.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 	}
 	if err != nil {
-		return nil, r.Clients.Kinds.Sort(kind, err)
+		return nil, r.Clients.Kinds.ClassifyNotFound(kind, err)
 	}
 	_, _, uid, version := rawjson.Identity(obj)
-	r.Caches.Read(kind, Write{Namespace: namespace, Name: name, UID: uid, Version: version}, sent)
+	r.Caches.recordRead(kind, object.Observation{Namespace: namespace, Name: name, UID: uid, Version: version}, sent)
 	return reply{obj}, nil
 }
 

@@ -18,15 +18,17 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
-// feed lists and watches one namespace, or all. It is both the source and the store of its Reflector:
-// this file is the source, and sink.go the store.
-type feed struct {
+// reflector lists and watches one namespace, or all of them, through client-go's Reflector. It is both the Reflector's
+// ListWatch, in this file, and its store, in reflector_store.go.
+type reflector struct {
 	informer  *Informer
-	round     *round
+	session   *session
 	namespace string
-	// ctx ends with the feed. The Reflector passes none to its store, and may leave a list running.
+	// ctx ends when the reflector stops. client-go passes no context to a store, and may leave a list running.
 	ctx  context.Context
 	stop context.CancelFunc
 	// timeout is when the server is due to end the latest watch. Only the Reflector's goroutine uses it.
@@ -34,147 +36,149 @@ type feed struct {
 
 	// The rest is guarded by the informer's mu.
 
-	trouble Status
-	// listed says that a list has completed in this round; current, that the watch after it is unbroken.
+	failure Status
+	// listed says that a list has completed in this session. current says that the watch after it is unbroken.
 	listed, current bool
-	// streaming says that the running list comes through the watch that will follow it.
+	// streaming says that the list in progress arrives as the first events of a watch.
 	streaming bool
-	// listTook is how long this attempt's plain list ran, if it completed.
-	listTook time.Duration
-	// version is how far the feed has got.
+	// justListed says that a list has completed since the last backoff.
+	justListed bool
+	// version is the resourceVersion that the cache has reached.
 	version string
-	// listing collects a running list, which will replace so many objects and bytes of the store.
+	// listing collects the list in progress, to check it against the budget. The list will replace replacedObjects and
+	// replacedBytes of the store.
 	listing         *store.Store
 	replacedObjects int
 	replacedBytes   int64
 }
 
-func (i *Informer) startFeed(ctx context.Context, r *round, namespace string) *feed {
-	f := &feed{informer: i, round: r, namespace: namespace}
-	f.ctx, f.stop = context.WithCancel(ctx)
-	r.feeds.Go(f.run)
-	return f
+func (i *Informer) startReflector(ctx context.Context, s *session, namespace string) *reflector {
+	r := &reflector{informer: i, session: s, namespace: namespace}
+	r.ctx, r.stop = context.WithCancel(ctx)
+	s.reflectors.Go(r.run)
+	return r
 }
 
-func (f *feed) run() {
-	clients := f.informer.pool.clients
+func (r *reflector) run() {
+	clients := r.informer.pool.clients
 	source := toolscache.ToListWatcherWithWatchListSemantics(
-		&toolscache.ListWatch{ListWithContextFunc: f.list, WatchFuncWithContext: f.watch}, clients.Dynamic)
-	// The Reflector would log every retry, and whole objects. Its troubles become the informer's status.
-	ctx := logr.NewContext(f.ctx, logr.Discard())
-	backoff := newBackoff()
-	var retries pacer
+		&toolscache.ListWatch{ListWithContextFunc: r.list, WatchFuncWithContext: r.watch}, clients.Dynamic)
+	// The Reflector would log every retry, and whole objects. Its errors become the informer's status instead.
+	ctx := logr.NewContext(r.ctx, logr.Discard())
+	var short, long backoff
 
 	for {
-		reflector := toolscache.NewReflectorWithOptions(source, nil, f, toolscache.ReflectorOptions{
-			Name: f.round.resource.String(), Backoff: &backoff,
-		})
-		f.timeout = time.Time{}
-		_ = reflector.ListAndWatchWithContext(ctx) // list and watch have reported it.
+		r.timeout = time.Time{}
+		options := toolscache.ReflectorOptions{Name: r.session.resource.String(), Backoff: newBackoff(shortBackoff)}
+		_ = toolscache.NewReflectorWithOptions(source, nil, r, options).ListAndWatchWithContext(ctx) // list and watch report it.
 		if ctx.Err() != nil {
 			return
 		}
-		rest := retries.next()
-		f.informer.update(func() {
-			if f.trouble.State != "" {
-				// A right to list but not to watch must not have the server listing all the time.
-				rest = max(rest, min(restFactor*f.listTook, maxRest), f.informer.crowdRest())
+		delay := short.next(shortBackoff)
+		r.informer.update(func() {
+			if r.failure.State != "" {
+				if delay = max(delay, r.informer.sharedDelay()); r.justListed {
+					delay = max(delay, long.next(longBackoff))
+				}
 			}
-			f.current, f.listing, f.listTook = false, nil, 0
+			r.current, r.listing, r.justListed = false, nil, false
 		})
-		if !apiclient.Sleep(ctx, rest) {
+		if !async.Sleep(ctx, delay) {
 			return
 		}
-		// A CRD that was replaced in the gap keeps its address, even if its scope has changed.
-		if now, err := clients.Kinds.Refresh(ctx, f.round.resource.Kind); errors.Is(err, apiclient.ErrNotServed) {
-			f.round.end(err)
-		} else if err == nil && now.Namespaced != f.round.resource.Namespaced {
-			f.round.end(errKindChanged)
+		// A CRD that was replaced in the meantime keeps its URL, even if its scope has changed.
+		if now, err := clients.Kinds.Refresh(ctx, r.session.resource.Kind); errors.Is(err, kinds.ErrNotServed) {
+			r.session.end(err)
+		} else if err == nil && now.Namespaced != r.session.resource.Namespaced {
+			r.session.end(errKindChanged)
 		}
 	}
 }
 
-func (f *feed) selection() apiclient.Selection {
+func (r *reflector) selection() apiclient.Selection {
 	return apiclient.Selection{
-		Resource: f.round.resource, Namespace: f.namespace, MetadataOnly: f.round.metadataOnly,
-		Labels: f.informer.scope.Labels, Fields: f.informer.scope.Fields,
+		Resource: r.session.resource, Namespace: r.namespace, MetadataOnly: r.session.metadataOnly,
+		Labels: r.informer.scope.Labels, Fields: r.informer.scope.Fields,
 	}
 }
 
-// list serves the Reflector where the server does not stream. It packs each page before it asks for the
-// next, and so ignores the Reflector's own paging.
-func (f *feed) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-	f.beginListing()
-	start := time.Now()
+// list is used where the server does not stream lists. It packs each page before it asks for the next, so it ignores
+// the Reflector's own paging.
+func (r *reflector) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	r.beginListing()
 	var list internalversion.List
+	if r.informer.scope.watchOnly {
+		return &list, nil // A watch with no resourceVersion starts with an event for each object.
+	}
 	var err error
-	list.ResourceVersion, err = f.informer.pool.clients.Each(ctx, f.selection(), apiclient.CachePage, func(obj runtime.Object) error {
-		if entry := f.collect(obj); entry != nil {
+	list.ResourceVersion, err = r.informer.pool.clients.Each(ctx, r.selection(), apiclient.CachePage, func(obj runtime.Object) error {
+		if entry := r.collect(obj); entry != nil {
 			list.Items = append(list.Items, entry)
 		}
 		return ctx.Err()
 	})
 	if err != nil {
-		f.report("list", err)
+		r.report("list", err)
 		return nil, err
 	}
-	f.informer.update(func() { f.listTook = time.Since(start) })
 	return &list, nil
 }
 
-func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+func (r *reflector) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	streamed := opts.SendInitialEvents != nil && *opts.SendInitialEvents
-	if streamed {
-		f.beginListing()
+	if streamed && r.informer.scope.watchOnly {
+		return nil, errors.New("this cache does not list")
+	} else if streamed {
+		r.beginListing()
 	}
-	if !streamed && f.replacedUnderWatch(ctx) {
-		f.round.end(errKindChanged)
+	if !streamed && r.replacedUnderWatch(ctx) {
+		r.session.end(errKindChanged)
 		return nil, errKindChanged
 	}
 	start := time.Now()
-	w, err := f.informer.pool.clients.Watch(ctx, f.selection(), opts)
-	if f.timeout = (time.Time{}); err == nil && opts.TimeoutSeconds != nil {
-		f.timeout = start.Add(time.Duration(*opts.TimeoutSeconds) * time.Second)
+	w, err := r.informer.pool.clients.Watch(ctx, r.selection(), opts)
+	if r.timeout = (time.Time{}); err == nil && opts.TimeoutSeconds != nil {
+		r.timeout = start.Add(time.Duration(*opts.TimeoutSeconds) * time.Second)
 	}
 	switch {
 	case reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()):
-		// This is how client-go tells of a connection that timed out or was cut before any reply.
-		f.report("watch", errors.New("no answer from the server"))
+		// client-go returns an empty watch for a connection that timed out or was cut before any reply.
+		r.report("watch", errors.New("no answer from the server"))
 	case err == nil && !streamed:
-		f.informer.update(func() {
-			f.current, f.trouble, f.informer.trouble = true, Status{}, Status{}
-			f.informer.written.sweep(f) // Not every server sends bookmarks.
+		r.informer.update(func() {
+			r.current, r.failure, r.informer.failure = true, Status{}, Status{}
+			r.informer.freshness.sweep(r) // Not every server sends bookmarks.
 		})
 	case err == nil:
-		f.informer.mu.Lock()
-		f.streaming = true
-		f.informer.mu.Unlock()
+		r.informer.mu.Lock()
+		r.streaming = true
+		r.informer.mu.Unlock()
 	case !streamed, utilnet.IsConnectionRefused(err), apierrors.IsTooManyRequests(err):
-		f.report("watch", err) // After any other error from a streamed list, a plain list has the last word.
+		r.report("watch", err) // After any other error of a streamed list, the Reflector tries a plain list.
 	}
 	return w, err
 }
 
-// replacedUnderWatch reports whether a watch ended early because its CRD gave way to one of another scope.
-// The server would let that watch resume, past objects that it never sent. Every CRD's group has a dot.
-func (f *feed) replacedUnderWatch(ctx context.Context) bool {
-	was := f.round.resource
-	if !time.Now().Before(f.timeout) || !strings.Contains(was.Kind.Group, ".") {
+// replacedUnderWatch reports whether a watch ended early because its CRD was replaced by one with another scope. The
+// server would let that watch resume, skipping objects that it never sent. Only a group with a dot can be a CRD's.
+func (r *reflector) replacedUnderWatch(ctx context.Context) bool {
+	was := r.session.resource
+	if !time.Now().Before(r.timeout) || !strings.Contains(was.Kind.Group, ".") {
 		return false
 	}
-	now, err := f.informer.pool.clients.Kinds.Refresh(ctx, was.Kind)
+	now, err := r.informer.pool.clients.Kinds.Refresh(ctx, was.Kind)
 	return err == nil && now.Namespaced != was.Namespaced
 }
 
-func (f *feed) report(verb string, err error) {
+func (r *reflector) report(verb string, err error) {
 	switch {
-	case f.ctx.Err() != nil, apierrors.IsResourceExpired(err), apierrors.IsGone(err):
-	case errors.Is(err, apiclient.ErrNotServed):
-		f.round.end(err)
+	case r.ctx.Err() != nil, apierrors.IsResourceExpired(err), apierrors.IsGone(err):
+	case errors.Is(err, kinds.ErrNotServed):
+		r.session.end(err)
 	default:
-		f.informer.update(func() {
-			f.current, f.informer.trouble = false, Status{}
-			f.trouble = failure(verb, f.round.resource.String(), f.namespace, err)
+		r.informer.update(func() {
+			r.current, r.informer.failure = false, Status{}
+			r.failure = requestFailure(verb, r.session.resource.String(), r.namespace, err)
 		})
 	}
 }

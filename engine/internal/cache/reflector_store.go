@@ -11,82 +11,83 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/store"
 )
 
-// No method here returns an error: the Reflector would log the object, and carry on without it.
+// The methods in this file never return an error, because the Reflector would log the object and carry on without it.
 var (
-	_ toolscache.TransformingStore      = (*feed)(nil)
-	_ toolscache.ReflectorBookmarkStore = (*feed)(nil)
+	_ toolscache.TransformingStore      = (*reflector)(nil)
+	_ toolscache.ReflectorBookmarkStore = (*reflector)(nil)
 )
 
-// foreign stands in for another shard's object in the Reflector's temporary store.
-type foreign struct{}
+// skipped takes the place of an object that is not to be cached in the Reflector's temporary store.
+type skipped struct{}
 
-func (f *feed) beginListing() {
-	i := f.informer
+func (r *reflector) beginListing() {
+	i := r.informer
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	f.streaming = false
-	i.written.forget(f)
+	r.streaming = false
+	i.freshness.forget(r)
 	if i.scope.MaxBytes == 0 {
 		return
 	}
-	f.listing, f.replacedObjects, f.replacedBytes = store.New(), i.store.Len(), i.store.Bytes()
-	if f.namespace != "" && f.replacedObjects > 0 {
-		share := len(i.store.List(f.namespace))
-		f.replacedBytes, f.replacedObjects = f.replacedBytes*int64(share)/int64(f.replacedObjects), share
+	r.listing, r.replacedObjects, r.replacedBytes = store.New(), i.store.Len(), i.store.Bytes()
+	if r.namespace != "" && r.replacedObjects > 0 {
+		share := len(i.store.List(r.namespace))
+		r.replacedBytes, r.replacedObjects = r.replacedBytes*int64(share)/int64(r.replacedObjects), share
 	}
 }
 
-// collect packs one object of a list. It returns nil for one that is not to be held.
-func (f *feed) collect(obj runtime.Object) *store.Entry {
-	i := f.informer
+// collect packs one object of a list. It returns nil for an object that is not to be cached.
+func (r *reflector) collect(obj runtime.Object) *store.Entry {
+	i := r.informer
 	namespace, name, uid, version := rawjson.Identity(obj)
-	if !i.scope.holds(namespace) || f.ctx.Err() != nil {
+	if !i.scope.holds(namespace) || r.ctx.Err() != nil {
 		return nil
 	}
 	i.mu.RLock()
-	entry, samePacker := i.store.Get(namespace, name), f.listed
+	entry, samePacker := i.store.Get(namespace, name), r.listed
 	i.mu.RUnlock()
 	// Reusing what has not changed keeps a relist from building a second copy of the cache.
 	if entry == nil || !samePacker || version == "" || entry.Version() != version || entry.UID() != uid {
-		if entry = f.pack(obj); entry == nil {
+		if entry = r.pack(obj); entry == nil {
 			return nil
 		}
 	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if f.listing != nil {
-		f.listing.Put(entry)
-		i.checkBudget(f.round)
+	if r.listing != nil {
+		r.listing.Put(entry)
+		i.checkBudget(r.session)
 	}
 	return entry
 }
 
-// pack ends the round if it fails, because a cache that lacks an object must not pass for synced.
-func (f *feed) pack(obj runtime.Object) *store.Entry {
-	entry, err := f.round.packer.Pack(obj)
+// pack ends the session if it fails, because a cache that lacks an object must not be reported as synced.
+func (r *reflector) pack(obj runtime.Object) *store.Entry {
+	entry, err := r.session.packer.Pack(obj)
 	if err != nil {
 		namespace, name, _, _ := rawjson.Identity(obj)
-		f.round.end(fmt.Errorf("reading %s: %w", object.NewKey(f.round.resource.Kind, namespace, name), err))
+		r.session.end(fmt.Errorf("reading %s: %w", object.NewKey(r.session.resource.Kind, namespace, name), err))
 		return nil
 	}
 	return entry
 }
 
 // Transformer packs each object of a streamed list as it arrives.
-func (f *feed) Transformer() toolscache.TransformFunc {
+func (r *reflector) Transformer() toolscache.TransformFunc {
 	return func(item any) (any, error) {
 		if obj, ok := item.(runtime.Object); ok {
-			if entry := f.collect(obj); entry != nil {
+			if entry := r.collect(obj); entry != nil {
 				return entry, nil
 			}
 		}
-		return foreign{}, nil
+		return skipped{}, nil
 	}
 }
 
-// Replace puts a completed list in place of the feed's part of the store, and tells of the differences.
-func (f *feed) Replace(items []any, version string) error {
-	i := f.informer
+// Replace puts a completed list in place of this reflector's part of the store, and delivers the differences as
+// events.
+func (r *reflector) Replace(items []any, version string) error {
+	i := r.informer
 	i.delivery.Lock()
 	defer i.delivery.Unlock()
 
@@ -94,11 +95,11 @@ func (f *feed) Replace(items []any, version string) error {
 	var changes []change
 	var gone []*store.Entry
 	i.mu.Lock()
-	if f.ctx.Err() != nil {
+	if r.ctx.Err() != nil {
 		i.mu.Unlock()
 		return nil
 	}
-	before := i.store.List(f.namespace)
+	before := i.store.List(r.namespace)
 	kept := make(map[*store.Entry]bool, len(before))
 	for _, item := range items {
 		if entry, ok := item.(*store.Entry); ok {
@@ -114,48 +115,48 @@ func (f *feed) Replace(items []any, version string) error {
 			gone = append(gone, i.store.Delete(entry.Namespace(), entry.Name()))
 		}
 	}
-	joined := !f.listed
-	f.listed, f.listing, f.version = true, nil, version
-	i.written.sweep(f)
+	firstList := !r.listed
+	r.listed, r.justListed, r.listing, r.version = true, true, nil, version
+	i.freshness.sweep(r)
 	i.mu.Unlock()
 
-	// Keys are queued before the status lets handlers start, so that the newest go first.
+	// Keys are queued before the new status lets handlers start, so that the newest objects go first.
 	for _, entry := range gone {
-		i.pool.share(i, entry, version)
+		i.pool.recordEvent(i, entry, version)
 		i.deliver(Event{Type: object.Delete, Old: entry, Listed: true})
 	}
 	for _, c := range changes {
-		i.pool.share(i, c.entry, c.entry.Version())
+		i.pool.recordEvent(i, c.entry, c.entry.Version())
 		i.deliverChange(c.old, c.entry, true)
 	}
 	i.update(func() {
-		// After a plain list, the feed is current only once its watch has been granted too.
-		if f.streaming {
-			f.current, f.trouble, i.trouble = true, Status{}, Status{}
+		// After a plain list, the reflector is current only once its watch has started too.
+		if r.streaming {
+			r.current, r.failure, i.failure = true, Status{}, Status{}
 		}
 	})
 	i.mu.Lock()
-	i.checkBudget(f.round)
+	i.checkBudget(r.session)
 	i.mu.Unlock()
 	for _, l := range i.listeners {
-		if joined && l.Joined != nil {
-			l.Joined(f.namespace)
+		if firstList && l.OnNamespaceSynced != nil {
+			l.OnNamespaceSynced(r.namespace)
 		}
 	}
 	return nil
 }
 
 // Add takes a watch event.
-func (f *feed) Add(item any) error { return f.take(item, false) }
+func (r *reflector) Add(item any) error { return r.apply(item, false) }
 
 // Update takes a watch event.
-func (f *feed) Update(item any) error { return f.take(item, false) }
+func (r *reflector) Update(item any) error { return r.apply(item, false) }
 
 // Delete takes a watch event. The object may only have left the selector.
-func (f *feed) Delete(item any) error { return f.take(item, true) }
+func (r *reflector) Delete(item any) error { return r.apply(item, true) }
 
-func (f *feed) take(item any, deleted bool) error {
-	i := f.informer
+func (r *reflector) apply(item any, deleted bool) error {
+	i := r.informer
 	obj, ok := item.(runtime.Object)
 	if !ok {
 		return nil
@@ -166,7 +167,7 @@ func (f *feed) take(item any, deleted bool) error {
 	}
 	var old, entry *store.Entry
 	if !deleted {
-		if entry = f.pack(obj); entry == nil {
+		if entry = r.pack(obj); entry == nil {
 			return nil
 		}
 	}
@@ -174,7 +175,7 @@ func (f *feed) take(item any, deleted bool) error {
 	i.delivery.Lock()
 	defer i.delivery.Unlock()
 	i.mu.Lock()
-	if f.ctx.Err() != nil {
+	if r.ctx.Err() != nil {
 		i.mu.Unlock()
 		return nil
 	}
@@ -183,30 +184,30 @@ func (f *feed) take(item any, deleted bool) error {
 	} else {
 		old = i.store.Put(entry)
 	}
-	f.version = version
-	i.written.saw(f, namespace, name, old, entry)
-	i.checkBudget(f.round)
+	r.version = version
+	i.freshness.onEvent(r, namespace, name, old, entry)
+	i.checkBudget(r.session)
 	i.mu.Unlock()
 
 	switch {
 	case !deleted:
-		i.pool.share(i, entry, version)
+		i.pool.recordEvent(i, entry, version)
 		i.deliverChange(old, entry, false)
 	case old != nil:
-		i.pool.share(i, old, version)
+		i.pool.recordEvent(i, old, version)
 		i.deliver(Event{Type: object.Delete, Old: old})
 	}
 	return nil
 }
 
-// Bookmark moves the feed past writes that its selector did not show it.
-func (f *feed) Bookmark(version string) error {
-	f.informer.mu.Lock()
-	defer f.informer.mu.Unlock()
-	f.version = version
-	f.informer.written.sweep(f)
+// Bookmark moves the cache past the writes that its selector hid from it.
+func (r *reflector) Bookmark(version string) error {
+	r.informer.mu.Lock()
+	defer r.informer.mu.Unlock()
+	r.version = version
+	r.informer.freshness.sweep(r)
 	return nil
 }
 
 // Resync is never called: the Reflector is given no period.
-func (f *feed) Resync() error { return nil }
+func (r *reflector) Resync() error { return nil }

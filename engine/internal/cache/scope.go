@@ -1,9 +1,11 @@
-// Package cache keeps packed caches current, and shares them between equal watches.
+// Package cache keeps packed caches in sync with the API server, and answers reads from them or from the server.
 //
-// An [Informer] serves one [Scope]. It resolves the kind, runs a client-go Reflector for each namespace
-// in scope (or one for all), and derives its [Status] from how their requests go. Listeners are called
-// on the reflectors' goroutines, one at a time and in the order of the store's changes, so there is no
-// backlog between the wire and the queues. They must not block.
+// An [Informer] caches one [Scope], and a [Pool] shares informers between watches with equal scopes. An informer
+// resolves its kind, runs one client-go Reflector for each namespace in scope (or one for all), and derives its
+// [Status] from the results of their requests. A [Reader] chooses between the informers and the server.
+//
+// There is no DeltaFIFO. Listeners are called on the reflectors' goroutines, one at a time and in the order of the
+// store's changes, so they must not block.
 package cache
 
 import (
@@ -17,17 +19,20 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// Scope is all that decides what a cache holds. Watches with equal scopes share an informer.
+// Scope is everything that decides what a cache holds. Watches with equal scopes share an informer.
 type Scope struct {
 	Kind              schema.GroupVersionKind
 	Labels, Fields    string
 	Namespaces        []string
 	NamespaceSelector string
 	MetadataOnly      bool
-	// Keep lists the paths to hold beside metadata; none means all.
+	// Keep lists the paths to hold beside metadata. Empty means the whole object.
 	Keep     [][]string
 	MaxBytes int64
 	Shard    object.Shard
+	// watchOnly skips the list, so it needs only permission to watch. Such a cache misses deletions between two
+	// watches, and answers no reads.
+	watchOnly bool
 }
 
 // ScopeOf returns the scope of a watch in an unsharded process.
@@ -62,7 +67,7 @@ func (s Scope) filtered() bool { return s.Labels != "" || s.Fields != "" }
 // holds reports whether the shard keeps a namespace's objects. Every shard keeps cluster-scoped ones.
 func (s Scope) holds(namespace string) bool { return namespace == "" || s.Shard.Has(namespace) }
 
-// keeps reports whether all of the paths, or with none the whole object, lie within Keep.
+// keeps reports whether the cache holds all of these paths. No paths means the whole object.
 func (s Scope) keeps(paths [][]string) bool {
 	if len(s.Keep) == 0 {
 		return true

@@ -35,12 +35,12 @@ type Status struct {
 // Current reports whether the cache follows the server.
 func (s Status) Current() bool { return s.State == Synced || s.State == Degraded }
 
-// Troubled reports whether something other than time stands between the cache and being current.
-func (s Status) Troubled() bool { return !s.Current() && s.Reason != "" }
+// Failing reports whether the cache is not current because of an error, and not just because it is still listing.
+func (s Status) Failing() bool { return !s.Current() && s.Reason != "" }
 
-// failure describes a request that failed.
-func failure(verb, resource, namespace string, err error) Status {
-	// A URL holds a random timeout, which would make every retry look like a new reason.
+// requestFailure returns the status for a request that failed.
+func requestFailure(verb, resource, namespace string, err error) Status {
+	// The URL holds a random timeout, which would make every retry look like a new reason.
 	if u := (*url.Error)(nil); errors.As(err, &u) {
 		err = u.Err
 	}
@@ -64,7 +64,7 @@ func (i *Informer) Status() Status {
 	return i.status
 }
 
-// update changes what the status is derived from, and announces a new status.
+// update makes a change under the lock, derives the status again, and tells the listeners if it differs.
 func (i *Informer) update(change func()) {
 	i.mu.Lock()
 	change()
@@ -77,31 +77,29 @@ func (i *Informer) update(change func()) {
 		return
 	}
 	for _, l := range listeners {
-		if l.Status != nil {
-			l.Status()
-		}
+		l.StatusChanged.Notify()
 	}
 }
 
 func (i *Informer) derive() Status {
-	if i.trouble.State != "" {
-		return i.trouble
+	if i.failure.State != "" {
+		return i.failure
 	}
-	if i.selector.State != "" {
-		return i.selector
+	if i.selectorFailure.State != "" {
+		return i.selectorFailure
 	}
 	listing := !i.serving
-	var worst *feed
-	for _, f := range i.feeds {
-		if f.trouble.State != "" && (worst == nil || f.namespace < worst.namespace) {
-			worst = f
+	var worst *reflector
+	for _, r := range i.reflectors {
+		if r.failure.State != "" && (worst == nil || r.namespace < worst.namespace) {
+			worst = r
 		}
-		// A namespace that joins later is read live until it has synced, and holds nobody back.
-		listing = listing || !f.current && (f.listed || !i.established || i.scope.NamespaceSelector == "")
+		// A namespace that starts to match the selector later is read live until it has synced, and pauses no handler.
+		listing = listing || !r.current && (r.listed || !i.established || i.scope.NamespaceSelector == "")
 	}
 	switch {
 	case worst != nil:
-		return worst.trouble
+		return worst.failure
 	case listing:
 		return Status{State: Syncing}
 	case i.degraded:

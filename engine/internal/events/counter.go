@@ -1,5 +1,5 @@
-// Package events counts and limits the repeats of Events. client-go's EventCorrelator does that too, but keeps
-// each Event's text in three caches, which when full outweigh thousands of packed objects. This keeps hashes.
+// Package events deduplicates and rate-limits Kubernetes Events. client-go's EventCorrelator does that too, but it
+// keeps each Event's text in three caches, which can outweigh thousands of packed objects. This package keeps hashes.
 package events
 
 import (
@@ -21,8 +21,8 @@ const (
 
 var seed = maphash.MakeSeed()
 
-// Topic is what has a rate limit of its own. With the reason in it, one that keeps coming does not silence the
-// others about the object.
+// Topic is what has a rate limit of its own. It includes the reason, so that one frequent reason does not silence the
+// object's other Events.
 type Topic struct {
 	Object           string
 	UID              types.UID
@@ -30,7 +30,7 @@ type Topic struct {
 	Warning          bool
 }
 
-// Series is a run of one message on a topic.
+// Series is the consecutive repeats of one message on a topic.
 type Series struct {
 	First time.Time
 	Count int32

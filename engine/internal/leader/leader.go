@@ -1,8 +1,8 @@
-// Package leader elects one process of a shard by Lease, and fences it.
+// Package leader elects one process of a shard by Lease, and stops a former leader from writing.
 //
-// client-go's election does not fence: a deposed leader can still write. Here a term ends as soon as
-// another holder is seen, and [Elector.Check] fails once the last renewal is too old, even if the
-// process was frozen and no timer has fired. A process that loses its Lease becomes a standby.
+// client-go's leader election does not fence, so a deposed leader can still write. Here a term of leadership ends as
+// soon as another holder is seen, and [Elector.Check] fails once the last renewal is too old, even if the process was
+// frozen and no timer has fired. A process that loses its Lease becomes a standby.
 package leader
 
 import (
@@ -25,7 +25,7 @@ import (
 // ErrNotLeading refuses a write.
 var ErrNotLeading = errors.New("this process is not the leader")
 
-// Config names the Lease and its timing. Every field is required.
+// Config names the Lease and its timing. With no Leases there is no election, and the process leads until it stops.
 type Config struct {
 	Leases                                    coordination.LeasesGetter
 	Namespace, Name, Identity                 string
@@ -41,25 +41,66 @@ type Elector struct {
 	mu sync.Mutex
 	// renewed is when the last successful write of the Lease was sent, and zero while another holds it.
 	renewed time.Time
+	// term is the latest term of leadership, which may have ended. nextTerm is closed when a new one starts.
+	term     context.Context
+	nextTerm chan struct{}
 }
 
 // New checks the timing.
 func New(config Config) (*Elector, error) {
-	e := &Elector{config: config}
-	if _, err := e.newRound(e.newLock(func() {}), func(context.Context) {}); err != nil {
+	e := &Elector{config: config, nextTerm: make(chan struct{})}
+	if config.Leases == nil {
+		return e, nil
+	}
+	if _, err := e.newElection(e.newLock(func() {}), func(context.Context) {}); err != nil {
 		return nil, fmt.Errorf("leader election: %w", err)
 	}
 	return e, nil
 }
 
-// Check fails unless the Lease was renewed so lately that no other process can have taken it.
-func (e *Elector) Check() error {
+// Term returns a context that ends when the process stops leading, or nil if it does not lead.
+func (e *Elector) Term() context.Context {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.renewed.IsZero() || time.Since(e.renewed) > e.config.RenewDeadline {
-		return ErrNotLeading
+	if e.term == nil || e.term.Err() != nil {
+		return nil
+	}
+	return e.term
+}
+
+// AwaitTerm blocks until the process leads and returns its term. It returns nil if ctx ends first.
+func (e *Elector) AwaitTerm(ctx context.Context) context.Context {
+	for ctx.Err() == nil {
+		e.mu.Lock()
+		next := e.nextTerm
+		e.mu.Unlock()
+		if term := e.Term(); term != nil {
+			return term
+		}
+		select {
+		case <-ctx.Done():
+		case <-next:
+		}
 	}
 	return nil
+}
+
+// Check returns the present term if the Lease was renewed so recently that no other process can have taken it.
+func (e *Elector) Check() (context.Context, error) {
+	term := e.Term()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if term == nil || e.config.Leases != nil && time.Since(e.renewed) > e.config.RenewDeadline {
+		return nil, ErrNotLeading
+	}
+	return term, nil
+}
+
+func (e *Elector) startTerm(term context.Context) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	close(e.nextTerm)
+	e.term, e.nextTerm = term, make(chan struct{})
 }
 
 func (e *Elector) setRenewed(t time.Time) {
@@ -71,6 +112,10 @@ func (e *Elector) setRenewed(t time.Time) {
 // Run calls lead for each term, until ctx ends. The term's context ends when leading must stop. The
 // Lease is given up only after lead has returned.
 func (e *Elector) Run(ctx context.Context, lead func(term context.Context)) error {
+	if e.config.Leases == nil {
+		e.startTerm(ctx)
+		lead(ctx)
+	}
 	for ctx.Err() == nil {
 		if err := e.campaign(ctx, lead); err != nil {
 			return err
@@ -84,7 +129,7 @@ func (e *Elector) campaign(ctx context.Context, lead func(context.Context)) erro
 	defer endTerm()
 	won := make(chan struct{})
 	lease := e.newLock(endTerm)
-	elector, err := e.newRound(lease, func(holding context.Context) {
+	elector, err := e.newElection(lease, func(holding context.Context) {
 		context.AfterFunc(holding, endTerm)
 		close(won)
 	})
@@ -98,7 +143,10 @@ func (e *Elector) campaign(ctx context.Context, lead func(context.Context)) erro
 	running.Go(func() { elector.Run(election) })
 	select {
 	case <-won:
+		e.config.Log.Info("leading")
+		e.startTerm(term)
 		lead(term)
+		e.config.Log.Info("no longer leading")
 	case <-term.Done():
 	}
 	resign()
@@ -118,7 +166,7 @@ func (e *Elector) newLock(lost func()) *lock {
 	}}
 }
 
-func (e *Elector) newRound(lease *lock, started func(context.Context)) (*leaderelection.LeaderElector, error) {
+func (e *Elector) newElection(lease *lock, started func(context.Context)) (*leaderelection.LeaderElector, error) {
 	c := e.config
 	return leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: lease, LeaseDuration: c.LeaseDuration, RenewDeadline: c.RenewDeadline, RetryPeriod: c.RetryPeriod,

@@ -35,7 +35,8 @@ func shardCount(name, lease string) (count int, ok bool) {
 	return s.Count, err == nil && LeaseName(name, s) == lease
 }
 
-// lock watches one round's traffic with the Lease. client-go calls it from one goroutine.
+// lock wraps client-go's Lease lock for one election, to see each read and write. client-go calls it from one
+// goroutine.
 type lock struct {
 	resourcelock.Interface
 	elector *Elector
@@ -44,7 +45,7 @@ type lock struct {
 	held bool
 	// claimed says that a write was sent. The Lease may then name this process, whatever the reply was.
 	claimed bool
-	// expiry ends the term when the fence closes, without waiting for client-go to give up.
+	// expiry ends the term at the renew deadline, without waiting for client-go to give up.
 	expiry *time.Timer
 }
 
@@ -73,8 +74,8 @@ func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRec
 	return l.write(ctx, record, l.Interface.Update)
 }
 
-// release gives up the Lease if it names this process. client-go's own release ends at the first failed request,
-// and goes by what it remembers, which can take the Lease from a new holder.
+// release gives up the Lease if it names this process. client-go's own release stops at the first failed request, and
+// trusts the last record that it saw, which can take the Lease away from a new holder.
 func (l *lock) release(ctx context.Context) error {
 	if !l.claimed {
 		return nil
@@ -101,7 +102,7 @@ func (l *lock) write(ctx context.Context, record resourcelock.LeaderElectionReco
 	send func(context.Context, resourcelock.LeaderElectionRecord) error,
 ) error {
 	if !l.held {
-		if err := l.alone(ctx); err != nil {
+		if err := l.checkShardCount(ctx); err != nil {
 			return err
 		}
 	}
@@ -114,7 +115,7 @@ func (l *lock) write(ctx context.Context, record resourcelock.LeaderElectionReco
 	if l.held {
 		l.expiry.Reset(left())
 	} else {
-		if err := l.alone(ctx); err != nil {
+		if err := l.checkShardCount(ctx); err != nil {
 			return errors.Join(err, l.release(ctx))
 		}
 		l.held, l.expiry = true, time.AfterFunc(left(), l.lost)
@@ -123,12 +124,12 @@ func (l *lock) write(ctx context.Context, record resourcelock.LeaderElectionReco
 	return nil
 }
 
-// alone fails while a process that divides the namespaces differently leads.
-func (l *lock) alone(ctx context.Context) error {
+// checkShardCount fails while a process with a different shard count holds its Lease.
+func (l *lock) checkShardCount(ctx context.Context) error {
 	c := l.elector.config
 	leases, err := c.Leases.Leases(c.Namespace).List(ctx, metav1.ListOptions{})
 	if apierrors.IsForbidden(err) && c.Shard.Whole() {
-		return nil // Whoever does not shard need not grant the right.
+		return nil // An installation without shards need not allow listing Leases.
 	} else if err != nil {
 		return fmt.Errorf("looking for other shard counts: %w", err)
 	}

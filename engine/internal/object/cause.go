@@ -17,14 +17,14 @@ type Cause struct {
 	Watch  string
 	Object Key
 	Route  string
-	// Version is the object's resourceVersion if the event stands for that one write, and so may be the
-	// echo of a handler's own. It is empty for a delete, and for an update that a relist found.
+	// Version is the object's resourceVersion if the event stands for exactly one write, which may then be the
+	// handler's own. It is empty for a delete, and for an update that a relist found.
 	Version string
-	// Backlog marks a key from a list, which waits behind live changes, the newest Created first.
+	// Backlog marks a key that a list found. Such keys wait behind live events, the newest Created first.
 	Backlog bool
 	Created int64
-	// Unjudged says that the watch's when rule failed on the event, and so let it pass.
-	Unjudged bool
-	// Only names the one handler that the key is for. Default: all that the watch feeds.
+	// RuleFailed says that the watch's when rule returned an error, so the event was let through.
+	RuleFailed bool
+	// Only names the one handler that the key is for. Default: every handler of the watch.
 	Only string
 }

@@ -1,4 +1,4 @@
-// Package object names objects for the engine's other packages.
+// Package object holds the small types that the engine's other packages use to talk about objects.
 package object
 
 import "k8s.io/apimachinery/pkg/runtime/schema"

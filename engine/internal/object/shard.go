@@ -6,7 +6,7 @@ import (
 	"fmt"
 )
 
-// Shard is one of Count parts. The zero value is the whole.
+// Shard is one of Count parts into which namespaces are divided. The zero value holds all of them.
 type Shard struct {
 	Index, Count int
 }

@@ -1,4 +1,5 @@
-// Package observe remembers the latest events and runs, so that a process can say why it did what it did.
+// Package observe holds what lets an operator see the engine at work: its metrics, the history behind explain, and the
+// status page.
 package observe
 
 import (
@@ -18,10 +19,10 @@ const (
 	maxDetail   = 600
 )
 
-// Step is an event on its way to a queue, or a run of a handler.
+// Step is an event on its way to a queue, or a reconcile.
 type Step struct {
 	Outcome report.Outcome
-	// Cause is empty for a run.
+	// Cause is empty for a reconcile.
 	Cause    object.Cause
 	Key      object.Key
 	Handler  string
@@ -54,20 +55,20 @@ func (h *History) Add(s Step) {
 	h.next = (h.next + 1) % HistorySize
 }
 
-// About returns, oldest first, the events of the objects that match, the events that queued them, and
-// the runs of every key that either led to.
+// About returns the steps of the objects that match, oldest first: their events, the events that queued them, and the
+// reconciles of every key that those events led to.
 func (h *History) About(matches func(object.Key) bool) []report.Step {
-	type run struct {
+	type reconcile struct {
 		handler string
 		key     object.Key
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	steps := []report.Step{}
-	awaited := map[run]bool{}
+	awaited := map[reconcile]bool{}
 	for _, s := range slices.Concat(h.steps[h.next:], h.steps[:h.next]) {
-		r, isRun := run{s.Handler, s.Key}, s.Cause.Event == ""
-		if !matches(s.Key) && !matches(s.Cause.Object) && (!isRun || !awaited[r]) {
+		r, isReconcile := reconcile{s.Handler, s.Key}, s.Cause.Event == ""
+		if !matches(s.Key) && !matches(s.Cause.Object) && (!isReconcile || !awaited[r]) {
 			continue
 		}
 		if s.Outcome != report.Dropped {

@@ -20,11 +20,11 @@ const (
 	Failed   BackfillResult = "failed"
 )
 
-// Metrics is a prometheus.Collector. Counts for a name that has been removed are dropped, so that a
-// straggler cannot bring its series back.
+// Metrics holds the engine's counters, and is a prometheus.Collector. A series lives as long as its watch or handler:
+// counts that arrive after the name was removed are dropped, so that they cannot bring the series back.
 type Metrics struct {
-	events, backfills, runs, requests, reloads *prometheus.CounterVec
-	durations                                  *prometheus.HistogramVec
+	events, backfills, reconciles, requests, reloads *prometheus.CounterVec
+	durations                                        *prometheus.HistogramVec
 
 	mu                sync.RWMutex
 	watches, handlers map[string]bool
@@ -36,13 +36,13 @@ func NewMetrics() *Metrics {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: "watchwright_" + name, Help: help}, labels)
 	}
 	m := &Metrics{
-		events:    counter("events_total", "Changes to a watch's cache, those that lists find included.", "watch", "type"),
-		backfills: counter("backfill_objects_total", "Objects without the label that backfill scanned, labelled or failed on.", "watch", "result"),
-		runs:      counter("reconcile_total", "Runs of a handler, by how they ended.", "handler", "result"),
-		requests:  counter("api_requests_total", "Requests to the API server, but for the Lease's.", "verb", "code"),
-		reloads:   counter("reloads_total", "Attempts to load the spec.", "result"),
+		events:     counter("events_total", "Changes to a watch's cache, those that lists find included.", "watch", "type"),
+		backfills:  counter("backfill_objects_total", "Objects without the label that backfill scanned, labelled or failed on.", "watch", "result"),
+		reconciles: counter("reconcile_total", "Reconciles, by how they ended.", "handler", "result"),
+		requests:   counter("api_requests_total", "Requests to the API server, except those for the Lease.", "verb", "code"),
+		reloads:    counter("reloads_total", "Attempts to load the spec.", "result"),
 		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "watchwright_reconcile_duration_seconds", Help: "How long a handler's runs take.",
+			Name: "watchwright_reconcile_duration_seconds", Help: "How long a handler's reconciles take.",
 			Buckets: prometheus.ExponentialBuckets(0.0005, 4, 10),
 		}, []string{"handler"}),
 		watches: map[string]bool{}, handlers: map[string]bool{},
@@ -53,7 +53,7 @@ func NewMetrics() *Metrics {
 }
 
 func (m *Metrics) all() []prometheus.Collector {
-	return []prometheus.Collector{m.events, m.backfills, m.runs, m.requests, m.reloads, m.durations}
+	return []prometheus.Collector{m.events, m.backfills, m.reconciles, m.requests, m.reloads, m.durations}
 }
 
 // Describe implements prometheus.Collector.
@@ -103,7 +103,7 @@ func (m *Metrics) AddHandler(name string) {
 	m.handlers[name] = true
 	m.durations.WithLabelValues(name)
 	for _, o := range []report.Outcome{report.Succeeded, report.Errored, report.Panicked, report.TimedOut} {
-		m.runs.WithLabelValues(name, string(o))
+		m.reconciles.WithLabelValues(name, string(o))
 	}
 }
 
@@ -112,7 +112,7 @@ func (m *Metrics) RemoveHandler(name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.handlers, name)
-	m.runs.DeletePartialMatch(prometheus.Labels{"handler": name})
+	m.reconciles.DeletePartialMatch(prometheus.Labels{"handler": name})
 	m.durations.DeleteLabelValues(name)
 }
 
@@ -132,12 +132,12 @@ func (m *Metrics) countWatch(counter *prometheus.CounterVec, watch, label string
 	}
 }
 
-// Run counts a run of a handler.
-func (m *Metrics) Run(handler string, outcome report.Outcome, took time.Duration) {
+// Reconciled counts a finished reconcile.
+func (m *Metrics) Reconciled(handler string, outcome report.Outcome, took time.Duration) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if m.handlers[handler] {
-		m.runs.WithLabelValues(handler, string(outcome)).Inc()
+		m.reconciles.WithLabelValues(handler, string(outcome)).Inc()
 		m.durations.WithLabelValues(handler).Observe(took.Seconds())
 	}
 }

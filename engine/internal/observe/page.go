@@ -14,7 +14,8 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
 	"require-trusted-types-for 'script'; trusted-types 'none'"
 
-// PageHandler serves the page at "/" and its files beside it. Any other path is a 404.
+// PageHandler serves the status page at "/" and its files beside it. Any other path is a 404. The page is static: its
+// script polls "status", relative to itself, and draws watches, owners and handlers as a graph.
 func PageHandler() http.Handler {
 	mux := http.NewServeMux()
 	for path, file := range map[string]string{

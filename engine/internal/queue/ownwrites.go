@@ -11,161 +11,164 @@ import (
 )
 
 const (
-	// echoLife is how long a write's event is waited for. A later one only causes one more run.
-	echoLife = 10 * time.Second
-	// heardLife is how long a quiet write is remembered once its event has come, for other watches of the
-	// object. In a burst of new objects, waiting out echoLife would take megabytes.
-	heardLife = time.Second
-	// loopRuns is how many runs in a row must each cause the next before a key counts as looping.
-	loopRuns = 10
+	// eventWait is how long a write is remembered while its event has not come. A later event costs one reconcile.
+	eventWait = 10 * time.Second
+	// otherWatchWait is how long a quiet write is remembered after its first event, for other watches of the same
+	// object. Waiting out eventWait would take megabytes in a burst of new objects.
+	otherWatchWait = time.Second
+	// loopLength is how many reconciles in a row must each cause the next before a key counts as looping.
+	loopLength = 10
 )
 
-type verdict int
+// origin says whose write caused an event.
+type origin int
 
 const (
-	foreign   verdict = iota // someone else's change
-	undecided                // held until a write to the object has returned
-	quiet                    // the echo of a quiet write
-	own                      // the echo of another write of the handler
-	looping                  // the echo that made its key count as looping
+	otherWriter origin = iota
+	deferred           // not known until a write in flight has returned; the event is then delivered again
+	ownQuietWrite
+	ownWrite
+	ownWriteInLoop // the write that made its key count as looping
 )
 
-type delivery struct {
-	key     object.Key
-	cause   object.Cause
-	verdict verdict
-}
-
-// echoes recognises the events of a handler's own writes, by the versions in the server's replies.
-type echoes struct {
+// ownWrites recognises the events of a handler's own writes, by the resourceVersions in the server's replies.
+type ownWrites struct {
 	mu      sync.Mutex
-	objects map[object.Key]*written
-	// streaks counts a key's runs in a row that were each caused by the one before.
+	objects map[object.Key]*objectWrites
 	streaks map[object.Key]streak
 }
 
+// streak counts a key's reconciles in a row that were each caused by a write of the one before.
 type streak struct {
-	runs int
-	last *attempt
+	length int
+	last   *attempt
 }
 
-type written struct {
-	// An event can arrive before the reply that tells whose it is. It is held until then.
+type objectWrites struct {
+	// An event can arrive before the reply that says whose it is, so events are deferred while a write is in flight.
 	inFlight int
-	held     []delivery
-	echoes   []*echo
+	deferred []delivery
+	writes   []*write
 }
 
-type echo struct {
-	version string
-	quiet   bool
-	heard   bool
-	by      *attempt // nil outside a run
-	expiry  *time.Timer
+type delivery struct {
+	key   object.Key
+	cause object.Cause
 }
 
-// Writing is called before the handler writes an object. The returned function is called with the
-// reply's resourceVersion, or with none after an error.
-func (q *Queue) Writing(ctx context.Context, obj object.Key, isQuiet bool) (done func(version string)) {
-	e := &q.echoes
+type write struct {
+	version          string
+	quiet, eventSeen bool
+	by               *attempt // nil for a write outside a reconcile
+	expiry           *time.Timer
+}
+
+// Writing must be called before the handler writes an object. Call the returned function with the reply's
+// resourceVersion, or with an empty one after an error.
+func (q *Queue) Writing(ctx context.Context, obj object.Key, quiet bool) (done func(version string)) {
+	o := &q.ownWrites
 	by, _ := ctx.Value(attemptKey{}).(*attempt)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.objects == nil {
-		e.objects = map[object.Key]*written{}
-	}
-	w := e.objects[obj]
-	if w == nil {
-		w = &written{}
-		e.objects[obj] = w
-	}
-	w.inFlight++
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	writes := o.of(obj)
+	writes.inFlight++
 	if by != nil {
 		by.wrote = true
 	}
 
 	return func(version string) {
-		// The version may be a slice of a large reply.
-		this := &echo{version: strings.Clone(version), quiet: isQuiet, by: by}
-		e.mu.Lock()
-		this.expiry = time.AfterFunc(echoLife, func() { e.expire(obj, w, this) })
-		w.inFlight--
-		w.echoes = append(w.echoes, this)
-		held := w.held
-		w.held = nil
-		e.mu.Unlock()
+		// The version may be a substring of a large reply, which must not be kept alive.
+		w := &write{version: strings.Clone(version), quiet: quiet, by: by}
+		o.mu.Lock()
+		w.expiry = time.AfterFunc(eventWait, func() { o.expire(obj, w) })
+		waiting := writes.deferred
+		writes.inFlight, writes.deferred, writes.writes = writes.inFlight-1, nil, append(writes.writes, w)
+		o.mu.Unlock()
 
-		for _, d := range held {
-			q.act(e.judge(d))
+		for _, d := range waiting {
+			q.Deliver(d.key, d.cause)
 		}
 	}
 }
 
-// expire forgets one of an object's echoes.
-func (e *echoes) expire(obj object.Key, w *written, old *echo) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	// A loop writes at least this often, so a streak whose last write has aged is over.
-	if by := old.by; !old.heard && by != nil && e.streaks[by.key].last == by {
-		delete(e.streaks, by.key)
+// of finds or adds the record of an object's writes. The caller must hold o.mu.
+func (o *ownWrites) of(obj object.Key) *objectWrites {
+	if o.objects == nil {
+		o.objects = map[object.Key]*objectWrites{}
 	}
-	w.echoes = slices.DeleteFunc(w.echoes, func(known *echo) bool { return known == old })
-	if len(w.echoes) == 0 && w.inFlight == 0 {
-		delete(e.objects, obj)
+	if o.objects[obj] == nil {
+		o.objects[obj] = &objectWrites{}
 	}
-	if len(e.objects) == 0 {
-		e.objects = nil // Give back what a burst needed.
+	return o.objects[obj]
+}
+
+func (o *ownWrites) expire(obj object.Key, old *write) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	// A loop writes more often than this, so a streak whose last write has expired is over.
+	if by := old.by; !old.eventSeen && by != nil && o.streaks[by.key].last == by {
+		delete(o.streaks, by.key)
+	}
+	writes := o.of(obj)
+	writes.writes = slices.DeleteFunc(writes.writes, func(w *write) bool { return w == old })
+	if len(writes.writes) == 0 && writes.inFlight == 0 {
+		delete(o.objects, obj)
+	}
+	if len(o.objects) == 0 {
+		o.objects = nil // A map never shrinks.
 	}
 }
 
-func (e *echoes) judge(d delivery) delivery {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	d.verdict = foreign
-	w := e.objects[d.cause.Object]
-	if w == nil || d.cause.Version == "" {
-		return d
+func (o *ownWrites) classify(key object.Key, cause object.Cause) origin {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	writes := o.objects[cause.Object]
+	if writes == nil || cause.Version == "" {
+		return otherWriter
 	}
-	at := slices.IndexFunc(w.echoes, func(known *echo) bool { return known.version == d.cause.Version })
+	at := slices.IndexFunc(writes.writes, func(w *write) bool { return w.version == cause.Version })
 	switch {
-	case at < 0 && w.inFlight > 0:
-		d.verdict, w.held = undecided, append(w.held, d)
+	case at < 0 && writes.inFlight > 0:
+		writes.deferred = append(writes.deferred, delivery{key, cause})
+		return deferred
 	case at < 0:
-	case w.echoes[at].quiet && (w.echoes[at].by == nil || w.echoes[at].by.key == d.key):
-		// Only the key whose run made the write knows of it. Any other key that it bears on must hear.
-		d.verdict = quiet
-		if known := w.echoes[at]; !known.heard && known.expiry.Stop() {
-			known.heard = true
-			known.expiry.Reset(heardLife)
+		return otherWriter
+	}
+
+	// Only the key whose reconcile made the write knows about it. Any other key that the event routes to is queued.
+	w := writes.writes[at]
+	sameKey := w.by != nil && w.by.key == key
+	if w.quiet && (sameKey || w.by == nil) {
+		if !w.eventSeen && w.expiry.Stop() {
+			w.eventSeen = true
+			w.expiry.Reset(otherWatchWait)
 		}
-	default:
-		d.verdict = own
-		if by := w.echoes[at].by; by != nil && by.key == d.key && e.streaks[d.key].last != by {
-			e.streaks[d.key] = streak{runs: e.streaks[d.key].runs + 1, last: by}
-			if e.streaks[d.key].runs == loopRuns {
-				d.verdict = looping
-			}
+		return ownQuietWrite
+	}
+	if s := o.streaks[key]; sameKey && s.last != w.by {
+		if o.streaks[key] = (streak{length: s.length + 1, last: w.by}); s.length+1 == loopLength {
+			return ownWriteInLoop
 		}
 	}
-	return d
+	return ownWrite
 }
 
-// finish ends a key's streak if its run wrote nothing.
-func (e *echoes) finish(a *attempt) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+// reconciled ends a key's streak if its reconcile wrote nothing.
+func (o *ownWrites) reconciled(a *attempt) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	if !a.wrote {
-		delete(e.streaks, a.key)
+		delete(o.streaks, a.key)
 	}
 }
 
 // Looping returns the keys that keep triggering themselves.
 func (q *Queue) Looping() []object.Key {
-	q.echoes.mu.Lock()
-	defer q.echoes.mu.Unlock()
+	q.ownWrites.mu.Lock()
+	defer q.ownWrites.mu.Unlock()
 	var keys []object.Key
-	for key, s := range q.echoes.streaks {
-		if s.runs >= loopRuns {
+	for key, s := range q.ownWrites.streaks {
+		if s.length >= loopLength {
 			keys = append(keys, key)
 		}
 	}

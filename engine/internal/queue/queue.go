@@ -1,8 +1,10 @@
-// Package queue runs one handler on its keys.
+// Package queue holds one handler's keys and reconciles them on a bounded number of workers.
 //
-// A key is never run twice at once, and a key that is added during its run runs again afterwards. An
-// error, a panic or a timeout queues it again with back-off. A run that ignores its timeout keeps its
-// key but gives up its worker, so the other keys go on. Every method is safe for concurrent use.
+// A key is never reconciled twice at once, and a key that is added during its reconcile is reconciled again
+// afterwards. An error, a panic or a timeout retries the key with backoff. A reconcile that ignores its timeout keeps
+// its key but gives up its worker, so the other keys go on. Every method is safe for concurrent use.
+//
+// client-go's workqueue is not used because it has no priorities, and its delayed adds cannot be cancelled.
 package queue
 
 import (
@@ -11,17 +13,9 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/client-go/util/workqueue"
-
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/report"
-)
-
-// The back-off for one key doubles between these.
-const (
-	firstRetry = 10 * time.Millisecond
-	lastRetry  = time.Minute
 )
 
 // Work is what a queue does with its keys. A reload may replace it.
@@ -31,92 +25,97 @@ type Work struct {
 	Timeout time.Duration
 }
 
+// Metrics counts finished reconciles.
+type Metrics interface {
+	Reconciled(handler string, outcome report.Outcome, took time.Duration)
+}
+
 // Config is what stays the same for a queue's life.
 type Config struct {
 	Name    string
 	Log     *slog.Logger
 	History *observe.History
-	// Observe hears how each run ended.
-	Observe func(report.Outcome, time.Duration)
+	Metrics Metrics
 }
 
 // Queue holds one handler's keys. It starts paused.
 type Queue struct {
-	config  Config
-	keys    workqueue.TypedRateLimitingInterface[object.Key]
-	order   *order
-	adding  sync.Mutex // keeps a hint and its add together
-	echoes  echoes
-	wakeups wakeups
-	// life ends with Close, and every run with it.
-	life context.Context
-	end  context.CancelFunc
+	config    Config
+	ownWrites ownWrites
+	// open is cancelled by Close, which also cancels every reconcile.
+	open  context.Context
+	close context.CancelFunc
 
-	mu      sync.Mutex
-	changed *sync.Cond
-	work    Work
-	// term is the context of runs, and nil while the queue is paused.
-	term   context.Context
-	closed bool
-	stats  Stats
+	mu sync.Mutex
+	// workerFreed is signalled whenever stats.Running falls.
+	workerFreed *sync.Cond
+	items       map[object.Key]*item
+	order       order
+	work        Work
+	// term is the parent context of reconciles. It is nil while the queue is paused.
+	term  context.Context
+	stats Stats
+}
+
+// item is a key that is queued, is being reconciled, has a timer, or failed last time.
+type item struct {
+	key object.Key
+	// A key that is both queued and running enters the order when its reconcile ends.
+	queued, running bool
+	// backlog says that the item is in the order's heap, at heapIndex. The newest created comes out first.
+	backlog   bool
+	heapIndex int
+	created   int64
+	// failures counts the reconciles in a row that failed.
+	failures int
+	// retry is the backoff after a failure, and requeue is the handler's RequeueAfter.
+	retry, requeue *timer
 }
 
 // Stats counts a queue's keys.
 type Stats struct {
 	Waiting int
-	// Running leaves out the Stalled, which have outlived their timeout.
+	// Running does not include Stalled, the reconciles that have outlived their timeout.
 	Running, Stalled int
 }
 
 // New returns a queue, which must be closed.
 func New(config Config) *Queue {
-	q := &Queue{config: config, order: &order{}, echoes: echoes{streaks: map[object.Key]streak{}}}
-	q.life, q.end = context.WithCancel(context.Background())
-	q.changed = sync.NewCond(&q.mu)
-	q.keys = workqueue.NewTypedRateLimitingQueueWithConfig(
-		workqueue.NewTypedItemExponentialFailureRateLimiter[object.Key](firstRetry, lastRetry),
-		workqueue.TypedRateLimitingQueueConfig[object.Key]{
-			DelayingQueue: workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[object.Key]{
-				Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[object.Key]{Queue: q.order}),
-			}),
-		})
-	q.wakeups.wake = q.Add
-	go q.dispatch()
+	q := &Queue{config: config, ownWrites: ownWrites{streaks: map[object.Key]streak{}}}
+	q.open, q.close = context.WithCancel(context.Background())
+	q.workerFreed = sync.NewCond(&q.mu)
 	return q
 }
 
-// SetWork applies to the runs that start from now on.
-func (q *Queue) SetWork(work Work) { q.set(func() { q.work = work }) }
+// SetWork applies to the reconciles that start from now on.
+func (q *Queue) SetWork(work Work) { q.update(func() { q.work = work }) }
 
-// Resume lets runs start, under a context that ends when they must stop.
-func (q *Queue) Resume(term context.Context) { q.set(func() { q.term = term }) }
+// Resume lets reconciles start, under a context that ends when they must stop.
+func (q *Queue) Resume(term context.Context) { q.update(func() { q.term = term }) }
 
-// Pause keeps keys waiting. Runs that have started go on.
-func (q *Queue) Pause() { q.set(func() { q.term = nil }) }
+// Pause keeps keys waiting. Reconciles that have started go on.
+func (q *Queue) Pause() { q.update(func() { q.term = nil }) }
 
-// Close drops the waiting keys, and cancels the runs.
+// Close drops the waiting keys and cancels the reconciles.
 func (q *Queue) Close() {
-	q.set(func() { q.closed = true })
-	q.keys.ShutDown()
-	q.wakeups.close()
-	q.end()
+	q.close()
+	q.update(func() {
+		for _, it := range q.items {
+			it.retry.stop()
+			it.requeue.stop()
+		}
+		q.items, q.order = nil, order{}
+	})
 }
 
-// Drain waits until nothing runs, or ctx ends.
+// Drain waits until no worker is busy, or ctx ends.
 func (q *Queue) Drain(ctx context.Context) {
-	defer context.AfterFunc(ctx, func() { q.set(func() {}) })()
+	defer context.AfterFunc(ctx, func() { q.update(q.workerFreed.Broadcast) })()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for q.stats.Running > 0 && ctx.Err() == nil {
-		q.changed.Wait()
+		q.workerFreed.Wait()
 	}
-}
-
-func (q *Queue) set(change func()) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	change()
-	q.changed.Broadcast()
 }
 
 // Stats returns the present counts.
@@ -124,83 +123,110 @@ func (q *Queue) Stats() Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	stats := q.stats
-	stats.Waiting += q.keys.Len()
+	stats.Waiting = q.order.len()
 	return stats
 }
 
-// Add queues a key for no event.
-func (q *Queue) Add(key object.Key) { q.keys.Add(key) }
+// Add queues a key that no event caused.
+func (q *Queue) Add(key object.Key) { q.update(func() { q.enqueue(q.item(key), object.Cause{}) }) }
 
-// Deliver queues a key for an event, unless the event is the echo of a quiet write.
+// Deliver queues a key for an event, unless the event comes from one of the handler's own quiet writes.
 func (q *Queue) Deliver(key object.Key, cause object.Cause) {
-	q.act(q.echoes.judge(delivery{key: key, cause: cause}))
-}
-
-func (q *Queue) act(d delivery) {
-	step := observe.Step{Outcome: report.Queued, Cause: d.cause, Key: d.key, Handler: q.config.Name}
-	switch d.verdict {
-	case undecided:
+	step := observe.Step{Outcome: report.Queued, Cause: cause, Key: key, Handler: q.config.Name}
+	switch q.ownWrites.classify(key, cause) {
+	case deferred:
 		return
-	case quiet:
+	case ownQuietWrite:
 		step.Outcome, step.Detail = report.Dropped, "the handler's own write"
 		q.config.History.Add(step)
 		return
-	case own:
+	case ownWrite:
 		step.Detail = "the handler's own write"
-	case looping:
+	case ownWriteInLoop:
 		step.Detail = "the handler's own write, again"
-		q.config.Log.Warn("key keeps triggering itself", "key", d.key.String(), "object", d.cause.Object.String())
-	case foreign:
-		if d.cause.Unjudged {
-			step.Detail = "when failed on this object, so it passes" // The error may quote the object.
+		q.config.Log.Warn("key keeps triggering itself", "key", key.String(), "object", cause.Object.String())
+	case otherWriter:
+		if cause.RuleFailed {
+			step.Detail = "when failed on this object, so it passes" // The rule's error could quote the object.
 		}
 	}
 	q.config.History.Add(step)
 
-	if d.cause.Event == object.Delete && d.cause.Object == d.key {
-		q.wakeups.cancel(d.key) // The run that follows can ask again.
-	}
-	q.adding.Lock()
-	defer q.adding.Unlock()
-	if d.cause.Backlog {
-		q.order.setHint(&slot{key: d.key, created: d.cause.Created})
-		defer q.order.setHint(nil)
-	}
-	q.keys.Add(d.key)
+	q.update(func() {
+		it := q.item(key)
+		if cause.Event == object.Delete && cause.Object == key {
+			// A RequeueAfter of weeks must not keep the key of a deleted object. The next reconcile can ask again.
+			it.requeue = it.requeue.stop()
+		}
+		q.enqueue(it, cause)
+	})
 }
 
-// dispatch takes a key only when it can run, so that a later, more urgent one can still overtake it.
-func (q *Queue) dispatch() {
-	for {
-		if _, _, ok := q.awaitTurn(false); !ok {
-			return
-		}
-		key, shutdown := q.keys.Get()
-		if shutdown {
-			return
-		}
-		// The wait for a key may have been long.
-		term, work, ok := q.awaitTurn(true)
-		if !ok {
-			return
-		}
-		go q.run(term, work, key)
-	}
-}
-
-// awaitTurn blocks until a run may start, and with claim counts it as started.
-func (q *Queue) awaitTurn(claim bool) (term context.Context, work Work, ok bool) {
+// update makes a change under the lock, and then starts every reconcile that can start.
+func (q *Queue) update(change func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if claim {
-		q.stats.Waiting = 1
-	}
-	for !q.closed && (q.term == nil || q.term.Err() != nil || q.stats.Running >= q.work.Workers) {
-		q.changed.Wait()
-	}
-	q.stats.Waiting = 0
-	if claim && !q.closed {
+	change()
+	for q.order.len() > 0 && q.stats.Running < q.work.Workers && q.term != nil && q.term.Err() == nil && q.open.Err() == nil {
+		it := q.order.pop()
+		it.queued, it.running, it.retry = false, true, it.retry.stop()
 		q.stats.Running++
+		go q.reconcile(q.term, q.work, it)
 	}
-	return q.term, q.work, !q.closed
+}
+
+// item finds or adds a key's item. The caller must hold q.mu.
+func (q *Queue) item(key object.Key) *item {
+	if q.items == nil {
+		q.items = map[object.Key]*item{}
+	}
+	if q.items[key] == nil {
+		q.items[key] = &item{key: key}
+	}
+	return q.items[key]
+}
+
+// enqueue marks an item for a reconcile. The caller must hold q.mu.
+func (q *Queue) enqueue(it *item, cause object.Cause) {
+	switch {
+	case it.running:
+	case !it.queued:
+		it.backlog, it.created = cause.Backlog, cause.Created
+		q.order.push(it)
+	case !cause.Backlog:
+		q.order.promote(it)
+	}
+	it.queued = true
+}
+
+// timer queues an item later. A nil timer is one that is not set.
+type timer struct {
+	*time.Timer
+	due time.Time
+}
+
+// stop returns nil, for the field that held the timer.
+func (t *timer) stop() *timer {
+	if t != nil {
+		t.Stop()
+	}
+	return nil
+}
+
+// schedule sets one of an item's timers, unless it is already due sooner. The caller must hold q.mu.
+func (q *Queue) schedule(it *item, field **timer, delay time.Duration) {
+	t := &timer{due: time.Now().Add(delay)}
+	if *field != nil && !(*field).due.After(t.due) {
+		return
+	}
+	(*field).stop()
+	*field = t
+	t.Timer = time.AfterFunc(delay, func() {
+		q.update(func() {
+			if *field == t {
+				*field = nil
+				q.enqueue(it, object.Cause{})
+			}
+		})
+	})
 }

@@ -30,11 +30,7 @@ type subject struct {
 
 func newSubject(t *testing.T, workers int, handle handleFunc) *subject {
 	s := &subject{}
-	s.Queue = New(Config{Log: slog.New(slog.DiscardHandler), History: &observe.History{}, Observe: func(o report.Outcome, _ time.Duration) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.outcomes = append(s.outcomes, o)
-	}})
+	s.Queue = New(Config{Log: slog.New(slog.DiscardHandler), History: &observe.History{}, Metrics: s})
 	t.Cleanup(s.Close)
 	s.SetWork(Work{Workers: workers, Timeout: time.Minute, Handle: func(ctx context.Context, k object.Key) (time.Duration, error) {
 		s.mu.Lock()
@@ -46,6 +42,12 @@ func newSubject(t *testing.T, workers int, handle handleFunc) *subject {
 		return handle(ctx, k)
 	}})
 	return s
+}
+
+func (s *subject) Reconciled(_ string, o report.Outcome, _ time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.outcomes = append(s.outcomes, o)
 }
 
 func (s *subject) expect(t *testing.T, want string) {
@@ -87,7 +89,7 @@ func TestTheBacklogIsNotStarved(t *testing.T) {
 	})
 }
 
-func TestAKeyAddedDuringItsRunWaitsForIt(t *testing.T) {
+func TestAKeyAddedDuringItsReconcileWaitsForIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		finish := make(chan struct{})
 		s := newSubject(t, 4, func(context.Context, object.Key) (time.Duration, error) { <-finish; return 0, nil })
@@ -128,7 +130,7 @@ func TestEveryKindOfFailureIsRetried(t *testing.T) {
 	})
 }
 
-func TestAStalledRunKeepsItsKeyButNotItsWorker(t *testing.T) {
+func TestAStalledReconcileKeepsItsKeyButNotItsWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		finish := make(chan struct{})
 		s := newSubject(t, 1, func(_ context.Context, k object.Key) (time.Duration, error) {
@@ -155,7 +157,7 @@ func TestAStalledRunKeepsItsKeyButNotItsWorker(t *testing.T) {
 	})
 }
 
-func TestARunCutShortByTheTermRunsInTheNext(t *testing.T) {
+func TestAReconcileCancelledByTheEndOfATermIsNotAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSubject(t, 1, func(ctx context.Context, _ object.Key) (time.Duration, error) { <-ctx.Done(); return 0, ctx.Err() })
 		term, end := context.WithCancel(t.Context())
@@ -170,7 +172,7 @@ func TestARunCutShortByTheTermRunsInTheNext(t *testing.T) {
 	})
 }
 
-func TestCloseCancelsRuns(t *testing.T) {
+func TestCloseCancelsReconciles(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSubject(t, 1, func(ctx context.Context, _ object.Key) (time.Duration, error) { <-ctx.Done(); return 0, nil })
 		s.Resume(t.Context())
@@ -195,7 +197,7 @@ func TestAnEventThatOvertakesItsReplyIsStillRecognised(t *testing.T) {
 		done("7")
 		s.expect(t, "theirs")
 
-		time.Sleep(2 * echoLife)
+		time.Sleep(2 * eventWait)
 		s.Deliver(key("late"), object.Cause{Object: key("child"), Version: "7"})
 		s.expect(t, "theirs late")
 	})

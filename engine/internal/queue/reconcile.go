@@ -15,93 +15,119 @@ import (
 	"github.com/watchwright/watchwright/internal/report"
 )
 
-// stallGrace is how long past its timeout a run may take to return before it counts as stalled.
-const stallGrace = time.Second
+const (
+	// A key's backoff doubles from minBackoff to maxBackoff.
+	minBackoff, maxBackoff = 10 * time.Millisecond, time.Minute
+	// stallGrace is how long past its timeout a reconcile may take to return before it counts as stalled.
+	stallGrace = time.Second
+	// quietConflicts is how many conflicts in a row are logged only at debug level. Optimistic writes lose a race
+	// now and then.
+	quietConflicts = 3
+)
 
-// attempt is one run. A write finds it in its context.
+// attempt is one reconcile of one key. The reconcile's writes find it in their context.
 type attempt struct {
 	key object.Key
-	// wrote is guarded by the echoes' lock.
+	// wrote is guarded by the lock of ownWrites.
 	wrote bool
+	// stalled and ended are guarded by the queue's lock.
+	stalled, ended bool
 }
 
 type attemptKey struct{}
 
-func (q *Queue) run(term context.Context, work Work, key object.Key) {
-	current := &attempt{key: key}
+func (q *Queue) reconcile(term context.Context, work Work, it *item) {
+	current := &attempt{key: it.key}
 	ctx, cancel := context.WithTimeout(context.WithValue(term, attemptKey{}, current), work.Timeout)
 	defer cancel()
-	defer context.AfterFunc(q.life, cancel)()
-	defer q.guardWorker(key, work.Timeout)()
-	defer q.keys.Done(key)
+	defer context.AfterFunc(q.open, cancel)()
+	defer time.AfterFunc(work.Timeout+stallGrace, func() { q.markStalled(current, work.Timeout) }).Stop()
 
 	start := time.Now()
-	var after time.Duration
+	var requeueAfter time.Duration
 	err := errors.New("the handler ended its goroutine")
 	defer func() {
 		outcome := report.Succeeded
 		switch panicked := recover(); {
 		case panicked != nil:
 			outcome, err = report.Panicked, fmt.Errorf("panic: %v", panicked)
-			q.config.Log.Error("handler panicked", "key", key.String(), "error", err, "stack", string(debug.Stack()))
-		case term.Err() != nil, q.life.Err() != nil:
-			q.keys.Add(key) // It was cut short through no fault of its own.
+			q.config.Log.Error("handler panicked", "key", it.key.String(), "error", err, "stack", string(debug.Stack()))
+		case term.Err() != nil, q.open.Err() != nil:
+			q.finish(current, it, func() { it.queued = true }) // It was cancelled, which is not a failure.
 			return
 		case ctx.Err() != nil:
 			outcome, err = report.TimedOut, errors.Join(fmt.Errorf("timed out after %s", work.Timeout), err)
 		case err != nil:
 			outcome = report.Errored
 		}
-		q.echoes.finish(current)
-		q.settle(ctx, key, outcome, time.Since(start), after, err)
+		q.ownWrites.reconciled(current)
+		q.report(it, outcome, time.Since(start), requeueAfter, err)
+		q.finish(current, it, func() { q.scheduleNext(it, requeueAfter, err) })
 	}()
-	after, err = work.Handle(ctx, key)
+	requeueAfter, err = work.Handle(ctx, it.key)
 }
 
-// guardWorker frees the run's worker when the returned function is called, or when the run stalls.
-func (q *Queue) guardWorker(key object.Key, timeout time.Duration) (done func()) {
-	var ended bool
-	count := &q.stats.Running
-	timer := time.AfterFunc(timeout+stallGrace, func() {
-		q.set(func() {
-			if !ended {
-				q.stats.Running, q.stats.Stalled, count = q.stats.Running-1, q.stats.Stalled+1, &q.stats.Stalled
-				q.config.Log.Error("handler is stalled: it ignores its context", "key", key.String(), "timeout", timeout)
-			}
-		})
+// markStalled frees the worker of a reconcile that has ignored its timeout.
+func (q *Queue) markStalled(a *attempt, timeout time.Duration) {
+	q.update(func() {
+		if !a.ended {
+			a.stalled, q.stats.Running, q.stats.Stalled = true, q.stats.Running-1, q.stats.Stalled+1
+			q.workerFreed.Broadcast()
+			q.config.Log.Error("handler is stalled: it ignores its context", "key", a.key.String(), "timeout", timeout)
+		}
 	})
-	return func() {
-		timer.Stop()
-		q.set(func() { ended, *count = true, *count-1 })
-	}
 }
 
-// settle reports a run, and decides when its key runs again.
-func (q *Queue) settle(ctx context.Context, key object.Key, outcome report.Outcome, took, after time.Duration, err error) {
-	step := observe.Step{Outcome: outcome, Key: key, Handler: q.config.Name, Duration: took}
+// report records how a reconcile ended in the history, the metrics and the log.
+func (q *Queue) report(it *item, outcome report.Outcome, took, requeueAfter time.Duration, err error) {
+	step := observe.Step{Outcome: outcome, Key: it.key, Handler: q.config.Name, Duration: took}
 	switch {
 	case err != nil:
 		step.Detail = err.Error()
-	case after > 0:
-		step.Detail = "runs again in " + after.String()
+	case requeueAfter > 0:
+		step.Detail = "reconciles again in " + requeueAfter.String()
 	}
 	q.config.History.Add(step)
-	q.config.Observe(outcome, took)
+	q.config.Metrics.Reconciled(q.config.Name, outcome, took)
 
 	if err != nil && outcome != report.Panicked {
 		level := slog.LevelWarn
-		if apierrors.IsConflict(err) && q.keys.NumRequeues(key) < 3 {
-			level = slog.LevelDebug // Losing a race now and then is how optimistic writes work.
+		if apierrors.IsConflict(err) && it.failures < quietConflicts {
+			level = slog.LevelDebug
 		}
-		q.config.Log.Log(ctx, level, "handler failed", "key", key.String(), "error", err)
+		q.config.Log.Log(context.Background(), level, "handler failed", "key", it.key.String(), "error", err)
 	}
+}
 
-	if err == nil {
-		q.keys.Forget(key)
+// scheduleNext sets the timer that a reconcile's result calls for. The caller must hold q.mu.
+func (q *Queue) scheduleNext(it *item, requeueAfter time.Duration, err error) {
+	if it.failures++; err == nil {
+		it.failures = 0
 	}
-	if after > 0 {
-		q.wakeups.set(key, after)
+	if requeueAfter > 0 {
+		q.schedule(it, &it.requeue, requeueAfter)
 	} else if err != nil {
-		q.keys.AddRateLimited(key)
+		q.schedule(it, &it.retry, min(minBackoff<<min(it.failures-1, 20), maxBackoff))
 	}
+}
+
+// finish frees a reconcile's worker and its key. It calls decide under the lock, to say what follows.
+func (q *Queue) finish(a *attempt, it *item, decide func()) {
+	q.update(func() {
+		if a.ended = true; a.stalled {
+			q.stats.Stalled--
+		} else {
+			q.stats.Running--
+			q.workerFreed.Broadcast()
+		}
+		decide()
+		if it.running = false; it.queued {
+			q.order.push(it)
+		} else if it.requeue == nil && it.failures == 0 {
+			delete(q.items, it.key)
+		}
+		if len(q.items) == 0 {
+			q.items = nil // A map never shrinks.
+		}
+	})
 }

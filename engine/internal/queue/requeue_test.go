@@ -21,7 +21,7 @@ func asking(t *testing.T, delays ...time.Duration) *subject {
 	return s
 }
 
-func TestTheEarliestWakeupStands(t *testing.T) {
+func TestTheEarliestRequeueAfterStands(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := asking(t, time.Hour, time.Minute, 2*time.Hour, 0)
 		for range 4 {
@@ -37,7 +37,7 @@ func TestTheEarliestWakeupStands(t *testing.T) {
 	})
 }
 
-func TestAWakeupGoesWithItsObject(t *testing.T) {
+func TestARequeueAfterGoesWithItsObject(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := asking(t, time.Hour, time.Hour)
 		s.Add(key("gone"))
@@ -48,8 +48,8 @@ func TestAWakeupGoesWithItsObject(t *testing.T) {
 		s.expect(t, "gone owner gone owner")
 		time.Sleep(time.Hour)
 		s.expect(t, "gone owner gone owner owner")
-		if s.wakeups.due != nil {
-			t.Errorf("still held: %v", s.wakeups.due)
+		if s.items != nil {
+			t.Errorf("still held: %v", s.items)
 		}
 	})
 }

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// NewDynamic returns a dynamic client whose replies and watch events are carriers.
+// NewDynamic returns a dynamic client whose replies and watch events are raw objects.
 // To apply, call Patch: the Apply method encodes its argument's map by itself.
 func NewDynamic(cfg *rest.Config, httpClient *http.Client) (dynamic.Interface, error) {
 	cfg = dynamic.ConfigFor(cfg)
@@ -51,7 +51,7 @@ func (n negotiator) SupportedMediaTypes() []runtime.SerializerInfo {
 	return []runtime.SerializerInfo{n.info}
 }
 
-// serializer reads and writes carriers, and leaves other request bodies to the stock serializer.
+// serializer reads and writes raw objects, and leaves other request bodies to the stock serializer.
 type serializer struct{ runtime.Serializer }
 
 func (s serializer) Encode(obj runtime.Object, w io.Writer) error {
@@ -79,7 +79,7 @@ func decode(data []byte, into runtime.Object) (obj runtime.Object, err error) {
 	if list, ok := into.(*unstructured.UnstructuredList); ok {
 		list.Items = nil
 		item = func(doc *document) error {
-			list.Items = append(list.Items, unstructured.Unstructured{Object: doc.carrier()})
+			list.Items = append(list.Items, unstructured.Unstructured{Object: doc.rawObject()})
 			return nil
 		}
 	}
@@ -112,10 +112,10 @@ func decodeDocument(doc *document, into runtime.Object) (runtime.Object, error) 
 		nameItems(out.Items, apiVersion, strings.TrimSuffix(kind, "List"))
 		return out, nil
 	case *unstructured.Unstructured:
-		out.Object = doc.carrier()
+		out.Object = doc.rawObject()
 		return out, nil
 	default:
-		return &unstructured.Unstructured{Object: doc.carrier()}, nil
+		return &unstructured.Unstructured{Object: doc.rawObject()}, nil
 	}
 }
 

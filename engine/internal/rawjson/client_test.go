@@ -104,12 +104,12 @@ func TestRequestBodies(t *testing.T) {
 		bodies <- strings.TrimSpace(string(body))
 		_, _ = io.WriteString(w, sent)
 	})
-	carrier, err := Object([]byte(kept))
+	rawObject, err := Object([]byte(kept))
 	if err != nil {
 		t.Fatal(err)
 	}
 	plain := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1", "kind": "Secret"}}
-	for want, obj := range map[string]*unstructured.Unstructured{kept: carrier, `{"apiVersion":"v1","kind":"Secret"}`: plain} {
+	for want, obj := range map[string]*unstructured.Unstructured{kept: rawObject, `{"apiVersion":"v1","kind":"Secret"}`: plain} {
 		if _, err := client.Create(t.Context(), obj, metav1.CreateOptions{}); err != nil {
 			t.Fatal(err)
 		}

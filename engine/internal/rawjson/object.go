@@ -1,8 +1,8 @@
 // Package rawjson moves objects between the API server and the engine as JSON, without building maps.
 //
-// The client of [NewDynamic] returns carriers: Unstructured objects whose map holds the kind, the
+// The client of [NewDynamic] returns raw objects: Unstructured objects whose map holds the kind, the
 // identity and the JSON itself, and nothing more. Read them with [JSON], [Meta] and [Identity], which
-// take ordinary objects too. Changing a carrier's map does not change its JSON.
+// take ordinary objects too. Changing a raw object's map does not change its JSON.
 //
 // Nothing that leaves this package holds metadata.managedFields or kubectl's last-applied annotation,
 // and no error quotes an object.
@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// payloadKey holds a carrier's JSON, as a string so that DeepCopy works.
+	// payloadKey holds a raw object's JSON, as a string so that DeepCopy works.
 	payloadKey  = "\x00json"
 	lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
 )
@@ -97,7 +97,7 @@ func Identity(obj runtime.Object) (namespace, name string, uid types.UID, resour
 func Object(data []byte) (*unstructured.Unstructured, error) {
 	obj := &unstructured.Unstructured{}
 	err := parse(data, nil, func(doc *document) error {
-		obj.Object = doc.carrier()
+		obj.Object = doc.rawObject()
 		return nil
 	})
 	if err != nil {

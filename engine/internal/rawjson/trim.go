@@ -31,8 +31,8 @@ type document [partCount][]byte
 
 func (d *document) text(part int) string { return string(unquote(d[part])) }
 
-// carrier returns the map of an Unstructured that carries a copy of the document.
-func (d *document) carrier() map[string]any {
+// raw object returns the map of an Unstructured that carries a copy of the document.
+func (d *document) rawObject() map[string]any {
 	metadata := make(map[string]any, len(metadataParts))
 	out := map[string]any{"metadata": metadata, payloadKey: string(d[partWhole])}
 	d.copyText(out, "apiVersion", partAPIVersion)

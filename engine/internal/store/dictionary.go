@@ -17,11 +17,12 @@ const (
 	dictionaryID = 1
 )
 
-// dictionary is the JSON of one object, which others of its kind mostly repeat. Being one object, it
-// costs no more than an unpacked entry would, even when a single entry keeps it alive.
+// dictionary is the JSON of one object, which other objects of its kind mostly repeat. Because it is one object, it
+// costs no more than an unpacked entry would, even when only one entry still uses it.
 type dictionary struct{ content []byte }
 
-// secretDictionary is fixed text, so that one Secret's data never outlives it or shapes another's size.
+// secretDictionary is fixed text, so that a Secret's data is never kept after its deletion and never affects another
+// Secret's packed size.
 var secretDictionary = &dictionary{[]byte(`"annotations":{"kubernetes.io/service-account.name":"` +
 	`"labels":{"app.kubernetes.io/name":"","app.kubernetes.io/managed-by":"` +
 	`"data":{"ca.crt":"","tls.crt":"","tls.key":""},"immutable":true,"type":"Opaque"}` +
@@ -35,8 +36,8 @@ func newDictionary(object []byte) *dictionary {
 
 func (d *dictionary) size() int64 { return allocated(sizeOf[dictionary]()) + int64(cap(d.content)) }
 
-// shared is the process's one compressor. It takes nearly a megabyte, which is too much for each watch or
-// each core, and is held weakly so that an idle process has none.
+// shared is the process's one compressor. It takes nearly a megabyte, which is too much to have one for each watch or
+// core. It is held weakly, so an idle process frees it.
 var shared struct {
 	sync.Mutex
 	compressor weak.Pointer[compressor]

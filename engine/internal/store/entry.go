@@ -18,7 +18,7 @@ type Entry struct {
 	identity        string
 	nameEnd, uidEnd uint32
 
-	family family
+	sharedMeta sharedMeta
 
 	body       []byte
 	dictionary *dictionary
@@ -35,17 +35,17 @@ type Owner struct {
 
 func newEntry(h rawjson.Header) *Entry {
 	return &Entry{
-		identity: h.Name + h.UID + h.ResourceVersion,
-		nameEnd:  uint32(len(h.Name)),
-		uidEnd:   uint32(len(h.Name) + len(h.UID)),
-		family:   newFamily(h),
-		created:  h.Created,
-		deleting: h.Deleting,
+		identity:   h.Name + h.UID + h.ResourceVersion,
+		nameEnd:    uint32(len(h.Name)),
+		uidEnd:     uint32(len(h.Name) + len(h.UID)),
+		sharedMeta: newSharedMeta(h),
+		created:    h.Created,
+		deleting:   h.Deleting,
 	}
 }
 
 // Namespace is empty for a cluster-scoped object.
-func (e *Entry) Namespace() string { return e.family.namespace() }
+func (e *Entry) Namespace() string { return e.sharedMeta.namespace() }
 
 // Name returns metadata.name.
 func (e *Entry) Name() string { return e.identity[:e.nameEnd] }
@@ -63,10 +63,10 @@ func (e *Entry) Created() int64 { return e.created }
 func (e *Entry) Deleting() bool { return e.deleting }
 
 // Labels returns the labels, for a selector to match.
-func (e *Entry) Labels() labels.Labels { return e.family }
+func (e *Entry) Labels() labels.Labels { return e.sharedMeta }
 
 // Controller returns the owner reference that is marked as the controller.
-func (e *Entry) Controller() (Owner, bool) { return e.family.controller() }
+func (e *Entry) Controller() (Owner, bool) { return e.sharedMeta.controller() }
 
 // Size returns the heap that this entry alone holds. [Store.Bytes] adds what entries share.
 func (e *Entry) Size() int64 {
@@ -92,8 +92,8 @@ func (e *Entry) GetObjectMeta() metav1.Object {
 	return &metav1.ObjectMeta{Namespace: e.Namespace(), Name: e.Name(), UID: e.UID(), ResourceVersion: e.Version()}
 }
 
-// GetObjectKind implements runtime.Object. The kind is the watch's to know.
+// GetObjectKind implements runtime.Object. An entry does not store its kind.
 func (e *Entry) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
 
-// DeepCopyObject implements runtime.Object. What never changes needs no copy.
+// DeepCopyObject implements runtime.Object. An entry is immutable, so it needs no copy.
 func (e *Entry) DeepCopyObject() runtime.Object { return e }

@@ -112,9 +112,9 @@ const (
 	trialLength = 4
 )
 
-// trial follows drift. Now and then an object becomes a rival dictionary, and takes over if it packs
-// the next few objects into two thirds of the room. Steady data thus keeps one dictionary, however
-// often it is updated.
+// trial keeps the dictionary up to date. Now and then an object becomes a rival dictionary, and replaces the current
+// one if it packs the next few objects into two thirds of the space. So data that does not change shape keeps one
+// dictionary, however often it is updated.
 type trial struct {
 	output int // bytes since the last trial
 	losses int
@@ -124,7 +124,7 @@ type trial struct {
 	currentBytes, rivalBytes int
 }
 
-// observe hears that the current dictionary packed data into size bytes, and returns a better one or nil.
+// observe records that the current dictionary packed data into size bytes. It returns a better dictionary, or nil.
 func (t *trial) observe(data []byte, size int) (*dictionary, error) {
 	if t.rival == nil {
 		t.output += size

@@ -28,7 +28,7 @@ var (
 	secretKind = schema.GroupVersionKind{Version: "v1", Kind: "Secret"}
 )
 
-func carrier(t testing.TB, text string) *unstructured.Unstructured {
+func rawObject(t testing.TB, text string) *unstructured.Unstructured {
 	t.Helper()
 	obj, err := rawjson.Object([]byte(text))
 	if err != nil {
@@ -80,7 +80,7 @@ func TestEveryInputGivesTheSameHeader(t *testing.T) {
 	}
 	partial.TypeMeta = metav1.TypeMeta{APIVersion: "meta.k8s.io/v1", Kind: "PartialObjectMetadata"}
 	p := NewPacker(Options{Kind: widgetKind, MetadataOnly: true})
-	for _, obj := range []apiruntime.Object{carrier(t, full), plain, partial} {
+	for _, obj := range []apiruntime.Object{rawObject(t, full), plain, partial} {
 		before := obj.DeepCopyObject()
 		e := pack(t, p, obj)
 		if !reflect.DeepEqual(obj, before) {
@@ -114,7 +114,7 @@ func TestEveryInputGivesTheSameHeader(t *testing.T) {
 }
 
 func TestBareObjectHasAnEmptyHeader(t *testing.T) {
-	e := pack(t, NewPacker(Options{Kind: widgetKind}), carrier(t, `{"metadata":{"deletionTimestamp":null}}`))
+	e := pack(t, NewPacker(Options{Kind: widgetKind}), rawObject(t, `{"metadata":{"deletionTimestamp":null}}`))
 	if _, owned := e.Controller(); owned || e.Created() != 0 || e.Deleting() || e.Name() != "" || e.Labels().Has("") {
 		t.Errorf("entry = %+v", e)
 	}
@@ -126,7 +126,7 @@ func TestErrorsHoldNoData(t *testing.T) {
 	if err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("Pack: %v", err)
 	}
-	_, err = pack(t, p, carrier(t, `{"metadata":{"creationTimestamp":"hunter2"}}`)).Metadata()
+	_, err = pack(t, p, rawObject(t, `{"metadata":{"creationTimestamp":"hunter2"}}`)).Metadata()
 	if err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("Metadata: %v", err)
 	}
@@ -140,10 +140,10 @@ func noise(r *rand.Rand, n int) string {
 	return string(out)
 }
 
-// widget is mostly the text that its family shares.
-func widget(t testing.TB, r *rand.Rand, name int, family string) *unstructured.Unstructured {
+// widget is mostly the text that its sharedMeta shares.
+func widget(t testing.TB, r *rand.Rand, name int, sharedMeta string) *unstructured.Unstructured {
 	t.Helper()
-	return carrier(t, fmt.Sprintf(`{"metadata":{"name":"w%d"},"family":%q,"own":%q}`, name, family, noise(r, 100)))
+	return rawObject(t, fmt.Sprintf(`{"metadata":{"name":"w%d"},"sharedMeta":%q,"own":%q}`, name, sharedMeta, noise(r, 100)))
 }
 
 func TestDictionaryFollowsDrift(t *testing.T) {
@@ -151,10 +151,10 @@ func TestDictionaryFollowsDrift(t *testing.T) {
 	p, s := NewPacker(Options{Kind: widgetKind}), New()
 	var previous weak.Pointer[dictionary]
 	for generation := range 2 {
-		family := noise(r, 1000)
+		sharedMeta := noise(r, 1000)
 		// Many rounds of steady data, to reach the longest wait between trials.
 		for i := range 1200 {
-			s.Put(pack(t, p, widget(t, r, i%200, family)))
+			s.Put(pack(t, p, widget(t, r, i%200, sharedMeta)))
 		}
 		if size := s.Bytes() / 200; size > 400 || len(s.dictionaries.items) != 1 {
 			t.Fatalf("generation %d: %d bytes an object, %d dictionaries", generation, size, len(s.dictionaries.items))
@@ -171,9 +171,9 @@ func TestDictionaryFollowsDrift(t *testing.T) {
 // Long-lived entries among short-lived ones must not each keep a dictionary of their own.
 func TestChurnAloneKeepsOneDictionary(t *testing.T) {
 	r := rand.New(rand.NewPCG(2, 2))
-	p, s, family := NewPacker(Options{Kind: widgetKind}), New(), noise(r, 1000)
+	p, s, sharedMeta := NewPacker(Options{Kind: widgetKind}), New(), noise(r, 1000)
 	for i := range 1000 {
-		s.Put(pack(t, p, widget(t, r, i/50, family)))
+		s.Put(pack(t, p, widget(t, r, i/50, sharedMeta)))
 	}
 	if n := len(s.dictionaries.items); n != 1 {
 		t.Errorf("%d dictionaries", n)
@@ -186,7 +186,7 @@ func TestSecretsStayOutOfDictionaries(t *testing.T) {
 	for _, opts := range []Options{{Kind: secretKind}, {Kind: secretKind, MetadataOnly: true}, {Kind: secretKind, Fields: [][]string{{"data"}}}} {
 		p := NewPacker(opts)
 		for i := range 60 {
-			e := pack(t, p, carrier(t, fmt.Sprintf(`{"metadata":{"name":"s%d","annotations":{"a":%[2]q}},"data":{"p":%[2]q}}`, i, password)))
+			e := pack(t, p, rawObject(t, fmt.Sprintf(`{"metadata":{"name":"s%d","annotations":{"a":%[2]q}},"data":{"p":%[2]q}}`, i, password)))
 			if bytes.Contains(e.dictionary.content, []byte(password[:16])) || p.trial.rival != nil {
 				t.Fatalf("%+v: Secret %d made a dictionary", opts, i)
 			}
@@ -210,9 +210,9 @@ func TestConcurrentPackers(t *testing.T) {
 	for worker := range uint64(4) {
 		wg.Go(func() {
 			r := rand.New(rand.NewPCG(5, worker))
-			family := noise(r, 500)
+			sharedMeta := noise(r, 500)
 			for range 40 {
-				want := fmt.Sprintf(`{"apiVersion":"v1","kind":"K","x":%q}`, family+noise(r, 50))
+				want := fmt.Sprintf(`{"apiVersion":"v1","kind":"K","x":%q}`, sharedMeta+noise(r, 50))
 				obj, _ := rawjson.Object([]byte(want))
 				e, err := packers[r.IntN(len(packers))].Pack(obj)
 				if err != nil {
@@ -232,13 +232,13 @@ func BenchmarkPack(b *testing.B) {
 	for _, watches := range []int{1, 4} {
 		b.Run(fmt.Sprint("watches=", watches), func(b *testing.B) {
 			r := rand.New(rand.NewPCG(6, 6))
-			family, s := noise(r, 4000), make([]*Entry, watches)
+			sharedMeta, s := noise(r, 4000), make([]*Entry, watches)
 			packers := make([]*Packer, watches)
 			for i := range packers {
 				packers[i] = NewPacker(Options{Kind: widgetKind})
-				s[i] = pack(b, packers[i], widget(b, r, 0, family))
+				s[i] = pack(b, packers[i], widget(b, r, 0, sharedMeta))
 			}
-			obj := widget(b, r, 1, family)
+			obj := widget(b, r, 1, sharedMeta)
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
 				s[i%watches] = pack(b, packers[i%watches], obj)

@@ -77,7 +77,7 @@ func checkRoundTrip(t *testing.T, p *Packer, text string, fields [][]string) {
 		t.Fatal(err)
 	}
 	fromMap := pack(t, p, &unstructured.Unstructured{Object: asMap})
-	fromWire := pack(t, p, carrier(t, text))
+	fromWire := pack(t, p, rawObject(t, text))
 	want := expected(asMap, fields)
 	wantContent(t, fromMap, want)
 	wantContent(t, fromWire, want)
@@ -132,7 +132,7 @@ func TestWhatComesOutIsWhatWentIn(t *testing.T) {
 
 func TestFields(t *testing.T) {
 	p := NewPacker(Options{Kind: widgetKind, Fields: [][]string{{"status", "phase"}, {"spec", "containers", "image"}}})
-	e := pack(t, p, carrier(t, `{"metadata":{"name":"a"},"data":1,"status":{"phase":"Up","ip":"x"},
+	e := pack(t, p, rawObject(t, `{"metadata":{"name":"a"},"data":1,"status":{"phase":"Up","ip":"x"},
 		"spec":{"containers":[{"name":"c","image":"i"},{"name":"d"}],"phase":1}}`))
 	want := `{"kind":"Widget","apiVersion":"example.com/v1","metadata":{"name":"a"},"status":{"phase":"Up"},"spec":{"containers":[{"image":"i"},{}]}}`
 	if got, err := e.JSON(); string(got) != want {

@@ -10,12 +10,12 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
 )
 
-// family is what the children of one owner have in common, of which the process has one copy. It is a
-// list of strings: the namespace, the controller (a list in turn, or empty), then label keys and values.
-// Sharing them as one pays package unique's overhead once.
-type family struct{ list unique.Handle[string] }
+// sharedMeta is the metadata that the children of one owner usually have in common, interned so that the process holds
+// one copy. It is a list of strings: the namespace, the controller (itself a list, or empty), and then label keys and
+// values. Interning them together pays package unique's overhead only once.
+type sharedMeta struct{ list unique.Handle[string] }
 
-func newFamily(h rawjson.Header) family {
+func newSharedMeta(h rawjson.Header) sharedMeta {
 	var controller string
 	if c := h.Controller; c != nil {
 		group, _, grouped := strings.Cut(c.APIVersion, "/")
@@ -25,22 +25,22 @@ func newFamily(h rawjson.Header) family {
 		controller = string(appendList(make([]byte, 0, 256), group, c.Kind, c.Name, c.UID))
 	}
 	list := appendList(make([]byte, 0, 512), h.Namespace, controller)
-	return family{unique.Make(string(appendList(list, h.Labels...)))}
+	return sharedMeta{unique.Make(string(appendList(list, h.Labels...)))}
 }
 
-func (f family) size() int64 { return sharedOverhead + allocated(len(f.list.Value())) }
+func (f sharedMeta) size() int64 { return sharedOverhead + allocated(len(f.list.Value())) }
 
-func (f family) namespace() string {
+func (f sharedMeta) namespace() string {
 	namespace, _ := cut(f.list.Value())
 	return namespace
 }
 
-func (f family) parts() (controller, labels string) {
+func (f sharedMeta) parts() (controller, labels string) {
 	_, rest := cut(f.list.Value())
 	return cut(rest)
 }
 
-func (f family) controller() (Owner, bool) {
+func (f sharedMeta) controller() (Owner, bool) {
 	list, _ := f.parts()
 	if list == "" {
 		return Owner{}, false
@@ -53,7 +53,7 @@ func (f family) controller() (Owner, bool) {
 }
 
 // Lookup, Has and Get implement labels.Labels.
-func (f family) Lookup(label string) (string, bool) {
+func (f sharedMeta) Lookup(label string) (string, bool) {
 	for _, list := f.parts(); list != ""; {
 		var key, value string
 		key, list = cut(list)
@@ -65,12 +65,12 @@ func (f family) Lookup(label string) (string, bool) {
 	return "", false
 }
 
-func (f family) Has(label string) bool {
+func (f sharedMeta) Has(label string) bool {
 	_, ok := f.Lookup(label)
 	return ok
 }
 
-func (f family) Get(label string) string {
+func (f sharedMeta) Get(label string) string {
 	value, _ := f.Lookup(label)
 	return value
 }

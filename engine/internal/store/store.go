@@ -8,7 +8,7 @@ import "strings"
 // together, and Put and Delete need the store to themselves.
 type Store struct {
 	namespaces   table[string, *table[string, *Entry]]
-	families     uses[family]
+	sharedMetas  uses[sharedMeta]
 	dictionaries uses[*dictionary]
 	count        int
 	bytes        int64 // all but the three tables above
@@ -81,14 +81,14 @@ func (s *Store) Len() int { return s.count }
 // Bytes returns the heap that the store keeps alive: entries, shared strings, dictionaries and the
 // index. What two stores share counts in both.
 func (s *Store) Bytes() int64 {
-	return s.bytes + s.namespaces.size() + s.families.size() + s.dictionaries.size()
+	return s.bytes + s.namespaces.size() + s.sharedMetas.size() + s.dictionaries.size()
 }
 
 // account counts an entry in (1) or out (-1), and with it whatever it is the first or last to use.
 func (s *Store) account(e *Entry, sign int32) {
 	size := e.Size()
-	if s.families.add(e.family, sign) {
-		size += e.family.size()
+	if s.sharedMetas.add(e.sharedMeta, sign) {
+		size += e.sharedMeta.size()
 	}
 	if s.dictionaries.add(e.dictionary, sign) {
 		size += e.dictionary.size()

@@ -19,7 +19,7 @@ func TestStoreAgreesWithAMap(t *testing.T) {
 		want := model[key]
 		// Filling and draining in turn makes the tables shrink.
 		if filling := step/400%2 == 0; filling == (r.IntN(10) > 0) {
-			model[key] = pack(t, p, carrier(t, fmt.Sprintf(`{"metadata":{"namespace":%q,"name":%q,"labels":{"l":"%d"}}}`, key[0], key[1], r.IntN(20))))
+			model[key] = pack(t, p, rawObject(t, fmt.Sprintf(`{"metadata":{"namespace":%q,"name":%q,"labels":{"l":"%d"}}}`, key[0], key[1], r.IntN(20))))
 			old = s.Put(model[key])
 		} else {
 			old = s.Delete(key[0], key[1])
@@ -82,7 +82,7 @@ func TestBytesMatchesHeap(t *testing.T) {
 			p, s := NewPacker(Options{Kind: widgetKind}), New()
 			for i := range c.objects * 5 / 4 {
 				id := i % c.objects
-				s.Put(pack(t, p, carrier(t, fmt.Sprintf(`{"metadata":{"name":"widget-%d","namespace":"team-%d","uid":%q,"resourceVersion":"%d",
+				s.Put(pack(t, p, rawObject(t, fmt.Sprintf(`{"metadata":{"name":"widget-%d","namespace":"team-%d","uid":%q,"resourceVersion":"%d",
 					"labels":{"app":"app-%[5]d"},"ownerReferences":[{"kind":"App","name":"app-%[5]d","uid":"%036[5]d","controller":true}]},"data":%[6]q}`,
 					id, id%c.namespaces, noise(r, 36), i, id%c.apps, noise(r, c.data)))))
 			}
@@ -108,7 +108,7 @@ func TestSmallWatchesHoldNoCompressor(t *testing.T) {
 	packers, entries := make([]*Packer, watches), make([]*Entry, watches)
 	for i := range packers {
 		packers[i] = NewPacker(Options{Kind: widgetKind})
-		entries[i] = pack(t, packers[i], carrier(t, full))
+		entries[i] = pack(t, packers[i], rawObject(t, full))
 	}
 	if each := (liveHeap() - before) / watches; each > 2048 {
 		t.Errorf("a watch of one small object holds %d bytes", each)

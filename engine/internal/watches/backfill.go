@@ -4,13 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
@@ -18,52 +15,48 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
+	"github.com/watchwright/watchwright/internal/async"
 )
 
 const (
-	// A scan takes one worker for long, so another is there for single objects.
-	workers = 2
-	// A failing scan of a large cluster rests for a multiple of the time it took, up to a limit.
-	restFactor     = 10
-	maxRest        = 5 * time.Minute
-	progressPeriod = 10 * time.Second
+	// A scan keeps one worker busy for a long time, so a second one checks single objects.
+	backfillWorkers = 2
+	// After a failed scan, the backoff is at least a multiple of the time that the scan took, up to a limit.
+	scanBackoffFactor = 10
+	maxScanBackoff    = 5 * time.Minute
+	progressPeriod    = 10 * time.Second
 )
 
-// BackfillConfig is what a backfill works with.
-type BackfillConfig struct {
-	Scanner
-	Log   *slog.Logger
-	Count func(observe.BackfillResult)
-	// MayWrite fails once the process no longer leads.
-	MayWrite func() error
-}
-
-// Backfill serves one watch for one term of leadership.
-type Backfill struct {
-	BackfillConfig
-	tasks workqueue.TypedDelayingInterface[task]
-	retry workqueue.TypedRateLimiter[task]
+// backfiller labels owned objects that lack the label that their watch selects on: those made before the label
+// existed, and those that lose it later. It serves one watch for one term of leadership.
+//
+// It stores no progress and caches no object, because the objects still to do are exactly those without the label.
+// So it can be killed at any point.
+type backfiller struct {
+	*watch
+	scanner backfillScanner
+	tasks   workqueue.TypedDelayingInterface[task]
+	retry   workqueue.TypedRateLimiter[task]
 
 	mu sync.Mutex
 	// scans holds the namespaces whose scan is unfinished, each with its last error.
 	scans map[string]error
 }
 
-// task is one object to check, with its controller's name, or with no name a namespace to scan.
+// task is one object to check, with its controller's name. With no name, it is a namespace to scan.
 type task struct{ namespace, name, controller string }
 
-// NewBackfill returns a backfill, on which Run must be called.
-func NewBackfill(config BackfillConfig) *Backfill {
-	return &Backfill{
-		BackfillConfig: config,
-		tasks:          workqueue.NewTypedDelayingQueue[task](),
-		retry:          workqueue.NewTypedItemExponentialFailureRateLimiter[task](250*time.Millisecond, 10*time.Second),
-		scans:          map[string]error{},
+func newBackfiller(w *watch) *backfiller {
+	return &backfiller{
+		watch: w, scanner: backfillScanner{Watch: w.Watch, Reader: w.set.Reader, Shard: w.set.Shard},
+		tasks: workqueue.NewTypedDelayingQueue[task](),
+		retry: workqueue.NewTypedItemExponentialFailureRateLimiter[task](250*time.Millisecond, 10*time.Second),
+		scans: map[string]error{},
 	}
 }
 
-// Progress reports whether every scan has finished, and if one failed, why.
-func (b *Backfill) Progress() (done bool, err error) {
+// result reports whether every scan has finished, and the error of one that failed.
+func (b *backfiller) result() (done bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, err := range b.scans {
@@ -74,18 +67,18 @@ func (b *Backfill) Progress() (done bool, err error) {
 	return len(b.scans) == 0, nil
 }
 
-// Listener scans each namespace that the informer takes on, and checks each object that leaves its
-// cache, since losing the label looks just like being deleted.
-func (b *Backfill) Listener() *cache.Listener {
+// listener scans each namespace that the informer syncs. It also checks each object that leaves the cache, because
+// losing the label looks the same as being deleted.
+func (b *backfiller) listener() *cache.Listener {
 	return &cache.Listener{
-		Joined: func(namespace string) {
+		OnNamespaceSynced: func(namespace string) {
 			b.mu.Lock()
 			defer b.mu.Unlock()
 			b.scans[namespace] = nil
 			b.tasks.Add(task{namespace: namespace})
 		},
-		Event: func(e cache.Event) {
-			if e.Type != object.Delete || e.Old.Deleting() || !b.Shard.Has(e.Old.Namespace()) {
+		OnEvent: func(e cache.Event) {
+			if e.Type != object.Delete || e.Old.Deleting() || !b.set.Shard.Has(e.Old.Namespace()) {
 				return
 			}
 			if ref, owned := e.Old.Controller(); owned {
@@ -95,30 +88,18 @@ func (b *Backfill) Listener() *cache.Listener {
 	}
 }
 
-// Run works until ctx ends. A task in a namespace for which covered has turned false is dropped.
-func (b *Backfill) Run(ctx context.Context, covered func(namespace string) bool) {
-	context.AfterFunc(ctx, b.tasks.ShutDown)
-	var running sync.WaitGroup
-	for range workers {
-		running.Go(func() {
-			for {
-				t, shutdown := b.tasks.Get()
-				if shutdown || ctx.Err() != nil {
-					return
-				}
-				if covered(t.namespace) {
-					b.attempt(ctx, t)
-				} else {
-					b.settle(t, nil)
-				}
-				b.tasks.Done(t)
-			}
-		})
-	}
-	running.Wait()
+// run works until ctx ends. It drops the tasks of namespaces that the watch no longer covers.
+func (b *backfiller) run(ctx context.Context) {
+	async.RunWorkers(ctx, b.tasks, backfillWorkers, func(t task) {
+		if covered, _ := b.informer.Load().Covers(t.namespace); covered {
+			b.attempt(ctx, t)
+		} else {
+			b.recordResult(t, nil)
+		}
+	})
 }
 
-func (b *Backfill) attempt(ctx context.Context, t task) {
+func (b *backfiller) attempt(ctx context.Context, t task) {
 	start := time.Now()
 	var err error
 	if t.name == "" {
@@ -131,14 +112,14 @@ func (b *Backfill) attempt(ctx context.Context, t task) {
 	}
 	if err != nil {
 		if b.retry.NumRequeues(t) == 0 {
-			b.Log.Warn("backfill failed, and will retry", "namespace", t.namespace, "error", err)
+			b.log.Warn("backfill failed, and will retry", "namespace", t.namespace, "error", err)
 		}
-		b.tasks.AddAfter(t, max(b.retry.When(t), min(restFactor*time.Since(start), maxRest)))
+		b.tasks.AddAfter(t, max(b.retry.When(t), min(scanBackoffFactor*time.Since(start), maxScanBackoff)))
 	}
-	b.settle(t, err)
+	b.recordResult(t, err)
 }
 
-func (b *Backfill) settle(t task, err error) {
+func (b *backfiller) recordResult(t task, err error) {
 	if err == nil {
 		b.retry.Forget(t)
 	}
@@ -152,12 +133,12 @@ func (b *Backfill) settle(t task, err error) {
 	}
 }
 
-// scan goes on past an object that it cannot label, and returns the first such error.
-func (b *Backfill) scan(ctx context.Context, t task) error {
+// scan continues past an object that it cannot label, and returns the first such error.
+func (b *backfiller) scan(ctx context.Context, t task) error {
 	var scanned, labelled, failed int
 	var first error
 	logged := time.Now()
-	err := b.Scan(ctx, t.namespace, func(f Finding) {
+	err := b.scanner.scan(ctx, t.namespace, func(f finding) {
 		scanned++
 		switch wrote, err := b.label(ctx, f); {
 		case wrote:
@@ -169,7 +150,7 @@ func (b *Backfill) scan(ctx context.Context, t task) error {
 		}
 		if time.Since(logged) > progressPeriod {
 			logged = time.Now()
-			b.Log.Info("backfill running", "namespace", t.namespace, "scanned", scanned, "labelled", labelled, "failed", failed)
+			b.log.Info("backfill running", "namespace", t.namespace, "scanned", scanned, "labelled", labelled, "failed", failed)
 		}
 	})
 	switch {
@@ -178,49 +159,49 @@ func (b *Backfill) scan(ctx context.Context, t task) error {
 	case first != nil:
 		return fmt.Errorf("%d of %d objects failed, the first with: %w", failed, scanned, first)
 	}
-	b.Log.Info("backfill done", "namespace", t.namespace, "scanned", scanned, "labelled", labelled)
+	b.log.Info("backfill done", "namespace", t.namespace, "scanned", scanned, "labelled", labelled)
 	return nil
 }
 
-func (b *Backfill) check(ctx context.Context, t task) error {
-	// Most objects that leave have been collected after their owner, which takes no request to tell.
-	if owner := b.Watch.Owner; len(owner.Through) == 0 && t.namespace != "" && b.Reader.Clients.Kinds.Namespaced(owner.GroupVersionKind().GroupKind()) {
+func (b *backfiller) check(ctx context.Context, t task) error {
+	// Most objects leave the cache because their owner was deleted, and the owner's cache can say so without a
+	// request.
+	if owner := b.Owner; len(owner.Through) == 0 && t.namespace != "" && b.set.Reader.Clients.Kinds.Namespaced(owner.GroupVersionKind().GroupKind()) {
 		need := cache.Need{MetadataOnly: true}
-		if _, answer := b.Reader.Caches.Get(ctx, owner.GroupVersionKind(), t.namespace, t.controller, need); answer == cache.Absent {
+		if _, answer := b.set.Reader.Caches.Get(ctx, owner.GroupVersionKind(), t.namespace, t.controller, need); answer == cache.Absent {
 			return nil
 		}
 	}
-	meta, err := b.Reader.Metadata(ctx, b.Watch.GroupVersionKind(), t.namespace, t.name, cache.ReadOptions{Live: true})
+	meta, err := b.set.Reader.Metadata(ctx, b.GroupVersionKind(), t.namespace, t.name, cache.ReadOptions{Live: true})
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	wrote, err := b.label(ctx, b.examine(ctx, meta))
+	wrote, err := b.label(ctx, b.scanner.examine(ctx, meta))
 	if wrote {
-		b.Log.Info("gave an object its label back", "namespace", t.namespace, "name", t.name)
+		b.log.Info("gave an object its label back", "namespace", t.namespace, "name", t.name)
 	}
 	return err
 }
 
 // label acts on a finding, and counts it.
-func (b *Backfill) label(ctx context.Context, f Finding) (wrote bool, err error) {
-	b.Count(observe.Scanned)
+func (b *backfiller) label(ctx context.Context, f finding) (wrote bool, err error) {
+	b.set.Metrics.Backfill(b.Name, observe.Scanned)
 	if err = f.Err; f.Value != "" {
 		wrote, err = b.patch(ctx, f)
 	}
 	if wrote {
-		b.Count(observe.Labelled)
+		b.set.Metrics.Backfill(b.Name, observe.Labelled)
 	} else if err != nil && ctx.Err() == nil {
-		b.Count(observe.Failed)
+		b.set.Metrics.Backfill(b.Name, observe.Failed)
 	}
 	return wrote, err
 }
 
-// patch sets the label alone. The UID keeps it off an object that has taken the name since.
-func (b *Backfill) patch(ctx context.Context, f Finding) (wrote bool, err error) {
-	kinds, kind := b.Reader.Clients.Kinds, b.Watch.GroupVersionKind()
-	resource, err := kinds.Resolve(ctx, kind)
+// patch sets only the label. The UID keeps it off a new object with the same name.
+func (b *backfiller) patch(ctx context.Context, f finding) (wrote bool, err error) {
+	resource, err := b.set.Reader.Clients.Kinds.Resolve(ctx, b.GroupVersionKind())
 	if err != nil {
 		return false, err
 	}
@@ -230,23 +211,17 @@ func (b *Backfill) patch(ctx context.Context, f Finding) (wrote bool, err error)
 			Labels map[string]string `json:"labels"`
 		} `json:"metadata"`
 	}
-	patch.Metadata.UID, patch.Metadata.Labels = f.Object.UID, map[string]string{b.Watch.Backfill.Label: f.Value}
+	patch.Metadata.UID, patch.Metadata.Labels = f.Object.UID, map[string]string{b.Backfill.Label: f.Value}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return false, err
 	}
-	if err := b.MayWrite(); err != nil {
-		return false, err
-	}
-	reply, err := b.Reader.Clients.Metadata.Resource(resource.GVR()).Namespace(f.Object.Namespace).Patch(
-		ctx, f.Object.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: "watchwright-backfill"})
-	if err = kinds.Sort(kind, err); apierrors.IsNotFound(err) {
-		return false, nil
-	} else if err != nil {
-		return false, fmt.Errorf("cannot patch %s: %w", resource, apiclient.Redact(kind, err))
-	}
-	b.Reader.Caches.Wrote(kind, cache.Write{
-		Namespace: reply.Namespace, Name: reply.Name, UID: reply.UID, Version: reply.ResourceVersion, Labels: labels.Set(reply.Labels),
+	_, err = b.set.Writer.Write(ctx, apiclient.Request{
+		Target:    apiclient.Target{Resource: resource, Namespace: f.Object.Namespace, Name: f.Object.Name},
+		PatchType: types.MergePatchType, Body: body, FieldManager: "watchwright-backfill", MetadataOnly: true,
 	})
-	return true, nil
+	if err != nil && !apierrors.IsNotFound(err) {
+		return false, fmt.Errorf("cannot patch %s: %w", resource, err)
+	}
+	return err == nil, nil
 }

@@ -20,30 +20,30 @@ import (
 // errStale says that a reference names an object that has since been replaced.
 var errStale = errors.New("the reference's UID is stale")
 
-// Scanner finds the objects that a watch's backfill would label. It writes nothing.
-type Scanner struct {
+// backfillScanner finds the objects that a watch's backfill would label. It writes nothing.
+type backfillScanner struct {
 	Watch  watchconfig.Watch
 	Reader cache.Reader
 	Shard  object.Shard
 }
 
-// Finding is an object that lacks the label.
-type Finding struct {
+// finding is an object that lacks the label.
+type finding struct {
 	Object *metav1.ObjectMeta
-	// Value is the label's due value, and empty if the object is not the owner's or Err is set.
+	// Value is the value that the label should have. It is empty if the object has no such owner, or if Err is set.
 	Value string
 	// Err says why its owner could not be checked.
 	Err error
 }
 
-// Scan visits each object without the label in a namespace, or in all, holding one small page at a time.
-func (s Scanner) Scan(ctx context.Context, namespace string, visit func(Finding)) error {
+// scan visits each object without the label in a namespace, or in all, holding one small page at a time.
+func (s backfillScanner) scan(ctx context.Context, namespace string, visit func(finding)) error {
 	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, s.Watch.GroupVersionKind())
 	if err != nil {
 		return err
 	}
 	_, err = s.Reader.Clients.Each(ctx, apiclient.Selection{
-		Resource: resource, Namespace: namespace, MetadataOnly: true, Loose: true,
+		Resource: resource, Namespace: namespace, MetadataOnly: true, AllowInconsistent: true,
 		Labels: "!" + s.Watch.Backfill.Label, Fields: s.Watch.FieldSelector,
 	}, apiclient.ScanPage, func(obj runtime.Object) error {
 		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && s.Shard.Has(partial.Namespace) {
@@ -58,35 +58,35 @@ func (s Scanner) Scan(ctx context.Context, namespace string, visit func(Finding)
 }
 
 // examine follows an object's references to the owner. Every hop's UID must match, the owner's too.
-func (s Scanner) examine(ctx context.Context, meta *metav1.ObjectMeta) Finding {
-	finding := Finding{Object: meta}
-	ref, ok := Controller(meta)
+func (s backfillScanner) examine(ctx context.Context, meta *metav1.ObjectMeta) finding {
+	f := finding{Object: meta}
+	ref, ok := controllerOf(meta)
 	if _, labelled := meta.Labels[s.Watch.Backfill.Label]; !ok || labelled {
-		return finding
+		return f
 	}
 	fetch := func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error) {
 		return s.verified(ctx, kind, meta.Namespace, ref)
 	}
-	ref, err := Walk(ctx, s.Watch.Owner, ref, fetch)
+	ref, err := walkOwners(ctx, s.Watch.Owner, ref, fetch)
 	if err == nil {
 		_, err = fetch(ctx, s.Watch.Owner.GroupVersionKind(), ref)
 	}
 	switch {
 	case err == nil:
-		finding.Value = LabelValue(ref.Name)
-	case apierrors.IsNotFound(err), errors.Is(err, errStale), errors.Is(err, ErrNoController), errors.Is(err, ErrOtherKind):
+		f.Value = LabelValue(ref.Name)
+	case apierrors.IsNotFound(err), errors.Is(err, errStale), errors.Is(err, errNoController), errors.Is(err, errOtherKind):
 	default:
-		finding.Err = err
+		f.Err = err
 	}
-	return finding
+	return f
 }
 
 // verified reads the object that a reference names. A cache can confirm a UID, but only the server can
 // refute one.
-func (s Scanner) verified(ctx context.Context, kind schema.GroupVersionKind, namespace string, ref store.Owner) (*metav1.ObjectMeta, error) {
-	// Anyone can write a reference that no request could follow. It must not keep a pass from finishing.
+func (s backfillScanner) verified(ctx context.Context, kind schema.GroupVersionKind, namespace string, ref store.Owner) (*metav1.ObjectMeta, error) {
+	// Anyone can write an owner reference that no request could follow. It must not keep a scan from finishing.
 	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, kind)
-	if err == nil && (!ValidName(ref.Name) || resource.Namespaced && namespace == "") {
+	if err == nil && (!validName(ref.Name) || resource.Namespaced && namespace == "") {
 		return nil, errStale
 	}
 	meta, err := s.Reader.Metadata(ctx, kind, namespace, ref.Name, cache.ReadOptions{ConfirmMiss: true})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -26,7 +27,7 @@ type Snapshot struct {
 	// Progress is the backfill's: empty, Waiting, Running, Retrying or Done. BackfillError says why it retries.
 	Progress, BackfillError string
 
-	inf        *cache.Informer
+	informer   *cache.Informer
 	namespaced bool
 }
 
@@ -40,19 +41,19 @@ func (s *Set) Snapshots() []Snapshot {
 	snapshots := make([]Snapshot, 0, len(s.entries))
 	for _, e := range s.entries {
 		w := e.current
-		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), inf: w.informer.Load()}
+		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), informer: w.informer.Load()}
 		snapshot.namespaced = s.Reader.Clients.Kinds.Namespaced(w.GroupVersionKind().GroupKind())
-		if e.previous != nil && snapshot.Troubled() && !w.ready() {
+		if e.previous != nil && snapshot.Failing() && !w.ready() {
 			snapshot.Reason += " (the watch's previous version still runs)"
 		}
 		if router := w.router.Load(); router != nil && snapshot.Reason == "" {
-			snapshot.Reason = router.Trouble()
+			snapshot.Reason = router.failure()
 		}
 		if snapshot.Current() && snapshot.Reason == "" && w.ownerUnknown() {
 			snapshot.Reason = fmt.Sprintf("the owner's kind, %s %s, was not found", w.Owner.APIVersion, w.Owner.Kind)
 		}
-		if snapshot.inf != nil {
-			snapshot.Objects, snapshot.Bytes = snapshot.inf.Size()
+		if snapshot.informer != nil {
+			snapshot.Objects, snapshot.Bytes = snapshot.informer.Size()
 		}
 		if w.Backfill != nil {
 			snapshot.Progress, snapshot.BackfillError = w.progress()
@@ -68,7 +69,7 @@ func (w *watch) progress() (state, why string) {
 	if b == nil {
 		return "Waiting", ""
 	}
-	switch done, err := b.Progress(); {
+	switch done, err := b.result(); {
 	case err != nil:
 		return "Retrying", err.Error()
 	case !done:
@@ -90,13 +91,13 @@ func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached boo
 	case !s.namespaced && namespace != "":
 		return false, "the kind is cluster-scoped: give the name alone"
 	}
-	if covers, _ := s.inf.Covers(namespace); !covers {
-		if !s.inf.Scope().Shard.Has(namespace) {
+	if covers, _ := s.informer.Covers(namespace); !covers {
+		if !s.informer.Scope().Shard.Has(namespace) {
 			return false, "the namespace is another shard's"
 		}
 		return false, "the watch does not look in this namespace"
 	}
-	switch _, answer := s.inf.Get(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer {
+	switch _, answer := s.informer.Get(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer {
 	case cache.Hit:
 		return true, ""
 	case cache.Absent:
@@ -109,8 +110,8 @@ func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached boo
 	}
 }
 
-// Selected reports whether one of a handler's watches from the spec selects an object. A no is the
-// server's, or follows from the namespace.
+// Selected reports whether one of the spec's watches that feed a handler selects an object. A false result is
+// confirmed with the server, unless the namespace rules the object out.
 func (s *Set) Selected(ctx context.Context, handler string, kind schema.GroupKind, namespace, name string) (bool, error) {
 	var errs []error
 	for _, w := range s.feeding(handler) {
@@ -135,8 +136,8 @@ func (w *watch) selects(ctx context.Context, namespace, name string) (bool, erro
 	if namespace, err = resource.Address(namespace, name); err != nil {
 		return false, err
 	}
-	if inf := w.informer.Load(); inf != nil {
-		if _, answer := inf.Get(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer == cache.Hit {
+	if informer := w.informer.Load(); informer != nil {
+		if _, answer := informer.Get(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer == cache.Hit {
 			return true, nil
 		}
 	}
@@ -144,7 +145,7 @@ func (w *watch) selects(ctx context.Context, namespace, name string) (bool, erro
 		return false, nil
 	}
 	if w.NamespaceSelector != "" {
-		namespaces := apiclient.Resource{Kind: cache.NamespaceKind, Plural: "namespaces"}
+		namespaces := kinds.Resource{Kind: cache.NamespaceKind, Plural: "namespaces"}
 		if ok, err := matches(ctx, clients, apiclient.Selection{Resource: namespaces, Labels: w.NamespaceSelector}, namespace); !ok {
 			return false, err
 		}

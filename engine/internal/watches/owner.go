@@ -16,18 +16,18 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// Why a chain of controller references does not lead to the owner.
+// Reasons why a chain of controller references does not lead to the owner.
 var (
-	ErrNoController = errors.New("no controller reference")
-	ErrOtherKind    = errors.New("controlled by another kind")
+	errNoController = errors.New("no controller reference")
+	errOtherKind    = errors.New("controlled by another kind")
 )
 
-// Fetch reads the metadata of the object that a reference names.
-type Fetch func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error)
+// fetchFunc reads the metadata of the object that a reference names.
+type fetchFunc func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error)
 
-// Walk follows controller references from ref, an object's own, through the kinds between, and returns
-// the reference to the owner. The spec fixes the number of hops, so a cycle cannot keep it going.
-func Walk(ctx context.Context, owner *watchconfig.Owner, ref store.Owner, fetch Fetch) (store.Owner, error) {
+// walkOwners follows controller references from ref through the kinds in between, and returns the reference to the
+// owner. The spec fixes the number of hops, so a cycle cannot keep it going.
+func walkOwners(ctx context.Context, owner *watchconfig.Owner, ref store.Owner, fetch fetchFunc) (store.Owner, error) {
 	for _, hop := range owner.Through {
 		if err := expect(ref, hop.GroupVersionKind()); err != nil {
 			return store.Owner{}, err
@@ -36,9 +36,9 @@ func Walk(ctx context.Context, owner *watchconfig.Owner, ref store.Owner, fetch 
 		if err != nil {
 			return store.Owner{}, err
 		}
-		next, ok := Controller(meta)
+		next, ok := controllerOf(meta)
 		if !ok {
-			return store.Owner{}, fmt.Errorf("%s %s has %w", ref.Kind, ref.Name, ErrNoController)
+			return store.Owner{}, fmt.Errorf("%s %s has %w", ref.Kind, ref.Name, errNoController)
 		}
 		ref = next
 	}
@@ -47,13 +47,13 @@ func Walk(ctx context.Context, owner *watchconfig.Owner, ref store.Owner, fetch 
 
 func expect(ref store.Owner, kind schema.GroupVersionKind) error {
 	if ref.Group != kind.Group || ref.Kind != kind.Kind {
-		return fmt.Errorf("%w: %s, not %s", ErrOtherKind, schema.GroupKind{Group: ref.Group, Kind: ref.Kind}, kind.GroupKind())
+		return fmt.Errorf("%w: %s, not %s", errOtherKind, schema.GroupKind{Group: ref.Group, Kind: ref.Kind}, kind.GroupKind())
 	}
 	return nil
 }
 
-// Controller returns an object's controller reference.
-func Controller(meta *metav1.ObjectMeta) (store.Owner, bool) {
+// controllerOf returns an object's controller reference.
+func controllerOf(meta *metav1.ObjectMeta) (store.Owner, bool) {
 	ref := metav1.GetControllerOfNoCopy(meta)
 	if ref == nil {
 		return store.Owner{}, false
@@ -62,15 +62,15 @@ func Controller(meta *metav1.ObjectMeta) (store.Owner, bool) {
 	return store.Owner{Group: kind.Group, Kind: kind.Kind, Name: ref.Name, UID: ref.UID}, true
 }
 
-// LabelValue returns an owner's name if it is a valid label value, and otherwise as much of it as fits
-// before a hash. Clusters store the result, so it must never change.
+// LabelValue returns an owner's name if that is a valid label value. Otherwise it returns the start of the name and a
+// hash. Clusters store the result, so it must never change.
 func LabelValue(name string) string {
 	if len(validation.IsValidLabelValue(name)) == 0 {
 		return name
 	}
 	sum := sha256.Sum256([]byte(name))
 	hash := hex.EncodeToString(sum[:5])
-	// RBAC's names, for one, may hold characters that a label may not.
+	// Some names, such as those of RBAC roles, hold characters that a label value may not.
 	prefix := strings.Map(func(r rune) rune {
 		if r == '.' || r == '_' || r >= '0' && r <= '9' || r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' {
 			return r

@@ -14,6 +14,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
 	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -23,8 +24,8 @@ const (
 	sampleSize = 5
 )
 
-// PlanResult is engine.WatchPlan, which documents it.
-type PlanResult struct {
+// Plan is engine.WatchPlan, which documents it.
+type Plan struct {
 	Name            string
 	Objects         int
 	Bytes           int64
@@ -35,7 +36,7 @@ type PlanResult struct {
 	Problems        []string
 }
 
-// Planner plans the watches of one spec, one at a time.
+// Planner measures what the watches of one spec would hold, by listing their objects and keeping none.
 type Planner struct {
 	reader   cache.Reader
 	progress func(watch string, objects int)
@@ -58,43 +59,43 @@ func NewPlanner(clients *apiclient.Clients, progress func(watch string, objects 
 	}
 }
 
-// survey is the work on one watch.
-type survey struct {
+// watchPlanner is the work on one watch.
+type watchPlanner struct {
 	*Planner
-	PlanResult
+	Plan
 	watch    watchconfig.Watch
-	resource apiclient.Resource
+	resource kinds.Resource
 	seen     int
 }
 
-// Watch plans one watch. What the server says against it is a problem in the result; an error is for a
-// server that cannot be asked.
-func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch) (PlanResult, error) {
-	s := &survey{Planner: p, PlanResult: PlanResult{Name: w.Name, UnscopedBytes: -1}, watch: w}
+// Watch plans one watch. A refusal by the server is a problem in the result. An error means that the server could not
+// be asked.
+func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch) (Plan, error) {
+	s := &watchPlanner{Planner: p, Plan: Plan{Name: w.Name, UnscopedBytes: -1}, watch: w}
 	err := s.run(ctx)
 	var refusal apierrors.APIStatus
 	switch {
 	case err == nil:
-	case errors.Is(err, apiclient.ErrNotServed) && w.Optional:
+	case errors.Is(err, kinds.ErrNotServed) && w.Optional:
 		s.problem("%v (optional: its handlers run without it)", err)
-	case errors.Is(err, apiclient.ErrNotServed), errors.As(err, &refusal) && !apierrors.IsUnauthorized(err):
+	case errors.Is(err, kinds.ErrNotServed), errors.As(err, &refusal) && !apierrors.IsUnauthorized(err):
 		s.problem("%v", err)
 	default:
-		return s.PlanResult, fmt.Errorf("watch %s: %w", w.Name, err)
+		return s.Plan, fmt.Errorf("watch %s: %w", w.Name, err)
 	}
-	return s.PlanResult, nil
+	return s.Plan, nil
 }
 
-func (s *survey) problem(format string, args ...any) {
+func (s *watchPlanner) problem(format string, args ...any) {
 	s.Problems = append(s.Problems, fmt.Sprintf(format, args...))
 }
 
-func (s *survey) tick() {
+func (s *watchPlanner) tick() {
 	s.seen++
 	s.progress(s.Name, s.seen)
 }
 
-func (s *survey) run(ctx context.Context) error {
+func (s *watchPlanner) run(ctx context.Context) error {
 	scope, err := cache.ScopeOf(s.watch)
 	if err != nil {
 		return err
@@ -125,7 +126,7 @@ func (s *survey) run(ctx context.Context) error {
 	return nil
 }
 
-func (s *survey) namespaces(ctx context.Context) (names []string, err error) {
+func (s *watchPlanner) namespaces(ctx context.Context) (names []string, err error) {
 	switch {
 	case len(s.watch.Namespaces) > 0:
 		return s.watch.Namespaces, nil
@@ -142,7 +143,7 @@ func (s *survey) namespaces(ctx context.Context) (names []string, err error) {
 	return names, nil
 }
 
-func (s *survey) measureCache(ctx context.Context, scope cache.Scope, namespaces []string) error {
+func (s *watchPlanner) measureCache(ctx context.Context, scope cache.Scope, namespaces []string) error {
 	held, err := s.pack(ctx, scope, namespaces)
 	s.Objects, s.Bytes = held.objects, held.bytes
 	if err != nil || scope.MaxBytes == 0 || held.bytes <= scope.MaxBytes {
@@ -162,13 +163,13 @@ func (s *survey) measureCache(ctx context.Context, scope cache.Scope, namespaces
 	return nil
 }
 
-func (s *survey) pack(ctx context.Context, scope cache.Scope, namespaces []string) (total size, err error) {
+func (s *watchPlanner) pack(ctx context.Context, scope cache.Scope, namespaces []string) (total size, err error) {
 	packer := store.NewPacker(store.Options{Kind: scope.Kind, MetadataOnly: scope.MetadataOnly, Fields: scope.Keep})
 	batch := store.New()
 	for _, namespace := range namespaces {
 		_, err := s.reader.Clients.Each(ctx, apiclient.Selection{
 			Resource: s.resource, Namespace: namespace, Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly,
-			Loose: true,
+			AllowInconsistent: true,
 		}, apiclient.ScanPage, func(obj runtime.Object) error {
 			entry, err := packer.Pack(obj)
 			if err != nil {
@@ -189,10 +190,10 @@ func (s *survey) pack(ctx context.Context, scope cache.Scope, namespaces []strin
 	return total, nil
 }
 
-func (s *survey) measureUnscoped(ctx context.Context) error {
+func (s *watchPlanner) measureUnscoped(ctx context.Context) error {
 	all, known := s.unscoped[s.resource.Kind]
 	if !known {
-		_, err := s.reader.Clients.Each(ctx, apiclient.Selection{Resource: s.resource, Loose: true}, apiclient.ScanPage, func(obj runtime.Object) error {
+		_, err := s.reader.Clients.Each(ctx, apiclient.Selection{Resource: s.resource, AllowInconsistent: true}, apiclient.ScanPage, func(obj runtime.Object) error {
 			data, err := rawjson.JSON(obj)
 			s.tick()
 			all.objects, all.bytes = all.objects+1, all.bytes+int64(len(data))
@@ -207,12 +208,12 @@ func (s *survey) measureUnscoped(ctx context.Context) error {
 	return nil
 }
 
-func (s *survey) scanBackfill(ctx context.Context, namespaces []string) error {
-	scanner := Scanner{Watch: s.watch, Reader: s.reader}
+func (s *watchPlanner) scanBackfill(ctx context.Context, namespaces []string) error {
+	scanner := backfillScanner{Watch: s.watch, Reader: s.reader}
 	var unchecked int
 	var first error
 	for _, namespace := range namespaces {
-		err := scanner.Scan(ctx, namespace, func(f Finding) {
+		err := scanner.scan(ctx, namespace, func(f finding) {
 			s.tick()
 			if f.Err != nil {
 				if unchecked++; first == nil {

@@ -1,9 +1,7 @@
 package watches
 
 import (
-	"context"
 	"fmt"
-	"log/slog"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -14,36 +12,23 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/engine/internal/store"
-	"github.com/watchwright/watchwright/internal/celrule"
 	"github.com/watchwright/watchwright/internal/report"
-	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// RouterConfig is what a router works with.
-type RouterConfig struct {
-	Watch watchconfig.Watch
-	// When is the compiled rule, or nil.
-	When *celrule.Rule
-	// Degraded reports whether the cache lacks the fields that When would read.
-	Degraded func() bool
-	Reader   cache.Reader
-	Log      *slog.Logger
-	History  *observe.History
-	// Deliver takes each key. It must not block.
-	Deliver func(object.Key, object.Cause)
-}
-
-// Router routes one watch's events. Event must not be called concurrently.
-type Router struct {
-	RouterConfig
+// router turns one watch's events into keys: it applies the when rule, and finds the owner.
+//
+// Routing trusts labels, annotations and owner references, because a key only asks a handler to look. Code that
+// adopts or deletes an object must check UIDs.
+type router struct {
+	*watch
+	// route describes how the owner is found, for explain.
 	route   string
 	through *through // nil unless the owner is several hops away
 }
 
-// NewRouter returns a router. It routes through other kinds only while Run runs.
-func NewRouter(config RouterConfig) *Router {
-	r := &Router{RouterConfig: config}
-	switch owner := config.Watch.Owner; {
+func newRouter(w *watch) *router {
+	r := &router{watch: w}
+	switch owner := w.Owner; {
 	case owner == nil:
 		r.route = "itself"
 	case owner.Annotation != "":
@@ -62,38 +47,33 @@ func NewRouter(config RouterConfig) *Router {
 	return r
 }
 
-// Run does the routing that needs reads, until ctx ends.
-func (r *Router) Run(ctx context.Context) {
-	if r.through != nil {
-		r.through.run(ctx)
-	}
-}
-
-// Trouble says why owners cannot be found, or is empty.
-func (r *Router) Trouble() string {
+// failure says why owners cannot be found, or is empty.
+func (r *router) failure() string {
 	if r.through == nil {
 		return ""
 	}
 	r.through.mu.Lock()
 	defer r.through.mu.Unlock()
-	return r.through.trouble
+	return r.through.failure
 }
 
-// Event queues what a change bears on: after a change of owner, the old one and the new.
-func (r *Router) Event(e cache.Event) {
+// onEvent queues the key that an event routes to. After a change of owner it queues the old and the new owner. It
+// must not be called concurrently.
+func (r *router) onEvent(e cache.Event) {
 	if r.through != nil {
 		r.through.count(e.New, 1)
 		defer r.through.count(e.Old, -1)
 	}
-	r.Requeue(e, "")
+	r.routeEvent(e, "")
 }
 
-// Requeue is Event for something that changed nothing in the store, and may be meant for one handler only.
-func (r *Router) Requeue(e cache.Event, only string) {
+// routeEvent is onEvent for an event that changed nothing in the store. If only is set, just that handler gets the
+// key.
+func (r *router) routeEvent(e cache.Event, only string) {
 	entry := e.Entry()
 	cause := object.Cause{
-		Event: e.Type, Watch: r.Watch.Name, Route: r.route,
-		Object:  object.NewKey(r.Watch.GroupVersionKind(), entry.Namespace(), entry.Name()),
+		Event: e.Type, Watch: r.Name, Route: r.route,
+		Object:  object.NewKey(r.GroupVersionKind(), entry.Namespace(), entry.Name()),
 		Backlog: e.Listed, Created: entry.Created(), Only: only,
 	}
 	if only == "" && (e.Type == object.Add || e.Type == object.Update && !e.Listed) {
@@ -102,7 +82,7 @@ func (r *Router) Requeue(e cache.Event, only string) {
 
 	next, miss := r.next(entry)
 	moved := false
-	if e.Type == object.Update && r.Watch.Owner != nil {
+	if e.Type == object.Update && r.Owner != nil {
 		if before, missed := r.next(e.Old); before != next {
 			moved = true
 			if missed == "" {
@@ -111,9 +91,9 @@ func (r *Router) Requeue(e cache.Event, only string) {
 		}
 	}
 	if miss == "" && !moved {
-		// The rule only saves work, so in any doubt the event passes.
-		pass, err := r.judge(e)
-		if cause.Unjudged = err != nil; err == nil && !pass {
+		// The rule only saves work, so an event passes if the rule returns an error.
+		pass, err := r.passesRule(e)
+		if cause.RuleFailed = err != nil; err == nil && !pass {
 			miss = "when is false"
 		}
 	}
@@ -124,23 +104,23 @@ func (r *Router) Requeue(e cache.Event, only string) {
 	}
 }
 
-func (r *Router) send(next object.Key, cause object.Cause) {
+func (r *router) send(next object.Key, cause object.Cause) {
 	if r.through != nil {
 		r.through.send(next, cause)
 	} else {
-		r.Deliver(next, cause)
+		r.deliver(next, cause)
 	}
 }
 
-func (r *Router) drop(cause object.Cause, why string) {
-	r.History.Add(observe.Step{Outcome: report.Dropped, Cause: cause, Detail: why})
+func (r *router) drop(cause object.Cause, why string) {
+	r.set.History.Add(observe.Step{Outcome: report.Dropped, Cause: cause, Detail: why})
 }
 
-// next returns the key that an entry points to, or why there is none. For a route through other kinds,
-// that is the first of them.
-func (r *Router) next(entry *store.Entry) (key object.Key, miss string) {
-	owner, namespace, name := r.Watch.Owner, entry.Namespace(), entry.Name()
-	kind := r.Watch.Subject()
+// next returns the key that an entry points to, or why there is none. For a route through other kinds it returns the
+// key of the first hop.
+func (r *router) next(entry *store.Entry) (key object.Key, miss string) {
+	owner, namespace, name := r.Owner, entry.Namespace(), entry.Name()
+	kind := r.Subject()
 	switch {
 	case owner == nil:
 		return object.NewKey(kind, namespace, name), ""
@@ -159,13 +139,13 @@ func (r *Router) next(entry *store.Entry) (key object.Key, miss string) {
 		if before, after, ok := strings.Cut(name, "/"); ok {
 			namespace, name = before, after
 		}
-		if !ValidName(name) || namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+		if !validName(name) || namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
 			return key, "the annotation is not namespace/name or name"
 		}
 	default:
 		ref, ok := entry.Controller()
 		if !ok {
-			return key, ErrNoController.Error()
+			return key, errNoController.Error()
 		}
 		if r.through != nil {
 			kind = owner.Through[0].GroupVersionKind()
@@ -173,7 +153,7 @@ func (r *Router) next(entry *store.Entry) (key object.Key, miss string) {
 		if err := expect(ref, kind); err != nil {
 			return key, err.Error()
 		}
-		if name = ref.Name; !ValidName(name) {
+		if name = ref.Name; !validName(name) {
 			return key, "the controller reference has no usable name"
 		}
 		if r.through != nil {
@@ -183,15 +163,15 @@ func (r *Router) next(entry *store.Entry) (key object.Key, miss string) {
 	return r.ownerKey(namespace, name)
 }
 
-// ValidName keeps a key that no request could ever read out of the queues.
-func ValidName(name string) bool {
+// validName reports whether a request could address this name. Other names are kept out of the queues.
+func validName(name string) bool {
 	return name != "" && len(name) <= validation.DNS1123SubdomainMaxLength && len(content.IsPathSegmentName(name)) == 0
 }
 
-func (r *Router) ownerKey(namespace, name string) (key object.Key, miss string) {
-	kind := r.Watch.Subject()
+func (r *router) ownerKey(namespace, name string) (key object.Key, miss string) {
+	kind := r.Subject()
 	switch {
-	case !r.Reader.Clients.Kinds.Namespaced(kind.GroupKind()):
+	case !r.set.Reader.Clients.Kinds.Namespaced(kind.GroupKind()):
 		namespace = ""
 	case namespace == "":
 		return key, fmt.Sprintf("nothing names the namespace of %s %s", kind.Kind, name)
@@ -199,9 +179,9 @@ func (r *Router) ownerKey(namespace, name string) (key object.Key, miss string) 
 	return object.NewKey(kind, namespace, name), ""
 }
 
-// judge applies the when rule, if it applies to the event.
-func (r *Router) judge(e cache.Event) (pass bool, err error) {
-	if r.When == nil || e.Type != object.Add && e.Type != object.Update || r.Degraded() {
+// passesRule evaluates the when rule, if it applies to the event.
+func (r *router) passesRule(e cache.Event) (pass bool, err error) {
+	if r.when == nil || e.Type != object.Add && e.Type != object.Update || r.informer.Load().Degraded() {
 		return true, nil
 	}
 	vars := map[string]any{"object": nil, "oldObject": nil}
@@ -219,5 +199,5 @@ func (r *Router) judge(e cache.Event) (pass bool, err error) {
 		}
 		vars[name] = decoded
 	}
-	return r.When.Eval(vars)
+	return r.when.Eval(vars)
 }

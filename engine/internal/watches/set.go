@@ -1,7 +1,8 @@
-// Package watches runs the named watches, and applies each change to them as a diff.
+// Package watches runs the named watches: it routes their events to keys, backfills their labels, and applies each
+// change to the spec as a diff.
 //
-// An unchanged watch is not touched. A changed one is started beside its last working version, which
-// goes on feeding handlers until the new one has synced.
+// An unchanged watch is not touched. A changed one is started beside its last working version, which keeps feeding
+// handlers until the new one has synced.
 package watches
 
 import (
@@ -11,9 +12,12 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/engine/internal/leader"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
+	"github.com/watchwright/watchwright/internal/async"
 )
 
 // Config is what every watch shares.
@@ -23,10 +27,14 @@ type Config struct {
 	Log     *slog.Logger
 	History *observe.History
 	Metrics *observe.Metrics
-	// Deliver queues a key for a handler, and Changed asks for a call to Settle. Neither may block.
-	Deliver  func(handler string, key object.Key, cause object.Cause)
-	Changed  func()
-	MayWrite func() error
+	Writer  apiclient.Writer
+	Leader  *leader.Elector
+	Queues  interface {
+		// Deliver queues a key for a handler. It must not block.
+		Deliver(handler string, key object.Key, cause object.Cause)
+	}
+	// Changed is notified when a watch changes state. Its receiver must call Advance.
+	Changed async.Signal
 }
 
 // Set holds the running watches. It is safe for concurrent use.
@@ -37,24 +45,21 @@ type Set struct {
 	mu      sync.Mutex
 	entries map[string]*entry
 	stopped bool
-	// term is the latest term of leadership, which may be over; newTerm is closed when it is replaced.
-	term    context.Context
-	newTerm chan struct{}
 }
 
 type entry struct {
 	current *watch
-	// previous is the last version that worked, until current does.
+	// previous is the last version that worked. It runs until current does.
 	previous *watch
 	logged   cache.Status
 }
 
 // NewSet returns an empty set.
 func NewSet(config Config) *Set {
-	return &Set{Config: config, entries: map[string]*entry{}, newTerm: make(chan struct{})}
+	return &Set{Config: config, entries: map[string]*entry{}}
 }
 
-// Apply makes the spec's watches equal these. It leaves those that handlers asked for.
+// Apply replaces the spec's watches with these. It leaves the watches that handlers started.
 func (s *Set) Apply(definitions []Definition) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -102,11 +107,11 @@ func (s *Set) put(d Definition) {
 		e = &entry{}
 		s.entries[d.Name] = e
 	case e.previous != nil && reflect.DeepEqual(e.previous.Watch, d.Watch):
-		// The change was taken back before it had synced.
+		// The change was reverted before it had synced.
 		e.current.stop()
 		e.current, e.previous = e.previous, nil
 		e.current.superseded.Store(false)
-		s.Changed()
+		s.Changed.Notify()
 		return
 	case e.previous != nil:
 		e.current.stop()
@@ -116,10 +121,10 @@ func (s *Set) put(d Definition) {
 	}
 	s.Metrics.AddWatch(d.Name, d.Backfill != nil)
 	ctx, stop := context.WithCancel(context.Background())
-	w := &watch{Definition: d, set: s, stop: stop, guessed: make(chan struct{}, 1)}
+	w := &watch{Definition: d, set: s, stop: stop, log: s.Log.With("watch", d.Name), ownerScopeGuessed: async.NewSignal()}
 	e.current = w
 	s.running.Go(func() { w.run(ctx) })
-	s.Changed()
+	s.Changed.Notify()
 }
 
 func (s *Set) remove(name string) {
@@ -127,39 +132,39 @@ func (s *Set) remove(name string) {
 	if e == nil {
 		return
 	}
-	e.retire()
+	e.stopPrevious()
 	e.current.stop()
 	delete(s.entries, name)
 	s.Metrics.RemoveWatch(name)
-	s.Changed()
+	s.Changed.Notify()
 }
 
-func (e *entry) retire() {
+func (e *entry) stopPrevious() {
 	if e.previous != nil {
 		e.previous.stop()
 		e.previous = nil
 	}
 }
 
-// canTakeOver reports whether a watch's previous version is of no more use. One that does not work either
-// is worth keeping only until this one has had the chance to share its informer.
+// canTakeOver reports whether a watch's previous version can be stopped. A previous version that is not working is
+// kept only until this one has acquired its informer, which the two may share.
 func (w *watch) canTakeOver(previous *watch, leading bool) bool {
 	started := w.informer.Load() != nil && (w.routing.Load() || len(w.Handlers) == 0 || !leading)
 	return started && (w.ready() || !previous.ready())
 }
 
-// Settle stops the versions that have been replaced, and logs each change of state once.
-func (s *Set) Settle() {
+// Advance stops the previous versions whose successors are ready, and logs each change of state once.
+func (s *Set) Advance() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	leading := s.term != nil && s.term.Err() == nil
+	leading := s.Leader.Term() != nil
 	for name, e := range s.entries {
 		if e.previous != nil && e.current.canTakeOver(e.previous, leading) {
-			e.previous.heir.Store(e.current.informer.Load())
-			e.retire()
+			e.previous.successor.Store(e.current.informer.Load())
+			e.stopPrevious()
 		}
 		status := e.current.status()
-		if status.State == e.logged.State && status.Troubled() == e.logged.Troubled() {
+		if status.State == e.logged.State && status.Failing() == e.logged.Failing() {
 			continue
 		}
 		e.logged = status
@@ -174,7 +179,7 @@ func (s *Set) Settle() {
 	}
 }
 
-// Holding returns, for each handler that is held back, the watches that hold it.
+// Holding returns, for each handler that must be paused, the names of the watches that it waits for.
 func (s *Set) Holding() map[string][]string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -195,7 +200,7 @@ func (s *Set) Holding() map[string][]string {
 	return held
 }
 
-// Replay queues again every key that a handler is fed.
+// Replay queues every key of a handler's watches again.
 func (s *Set) Replay(handler string) {
 	for _, w := range s.feeding(handler) {
 		w.requeue(object.Add, handler)
@@ -215,29 +220,4 @@ func (s *Set) feeding(handler string) []*watch {
 		}
 	}
 	return watches
-}
-
-// Lead makes the watches route and backfill until term ends.
-func (s *Set) Lead(term context.Context) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.term = term
-	close(s.newTerm)
-	s.newTerm = make(chan struct{})
-}
-
-func (s *Set) awaitTerm(ctx context.Context) (context.Context, bool) {
-	for ctx.Err() == nil {
-		s.mu.Lock()
-		term, next := s.term, s.newTerm
-		s.mu.Unlock()
-		if term != nil && term.Err() == nil {
-			return term, true
-		}
-		select {
-		case <-ctx.Done():
-		case <-next:
-		}
-	}
-	return nil, false
 }

@@ -15,48 +15,49 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/async"
 )
 
 const (
 	throughWorkers = 4
 	walkTimeout    = 30 * time.Second
-	// A middle object that is missing, or not yet adopted, is waited for over about five minutes. After
-	// that the next event starts again, so that orphans cost nothing at rest.
+	// An intermediate object that is missing, or has no controller yet, is retried for about five minutes. After that
+	// only the next event retries it, so that orphans cost nothing at rest.
 	lateTries = 14
 )
 
-// through routes by way of other objects. It reads them off the informer's goroutine, and remembers
-// where each first hop led for as long as a cached object points to it, so that a delete still routes
-// once the middle object has gone.
+// through finds owners that are several hops away. It reads the intermediate objects on workers of its own, not on the
+// informer's goroutine. It remembers where each first hop led while a cached object points to it, so that a delete
+// still reaches the owner after the intermediate object is gone.
 type through struct {
-	router *Router
+	router *router
 	walks  workqueue.TypedRateLimitingInterface[object.Key]
 
-	mu     sync.Mutex
-	trails map[object.Key]*trail // by first hop
-	// trouble is why the latest walk failed, unless that was for a missing object.
-	trouble string
+	mu      sync.Mutex
+	routes  map[object.Key]*hopRoute // by first hop
+	failure string                   // why the latest walk failed, unless an object was just missing
 }
 
-type trail struct {
+type hopRoute struct {
 	children int
-	// uid is the hop's, by its latest child. renamed says that it has changed, so no cache may be trusted.
-	uid     types.UID
-	renamed bool
-	// owner is where the last good walk ended; zero before one.
+	// uid is the first hop's UID, as its latest child has it. replaced says that the UID has changed, so caches may be
+	// stale.
+	uid      types.UID
+	replaced bool
+	// owner is where the last successful walk ended. It is zero before one.
 	owner object.Key
 	// waiting is the latest event that the next walk is for.
 	waiting *object.Cause
-	// sent says that waiting has gone to owner already.
+	// sent says that the waiting event has already been delivered to owner.
 	sent bool
 }
 
-func newThrough(r *Router) *through {
+func newThrough(r *router) *through {
 	return &through{
 		router: r,
 		walks: workqueue.NewTypedRateLimitingQueue(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[object.Key](100*time.Millisecond, time.Minute)),
-		trails: map[object.Key]*trail{},
+		routes: map[object.Key]*hopRoute{},
 	}
 }
 
@@ -71,115 +72,102 @@ func (t *through) count(entry *store.Entry, delta int) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	tr := t.trails[hop]
-	if tr == nil {
-		tr = &trail{}
-		t.trails[hop] = tr
+	hr := t.routes[hop]
+	if hr == nil {
+		hr = &hopRoute{}
+		t.routes[hop] = hr
 		t.walks.Add(hop) // Even if the rule drops this event, a delete will want the owner.
 	}
-	if ref, _ := entry.Controller(); delta > 0 && ref.UID != tr.uid {
-		tr.uid, tr.renamed = ref.UID, tr.uid != ""
+	if ref, _ := entry.Controller(); delta > 0 && ref.UID != hr.uid {
+		hr.uid, hr.replaced = ref.UID, hr.uid != ""
 	}
-	if tr.children += delta; tr.children <= 0 && tr.waiting == nil {
-		delete(t.trails, hop)
+	if hr.children += delta; hr.children <= 0 && hr.waiting == nil {
+		delete(t.routes, hop)
 	}
 }
 
-// send delivers to the known owner at once, and walks again in case the middle has changed hands.
+// send delivers to the known owner at once, and walks again in case an intermediate object has a new owner.
 func (t *through) send(hop object.Key, cause object.Cause) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	tr := t.trails[hop]
-	if tr == nil {
-		tr = &trail{}
-		t.trails[hop] = tr
+	hr := t.routes[hop]
+	if hr == nil {
+		hr = &hopRoute{}
+		t.routes[hop] = hr
 	}
-	if tr.sent = (tr.owner != object.Key{}); tr.sent {
-		t.router.Deliver(tr.owner, cause)
+	if hr.sent = (hr.owner != object.Key{}); hr.sent {
+		t.router.deliver(hr.owner, cause)
 	}
-	// From here on the cause stands for every event that waits for the walk, so no handler may skip it.
+	// From here on the cause stands for every event that waits for the walk, so no handler may skip it as its own
+	// write.
 	cause.Version, cause.Only = "", ""
-	tr.waiting = &cause
+	hr.waiting = &cause
 	t.walks.Forget(hop)
 	t.walks.Add(hop)
 }
 
 func (t *through) run(ctx context.Context) {
-	context.AfterFunc(ctx, t.walks.ShutDown)
-	var workers sync.WaitGroup
-	for range throughWorkers {
-		workers.Go(func() {
-			for {
-				hop, shutdown := t.walks.Get()
-				if shutdown {
-					return
-				}
-				t.walk(ctx, hop)
-				t.walks.Done(hop)
-			}
-		})
-	}
-	workers.Wait()
+	async.RunWorkers(ctx, t.walks, throughWorkers, func(hop object.Key) { t.walk(ctx, hop) })
 }
 
 func (t *through) walk(ctx context.Context, hop object.Key) {
 	t.mu.Lock()
-	tr := t.trails[hop]
-	if tr == nil || ctx.Err() != nil {
+	hr := t.routes[hop]
+	if hr == nil || ctx.Err() != nil {
 		t.mu.Unlock()
 		return
 	}
-	// With no owner to fall back on, a cache that lags must not be the reason that an event is lost.
-	started, opts := tr.waiting, cache.ReadOptions{ConfirmMiss: tr.owner == object.Key{}, Live: tr.renamed}
-	tr.renamed = false
+	// With no known owner to fall back on, a miss is confirmed, so that a lagging cache cannot lose the event.
+	started, opts := hr.waiting, cache.ReadOptions{ConfirmMiss: hr.owner == object.Key{}, Live: hr.replaced}
+	hr.replaced = false
 	t.mu.Unlock()
 
 	owner, err := t.resolve(ctx, hop, opts)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	late := apierrors.IsNotFound(err) || errors.Is(err, ErrNoController)
-	if err == nil || late || errors.Is(err, ErrOtherKind) {
-		t.trouble = ""
+	late := apierrors.IsNotFound(err) || errors.Is(err, errNoController)
+	if err == nil || late || errors.Is(err, errOtherKind) {
+		t.failure = ""
 	} else if ctx.Err() == nil {
-		tr.renamed = tr.renamed || opts.Live
-		t.report(hop, tr, err)
+		hr.replaced = hr.replaced || opts.Live
+		t.report(hop, hr, err)
 	}
 	switch {
 	case err == nil:
-		if tr.waiting != nil && (!tr.sent || owner != tr.owner) {
-			t.router.Deliver(owner, *tr.waiting)
+		if hr.waiting != nil && (!hr.sent || owner != hr.owner) {
+			t.router.deliver(owner, *hr.waiting)
 		}
-		tr.owner, tr.sent = owner, true
-	case tr.owner != object.Key{} && late:
-		// The middle has gone or been orphaned. Its last owner is still the one to tell.
-	case errors.Is(err, ErrOtherKind), late && (tr.children <= 0 || t.walks.NumRequeues(hop) >= lateTries):
-		if tr.waiting != nil && !tr.sent {
-			t.router.drop(*tr.waiting, err.Error())
+		hr.owner, hr.sent = owner, true
+	case hr.owner != object.Key{} && late:
+		// The intermediate object is gone or orphaned. Its last owner is still the one to queue.
+	case errors.Is(err, errOtherKind), late && (hr.children <= 0 || t.walks.NumRequeues(hop) >= lateTries):
+		if hr.waiting != nil && !hr.sent {
+			t.router.drop(*hr.waiting, err.Error())
 		}
-		tr.owner = object.Key{}
-	case tr.children > 0 || t.walks.NumRequeues(hop) < lateTries:
+		hr.owner = object.Key{}
+	case hr.children > 0 || t.walks.NumRequeues(hop) < lateTries:
 		t.walks.AddRateLimited(hop)
 		return
 	}
 	t.walks.Forget(hop)
-	if tr.waiting != started {
+	if hr.waiting != started {
 		return // Another event came meanwhile, and has asked for its own walk.
 	}
-	tr.waiting = nil
-	if tr.children <= 0 && t.trails[hop] == tr {
-		delete(t.trails, hop)
+	hr.waiting = nil
+	if hr.children <= 0 && t.routes[hop] == hr {
+		delete(t.routes, hop)
 	}
 }
 
-// report tells of a walk that the server refused or failed. It needs t.mu.
-func (t *through) report(hop object.Key, tr *trail, err error) {
-	if t.trouble == "" {
-		t.router.Log.Warn("cannot find owners, and will retry", "error", err)
+// report records a walk that failed with an API error. The caller must hold t.mu.
+func (t *through) report(hop object.Key, hr *hopRoute, err error) {
+	if t.failure == "" {
+		t.router.log.Warn("cannot find owners, and will retry", "error", err)
 	}
-	t.trouble = "cannot find owners: " + err.Error()
-	if tr.waiting != nil && !tr.sent && t.walks.NumRequeues(hop) == 0 {
-		t.router.drop(*tr.waiting, "for now: "+err.Error())
+	t.failure = "cannot find owners: " + err.Error()
+	if hr.waiting != nil && !hr.sent && t.walks.NumRequeues(hop) == 0 {
+		t.router.drop(*hr.waiting, "for now: "+err.Error())
 	}
 }
 
@@ -187,16 +175,16 @@ func (t *through) resolve(ctx context.Context, hop object.Key, opts cache.ReadOp
 	ctx, cancel := context.WithTimeout(ctx, walkTimeout)
 	defer cancel()
 	first := store.Owner{Group: hop.Group, Kind: hop.Kind, Name: hop.Name}
-	ref, err := Walk(ctx, t.router.Watch.Owner, first,
+	ref, err := walkOwners(ctx, t.router.Owner, first,
 		func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error) {
-			return t.router.Reader.Metadata(ctx, kind, hop.Namespace, ref.Name, opts)
+			return t.router.set.Reader.Metadata(ctx, kind, hop.Namespace, ref.Name, opts)
 		})
 	if err != nil {
 		return object.Key{}, err
 	}
 	owner, miss := t.router.ownerKey(hop.Namespace, ref.Name)
-	if miss != "" || !ValidName(ref.Name) {
-		return object.Key{}, ErrOtherKind
+	if miss != "" || !validName(ref.Name) {
+		return object.Key{}, errOtherKind
 	}
 	return owner, nil
 }

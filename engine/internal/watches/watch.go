@@ -3,15 +3,16 @@ package watches
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/celrule"
 	"github.com/watchwright/watchwright/internal/report"
 	"github.com/watchwright/watchwright/watchconfig"
@@ -23,14 +24,14 @@ const ownerLookup = 3 * time.Second
 // Definition is a watch that is ready to start.
 type Definition struct {
 	watchconfig.Watch
-	// OnDemand marks a watch that a handler asked for. It never holds that handler back.
+	// OnDemand marks a watch that a handler started. It never pauses that handler.
 	OnDemand bool
 
 	scope cache.Scope
 	when  *celrule.Rule
 }
 
-// Define does all the work on a watch that can fail.
+// Define compiles a watch. Starting the result cannot fail.
 func Define(w watchconfig.Watch) (d Definition, err error) {
 	d.Watch = w
 	if d.scope, err = cache.ScopeOf(w); err == nil && w.When != "" {
@@ -42,60 +43,62 @@ func Define(w watchconfig.Watch) (d Definition, err error) {
 	return d, nil
 }
 
-// watch is one running version of a definition: a share in an informer and, while the process leads, a
-// router and a backfill. A standby has neither, so its queues cannot grow.
+// watch is one running version of a definition. It holds a reference to an informer and, while the process leads, a
+// router and a backfiller. A standby has neither, so its queues cannot grow.
 type watch struct {
 	Definition
 	set  *Set
 	stop context.CancelFunc
+	log  *slog.Logger
 	// superseded says that a newer version has taken over the name, and with it the metrics.
 	superseded atomic.Bool
-	// routing says that the router hears of every event.
+	// routing says that the router is subscribed to the informer.
 	routing atomic.Bool
-	// guessed is signalled when a key was made without knowing the owner's scope.
-	guessed chan struct{}
+	// ownerScopeGuessed is notified when a key was made without knowing whether the owner is namespaced.
+	ownerScopeGuessed async.Signal
 
 	// Each of these is nil while there is none.
 	informer atomic.Pointer[cache.Informer]
-	router   atomic.Pointer[Router]
-	backfill atomic.Pointer[Backfill]
-	// heir is the cache of the version that has replaced this one.
-	heir atomic.Pointer[cache.Informer]
+	router   atomic.Pointer[router]
+	backfill atomic.Pointer[backfiller]
+	// successor is the cache of the version that has replaced this one.
+	successor atomic.Pointer[cache.Informer]
 }
 
 func (w *watch) run(ctx context.Context) {
-	inf, release := w.set.Reader.Caches.Acquire(w.shardedScope(ctx))
+	informer, release := w.set.Reader.Caches.Acquire(w.shardedScope(ctx))
 	defer release()
 	if w.ownerUnknown() && ctx.Err() == nil {
-		w.set.Log.Warn("the owner's kind was not found", "watch", w.Name, "apiVersion", w.Owner.APIVersion, "kind", w.Owner.Kind)
+		w.log.Warn("the owner's kind was not found", "apiVersion", w.Owner.APIVersion, "kind", w.Owner.Kind)
 	}
-	defer inf.Subscribe(&cache.Listener{Status: w.set.Changed, Event: func(e cache.Event) {
+	defer informer.Subscribe(&cache.Listener{StatusChanged: w.set.Changed, OnEvent: func(e cache.Event) {
 		if e.Type != object.Resync && !w.superseded.Load() {
 			w.set.Metrics.Event(w.Name, e.Type)
 		}
 	}})()
-	w.informer.Store(inf)
-	w.set.Changed()
+	w.informer.Store(informer)
+	w.set.Changed.Notify()
 
 	for {
-		term, ok := w.set.awaitTerm(ctx)
-		if !ok {
+		term := w.set.Leader.AwaitTerm(ctx)
+		if term == nil {
 			return
 		}
 		leading, cancel := context.WithCancel(term)
 		unlink := context.AfterFunc(ctx, cancel)
-		w.lead(leading, inf)
+		w.lead(leading, informer)
 		unlink()
 		cancel()
 	}
 }
 
-// shardedScope leaves a cache whole if objects in other shards' namespaces can bear on this shard's keys.
+// shardedScope limits the cache to this shard, unless objects in other shards' namespaces can route to this shard's
+// keys.
 func (w *watch) shardedScope(ctx context.Context) cache.Scope {
 	scope, crosses := w.scope, w.OnDemand
 	if w.Owner != nil {
 		known := w.learnOwner(ctx)
-		// Cluster-scoped owners are shard 0's, which must be ready for an unknown kind to turn out so.
+		// Shard 0 reconciles cluster-scoped owners, and an owner kind that is not known yet may turn out to be one.
 		crosses = w.Owner.Annotation != "" || w.set.Shard.Has("") && (!known || !w.ownerNamespaced())
 	}
 	if !crosses {
@@ -109,7 +112,7 @@ func (w *watch) learnOwner(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, ownerLookup)
 	defer cancel()
 	kinds := w.set.Reader.Clients.Kinds
-	_, _ = kinds.Resolve(ctx, w.Subject()) // The owner's own watch reports trouble.
+	_, _ = kinds.Resolve(ctx, w.Subject()) // The owner's own watch reports any failure.
 	return kinds.Known(w.Subject().GroupKind())
 }
 
@@ -123,42 +126,31 @@ func (w *watch) ownerNamespaced() bool {
 }
 
 // lead routes and backfills until ctx ends.
-func (w *watch) lead(ctx context.Context, inf *cache.Informer) {
+func (w *watch) lead(ctx context.Context, informer *cache.Informer) {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 
 	if w.Backfill != nil {
-		b := NewBackfill(BackfillConfig{
-			Scanner:  Scanner{Watch: w.Watch, Reader: w.set.Reader, Shard: w.set.Shard},
-			Log:      w.set.Log.With("watch", w.Name),
-			Count:    func(r observe.BackfillResult) { w.set.Metrics.Backfill(w.Name, r) },
-			MayWrite: w.set.MayWrite,
-		})
-		defer inf.Subscribe(b.Listener())()
+		b := newBackfiller(w)
+		defer informer.Subscribe(b.listener())()
 		w.backfill.Store(b)
 		defer w.backfill.Store(nil)
-		helpers.Go(func() {
-			b.Run(ctx, func(namespace string) bool {
-				covers, _ := inf.Covers(namespace)
-				return covers
-			})
-		})
+		helpers.Go(func() { b.run(ctx) })
 	}
 
 	var resync <-chan time.Time
 	if len(w.Handlers) > 0 {
-		router := NewRouter(RouterConfig{
-			Watch: w.Watch, When: w.when, Degraded: inf.Degraded,
-			Reader: w.set.Reader, Log: w.set.Log.With("watch", w.Name), History: w.set.History, Deliver: w.deliver,
-		})
-		helpers.Go(func() { router.Run(ctx) })
+		router := newRouter(w)
+		if router.through != nil {
+			helpers.Go(func() { router.through.run(ctx) })
+		}
 		w.router.Store(router)
 		defer w.router.Store(nil)
-		defer inf.Subscribe(&cache.Listener{Event: router.Event})()
-		defer w.handOver(ctx, inf, router)
+		defer informer.Subscribe(&cache.Listener{OnEvent: router.onEvent})()
+		defer w.handOver(ctx, informer, router)
 		w.routing.Store(true)
 		defer w.routing.Store(false)
-		w.set.Changed()
+		w.set.Changed.Notify()
 		resync = time.Tick(w.Resync) // nil for no period
 	}
 	for {
@@ -167,9 +159,9 @@ func (w *watch) lead(ctx context.Context, inf *cache.Informer) {
 			return
 		case <-resync:
 			w.requeue(object.Resync, "")
-		case <-w.guessed:
+		case <-w.ownerScopeGuessed:
 			if !w.learnOwner(ctx) {
-				apiclient.Sleep(ctx, ownerLookup) // Steady events must not mean steady discovery.
+				async.Sleep(ctx, ownerLookup) // This limits the rate of discovery requests.
 			} else if !w.ownerNamespaced() {
 				w.requeue(object.Add, "")
 			}
@@ -177,51 +169,48 @@ func (w *watch) lead(ctx context.Context, inf *cache.Informer) {
 	}
 }
 
-// handOver routes what the next version's cache lacks. Those objects have left the watch, or were deleted
-// before that version listed, and this one may not have heard yet.
-func (w *watch) handOver(ctx context.Context, inf *cache.Informer, router *Router) {
-	heir := w.heir.Load()
-	if heir == nil || heir == inf || heir.Scope().Kind.GroupKind() != w.GroupVersionKind().GroupKind() {
+// handOver routes the objects that the successor's cache lacks. They have left the watch, or were deleted before the
+// successor listed, and this version may not have received their events yet.
+func (w *watch) handOver(ctx context.Context, informer *cache.Informer, router *router) {
+	successor := w.successor.Load()
+	if successor == nil || successor == informer || successor.Scope().Kind.GroupKind() != w.GroupVersionKind().GroupKind() {
 		return
 	}
-	inf.Visit(func(entry *store.Entry) {
-		if _, answer := heir.Get(ctx, entry.Namespace(), entry.Name(), cache.Need{MetadataOnly: true}); answer != cache.Hit {
-			router.Requeue(cache.Event{Type: object.Delete, Old: entry, Listed: true}, "")
+	informer.Visit(func(entry *store.Entry) {
+		if _, answer := successor.Get(ctx, entry.Namespace(), entry.Name(), cache.Need{MetadataOnly: true}); answer != cache.Hit {
+			router.routeEvent(cache.Event{Type: object.Delete, Old: entry, Listed: true}, "")
 		}
 	})
 }
 
-// requeue routes all that the cache holds, to one handler or with no name to all.
+// requeue routes every cached object to one handler, or to all if handler is empty.
 func (w *watch) requeue(as object.EventType, handler string) {
 	if router := w.router.Load(); router != nil {
 		w.informer.Load().Visit(func(entry *store.Entry) {
-			router.Requeue(cache.Event{Type: as, New: entry, Listed: true}, handler)
+			router.routeEvent(cache.Event{Type: as, New: entry, Listed: true}, handler)
 		})
 	}
 }
 
 func (w *watch) deliver(key object.Key, cause object.Cause) {
 	if w.Owner != nil && !w.set.Reader.Clients.Kinds.Known(key.GroupKind()) {
-		select {
-		case w.guessed <- struct{}{}:
-		default:
-		}
+		w.ownerScopeGuessed.Notify()
 	}
-	// A handler that asks for a watch with no owner maps its keys to its own, in whatever shard they are.
+	// A handler that starts a watch with no owner maps those keys to its own, so it needs the keys of every shard.
 	if asked := w.OnDemand && w.Owner == nil; !asked && !w.set.Shard.Has(key.Namespace) {
 		w.set.History.Add(observe.Step{Outcome: report.Dropped, Cause: cause, Key: key, Detail: "the key is another shard's"})
 		return
 	}
 	for _, handler := range w.Handlers {
 		if cause.Only == "" || cause.Only == handler {
-			w.set.Deliver(handler, key, cause)
+			w.set.Queues.Deliver(handler, key, cause)
 		}
 	}
 }
 
 func (w *watch) status() cache.Status {
-	if inf := w.informer.Load(); inf != nil {
-		return inf.Status()
+	if informer := w.informer.Load(); informer != nil {
+		return informer.Status()
 	}
 	return cache.Status{State: cache.Syncing}
 }

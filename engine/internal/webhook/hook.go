@@ -1,8 +1,9 @@
-// Package webhook serves admission webhooks over TLS.
+// Package webhook serves admission webhooks over TLS, with a certificate that it reads from a directory or issues
+// itself.
 //
-// It depends on no cache and no lease, so it answers on standbys and while watches sync. A hook's refusal
-// is a verdict. A hook that panics or runs out of time fails the call instead, which leaves the decision to
-// the webhook's failurePolicy.
+// It depends on no watch and no Lease, so it answers on standbys and while watches sync. An error from a hook denies
+// the request. A hook that panics or times out fails the call instead, which leaves the decision to the webhook's
+// failurePolicy.
 package webhook
 
 import (

@@ -16,7 +16,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/dynamic"
+
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/internal/async"
 )
 
 const (
@@ -26,10 +29,10 @@ const (
 	propagation = time.Second
 
 	firstRetry, lastRetry = 200 * time.Millisecond, 30 * time.Second
-	passTimeout           = 30 * time.Second
+	reconcileTimeout      = 30 * time.Second
 )
 
-// Target is a webhook whose caBundle an [Issuer] keeps right.
+// Target is a webhook whose caBundle an [Issuer] maintains.
 type Target struct {
 	Mutating            bool
 	Configuration, Name string
@@ -40,14 +43,15 @@ type Target struct {
 // Every replica runs one, with no leader. Each write names the version that it read, so of two that race
 // one wins and the other adopts its work. At rest an Issuer only watches.
 type Issuer struct {
-	client dynamic.Interface
-	secret namedObject
-	policy policy
-	log    *slog.Logger
-	wake   chan struct{}
+	client    *apiclient.Clients
+	informers *cache.Pool
+	secret    namedObject
+	policy    policy
+	log       *slog.Logger
+	wake      async.Signal
 
 	// Only Run uses these.
-	held    material
+	held    certData
 	missing []Target
 
 	mu      sync.Mutex
@@ -60,7 +64,7 @@ type Issuer struct {
 }
 
 // NewIssuer takes the Secret as namespace/name, and the DNS names and addresses to issue for.
-func NewIssuer(client dynamic.Interface, secretName string, hosts []string, log *slog.Logger) (*Issuer, error) {
+func NewIssuer(cluster cache.Reader, secretName string, hosts []string, log *slog.Logger) (*Issuer, error) {
 	namespace, name, _ := strings.Cut(secretName, "/")
 	if len(validation.IsDNS1123Label(namespace)) > 0 || len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return nil, fmt.Errorf("certificate Secret %q: want namespace/name", secretName)
@@ -74,11 +78,11 @@ func NewIssuer(client dynamic.Interface, secretName string, hosts []string, log 
 		}
 	}
 	return &Issuer{
-		client:  client,
-		secret:  namedObject{corev1.SchemeGroupVersion.WithResource("secrets"), namespace, name},
+		client: cluster.Clients, informers: cluster.Caches,
+		secret:  namedObject{corev1.SchemeGroupVersion.WithKind("Secret"), "secrets", namespace, name},
 		policy:  policy{hosts: slices.Clone(hosts), caLife: 10 * year, certLife: year, overlap: 5 * time.Minute},
 		log:     log.With("secret", secretName),
-		wake:    make(chan struct{}, 1),
+		wake:    async.NewSignal(),
 		problem: fmt.Errorf("the Secret %s has not been read yet", secretName),
 	}, nil
 }
@@ -89,7 +93,7 @@ func (i *Issuer) SetTargets(targets []Target) {
 	defer i.mu.Unlock()
 	if !slices.Equal(targets, i.targets) {
 		i.targets, i.steady = slices.Clone(targets), time.Time{}
-		i.poke()
+		i.wake.Notify()
 	}
 }
 
@@ -103,8 +107,8 @@ func (i *Issuer) Certificate() (*tls.Certificate, error) {
 	return i.serving, nil
 }
 
-// Trusted returns nil once the API server trusts the certificate. It then stays nil: later trouble with
-// one configuration would hit all replicas alike, and must not take the other webhooks out of service.
+// Trusted returns nil once the API server trusts the certificate, and from then on. A later failure with one
+// configuration would affect all replicas alike, and must not take the other webhooks out of service.
 func (i *Issuer) Trusted() error {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -122,38 +126,40 @@ func (i *Issuer) Trusted() error {
 
 // Run works until ctx ends. It retries whatever fails.
 func (i *Issuer) Run(ctx context.Context) {
-	var watchers sync.WaitGroup
-	defer watchers.Wait()
-	watching := map[namedObject]context.CancelFunc{}
+	watching := map[namedObject]func(){}
+	defer i.setWatches(watching, nil)
 
 	for delay := firstRetry; ; {
 		i.mu.Lock()
 		targets := i.targets
 		i.mu.Unlock()
-		i.follow(ctx, &watchers, watching, targets)
+		wanted := []namedObject{i.secret}
+		for _, t := range targets {
+			wanted = append(wanted, t.configuration())
+		}
+		i.setWatches(watching, wanted)
 
-		again, err := i.pass(ctx, targets)
+		again, err := i.reconcile(ctx, targets)
 		wait := time.Until(again)
 		if err == nil {
 			delay = firstRetry
 		} else {
 			wait, delay = delay, min(2*delay, lastRetry)
 			if ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
-				i.log.Error("cannot keep the webhook certificate", "error", err)
+				i.log.Error("cannot reconcile the webhook certificate", "error", err)
 			}
 		}
-		if !sleep(ctx, wait, i.wake) {
+		select {
+		case <-ctx.Done():
 			return
+		case <-i.wake:
+		case <-time.After(wait):
 		}
 	}
 }
 
-// follow starts and stops watches until they are those of the Secret and the targets.
-func (i *Issuer) follow(ctx context.Context, group *sync.WaitGroup, watching map[namedObject]context.CancelFunc, targets []Target) {
-	wanted := []namedObject{i.secret}
-	for _, t := range targets {
-		wanted = append(wanted, t.configuration())
-	}
+// setWatches starts and stops watches until exactly the wanted objects are watched.
+func (i *Issuer) setWatches(watching map[namedObject]func(), wanted []namedObject) {
 	for o, stop := range watching {
 		if !slices.Contains(wanted, o) {
 			stop()
@@ -161,40 +167,33 @@ func (i *Issuer) follow(ctx context.Context, group *sync.WaitGroup, watching map
 		}
 	}
 	for _, o := range wanted {
-		if watching[o] != nil {
-			continue
+		if watching[o] == nil {
+			watching[o] = o.watch(i.informers, i.wake, i.log)
 		}
-		watchCtx, stop := context.WithCancel(ctx)
-		watching[o] = stop
-		group.Go(func() {
-			o.watch(watchCtx, i.client, i.poke, func(err error) {
-				i.log.Warn("cannot watch", "resource", o.resource.Resource, "name", o.name, "error", err)
-			})
-		})
 	}
 }
 
-// pass puts the Secret and the bundles right, and says when to look again.
-func (i *Issuer) pass(ctx context.Context, targets []Target) (time.Time, error) {
-	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+// reconcile updates the Secret and the caBundles, and returns when it is next due.
+func (i *Issuer) reconcile(ctx context.Context, targets []Target) (time.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 
 	// Read before the Secret, so that no bundle is ever overwritten with an older one.
 	configurations, readErr := i.readConfigurations(ctx, targets)
 	i.mu.Lock()
-	settled := readErr == nil && !i.steady.IsZero() && time.Since(i.steady) >= i.policy.overlap
+	propagated := readErr == nil && !i.steady.IsZero() && time.Since(i.steady) >= i.policy.overlap
 	i.mu.Unlock()
 	for _, c := range configurations {
 		if patch, _ := c.repair(c.ours, i.held[trustedCAs]); patch != nil {
-			settled = false
+			propagated = false
 		}
 	}
 
 	before := i.held
-	again, err := i.keepSecret(ctx, settled)
+	again, err := i.reconcileSecret(ctx, propagated)
 	patched := false
 	if err == nil {
-		patched, err = i.keepBundles(ctx, configurations)
+		patched, err = i.reconcileBundles(ctx, configurations)
 	}
 
 	i.mu.Lock()
@@ -243,7 +242,7 @@ func (i *Issuer) readConfigurations(ctx context.Context, targets []Target) (map[
 	return all, errors.Join(errs...)
 }
 
-func (i *Issuer) keepSecret(ctx context.Context, settled bool) (time.Time, error) {
+func (i *Issuer) reconcileSecret(ctx context.Context, propagated bool) (time.Time, error) {
 	wrap := func(err error) error {
 		return fmt.Errorf("certificate Secret %s/%s: %w", i.secret.namespace, i.secret.name, err)
 	}
@@ -254,9 +253,9 @@ func (i *Issuer) keepSecret(ctx context.Context, settled bool) (time.Time, error
 	from := stored.Data
 	if i.held != nil && len(from.authorities()) == 0 {
 		// The Secret was deleted or emptied. Rotate away from what the replicas still serve.
-		from = material{trustedCAs: i.held[trustedCAs], servingCert: i.held[servingCert], servingKey: i.held[servingKey]}
+		from = certData{trustedCAs: i.held[trustedCAs], servingCert: i.held[servingCert], servingKey: i.held[servingKey]}
 	}
-	next, again, err := i.policy.next(from, time.Now(), settled && from.equal(i.held))
+	next, again, err := i.policy.next(from, time.Now(), propagated && from.equal(i.held))
 	if err != nil {
 		return time.Time{}, wrap(err)
 	}
@@ -271,7 +270,7 @@ func (i *Issuer) keepSecret(ctx context.Context, settled bool) (time.Time, error
 	return again, nil
 }
 
-func (i *Issuer) keepBundles(ctx context.Context, configurations map[namedObject]*listing) (patched bool, err error) {
+func (i *Issuer) reconcileBundles(ctx context.Context, configurations map[namedObject]*listing) (patched bool, err error) {
 	var errs []error
 	var missing []Target
 	for o, l := range configurations {
@@ -294,21 +293,4 @@ func (i *Issuer) keepBundles(ctx context.Context, configurations map[namedObject
 	}
 	i.missing = missing
 	return patched, errors.Join(errs...)
-}
-
-func (i *Issuer) poke() {
-	select {
-	case i.wake <- struct{}{}:
-	default:
-	}
-}
-
-// sleep waits for d or for wake, and reports whether ctx is still alive.
-func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
-	select {
-	case <-ctx.Done():
-	case <-wake:
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

@@ -5,44 +5,47 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
-	toolscache "k8s.io/client-go/tools/cache"
+
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/engine/internal/rawjson"
+	"github.com/watchwright/watchwright/internal/async"
 )
 
 const fieldManager = "watchwright"
 
-// namedObject is one of the few objects that an Issuer reads and writes.
+// namedObject is one of the few objects that an Issuer reads and writes. Standbys write them too, so these writes do
+// not go through apiclient.Writer.
 type namedObject struct {
-	resource        schema.GroupVersionResource
-	namespace, name string
+	kind                    schema.GroupVersionKind
+	plural, namespace, name string
 }
 
 func (t Target) configuration() namedObject {
-	resource := "validatingwebhookconfigurations"
+	kind, plural := "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
 	if t.Mutating {
-		resource = "mutatingwebhookconfigurations"
+		kind, plural = "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
 	}
-	return namedObject{resource: admissionregistrationv1.SchemeGroupVersion.WithResource(resource), name: t.Configuration}
+	return namedObject{kind: admissionregistrationv1.SchemeGroupVersion.WithKind(kind), plural: plural, name: t.Configuration}
 }
 
-func (o namedObject) in(client dynamic.Interface) dynamic.ResourceInterface {
-	return client.Resource(o.resource).Namespace(o.namespace)
+func (o namedObject) in(client *apiclient.Clients) dynamic.ResourceInterface {
+	return client.Dynamic.Resource(o.kind.GroupVersion().WithResource(o.plural)).Namespace(o.namespace)
 }
 
 // get leaves into alone if the object does not exist.
-func (o namedObject) get(ctx context.Context, client dynamic.Interface, into any) error {
+func (o namedObject) get(ctx context.Context, client *apiclient.Clients, into any) error {
 	u, err := o.in(client).Get(ctx, o.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -50,10 +53,14 @@ func (o namedObject) get(ctx context.Context, client dynamic.Interface, into any
 	if err != nil {
 		return err
 	}
-	return runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, into)
+	data, err := rawjson.JSON(u)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, into)
 }
 
-func (o namedObject) patch(ctx context.Context, client dynamic.Interface, kind types.PatchType, patch any) error {
+func (o namedObject) patch(ctx context.Context, client *apiclient.Clients, kind types.PatchType, patch any) error {
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
@@ -62,42 +69,31 @@ func (o namedObject) patch(ctx context.Context, client dynamic.Interface, kind t
 	return err
 }
 
-// watch calls changed whenever the object may have changed, until ctx ends. It selects by name, so it
-// sees nothing else and needs rights on nothing else.
-func (o namedObject) watch(ctx context.Context, client dynamic.Interface, changed func(), failed func(error)) {
-	byName := fields.OneTermEqualSelector("metadata.name", o.name).String()
-	source := toolscache.ToListWatcherWithWatchListSemantics(&toolscache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-			opts.FieldSelector = byName
-			return o.in(client).List(ctx, opts)
-		},
-		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-			opts.FieldSelector = byName
-			return o.in(client).Watch(ctx, opts)
-		},
-	}, client)
-	reflector := toolscache.NewReflectorWithOptions(source, &unstructured.Unstructured{}, bell(changed),
-		toolscache.ReflectorOptions{Name: o.resource.Resource + "/" + o.name})
-	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
-		if err := reflector.ListAndWatchWithContext(ctx); err == nil {
-			delay = firstRetry
-		} else if ctx.Err() == nil {
-			failed(err)
-		}
-		if !sleep(ctx, delay, nil) {
-			return
-		}
+// watch notifies changed whenever the object may have changed, until stop is called. It selects by name, so it needs
+// RBAC permissions on no other object.
+func (o namedObject) watch(informers *cache.Pool, changed async.Signal, log *slog.Logger) (stop func()) {
+	scope := cache.Scope{Kind: o.kind, Fields: fields.OneTermEqualSelector("metadata.name", o.name).String(), MetadataOnly: true}
+	if o.namespace != "" {
+		scope.Namespaces = []string{o.namespace}
 	}
+	informer, release := informers.Acquire(scope)
+	statusChanged, stopped := async.NewSignal(), make(chan struct{})
+	unsubscribe := informer.Subscribe(&cache.Listener{StatusChanged: statusChanged, OnEvent: func(cache.Event) { changed.Notify() }})
+	go func() {
+		for {
+			if status := informer.Status(); status.Failing() {
+				log.Warn("cannot watch", "resource", o.plural, "name", o.name, "error", status.Reason)
+			}
+			select {
+			case <-stopped:
+				return
+			case <-statusChanged:
+				changed.Notify() // The object may have been deleted before the first list.
+			}
+		}
+	}()
+	return func() { close(stopped); unsubscribe(); release() }
 }
-
-// bell is a reflector's store that keeps nothing.
-type bell func()
-
-func (b bell) Add(any) error               { b(); return nil }
-func (b bell) Update(any) error            { b(); return nil }
-func (b bell) Delete(any) error            { b(); return nil }
-func (b bell) Replace([]any, string) error { b(); return nil }
-func (b bell) Resync() error               { return nil }
 
 // version makes a patch fail with a conflict if the object has changed since it was read.
 type version struct {
@@ -107,15 +103,15 @@ type version struct {
 // secret is the part of a Secret that is read, and a merge patch for it.
 type secret struct {
 	Metadata version  `json:"metadata"`
-	Data     material `json:"data"`
+	Data     certData `json:"data"`
 }
 
 // write fails with Conflict or AlreadyExists if another replica was first.
-func (s secret) write(ctx context.Context, client dynamic.Interface, o namedObject) error {
+func (s secret) write(ctx context.Context, client *apiclient.Clients, o namedObject) error {
 	if s.Metadata.ResourceVersion != "" {
 		return o.patch(ctx, client, types.MergePatchType, s)
 	}
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&corev1.Secret{
+	data, err := json.Marshal(&corev1.Secret{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: o.name},
 		Data:       s.Data,
@@ -123,7 +119,10 @@ func (s secret) write(ctx context.Context, client dynamic.Interface, o namedObje
 	if err != nil {
 		return err
 	}
-	_, err = o.in(client).Create(ctx, &unstructured.Unstructured{Object: content}, metav1.CreateOptions{FieldManager: fieldManager})
+	body, err := client.Body(data)
+	if err == nil {
+		_, err = o.in(client).Create(ctx, body, metav1.CreateOptions{FieldManager: fieldManager})
+	}
 	return err
 }
 

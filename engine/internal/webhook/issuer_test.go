@@ -20,8 +20,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
@@ -30,13 +32,19 @@ var c *cluster.Cluster
 func TestMain(m *testing.M) { cluster.Main(m, &c, cluster.Options{}) }
 
 // service is a webhook for one namespace's ConfigMaps. Each request is a new connection, which is answered
-// with the next replica's certificate. The replicas have only the rights that the engine asks for.
+// with the next replica's certificate. The replicas have only the RBAC permissions that the engine asks for.
 type service struct {
 	t         *testing.T
 	namespace string
 	url       string
 	proxy     *cluster.Proxy
 	replicas  []*Issuer
+}
+
+func connect(t *testing.T, config *rest.Config) cache.Reader {
+	clients, err := apiclient.Connect(config, nil)
+	cluster.Must(t, err)
+	return cache.Reader{Clients: clients, Caches: cache.NewPool(clients)}
 }
 
 func newService(t *testing.T, replicas int) *service {
@@ -50,7 +58,7 @@ func newService(t *testing.T, replicas int) *service {
 	cluster.Must(t, user.Grant(t.Context(), s.namespace, onSecret, cluster.Rule("", "secrets", "create")))
 	s.proxy = c.Proxy(t, user.Config)
 	for range replicas {
-		issuer, err := NewIssuer(dynamic.NewForConfigOrDie(s.proxy.Config), s.namespace+"/cert", shipped.hosts, slog.New(slog.NewTextHandler(t.Output(), nil)))
+		issuer, err := NewIssuer(connect(t, s.proxy.Config), s.namespace+"/cert", shipped.hosts, slog.New(slog.NewTextHandler(t.Output(), nil)))
 		cluster.Must(t, err)
 		issuer.SetTargets([]Target{{Configuration: s.namespace, Name: "ours.watchwright.test"}})
 		s.replicas = append(s.replicas, issuer)
@@ -126,20 +134,20 @@ func (s *service) call() error {
 	return nil
 }
 
-func (s *service) store(m material) {
+func (s *service) store(m certData) {
 	_, err := c.Kube.CoreV1().Secrets(s.namespace).Create(s.t.Context(),
 		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "cert"}, Data: m}, metav1.CreateOptions{})
 	cluster.Must(s.t, err)
 }
 
 func (s *service) stored() (found secret) {
-	cluster.Must(s.t, s.replicas[0].secret.get(s.t.Context(), c.Dynamic, &found))
+	cluster.Must(s.t, s.replicas[0].secret.get(s.t.Context(), connect(s.t, c.Config).Clients, &found))
 	return found
 }
 
 func (s *service) bundles() (theirs, ours []byte) {
 	var found configuration
-	cluster.Must(s.t, Target{Configuration: s.namespace}.configuration().get(s.t.Context(), c.Dynamic, &found))
+	cluster.Must(s.t, Target{Configuration: s.namespace}.configuration().get(s.t.Context(), connect(s.t, c.Config).Clients, &found))
 	return found.Webhooks[0].ClientConfig.CABundle, found.Webhooks[1].ClientConfig.CABundle
 }
 

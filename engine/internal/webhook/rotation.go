@@ -27,10 +27,10 @@ const (
 	servingKey  = "tls.key"
 )
 
-// material is the Secret's data.
-type material map[string][]byte
+// certData is the Secret's data.
+type certData map[string][]byte
 
-func (m material) equal(other material) bool { return maps.EqualFunc(m, other, bytes.Equal) }
+func (m certData) equal(other certData) bool { return maps.EqualFunc(m, other, bytes.Equal) }
 
 // policy decides what the Secret should hold. It keeps no state, so any replica can take the next step.
 //
@@ -41,10 +41,10 @@ type policy struct {
 	caLife, certLife, overlap time.Duration
 }
 
-// next returns m after the step that is due, if one is, and the time at which to ask again. settled says
+// next returns m after the step that is due, if one is, and the time at which to ask again. propagated says
 // that m has been in the Secret and in every caBundle for the overlap.
-func (p policy) next(m material, now time.Time, settled bool) (material, time.Time, error) {
-	next := material{}
+func (p policy) next(m certData, now time.Time, propagated bool) (certData, time.Time, error) {
+	next := certData{}
 	maps.Copy(next, m)
 
 	ca := next.pair(trustedCAs, signingKey)
@@ -53,7 +53,7 @@ func (p policy) next(m material, now time.Time, settled bool) (material, time.Ti
 		if ca, err = p.addCA(next, now); err != nil {
 			return nil, time.Time{}, err
 		}
-		settled = false
+		propagated = false
 	}
 
 	serving := next.pair(servingCert, servingKey)
@@ -65,10 +65,10 @@ func (p policy) next(m material, now time.Time, settled bool) (material, time.Ti
 		// Keeping the names that it has stops replicas with different hosts from undoing each other.
 		hosts, reissue = append(names(serving.Leaf), hosts...), true
 	case serving.Leaf.CheckSignatureFrom(ca.Leaf) != nil:
-		reissue = settled
+		reissue = propagated
 	case !now.Before(renewal(serving.Leaf)):
 		reissue = true
-	case settled && len(next.authorities()) > 1:
+	case propagated && len(next.authorities()) > 1:
 		next[trustedCAs] = encodeCerts(ca.Leaf)
 	}
 	if reissue {
@@ -86,7 +86,7 @@ func (p policy) next(m material, now time.Time, settled bool) (material, time.Ti
 }
 
 // addCA makes a new CA the signer. The others stay trusted.
-func (p policy) addCA(m material, now time.Time) (*tls.Certificate, error) {
+func (p policy) addCA(m certData, now time.Time) (*tls.Certificate, error) {
 	old := slices.DeleteFunc(m.authorities(), func(c *x509.Certificate) bool { return now.After(c.NotAfter) })
 	ca, keyPEM, err := sign(&x509.Certificate{
 		Subject:               pkix.Name{CommonName: fmt.Sprintf("watchwright-ca@%d", now.Unix())},
@@ -102,7 +102,7 @@ func (p policy) addCA(m material, now time.Time) (*tls.Certificate, error) {
 	return ca, nil
 }
 
-func (p policy) issue(m material, ca *tls.Certificate, hosts []string, now time.Time) (*tls.Certificate, error) {
+func (p policy) issue(m certData, ca *tls.Certificate, hosts []string, now time.Time) (*tls.Certificate, error) {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "watchwright"},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
@@ -160,7 +160,7 @@ func sign(template *x509.Certificate, parent *tls.Certificate, now time.Time, li
 }
 
 // pair returns nil unless the two entries are a certificate and its key.
-func (m material) pair(cert, key string) *tls.Certificate {
+func (m certData) pair(cert, key string) *tls.Certificate {
 	pair, err := tls.X509KeyPair(m[cert], m[key])
 	if err != nil {
 		return nil
@@ -168,13 +168,13 @@ func (m material) pair(cert, key string) *tls.Certificate {
 	return &pair
 }
 
-func (m material) authorities() []*x509.Certificate {
+func (m certData) authorities() []*x509.Certificate {
 	cas, _ := certutil.ParseCertsPEM(m[trustedCAs]) // What cannot be read is not trusted.
 	return cas
 }
 
 // trusts reports whether an API server that was given m's CAs would accept cert.
-func (m material) trusts(cert *tls.Certificate, now time.Time) bool {
+func (m certData) trusts(cert *tls.Certificate, now time.Time) bool {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(m[trustedCAs])
 	// A certificate that a replica with a faster clock has just made is not a broken one.

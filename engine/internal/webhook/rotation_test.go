@@ -18,9 +18,9 @@ import (
 
 var shipped = policy{hosts: []string{"hooks.system.svc", "127.0.0.1"}, caLife: 10 * year, certLife: year, overlap: 5 * time.Minute}
 
-func step(t *testing.T, p policy, m material, now time.Time, settled bool) (material, time.Time) {
+func step(t *testing.T, p policy, m certData, now time.Time, propagated bool) (certData, time.Time) {
 	t.Helper()
-	next, again, err := p.next(m, now, settled)
+	next, again, err := p.next(m, now, propagated)
 	cluster.Must(t, err)
 	serving := next.pair(servingCert, servingKey)
 	if serving == nil || !next.trusts(serving, now) || !p.covers(serving.Leaf) || !again.After(now) {
@@ -84,7 +84,7 @@ func TestReplicasWithDifferentHostsOrClocksAgree(t *testing.T) {
 }
 
 // foreign is shaped like the Secret of a controller-runtime operator, with an RSA CA in PKCS #1.
-func foreign(t *testing.T) material {
+func foreign(t *testing.T) certData {
 	t.Helper()
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	cluster.Must(t, err)
@@ -97,7 +97,7 @@ func foreign(t *testing.T) material {
 	cluster.Must(t, err)
 	ca, err := x509.ParseCertificate(der)
 	cluster.Must(t, err)
-	m := material{
+	m := certData{
 		trustedCAs: encodeCerts(ca),
 		signingKey: pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}),
 	}

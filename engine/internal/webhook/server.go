@@ -16,7 +16,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/client-go/dynamic"
+
+	"github.com/watchwright/watchwright/engine/internal/cache"
 )
 
 // Options configures a [Server].
@@ -24,10 +25,10 @@ type Options struct {
 	// BindAddress is host:port.
 	BindAddress string
 	// CertDir holds tls.crt and tls.key. Without it, a certificate for Hosts is issued and kept in
-	// Secret (namespace/name), through Dynamic.
+	// Secret (namespace/name), through Cluster.
 	CertDir, Secret string
 	Hosts           []string
-	Dynamic         dynamic.Interface
+	Cluster         cache.Reader
 	// MinTLSVersion is raised to TLS 1.2 if it is lower.
 	MinTLSVersion uint16
 	CipherSuites  []uint16
@@ -68,7 +69,7 @@ func New(opts Options) (*Server, error) {
 	case opts.CertDir != "":
 		s.certificates, err = NewDir(opts.CertDir, s.log)
 	case opts.Secret != "":
-		s.issuer, err = NewIssuer(opts.Dynamic, opts.Secret, opts.Hosts, s.log)
+		s.issuer, err = NewIssuer(opts.Cluster, opts.Secret, opts.Hosts, s.log)
 		s.certificates = s.issuer
 	default:
 		err = errors.New("give a directory that holds a certificate, or a Secret to issue one in")
@@ -105,14 +106,14 @@ func (s *Server) Certificate() (*tls.Certificate, error) { return s.certificates
 // Ready returns nil when a request from the API server would be answered, and otherwise the reason.
 func (s *Server) Ready() error {
 	if !s.listening.Load() {
-		return s.blame(errors.New("not listening"))
+		return s.withHookNames(errors.New("not listening"))
 	}
 	cert, err := s.certificates.Certificate()
 	if err != nil {
-		return s.blame(err)
+		return s.withHookNames(err)
 	}
 	if time.Now().After(cert.Leaf.NotAfter) {
-		return s.blame(fmt.Errorf("the certificate expired at %s", cert.Leaf.NotAfter.Format(time.RFC3339)))
+		return s.withHookNames(fmt.Errorf("the certificate expired at %s", cert.Leaf.NotAfter.Format(time.RFC3339)))
 	}
 	if s.issuer != nil {
 		return s.issuer.Trusted()
@@ -124,7 +125,7 @@ func (s *Server) Ready() error {
 func (s *Server) Run(ctx context.Context) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.address)
 	if err != nil {
-		return s.blame(err)
+		return s.withHookNames(err)
 	}
 	server := &http.Server{
 		Handler:   http.HandlerFunc(s.serveHTTP),
@@ -155,20 +156,20 @@ func (s *Server) Run(ctx context.Context) error {
 
 	select {
 	case err = <-failed:
-		err = s.blame(err)
+		err = s.withHookNames(err)
 	case <-ctx.Done():
 	}
 	s.listening.Store(false)
 	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxTimeout)
 	defer cancel()
 	if server.Shutdown(drain) != nil {
-		_ = server.Close() // Whoever is left has outstayed the API server's longest timeout.
+		_ = server.Close() // The remaining requests have passed the API server's longest timeout.
 	}
 	return err
 }
 
-// blame names the webhooks that err keeps from being served.
-func (s *Server) blame(err error) error {
+// withHookNames adds to an error the names of the webhooks that it keeps from being served.
+func (s *Server) withHookNames(err error) error {
 	var names []string
 	for _, h := range *s.hooks.Load() {
 		names = append(names, h.Name)

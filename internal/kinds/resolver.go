@@ -1,4 +1,5 @@
-package apiclient
+// Package kinds asks API discovery which resource serves a kind, and caches the answers.
+package kinds
 
 import (
 	"context"
@@ -13,15 +14,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/metadata"
 )
 
-// ErrNotServed says that the server has no such kind. Objects of it may exist all the same.
+// ErrNotServed means that the server does not serve a kind. Objects of that kind may still exist.
 var ErrNotServed = errors.New("kind is not served")
 
-// recent is how long an answer from discovery is good for even if it lacks what is wanted, so that a
-// crowd of lookups for a missing kind makes few requests.
-const recent = 50 * time.Millisecond
+// minRefresh is the least time between two requests for one group version, so that many lookups of a missing kind make
+// few requests.
+const minRefresh = 50 * time.Millisecond
 
 // Discovery is the part of client-go's discovery that tells a missing group from one that is down.
 type Discovery interface {
@@ -53,7 +53,7 @@ func (r Resource) Scope(namespace string) string {
 	return namespace
 }
 
-// Address is Scope for one object, and refuses what would reach a collection instead.
+// Address is Scope for one object. It refuses an empty name or namespace, which would address a collection.
 func (r Resource) Address(namespace, name string) (string, error) {
 	if name == "" {
 		return "", fmt.Errorf("a %s needs a name", r.Kind.Kind)
@@ -64,10 +64,9 @@ func (r Resource) Address(namespace, name string) (string, error) {
 	return r.Scope(namespace), nil
 }
 
-// Kinds looks kinds up, asking only for the group versions in use. It is safe for concurrent use.
-type Kinds struct {
+// Resolver looks kinds up, asking only for the group versions in use. It is safe for concurrent use.
+type Resolver struct {
 	discovery Discovery
-	metadata  metadata.Interface
 	flights   singleflight.Group
 
 	mu         sync.RWMutex
@@ -80,18 +79,18 @@ type group struct {
 	fetched   time.Time
 }
 
-// NewKinds returns an empty cache. With no metadata client, [Kinds.Await] polls.
-func NewKinds(discovery Discovery, metadata metadata.Interface) *Kinds {
-	return &Kinds{
+// NewResolver returns a resolver with an empty cache.
+func NewResolver(discovery Discovery) *Resolver {
+	return &Resolver{
 		discovery:  discovery,
-		metadata:   metadata,
 		groups:     map[schema.GroupVersion]group{},
 		namespaced: map[schema.GroupKind]bool{},
 	}
 }
 
-// Resolve returns how a kind is served. In place of the kind's name it also takes its plural.
-func (k *Kinds) Resolve(ctx context.Context, kind schema.GroupVersionKind) (Resource, error) {
+// Resolve returns how a kind is served. It also accepts a plural resource name in place of the kind. The result is
+// cached until a request for that kind returns 404.
+func (k *Resolver) Resolve(ctx context.Context, kind schema.GroupVersionKind) (Resource, error) {
 	k.mu.RLock()
 	resource, ok := k.groups[kind.GroupVersion()].find(kind.Kind)
 	k.mu.RUnlock()
@@ -101,8 +100,8 @@ func (k *Kinds) Resolve(ctx context.Context, kind schema.GroupVersionKind) (Reso
 	return k.Refresh(ctx, kind)
 }
 
-// Refresh is Resolve with an answer that is no more than a moment old.
-func (k *Kinds) Refresh(ctx context.Context, kind schema.GroupVersionKind) (Resource, error) {
+// Refresh is Resolve without the cache.
+func (k *Resolver) Refresh(ctx context.Context, kind schema.GroupVersionKind) (Resource, error) {
 	if kind.Version == "" || kind.Kind == "" {
 		return Resource{}, fmt.Errorf("a kind and its version are required, got %q", kind)
 	}
@@ -123,7 +122,7 @@ func (k *Kinds) Refresh(ctx context.Context, kind schema.GroupVersionKind) (Reso
 }
 
 // Preferred is Refresh for the first version, in the server's order of preference, that serves a kind.
-func (k *Kinds) Preferred(ctx context.Context, kind schema.GroupKind) (Resource, error) {
+func (k *Resolver) Preferred(ctx context.Context, kind schema.GroupKind) (Resource, error) {
 	var list *metav1.APIGroupList
 	select {
 	case <-ctx.Done():
@@ -147,9 +146,9 @@ func (k *Kinds) Preferred(ctx context.Context, kind schema.GroupKind) (Resource,
 	return Resource{}, fmt.Errorf("%s: %w", kind, ErrNotServed)
 }
 
-// Namespaced gives a kind's scope as last seen in any version, with no request. An unknown kind counts
-// as namespaced.
-func (k *Kinds) Namespaced(kind schema.GroupKind) bool {
+// Namespaced returns a kind's scope as last seen in any version, without a request. An unknown kind counts as
+// namespaced.
+func (k *Resolver) Namespaced(kind schema.GroupKind) bool {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
 	namespaced, known := k.namespaced[kind]
@@ -157,16 +156,16 @@ func (k *Kinds) Namespaced(kind schema.GroupKind) bool {
 }
 
 // Known reports whether any version of a kind has been seen.
-func (k *Kinds) Known(kind schema.GroupKind) bool {
+func (k *Resolver) Known(kind schema.GroupKind) bool {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
 	_, known := k.namespaced[kind]
 	return known
 }
 
-// Sort tells the two kinds of 404 apart. One that names no object means that the kind is not served:
-// it becomes [ErrNotServed], and the kind is looked up again next time. Other errors pass unchanged.
-func (k *Kinds) Sort(kind schema.GroupVersionKind, err error) error {
+// ClassifyNotFound tells the two kinds of 404 apart. A 404 that names no object means that the kind is not served, so
+// it becomes [ErrNotServed] and the kind is looked up again next time. Other errors are returned unchanged.
+func (k *Resolver) ClassifyNotFound(kind schema.GroupVersionKind, err error) error {
 	var status apierrors.APIStatus
 	if !apierrors.IsNotFound(err) || !errors.As(err, &status) {
 		return err
@@ -184,11 +183,11 @@ func notServed(kind schema.GroupVersionKind) error {
 	return fmt.Errorf("%s %s: %w", kind.GroupVersion(), kind.Kind, ErrNotServed)
 }
 
-func (k *Kinds) fetch(gv schema.GroupVersion) (group, error) {
+func (k *Resolver) fetch(gv schema.GroupVersion) (group, error) {
 	k.mu.RLock()
 	g := k.groups[gv]
 	k.mu.RUnlock()
-	if time.Since(g.fetched) < recent {
+	if time.Since(g.fetched) < minRefresh {
 		return g, nil
 	}
 

@@ -1,5 +1,5 @@
-// Package kinds finds the resource that serves a kind, with a cluster's help or without.
-package kinds
+// Package builtin knows Kubernetes' built-in kinds, for commands that run without a cluster.
+package builtin
 
 import (
 	"fmt"
@@ -8,64 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/suggest"
 )
-
-// Resource is what RBAC needs to know of a kind.
-type Resource struct {
-	Plural        string
-	ClusterScoped bool
-	// Guessed is set for a custom kind that no cluster vouched for. It is taken to be namespaced.
-	Guessed bool
-}
-
-// Discovery is the part of client-go's discovery client that a Resolver uses.
-type Discovery interface {
-	ServerResourcesForGroupVersion(groupVersion string) (*metav1.APIResourceList, error)
-}
-
-// Resolver asks a cluster, and guesses what that does not serve. The zero value only guesses.
-type Resolver struct {
-	Discovery Discovery
-
-	served map[schema.GroupVersion][]metav1.APIResource
-}
-
-// Resolve also takes a plural in place of the kind.
-func (r *Resolver) Resolve(kind schema.GroupVersionKind) (Resource, error) {
-	served, err := r.discover(kind.GroupVersion())
-	if err != nil {
-		return Resource{}, err
-	}
-	for _, resource := range served {
-		if (resource.Kind == kind.Kind || resource.Name == kind.Kind) && !strings.Contains(resource.Name, "/") {
-			return Resource{Plural: resource.Name, ClusterScoped: !resource.Namespaced}, nil
-		}
-	}
-	return guess(kind), nil
-}
-
-func (r *Resolver) discover(gv schema.GroupVersion) ([]metav1.APIResource, error) {
-	if served, asked := r.served[gv]; asked || r.Discovery == nil {
-		return served, nil
-	}
-	list, err := r.Discovery.ServerResourcesForGroupVersion(gv.String())
-	if apierrors.IsNotFound(err) {
-		list = &metav1.APIResourceList{}
-	} else if err != nil {
-		return nil, fmt.Errorf("looking up %s: %w", gv, err)
-	}
-	if r.served == nil {
-		r.served = map[schema.GroupVersion][]metav1.APIResource{}
-	}
-	r.served[gv] = list.APIResources
-	return list.APIResources, nil
-}
 
 // clusterScoped lists, by group, the built-in resources that have no namespace. "*" is all of a group's.
 var clusterScoped = map[string][]string{
@@ -92,7 +40,9 @@ var (
 	takesIES = regexp.MustCompile(`[^aeiou]y$`)
 )
 
-func guess(kind schema.GroupVersionKind) Resource {
+// Guess derives a kind's plural and scope from its name. The result is certain only for a built-in kind: a custom
+// kind is taken to be namespaced.
+func Guess(kind schema.GroupVersionKind) (resource kinds.Resource, certain bool) {
 	plural := strings.ToLower(kind.Kind)
 	switch {
 	case plural == kind.Kind, strings.HasSuffix(plural, "endpoints"):
@@ -104,11 +54,8 @@ func guess(kind schema.GroupVersionKind) Resource {
 		plural += "s"
 	}
 	scoped, builtIn := clusterScoped[kind.Group]
-	return Resource{
-		Plural:        plural,
-		ClusterScoped: slices.Contains(scoped, "*") || slices.Contains(scoped, plural),
-		Guessed:       !builtIn && !scheme.Scheme.IsGroupRegistered(kind.Group),
-	}
+	resource = kinds.Resource{Kind: kind, Plural: plural, Namespaced: !slices.Contains(scoped, "*") && !slices.Contains(scoped, plural)}
+	return resource, builtIn || scheme.Scheme.IsGroupRegistered(kind.Group)
 }
 
 // Doubt says why a kind in a built-in group looks misspelt, or returns "". A newer cluster may still serve it.

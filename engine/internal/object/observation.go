@@ -1,0 +1,22 @@
+package object
+
+import (
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Observation is a state of an object that this process has written or seen. A cache must catch up with it before
+// it answers a read of that object.
+type Observation struct {
+	Namespace, Name string
+	UID             types.UID
+	// Version is the resourceVersion. It is empty after a delete, whose reply has none.
+	Version string
+	// Labels is nil if they are not known.
+	Labels labels.Labels
+	// Deleted says that the object with this UID is gone, or that its deletion has been requested.
+	Deleted bool
+	// Finalized, with Deleted, says that the write may have removed the last finalizer. The cache has then caught up
+	// only once the object is gone or has a later version.
+	Finalized bool
+}
