@@ -27,7 +27,7 @@ func (h Handler) DecodeConfig(into any) error {
 	if len(h.Config) == 0 {
 		return nil
 	}
-	ps := &problems{source: h.source}
+	ps := newProblems(h.source)
 	at := h.entry.field("config")
 	if checkJSON(ps, at, h.Config, t); len(ps.list) == 0 {
 		if err := kjson.UnmarshalCaseSensitivePreserveInts(h.Config, into); err != nil {
@@ -37,7 +37,7 @@ func (h Handler) DecodeConfig(into any) error {
 	return ps.err()
 }
 
-// checkJSON walks data beside its Go type, because a decoder stops at the first problem and knows no lines.
+// checkJSON compares data with its Go type. A decoder would stop at the first error, and does not know line numbers.
 func checkJSON(ps *problems, at *path, data json.RawMessage, t reflect.Type) {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
@@ -99,7 +99,7 @@ func jsonFields(t reflect.Type) map[string]reflect.Type {
 	return promoted
 }
 
-// checkValue never quotes the value, which may be a token.
+// checkValue reports a value that does not decode into t. It never quotes the value, which may be a credential.
 func checkValue(ps *problems, at *path, data json.RawMessage, t reflect.Type) {
 	decode := json.Unmarshal
 	if t == reflect.TypeFor[resource.Quantity]() {

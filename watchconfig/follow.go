@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// pollPeriod bounds the delay where events do not come: on network file systems, or with inotify exhausted.
+	// pollPeriod bounds the delay if no events arrive, as on a network file system or when inotify is exhausted.
 	pollPeriod = 2 * time.Second
-	// lookPeriod is the time from an event to a look at the file, and between looks while it settles.
-	lookPeriod = 40 * time.Millisecond
-	// writeSettle is how long a file that was written in place must stay the same. The first half of a
-	// spec is often a valid spec, and applying it would stop the watches in the second.
-	writeSettle = time.Second
+	// checkPeriod is the delay between an event and reading the file, and between reads while the file keeps changing.
+	checkPeriod = 40 * time.Millisecond
+	// writeQuietPeriod is how long a file that was written in place must stay unchanged. The first half of a
+	// spec is often a valid spec, and applying it would stop the watches in the second half.
+	writeQuietPeriod = time.Second
 )
 
 // Follow calls apply with the spec in a file, or with what is wrong with it: once at the start, and then
@@ -40,7 +40,7 @@ func Follow(ctx context.Context, path string, apply func(*Spec, error)) error {
 
 	poll := time.NewTicker(pollPeriod)
 	defer poll.Stop()
-	var look <-chan time.Time
+	var check <-chan time.Time
 	for {
 		select {
 		case <-ctx.Done():
@@ -49,18 +49,18 @@ func Follow(ctx context.Context, path string, apply func(*Spec, error)) error {
 			f.written = f.written || event.Has(fsnotify.Write) && (event.Name == f.path || event.Name == f.target)
 		case <-lost:
 		case <-poll.C:
-		case <-look:
-			if look = nil; f.settled() {
+		case <-check:
+			if check = nil; f.applyIfStable() {
 				continue
 			}
 		}
-		if look == nil {
-			look = time.After(lookPeriod)
+		if check == nil {
+			check = time.After(checkPeriod)
 		}
 	}
 }
 
-// content is what one look at the file found.
+// content is the result of reading the file once.
 type content struct {
 	data []byte
 	info os.FileInfo
@@ -75,7 +75,7 @@ type follower struct {
 	// name is for messages; target is where path's links lead.
 	name, path, target string
 	apply              func(*Spec, error)
-	// watcher is nil if the system has none to give.
+	// watcher is nil if file system events are unavailable.
 	watcher *fsnotify.Watcher
 
 	applied, latest content
@@ -83,8 +83,8 @@ type follower struct {
 	written         bool
 }
 
-// read first renews the watches, which are on directories because one on a file dies when it is replaced.
-// A watch that cannot be had is made up for by polling.
+// read renews the fsnotify watches and then reads the file. It watches the directories, because a watch on the file
+// ends when the file is replaced. If adding a watch fails, polling still finds the change.
 func (f *follower) read() (c content) {
 	f.target, _ = filepath.EvalSymlinks(f.path)
 	if f.watcher != nil {
@@ -103,8 +103,8 @@ func (f *follower) read() (c content) {
 	return c
 }
 
-// settled applies a change that has stopped changing, and returns false while one has not.
-func (f *follower) settled() bool {
+// applyIfStable applies new content once it has stopped changing. It returns false if the file must be checked again.
+func (f *follower) applyIfStable() bool {
 	now := f.read()
 	switch {
 	case now.equal(f.applied):
@@ -115,7 +115,7 @@ func (f *follower) settled() bool {
 		return false
 	}
 	swapped := !f.written && len(now.data) > 0 && !os.SameFile(now.info, f.applied.info)
-	if !swapped && time.Since(f.since) < writeSettle {
+	if !swapped && time.Since(f.since) < writeQuietPeriod {
 		return false
 	}
 	f.deliver(now)

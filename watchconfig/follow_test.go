@@ -84,7 +84,7 @@ func TestFollowConfigMapVolume(t *testing.T) {
 	swap(specNamed("b"))
 	next("[b]")
 	swap(specNamed("b"))
-	time.Sleep(5 * lookPeriod) // Time to apply the same content again, which it must not.
+	time.Sleep(5 * checkPeriod) // Time to apply the same content again, which it must not.
 	swap(specNamed("c"))
 	next("[c]")
 }
@@ -96,7 +96,7 @@ func TestFollowEditors(t *testing.T) {
 		f, err := os.Create(file)
 		must(t, err)
 		for _, part := range []string{half, whole[len(half):]} {
-			time.Sleep(4 * lookPeriod)
+			time.Sleep(4 * checkPeriod)
 			_, err = f.WriteString(part)
 			must(t, err)
 		}

@@ -40,9 +40,9 @@ func (s *Spec) Instances() []Handler {
 }
 
 // CheckHandlers calls build for each instance whose type is among types. It returns every unknown type and
-// every error of build, each at its place in the spec.
+// every error of build, each with its line in the spec.
 func (s *Spec) CheckHandlers(types []string, build func(Handler) error) error {
-	ps := &problems{source: s.source}
+	ps := newProblems(s.source)
 	names := slices.Clone(types)
 	for _, h := range s.Handlers {
 		names = append(names, h.Name)
@@ -62,7 +62,7 @@ func (s *Spec) CheckHandlers(types []string, build func(Handler) error) error {
 	return ps.err()
 }
 
-// report places each error that was joined into err, but for those that have a place already.
+// report adds each error that was joined into err. One that has no line yet gets that of the handler's entry.
 func (h Handler) report(ps *problems, err error) {
 	var joined interface {
 		error

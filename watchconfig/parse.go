@@ -29,7 +29,7 @@ func readFile(path string) ([]byte, error) {
 
 func parse(file string, data []byte) (*Spec, error) {
 	src := &source{file: file}
-	ps := &problems{source: src}
+	ps := newProblems(src)
 	if src.root = readTree(ps, data); src.root == nil {
 		return nil, ps.err()
 	}
@@ -51,7 +51,7 @@ func (r reader) spec(n *node) *Spec {
 		"apiVersion": r.constant(APIVersion),
 		"kind":       r.constant(Kind),
 		"watches":    r.list(func(n *node) { spec.Watches = append(spec.Watches, r.watch(n)) }),
-		"handlers":   orNothing(r.list(func(n *node) { spec.Handlers = append(spec.Handlers, r.handler(n)) })),
+		"handlers":   orNull(r.list(func(n *node) { spec.Handlers = append(spec.Handlers, r.handler(n)) })),
 	})
 	for _, required := range [][2]string{{"apiVersion", APIVersion}, {"kind", Kind}, {"watches", "a list of watches"}} {
 		if n.fields != nil && n.fields[required[0]] == nil {
@@ -85,7 +85,7 @@ func (r reader) watch(n *node) (w Watch) {
 		"when":     r.text(&w.When),
 		"optional": r.flag(&w.Optional),
 		"resync":   r.duration(&w.Resync),
-		"handlers": orNothing(r.texts(&w.Handlers)),
+		"handlers": orNull(r.texts(&w.Handlers)),
 	})
 	return w
 }
@@ -113,7 +113,7 @@ func (r reader) handler(n *node) Handler {
 		"type":    r.text(&h.Type),
 		"workers": r.count(&h.Workers),
 		"timeout": r.duration(&h.Timeout),
-		"config":  orNothing(r.json(&h.Config)),
+		"config":  orNull(r.json(&h.Config)),
 	})
 	return h
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// path leads from the top of a spec, which is nil, to one value.
+// path is the location of a value in a spec, such as watches[0].name. The nil path is the top of the spec.
 type path struct {
 	parent *path
 	key    string
@@ -54,16 +54,16 @@ type source struct {
 	root *node
 }
 
-// line is zero for a spec that has no file, or none that could be read.
+// line returns the line of the value at p. It is zero if the spec was built in Go or could not be parsed.
 func (s *source) line(p *path) int {
-	if s == nil || s.root == nil {
+	if s.root == nil {
 		return 0
 	}
 	n, _ := s.find(p)
 	return n.line
 }
 
-// find returns the value at p, or else the nearest one that should hold it.
+// find returns the value at p, or its nearest ancestor if the file does not have it.
 func (s *source) find(p *path) (n *node, exact bool) {
 	if p == nil {
 		return s.root, true
@@ -111,8 +111,12 @@ const maxProblems = 100
 type problems struct {
 	source *source
 	list   []*problem
-	// settled holds the fields already reported, so that one mistake is not reported again by its consequences.
-	settled map[string]bool
+	// reported holds the fields that already have an error. Further errors in or below them are only consequences, and are dropped.
+	reported map[string]bool
+}
+
+func newProblems(s *source) *problems {
+	return &problems{source: cmp.Or(s, &source{}), reported: map[string]bool{}}
 }
 
 func (ps *problems) add(at *path, format string, args ...any) {
@@ -124,27 +128,16 @@ func (ps *problems) addAt(line int, at *path, format string, args ...any) {
 		return
 	}
 	for p := at; p != nil; p = p.parent {
-		if ps.settled[p.String()] {
+		if ps.reported[p.String()] {
 			return
 		}
 	}
-	ps.settle(at)
+	ps.reported[at.String()] = true
 	ps.record(line, at, fmt.Errorf(format, args...))
 }
 
 func (ps *problems) record(line int, at *path, err error) {
-	p := &problem{line: line, field: at.String(), err: err}
-	if ps.source != nil {
-		p.file = ps.source.file
-	}
-	ps.list = append(ps.list, p)
-}
-
-func (ps *problems) settle(at *path) {
-	if ps.settled == nil {
-		ps.settled = map[string]bool{}
-	}
-	ps.settled[at.String()] = true
+	ps.list = append(ps.list, &problem{file: ps.source.file, line: line, field: at.String(), err: err})
 }
 
 // err joins the problems in the order of the file. It is nil if there are none.

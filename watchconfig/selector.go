@@ -17,7 +17,7 @@ var operators = map[string]selection.Operator{
 	"In": selection.In, "NotIn": selection.NotIn, "Exists": selection.Exists, "DoesNotExist": selection.DoesNotExist,
 }
 
-// selector reads either form of a label selector into kubectl's, spelt one way so that equal selectors are equal strings.
+// selector reads either form of a label selector into kubectl's syntax. The result is canonical, so equal selectors are equal strings.
 func (r reader) selector(into *string) func(*node) {
 	return func(n *node) {
 		var terms []labels.Requirement
@@ -44,7 +44,7 @@ func (r reader) selectorObject(n *node) (terms []labels.Requirement) {
 	add := func(at *path, key string, op selection.Operator, values ...string) {
 		r.labelKey(at, key)
 		for _, value := range values {
-			if reasons := validation.IsValidLabelValue(value); len(reasons) > 0 {
+			if len(validation.IsValidLabelValue(value)) > 0 {
 				r.add(at, "%s is not a label value: %s", quote(value), nameRule)
 			}
 		}
@@ -75,7 +75,7 @@ func (r reader) selectorObject(n *node) (terms []labels.Requirement) {
 func (r reader) expression(n *node) (key string, op selection.Operator, values []string, ok bool) {
 	var name string
 	before := len(r.problems.list)
-	r.object(n, readers{"key": r.text(&key), "operator": r.text(&name), "values": orNothing(r.texts(&values))})
+	r.object(n, readers{"key": r.text(&key), "operator": r.text(&name), "values": orNull(r.texts(&values))})
 	r.labelKey(n.at.field("key"), key)
 	op, known := operators[name]
 	switch takesValues := op == selection.In || op == selection.NotIn; {

@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	// lineBreak is what the YAML parser counts as one.
+	// lineBreak matches everything that the YAML parser counts as a line break.
 	lineBreak     = regexp.MustCompile("\r\n|[\n\r\u0085\u2028\u2029]")
 	jsonEscape    = regexp.MustCompile(`\\[\\/]|(?i:\\ud[89ab]..\\ud[c-f]..)`)
 	errorPrefix   = regexp.MustCompile(`^yaml: (line \d+: )?`)
@@ -31,7 +31,7 @@ func normalize(data []byte) []byte {
 	if !json.Valid(data) {
 		return data
 	}
-	// JSON is YAML, but for two escapes: a slash, and a character as two halves.
+	// The YAML parser accepts all of JSON except two escapes: "\/" and surrogate pairs.
 	return jsonEscape.ReplaceAllFunc(data, func(escape []byte) []byte {
 		var s string
 		if escape[1] == '\\' || json.Unmarshal(slices.Concat([]byte(`"`), escape, []byte(`"`)), &s) != nil {
@@ -41,7 +41,7 @@ func normalize(data []byte) []byte {
 	})
 }
 
-// documents returns the documents in data that hold something.
+// documents returns the non-empty documents in data.
 func documents(data []byte) ([]*yaml.Node, error) {
 	var docs []*yaml.Node
 	for dec := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -57,8 +57,8 @@ func documents(data []byte) ([]*yaml.Node, error) {
 	}
 }
 
-// reportSyntax places a syntax error. The parser names the line where the enclosing block began, or none,
-// so this looks for the shortest beginning of the file that fails in the same way.
+// reportSyntax finds the line of a syntax error. The parser names only the line where the enclosing block began, if any,
+// so this searches for the shortest prefix of the file that fails with the same error.
 func reportSyntax(ps *problems, data []byte, err error) {
 	breaks := lineBreak.FindAllIndex(data, -1)
 	index := sort.Search(len(breaks), func(i int) bool {

@@ -9,7 +9,7 @@ import (
 
 const (
 	maxFileBytes = 1 << 20
-	// maxExpandedBytes bounds a spec with its aliases written out. Each value counts its text and nodeBytes.
+	// maxExpandedBytes bounds a spec with its aliases expanded. Each value counts as its text plus nodeBytes.
 	maxExpandedBytes = 4 << 20
 	nodeBytes        = 32
 	maxDepth         = 64
@@ -33,7 +33,7 @@ type node struct {
 	tag, text string
 	items     []*node
 	fields    map[string]*node
-	// keys has the order of the file.
+	// keys lists the fields in the order of the file.
 	keys []string
 }
 
@@ -74,7 +74,7 @@ func readTree(ps *problems, data []byte) *node {
 	return root
 }
 
-// expander writes out aliases within a budget, which the YAML parser does not do.
+// expander resolves aliases and merge keys within a size limit. The YAML parser has no such limit.
 type expander struct {
 	*problems
 	lines   [][]rune
@@ -122,8 +122,8 @@ func (e *expander) spend(y *yaml.Node, depth int) bool {
 	return false
 }
 
-// tagged reports a tag that would change the value. The parser leaves no trace of a lone "!", which
-// turns "! managed" into its opposite, so that is looked for in the text.
+// tagged reports whether y has a tag that would change its value. The parser silently drops a lone "!", which
+// turns the selector "! managed" into its opposite, so this also looks at the source text.
 func (e *expander) tagged(y *yaml.Node) bool {
 	if y.Style&yaml.TaggedStyle != 0 {
 		return y.Tag != "!!str" && y.Tag != mergeTag || y.Value == ""

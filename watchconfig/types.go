@@ -7,16 +7,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// The type of a spec file.
+// The apiVersion and kind that a spec file must declare.
 const (
 	APIVersion = "watchwright.dev/v1alpha1"
 	Kind       = "WatchSpec"
 )
 
-// Spec says what to watch and who hears of it.
+// Spec says which objects to watch and which handlers reconcile them.
 type Spec struct {
 	Watches []Watch
-	// Handlers lists only the instances that take settings or go by a name of their own.
+	// Handlers lists only the instances that have settings, or a name other than their type.
 	Handlers []Handler
 
 	source *source
@@ -24,7 +24,7 @@ type Spec struct {
 
 // Watch selects objects of one kind and names the handlers that their changes go to.
 type Watch struct {
-	// Name labels metrics and messages.
+	// Name identifies the watch in metrics and messages.
 	Name       string
 	APIVersion string
 	Kind       string
@@ -32,25 +32,25 @@ type Watch struct {
 	// LabelSelector and FieldSelector are in kubectl's syntax, and are sent to the server.
 	LabelSelector string
 	FieldSelector string
-	// Namespaces and NamespaceSelector exclude each other. Default: every namespace.
+	// Namespaces and NamespaceSelector are mutually exclusive. Default: every namespace.
 	Namespaces        []string
 	NamespaceSelector string
 
-	// MetadataOnly asks the server for metadata alone.
+	// MetadataOnly requests and caches only metadata.
 	MetadataOnly bool
-	// Fields are the paths to keep beside metadata. Default: the whole object.
+	// Fields are the paths to cache in addition to metadata. Default: the whole object.
 	Fields []string
-	// MaxBytes is the cache's budget. Default: none.
+	// MaxBytes is the cache's memory limit. Default: none.
 	MaxBytes int64
 
-	// Owner is queued in place of the object. Default: the object itself.
+	// Owner is reconciled instead of the object. Default: the object itself.
 	Owner    *Owner
 	Backfill *Backfill
-	// When is a CEL rule over object and oldObject. False drops an add or an update.
+	// When is a CEL rule over object and oldObject. An add or update event is dropped if it is false.
 	When string
 	// Optional lets the handlers run while the kind is not served.
 	Optional bool
-	// Resync queues everything again at this period. Default: never.
+	// Resync reconciles every object again at this interval. Default: never.
 	Resync time.Duration
 	// Handlers may be empty: the watch then only fills a cache.
 	Handlers []string
@@ -61,7 +61,7 @@ func (w Watch) GroupVersionKind() schema.GroupVersionKind {
 	return schema.FromAPIVersionAndKind(w.APIVersion, w.Kind)
 }
 
-// Subject returns the kind of the keys that the watch queues: its owner's, or else its own.
+// Subject returns the kind of the keys that the watch enqueues: the owner's kind if it has an owner, or else the watched kind.
 func (w Watch) Subject() schema.GroupVersionKind {
 	if w.Owner != nil {
 		return w.Owner.GroupVersionKind()
@@ -69,16 +69,16 @@ func (w Watch) Subject() schema.GroupVersionKind {
 	return w.GroupVersionKind()
 }
 
-// Owner says how to find the object to queue. At most one of Through, Annotation and Label is set;
+// Owner says how to find the object to reconcile. At most one of Through, Annotation and Label is set;
 // with none, the controller owner reference is followed. Owners match by group and kind.
 type Owner struct {
 	APIVersion string
 	Kind       string
 	// Through lists the kinds between the object and its owner, nearest first.
 	Through []Hop
-	// Annotation is a key whose value is "namespace/name" or "name".
+	// Annotation is a key whose value is the owner's "namespace/name" or "name".
 	Annotation string
-	// Label is a key whose value is the name.
+	// Label is a key whose value is the owner's name.
 	Label string
 }
 
@@ -100,7 +100,7 @@ func (h Hop) GroupVersionKind() schema.GroupVersionKind {
 
 // Backfill labels owned objects that the selector would otherwise miss.
 type Backfill struct {
-	// Label is given the owner's name as its value.
+	// Label is the key to set. Its value is the owner's name.
 	Label string
 }
 
@@ -109,14 +109,14 @@ type Handler struct {
 	Name string
 	// Type is the registered name. Default: Name.
 	Type string
-	// Workers is how many keys are handled at once. Default: 16.
+	// Workers is the number of concurrent reconciles. Default: 16.
 	Workers int
-	// Timeout ends one run's context. Default: two minutes.
+	// Timeout is the deadline for one reconcile. Default: two minutes.
 	Timeout time.Duration
 	// Config holds the handler's own settings, as JSON.
 	Config json.RawMessage
 
-	// source and entry place messages about Config in the file. Both are nil for a value built in Go.
+	// source and entry give errors about Config their line in the file. Both are nil for a value built in Go.
 	source *source
 	entry  *path
 }

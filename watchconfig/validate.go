@@ -33,14 +33,14 @@ var (
 
 // Validate returns every problem with the spec that can be found without its handlers or a cluster.
 func (s *Spec) Validate() error {
-	ps := &problems{source: s.source}
+	ps := newProblems(s.source)
 	s.validate(ps)
 	return ps.err()
 }
 
-// Validate returns every problem with the watch. It leaves the form of the name to [Spec.Validate].
+// Validate returns every problem with the watch. Only [Spec.Validate] checks the name's format.
 func (w Watch) Validate() error {
-	ps := &problems{}
+	ps := newProblems(nil)
 	w.validate(ps, top)
 	return ps.err()
 }
@@ -152,11 +152,11 @@ func (w Watch) validateBackfill(ps *problems, at *path) {
 		positive := []selection.Operator{selection.Exists, selection.Equals, selection.DoubleEquals, selection.In}
 		return term.Key() == w.Backfill.Label && slices.Contains(positive, term.Operator())
 	})
-	if err == nil && !needsLabel && !ps.settled[at.field("labelSelector").String()] {
+	if err == nil && !needsLabel && !ps.reported[at.field("labelSelector").String()] {
 		ps.add(label, "the labelSelector must ask for this label, as in labelSelector: %s", w.Backfill.Label)
 	}
 	switch {
-	case w.Owner == nil && !ps.settled[at.field("owner").String()]:
+	case w.Owner == nil && !ps.reported[at.field("owner").String()]:
 		ps.add(at.field("backfill"), "needs an owner, whose name is the label's value")
 	case w.Owner != nil && (w.Owner.Annotation != "" || w.Owner.Label != ""):
 		ps.add(at.field("backfill"), "needs an owner that is found by owner references; anyone can write a label or an annotation")
@@ -184,7 +184,7 @@ func (ps *problems) unique(at *path, value string, seen map[string]*path) {
 	seen[value] = at
 }
 
-// each checks every item of a list that may hold none twice.
+// each checks every item of a list, and refuses duplicates.
 func (ps *problems) each(at *path, values []string, check func(*path, string)) {
 	seen := map[string]*path{}
 	for i, value := range values {

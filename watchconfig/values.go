@@ -15,17 +15,17 @@ import (
 	"github.com/watchwright/watchwright/internal/suggest"
 )
 
-// reader turns nodes into values, and goes on after a problem so that all are found.
+// reader turns nodes into values, and continues after an error so that all errors are found.
 type reader struct{ *problems }
 
 // readers says how to read each field of a mapping.
 type readers map[string]func(*node)
 
-// is reports a node of another kind than the one wanted.
+// is returns whether n has the given kind, and adds an error if it does not.
 func (r reader) is(n *node, kind yaml.Kind, want string) bool {
 	switch {
 	case n.isNull():
-		// An empty value is nearly always a slip, and for a selector it would mean everything.
+		// An empty value is nearly always a mistake, and an empty selector would select everything.
 		r.add(n.at, "has no value; it must be %s", want)
 	case n.kind == kind:
 		return true
@@ -53,7 +53,7 @@ func (r reader) object(n *node, fields readers) {
 		names := slices.Collect(maps.Keys(fields))
 		r.unknownField(n.at, key, names)
 		if meant := suggest.Closest(key, names); meant != "" && n.fields[meant] == nil {
-			r.settle(n.at.field(meant))
+			r.reported[n.at.field(meant).String()] = true // Do not also report it as missing.
 		}
 	}
 }
@@ -72,8 +72,8 @@ func (r reader) list(read func(*node)) func(*node) {
 	}
 }
 
-// orNothing is for a field where no value can only mean none.
-func orNothing(read func(*node)) func(*node) {
+// orNull accepts an empty value, for a field where that can only mean "none".
+func orNull(read func(*node)) func(*node) {
 	return func(n *node) {
 		if !n.isNull() {
 			read(n)
@@ -81,7 +81,7 @@ func orNothing(read func(*node)) func(*node) {
 	}
 }
 
-// notEmpty is for a list whose absence means everything, which is not what [] says.
+// notEmpty refuses [], for a list where leaving out the field means "all".
 func (r reader) notEmpty(read func(*node)) func(*node) {
 	return func(n *node) {
 		if n.kind == yaml.SequenceNode && len(n.items) == 0 {
@@ -93,11 +93,7 @@ func (r reader) notEmpty(read func(*node)) func(*node) {
 
 // text takes a scalar as it was written, so that no, 010 and 1.10 stay what they are.
 func (r reader) text(into *string) func(*node) {
-	return func(n *node) {
-		if r.is(n, yaml.ScalarNode, "a string") {
-			*into = n.text
-		}
-	}
+	return scalar(r, into, "a string", func(s string) (string, bool) { return s, true })
 }
 
 func (r reader) texts(into *[]string) func(*node) {
@@ -144,7 +140,7 @@ func (r reader) duration(into *time.Duration) func(*node) {
 	})
 }
 
-// byteQuantity leaves out the quantities that are slips, such as 64m for 64M.
+// byteQuantity excludes the quantities that are likely typos, such as 64m for 64M, and huge exponents.
 var byteQuantity = regexp.MustCompile(`^\d{1,18}(\.\d{1,9})?([kMGT]|[KMGT]i|[eE]\+?\d\d?)?$`)
 
 func (r reader) bytes(into *int64) func(*node) {

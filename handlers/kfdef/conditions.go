@@ -12,7 +12,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/children"
 )
 
-// The conditions. One of them is true.
+// The condition types. Exactly one of them is true.
 const (
 	available   = "Available"
 	progressing = "Progressing"
@@ -39,7 +39,7 @@ type status struct {
 	Conditions         []metav1.Condition `json:"conditions"`
 }
 
-// statusOf takes a status that it cannot read for none, which has it written anew.
+// statusOf treats a malformed status as empty, so that the next report replaces it.
 func statusOf(p *children.Parent) status {
 	var s status
 	stored, _ := p.Object.Object["status"].(map[string]any)
@@ -49,7 +49,7 @@ func statusOf(p *children.Parent) status {
 	return s
 }
 
-// isNewGeneration allows for a CRD from elsewhere, which may prune observedGeneration.
+// isNewGeneration reports whether the status is for an earlier spec. Another project's CRD may prune observedGeneration.
 func isNewGeneration(p *children.Parent) bool {
 	s := statusOf(p)
 	return len(s.Conditions) == 0 || s.ObservedGeneration != 0 && s.ObservedGeneration != p.Object.GetGeneration()

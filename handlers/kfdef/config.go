@@ -24,12 +24,12 @@ type config struct {
 
 const defaultMaxArchiveSize = 128 << 20
 
-// opener checks the config and returns what opens the repos that it allows.
+// opener validates the config and returns an Opener for the allowed repos.
 func (c *config) opener() (*repo.Opener, error) {
 	var problems []error
 	note := func(format string, args ...any) { problems = append(problems, fmt.Errorf("config."+format, args...)) }
 	if len(c.AllowedRepos) == 0 {
-		note("allowedRepos is required: a KfDef installs what its repos hold with the controller's rights")
+		note("allowedRepos is required: a KfDef installs the contents of its repos with the controller's RBAC permissions")
 	}
 	var allowed []*url.URL
 	for i, prefix := range c.AllowedRepos {
@@ -40,7 +40,7 @@ func (c *config) opener() (*repo.Opener, error) {
 		allowed = append(allowed, u)
 	}
 	if len(c.AllowedNamespaces) == 0 {
-		note("allowedNamespaces is required: whoever can write a KfDef there borrows the controller's rights")
+		note("allowedNamespaces is required: anyone who can write a KfDef there can use the controller's RBAC permissions")
 	}
 	for i, namespace := range c.AllowedNamespaces {
 		if len(validation.IsDNS1123Label(namespace)) > 0 {
@@ -60,7 +60,7 @@ func (c *config) opener() (*repo.Opener, error) {
 	return repo.NewOpener(allowed, limit, c.CAFile), errors.Join(problems...)
 }
 
-// account returns the service account to act as for a KfDef in this namespace.
+// account returns the service account to impersonate for a KfDef in this namespace.
 func (c *config) account(own string) (namespace, name string) {
 	if namespace, name, ok := strings.Cut(c.ServiceAccount, "/"); ok {
 		return namespace, name

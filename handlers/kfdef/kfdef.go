@@ -1,5 +1,5 @@
-// Package kfdef is a handler that installs the kustomize applications that a KfDef lists, keeps them as they
-// were built, and removes them with the KfDef. See docs/kfdef.md.
+// Package kfdef is a handler that installs the kustomize applications that a KfDef lists, corrects
+// any drift, and removes them with the KfDef. See docs/kfdef.md.
 package kfdef
 
 import (
@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -39,7 +38,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if h.opener, err = h.config.opener(); err != nil {
 		return nil, err
 	}
-	// Every user's namespace would go with its Profile.
+	// Deleting this CRD deletes every Profile, and with it every user's namespace.
 	profiles := engine.Ref{Kind: wellknown.CRD, Name: "profiles.kubeflow.org"}.Key()
 	if h.manager, err = children.New(setup, children.Options{NeverDelete: []engine.Key{profiles}, OnForget: h.builds.Delete}); err != nil {
 		return nil, err
@@ -52,18 +51,18 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	return h, nil
 }
 
-// Permissions implements [engine.Requirer]. The kinds that the repos hold cannot be known here.
+// Permissions implements [engine.Requirer]. It cannot include the kinds in the repos, which are unknown until a build.
 func (h *handler) Permissions() []engine.Permission {
-	rights := append(h.manager.Permissions(), engine.Permission{Kind: wellknown.CRD, Verbs: []string{"get"}, ClusterWide: true})
+	permissions := append(h.manager.Permissions(), engine.Permission{Kind: wellknown.CRD, Verbs: []string{"get"}, ClusterWide: true})
 	if h.config.ServiceAccount == "" {
-		return rights
+		return permissions
 	}
 	namespace, name := h.config.account("")
 	namespaces := []string{namespace}
 	if namespace == "" {
 		namespaces = h.config.AllowedNamespaces
 	}
-	return append(rights, engine.Permission{
+	return append(permissions, engine.Permission{
 		Kind:  schema.GroupVersionKind{Version: "v1", Kind: "ServiceAccount"},
 		Verbs: []string{"impersonate"}, Names: []string{name}, Namespaces: namespaces,
 	})
@@ -75,11 +74,11 @@ func (h *handler) Run(ctx context.Context) error { return h.manager.Run(ctx) }
 // Handle implements [engine.Handler].
 func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
 	finalizerErr := h.removeKfctlFinalizer(ctx, engine.Ref{Kind: kfdefKind, Namespace: key.Namespace, Name: key.Name})
-	result, err := h.manager.Handle(ctx, key, h.pass)
+	result, err := h.manager.Handle(ctx, key, h.reconcile)
 	return result, errors.Join(finalizerErr, err)
 }
 
-func (h *handler) pass(ctx context.Context, p *children.Parent) (engine.Result, error) {
+func (h *handler) reconcile(ctx context.Context, p *children.Parent) (engine.Result, error) {
 	if h.config.ServiceAccount != "" {
 		namespace, name := h.config.account(p.Ref.Namespace)
 		account, err := h.client.As("system:serviceaccount:" + namespace + ":" + name)
@@ -90,7 +89,7 @@ func (h *handler) pass(ctx context.Context, p *children.Parent) (engine.Result, 
 	}
 	switch {
 	case p.Deleting():
-		// This needs no repo and no allowance: it deletes only what was made while there was one.
+		// Removal reads no repo and skips the namespace check, because it deletes only what this handler installed.
 		outcome, err := p.Remove(ctx)
 		if err != nil {
 			return engine.Result{}, fail(ctx, p, reasonRemoveFailed, err)
@@ -125,36 +124,30 @@ func (h *handler) install(ctx context.Context, p *children.Parent) (engine.Resul
 			return engine.Result{}, err
 		}
 	}
-	if !found || built.rules != rules || !built.current(ctx, h.opener, kfdef.Spec) {
-		fresh, err := render(ctx, h.opener, kfdef.Spec, p.Ref, rules)
-		if err != nil {
+	if !found || built.rules != rules || !built.isCurrent(ctx, h.opener, kfdef.Spec) {
+		if built, err = render(ctx, h.opener, kfdef.Spec, p.Ref, rules); err != nil {
 			return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
 		}
-		built = fresh
 		h.builds.Set(p.Ref.Key(), p.Object.GetUID(), built)
 	}
-	objects, err := built.desired(p.Ref)
+	desired, err := built.desired(p.Ref)
 	if err != nil {
 		return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
 	}
-	desired := make([]children.Child, len(objects))
-	for i, object := range objects {
-		desired[i].Object = &unstructured.Unstructured{Object: object}
-	}
-	set, err := p.Plan(ctx, desired, children.PlanOptions{AllowOtherNamespaces: true, AllowDuplicates: true, PruneAfterSuccess: true})
+	plan, err := p.Plan(ctx, desired, children.PlanOptions{AllowOtherNamespaces: true, AllowDuplicates: true, PruneAfterSuccess: true})
 	if err != nil {
 		return engine.Result{}, fail(ctx, p, reasonApplyFailed, err)
 	}
-	// Always, so that the children go in their order rather than the garbage collector's.
+	// Always add the finalizer, so that the children are deleted in stages and not all at once by the garbage collector.
 	p.WantFinalizer(true)
-	outcome, err := p.Sync(ctx, set)
+	outcome, err := p.Sync(ctx, plan)
 	if err != nil {
 		return engine.Result{}, fail(ctx, p, reasonApplyFailed, err)
 	}
 	if len(outcome.Waiting) > 0 {
 		return outcome.Result(), report(ctx, p, progressing, reasonApplying, waitingFor(outcome))
 	}
-	message := strings.Join(append([]string{fmt.Sprintf("%d objects are applied", set.Len())}, built.notes...), "; ")
+	message := strings.Join(append([]string{fmt.Sprintf("%d objects are applied", plan.Len())}, built.notes...), "; ")
 	return engine.Result{}, report(ctx, p, available, reasonApplied, message)
 }
 
@@ -171,7 +164,7 @@ func fail(ctx context.Context, p *children.Parent, reason string, err error) err
 	if errors.Is(err, children.ErrParentChanged) || errors.Is(ctx.Err(), context.Canceled) {
 		return err
 	}
-	// A pass that ran out of time must still be able to say so.
+	// A reconcile that timed out must still be able to report that.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reportTimeout)
 	defer cancel()
 	p.Warn(ctx, reason, err)

@@ -13,6 +13,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/kfdef/internal/build"
 	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
 )
@@ -24,13 +25,11 @@ const (
 )
 
 type spec struct {
-	Repos        []repoSpec    `json:"repos"`
+	Repos []struct {
+		Name string `json:"name"`
+		URI  string `json:"uri"`
+	} `json:"repos"`
 	Applications []application `json:"applications"`
-}
-
-type repoSpec struct {
-	Name string `json:"name"`
-	URI  string `json:"uri"`
 }
 
 type application struct {
@@ -48,20 +47,20 @@ type application struct {
 	} `json:"kustomizeConfig"`
 }
 
-// rendering is a built spec. It is kept between passes, since each change of a child starts one.
+// rendering is a built spec. It is kept between reconciles, because every change to a child triggers one.
 type rendering struct {
 	spec    spec
 	rules   build.Rules
 	objects [][]byte
-	// notes say what in the spec had no effect.
+	// notes describe the parts of the spec that had no effect.
 	notes []string
 	// stamps has, for each folder repo, the files that the build depends on.
 	stamps map[string]map[string]string
 }
 
-// current reports whether building want again would give the same.
-func (r *rendering) current(ctx context.Context, opener *repo.Opener, want spec) bool {
-	if r.stamps == nil || !reflect.DeepEqual(r.spec, want) {
+// isCurrent reports whether building want again would give the same objects.
+func (r *rendering) isCurrent(ctx context.Context, opener *repo.Opener, want spec) bool {
+	if !reflect.DeepEqual(r.spec, want) {
 		return false
 	}
 	for uri, stamps := range r.stamps {
@@ -80,7 +79,7 @@ func (r *rendering) current(ctx context.Context, opener *repo.Opener, want spec)
 	return true
 }
 
-// render builds every application, or fails: a part of the set would have the rest pruned.
+// render builds every application or fails, because applying only some of them would prune the others.
 func render(ctx context.Context, opener *repo.Opener, s spec, kfdef engine.Ref, rules build.Rules) (*rendering, error) {
 	uris := map[string]string{}
 	for _, r := range s.Repos {
@@ -176,14 +175,14 @@ func (r *rendering) add(ctx context.Context, source repo.Repo, uri string, app b
 	return nil
 }
 
-// desired decodes the objects and marks them as kfctl did.
-func (r *rendering) desired(kfdef engine.Ref) ([]map[string]any, error) {
-	objects := make([]map[string]any, len(r.objects))
+// desired decodes the objects and annotates them as kfctl does.
+func (r *rendering) desired(kfdef engine.Ref) ([]children.Child, error) {
+	desired := make([]children.Child, len(r.objects))
 	for i, data := range r.objects {
-		if err := kjson.Unmarshal(data, &objects[i]); err != nil {
+		obj := &unstructured.Unstructured{}
+		if err := kjson.Unmarshal(data, &obj.Object); err != nil {
 			return nil, err
 		}
-		obj := &unstructured.Unstructured{Object: objects[i]}
 		if annotations, _, _ := unstructured.NestedFieldNoCopy(obj.Object, "metadata", "annotations"); annotations == nil {
 			obj.SetAnnotations(map[string]string{})
 		}
@@ -191,6 +190,7 @@ func (r *rendering) desired(kfdef engine.Ref) ([]map[string]any, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s %q: its annotations are not an object", obj.GetKind(), obj.GetName())
 		}
+		desired[i].Object = obj
 	}
-	return objects, nil
+	return desired, nil
 }

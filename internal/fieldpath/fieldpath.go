@@ -1,4 +1,4 @@
-// Package fieldpath reads paths to the fields of an object, such as status.phase or data["tls.crt"].
+// Package fieldpath parses paths to the fields of an object, such as status.phase or data["tls.crt"].
 package fieldpath
 
 import (
@@ -11,7 +11,7 @@ import (
 const maxDepth = 32
 
 // Parse returns the keys of a path. Keys are joined by dots, and one leading dot is allowed. A key in
-// ["double"] or ['single'] quotes is taken as it stands. A path names map keys only, never list items.
+// ["double"] or ['single'] quotes is taken literally. A path names map keys only, never list items.
 func Parse(path string) ([]string, error) {
 	rest := strings.TrimPrefix(path, ".")
 	if rest == "" {

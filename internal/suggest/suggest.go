@@ -1,4 +1,4 @@
-// Package suggest finds what a misspelt word was meant to be.
+// Package suggest finds the known word that a misspelt one most resembles, for "did you mean" messages.
 package suggest
 
 import (
@@ -9,7 +9,7 @@ import (
 
 var ignored = strings.NewReplacer("-", "", "_", "", " ", "")
 
-// Closest returns the known word nearest to word, or "" if none is near. Case, dashes and underscores do not count.
+// Closest returns the known word nearest to word, or "" if none is near. Case, dashes and underscores are ignored.
 func Closest(word string, known []string) string {
 	fold := func(s string) string { return ignored.Replace(strings.ToLower(s)) }
 	word = fold(word)
@@ -26,7 +26,7 @@ func Closest(word string, known []string) string {
 	return best
 }
 
-// Hint ends a message about an unknown word: with the closest known one, or else with all of them.
+// Hint returns the end of a message about an unknown word. It names the closest known word, or else lists them all.
 func Hint(word string, known []string) string {
 	if best := Closest(word, known); best != "" {
 		return fmt.Sprintf("did you mean %q?", best)

@@ -119,7 +119,7 @@ func TestKfDefAppliesAndRemovesInOrder(t *testing.T) {
 	r.onDemand()
 }
 
-func TestKfDefOwnWritesCauseNoPass(t *testing.T) {
+func TestKfDefOwnWritesCauseNoReconcile(t *testing.T) {
 	t.Parallel()
 	r := newKfdefRig(t)
 	r.app("app", configMap("a", "1"), clusterRole, deployment, secret)
@@ -246,7 +246,7 @@ func TestKfDefActsAsItsServiceAccount(t *testing.T) {
 	r.app("greedy", clusterRole)
 	spec := r.specFor("NS", allowed+", serviceAccount: installer")
 
-	// With only its declared rights, the controller can itself neither read nor write a child.
+	// With only its declared RBAC permissions, the controller can itself neither read nor write a child.
 	r.run(spec, r.leastRights(spec))
 	r.kfdef("k", "modest")
 	r.await("KfDef k", available)
@@ -254,7 +254,7 @@ func TestKfDefActsAsItsServiceAccount(t *testing.T) {
 	r.gone("KfDef k", "ConfigMap a")
 	r.Stop()
 
-	// And an administrator's rights are not lent.
+	// And an administrator's permissions are not lent to the KfDef.
 	r.run(spec, c.Config)
 	r.kfdef("k", "modest", "greedy")
 	r.await("KfDef k", is("Degraded", "ApplyFailed", r.fill(`User "system:serviceaccount:NS:installer" cannot`)))

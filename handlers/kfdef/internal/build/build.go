@@ -1,10 +1,11 @@
-// Package build renders one application of a KfDef with kustomize's library, from a repo and nothing else.
+// Package build renders one application of a KfDef with kustomize's library, reading only from its repo.
 package build
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,7 +22,7 @@ import (
 // Application says what to build.
 type Application struct {
 	Name string
-	// Path is a folder of the repo. It holds a kustomization, or base/ and overlays/.
+	// Path is a folder of the repo. It contains a kustomization, or base/ and overlays/.
 	Path     string
 	Overlays []string
 	// Parameters replace the values of the same names in each params.env that the build reads.
@@ -40,19 +41,19 @@ type Output struct {
 	Stamps map[string]string
 }
 
-// turn lets one build run at a time: the library keeps its OpenAPI schema in package variables.
-var turn = make(chan struct{}, 1)
+// buildLock lets one build run at a time, because kustomize keeps its OpenAPI schema in package variables.
+var buildLock = make(chan struct{}, 1)
 
 // Run builds app.
 func Run(ctx context.Context, source repo.Repo, app Application) (*Output, error) {
 	v := &view{
 		FileSystem: filesys.MakeFsInMemory(), canceled: ctx.Err, source: source, app: app,
-		used: map[string]bool{}, stamps: map[string]string{}, below: map[string]string{},
+		unused: maps.Clone(app.Parameters), stamps: map[string]string{}, below: map[string]string{},
 		usage: usage{inclusions: map[string]int{}},
 	}
 	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
+	case buildLock <- struct{}{}:
+		defer func() { <-buildLock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -72,12 +73,12 @@ func Run(ctx context.Context, source repo.Repo, app Application) (*Output, error
 	options.Reorder = krusty.ReorderOptionUnspecified
 	resources, err := krusty.MakeKustomizer(options).Run(v, target)
 	if v.refusal != nil {
-		return nil, v.refusal // The library takes some failed reads for a missing file.
+		return nil, v.refusal // Kustomize reports some refused reads as a missing file.
 	}
 	if err != nil {
 		return nil, withoutContent(err)
 	}
-	out := &Output{Stamps: v.stamps}
+	out := &Output{Stamps: v.stamps, Unused: slices.Sorted(maps.Keys(v.unused))}
 	for _, resource := range resources.Resources() {
 		data, err := resource.MarshalJSON()
 		if err != nil {
@@ -85,12 +86,6 @@ func Run(ctx context.Context, source repo.Repo, app Application) (*Output, error
 		}
 		out.Objects = append(out.Objects, data)
 	}
-	for name := range app.Parameters {
-		if !v.used[name] {
-			out.Unused = append(out.Unused, name)
-		}
-	}
-	slices.Sort(out.Unused)
 	return out, nil
 }
 
@@ -102,7 +97,7 @@ var (
 	quotesContent = regexp.MustCompile("(?s)(\n|\\[patch:|literal source|line \\[|decoding |for patch |in object |map\\[|[`{]).*")
 )
 
-// withoutContent keeps the place and the cause of an error, and cuts it where it might quote a Secret.
+// withoutContent keeps the location and the cause of an error, and cuts it where it might quote a Secret.
 func withoutContent(err error) error {
 	message := quotedConfig.ReplaceAllString(triedAsFile.ReplaceAllString(err.Error(), ""), "")
 	message = quotesContent.ReplaceAllString(strings.TrimSpace(message), "$1 (the rest is withheld; kustomize build shows it)")

@@ -58,7 +58,8 @@ func (v *view) layOut() (string, error) {
 	if err != nil || app.Rules != Kfctl {
 		return path.Join(mount, top), err
 	}
-	v.base, v.used[namespaceParameter] = base, true
+	v.base = base
+	delete(v.unused, namespaceParameter)
 	return v.inNamespace(top, cmp.Or(app.Parameters[namespaceParameter], app.KfDef.Namespace))
 }
 
@@ -136,7 +137,8 @@ func (v *view) setParameters(dir string, env []byte) []byte {
 	for i, line := range lines {
 		name, _, _ := strings.Cut(strings.TrimSpace(line), "=")
 		if value, ok := values[name]; ok && name != "" {
-			lines[i], v.used[name] = name+"="+value, true
+			lines[i] = name + "=" + value
+			delete(v.unused, name)
 		}
 	}
 	return []byte(strings.Join(lines, "\n"))

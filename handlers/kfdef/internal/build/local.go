@@ -13,13 +13,13 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 )
 
-// The library has no switch for remote files and bases: it downloads any path that looks like a URL, and runs git
-// for any that looks like a repository, without asking the file system. So every path is checked before it does.
+// Kustomize has no option to turn off remote files and bases. It downloads any path that looks like a URL, and runs git
+// for any that looks like a repository, without asking the file system. So every path is checked first.
 var remote = regexp.MustCompile(`(?i)^(git::|https?:|[a-z][a-z0-9+.-]*://|[a-z][a-z0-9-]*@|github\.com[/:])`)
 
 var errRemote = errors.New("remote bases and files are off")
 
-// checkLocal refuses a kustomization that would have the library reach outside the repo.
+// checkLocal refuses a kustomization that would make kustomize read from outside the repo.
 func (v *view) checkLocal(dir string, k *types.Kustomization) error {
 	if len(k.HelmCharts)+len(k.HelmChartInflationGenerator) > 0 {
 		return errors.New("helmCharts are off")
@@ -53,14 +53,14 @@ func (v *view) checkLocal(dir string, k *types.Kustomization) error {
 	return nil
 }
 
-// isRemote also knows the "key=path" of a generator's files.
+// isRemote also understands the "key=path" form of a generator's files.
 func isRemote(entry string) bool {
 	_, file, _ := strings.Cut(entry, "=")
 	return remote.MatchString(entry) || remote.MatchString(file)
 }
 
-// checkPlugin allows the configuration of a built-in generator or transformer, inline or in a file. A folder
-// could compute one that no check here would see.
+// checkPlugin allows the configuration of a built-in generator or transformer, inline or in a file. It refuses
+// a folder, whose kustomization could generate a configuration that this check never sees.
 func (v *view) checkPlugin(dir, entry string) error {
 	if remote.MatchString(entry) {
 		return errRemote
@@ -76,7 +76,7 @@ func (v *view) checkPlugin(dir, entry string) error {
 		}
 		name, _ := v.name(entry)
 		if file := path.Base(name); file == paramsFile || isKustomization(file) {
-			return fmt.Errorf("%s cannot configure a plugin", file) // The library would be given other text.
+			return fmt.Errorf("%s cannot configure a plugin", file) // The view rewrites these files, so kustomize would read other text.
 		}
 		data, err := v.read(name)
 		if err != nil {
@@ -117,7 +117,7 @@ func namesRemote(field string, value any) bool {
 			}
 		}
 	case map[any]any:
-		return true // Keys that are not strings: nothing that a plugin reads, and nothing that is looked into.
+		return true // No plugin reads a map with non-string keys, so refuse it instead of searching it.
 	}
 	return false
 }

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// mount is where the library sees the repo. It is not the root, so that ".." has somewhere to be refused.
+	// mount is where kustomize sees the repo. It is not "/", so that a ".." that leaves the repo can be detected.
 	mount      = "/watchwright-repo"
 	paramsFile = "params.env"
 	// generatedDir holds the kustomization that sets the namespace. It is outside the repo, so it hides no file.
@@ -40,11 +40,12 @@ type view struct {
 	// below maps an overlay's folder to the one that it is stacked on.
 	below map[string]string
 
-	used      map[string]bool
+	// unused has the parameters that have had no effect so far.
+	unused    map[string]string
 	stamps    map[string]string
 	usage     usage
 	ownSchema bool
-	// refusal is the first thing that was not allowed. Nothing is read after it.
+	// refusal is the first violation of a rule or a limit. Nothing is read after it.
 	refusal error
 }
 
@@ -55,7 +56,7 @@ func (v *view) refuse(err error) error {
 	return v.refusal
 }
 
-// name turns the library's path into the repo's.
+// name converts an absolute path from kustomize to a name in the repo.
 func (v *view) name(abs string) (string, error) {
 	rest, ok := strings.CutPrefix(path.Clean(abs)+"/", mount+"/")
 	if !ok {
@@ -98,12 +99,12 @@ func (v *view) ReadFile(abs string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch file := path.Base(name); {
-	case isKustomization(file):
+	switch {
+	case isKustomization(name):
 		if data, err = v.kustomization(path.Dir(name), data); err != nil {
 			return nil, v.refuse(fmt.Errorf("%s: %w", name, err))
 		}
-	case file == paramsFile:
+	case path.Base(name) == paramsFile:
 		data = v.setParameters(path.Dir(name), data)
 	}
 	return data, nil
@@ -129,7 +130,7 @@ func isKustomization(name string) bool {
 	return slices.Contains(konfig.RecognizedKustomizationFileNames(), path.Base(name))
 }
 
-// kustomization checks a kustomization before the library acts on it, and points an overlay at the layer below.
+// kustomization checks a kustomization before kustomize acts on it, and points an overlay at the layer below.
 func (v *view) kustomization(dir string, data []byte) ([]byte, error) {
 	var k types.Kustomization
 	if err := k.Unmarshal(data); err != nil {

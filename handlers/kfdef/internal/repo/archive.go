@@ -19,14 +19,14 @@ import (
 const (
 	maxNameBytes = 4096
 	maxLinkHops  = 16
-	// nodeBytes is what a file or folder counts as beside its name and content.
+	// nodeBytes is the overhead counted for each file or folder, in addition to its name and content.
 	nodeBytes = 128
 )
 
-// archive is unpacked in memory: nothing in it ever touches a disk.
+// archive is a repo that is unpacked in memory, never to disk.
 type archive struct {
 	nodes map[string]node
-	// top is the one folder that holds everything else, as in the archives of a forge.
+	// top is the one folder that contains everything else, if there is one, as in GitHub's archives.
 	top string
 }
 
@@ -42,7 +42,7 @@ func (o *Opener) download(ctx context.Context, u *url.URL) (Repo, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Otherwise the transport may take the archive's own gzip layer off.
+	// Otherwise the transport may remove the archive's own gzip layer.
 	req.Header.Set("Accept-Encoding", "identity")
 	resp, err := o.http.Do(req)
 	if err != nil {
@@ -78,7 +78,7 @@ func unpack(packed io.ReadCloser, limit int64) (*archive, error) {
 		if err != nil {
 			return nil, err
 		}
-		// A sparse file, or a deep name, takes more room here than in the stream.
+		// A sparse file, or a deep name, takes more memory here than in the stream.
 		if header.Size > left {
 			return nil, &http.MaxBytesError{Limit: limit}
 		}
@@ -88,7 +88,7 @@ func unpack(packed io.ReadCloser, limit int64) (*archive, error) {
 		}
 		left -= size
 	}
-	// The checksum is at the end, and a cut archive would look like one with fewer objects.
+	// The checksum is at the end, and a truncated archive would look like one with fewer objects.
 	if _, err := io.Copy(io.Discard, stream); err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func unpack(packed io.ReadCloser, limit int64) (*archive, error) {
 	return a, nil
 }
 
-// add returns the room that the entry takes.
+// add stores an entry, and returns the memory that it takes.
 func (a *archive) add(header *tar.Header, content io.Reader) (int64, error) {
 	if header.Typeflag == tar.TypeXGlobalHeader {
 		return 0, nil
@@ -159,7 +159,7 @@ func (a *archive) resolve(name string) (node, error) {
 		at = path.Join(at, part)
 		n, ok := a.nodes[at]
 		if !ok {
-			return node{}, notExist(name)
+			return node{}, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 		}
 		if n.link != "" {
 			if hops++; hops > maxLinkHops {

@@ -8,7 +8,7 @@ import (
 
 const maxFileBytes = 64 << 20
 
-// folder leaves the containment to [os.Root], which follows links only while they stay inside.
+// folder is a file:// repo. [os.Root] follows a link only if it stays inside the folder.
 type folder struct{ root *os.Root }
 
 func openFolder(prefix, rest string) (Repo, error) {
@@ -32,7 +32,7 @@ func (f folder) ReadFile(name string) ([]byte, error) {
 	if info.IsDir() {
 		return nil, errIsFolder(name)
 	}
-	// Opening a pipe would block for good.
+	// Opening a pipe would block forever.
 	if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
 		return nil, fmt.Errorf("%s is not a regular file of at most %d MiB", name, maxFileBytes>>20)
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
 	"net/url"
 	"slices"
@@ -15,7 +14,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/web"
 )
 
-// Repo is a tree of files. Names are as in [fs.ValidPath].
+// Repo is a tree of files. Names are as in [io/fs.ValidPath].
 type Repo interface {
 	ReadFile(name string) ([]byte, error)
 	IsDir(name string) (bool, error)
@@ -33,14 +32,14 @@ type Opener struct {
 	http     *http.Client
 }
 
-// NewOpener takes prefixes from [Parse], and the size that an archive may have, packed or not.
+// NewOpener takes prefixes from [Parse], and the size that an archive may have, both packed and unpacked.
 func NewOpener(allowed []*url.URL, maxArchiveBytes int64, caFile string) *Opener {
 	o := &Opener{allowed: allowed, maxBytes: maxArchiveBytes}
 	o.http = &http.Client{Transport: &web.Transport{CAFile: caFile}, CheckRedirect: o.checkRedirect}
 	return o
 }
 
-// Parse reads a repo's address, or a prefix of one. Its errors do not quote what may hold a credential.
+// Parse reads a repo's address, or a prefix of one. Its errors do not quote the address, which may contain a credential.
 func Parse(address string) (*url.URL, error) {
 	u, err := url.Parse(address)
 	if err != nil {
@@ -110,7 +109,5 @@ func (o *Opener) Open(ctx context.Context, address string) (Repo, error) {
 	}
 	return o.download(ctx, u)
 }
-
-func notExist(name string) error { return &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist} }
 
 func errIsFolder(name string) error { return fmt.Errorf("%s is a folder", name) }
