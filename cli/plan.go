@@ -4,15 +4,12 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/discovery"
-	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/cli/internal/rbac"
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -28,14 +25,14 @@ func planCommand(registry *engine.Registry) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan --spec FILE",
 		Short: "Show what a spec would cost on a cluster, changing nothing",
-		Long: `Show the objects and bytes that each watch would hold, beside those of a cache of the whole kind;
-what backfill would label; and which kinds and permissions are missing.
+		Long: `Show the objects and bytes that each watch would cache, next to those of the whole kind. Also show
+what backfill would label, and which kinds and permissions are missing.
 
 It reads every object of each watched kind once, in small pages, and changes nothing.
 The exit status is 1 if a permission is missing, or a watch that is not optional has a problem.`,
 		Example: `  watchwright plan --spec spec.yaml
 
-  # With the rights of the deployed process, for a script
+  # With the permissions of the deployed process, for a script
   watchwright plan --spec spec.yaml --as system:serviceaccount:watchwright-system:watchwright -o json`,
 		Args:    command.Args(),
 		PreRunE: func(*cobra.Command, []string) error { return f.cluster.Check() },
@@ -61,7 +58,7 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 		config.Impersonate = rest.ImpersonationConfig{UserName: f.as}
 	}
 	var preview display.Preview
-	if preview.MissingPermissions, err = f.missingRights(cmd, config, spec); err != nil {
+	if preview.MissingPermissions, err = f.missingPermissions(cmd, config, spec); err != nil {
 		return err
 	}
 	progress, erase := display.Progress(cmd.ErrOrStderr())
@@ -83,26 +80,18 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 	return nil
 }
 
-func (f *planFlags) missingRights(cmd *cobra.Command, config *rest.Config, spec *watchconfig.Spec) ([]rbac.Right, error) {
+func (f *planFlags) missingPermissions(cmd *cobra.Command, config *rest.Config, spec *watchconfig.Spec) ([]rbac.Grant, error) {
 	permissions, err := f.registry.Permissions(spec, engine.WebhookOptions{})
 	if err != nil {
 		return nil, err
 	}
-	served, err := discovery.NewDiscoveryClientForConfig(config)
+	grants, _, err := rbac.Grants(cmd.Context(), permissions, config)
 	if err != nil {
-		return nil, err
-	}
-	rights, _, err := rbac.Rights(permissions, kinds.NewResolver(served))
-	if err != nil {
-		// An API group that is down is its own watch's problem, and should not hide the rest of the plan.
-		rights, _, err = rbac.Rights(permissions, nil)
+		// If discovery fails for an API group, its watch reports that. Guess, so that the rest of the plan is shown.
+		grants, _, err = rbac.Grants(cmd.Context(), permissions, nil)
 	}
 	if err != nil {
 		return nil, err
 	}
-	client, err := authorization.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	return rbac.Missing(cmd.Context(), client.SelfSubjectAccessReviews(), rights)
+	return rbac.Missing(cmd.Context(), config, grants)
 }

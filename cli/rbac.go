@@ -6,14 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/cli/internal/rbac"
 	"github.com/watchwright/watchwright/cli/internal/serve"
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 type rbacFlags struct {
@@ -28,10 +27,10 @@ func rbacCommand(registry *engine.Registry) *cobra.Command {
 	f := rbacFlags{registry: registry}
 	cmd := &cobra.Command{
 		Use:   "rbac --spec FILE",
-		Short: "Print the least roles that a spec and its handlers need",
-		Long: `Print the least roles that a spec and its handlers need, with their bindings: Roles where the spec
-lists namespaces, and a ClusterRole for the rest. The namespaces and the service account are yours
-to create.
+		Short: "Print the RBAC roles that a spec and its handlers need",
+		Long: `Print least-privilege roles for a spec and its handlers, with their bindings: a Role for each
+namespace that the spec lists, and a ClusterRole for the rest. It does not print the namespaces or
+the service account.
 
 Give it the leader election, shard, webhook and --metrics-secure flags that run gets.
 With --kubeconfig or --context it asks the cluster for the plural and scope of custom kinds.
@@ -75,24 +74,18 @@ func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
 	if f.replica.checksScrapers() {
 		permissions = append(permissions, serve.AuthPermissions...)
 	}
-	var resolver *kinds.Resolver
+	var config *rest.Config
 	if f.cluster.Given() {
-		config, _, err := f.cluster.Connect(cmd)
-		if err != nil {
+		if config, _, err = f.cluster.Connect(cmd); err != nil {
 			return err
 		}
-		served, err := discovery.NewDiscoveryClientForConfig(config)
-		if err != nil {
-			return err
-		}
-		resolver = kinds.NewResolver(served)
 	}
-	rights, guessed, err := rbac.Rights(permissions, resolver)
+	grants, guessed, err := rbac.Grants(cmd.Context(), permissions, config)
 	if err != nil {
 		return err
 	}
 	if len(guessed) > 0 {
-		cmd.PrintErrf("note: guessed the plural and scope of %s; a cluster that serves them can say, through --kubeconfig\n", strings.Join(guessed, ", "))
+		cmd.PrintErrf("note: guessed the plural and scope of %s; pass --kubeconfig to look them up in a cluster that serves them\n", strings.Join(guessed, ", "))
 	}
-	return display.YAML(cmd.OutOrStdout(), rbac.Roles(rights, f.account))
+	return display.YAML(cmd.OutOrStdout(), rbac.Roles(grants, f.account))
 }

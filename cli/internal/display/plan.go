@@ -18,7 +18,7 @@ import (
 // Preview is the result of the plan command.
 type Preview struct {
 	Watches            []engine.WatchPlan `json:"watches"`
-	MissingPermissions []rbac.Right       `json:"missingPermissions"`
+	MissingPermissions []rbac.Grant       `json:"missingPermissions"`
 }
 
 // Plan writes a row for each watch, then what backfill would label, then the problems.
@@ -46,8 +46,8 @@ func Plan(w io.Writer, preview Preview) error {
 	p.lines(problems...)
 	if len(preview.MissingPermissions) > 0 {
 		lines := []string{`Missing permissions, which "watchwright rbac" would grant:`}
-		for _, right := range preview.MissingPermissions {
-			lines = append(lines, "  "+right.String())
+		for _, grant := range preview.MissingPermissions {
+			lines = append(lines, "  "+grant.String())
 		}
 		p.lines(lines...)
 	}

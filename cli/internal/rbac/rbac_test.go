@@ -11,10 +11,10 @@ import (
 	"github.com/watchwright/watchwright/engine"
 )
 
-func TestRolesAreTheLeast(t *testing.T) {
+func TestRolesHaveLeastPrivilege(t *testing.T) {
 	kind := schema.FromAPIVersionAndKind
 	get, a := []string{"get"}, []string{"a"}
-	rights, guessed, err := Rights(append(LeasePermissions("b", "lock", 2), []engine.Permission{
+	grants, guessed, err := Grants(t.Context(), append(LeasePermissions("b", "lock", 2), []engine.Permission{
 		{Kind: kind("v1", "Pod"), Verbs: get, ClusterWide: true},
 		{Kind: kind("v1", "Pod"), Verbs: []string{"patch", "get"}, Namespaces: a},
 		{Kind: kind("v1", "Pod"), Verbs: get, Names: []string{"covered"}, Namespaces: a},
@@ -27,7 +27,7 @@ func TestRolesAreTheLeast(t *testing.T) {
 		t.Fatal(guessed, err)
 	}
 	var got []string
-	for _, object := range Roles(rights, Account{Namespace: "home", Name: "me"}) {
+	for _, object := range Roles(grants, Account{Namespace: "home", Name: "me"}) {
 		switch o := object.(type) {
 		case rbacv1.Role:
 			for _, rule := range o.Rules {
@@ -57,7 +57,7 @@ func TestRolesAreTheLeast(t *testing.T) {
 
 func TestWildcardIsRefused(t *testing.T) {
 	all := engine.Permission{Kind: schema.FromAPIVersionAndKind("v1", "Pod"), Verbs: []string{"*"}, ClusterWide: true}
-	if rights, _, err := Rights([]engine.Permission{all}, nil); err == nil {
-		t.Errorf("got %v", rights)
+	if grants, _, err := Grants(t.Context(), []engine.Permission{all}, nil); err == nil {
+		t.Errorf("got %v", grants)
 	}
 }

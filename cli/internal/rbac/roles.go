@@ -13,11 +13,11 @@ type Account struct {
 	Namespace, Name string
 }
 
-// Roles returns a role and a binding for each namespace among rights, which must be in the order of [Rights].
+// Roles returns a role and a binding for each namespace among grants, which must be in the order of [Grants].
 // Permissions in all namespaces become a ClusterRole and a ClusterRoleBinding.
-func Roles(rights []Right, account Account) (objects []any) {
-	byNamespace := map[string][]Right{}
-	for _, g := range rights {
+func Roles(grants []Grant, account Account) (objects []any) {
+	byNamespace := map[string][]Grant{}
+	for _, g := range grants {
 		byNamespace[g.Namespace] = append(byNamespace[g.Namespace], g)
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
@@ -39,7 +39,7 @@ func Roles(rights []Right, account Account) (objects []any) {
 }
 
 // rules writes one rule for each resource, which keeps diffs readable. Named objects with the same verbs share a rule.
-func rules(grants []Right) (all []rbacv1.PolicyRule) {
+func rules(grants []Grant) (all []rbacv1.PolicyRule) {
 	var verbs []string
 	for i, g := range grants {
 		verbs = append(verbs, g.Verb)

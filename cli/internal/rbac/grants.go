@@ -1,4 +1,4 @@
-// Package rbac turns the permissions that a spec needs into the least roles, and checks them against a cluster.
+// Package rbac turns the permissions that a spec needs into least-privilege roles, and checks them against a cluster.
 package rbac
 
 import (
@@ -13,15 +13,17 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
 	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
 
-// Right is one verb on one resource. An empty Namespace or Name means all.
-type Right struct {
+// Grant is one verb on one resource. An empty Namespace or Name means all.
+type Grant struct {
 	Namespace string `json:"namespace,omitempty"`
 	Group     string `json:"group"`
 	// Resource is the plural, and a subresource after a slash.
@@ -30,25 +32,34 @@ type Right struct {
 	Verb     string `json:"verb"`
 }
 
-// String returns the right as "verb resource.group name in namespace".
-func (r Right) String() string {
-	s := strings.TrimSpace(fmt.Sprint(r.Verb, " ", schema.GroupResource{Group: r.Group, Resource: r.Resource}, " ", r.Name))
-	if r.Namespace != "" {
-		s += " in " + r.Namespace
+// String returns the grant as "verb resource.group name in namespace".
+func (g Grant) String() string {
+	s := strings.TrimSpace(fmt.Sprint(g.Verb, " ", schema.GroupResource{Group: g.Group, Resource: g.Resource}, " ", g.Name))
+	if g.Namespace != "" {
+		s += " in " + g.Namespace
 	}
 	return s
 }
 
-// Rights returns, in order, the fewest rights that give the permissions, and the kinds whose plural was guessed.
-func Rights(permissions []engine.Permission, resolver *kinds.Resolver) (rights []Right, guessed []string, err error) {
-	all := map[Right]bool{}
+// Grants returns the fewest grants that cover the permissions, sorted. It looks up each kind's plural and scope in
+// the cluster. If config is nil or the cluster does not serve a kind, it guesses, and lists the kind in guessed.
+func Grants(ctx context.Context, permissions []engine.Permission, config *rest.Config) (grants []Grant, guessed []string, err error) {
+	var resolver *kinds.Resolver
+	if config != nil {
+		client, err := discovery.NewDiscoveryClientForConfig(config)
+		if err != nil {
+			return nil, nil, err
+		}
+		resolver = kinds.NewResolver(client)
+	}
+	all := map[Grant]bool{}
 	for _, p := range permissions {
 		if slices.Contains(slices.Concat(p.Verbs, []string{p.Kind.Group, p.Kind.Kind, p.Subresource}), "*") {
 			return nil, nil, fmt.Errorf("a permission on %s holds a wildcard", p.Kind.GroupKind())
 		}
 		resource, certain := builtin.Guess(p.Kind)
 		if resolver != nil {
-			if served, err := resolver.Resolve(context.Background(), p.Kind); err == nil {
+			if served, err := resolver.Resolve(ctx, p.Kind); err == nil {
 				resource, certain = served, true
 			} else if !errors.Is(err, kinds.ErrNotServed) {
 				return nil, nil, err
@@ -64,14 +75,14 @@ func Rights(permissions []engine.Permission, resolver *kinds.Resolver) (rights [
 		for _, namespace := range orAll(p.Namespaces) {
 			for _, object := range orAll(p.Names) {
 				for _, verb := range p.Verbs {
-					all[Right{Namespace: namespace, Group: p.Kind.Group, Resource: name, Name: object, Verb: verb}] = true
+					all[Grant{Namespace: namespace, Group: p.Kind.Group, Resource: name, Name: object, Verb: verb}] = true
 				}
 			}
 		}
 	}
 	slices.Sort(guessed)
-	rights = slices.DeleteFunc(slices.SortedFunc(maps.Keys(all), compare), func(r Right) bool { return implied(r, all) })
-	return rights, slices.Compact(guessed), nil
+	grants = slices.DeleteFunc(slices.SortedFunc(maps.Keys(all), compare), func(g Grant) bool { return implied(g, all) })
+	return grants, slices.Compact(guessed), nil
 }
 
 func orAll(values []string) []string {
@@ -81,18 +92,18 @@ func orAll(values []string) []string {
 	return values
 }
 
-func compare(a, b Right) int {
+func compare(a, b Grant) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Group, b.Group),
 		cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Verb, b.Verb))
 }
 
-// implied reports whether a wider right is among all.
-func implied(r Right, all map[Right]bool) bool {
-	for _, namespace := range []string{"", r.Namespace} {
-		for _, name := range []string{"", r.Name} {
-			wider := r
+// implied reports whether all holds the same grant for every name or every namespace.
+func implied(g Grant, all map[Grant]bool) bool {
+	for _, namespace := range []string{"", g.Namespace} {
+		for _, name := range []string{"", g.Name} {
+			wider := g
 			wider.Namespace, wider.Name = namespace, name
-			if wider != r && all[wider] {
+			if wider != g && all[wider] {
 				return true
 			}
 		}
@@ -100,11 +111,11 @@ func implied(r Right, all map[Right]bool) bool {
 	return false
 }
 
-// LeasePermissions returns what leader election needs. With shards, one role serves them all.
+// LeasePermissions returns what leader election needs. With shards, it covers every shard's Lease.
 func LeasePermissions(namespace, name string, shards int) []engine.Permission {
 	lease := schema.GroupVersionKind{Group: "coordination.k8s.io", Version: "v1", Kind: "Lease"}
 	own := engine.Permission{Kind: lease, Namespaces: []string{namespace}, Verbs: []string{"get", "update"}, Names: []string{name}}
-	// RBAC cannot limit these to names. The list finds the Leases of another number of shards.
+	// RBAC cannot limit these to names. List is needed to find Leases left by a different number of shards.
 	unnamed := engine.Permission{Kind: lease, Namespaces: []string{namespace}, Verbs: []string{"create", "list"}}
 	if shards > 1 {
 		own.Names = nil
@@ -115,21 +126,25 @@ func LeasePermissions(namespace, name string, shards int) []engine.Permission {
 	return []engine.Permission{own, unnamed}
 }
 
-// Missing returns the rights that the client's user lacks. The reviews it sends are not stored.
-func Missing(ctx context.Context, reviews authorization.SelfSubjectAccessReviewInterface, rights []Right) ([]Right, error) {
-	missing := []Right{}
-	for _, r := range rights {
-		resource, subresource, _ := strings.Cut(r.Resource, "/")
-		review, err := reviews.Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+// Missing returns the grants that the config's user lacks. The API server does not store the access reviews that it sends.
+func Missing(ctx context.Context, config *rest.Config, grants []Grant) ([]Grant, error) {
+	client, err := authorization.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	missing := []Grant{}
+	for _, g := range grants {
+		resource, subresource, _ := strings.Cut(g.Resource, "/")
+		review, err := client.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Namespace: r.Namespace, Group: r.Group, Resource: resource, Subresource: subresource, Name: r.Name, Verb: r.Verb,
+				Namespace: g.Namespace, Group: g.Group, Resource: resource, Subresource: subresource, Name: g.Name, Verb: g.Verb,
 			}},
 		}, metav1.CreateOptions{})
 		if err != nil {
-			return nil, fmt.Errorf("checking the right to %s: %w", r, err)
+			return nil, fmt.Errorf("checking the permission to %s: %w", g, err)
 		}
 		if !review.Status.Allowed {
-			missing = append(missing, r)
+			missing = append(missing, g)
 		}
 	}
 	return missing, nil
