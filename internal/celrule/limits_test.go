@@ -38,14 +38,17 @@ func TestCompilingIsBounded(t *testing.T) {
 		tree = "{" + tree + ":" + tree + "}"
 	}
 	for expr, want := range map[string]string{
-		nest("", "[1]", ".map(x,{x:x})", 26) + ".size() > 0":    tooDeep,
-		nest("[", "1", "]", 200) + ".size() > 0":                tooDeep,
-		nest("{1:", "1", "}", 200) + ".size() > 0":              tooDeep,
-		nest("optional.of(", "1", ")", 200) + ".hasValue()":     tooDeep,
-		nest("type(", "1", ")", 200) + " == int":                tooDeep,
-		nest("(", "true", ")", 8000):                            "recursion",
-		nest("", "object.?a", ".optMap(x,x)", 100):              "limit",
-		"''.matches('" + strings.Repeat("a{1000}", 2000) + "')": "100000 instructions",
+		nest("", "[1]", ".map(x,{x:x})", 26) + ".size() > 0":                tooDeep,
+		nest("[", "1", "]", 200) + ".size() > 0":                            tooDeep,
+		nest("{1:", "1", "}", 200) + ".size() > 0":                          tooDeep,
+		nest("optional.of(", "1", ")", 200) + ".hasValue()":                 tooDeep,
+		nest("type(", "1", ")", 200) + " == int":                            tooDeep,
+		nest("(", "true", ")", 8000):                                        "recursion",
+		nest("", "object.?a", ".optMap(x,x)", 100):                          "limit",
+		"''.matches('" + strings.Repeat("a{1000}", 2000) + "')":             "100000 instructions",
+		"''.matches(r'(?i)" + strings.Repeat(`[B-\x{1E942}]`, 1200) + "')":  "100000 instructions",
+		"''.matches('(?si)" + strings.Repeat("[B-\U0001E942]", 1200) + "')": "100000 instructions",
+		"''.matches('(?i)^[а-яà-ÿ]+$')":                                     "",
 		// These are within the limits, and their types would still double at each step.
 		nest("", "[1]", ".map(x,{x:x})", 21) + ".size() > 0":                             "",
 		nest("", "[{}]", ".map(m,[].exists(x,m[x]==x)?{1:m}:{1:m})", 18) + ".size() > 0": "",

@@ -5,7 +5,9 @@ import (
 	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/functions"
@@ -108,7 +110,8 @@ func precompile(pattern string) (functions.FunctionOp, error) {
 // regexSize estimates the instructions of a pattern without compiling it, which writes out every repetition.
 // It is zero for an invalid pattern, which the caller goes on to report.
 func regexSize(pattern string) int {
-	if len(pattern) > maxLength {
+	folding := foldingSize(pattern)
+	if len(pattern) > maxLength || folding > maxRegexSize {
 		return maxRegexSize + 1
 	}
 	var size func(*syntax.Regexp) int
@@ -126,7 +129,29 @@ func regexSize(pattern string) int {
 	if err != nil {
 		return 0
 	}
-	return size(re)
+	return size(re) + folding
+}
+
+var (
+	ignoresCase = regexp.MustCompile(`\(\?[msU]*i`)
+	// rangeEnd matches the end of a character range that goes beyond ASCII.
+	rangeEnd = regexp.MustCompile(`-(?:\\x\{([[:xdigit:]]+)\}|([^[:ascii:]]))`)
+)
+
+// foldingSize accounts for case-insensitive ranges, which Go parses one character at a time: a thousand wide ones
+// take seconds. It counts 64 characters as one instruction.
+func foldingSize(pattern string) (size int) {
+	if !ignoresCase.MatchString(pattern) {
+		return 0
+	}
+	for _, end := range rangeEnd.FindAllStringSubmatch(pattern, maxLength) {
+		last, _ := utf8.DecodeRuneInString(end[2])
+		if code, err := strconv.ParseInt(end[1], 16, 32); err == nil {
+			last = rune(code)
+		}
+		size += int(last) / 64
+	}
+	return size
 }
 
 // occurrences counts args[1] in args[0], up to the limit that the call may have at that index.
