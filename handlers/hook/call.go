@@ -24,6 +24,11 @@ func (e throttledError) Error() string {
 	return fmt.Sprintf("it answered 429 and asked to be called again in %s", e.wait)
 }
 
+// unavailableError is a call that got no response, or a status other than 200.
+type unavailableError struct{ error }
+
+func (e unavailableError) Unwrap() error { return e.error }
+
 // caller posts requests to one handler's hooks.
 type caller struct {
 	transport *web.Transport
@@ -33,7 +38,7 @@ type caller struct {
 }
 
 func newCaller(c *config) *caller {
-	transport := &web.Transport{CAFile: c.CAFile}
+	transport := &web.Transport{CAFile: c.CAFile, CertFile: c.CertFile, KeyFile: c.KeyFile}
 	return &caller{transport: transport, timeout: c.timeout, tokenFile: c.BearerTokenFile, http: &http.Client{
 		Transport: transport,
 		// A redirect would send the objects to a server that the config does not name.
@@ -48,7 +53,7 @@ func (c *caller) call(ctx context.Context, name, address string, request, reply 
 	defer cancel()
 	body, err := c.post(limited, address, request)
 	if err != nil && limited.Err() != nil && ctx.Err() == nil {
-		err = fmt.Errorf("it did not answer within %s", c.timeout)
+		err = unavailableError{fmt.Errorf("it did not answer within %s", c.timeout)}
 	}
 	if err == nil {
 		err = decode(body, reply)
@@ -78,7 +83,7 @@ func (c *caller) post(ctx context.Context, address string, request any) ([]byte,
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return nil, web.WithoutURL(err)
+		return nil, unavailableError{web.WithoutURL(err)}
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if err := checkStatus(resp); err != nil {
@@ -100,9 +105,9 @@ func checkStatus(resp *http.Response) error {
 		return throttledError{min(wait, maxRetryAfter)}
 	}
 	if code/100 == 3 {
-		return fmt.Errorf("it answered %d, and redirects are not followed", code)
+		return unavailableError{fmt.Errorf("it answered %d, and redirects are not followed", code)}
 	}
-	return fmt.Errorf("it answered %d %s", code, http.StatusText(code))
+	return unavailableError{fmt.Errorf("it answered %d %s", code, http.StatusText(code))}
 }
 
 func retryAfter(header string) time.Duration {

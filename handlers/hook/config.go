@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
@@ -15,6 +17,13 @@ import (
 const (
 	composite = "composite"
 	decorator = "decorator"
+
+	// The versions of Metacontroller's protocol.
+	v1 = "v1"
+	v2 = "v2"
+
+	// anyNamespace in relatedNamespaces allows every namespace.
+	anyNamespace = "*"
 )
 
 type config struct {
@@ -23,14 +32,22 @@ type config struct {
 	CustomizeURL string `json:"customizeURL"`
 	Mode         string `json:"mode"`
 
+	Version          string `json:"version"`
+	FinalizeVersion  string `json:"finalizeVersion"`
+	CustomizeVersion string `json:"customizeVersion"`
+
 	Children []childRule `json:"children"`
 	// Related is used only by Permissions, which cannot know in advance what a customize hook will ask for.
-	Related      []kindRule `json:"related"`
-	AllowSecrets bool       `json:"allowSecrets"`
+	Related []kindRule `json:"related"`
+	// RelatedNamespaces are those in which a namespaced parent may have related objects, besides its own.
+	RelatedNamespaces []string `json:"relatedNamespaces"`
+	AllowSecrets      bool     `json:"allowSecrets"`
 
 	Timeout         string `json:"timeout"`
 	BearerTokenFile string `json:"bearerTokenFile"`
 	CAFile          string `json:"caFile"`
+	CertFile        string `json:"certFile"`
+	KeyFile         string `json:"keyFile"`
 
 	timeout    time.Duration
 	childKinds []schema.GroupVersionKind
@@ -78,6 +95,17 @@ func (c *config) complete(parents []schema.GroupVersionKind) error {
 	if c.Mode != composite && c.Mode != decorator {
 		note("mode", fmt.Errorf("%q is neither composite nor decorator", c.Mode))
 	}
+	note("version", completeVersion(&c.Version, v1))
+	note("finalizeVersion", completeVersion(&c.FinalizeVersion, c.Version))
+	note("customizeVersion", completeVersion(&c.CustomizeVersion, c.Version))
+	if (c.CertFile == "") != (c.KeyFile == "") {
+		note("certFile", errors.New("a client certificate needs both certFile and keyFile"))
+	}
+	for i, namespace := range c.RelatedNamespaces {
+		if namespace != anyNamespace && len(validation.IsDNS1123Label(namespace)) > 0 {
+			note(fmt.Sprintf("relatedNamespaces[%d]", i), fmt.Errorf(`%q is neither a namespace's name nor "*"`, namespace))
+		}
+	}
 	c.timeout = 10 * time.Second
 	if c.Timeout != "" {
 		var err error
@@ -102,6 +130,23 @@ func (c *config) complete(parents []schema.GroupVersionKind) error {
 		needsSecrets("allowSecrets", kind)
 	}
 	return errors.Join(problems...)
+}
+
+func completeVersion(version *string, byDefault string) error {
+	switch *version {
+	case "":
+		*version = byDefault
+	case v1, v2:
+	default:
+		return fmt.Errorf("%q is neither v1 nor v2", *version)
+	}
+	return nil
+}
+
+// allowsNamespace reports whether a parent may have related objects in a namespace, or in all if namespace is empty.
+func (c *config) allowsNamespace(parentNamespace, namespace string) bool {
+	return parentNamespace == "" || namespace == parentNamespace ||
+		slices.Contains(c.RelatedNamespaces, namespace) || slices.Contains(c.RelatedNamespaces, anyNamespace)
 }
 
 func (c *config) declare(rule childRule) error {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -18,7 +19,6 @@ import (
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
-	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -38,6 +38,7 @@ type handler struct {
 	client         *engine.Client
 	caller         *caller
 	manager        *children.Manager
+	outage         outage
 	states         keystate.Map[*parentState]
 	related        *relatedIndex
 	relatedWatches *ondemand.Watches
@@ -51,6 +52,18 @@ type parentState struct {
 	notBefore time.Time
 	// finalized prevents further calls to the finalize hook while the children are being deleted.
 	finalized bool
+	// statusOnly counts the calls in a row that changed nothing but the status, and resourceVersion is the parent's after
+	// the last call.
+	statusOnly      int
+	resourceVersion string
+}
+
+// statusDelay returns the wait before the next call, after a call that changed only the status. The first few are short,
+// for a hook that steps through phases. They then double, for a hook whose status never settles.
+func (s *parentState) statusDelay() time.Duration {
+	const quickCalls, maxDoublings, maxDelay = 5, 20, 10 * time.Minute
+	s.statusOnly++
+	return min(minResync<<min(max(s.statusOnly-quickCalls, 0), maxDoublings), maxDelay)
 }
 
 // New builds the handler.
@@ -73,34 +86,21 @@ func New(setup engine.Setup) (engine.Handler, error) {
 
 func (h *handler) forget(parent engine.Key) {
 	h.states.Delete(parent)
+	h.outage.forget(parent)
 	h.related.forget(parent)
 	h.relatedWatches.Release(parent)
-}
-
-// Permissions implements [engine.Requirer].
-func (h *handler) Permissions() []engine.Permission {
-	permissions := h.manager.Permissions(h.config.childKinds...)
-	read := []string{"get", "list", "watch"}
-	for _, rule := range h.config.Related {
-		permissions = append(permissions, engine.Permission{Kind: rule.gvk(), Verbs: read, ClusterWide: rule.gvk() == wellknown.Namespace})
-	}
-	if len(h.config.Related) > 0 && h.clusterWide {
-		// Any rule may have a namespaceSelector. A handler that is limited to some namespaces must list Namespace under
-		// related to get this, because it would otherwise need no ClusterRole.
-		permissions = append(permissions, engine.Permission{Kind: wellknown.Namespace, Verbs: read, ClusterWide: true})
-	}
-	return permissions
 }
 
 // Run implements [engine.Runner].
 func (h *handler) Run(ctx context.Context) error {
 	stop := h.caller.transport.KeepAlive()
 	defer stop()
-	var audits sync.WaitGroup
-	defer audits.Wait()
+	var background sync.WaitGroup
+	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	audits.Go(func() { h.relatedWatches.RunAudits(ctx, h.auditRelated) })
+	background.Go(func() { h.outage.run(ctx, h.client.Enqueue) })
+	background.Go(func() { h.relatedWatches.RunAudits(ctx, h.auditRelated) })
 	return h.manager.Run(ctx)
 }
 
@@ -116,6 +116,7 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 			h.states.Set(key, p.Object.GetUID(), state)
 		}
 		result, err := h.reconcile(ctx, p, state)
+		h.outage.observe(key, err, time.Now())
 		if err == nil {
 			return result, nil
 		}
@@ -166,6 +167,10 @@ func (h *handler) reconcile(ctx context.Context, p *children.Parent, state *pare
 		}
 	}
 
+	if p.Object.GetResourceVersion() != state.resourceVersion {
+		state.statusOnly = 0
+	}
+	statusSent := p.Object.Object["status"]
 	r, plan, err := h.callHook(ctx, p, finalizing)
 	if err != nil {
 		return engine.Result{}, err
@@ -190,15 +195,26 @@ func (h *handler) reconcile(ctx context.Context, p *children.Parent, state *pare
 		state.finalized = true
 		return releaseParent(ctx, p)
 	}
-	if outcome.Changed {
+	state.resourceVersion = p.Object.GetResourceVersion()
+	return state.nextCall(r, outcome, !reflect.DeepEqual(statusSent, p.Object.Object["status"])), nil
+}
+
+// nextCall says when to call the hook again if no event comes first.
+func (s *parentState) nextCall(r *reply, outcome children.Outcome, statusChanged bool) engine.Result {
+	delays := []time.Duration{outcome.Result().RequeueAfter, r.resync()}
+	switch {
+	case outcome.Changed:
 		// Call the hook again with the changed children, from which it computes its status and its next step.
-		return engine.Result{RequeueAfter: minResync}, nil
+		s.statusOnly, delays = 0, append(delays, minResync)
+	case statusChanged:
+		delays = append(delays, s.statusDelay())
+	default:
+		s.statusOnly = 0
 	}
-	result := outcome.Result()
-	if resync := r.resync(); resync > 0 && (result.RequeueAfter == 0 || resync < result.RequeueAfter) {
-		result.RequeueAfter = resync
+	if delays = slices.DeleteFunc(delays, func(d time.Duration) bool { return d == 0 }); len(delays) == 0 {
+		return engine.Result{}
 	}
-	return result, nil
+	return engine.Result{RequeueAfter: slices.Min(delays)}
 }
 
 // beingGarbageCollected reports whether the garbage collector is deleting or orphaning the children, and would undo a
@@ -223,23 +239,27 @@ func releaseParent(ctx context.Context, p *children.Parent) (engine.Result, erro
 // callHook calls the sync or finalize hook and validates the whole reply. The plan is nil if a reply with finalized set
 // leaves out its list of children.
 func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing bool) (*reply, *children.Plan, error) {
-	request := compositeRequest{Controller: h.controller, Parent: withoutInventory(p.Object), Finalizing: finalizing}
-	var err error
-	if request.Related, err = h.gatherRelated(ctx, p); err != nil {
-		return nil, nil, err
-	}
-	if request.Children, err = h.gatherChildren(ctx, p); err != nil {
-		return nil, nil, err
-	}
-	name, address := "sync", h.config.URL
+	name, address, version := "sync", h.config.URL, h.config.Version
 	if finalizing {
-		name, address = "finalize", h.config.FinalizeURL
+		name, address, version = "finalize", h.config.FinalizeURL, h.config.FinalizeVersion
 	}
+	related, observed := newCollection(version, p.Ref.Namespace), newCollection(version, p.Ref.Namespace)
+	if err := h.gatherRelated(ctx, p, related); err != nil {
+		return nil, nil, err
+	}
+	if err := h.gatherChildren(ctx, p, observed); err != nil {
+		return nil, nil, err
+	}
+	req := request{Controller: h.controller, Parent: withoutInventory(p.Object), Children: observed.kinds, Related: related.kinds, Finalizing: finalizing}
 	r := &reply{}
-	if h.config.Mode == decorator {
-		err = h.caller.call(ctx, name, address, decoratorRequest(request), (*decoratorReply)(r))
-	} else {
-		err = h.caller.call(ctx, name, address, request, r)
+	var err error
+	switch {
+	case h.config.Mode == composite:
+		err = h.caller.call(ctx, name, address, req, r)
+	case version == v1:
+		err = h.caller.call(ctx, name, address, decoratorRequestV1(req), (*decoratorReply)(r))
+	default:
+		err = h.caller.call(ctx, name, address, req, (*decoratorReply)(r))
 	}
 	if err != nil {
 		return nil, nil, eventError{reasonHookFailed, err}
@@ -262,26 +282,25 @@ func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing b
 	return r, plan, err
 }
 
-func (h *handler) gatherChildren(ctx context.Context, p *children.Parent) (collection, error) {
+func (h *handler) gatherChildren(ctx context.Context, p *children.Parent, found collection) error {
 	objects, err := p.Children(ctx, h.config.childKinds...)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	found := collection{}
 	for _, kind := range h.config.childKinds {
 		found.declare(kind)
 		adoptable, err := p.Adoptable(ctx, kind)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		objects = append(objects, slices.DeleteFunc(adoptable, func(obj *unstructured.Unstructured) bool {
 			return h.config.Mode == decorator && obj.GetAnnotations()[metacontrollerDecorator] != h.controller.Metadata.Name
 		})...)
 	}
 	for _, obj := range objects {
-		found.add(p.Ref.Namespace, engine.Ref{Kind: obj.GroupVersionKind(), Namespace: obj.GetNamespace(), Name: obj.GetName()}, obj)
+		found.add(engine.Ref{Kind: obj.GroupVersionKind(), Namespace: obj.GetNamespace(), Name: obj.GetName()}, obj)
 	}
-	return found, nil
+	return nil
 }
 
 func (h *handler) updateParent(ctx context.Context, p *children.Parent, r *reply) error {

@@ -38,20 +38,32 @@ func newController(name, mode string) controller {
 }
 
 // collection holds objects by "Kind.apiVersion" and then by name. An object is any value that encodes as JSON.
-type collection map[string]map[string]any
+type collection struct {
+	kinds map[string]map[string]any
+	// implicitNamespace is left out of the names.
+	implicitNamespace string
+}
+
+// newCollection returns a collection for a hook of this version. Version v1 leaves out the parent's namespace, and v2 none.
+func newCollection(version, parentNamespace string) collection {
+	if version == v2 {
+		parentNamespace = ""
+	}
+	return collection{kinds: map[string]map[string]any{}, implicitNamespace: parentNamespace}
+}
 
 // declare makes a kind present even if it has no objects.
 func (c collection) declare(kind schema.GroupVersionKind) map[string]any {
 	key := kind.Kind + "." + kind.GroupVersion().String()
-	if c[key] == nil {
-		c[key] = map[string]any{}
+	if c.kinds[key] == nil {
+		c.kinds[key] = map[string]any{}
 	}
-	return c[key]
+	return c.kinds[key]
 }
 
-func (c collection) add(parentNamespace string, ref engine.Ref, obj any) {
+func (c collection) add(ref engine.Ref, obj any) {
 	name := ref.Name
-	if parentNamespace == "" && ref.Namespace != "" {
+	if ref.Namespace != "" && ref.Namespace != c.implicitNamespace {
 		name = ref.Namespace + "/" + name
 	}
 	c.declare(ref.Kind)[name] = obj
@@ -69,19 +81,20 @@ func withoutInventory(parent *unstructured.Unstructured) *unstructured.Unstructu
 	return parent
 }
 
-type compositeRequest struct {
+// request is what a sync or finalize hook is sent, except a decorator's hook of version v1.
+type request struct {
 	Controller controller                 `json:"controller"`
 	Parent     *unstructured.Unstructured `json:"parent"`
-	Children   collection                 `json:"children"`
-	Related    collection                 `json:"related"`
+	Children   map[string]map[string]any  `json:"children"`
+	Related    map[string]map[string]any  `json:"related"`
 	Finalizing bool                       `json:"finalizing"`
 }
 
-type decoratorRequest struct {
+type decoratorRequestV1 struct {
 	Controller controller                 `json:"controller"`
 	Parent     *unstructured.Unstructured `json:"object"`
-	Children   collection                 `json:"attachments"`
-	Related    collection                 `json:"related"`
+	Children   map[string]map[string]any  `json:"attachments"`
+	Related    map[string]map[string]any  `json:"related"`
 	Finalizing bool                       `json:"finalizing"`
 }
 

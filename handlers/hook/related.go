@@ -23,27 +23,27 @@ const (
 	maxRelatedLists = 10_000
 )
 
-// gatherRelated calls the customize hook, reads the objects that it asks for, and watches their metadata.
-func (h *handler) gatherRelated(ctx context.Context, p *children.Parent) (collection, error) {
+// gatherRelated calls the customize hook, reads the objects that it asks for into found, and watches their metadata.
+func (h *handler) gatherRelated(ctx context.Context, p *children.Parent, found collection) error {
 	if h.config.CustomizeURL == "" {
-		return collection{}, nil
+		return nil
 	}
 	var reply customizeReply
 	if err := h.caller.call(ctx, "customize", h.config.CustomizeURL, customizeRequest{h.controller, withoutInventory(p.Object)}, &reply); err != nil {
-		return nil, eventError{reasonHookFailed, err}
+		return eventError{reasonHookFailed, err}
 	}
 	rules, err := reply.rules()
 	if err != nil {
-		return nil, refused("customize", err)
+		return refused("customize", err)
 	}
 	scopes := make([]engine.Ref, len(rules))
 	for i, rule := range rules {
 		if scopes[i], err = h.resolveScope(ctx, rule, p.Ref.Namespace); err != nil {
-			return nil, refused("customize", fmt.Errorf("relatedResources[%d]: %w", i, err))
+			return refused("customize", fmt.Errorf("relatedResources[%d]: %w", i, err))
 		}
 	}
 
-	r := &relatedReader{client: h.client, index: h.related, parent: p.Ref.Key(), found: collection{}}
+	r := &relatedReader{client: h.client, config: &h.config, index: h.related, parent: p.Ref.Key(), found: found}
 	h.related.beginRead(r.parent)
 	defer func() {
 		if h.related.endRead(r.parent) {
@@ -52,10 +52,10 @@ func (h *handler) gatherRelated(ctx context.Context, p *children.Parent) (collec
 	}()
 	for i, rule := range rules {
 		if err := r.readRule(ctx, rule, scopes[i]); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return r.found, h.relatedWatches.Set(r.parent, r.watches...)
+	return h.relatedWatches.Set(r.parent, r.watches...)
 }
 
 func (h *handler) resolveScope(ctx context.Context, rule relatedRule, parentNamespace string) (engine.Ref, error) {
@@ -66,12 +66,13 @@ func (h *handler) resolveScope(ctx context.Context, rule relatedRule, parentName
 	if resource.Kind.GroupKind() == wellknown.Secret.GroupKind() && !h.config.AllowSecrets {
 		return engine.Ref{}, errors.New("the rule asks for Secrets, and the config does not set allowSecrets")
 	}
-	return rule.scope(resource, parentNamespace)
+	return rule.scope(&h.config, resource, parentNamespace)
 }
 
 // relatedReader reads the related objects of one parent, and records in the index what it read.
 type relatedReader struct {
 	client *engine.Client
+	config *config
 	index  *relatedIndex
 	parent engine.Key
 
@@ -94,14 +95,9 @@ func (r *relatedReader) readRule(ctx context.Context, rule relatedRule, scope en
 		return refused("customize", fmt.Errorf("the rules need more than %d list requests, one for each selector or name in each namespace", maxRelatedLists))
 	}
 	for _, name := range names {
-		scope.Name = name
-		w := ondemand.MetadataWatch(scope, rule.selector.String())
-		if scope.Namespace == "" {
-			w.NamespaceSelector = rule.namespaceSelector.String()
-		}
-		r.watches = append(r.watches, w)
 		for _, namespace := range namespaces {
 			s := selection{scope: engine.Ref{Kind: scope.Kind, Namespace: namespace, Name: name}, selector: rule.selector}
+			r.watches = append(r.watches, ondemand.MetadataWatch(s.scope, s.selector.String()))
 			if err := r.readObjects(ctx, s); err != nil {
 				return err
 			}
@@ -122,6 +118,9 @@ func (r *relatedReader) selectNamespaces(ctx context.Context, rule relatedRule, 
 	for meta, err := range r.client.ListMetadata(ctx, s.query()) {
 		if err != nil {
 			return nil, fmt.Errorf("listing Namespaces for a namespaceSelector: %w", err)
+		}
+		if !r.config.allowsNamespace(r.parent.Namespace, meta.Name) {
+			return nil, refused("customize", fmt.Errorf("namespaceSelector: %w", namespaceNotAllowed(meta.Name, r.parent.Namespace)))
 		}
 		r.index.addObject(r.parent, engine.Ref{Kind: wellknown.Namespace, Name: meta.Name}.Key(), meta)
 		names = append(names, meta.Name)
@@ -144,7 +143,7 @@ func (r *relatedReader) readObjects(ctx context.Context, s selection) error {
 			return err
 		}
 		ref := engine.Ref{Kind: s.scope.Kind, Namespace: obj.Namespace, Name: obj.Name}
-		r.found.add(r.parent.Namespace, ref, data)
+		r.found.add(ref, data)
 		r.index.addObject(r.parent, ref.Key(), &obj.ObjectMeta)
 	}
 	return nil
@@ -169,9 +168,6 @@ func (h *handler) enqueueRelatedParents(ctx context.Context, key engine.Key) err
 	}
 	for _, parent := range h.related.observe(key, meta) {
 		h.client.Enqueue(parent)
-		if ref.Kind == wellknown.Namespace {
-			h.relatedWatches.AuditSoon() // A watch with a namespaceSelector may be about to list this namespace.
-		}
 	}
 	return nil
 }

@@ -110,18 +110,28 @@ func parseSelector(selector *metav1.LabelSelector) (labels.Selector, error) {
 	return metav1.LabelSelectorAsSelector(selector)
 }
 
-// scope returns the kind and the namespace that the rule reads for a parent. An empty namespace means all.
-func (r relatedRule) scope(resource engine.Resource, parentNamespace string) (engine.Ref, error) {
+// scope returns the kind and the namespace that the rule reads for a parent. An empty namespace means all, or those that
+// the rule's namespaceSelector matches.
+func (r relatedRule) scope(c *config, resource engine.Resource, parentNamespace string) (engine.Ref, error) {
 	scope := engine.Ref{Kind: resource.Kind, Namespace: r.Namespace}
 	switch {
 	case !resource.Namespaced && (!r.namespaceSelector.Empty() || r.Namespace != "" && len(r.Names) == 0):
 		return scope, fmt.Errorf("%s is cluster-scoped, so neither namespace nor namespaceSelector can narrow it", resource.Kind.Kind)
 	case !resource.Namespaced:
 		scope.Namespace = ""
-	case r.Namespace == "":
+	case c.allowsNamespace(parentNamespace, r.Namespace) && (r.Namespace != "" || c.CustomizeVersion == v2):
+	case r.Namespace != "":
+		return scope, namespaceNotAllowed(r.Namespace, parentNamespace)
+	case !r.namespaceSelector.Empty():
+		// The namespaces are checked once they are known.
+	case c.CustomizeVersion == v2:
+		return scope, errors.New(`in version v2 a rule with no namespace asks for all of them; name one, or add "*" to relatedNamespaces`)
+	default:
 		scope.Namespace = parentNamespace
-	case parentNamespace != "" && r.Namespace != parentNamespace:
-		return scope, fmt.Errorf("the rule asks for namespace %q, and the parent is in %q", r.Namespace, parentNamespace)
 	}
 	return scope, nil
+}
+
+func namespaceNotAllowed(namespace, parentNamespace string) error {
+	return fmt.Errorf("the rule asks for namespace %q, which is neither the parent's (%q) nor in relatedNamespaces", namespace, parentNamespace)
 }

@@ -32,12 +32,12 @@ func TestHookHonoursANamespaceSelector(t *testing.T) {
 	}
 	r.apply(parent("Global", "NS", secretsWhere("namespaceSelector: {matchLabels: {share: NS}}")))
 	r.sentRelated("map[Secret.v1:[NS-a/s]]")
-	r.wantCalls("/sync", 1)
+	r.wantCalls("/sync", 2)
 
 	// Neither a Namespace that still matches nor a Secret outside the selector concerns the parent.
 	r.patch("Namespace NS-a", "metadata: {labels: {other: label}}")
 	r.patch("Secret NS-b/s", "stringData: {k: v}")
-	r.wantCalls("/sync", 1)
+	r.wantCalls("/sync", 2)
 
 	r.patch("Namespace NS-b", "metadata: {labels: {share: NS}}")
 	r.sentRelated("map[Secret.v1:[NS-a/s NS-b/s]]")
@@ -61,7 +61,7 @@ func TestHookNamespaceSelectorOfANamespacedParent(t *testing.T) {
 	r := newHookRig(t, fromSpec)
 	r.serve(things, relatedSecret+", {apiVersion: v1, kind: Namespace}]")
 	r.apply(secret)
-	r.apply(namespace("NS-other, labels: {share: NS}"))
+	r.apply(namespace("NS-other"))
 	r.apply(strings.Replace(secret, "name: s", "name: far, namespace: NS-other", 1))
 	r.apply(parent("Thing", "p", secretsWhere("namespaceSelector: {matchLabels: {share: NS}}")))
 	r.sentRelated("map[Secret.v1:[]]")
@@ -69,6 +69,46 @@ func TestHookNamespaceSelectorOfANamespacedParent(t *testing.T) {
 	r.sentRelated("map[Secret.v1:[s]]")
 	r.patch("Namespace NS", "metadata: {labels: {share: null}}")
 	r.sentRelated("map[Secret.v1:[]]")
+
+	r.patch("Namespace NS-other", "metadata: {labels: {share: NS}}")
+	r.warned("p", "ReplyRefused", r.fill(`namespace "NS-other", which is neither`))
+	cluster.Must(t, equal("requests in the other namespace", r.proxy.Count(func(req cluster.Request) bool {
+		return req.Resource == "secrets" && req.Namespace != r.ns
+	}), 0))
+}
+
+func TestHookReadsTheOtherNamespacesThatTheSpecAllows(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ name, config, rule, want, refusal string }{
+		{name: "v1 named", config: "relatedNamespaces: [NS-other]", rule: "namespace: NS-other", want: "[NS-other/s]"},
+		{name: "v1 unnamed", config: "relatedNamespaces: ['*']", want: "[s]"},
+		{name: "v2 named", config: "version: v2, relatedNamespaces: [NS-other]", rule: "namespace: NS-other", want: "[NS-other/s]"},
+		{name: "v2 selected", config: "version: v2, relatedNamespaces: [NS-other]", rule: "namespaceSelector: {matchLabels: {share: NS}}", want: "[NS-other/s]"},
+		{name: "v2 unnamed", config: "version: v2, relatedNamespaces: ['*']", want: "[NS-other/s NS/s]"},
+		{name: "v2 with v1 rules", config: "version: v2, customizeVersion: v1", want: "[NS/s]"},
+		{name: "v2 unnamed refused", config: "version: v2, relatedNamespaces: [NS-other]", refusal: "asks for all of them"},
+		{name: "v2 named refused", config: "version: v2", rule: "namespace: NS-other", refusal: "nor in relatedNamespaces"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			r := newHookRig(t, fromSpec)
+			r.apply(namespace("NS-other, labels: {share: NS}"))
+			for _, ns := range []string{"NS", "NS-other"} {
+				r.apply(strings.Replace(secret, "name: s", "name: s, labels: {test: NS}, namespace: "+ns, 1))
+			}
+			r.serve(things, relatedSecret+", {apiVersion: v1, kind: Namespace}], "+c.config)
+			r.apply(parent("Thing", "p", secretsWhere("labelSelector: {matchLabels: {test: NS}}, "+c.rule)))
+			if c.refusal != "" {
+				r.warned("p", "ReplyRefused", c.refusal)
+				cluster.Must(t, equal("calls to the sync hook", len(r.callsTo("/sync")), 0))
+				return
+			}
+			r.sentRelated("map[Secret.v1:" + c.want + "]")
+			r.wantCalls("/sync", 2)
+			r.delete("Secret NS-other/s")
+			r.delete("Secret s")
+			r.sentRelated("map[Secret.v1:[]]")
+		})
+	}
 }
 
 func TestHookSendsNothingForARuleThatItCannotNarrow(t *testing.T) {

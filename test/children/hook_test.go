@@ -102,6 +102,7 @@ func (r *hookRig) callsTo(path string) []call {
 
 func (r *hookRig) wantCalls(path string, want int) {
 	r.t.Helper()
+	cluster.Eventually(r.t, func() error { return equal("enough calls to "+path, len(r.callsTo(path)) >= want, true) })
 	r.settle()
 	cluster.Must(r.t, equal("calls to "+path, len(r.callsTo(path)), want))
 }
@@ -286,19 +287,19 @@ func TestHookDecorates(t *testing.T) {
 
 const finalizing = "finalizeURL: 'HOOK/finalize', " + configMaps
 
-func TestHookCreationAndDeletionCostOneCallEach(t *testing.T) {
+func TestHookCreationCostsTwoCallsAndDeletionOne(t *testing.T) {
 	for _, kind := range []string{"Thing", "Bare"} {
 		t.Run(kind, func(t *testing.T) {
 			r := newHookRig(t, fromSpec)
 			r.serve("kind: "+kind+", namespaces: [NS]", finalizing)
 			r.apply(parent(kind, "p", "{sync: {status: {a: 1}, children: []}, finalize: {status: {a: 2}, finalized: true}}"))
 			r.await(kind+" p", upToDate, has("[children.watchwright.dev/"+r.ns+"]", "metadata", "finalizers"))
-			r.wantCalls("/sync", 1)
-			cluster.Must(t, equal("reconciles", r.passes(), 1))
+			r.wantCalls("/sync", 2) // The second shows the hook its status.
+			cluster.Must(t, equal("reconciles", r.passes(), 2))
 			r.delete(kind + " p")
 			r.gone(kind + " p")
 			r.wantCalls("/finalize", 1)
-			r.wantCalls("/sync", 1)
+			r.wantCalls("/sync", 2)
 		})
 	}
 }
@@ -363,7 +364,7 @@ func TestHookIsShownRelatedObjects(t *testing.T) {
 	r.apply(parent("Thing", "p", `{sync: {}, customize: {relatedResources: [{apiVersion: v1, resource: configmaps, names: [named, absent]},
   {apiVersion: v1, resource: configmaps, labelSelector: {matchLabels: {for: p}}}]}}`))
 	related("map[ConfigMap.v1:[named]] map[k:1]")
-	r.wantCalls("/sync", 1)
+	r.wantCalls("/sync", 2)
 	r.onDemand("ConfigMap")
 
 	r.patch("ConfigMap named", "data: {k: '2'}")

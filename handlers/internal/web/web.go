@@ -2,7 +2,6 @@
 package web
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -14,20 +13,25 @@ import (
 	"time"
 )
 
-// Transport is an [http.RoundTripper] that trusts the certificate authorities in a file. It reads the file for
-// each request, so a spec can be validated where the file is absent, and a rotated file takes effect.
+// Transport is an [http.RoundTripper] that takes its TLS settings from files. It reads the files for each request, so a
+// spec can be validated where they are absent, and a rotated file takes effect.
 //
 // It closes each connection after one request unless [Transport.KeepAlive] is in effect, so that a handler
 // that a reload has replaced leaves no connection open.
 type Transport struct {
 	// CAFile holds PEM certificates. Default: the system's.
 	CAFile string
+	// CertFile and KeyFile hold a PEM client certificate and its key. Default: none.
+	CertFile, KeyFile string
 
 	mu         sync.Mutex
 	keepAlives int
-	pem        []byte
+	pem        pemFiles
 	current    *http.Transport
 }
+
+// pemFiles holds the contents of a transport's files.
+type pemFiles struct{ ca, cert, key string }
 
 // KeepAlive reuses connections until stop is called. Stop closes the idle connections at once, and the others
 // as their requests end.
@@ -46,7 +50,7 @@ func (t *Transport) KeepAlive() (stop func()) {
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	transport, err := t.transport()
 	if err != nil {
-		return nil, fmt.Errorf("caFile: %w", err)
+		return nil, err
 	}
 	resp, err := transport.RoundTrip(req)
 	t.mu.Lock()
@@ -59,24 +63,21 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (t *Transport) transport() (*http.Transport, error) {
-	var pem []byte
-	if t.CAFile != "" {
-		var err error
-		if pem, err = os.ReadFile(t.CAFile); err != nil {
-			return nil, err
-		}
+	ca, caErr := readOptional("caFile", t.CAFile)
+	cert, certErr := readOptional("certFile", t.CertFile)
+	key, keyErr := readOptional("keyFile", t.KeyFile)
+	if err := errors.Join(caErr, certErr, keyErr); err != nil {
+		return nil, err
 	}
+	pem := pemFiles{ca, cert, key}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.current != nil && bytes.Equal(pem, t.pem) {
+	if t.current != nil && pem == t.pem {
 		return t.current, nil
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if t.CAFile != "" {
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", t.CAFile)
-		}
+	config, err := t.tlsConfig(pem)
+	if err != nil {
+		return nil, err
 	}
 	t.pem = pem
 	t.replace(&http.Transport{
@@ -84,6 +85,35 @@ func (t *Transport) transport() (*http.Transport, error) {
 		DisableKeepAlives: t.keepAlives == 0, MaxIdleConnsPerHost: 16, IdleConnTimeout: 90 * time.Second,
 	})
 	return t.current, nil
+}
+
+func readOptional(field, path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", field, err)
+	}
+	return string(data), nil
+}
+
+func (t *Transport) tlsConfig(pem pemFiles) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if t.CAFile != "" {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM([]byte(pem.ca)) {
+			return nil, fmt.Errorf("caFile: %s holds no PEM certificate", t.CAFile)
+		}
+	}
+	if t.CertFile != "" {
+		pair, err := tls.X509KeyPair([]byte(pem.cert), []byte(pem.key))
+		if err != nil {
+			return nil, fmt.Errorf("certFile %s and keyFile %s: %w", t.CertFile, t.KeyFile, err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
 }
 
 // replace closes the connections of the current transport. The caller holds t.mu.
