@@ -27,6 +27,8 @@ type Options struct {
 	NeverDelete []engine.Key
 	// OnForget, if set, is called for a parent that is gone or no longer managed. Drop any state kept for it there.
 	OnForget func(parent engine.Key)
+	// Predecessor, if set, is a controller that this handler replaces.
+	Predecessor *Predecessor
 }
 
 // Manager manages the children of one handler's parents.
@@ -120,7 +122,7 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 	}
 	state, found := m.states.Get(key, p.Object.GetUID())
 	if !found {
-		state = &parentState{children: map[id]verifiedChild{}}
+		state = &parentState{children: map[id]verifiedChild{}, inheriting: p.mayHavePredecessor()}
 		m.states.Set(key, p.Object.GetUID(), state)
 	}
 	state.mu.Lock()
@@ -178,6 +180,11 @@ func (m *Manager) watchesNamespace(namespace string) bool {
 // cannot watch the whole cluster.
 func (m *Manager) limitedToNamespaces() bool {
 	return !slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return len(w.Namespaces) == 0 })
+}
+
+// isFinalizer reports whether the handler is responsible for a finalizer: its own, or its predecessor's.
+func (m *Manager) isFinalizer(name string) bool {
+	return name == m.finalizer() || m.options.Predecessor != nil && name == m.options.Predecessor.Finalizer
 }
 
 func (m *Manager) finalizer() string    { return finalizerPrefix + m.setup.Name }

@@ -48,6 +48,8 @@ type parentState struct {
 	children map[id]verifiedChild
 	// synced is set once a desired set has been applied.
 	synced bool
+	// inheriting is set until the predecessor's children have been entered in the inventory.
+	inheriting bool
 	// status is a digest of the last status that was written and of what the server stored.
 	status string
 }
@@ -57,6 +59,8 @@ type verifiedChild struct {
 	entry
 	// resourceVersion, if set, is the version that matched the desired object whose digest is desired.
 	resourceVersion, desired string
+	// mismatch is a digest of a live and a desired object that a dry run has shown to differ.
+	mismatch string
 }
 
 func (p *Parent) loadInventory(state *parentState) error {
@@ -79,7 +83,7 @@ func (p *Parent) loadInventory(state *parentState) error {
 func (p *Parent) Deleting() bool { return p.Object.GetDeletionTimestamp() != nil }
 
 func (p *Parent) hasFinalizer() bool {
-	return slices.Contains(p.Object.GetFinalizers(), p.m.finalizer())
+	return slices.ContainsFunc(p.Object.GetFinalizers(), p.m.isFinalizer)
 }
 
 // unmanaged reports whether the handler has nothing more to do for this parent.
@@ -123,10 +127,8 @@ func (p *Parent) Save(ctx context.Context) error {
 		} else if value != p.savedInventory {
 			metadata["annotations"] = map[string]string{p.m.inventoryKey(): value}
 		}
-		if want := p.needsFinalizer(); want && !p.hasFinalizer() {
-			metadata["finalizers"] = append(p.Object.GetFinalizers(), p.m.finalizer())
-		} else if !want && p.hasFinalizer() {
-			metadata["finalizers"] = p.otherFinalizers()
+		if want := p.wantedFinalizers(); !slices.Equal(want, p.Object.GetFinalizers()) {
+			metadata["finalizers"] = want
 		}
 		return metadata
 	})
@@ -141,8 +143,22 @@ func (p *Parent) Save(ctx context.Context) error {
 	return nil
 }
 
+// wantedFinalizers returns the finalizers that the parent should have.
+func (p *Parent) wantedFinalizers() []string {
+	have := p.Object.GetFinalizers()
+	switch {
+	case !p.needsFinalizer():
+		return p.otherFinalizers()
+	case p.Deleting() && p.hasFinalizer():
+		return have // The server refuses a new finalizer now, so a predecessor's stands in for the handler's.
+	case slices.Contains(have, p.m.finalizer()):
+		return slices.DeleteFunc(have, func(f string) bool { return f != p.m.finalizer() && p.m.isFinalizer(f) })
+	}
+	return append(p.otherFinalizers(), p.m.finalizer())
+}
+
 func (p *Parent) otherFinalizers() []string {
-	return slices.DeleteFunc(p.Object.GetFinalizers(), func(f string) bool { return f == p.m.finalizer() })
+	return slices.DeleteFunc(p.Object.GetFinalizers(), p.m.isFinalizer)
 }
 
 // PatchMetadata sets labels and annotations on the parent. A nil value removes a key. The keys that this package writes

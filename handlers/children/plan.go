@@ -45,6 +45,9 @@ type Child struct {
 	Object any
 	// UpdateStrategy defaults to [InPlace].
 	UpdateStrategy UpdateStrategy
+	// Hold leaves an existing child as it is, neither updated nor pruned. One that does not exist is still created. With
+	// [Parent.UpToDate], it lets a handler update its children a few at a time.
+	Hold bool
 }
 
 // PlanOptions says what a desired set may hold and how it is applied. The zero value works.
@@ -75,6 +78,7 @@ func (p *Plan) Len() int { return len(p.children) }
 type child struct {
 	entry
 	strategy UpdateStrategy
+	hold     bool
 	// body is the desired object with no marks, and desired is its digest.
 	body    *unstructured.Unstructured
 	desired string
@@ -89,6 +93,17 @@ func (invalidError) Is(target error) bool { return target == ErrInvalid }
 
 // Plan validates the whole desired set, and writes nothing. Any existing child that is not in it will be pruned.
 func (p *Parent) Plan(ctx context.Context, desired []Child, options PlanOptions) (*Plan, error) {
+	plan, err := p.plan(ctx, desired, options)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.checkInventorySize(plan); err != nil {
+		return nil, invalidError{err}
+	}
+	return plan, nil
+}
+
+func (p *Parent) plan(ctx context.Context, desired []Child, options PlanOptions) (*Plan, error) {
 	objects, err := toUnstructured(desired)
 	if err != nil {
 		return nil, invalidError{err}
@@ -123,7 +138,7 @@ func (p *Parent) Plan(ctx context.Context, desired []Child, options PlanOptions)
 		if err != nil {
 			return nil, invalid(err)
 		}
-		c.strategy = strategy
+		c.strategy, c.hold = strategy, desired[i].Hold
 		if _, twice := plan.entries[c.id]; twice {
 			if !options.AllowDuplicates {
 				return nil, invalid(errors.New("it is listed twice"))
@@ -131,9 +146,6 @@ func (p *Parent) Plan(ctx context.Context, desired []Child, options PlanOptions)
 			plan.children = slices.DeleteFunc(plan.children, func(first *child) bool { return first.id == c.id })
 		}
 		plan.children, plan.entries[c.id] = append(plan.children, c), c.entry
-	}
-	if err := p.checkInventorySize(plan); err != nil {
-		return nil, invalidError{err}
 	}
 	return plan, nil
 }

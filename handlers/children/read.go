@@ -18,6 +18,9 @@ import (
 
 // Children returns the parent's existing children of the given kinds, as whole objects. Do not modify them.
 func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
+	if err := p.inherit(ctx, kinds); err != nil {
+		return nil, err
+	}
 	versions := map[schema.GroupKind]string{}
 	for _, kind := range kinds {
 		versions[kind.GroupKind()] = kind.Version
@@ -54,39 +57,6 @@ func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind)
 			continue
 		}
 		p.observed[e.id], found = live, append(found, live)
-	}
-	return found, nil
-}
-
-// Adoptable returns the objects of a kind that an earlier controller created for this parent. They become children if the
-// next plan lists them, and are otherwise left alone. Finding them takes a list request, so it returns nothing once the
-// parent has been synced, or if the parent was created after the manager.
-func (p *Parent) Adoptable(ctx context.Context, kind schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
-	if p.state.synced || p.savedInventory != "" || p.Object.GetCreationTimestamp().After(p.m.started) {
-		return nil, nil
-	}
-	resource, err := p.m.client.Describe(ctx, kind.GroupVersion(), kind.Kind)
-	if errors.Is(err, engine.ErrKindNotServed) || err == nil && !resource.Namespaced && p.Ref.Namespace != "" {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	var found []*unstructured.Unstructured
-	for meta, err := range p.m.client.ListMetadata(ctx, engine.Query{Kind: kind, Namespace: p.Ref.Namespace}) {
-		if err != nil {
-			return nil, err
-		}
-		if !p.adoptable(meta) {
-			continue
-		}
-		live, err := p.read(ctx, entry{id: id{kind.GroupKind(), meta.Namespace, meta.Name}, version: kind.Version})
-		if err != nil && !apierrors.IsNotFound(err) {
-			return nil, err
-		}
-		if err == nil && p.adoptable(live) {
-			found = append(found, live)
-		}
 	}
 	return found, nil
 }
@@ -157,7 +127,7 @@ func isBuiltIn(group string) bool { return scheme.Scheme.IsGroupRegistered(group
 // recordOwned records that live is the parent's child, and watches its kind.
 func (p *Parent) recordOwned(e entry, live metav1.Object) error {
 	e.uid = live.GetUID()
-	p.inventory[e.id], p.state.children[e.id] = e, verifiedChild{entry: e}
+	p.inventory[e.id], p.state.children[e.id] = e, verifiedChild{entry: e, mismatch: p.state.children[e.id].mismatch}
 	return p.watch(e)
 }
 

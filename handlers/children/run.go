@@ -33,7 +33,7 @@ func (m *Manager) enqueueUnselected(ctx context.Context) error {
 			} else if err != nil {
 				return err
 			}
-			if !slices.Contains(meta.Finalizers, m.finalizer()) {
+			if !slices.ContainsFunc(meta.Finalizers, m.isFinalizer) {
 				continue
 			}
 			ref := engine.Ref{Kind: w.GroupVersionKind(), Namespace: meta.Namespace, Name: meta.Name}

@@ -131,7 +131,7 @@ func (s *syncer) syncChild(ctx context.Context, c *child) (absent bool, err erro
 	if orphan, err := s.orphaned(ctx, c, live); orphan || err != nil {
 		return false, err
 	}
-	if s.outdated(c, live) {
+	if !c.hold && s.outdated(c, live) {
 		if c.strategy == Recreate {
 			if differs, err := s.wouldChange(ctx, c, live); err != nil {
 				return false, err
@@ -261,7 +261,11 @@ func (s *syncer) apply(ctx context.Context, c *child, live metav1.Object, opts e
 func (s *syncer) recordUpToDate(c *child, live metav1.Object) {
 	c.uid = live.GetUID()
 	s.inventory[c.id] = c.entry
-	s.state.children[c.id] = verifiedChild{c.entry, live.GetResourceVersion(), c.desired}
+	known := verifiedChild{entry: c.entry, resourceVersion: live.GetResourceVersion(), desired: c.desired}
+	if c.hold {
+		known.desired, known.mismatch = "", s.state.children[c.id].mismatch
+	}
+	s.state.children[c.id] = known
 }
 
 func (s *syncer) recordError(child id, err error) {

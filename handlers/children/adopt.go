@@ -1,0 +1,107 @@
+package children
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine"
+)
+
+// Predecessor describes a controller that a handler replaces. That controller must have been stopped.
+//
+// [Parent.Children] enters the predecessor's children of the kinds asked for in the inventory. From then on they are
+// returned, updated and pruned like the handler's own. Only an object whose controller owner reference has the parent's
+// UID can be taken over.
+type Predecessor struct {
+	// Finalizer is the predecessor's finalizer on parents, and counts as the handler's own. [Parent.Save] replaces it in
+	// one write, or removes it if the parent needs none. A parent that is being deleted cannot get a new finalizer, so
+	// there it stays until [Parent.Remove] has finished.
+	Finalizer string
+	// Created reports whether the predecessor created an object that the parent controls. Nil means that it created them
+	// all, which is wrong for a parent that has other controllers too.
+	Created func(child metav1.Object) bool
+	// Annotations are removed from a child when it is taken over. Name those that hold a copy of the child, which would
+	// go stale.
+	Annotations []string
+}
+
+// mayHavePredecessor reports whether the predecessor can have created children for this parent.
+func (p *Parent) mayHavePredecessor() bool {
+	predecessor := p.m.options.Predecessor
+	return predecessor != nil && (p.predatesManager() || slices.Contains(p.Object.GetFinalizers(), predecessor.Finalizer))
+}
+
+func (p *Parent) predatesManager() bool { return !p.Object.GetCreationTimestamp().After(p.m.started) }
+
+// inherit enters the predecessor's children in the inventory.
+func (p *Parent) inherit(ctx context.Context, kinds []schema.GroupVersionKind) error {
+	if !p.state.inheriting {
+		return nil
+	}
+	created := p.m.options.Predecessor.Created
+	for _, kind := range kinds {
+		err := p.eachAdoptable(ctx, kind, func(e entry, meta *metav1.ObjectMeta) error {
+			if created != nil && !created(meta) {
+				return nil
+			}
+			return p.recordOwned(e, meta)
+		})
+		if err != nil {
+			return fmt.Errorf("looking for the previous controller's %s children: %w", kind.Kind, err)
+		}
+	}
+	p.state.inheriting = false
+	return nil
+}
+
+// Adoptable returns the objects of a kind that an earlier controller created for this parent, and that are not in the
+// inventory. They become children if the next plan lists them, and are otherwise left alone. Finding them takes a list
+// request, so it returns nothing once the parent has been synced, or if the parent was created after the manager.
+func (p *Parent) Adoptable(ctx context.Context, kind schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
+	if p.state.synced || p.savedInventory != "" || !p.predatesManager() {
+		return nil, nil
+	}
+	var found []*unstructured.Unstructured
+	err := p.eachAdoptable(ctx, kind, func(e entry, _ *metav1.ObjectMeta) error {
+		live, err := p.read(ctx, e)
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		if err == nil && p.adoptable(live) {
+			found = append(found, live)
+		}
+		return err
+	})
+	return found, err
+}
+
+// eachAdoptable visits the objects of a kind that the parent controls and that are not in its inventory.
+func (p *Parent) eachAdoptable(ctx context.Context, kind schema.GroupVersionKind, visit func(entry, *metav1.ObjectMeta) error) error {
+	resource, err := p.m.client.Describe(ctx, kind.GroupVersion(), kind.Kind)
+	if errors.Is(err, engine.ErrKindNotServed) || err == nil && !resource.Namespaced && p.Ref.Namespace != "" {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	for meta, err := range p.m.client.ListMetadata(ctx, engine.Query{Kind: kind, Namespace: p.Ref.Namespace}) {
+		if err != nil {
+			return err
+		}
+		e := entry{id: id{kind.GroupKind(), meta.Namespace, meta.Name}, version: kind.Version, resource: resource.Plural}
+		if !p.adoptable(meta) || p.inventory[e.id].uid == meta.UID {
+			continue
+		}
+		if err := visit(e, meta); err != nil {
+			return err
+		}
+	}
+	return nil
+}
