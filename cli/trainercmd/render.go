@@ -46,6 +46,9 @@ It needs no cluster. Secrets hold placeholders, and what the server would defaul
 			if err != nil {
 				return err
 			}
+			for _, warning := range trainjob.Warnings(job, runtime, config) {
+				cmd.PrintErrln("Warning:", display.Plain(warning))
+			}
 			return display.YAML(cmd.OutOrStdout(), objects)
 		},
 	}

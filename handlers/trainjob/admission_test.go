@@ -65,14 +65,16 @@ func TestAdmittingNewObjects(t *testing.T) {
 	deprecated := strings.Replace(runtimeYAML("mlPolicy: {}"), "{name: own}", "{name: own, labels: {trainer.kubeflow.org/support: deprecated}}", 1)
 	c.MustApply(t, r.ns, deprecated)
 	for object, want := range map[string]string{
-		jobYAML("j", onMPI):                                                  "",
-		jobYAML("j", onOwn):                                                  `TrainingRuntime "own" is deprecated`,
-		jobYAML("j", "runtimeRef: {name: missing}"):                          "does not exist",
-		jobYAML("j", "runtimeRef: {name: x, kind: Other}"):                   "unsupported runtime",
-		jobYAML("taken", onMPI):                                              "does not belong to this TrainJob",
-		jobYAML("j", "suspend: maybe"):                                       "refused: reading the TrainJob",
-		deprecated:                                                           "is deprecated",
-		runtimeYAML("scheduling: {}"):                                        "refused: spec.scheduling: Forbidden",
+		jobYAML("j", onMPI):                                "",
+		jobYAML("j", onOwn):                                `TrainingRuntime "own" is deprecated`,
+		jobYAML("j", "runtimeRef: {name: missing}"):        "does not exist",
+		jobYAML("j", "runtimeRef: {name: x, kind: Other}"): "unsupported runtime",
+		jobYAML("taken", onMPI):                            "does not belong to this TrainJob",
+		jobYAML("j", "suspend: maybe"):                     "refused: reading the TrainJob",
+		jobYAML("j", "runtimeRef: {name: jax-distributed}, trainer: {numNodes: 2, env: [{name: JAX_NUM_PROCESSES, value: '9'}]}"): "also sets JAX_NUM_PROCESSES",
+		strings.Replace(runtimeYAML("mlPolicy: {}"), "{name: own}", "{name: own, annotations: {watchwright.dev/mpi: MPICH}}", 1):  "[watchwright.dev/mpi] is unknown",
+		deprecated:                    "is deprecated",
+		runtimeYAML("scheduling: {}"): "refused: spec.scheduling: Forbidden",
 		strings.Replace(deprecated, "node, image", "x, image", 1):            `needs a container named "node"`,
 		"{apiVersion: trainer.kubeflow.org/v1alpha1, kind: OptimizationJob}": "refused: kind: Forbidden: OptimizationJobs need",
 	} {
@@ -108,6 +110,10 @@ func TestAdmittingUpdates(t *testing.T) {
 	} {
 		r.verdict(r.update(test.job, "{spec: {"+test.spec+"}}"), test.want)
 	}
+	const misspelt = "{metadata: {annotations: {watchwright.dev/ttl-second-after-finished: '5'}}}"
+	r.verdict(r.update("held", misspelt), `did you mean "watchwright.dev/ttl-seconds-after-finished"?`)
+	r.patch(api.TrainJobKind, "held", misspelt)
+	r.verdict(r.update("held", "{spec: {suspend: false}}"), "")
 
 	r.patch(api.ConfigMapKind, "held-runtime-snapshot", "{data: null, metadata: {labels: {edited: 'yes'}}}")
 	cluster.Eventually(t, func() error {

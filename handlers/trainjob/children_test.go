@@ -246,6 +246,12 @@ func TestOptionsReachOnlyNewJobs(t *testing.T) {
 	r.equal("its variable for Intel MPI", set.Spec.Job("launcher").Container("node").Getenv("I_MPI_PERHOST"), "")
 }
 
+func TestStockTorchtuneNodesMeetAtTheFirstNode(t *testing.T) {
+	r := newRig(t)
+	r.submit("j", "runtimeRef: {name: torchtune-llama3.2-1b}, trainer: {numNodes: 2}")
+	r.equal("the flag", r.jobSet("j").Spec.Job("node").Container("node").Command[2], "--rdzv_endpoint=j-node-0-0.j:29500")
+}
+
 func TestFluxObjects(t *testing.T) {
 	bothWays(t, func(r *rig) {
 		c.MustApply(r.T, r.ns, runtimeYAML("mlPolicy: {flux: {}}"))

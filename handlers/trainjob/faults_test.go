@@ -201,7 +201,7 @@ func TestFaultAJobKeepsTheUsersOwnKeys(t *testing.T) {
 	r.edit("j", "suspend: true")
 	r.conditions("j", "Suspended=True/Suspended")
 	r.edit("j", "suspend: false")
-	r.conditions("j", "Suspended=False/Resumed")
+	r.conditions("j")
 	r.equal("the Secret's version", r.secret("j-mpi-ssh-auth").ResourceVersion, own.GetResourceVersion())
 }
 
@@ -242,7 +242,7 @@ func TestFaultASlowResumeGetsTheNewerPatches(t *testing.T) {
 	r.jobSet("j", zone("first"), suspended(true))
 	r.report("j", 0, "Suspended")
 	r.jobSet("j", zone("second"), suspended(false))
-	r.conditions("j", "Suspended=False/Resumed")
+	r.conditions("j")
 
 	// A new process does not know why a running JobSet differs.
 	r.writes()

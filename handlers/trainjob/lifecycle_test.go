@@ -31,7 +31,7 @@ func TestSuspendPatchAndResume(t *testing.T) {
 		r.writes()
 		r.edit("j", "suspend: false, "+podPatch("spec: {nodeSelector: {rack: b}}"))
 		r.equal("node selector", pod(r.jobSet("j", suspended(false))).Spec.NodeSelector, "map[rack:b]")
-		r.conditions("j", "Suspended=False/Resumed")
+		r.conditions("j")
 		r.wantWrites("apply jobsets", "patch trainjobs/status")
 	})
 }
@@ -67,7 +67,7 @@ func TestAJobIsResumedOnlyOnceItsJobSetIs(t *testing.T) {
 	r.edit("j", "suspend: false")
 	r.conditions("j", "Suspended=True/Suspended", "Stalled=True/RequestFailed")
 	allow()
-	r.conditions("j", "Suspended=False/Resumed")
+	r.conditions("j")
 }
 
 func TestAnOutcomeIsFinal(t *testing.T) {

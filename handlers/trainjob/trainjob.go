@@ -20,5 +20,12 @@ func New(setup engine.Setup) (engine.Handler, error) { return reconcile.NewJobHa
 // trainJob and runtime are each one document of YAML or JSON. config is the handler's, and may be empty.
 // Secrets hold placeholders, and fields that the API server would default are left out.
 func Render(trainJob, runtime []byte, config json.RawMessage) ([]json.RawMessage, error) {
-	return reconcile.RenderFiles(trainJob, runtime, config)
+	objects, _, err := reconcile.RenderFiles(trainJob, runtime, config)
+	return objects, err
+}
+
+// Warnings returns the warnings that admission would give for inputs that [Render] accepts.
+func Warnings(trainJob, runtime []byte, config json.RawMessage) []string {
+	_, warnings, _ := reconcile.RenderFiles(trainJob, runtime, config)
+	return warnings
 }

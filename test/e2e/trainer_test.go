@@ -43,8 +43,9 @@ func TestEventsAreHeldAfterOurOwnWrites(t *testing.T) {
 		return err == nil
 	}, func() { job = r.apply(example(t, "trainer/trainjob.yaml") + "  suspend: true\n") })
 
+	r.until("the job is suspended", func() bool { return cluster.Conditions(r.get(job)) == "Suspended=True" })
 	r.patch(job, `{"spec":{"suspend":false}}`)
-	r.until("the job is resumed", func() bool { return cluster.Conditions(r.get(job)) == "Suspended=False" })
+	r.until("the job is resumed", func() bool { return cluster.Conditions(r.get(job)) == "" })
 
 	// The TrainJob's cache does not show that it is complete when its JobSet goes.
 	holdAllBut("jobsets", func() bool {
@@ -76,5 +77,5 @@ func TestEventsAreHeldAfterOurOwnWrites(t *testing.T) {
 			break
 		}
 	}
-	equal(t, "the job's states", fmt.Sprintf("%q", slices.Compact(states)), `["" "Suspended=True" "Suspended=False" "Suspended=False,Complete=True"]`)
+	equal(t, "the job's states", fmt.Sprintf("%q", slices.Compact(states)), `["" "Suspended=True" "" "Complete=True"]`)
 }

@@ -213,7 +213,12 @@ func (j *comparison) compareState(what string, theirs, ours state) bool {
 		}
 		return false
 	}
-	if a, b := conditions(theirs.job), conditions(ours.job); a != b {
+	const resumed = "Suspended=False (Resumed: TrainJob is resumed) "
+	a, b := conditions(theirs.job), conditions(ours.job)
+	if _, hasDeadline, _ := unstructured.NestedInt64(ours.job.Object, "spec", "activeDeadlineSeconds"); !hasDeadline && strings.Contains(a, resumed) && j.explained(resumed) {
+		a = strings.Replace(a, resumed, "", 1)
+	}
+	if a != b {
 		j.Errorf("%s: conditions: Trainer %s, ours %s", what, a, b)
 	}
 	if a, b := slices.Sorted(maps.Keys(theirs.children)), slices.Sorted(maps.Keys(ours.children)); !slices.Equal(a, b) {

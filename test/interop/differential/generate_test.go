@@ -294,10 +294,20 @@ func generate(seed uint64, runtimes, jobs int) ([]runtime, []trainJob) {
 			all = append(all, d.trainJob(i, ours[(i/5*3+i%5)%len(ours)]))
 		}
 	}
-	return append(ours, rare.runtime), append(all, rare)
+	return append(ours, rare.runtime), append(all, rare, twoTuners, misspelt)
 }
 
-// rare is a case that few seeds reach.
+func stockJob(name, metadata, spec string) trainJob {
+	return trainJob{name: name, edit: "{spec: {suspend: true}}", text: item(
+		"apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob", object("metadata", "name: "+name, metadata), object("spec", spec))}
+}
+
+// Few seeds reach these cases.
+var (
+	twoTuners = stockJob("two-tuners", "", "runtimeRef: {name: torchtune-llama3.2-1b}, trainer: {numNodes: 2}")
+	misspelt  = stockJob("misspelt", "annotations: {watchwright.dev/ttl: '5'}", "runtimeRef: {name: torch-distributed}")
+)
+
 var rare = trainJob{
 	name: "no-parallelism",
 	text: "{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, metadata: {name: no-parallelism}, spec: {runtimeRef: {name: rare, kind: TrainingRuntime}}}",

@@ -150,7 +150,10 @@ func (j job) admit(pool string) {
 
 func (j job) waitRunningIn(pool string) {
 	j.t.Helper()
-	j.waitCondition("Suspended", metav1.ConditionFalse)
+	// Trainer sets the condition to False, and Watchwright removes it.
+	await(j, j.trainJobs(), func(got trainJob) error {
+		return differ("Suspended", false, meta.IsStatusConditionTrue(got.Status.Conditions, "Suspended"))
+	})
 	j.waitJobSetIn(pool)
 	for _, pod := range j.waitPods("node", 2) {
 		// JobSet merges a placement into the Jobs that it already has, so their pods keep earlier ones too.
@@ -200,4 +203,11 @@ func list(t *testing.T, client dynamic.ResourceInterface) []unstructured.Unstruc
 	found, err := client.List(t.Context(), metav1.ListOptions{})
 	cluster.Must(t, err)
 	return found.Items
+}
+
+// submit creates a TrainJob from the members of its spec, in YAML's flow style.
+func submit(t *testing.T, namespace, name, spec string) job {
+	t.Helper()
+	c.MustApply(t, namespace, fmt.Sprintf("---\n{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, metadata: {name: %s}, spec: {%s}}", name, spec))
+	return job{t, namespace, name}
 }

@@ -54,6 +54,7 @@ spec:
 			j.waitJobSetIn("")
 			j.admit("first")
 			move(j)
+			await(j, j.trainJobs(), func(got trainJob) error { return differ("conditions of a running job", 0, len(got.Status.Conditions)) })
 
 			last := list(t, j.jobSets())[0].GetResourceVersion()
 			var runs [][]string // the pools of each stretch of unsuspended versions

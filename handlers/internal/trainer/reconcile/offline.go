@@ -19,37 +19,37 @@ import (
 // placeholder replaces the keys in a Secret that is not going to be stored.
 const placeholder = "generated in the cluster"
 
-// RenderFiles implements trainjob.Render.
-func RenderFiles(trainJob, runtime []byte, config json.RawMessage) ([]json.RawMessage, error) {
+// RenderFiles implements trainjob.Render and trainjob.Warnings.
+func RenderFiles(trainJob, runtime []byte, config json.RawMessage) (out []json.RawMessage, warnings []string, err error) {
 	options, err := decodeOptions(config)
 	if err != nil {
-		return nil, fmt.Errorf("config: %w", err)
+		return nil, nil, fmt.Errorf("config: %w", err)
 	}
 	job, snapshot, err := decodeInputs(trainJob, runtime, options)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if errs := render.CheckRuntime(snapshot.Runtime); len(errs) > 0 {
-		return nil, fmt.Errorf("runtime %q: %w", snapshot.Runtime.Name, errs.ToAggregate())
+		return nil, nil, fmt.Errorf("runtime %q: %w", snapshot.Runtime.Name, errs.ToAggregate())
 	}
 	result := render.Check(job, snapshot.Runtime, options)
 	if len(result.Errors) > 0 {
-		return nil, fmt.Errorf("TrainJob %q: %w", job.Name, result.Errors.ToAggregate())
+		return nil, nil, fmt.Errorf("TrainJob %q: %w", job.Name, result.Errors.ToAggregate())
 	}
 	objects, err := renderChildren(job, snapshot, result.Plan)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	out := make([]json.RawMessage, len(objects))
+	out = make([]json.RawMessage, len(objects))
 	for i, object := range objects {
 		if job.UID == "" {
 			object.SetOwnerReferences(nil)
 		}
 		if out[i], err = api.Encode(object); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	return out, nil
+	return out, append(render.AnnotationWarnings(snapshot.Runtime.Annotations), result.Warnings...), nil
 }
 
 func decodeOptions(data []byte) (api.Options, error) {

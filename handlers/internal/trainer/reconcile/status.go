@@ -89,14 +89,19 @@ func (r *jobReconcile) deadlineExceeded() bool {
 	return outcome != nil && outcome.Reason == reasonDeadline && outcome.Message == deadlineMessage
 }
 
-// updateSuspended sets the Suspended condition. A job counts as resumed only once its JobSet is.
+// updateSuspended sets or removes the Suspended condition. A job counts as resumed only once its JobSet is.
 func (r *jobReconcile) updateSuspended() {
 	jobSetSuspended := r.jobSet != nil && r.jobSet.Spec.Suspend && r.status.Outcome() == nil
 	switch {
 	case r.job.Spec.Suspend:
 		r.setCondition(api.Suspended, metav1.ConditionTrue, "Suspended", "TrainJob is suspended")
-	case !jobSetSuspended && meta.IsStatusConditionTrue(r.status.Conditions, api.Suspended):
+	case jobSetSuspended || !meta.IsStatusConditionTrue(r.status.Conditions, api.Suspended):
+	case r.job.Spec.ActiveDeadlineSeconds != nil:
+		// Both this controller and Trainer count the deadline from this condition's time.
 		r.setCondition(api.Suspended, metav1.ConditionFalse, "Resumed", "TrainJob is resumed")
+	default:
+		// kubectl prints the type of the last condition whatever its status, and the SDK shows Running only if there is none.
+		meta.RemoveStatusCondition(&r.status.Conditions, api.Suspended)
 	}
 }
 

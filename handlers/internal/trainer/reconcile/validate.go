@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/watchwright/watchwright/engine"
@@ -71,12 +72,14 @@ func decodeRequest[T any](req *admissionv1.AdmissionRequest) (object, old *T, er
 	return object, old, nil
 }
 
-// newErrors drops the errors that an object already had. A rule that Trainer lacks must not keep anyone
+// added drops the errors or warnings that an object already had. A rule that Trainer lacks must not keep anyone
 // from suspending or deleting what Trainer admitted.
-func newErrors(errs, before field.ErrorList) field.ErrorList {
-	return slices.DeleteFunc(errs, func(e *field.Error) bool {
-		return slices.ContainsFunc(before, func(b *field.Error) bool { return b.Error() == e.Error() })
-	})
+func added[S ~[]E, E any](now, before S) S {
+	had := sets.New[string]()
+	for _, e := range before {
+		had.Insert(fmt.Sprint(e))
+	}
+	return slices.DeleteFunc(now, func(e E) bool { return had.Has(fmt.Sprint(e)) })
 }
 
 func deprecation(runtime *api.Runtime) []string {
@@ -91,10 +94,11 @@ func validateRuntime(req *admissionv1.AdmissionRequest) ([]string, field.ErrorLi
 	if err != nil {
 		return nil, nil, err
 	}
+	warnings := render.AnnotationWarnings(runtime.Annotations)
 	if old != nil {
-		return nil, newErrors(render.CheckRuntime(runtime), render.CheckRuntime(old)), nil
+		return added(warnings, render.AnnotationWarnings(old.Annotations)), added(render.CheckRuntime(runtime), render.CheckRuntime(old)), nil
 	}
-	return deprecation(runtime), render.CheckRuntime(runtime), nil
+	return append(deprecation(runtime), warnings...), render.CheckRuntime(runtime), nil
 }
 
 func (h *jobHandler) validateJob(ctx context.Context, req *admissionv1.AdmissionRequest) ([]string, field.ErrorList, error) {
@@ -129,7 +133,7 @@ func (h *jobHandler) validateJob(ctx context.Context, req *admissionv1.Admission
 	}
 	before := render.Check(old, snapshot.Runtime, snapshot.Options)
 	errs, err := checkUpdate(ctx, children, old, before.Plan, result.Plan)
-	return deprecation(snapshot.Runtime), append(newErrors(result.Errors, before.Errors), errs...), err
+	return append(deprecation(snapshot.Runtime), added(result.Warnings, before.Warnings)...), append(added(result.Errors, before.Errors), errs...), err
 }
 
 func (h *jobHandler) checkPriorityClasses(ctx context.Context, names []string) (field.ErrorList, error) {

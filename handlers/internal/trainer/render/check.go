@@ -39,6 +39,8 @@ func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options) Result 
 		return v
 	}
 	b.checkNames(&v)
+	b.warnOfZeroNodes()
+	v.Warnings = slices.Concat(AnnotationWarnings(job.Annotations), b.warnings)
 	v.Plan = &b.Plan
 	return v
 }
@@ -108,7 +110,7 @@ func (b *builder) oneReplica(framework string, j *api.ReplicatedJob) field.Error
 func (b *builder) reserved(env []api.EnvVar) field.ErrorList {
 	var errs field.ErrorList
 	for i, e := range b.overrides.Env {
-		if slices.ContainsFunc(env, func(r api.EnvVar) bool { return r.Name == e.Name }) {
+		if hasEnv(env, e.Name) {
 			errs = append(errs, field.Invalid(trainerPath.Child("env").Index(i), e.Name, "is reserved: the runtime's ML policy sets it"))
 		}
 	}
@@ -125,7 +127,7 @@ func (b *builder) checkInitializers(v *Result) {
 		case c == nil:
 			v.Errors = append(v.Errors, b.badRuntime(fmt.Sprintf("spec.initializer.%s needs a job of step %q with a container of that name", init.field, init.step)))
 		case !slices.ContainsFunc(c.VolumeMounts, func(m api.VolumeMount) bool { return m.Name == "initializer" }):
-			v.Warnings = append(v.Warnings, fmt.Sprintf(`container %q does not mount the volume "initializer", so the trainer may not see what it fetches`, init.step))
+			b.warn(`container %q does not mount the volume "initializer", so the trainer may not see what it fetches`, init.step)
 		}
 	}
 }

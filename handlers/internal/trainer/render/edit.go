@@ -30,6 +30,10 @@ func setEnv(c *api.Container, env ...api.EnvVar) {
 	}
 }
 
+func hasEnv(env []api.EnvVar, name string) bool {
+	return slices.ContainsFunc(env, func(e api.EnvVar) bool { return e.Name == name })
+}
+
 func setMounts(c *api.Container, mounts ...api.VolumeMount) {
 	if c != nil {
 		upsert(&c.VolumeMounts, func(m api.VolumeMount) string { return m.MountPath }, mounts...)

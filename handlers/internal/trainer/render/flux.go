@@ -22,6 +22,7 @@ const (
 )
 
 func (fluxPolicy) check(b *builder) field.ErrorList {
+	b.warnOfOverrides([]api.EnvVar{{Name: "FLUX_RC_EXTRA"}}, "Your value is replaced when the container starts")
 	errs := b.oneReplica("Flux", b.trainer)
 	if b.trainer.InitContainer(fluxInstaller) != nil {
 		errs = append(errs, field.Invalid(trainerPath.Child("initContainers"), fluxInstaller, "the name is reserved for the container that installs Flux"))

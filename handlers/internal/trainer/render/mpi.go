@@ -20,6 +20,8 @@ const (
 	hostfileKey  = "hostfile"
 	hostfilePath = hostfileDir + "/" + hostfileKey
 	sshOptions   = "-o ConnectionAttempts=10"
+	// mpiRole tells an image made for MPICH or Intel MPI whether it is the launcher or a worker.
+	mpiRole = "K_MPI_JOB_ROLE"
 	// SSHPublicKey is the key of the SSH Secret that holds the authorized_keys line.
 	SSHPublicKey = "ssh-publickey"
 )
@@ -58,6 +60,9 @@ func launcherEnv(implementation string, slots int64) []api.EnvVar {
 func (m mpi) check(b *builder) field.ErrorList {
 	launcher, workers := b.spec.Job(api.Launcher), b.spec.Job(api.Node)
 	errs := slices.Concat(b.oneReplica("MPI", launcher), b.oneReplica("MPI", workers), b.reserved(launcherEnv(b.options.MPIImplementation, 0)))
+	if cmp.Or(b.options.MPIImplementation, api.OpenMPI) != api.OpenMPI {
+		b.warnOfOverrides([]api.EnvVar{{Name: mpiRole}}, userWins)
+	}
 	if n := ptr.Deref(b.overrides.NumNodes, 0); m.RunLauncherAsNode && n >= 2 && (launcher == nil || workers == nil) {
 		errs = append(errs, field.Invalid(nodesPath, n, `must be 1 unless the runtime has the jobs "launcher" and "node"`))
 	}
@@ -165,14 +170,14 @@ func (m mpi) mountKeys(b *builder, j *api.ReplicatedJob) {
 // hydra adds what MPICH and Intel MPI, and the images made for them, expect.
 func (m mpi) hydra(b *builder, launcher, workers *api.ReplicatedJob) {
 	b.recordDifference(diffMPIImplementation)
-	setEnv(launcher.Container(api.Node), literal("K_MPI_JOB_ROLE", "launcher"))
+	setEnv(launcher.Container(api.Node), literal(mpiRole, "launcher"))
 	if !m.RunLauncherAsNode {
 		setEnv(launcher.Container(api.Node), literal("NVIDIA_VISIBLE_DEVICES", ""), literal("NVIDIA_DRIVER_CAPABILITIES", ""))
 	}
 	if workers == nil {
 		return
 	}
-	setEnv(workers.Container(api.Node), literal("K_MPI_JOB_ROLE", "worker"))
+	setEnv(workers.Container(api.Node), literal(mpiRole, "worker"))
 	// Workers call the launcher back by its bare host name.
 	search := b.JobSet.Subdomain() + "." + b.job.Namespace + ".svc." + cmp.Or(b.options.ClusterDomain, "cluster.local")
 	pod := &workers.Pod().Spec

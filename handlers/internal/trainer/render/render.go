@@ -23,6 +23,7 @@ import (
 const (
 	diffFlux              = "flux"
 	diffNamedPort         = "named-port"
+	diffLocalRendezvous   = "local-rendezvous"
 	diffHostNames         = "host-names"
 	diffMergedResources   = "merged-resources"
 	diffGPUChoice         = "gpu-choice"
@@ -76,13 +77,14 @@ type builder struct {
 	// counts is each job's number of pods in all replicas.
 	counts      map[string]int64
 	differences []string
+	warnings    []string
 	// objectsMerged counts towards maxObjectsMerged.
 	objectsMerged int
 }
 
 // policy is what one ML framework adds.
 type policy interface {
-	// check returns what admission refuses. It runs before apply.
+	// check returns what admission refuses, and records warnings. It runs before apply.
 	check(b *builder) field.ErrorList
 	apply(b *builder) *field.Error
 }

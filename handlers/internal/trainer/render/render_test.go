@@ -150,6 +150,18 @@ func TestBuild(t *testing.T) {
 			has:   []string{"command:[tune,run,--rdzv_endpoint=j-node-0-0.j:29500,lora_finetune_distributed,--config,llama3_2/1B_lora,output_dir=/o]"},
 			lacks: []string{"PET_MASTER"},
 		},
+		"the runtime's rendezvous at localhost moves to the first node": {
+			fixture: fixture{
+				policy: withTorch, spec: "trainer: {numNodes: 2}",
+				jobs: []shape{{name: "node", container: "command: [tune, run, '--rdzv_endpoint=localhost:29500', x], args: [--master-addr, 127.0.0.1, --master_addr=localhost.example]"}},
+			},
+			has:         []string{"command:[tune,run,--rdzv_endpoint=j-node-0-0.j:29500,x],args:[--master-addr,j-node-0-0.j,--master_addr=localhost.example]"},
+			differences: "local-rendezvous",
+		},
+		"one node can meet itself at localhost": {
+			fixture: fixture{policy: withTorch, jobs: []shape{{name: "node", container: "command: [torchrun, '--rdzv_endpoint=localhost:29500']"}}},
+			has:     []string{"localhost:29500"},
+		},
 		"an initializer is found by its step": {
 			fixture: fixture{jobs: []shape{{name: "fetch", step: "model-initializer"}}, spec: "initializer: {model: {storageUri: 'hf://m', secretRef: {name: s}}}"},
 			has:     []string{"env:[{name:STORAGE_URI,value:hf://m}],envFrom:[{secretRef:{name:s}}]"},
@@ -317,6 +329,39 @@ func TestCheck(t *testing.T) {
 	v := Check(fixture{jobs: []shape{{name: "fetch", step: "dataset-initializer"}}, spec: "initializer: {dataset: {}}"}.inputs(t))
 	if len(v.Errors) != 0 || len(v.Warnings) != 1 {
 		t.Errorf("an initializer without the mount: errors %v, warnings %q", v.Errors, v.Warnings)
+	}
+}
+
+func TestWarnings(t *testing.T) {
+	setting := func(name string) string { return "trainer: {numNodes: 2, env: [{name: " + name + ", value: '9'}]}" }
+	for want, f := range map[string]fixture{
+		"spec.trainer.env[0]: the runtime's ML policy also sets JAX_NUM_PROCESSES": {policy: "mlPolicy: {jax: {}}", spec: setting("JAX_NUM_PROCESSES")},
+		"also sets JAX_PROCESS_ID":          {policy: "mlPolicy: {jax: {}}", spec: setting("JAX_PROCESS_ID")},
+		"also sets JAX_COORDINATOR_ADDRESS": {policy: "mlPolicy: {jax: {}}", spec: setting("JAX_COORDINATOR_ADDRESS")},
+		"also sets K_MPI_JOB_ROLE":          {policy: withMPI, jobs: mpiJobs, spec: setting("K_MPI_JOB_ROLE"), options: api.Options{MPIImplementation: "MPICH"}},
+		"also sets FLUX_RC_EXTRA":           {policy: "mlPolicy: {flux: {}}", spec: setting("FLUX_RC_EXTRA")},
+		`also sets PET_NNODES in container "a"`: {
+			policy: "mlPolicy: {torch: {envInjection: {targets: [{jobName: node, containerNames: [a]}]}}}",
+			jobs:   []shape{{name: "node", pod: "initContainers: [{name: a, image: i}]"}}, spec: podPatch("node", "initContainers: [{name: a, env: [{name: PET_NNODES}]}]"),
+		},
+		"each of 2 nodes to meet at localhost": {policy: withTorch, spec: "trainer: {numNodes: 2, command: [bash, -c, 'torchrun --rdzv-endpoint localhost:1 a.py']}"},
+		"spec.trainer.numNodes is 0":           {spec: "trainer: {numNodes: 0}"},
+		`[watchwright.dev/ssh-keymode] is unknown and has no effect; did you mean "watchwright.dev/ssh-key-mode"?`: {annotations: "watchwright.dev/ssh-keymode: '0600'"},
+		"[watchwright.io/mpi-implementation] is unknown":                                                           {annotations: "watchwright.io/mpi-implementation: MPICH"},
+		"[watchright.dev/mpi-implementation] is unknown":                                                           {annotations: "watchright.dev/mpi-implementation: MPICH"},
+		"[watchwright.dev/ttl] is unknown":                                                                         {annotations: "watchwright.dev/ttl: '5'"},
+	} {
+		if v := Check(f.inputs(t)); len(v.Errors) > 0 || len(v.Warnings) != 1 || !strings.Contains(v.Warnings[0], want) {
+			t.Errorf("got errors %v and warnings %q, want %s", v.Errors, v.Warnings, want)
+		}
+	}
+	for _, f := range []fixture{
+		{annotations: "watchwright.dev/ssh-key-mode: '0600', watchwright.dev/parent: p, example.com/ssh-key-mode: x"},
+		{policy: "mlPolicy: {jax: {}}", jobs: []shape{{name: "node", job: "replicas: 2"}}, spec: setting("JAX_NUM_PROCESSES")},
+	} {
+		if v := Check(f.inputs(t)); len(v.Errors)+len(v.Warnings) > 0 {
+			t.Errorf("%+v: got errors %v and warnings %q", f, v.Errors, v.Warnings)
+		}
 	}
 }
 

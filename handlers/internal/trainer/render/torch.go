@@ -3,9 +3,12 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
@@ -37,7 +40,19 @@ func (b *builder) torchProcs(s size) string {
 }
 
 func (t torch) check(b *builder) field.ErrorList {
-	_, missing := t.targets(b)
+	targets, missing := t.targets(b)
+	eachPodPatch(b.job, func(pod corev1.PodSpec, path *field.Path) {
+		for _, c := range slices.Concat(pod.InitContainers, pod.Containers) {
+			for _, e := range c.Env {
+				if hasEnv(torchEnv(0, "", ""), e.Name) && slices.ContainsFunc(targets, func(t *api.Container) bool { return t.Name == c.Name }) {
+					b.warn("%s: the runtime's ML policy also sets %s in container %q. Your value is replaced", path, e.Name, c.Name)
+				}
+			}
+		}
+	})
+	if words := slices.Concat(b.overrides.Command, b.overrides.Args); b.nodes > 1 && localRendezvous.MatchString(strings.Join(words, " ")) {
+		b.warn("%s: the command tells each of %d nodes to meet at localhost, so they will not find each other. Use $(PET_MASTER_ADDR)", trainerPath, b.nodes)
+	}
 	return slices.Concat(b.oneReplica("torch", b.trainer), b.reserved(torchEnv(0, "", "")), missing)
 }
 
@@ -45,7 +60,30 @@ func (t torch) apply(b *builder) *field.Error {
 	setEnv(b.container, b.overrides.Env...)
 	setEnv(b.container, torchEnv(b.nodes, fromNodeSize(b, b.torchProcs), b.firstHost())...)
 	b.openPort()
+	// The stock torchtune runtimes have such a flag, and a flag overrides the variables.
+	if c := b.container; c != nil && b.nodes > 1 {
+		if b.overrides.Command == nil {
+			c.Command = b.withFirstHost(c.Command)
+		}
+		if b.overrides.Args == nil {
+			c.Args = b.withFirstHost(c.Args)
+		}
+	}
 	return t.inject(b)
+}
+
+// localRendezvous matches a torchrun flag that works only on one node. The last group is what follows the host.
+var localRendezvous = regexp.MustCompile(`(--(?:rdzv[_-]endpoint|master[_-]addr)[=\s\x00]+)(?:localhost|127\.0\.0\.1)([:\s\x00]|$)`)
+
+// withFirstHost replaces localhost with the first node in the rendezvous flags of a command.
+func (b *builder) withFirstHost(words []string) []string {
+	// A flag's value may be the next word. No word of a command can contain NUL.
+	line := strings.Join(words, "\x00")
+	if !localRendezvous.MatchString(line) {
+		return words
+	}
+	b.recordDifference(diffLocalRendezvous)
+	return strings.Split(localRendezvous.ReplaceAllString(line, "${1}"+b.firstHost()+"${2}"), "\x00")
 }
 
 // inject gives the policy's other containers the whole environment.
