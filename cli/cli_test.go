@@ -219,7 +219,11 @@ func TestRender(t *testing.T) {
 	if objects, err := cluster.Decode(stdout); err != nil || len(objects) != 4 {
 		t.Errorf("got %d objects, %v; want a snapshot, a Secret, a hostfile and a JobSet", len(objects), err)
 	}
-	_, stderr := call(t, 1, "render", job, files["torch-distributed"])
+	text, err := os.ReadFile(job)
+	cluster.Must(t, err)
+	_, stderr := call(t, 0, "render", enginetest.SpecFile(t, strings.Replace(string(text), "numNodes: 3", "numNodes: 0", 1)), files["deepspeed-distributed"])
+	contains(t, stderr, "Warning: spec.trainer.numNodes is 0")
+	_, stderr = call(t, 1, "render", job, files["torch-distributed"])
 	contains(t, stderr, "spec.runtimeRef")
 	_, stderr = call(t, 1, "render", job, job, "--spec", enginetest.SpecFile(t, podSpec))
 	contains(t, stderr, "has no trainjob handler")

@@ -14,9 +14,12 @@ import (
 	"github.com/watchwright/watchwright/handlers/trainjob"
 )
 
-// Add is a cli.Option that adds the commands.
+// Add is a cli.Option that adds render, and lets explain diagnose a TrainJob.
 func Add(root *cobra.Command, registry *engine.Registry) {
 	root.AddCommand(renderCommand(registry))
+	if explain, _, err := root.Find([]string{"explain"}); err == nil {
+		extendExplain(explain)
+	}
 }
 
 func renderCommand(registry *engine.Registry) *cobra.Command {

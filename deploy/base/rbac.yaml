@@ -20,7 +20,14 @@ rules:
   - events
   verbs:
   - create
+  - list
   - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
 - apiGroups:
   - ""
   resources:
@@ -43,6 +50,12 @@ rules:
   - apiservices
   verbs:
   - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
 - apiGroups:
   - jobset.x-k8s.io
   resources:

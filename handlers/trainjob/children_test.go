@@ -21,6 +21,10 @@ func hostfileIs(text string) func(*corev1.ConfigMap) bool {
 	return func(cm *corev1.ConfigMap) bool { return cm.Data["hostfile"] == text }
 }
 
+func readyJob(name string) string {
+	return "{name: " + name + ", active: 1, ready: 1, succeeded: 0, failed: 0, suspended: 0}"
+}
+
 func TestTheExampleCostsFourWrites(t *testing.T) {
 	bothWays(t, func(r *rig) {
 		cluster.Must(r.T, c.ApplyFiles(r.Context(), r.ns, cluster.Path("examples", "trainer", "trainjob.yaml")))
@@ -41,6 +45,11 @@ func TestTheExampleCostsFourWrites(t *testing.T) {
 				r.Errorf("%s lacks its owner or its label", child.GetName())
 			}
 		}
+		r.counted(1, "state", "Pending")
+		r.patch(api.JobSetKind, "hello-mpi", "{status: {replicatedJobsStatus: ["+readyJob("node")+"]}}", "status")
+		r.active("hello-mpi", 1)
+		r.counted(1, "state", "Pending") // The launcher is not ready yet.
+		r.patch(api.JobSetKind, "hello-mpi", "{status: {replicatedJobsStatus: ["+readyJob("node")+", "+readyJob("launcher")+"]}}", "status")
 		r.counted(1, "state", "Running")
 		r.equal("timed jobs", r.engine.Metrics().Sum("watchwright_trainjob_time_to_jobset_seconds_count"), 1)
 		r.remove(api.TrainJobKind, "hello-mpi")

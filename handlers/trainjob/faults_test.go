@@ -46,7 +46,9 @@ func TestOnlyTheLeaderCountsAndOnlyWhatIsLeft(t *testing.T) {
 	r.engine = enginetest.Start(t, r.spec, engine.Options{Config: r.proxy.Config, Registry: r.registry(), LeaderElection: enginetest.Election(r.ns, "only", 4*time.Second)})
 	r.submit("stays", onMPI)
 	r.submit("goes", onMPI)
-	r.counted(2, "state", "Running")
+	r.jobSet("stays")
+	r.jobSet("goes")
+	r.counted(2, "state", "Pending")
 
 	r.engine.WhileDeposed(r.proxy, func() {
 		r.counted(0)

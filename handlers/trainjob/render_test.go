@@ -55,6 +55,7 @@ func TestRenderSaysWhatIsWrong(t *testing.T) {
 		{jobYAML("j", onOwn+", trainer: {env: [{name: PET_NNODES}]}"), runtime, "", "spec.trainer.env[0]"},
 		{job, runtime, `{"exactCount": true}`, `unknown field "exactCount"`},
 		{job, runtime, `{"sshKeyMode": "0044"}`, "sshKeyMode"},
+		{job, runtime, `{"diagnoseAfterSeconds": -1}`, "diagnoseAfterSeconds: must not be negative"},
 		{job, runtime, `{"ttlSecondsAfterFinished": -1}`, "must not be negative"},
 	} {
 		if _, err := trainjob.Render([]byte(test.job), []byte(test.runtime), json.RawMessage(test.config)); !strings.Contains(fmt.Sprint(err), test.want) {

@@ -20,9 +20,14 @@ type Cluster struct {
 
 // AddFlags adds --kubeconfig, --context and the client's rate limit.
 func (f *Cluster) AddFlags(cmd *cobra.Command) {
-	f.addKubeconfig(cmd, "$KUBECONFIG, ~/.kube/config, then the Pod's service account")
+	f.AddKubeconfigFlags(cmd)
 	cmd.Flags().Float32Var(&f.qps, "kube-api-qps", 0, "maximum API `requests` per second (default: no client-side limit)")
 	cmd.Flags().IntVar(&f.burst, "kube-api-burst", 0, "maximum API `requests` in a burst (default: twice --kube-api-qps)")
+}
+
+// AddKubeconfigFlags adds --kubeconfig and --context.
+func (f *Cluster) AddKubeconfigFlags(cmd *cobra.Command) {
+	f.addKubeconfig(cmd, "$KUBECONFIG, ~/.kube/config, then the Pod's service account")
 }
 
 // AddOptionalFlags adds --kubeconfig and --context to a command that connects only if one of them is [Cluster.Given].

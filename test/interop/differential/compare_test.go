@@ -213,7 +213,7 @@ func (j *comparison) compareState(what string, theirs, ours state) bool {
 		}
 		return false
 	}
-	const resumed = "Suspended=False (Resumed: TrainJob is resumed) "
+	const resumed = "Suspended=False (Resumed: TrainJob is resumed)\n"
 	a, b := conditions(theirs.job), conditions(ours.job)
 	if _, hasDeadline, _ := unstructured.NestedInt64(ours.job.Object, "spec", "activeDeadlineSeconds"); !hasDeadline && strings.Contains(a, resumed) && j.explained(resumed) {
 		a = strings.Replace(a, resumed, "", 1)

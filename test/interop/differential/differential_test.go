@@ -82,7 +82,7 @@ func TestMain(m *testing.M) {
 func startOurs(t *testing.T, namespace, config string) *enginetest.Engine {
 	text, err := os.ReadFile(cluster.Path("examples", "trainer", "spec.yaml"))
 	cluster.Must(t, err)
-	spec := string(text) + "handlers:\n  - name: trainjob\n    config: {" + config + "}\n"
+	spec := string(text) + "handlers:\n  - name: trainjob\n    config: {diagnoseAfterSeconds: 0, " + config + "}\n"
 	for _, kind := range []string{"TrainJob", "JobSet", "ConfigMap", "Secret", "PodGroup"} {
 		line := "    kind: " + kind + "\n"
 		spec = strings.ReplaceAll(spec, line, line+"    namespaces: ["+namespace+"]\n")
@@ -129,6 +129,7 @@ func TestAgainstTheReleasedController(t *testing.T) {
 	ours.run(ourRuntimes, jobs)
 	e.Stop()
 	j.compare(theirs, ours, jobs)
+	checkPodTemplates(t, ours)
 	t.Logf("%d TrainJobs, %d admitted: %d verdicts and %d JobSets compared, %d of those identical", len(jobs), len(ours.created.states), j.verdicts, j.jobSets, j.identical)
 	if j.identical < len(jobs)/2 {
 		t.Errorf("only %d JobSets were identical, which shows too little", j.identical)

@@ -294,7 +294,7 @@ func generate(seed uint64, runtimes, jobs int) ([]runtime, []trainJob) {
 			all = append(all, d.trainJob(i, ours[(i/5*3+i%5)%len(ours)]))
 		}
 	}
-	return append(ours, rare.runtime), append(all, rare, twoTuners, misspelt)
+	return append(ours, rare.runtime), append(all, rare, twoTuners, misspelt, intolerant)
 }
 
 func stockJob(name, metadata, spec string) trainJob {
@@ -304,8 +304,10 @@ func stockJob(name, metadata, spec string) trainJob {
 
 // Few seeds reach these cases.
 var (
-	twoTuners = stockJob("two-tuners", "", "runtimeRef: {name: torchtune-llama3.2-1b}, trainer: {numNodes: 2}")
-	misspelt  = stockJob("misspelt", "annotations: {watchwright.dev/ttl: '5'}", "runtimeRef: {name: torch-distributed}")
+	twoTuners  = stockJob("two-tuners", "", "runtimeRef: {name: torchtune-llama3.2-1b}, trainer: {numNodes: 2}")
+	misspelt   = stockJob("misspelt", "annotations: {watchwright.dev/ttl: '5'}", "runtimeRef: {name: torch-distributed}")
+	intolerant = stockJob("intolerant", "", "runtimeRef: {name: torch-distributed}, "+
+		list("runtimePatches", patch("example.com/user", "", jobPatch("node", "", "", "tolerations: [{key: a, operator: Exists, value: b}]"))))
 )
 
 var rare = trainJob{

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -199,12 +200,19 @@ func (s state) done() bool {
 	return len(mirrored) == len(counts) && strings.Contains(conditions(s.job), "Suspended=True") == suspended(s.job)
 }
 
+// invalidPods is the condition that only we set. checkPodTemplates tests it.
+var invalidPods = regexp.MustCompile(`Stalled=True \(InvalidPodTemplate: .*\)\n`)
+
 func conditions(job *unstructured.Unstructured) string {
+	return invalidPods.ReplaceAllString(allConditions(job), "")
+}
+
+func allConditions(job *unstructured.Unstructured) string {
 	list, _, _ := unstructured.NestedSlice(job.Object, "status", "conditions")
 	var text strings.Builder
 	for _, entry := range list {
 		c, _ := entry.(map[string]any)
-		fmt.Fprintf(&text, "%s=%s (%s: %s) ", c["type"], c["status"], c["reason"], c["message"])
+		fmt.Fprintf(&text, "%s=%s (%s: %s)\n", c["type"], c["status"], c["reason"], c["message"])
 	}
 	return text.String()
 }

@@ -20,19 +20,6 @@ type JobSet struct {
 	Spec JobSetSpec `json:"spec"`
 }
 
-// JobSetState holds the fields that every reconcile reads. It is much cheaper to decode than a JobSet.
-type JobSetState struct {
-	metav1.ObjectMeta `json:"metadata"`
-
-	Spec struct {
-		Suspend bool `json:"suspend"`
-	} `json:"spec"`
-	Status struct {
-		Conditions []metav1.Condition `json:"conditions"`
-		Jobs       []JobStatus        `json:"replicatedJobsStatus"`
-	} `json:"status"`
-}
-
 // Subdomain returns the name of the pods' headless Service.
 func (s *JobSet) Subdomain() string {
 	return cmp.Or(ptr.Deref(s.Spec.Network, Network{}).Subdomain, s.Name)

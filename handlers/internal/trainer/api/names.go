@@ -29,6 +29,8 @@ var (
 	PriorityClassKind     = schema.GroupVersionKind{Group: "scheduling.k8s.io", Version: "v1", Kind: "PriorityClass"}
 	ConfigMapKind         = schema.GroupVersionKind{Version: "v1", Kind: "ConfigMap"}
 	SecretKind            = schema.GroupVersionKind{Version: "v1", Kind: "Secret"}
+	JobKind               = schema.GroupVersionKind{Group: "batch", Version: "v1", Kind: "Job"}
+	PodKind               = schema.GroupVersionKind{Version: "v1", Kind: "Pod"}
 	EventKind             = schema.GroupVersionKind{Version: "v1", Kind: "Event"}
 )
 
@@ -37,6 +39,9 @@ const (
 	NameLabel = Group + "/trainjob-name"
 	// StepLabel gives the role of a replicated job.
 	StepLabel = Group + "/trainjob-ancestor-step"
+	// JobSet puts these labels on its Jobs and their Pods.
+	JobSetNameLabel    = "jobset.sigs.k8s.io/jobset-name"
+	ReplicatedJobLabel = "jobset.sigs.k8s.io/replicatedjob-name"
 	// DifferencesAnnotation lists what makes an object differ from the one that Trainer would create.
 	DifferencesAnnotation = "watchwright.dev/differences"
 
@@ -44,6 +49,8 @@ const (
 	ControllerName = Group + "/trainjob-controller"
 	// FieldManager is Trainer's, so that either controller can remove a field that the other set.
 	FieldManager = "trainer"
+	// CreationFailedReason is the reason of the Event with which either controller reports an error.
+	CreationFailedReason = "TrainJobResourcesCreationFailed"
 )
 
 // The values of StepLabel.

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
@@ -20,11 +22,21 @@ type config struct {
 
 	// TTLSecondsAfterFinished deletes a job this long after it ends. Default: never.
 	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished"`
+	// DiagnoseAfterSeconds is how long a job's Pods may be unready before the handler looks for the cause, and the
+	// time between further attempts. Zero turns that off. Default: 20.
+	DiagnoseAfterSeconds *int32 `json:"diagnoseAfterSeconds"`
+}
+
+func (c config) diagnoseAfter() time.Duration {
+	return time.Duration(ptr.Deref(c.DiagnoseAfterSeconds, 20)) * time.Second
 }
 
 func (c config) validate() error {
 	if ttl := c.TTLSecondsAfterFinished; ttl != nil && *ttl < 0 {
 		return fmt.Errorf("ttlSecondsAfterFinished: must not be negative, but is %d", *ttl)
+	}
+	if c.diagnoseAfter() < 0 {
+		return fmt.Errorf("diagnoseAfterSeconds: must not be negative, but is %d", *c.DiagnoseAfterSeconds)
 	}
 	return c.Options.Validate().ToAggregate()
 }
@@ -37,13 +49,14 @@ type jobHandler struct {
 	snapshots *snapshotCache
 	states    keystate.Map[jobState]
 	mpiWaits  *waitTracker
+	diagnoser *diagnoser
 	// terms is above zero while the process leads. It is a count because one term can begin before Run has returned from the last.
 	terms atomic.Int32
 }
 
 // NewJobHandler builds the handler.
 func NewJobHandler(setup engine.Setup) (engine.Handler, error) {
-	h := &jobHandler{client: setup.Client, snapshots: newSnapshotCache(), mpiWaits: newWaitTracker(), metrics: newMetrics()}
+	h := &jobHandler{client: setup.Client, snapshots: newSnapshotCache(), mpiWaits: newWaitTracker(), diagnoser: newDiagnoser(setup.Log), metrics: newMetrics()}
 	if err := setup.DecodeConfig(&h.config); err != nil {
 		return nil, err
 	}
@@ -53,9 +66,9 @@ func NewJobHandler(setup engine.Setup) (engine.Handler, error) {
 	return h, nil
 }
 
-func (*jobHandler) Permissions() []engine.Permission {
+func (h *jobHandler) Permissions() []engine.Permission {
 	write := []string{"get", "create", "patch"}
-	return []engine.Permission{
+	permissions := []engine.Permission{
 		{Kind: api.TrainJobKind, Verbs: []string{"get", "delete"}},
 		{Kind: api.TrainJobKind, Subresource: "status", Verbs: []string{"patch"}},
 		// The OwnerReferencesPermissionEnforcement admission plugin requires this for blockOwnerDeletion.
@@ -70,6 +83,12 @@ func (*jobHandler) Permissions() []engine.Permission {
 		{Kind: api.SecretKind, Verbs: write},
 		{Kind: api.EventKind, Verbs: []string{"create", "patch"}},
 	}
+	if h.config.diagnoseAfter() > 0 {
+		for _, kind := range []schema.GroupVersionKind{api.JobKind, api.PodKind, api.EventKind} {
+			permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"list"}})
+		}
+	}
+	return permissions
 }
 
 // Run implements [engine.Runner].

@@ -93,7 +93,7 @@ func (r *jobReconcile) createJobSet(ctx context.Context) error {
 	}
 	r.jobSet = &api.JobSetState{ObjectMeta: *created}
 	r.jobSet.Spec.Suspend = r.job.Spec.Suspend
-	r.state.hadJobSet = true
+	r.state.hadJobSet, r.state.validPods = true, 0
 	r.recordInSync()
 	return nil
 }

@@ -39,7 +39,7 @@ func (r *jobReconcile) phase() string {
 		return api.Stalled
 	case r.job.Spec.Suspend:
 		return api.Suspended
-	case r.jobSet == nil || r.jobSet.Spec.Suspend:
+	case r.jobSet == nil || !r.jobSet.Ready():
 		return pending
 	}
 	return running

@@ -36,6 +36,9 @@ type jobState struct {
 	confirmFailingSince int64
 	mpiWait             waitStart
 	missingRuntime      string
+	// validPods is the JobSet's generation at which its pod templates last passed checkPods.
+	validPods int64
+	late      lateState
 }
 
 // needs is what a job's runtime asks for.
@@ -109,12 +112,22 @@ func (r *jobReconcile) syncJob(ctx context.Context, failure error) error {
 	r.updateSuspended()
 	r.requeueAtDeadline()
 
-	switch err := r.writeStatus(ctx, failure); {
+	// Retrying cannot repair a pod template, so that error sets Stalled without failing the reconcile.
+	stalled := failure
+	if failure == nil && r.status.Outcome() == nil {
+		stalled = r.checkPods()
+	}
+	switch err := r.writeStatus(ctx, stalled); {
 	case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
 		return failure // The TrainJob has changed, and its watch event will start another reconcile.
-	case err != nil || r.status.Outcome() == nil:
+	case err != nil:
 		return errors.Join(failure, err)
+	case r.status.Outcome() == nil:
+		r.diagnoseIfLate(ctx)
+		return failure
 	}
+	r.diagnoseFailure(ctx)
+	r.state.late = lateState{}
 	// The outcome is stored, so the JobSet can be deleted without being created again.
 	return r.cleanUp(ctx)
 }
@@ -129,6 +142,10 @@ func (r *jobReconcile) requeueAt(t time.Time) {
 const maxBackoffBeforeDeadline = 10 * time.Second
 
 func (r *jobReconcile) result(err error) engine.Result {
+	// After an error the backoff brings the job back, and a diagnosis is no reason to replace it.
+	if due := r.state.late.due; err == nil && due > r.now.UnixNano() {
+		r.requeueAt(time.Unix(0, due))
+	}
 	if r.nextRequeue.IsZero() {
 		return engine.Result{}
 	}

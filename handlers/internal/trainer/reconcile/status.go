@@ -137,6 +137,8 @@ func reasonFor(failure error) string {
 		return "NameTaken"
 	case errors.As(failure, &invalidError{}):
 		return "InvalidTrainJob"
+	case errors.As(failure, &invalidPodsError{}):
+		return "InvalidPodTemplate"
 	case errors.Is(failure, engine.ErrKindNotServed):
 		return "KindNotServed"
 	case errors.Is(failure, errJobSetGone):
@@ -192,7 +194,7 @@ func (r *jobReconcile) writeStatus(ctx context.Context, failure error) error {
 
 	switch outcome := r.status.Outcome(); {
 	case changed:
-		r.warn(ctx, "TrainJobResourcesCreationFailed", message)
+		r.warn(ctx, api.CreationFailedReason, message)
 	case r.deadlineExceeded() && r.job.Status.Outcome() == nil:
 		r.warn(ctx, outcome.Reason, outcome.Message)
 	}

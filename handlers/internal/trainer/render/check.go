@@ -40,6 +40,7 @@ func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options) Result 
 	}
 	b.checkNames(&v)
 	b.warnOfZeroNodes()
+	b.warnOfInvalidPods()
 	v.Warnings = slices.Concat(AnnotationWarnings(job.Annotations), b.warnings)
 	v.Plan = &b.Plan
 	return v
@@ -84,6 +85,7 @@ func checkPatches(job *api.TrainJob) field.ErrorList {
 		errs = append(errs, validation.IsDomainPrefixedPath(patchesPath.Index(i).Child("manager"), p.Manager)...)
 	}
 	eachPodPatch(job, func(pod corev1.PodSpec, path *field.Path) {
+		errs = append(errs, checkTolerations(pod.Tolerations, path.Child("tolerations"))...)
 		for i, c := range pod.Containers {
 			if len(c.Env) > 0 && slices.Contains([]string{api.Node, api.StepDataset, api.StepModel}, c.Name) {
 				errs = append(errs, field.Forbidden(path.Child("containers").Index(i).Child("env"),

@@ -308,6 +308,7 @@ func TestCheck(t *testing.T) {
 		"replicatedJobs[0].name: Invalid value: \"nod\": the runtime has no such job": {spec: podPatch("nod", "")},
 		"containers[0].name: Invalid value: \"nod\"":                                  {spec: podPatch("node", "containers: [{name: nod}]")},
 		"containers[0].env: Forbidden":                                                {spec: podPatch("node", "containers: [{name: node, env: [{name: A}]}]")},
+		"tolerations[0].value: Forbidden":                                             {spec: podPatch("node", "tolerations: [{key: a, operator: Exists, value: b}]")},
 		"spec.runtimePatches[0].manager":                                              {spec: "runtimePatches: [{manager: me}]"},
 		"must be a multiple of the 2 replicas":                                        {jobs: twice, spec: "trainer: {numNodes: 3}"},
 		"must have 1 replica under the torch policy":                                  {jobs: twice, policy: withTorch},
@@ -344,8 +345,19 @@ func TestWarnings(t *testing.T) {
 			policy: "mlPolicy: {torch: {envInjection: {targets: [{jobName: node, containerNames: [a]}]}}}",
 			jobs:   []shape{{name: "node", pod: "initContainers: [{name: a, image: i}]"}}, spec: podPatch("node", "initContainers: [{name: a, env: [{name: PET_NNODES}]}]"),
 		},
-		"each of 2 nodes to meet at localhost": {policy: withTorch, spec: "trainer: {numNodes: 2, command: [bash, -c, 'torchrun --rdzv-endpoint localhost:1 a.py']}"},
-		"spec.trainer.numNodes is 0":           {spec: "trainer: {numNodes: 0}"},
+		"each of 2 nodes to meet at localhost":                        {policy: withTorch, spec: "trainer: {numNodes: 2, command: [bash, -c, 'torchrun --rdzv-endpoint localhost:1 a.py']}"},
+		"containers[node].resources.limits[nvidia.com/gpu]: Required": {policy: withTorch, spec: "trainer: {resourcesPerNode: {requests: {nvidia.com/gpu: 1}}}"},
+		"must equal the limit of 2":                                   {policy: withTorch, jobs: []shape{{name: "node", container: twoGPUs}}, spec: "trainer: {resourcesPerNode: {requests: {nvidia.com/gpu: 1}}}"},
+		"must not exceed the limit of 1Gi":                            {policy: withTorch, spec: "trainer: {resourcesPerNode: {requests: {memory: 2Gi}, limits: {memory: 1Gi}}}"},
+		"must be a whole number":                                      {policy: withTorch, spec: "trainer: {resourcesPerNode: {limits: {nvidia.com/gpu: 500m}}}"},
+		"needs a domain":                                              {policy: withTorch, spec: "trainer: {resourcesPerNode: {limits: {gpu: 1}}}"},
+		"must not be negative":                                        {policy: withTorch, spec: "trainer: {resourcesPerNode: {limits: {cpu: -1}}}"},
+		"containers[node].image: Required":                            {spec: "trainer: {image: ''}"},
+		"env[A]: Forbidden":                                           {spec: "trainer: {env: [{name: A, value: b, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]}"},
+		`volumeMounts[/d]: Invalid value: "data"`:                     {spec: podPatch("node", "containers: [{name: node, volumeMounts: [{name: data, mountPath: /d}]}]")},
+		"volumes[My_Data].name":                                       {spec: podPatch("node", "volumes: [{name: My_Data, emptyDir: {}}]")},
+		"replicatedJobs[node].nodeSelector":                           {spec: podPatch("node", "nodeSelector: {gpu: A100 80GB}")},
+		"spec.trainer.numNodes is 0":                                  {spec: "trainer: {numNodes: 0}"},
 		`[watchwright.dev/ssh-keymode] is unknown and has no effect; did you mean "watchwright.dev/ssh-key-mode"?`: {annotations: "watchwright.dev/ssh-keymode: '0600'"},
 		"[watchwright.io/mpi-implementation] is unknown":                                                           {annotations: "watchwright.io/mpi-implementation: MPICH"},
 		"[watchright.dev/mpi-implementation] is unknown":                                                           {annotations: "watchright.dev/mpi-implementation: MPICH"},
@@ -356,6 +368,8 @@ func TestWarnings(t *testing.T) {
 		}
 	}
 	for _, f := range []fixture{
+		{set: "volumeClaimPolicies: [{templates: [{metadata: {name: data}}]}]", jobs: []shape{{name: "node", container: "volumeMounts: [{name: data, mountPath: /d}]"}}},
+		{policy: withTorch, spec: "trainer: {resourcesPerNode: {requests: {cpu: 2u, kubernetes.io/x: 1}, limits: {cpu: 1u, nvidia.com/gpu: 1}}}"},
 		{annotations: "watchwright.dev/ssh-key-mode: '0600', watchwright.dev/parent: p, example.com/ssh-key-mode: x"},
 		{policy: "mlPolicy: {jax: {}}", jobs: []shape{{name: "node", job: "replicas: 2"}}, spec: setting("JAX_NUM_PROCESSES")},
 	} {

@@ -52,3 +52,14 @@ func (b *builder) warnOfZeroNodes() {
 		b.warn("%s is 0, so the job asks for no nodes to train on", nodesPath)
 	}
 }
+
+// InvalidPods starts a message that reports the result of [CheckPods].
+const InvalidPods = "the job will get no Pods, because Kubernetes will refuse its pod template"
+
+func (b *builder) warnOfInvalidPods() {
+	for i := range b.spec.ReplicatedJobs {
+		if errs := CheckPods(b.spec, &b.spec.ReplicatedJobs[i]); len(errs) > 0 {
+			b.warn("%s: %v", InvalidPods, errs.ToAggregate())
+		}
+	}
+}

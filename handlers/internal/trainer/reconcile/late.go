@@ -1,0 +1,168 @@
+package reconcile
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"hash/crc32"
+	"iter"
+	"log/slog"
+	"regexp"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/diagnose"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
+)
+
+// This file tells a job's owner why its Pods are not ready. No Pods, Jobs or Events are cached: a job that is late
+// is polled, and a job that starts in time costs no request.
+
+const (
+	// The rates, per second, at which all jobs together are diagnosed. First diagnoses have their own limit, so that
+	// a backlog of jobs that have been late for long does not delay them.
+	firstDiagnosisRate, repeatDiagnosisRate, diagnosisBurst = 5, 5, 50
+	diagnosisTimeout                                        = 10 * time.Second
+	// repeatEventAfter is how soon an unchanged cause is recorded again. Events expire after an hour by default.
+	repeatEventAfter = 15 * time.Minute
+	// retryForbiddenAfter is the delay after a list was refused for lack of RBAC permissions.
+	retryForbiddenAfter = 10 * time.Minute
+)
+
+// diagnoser holds what the diagnoses of all jobs share.
+type diagnoser struct {
+	log           *slog.Logger
+	first, repeat *rate.Limiter
+	warnForbidden sync.Once
+}
+
+func newDiagnoser(log *slog.Logger) *diagnoser {
+	return &diagnoser{log: log, first: rate.NewLimiter(firstDiagnosisRate, diagnosisBurst), repeat: rate.NewLimiter(repeatDiagnosisRate, diagnosisBurst)}
+}
+
+// lateState is one job's. Times are in Unix nanoseconds.
+type lateState struct {
+	// due is when to diagnose the job, or zero.
+	due int64
+	// reportedAt and reported are the time and the checksum of the last Event.
+	reportedAt int64
+	reported   uint32
+	// succeeded counts the Jobs that have completed. Each completion starts a new stage, which gets its own time.
+	succeeded int32
+	// ready is as of the last reconcile. interrupted records that the Pods stopped being ready: the job is then
+	// diagnosed even if they recover, as they do after a container is killed for memory and restarted.
+	ready, interrupted bool
+	// reserved records that due is a slot from a rate limiter, and repeated that the job has been diagnosed before.
+	reserved, repeated bool
+}
+
+// diagnoseIfLate diagnoses a running job whose Pods have not been ready for a while.
+func (r *jobReconcile) diagnoseIfLate(ctx context.Context) {
+	s, delay := &r.state.late, r.h.config.diagnoseAfter()
+	if delay == 0 || r.jobSet == nil || r.jobSet.Spec.Suspend || r.job.Spec.Suspend {
+		*s = lateState{}
+		return
+	}
+	var succeeded int32
+	for _, j := range r.jobSet.Status.Jobs {
+		succeeded += j.Succeeded
+	}
+	ready := r.jobSet.Ready()
+	if succeeded != s.succeeded || ready && !s.interrupted {
+		*s = lateState{succeeded: succeeded, reported: s.reported, reportedAt: s.reportedAt}
+	}
+	if !ready && s.due == 0 {
+		s.due, s.interrupted = r.now.Add(delay).UnixNano(), s.ready
+	}
+	s.ready = ready
+	if s.due == 0 || r.now.UnixNano() < s.due {
+		return
+	}
+
+	limiter := r.h.diagnoser.first
+	if s.repeated {
+		limiter = r.h.diagnoser.repeat
+	}
+	if !s.reserved {
+		if wait := limiter.Reserve().Delay(); wait > 0 {
+			s.due, s.reserved = r.now.Add(wait).UnixNano(), true
+			return
+		}
+	}
+	if forbidden := r.diagnose(ctx); forbidden {
+		delay = retryForbiddenAfter
+	}
+	s.due, s.reserved, s.repeated, s.interrupted = 0, false, !ready, false
+	if !ready {
+		s.due = time.Now().Add(delay).UnixNano()
+	}
+}
+
+// diagnoseFailure diagnoses a job in the reconcile that marks it as Failed, while its Pods may still exist.
+func (r *jobReconcile) diagnoseFailure(ctx context.Context) {
+	if r.h.config.diagnoseAfter() > 0 && r.jobSet != nil && r.job.Status.Outcome() == nil && r.status.Outcome().Type == api.Failed {
+		r.diagnose(ctx)
+	}
+}
+
+// refusedPodName matches a Pod's name in the Job controller's errors. It is new on each attempt.
+var refusedPodName = regexp.MustCompile(`pods "[^"]*"`)
+
+// diagnose records the main cause as an Event, unless it is a normal step or has just been recorded.
+// An error does not fail the reconcile, because the job's objects are not affected.
+func (r *jobReconcile) diagnose(ctx context.Context) (forbidden bool) {
+	ctx, cancel := context.WithTimeout(ctx, diagnosisTimeout)
+	defer cancel()
+	cause, err := diagnose.JobSet(ctx, func(ctx context.Context, q engine.Query) iter.Seq2[json.RawMessage, error] {
+		return r.client.List(ctx, q)
+	}, r.jobSet)
+	d, s := r.h.diagnoser, &r.state.late
+	if forbidden = apierrors.IsForbidden(err); forbidden {
+		d.warnForbidden.Do(func() {
+			d.log.Warn("TrainJobs get no Events about their Pods without permission to list Jobs, Pods and Events", "error", err)
+		})
+	} else if err != nil {
+		d.log.Warn("Could not find out why a TrainJob's Pods are not ready", "key", r.ref(api.TrainJobKind, r.job.Name).String(), "error", err)
+	}
+	sum := crc32.ChecksumIEEE([]byte(cause.Reason + refusedPodName.ReplaceAllString(cause.Message, "")))
+	if cause.Severity > diagnose.Waiting && (sum != s.reported || r.now.Sub(time.Unix(0, s.reportedAt)) >= repeatEventAfter) {
+		s.reported, s.reportedAt = sum, r.now.UnixNano()
+		r.warn(ctx, cause.Reason, cause.String())
+	}
+	return forbidden
+}
+
+// invalidPodsError lists what the API server will refuse in a JobSet's pod templates.
+type invalidPodsError struct{ error }
+
+// checkPods returns an invalidPodsError for a replicated job whose Jobs cannot be created. If the JobSet's status
+// shows such a Job anyway, as it can when a mutating webhook repairs it, there is no error.
+func (r *jobReconcile) checkPods() error {
+	noJobs := func(name string) bool { return r.jobSet.JobStatus(name) == api.JobStatus{Name: name} }
+	if r.jobSet == nil || r.state.validPods == r.jobSet.Generation ||
+		r.jobSetJSON != nil && !slices.ContainsFunc(r.jobSet.Spec.ReplicatedJobs, func(j api.JobOutline) bool { return noJobs(j.Name) }) {
+		return nil
+	}
+	set := &api.JobSet{}
+	if r.jobSetJSON == nil {
+		set = r.plan.JobSet // It was created in this reconcile.
+	} else if api.Decode(r.jobSetJSON, set) != nil {
+		return nil
+	}
+	for i, j := range set.Spec.ReplicatedJobs {
+		if !noJobs(j.Name) {
+			continue
+		}
+		if errs := render.CheckPods(&set.Spec, &set.Spec.ReplicatedJobs[i]); len(errs) > 0 {
+			return invalidPodsError{fmt.Errorf("%s: %w", render.InvalidPods, errs.ToAggregate())}
+		}
+	}
+	r.state.validPods = r.jobSet.Generation
+	return nil
+}
