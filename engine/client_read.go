@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -51,8 +52,9 @@ func (c *Client) readOptions(opts []ReadOption) (cache.ReadOptions, error) {
 	return o.ReadOptions, c.inService()
 }
 
-// Get decodes an object into a pointer to a struct, a json.RawMessage, a map or an Unstructured. A synced cache
-// answers if it holds the whole object, or if it has no selector and lacks the object. Otherwise the server answers.
+// Get decodes an object into a pointer to a struct, a json.RawMessage, a map or an Unstructured, replacing what was
+// there. A synced cache answers if it holds the whole object, or if it has no selector and lacks the object. Otherwise
+// the server answers.
 func (c *Client) Get(ctx context.Context, ref Ref, into any, opts ...ReadOption) error {
 	o, err := c.readOptions(opts)
 	if err != nil {
@@ -69,11 +71,14 @@ func (c *Client) Get(ctx context.Context, ref Ref, into any, opts ...ReadOption)
 	return decode(ref, data, into)
 }
 
-// decode may keep data.
+// decode replaces all that into points to. It may keep data.
 func decode(ref Ref, data []byte, into any) error {
 	if raw, ok := into.(*json.RawMessage); ok {
 		*raw = data
 		return nil
+	}
+	if target := reflect.ValueOf(into); target.Kind() == reflect.Pointer && !target.IsNil() {
+		target.Elem().SetZero() // A JSON decoder merges into what is there.
 	}
 	if err := kjson.Unmarshal(data, into); err != nil {
 		return fmt.Errorf("decoding %s: %w", ref, err)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 // defaultName is the field manager, and the reporter of events, unless a handler names its own.
@@ -22,7 +24,7 @@ const defaultName = "watchwright"
 type WriteOptions struct {
 	// FieldManager defaults to "watchwright".
 	FieldManager string
-	// Subresource is for Patch and Apply: "status", for example.
+	// Subresource is, for example, "status".
 	Subresource string
 	// CreateOnly makes Apply fail with AlreadyExists in place of changing an object.
 	CreateOnly bool
@@ -58,11 +60,22 @@ func (c *Client) Apply(ctx context.Context, obj any, opts WriteOptions) error {
 	}
 	err = c.Patch(ctx, ref, types.ApplyYAMLPatchType, data, opts)
 	if opts.CreateOnly && apierrors.IsConflict(err) {
-		if resource, lookup := c.reader.Clients.Kinds.Resolve(ctx, ref.Kind); lookup == nil {
+		if resource, lookup := c.reader.Clients.Kinds.Resolve(ctx, ref.Kind); lookup == nil && isVersionConflict(err, resource, ref.Name) {
 			return apierrors.NewAlreadyExists(resource.GVR().GroupResource(), ref.Name)
 		}
 	}
 	return err
+}
+
+// isVersionConflict reports whether the server refused a write because this object has another resourceVersion. A
+// conflict can also come from a ResourceQuota, from an admission webhook, or from a UID that no object has.
+func isVersionConflict(err error, resource kinds.Resource, name string) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || status.ErrStatus.Details == nil {
+		return false
+	}
+	details := status.ErrStatus.Details
+	return details.Kind == resource.Plural && details.Name == name && strings.Contains(status.ErrStatus.Message, "the object has been modified")
 }
 
 // withFirstVersion sets a resourceVersion that no object has. The server ignores it when it creates, and
@@ -134,10 +147,10 @@ func (c *Client) write(ctx context.Context, ref Ref, patchType types.PatchType, 
 	if err != nil {
 		return err
 	}
-	var version string
+	var name, version string
 	if !opts.DryRun {
 		done := c.queue.Load().Writing(ctx, target.Key(), opts.Quiet)
-		defer func() { done(version) }()
+		defer func() { done(name, version) }()
 	}
 	reply, err := c.writer.Write(ctx, apiclient.Request{
 		Target: target, Subresource: opts.Subresource, PatchType: patchType, Body: body,
@@ -146,7 +159,7 @@ func (c *Client) write(ctx context.Context, ref Ref, patchType types.PatchType, 
 	if err != nil {
 		return err
 	}
-	if _, _, _, version = rawjson.Identity(reply); opts.Into == nil {
+	if _, name, _, version = rawjson.Identity(reply); opts.Into == nil {
 		return nil
 	}
 	data, err := rawjson.JSON(reply)

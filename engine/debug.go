@@ -13,6 +13,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
+	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/internal/report"
 )
 
@@ -52,7 +53,7 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 		}
 		sighting := report.Sighting{Watch: w.Name}
 		if sighting.Cached, sighting.Note = w.Holds(ctx, namespace, name); sighting.Cached {
-			sighting.Note = e.obstacles(w.Handlers, held)
+			sighting.Note = e.obstacles(w.Handlers, namespace, held)
 		}
 		out.Watches = append(out.Watches, sighting)
 	}
@@ -66,7 +67,7 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 }
 
 // obstacles says what keeps a cached object from being reconciled.
-func (e *Engine) obstacles(handlers []string, held map[string][]string) string {
+func (e *Engine) obstacles(handlers []string, namespace string, held map[string]watches.Hold) string {
 	switch {
 	case len(handlers) == 0:
 		return "the watch has no handlers"
@@ -75,8 +76,10 @@ func (e *Engine) obstacles(handlers []string, held map[string][]string) string {
 	}
 	var notes []string
 	for _, handler := range handlers {
-		if by := held[handler]; len(by) > 0 {
+		if by := held[handler].Watches; len(by) > 0 {
 			notes = append(notes, fmt.Sprintf("%s is held back by %s", handler, strings.Join(by, ", ")))
+		} else if slices.Contains(held[handler].Namespaces, namespace) {
+			notes = append(notes, fmt.Sprintf("%s is held back in this namespace, where one of its watches fails", handler))
 		}
 	}
 	return strings.Join(notes, "; ")

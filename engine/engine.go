@@ -21,11 +21,11 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/engine/internal/webhook"
 	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/watchdog"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// drainTimeout bounds the wait for cancelled reconciles at the end of a term of leadership. Their writes are refused
-// anyway.
+// drainTimeout bounds the wait for cancelled reconciles and Run calls. Their writes are refused anyway.
 const drainTimeout = 5 * time.Second
 
 // Engine runs a spec. Its methods are safe for concurrent use.
@@ -39,9 +39,12 @@ type Engine struct {
 	// fromFile is the spec that New read. It is cleared once the file is being followed.
 	fromFile *watchconfig.Spec
 	// changed asks for a call to pauseOrResume.
-	changed async.Signal
-	started atomic.Bool
-	runners handlerRunners
+	changed    async.Signal
+	started    atomic.Bool
+	runners    handlerRunners
+	background backgroundRuns
+	// loading is held throughout a load, and taken before mu. Slow work is never done under mu, which probes need.
+	loading sync.Mutex
 
 	mu sync.Mutex
 	// loaded is the last good spec. It is in effect while running is true.
@@ -70,7 +73,7 @@ func New(options Options) (*Engine, error) {
 	if e.leader, err = options.elector(); err != nil {
 		return nil, err
 	}
-	e.reader = cache.Reader{Clients: clients, Caches: cache.NewPool(clients)}
+	e.reader = cache.Reader{Clients: clients, Caches: cache.NewPool(clients, options.Log)}
 	e.writer = apiclient.Writer{Clients: clients, Leader: e.leader, Caches: e.reader.Caches}
 	e.watches = watches.NewSet(watches.Config{
 		Reader: e.reader, Writer: e.writer, Leader: e.leader, Shard: object.Shard(options.Shard),
@@ -89,8 +92,11 @@ func New(options Options) (*Engine, error) {
 		options.Log.Warn("webhooks are not served: they have a certificate but no bind address")
 	}
 	if options.SpecFile != "" {
-		if e.fromFile, err = watchconfig.Load(options.SpecFile); err != nil {
-			return nil, err
+		e.fromFile, err = watchdog.Run(context.Background(), watchdog.LoadTimeout, func() (*watchconfig.Spec, error) {
+			return watchconfig.Load(options.SpecFile)
+		})
+		if err != nil {
+			return nil, e.explainStall(err)
 		}
 		if err := e.Load(e.fromFile); err != nil {
 			return nil, err
@@ -113,7 +119,9 @@ func (e *Engine) Run(ctx context.Context) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	if e.options.SpecFile != "" {
-		group.Go(func() error { return watchconfig.Follow(ctx, e.options.SpecFile, e.reload) })
+		group.Go(func() error {
+			return watchconfig.Follow(ctx, e.options.SpecFile, func(spec *watchconfig.Spec, err error) { e.reload(ctx, spec, err) })
+		})
 	}
 	if e.webhooks != nil {
 		group.Go(func() error { return e.webhooks.Run(ctx) })
@@ -172,8 +180,8 @@ func (e *Engine) stop() {
 	e.reader.Caches.Wait()
 }
 
-// lead lets the handlers work until term ends.
-func (e *Engine) lead(term context.Context) {
+// lead lets the handlers work until term ends, and reports whether all their Run calls have then returned.
+func (e *Engine) lead(term context.Context) bool {
 	e.changed.Notify()
 	<-term.Done()
 
@@ -181,7 +189,10 @@ func (e *Engine) lead(term context.Context) {
 	defer cancel()
 	for _, r := range *e.runners.Load() {
 		r.queue.Drain(drain)
+		// A standby gets no events, so keys left here would outlive their objects. The next term queues every object.
+		r.queue.Clear()
 	}
+	return e.background.wait(drain)
 }
 
 // pauseOrResume runs each handler whose watches have synced, if the process leads, and pauses the others. The caller
@@ -190,10 +201,10 @@ func (e *Engine) pauseOrResume() {
 	e.watches.Advance()
 	term, held := e.leader.Term(), e.watches.Holding()
 	for name, r := range *e.runners.Load() {
-		if term == nil || len(held[name]) > 0 {
+		if term == nil || len(held[name].Watches) > 0 {
 			r.queue.Pause()
 		} else {
-			r.resume(term)
+			r.resume(term, held[name].Namespaces, &e.background)
 		}
 	}
 }

@@ -7,32 +7,38 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/watches"
 )
 
+// statusMetrics lists every metric that [gauges] exports.
+var statusMetrics []*prometheus.Desc
+
 func gauge(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc("watchwright_"+name, help, labels, nil)
+	desc := prometheus.NewDesc("watchwright_"+name, help, labels, nil)
+	statusMetrics = append(statusMetrics, desc)
+	return desc
 }
 
 var (
-	leaderGauge        = gauge("leader", "1 while this process leads.")
-	reloadGauge        = gauge("reload_success", "1 if the latest spec is in effect.")
-	cacheObjectsGauge  = gauge("cache_objects", "Objects in a watch's cache.", "watch")
-	cacheBytesGauge    = gauge("cache_bytes", "Heap bytes that a watch's cache holds.", "watch")
-	cacheMaxBytesGauge = gauge("cache_max_bytes", "A watch's maxBytes, if it has one.", "watch")
-	watchStateGauge    = gauge("watch_state", "1 for the state that a watch is in, and 0 for the others.", "watch", "state")
-	backfillGauge      = gauge("backfill_complete", "1 once the leader's backfill has labelled all that it found.", "watch")
-	queueDepthGauge    = gauge("queue_depth", "Keys that wait for a handler, not counting those in backoff.", "handler")
-	heldGauge          = gauge("handler_held", "1 while a handler is paused because a watch has not synced.", "handler")
-	stalledGauge       = gauge("handler_stalled_runs", "Reconciles that have outlived their timeout.", "handler")
-	loopingGauge       = gauge("handler_looping_keys", "Keys that keep triggering themselves.", "handler")
+	shardCountGauge     = gauge("shard_count", "The number of shards that this process was started with.")
+	shardConflictGauge  = gauge("shard_conflict", "1 while a live Lease of another shard count keeps this process from leading.")
+	watchErrorsCounter  = gauge("watch_errors_total", "Failed discovery, list and watch requests of a watch's cache.", "watch")
+	heldNamespacesGauge = gauge("handler_held_namespaces", "Namespaces in which a handler is paused because a watch fails there.", "handler")
+	leaderGauge         = gauge("leader", "1 while this process leads.")
+	reloadGauge         = gauge("reload_success", "1 if the latest spec is in effect.")
+	cacheObjectsGauge   = gauge("cache_objects", "Objects in a watch's cache.", "watch")
+	cacheBytesGauge     = gauge("cache_bytes", "Heap bytes that a watch's cache holds.", "watch")
+	cacheMaxBytesGauge  = gauge("cache_max_bytes", "A watch's maxBytes, if it has one.", "watch")
+	watchStateGauge     = gauge("watch_state", "1 for the state that a watch is in, and 0 for the others.", "watch", "state")
+	backfillGauge       = gauge("backfill_complete", "1 once the leader's backfill has labelled all that it found.", "watch")
+	queueDepthGauge     = gauge("queue_depth", "Keys that wait for a handler, not counting those in backoff.", "handler")
+	heldGauge           = gauge("handler_held", "1 while a handler is paused because a watch has not synced.", "handler")
+	stalledGauge        = gauge("handler_stalled_runs", "Reconciles that have outlived their timeout.", "handler")
+	loopingGauge        = gauge("handler_looping_keys", "Keys that keep triggering themselves.", "handler")
 )
 
 // gauges exports the engine's [Status] at each scrape, so no series can outlive what it describes.
 type gauges struct{ engine *Engine }
 
 func (gauges) Describe(ch chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{
-		leaderGauge, reloadGauge, cacheObjectsGauge, cacheBytesGauge, cacheMaxBytesGauge, watchStateGauge,
-		backfillGauge, queueDepthGauge, heldGauge, stalledGauge, loopingGauge,
-	} {
+	for _, desc := range statusMetrics {
 		ch <- desc
 	}
 }
@@ -51,10 +57,13 @@ func (g gauges) Collect(ch chan<- prometheus.Metric) {
 
 	status := g.engine.Status()
 	flag(leaderGauge, status.Leading)
+	set(shardCountGauge, float64(max(g.engine.options.Shard.Count, 1)))
+	flag(shardConflictGauge, status.ShardConflict != "")
 	flag(reloadGauge, status.ReloadError == "")
 	for _, w := range status.Watches {
 		set(cacheObjectsGauge, float64(w.Objects), w.Name)
 		set(cacheBytesGauge, float64(w.Bytes), w.Name)
+		ch <- prometheus.MustNewConstMetric(watchErrorsCounter, prometheus.CounterValue, float64(w.Errors), w.Name)
 		if w.MaxBytes > 0 {
 			set(cacheMaxBytesGauge, float64(w.MaxBytes), w.Name)
 		}
@@ -68,6 +77,7 @@ func (g gauges) Collect(ch chan<- prometheus.Metric) {
 	for _, h := range status.Handlers {
 		set(queueDepthGauge, float64(h.QueueDepth), h.Name)
 		flag(heldGauge, len(h.HeldBy) > 0, h.Name)
+		set(heldNamespacesGauge, float64(len(h.HeldNamespaces)), h.Name)
 		set(stalledGauge, float64(h.Stalled), h.Name)
 		set(loopingGauge, float64(len(h.Looping)), h.Name)
 	}

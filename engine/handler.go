@@ -45,7 +45,8 @@ type Result struct {
 // Runner is a handler with work that no key starts, such as a scan for what changed while it was down.
 type Runner interface {
 	// Run is called each time the process becomes the leader, once the handler's watches have synced. After an error
-	// it is called again with backoff. It must return when ctx ends.
+	// it is called again with backoff. It must return when ctx ends: the engine waits five seconds for that before it
+	// calls a new instance's Run or releases the Lease.
 	Run(ctx context.Context) error
 }
 

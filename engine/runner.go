@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"math"
 	"reflect"
 	"runtime/debug"
 	"sync/atomic"
@@ -14,11 +13,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
-	"github.com/watchwright/watchwright/internal/async"
 )
 
 // handlerRunners holds the runners by handler name. The map is replaced, never edited, under the engine's mu.
@@ -121,25 +118,11 @@ func (r *handlerRunner) stopInstance() {
 	}
 }
 
-func (r *handlerRunner) resume(term context.Context) {
-	r.queue.Resume(term)
+func (r *handlerRunner) resume(term context.Context, heldNamespaces []string, runs *backgroundRuns) {
+	r.queue.Resume(term, heldNamespaces...)
 	if runner, ok := r.instance.handler.(Runner); ok && (r.background == nil || r.background.Err() != nil) {
 		r.background, r.stopBackground = context.WithCancel(term)
-		go r.runWithBackoff(r.background, runner)
-	}
-}
-
-func (r *handlerRunner) runWithBackoff(ctx context.Context, runner Runner) {
-	delay := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Cap: time.Minute, Steps: math.MaxInt32}.DelayFunc()
-	for {
-		err := recoverPanic(func() error { return runner.Run(ctx) })
-		if err == nil || ctx.Err() != nil {
-			return
-		}
-		r.log.Warn("handler's background work failed", "error", err)
-		if !async.Sleep(ctx, delay()) {
-			return
-		}
+		runs.start(r.background, r.instance.inputs.entry.Name, runner, r.log)
 	}
 }
 

@@ -10,7 +10,8 @@ import (
 // WatchState is the one state that a watch is in.
 type WatchState string
 
-// A watch lets its handlers run when it is Synced or Degraded, or is optional and its kind is absent.
+// A watch lets its handlers run when it is Synced or Degraded, or when it is optional and its kind is absent. A watch
+// that fails in only some of its namespaces shows that failure, and lets its handlers run in the others.
 const (
 	// Syncing: it is listing, or cannot reach the server.
 	Syncing WatchState = "Syncing"
@@ -31,6 +32,8 @@ type Status struct {
 	Leading bool `json:"leading"`
 	// Shard is "I/N", or empty without shards.
 	Shard string `json:"shard,omitempty"`
+	// ShardConflict names a live Lease of another shard count, which keeps this process from leading.
+	ShardConflict string `json:"shardConflict,omitempty"`
 	// ReloadError says why the latest spec is not in effect.
 	ReloadError string          `json:"reloadError,omitempty"`
 	Watches     []WatchStatus   `json:"watches"`
@@ -48,6 +51,8 @@ type WatchStatus struct {
 	Objects  int   `json:"objects"`
 	Bytes    int64 `json:"bytes"`
 	MaxBytes int64 `json:"maxBytes,omitempty"`
+	// Errors counts the cache's failed discovery, list and watch requests.
+	Errors int64 `json:"errors,omitempty"`
 	// Owner is "Kind.group".
 	Owner    string   `json:"owner,omitempty"`
 	Handlers []string `json:"handlers,omitempty"`
@@ -67,6 +72,8 @@ type HandlerStatus struct {
 	Stalled int `json:"stalled,omitempty"`
 	// HeldBy names the watches that the handler is paused for.
 	HeldBy []string `json:"heldBy,omitempty"`
+	// HeldNamespaces are the namespaces that the handler is paused in, because one of its watches fails only there.
+	HeldNamespaces []string `json:"heldNamespaces,omitempty"`
 	// Looping names the keys that keep triggering themselves.
 	Looping []string `json:"looping,omitempty"`
 }
@@ -76,7 +83,7 @@ func (e *Engine) Status() Status {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	status := Status{
-		Leading: e.leader.Term() != nil, Shard: object.Shard(e.options.Shard).String(),
+		Leading: e.leader.Term() != nil, Shard: object.Shard(e.options.Shard).String(), ShardConflict: e.leader.ShardConflict(),
 		Watches: []WatchStatus{}, Handlers: []HandlerStatus{},
 	}
 	if e.reloadErr != nil {
@@ -85,7 +92,7 @@ func (e *Engine) Status() Status {
 	for _, w := range e.watches.Snapshots() {
 		s := WatchStatus{
 			Name: w.Name, APIVersion: w.APIVersion, Kind: w.Kind, State: WatchState(w.State), Reason: w.Reason,
-			Objects: w.Objects, Bytes: w.Bytes, MaxBytes: w.MaxBytes, Handlers: slices.Clone(w.Handlers),
+			Objects: w.Objects, Bytes: w.Bytes, MaxBytes: w.MaxBytes, Errors: w.Errors, Handlers: slices.Clone(w.Handlers),
 			Backfill: w.Progress, BackfillError: w.BackfillError,
 		}
 		if w.Owner != nil {
@@ -98,7 +105,8 @@ func (e *Engine) Status() Status {
 		stats := runners[name].queue.Stats()
 		s := HandlerStatus{
 			Name: name, Type: runners[name].instance.inputs.entry.Type,
-			QueueDepth: stats.Waiting, Running: stats.Running, Stalled: stats.Stalled, HeldBy: held[name],
+			QueueDepth: stats.Waiting, Running: stats.Running, Stalled: stats.Stalled,
+			HeldBy: held[name].Watches, HeldNamespaces: held[name].Namespaces,
 		}
 		for _, key := range runners[name].queue.Looping() {
 			s.Looping = append(s.Looping, key.String())

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+
+	"github.com/watchwright/watchwright/internal/watchdog"
 )
 
 const (
@@ -36,7 +38,7 @@ func Follow(ctx context.Context, path string, apply func(*Spec, error)) error {
 		defer func() { _ = f.watcher.Close() }()
 		events, lost = f.watcher.Events, f.watcher.Errors
 	}
-	f.deliver(f.read())
+	f.deliver(ctx, f.read())
 
 	poll := time.NewTicker(pollPeriod)
 	defer poll.Stop()
@@ -50,7 +52,7 @@ func Follow(ctx context.Context, path string, apply func(*Spec, error)) error {
 		case <-lost:
 		case <-poll.C:
 		case <-check:
-			if check = nil; f.applyIfStable() {
+			if check = nil; f.applyIfStable(ctx) {
 				continue
 			}
 		}
@@ -104,7 +106,7 @@ func (f *follower) read() (c content) {
 }
 
 // applyIfStable applies new content once it has stopped changing. It returns false if the file must be checked again.
-func (f *follower) applyIfStable() bool {
+func (f *follower) applyIfStable(ctx context.Context) bool {
 	now := f.read()
 	switch {
 	case now.equal(f.applied):
@@ -118,15 +120,19 @@ func (f *follower) applyIfStable() bool {
 	if !swapped && time.Since(f.since) < writeQuietPeriod {
 		return false
 	}
-	f.deliver(now)
+	f.deliver(ctx, now)
 	return true
 }
 
-func (f *follower) deliver(c content) {
+func (f *follower) deliver(ctx context.Context, c content) {
 	f.applied, f.latest, f.written = c, c, false
 	if c.err != nil {
 		f.apply(nil, c.err)
 		return
 	}
-	f.apply(parse(f.name, c.data))
+	// A spec that takes too long to check must not keep a corrected one from being read.
+	spec, err := watchdog.Run(ctx, watchdog.LoadTimeout, func() (*Spec, error) { return parse(f.name, c.data) })
+	if ctx.Err() == nil {
+		f.apply(spec, err)
+	}
 }

@@ -210,8 +210,14 @@ func (k *Resolver) fetch(gv schema.GroupVersion) (group, error) {
 }
 
 func resources(gv schema.GroupVersion, served []metav1.APIResource) []Resource {
+	// One kind can have several resources, such as OpenShift's create-only processedtemplates beside templates. A
+	// lookup by kind finds the first, so those that can be watched go first.
+	unwatchable := func(r metav1.APIResource) bool { return !slices.Contains(r.Verbs, "watch") }
 	var out []Resource
-	for _, r := range served {
+	for _, r := range slices.Concat(
+		slices.DeleteFunc(slices.Clone(served), unwatchable),
+		slices.DeleteFunc(slices.Clone(served), func(r metav1.APIResource) bool { return !unwatchable(r) }),
+	) {
 		if strings.Contains(r.Name, "/") {
 			continue
 		}

@@ -9,6 +9,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"slices"
 	"sync"
 	"testing"
@@ -48,11 +49,20 @@ type Fault struct {
 	Delay  time.Duration
 	// Status answers with this HTTP code, in the server's place.
 	Status int
+	// Error answers with this error, in the server's place.
+	Error *apierrors.StatusError
 	// Drop breaks off the request before the server sees it.
 	Drop bool
 	// DropReply breaks it off after the server has acted.
 	DropReply bool
+	// EditQuery changes the parameters that the server sees.
+	EditQuery func(url.Values)
+	// WatchError ends a JSON watch half a second after it starts, with an ERROR event that has this HTTP code.
+	WatchError int
 }
+
+// InjectedWatchError is the message of the event that [Fault.WatchError] sends.
+const InjectedWatchError = "injected watch error"
 
 // StartProxy starts a proxy for the user of config, such as c.Config. Close it when done.
 func (c *Cluster) StartProxy(config *rest.Config) (*Proxy, error) {
@@ -163,12 +173,14 @@ func (p *Proxy) serve(w http.ResponseWriter, req *http.Request) {
 	case fault.Status != 0:
 		resource := schema.GroupResource{Group: r.Group, Resource: r.Resource}
 		p.reply(w, r, fault.Status, status(apierrors.NewGenericServerResponse(fault.Status, req.Method, resource, r.Name, "injected fault", 0, false)))
+	case fault.Error != nil:
+		p.reply(w, r, int(fault.Error.ErrStatus.Code), status(fault.Error))
 	case fault.Drop:
 		panic(http.ErrAbortHandler)
 	case p.resumesExpired(*r):
 		p.reply(w, r, http.StatusOK, map[string]any{"type": "ERROR", "object": status(apierrors.NewResourceExpired("too old resource version"))})
 	default:
-		p.forward(w, req, r, fault.DropReply)
+		p.forward(w, req, r, fault)
 	}
 }
 
@@ -191,20 +203,26 @@ func (p *Proxy) writeHeader(w http.ResponseWriter, r *Request, code int) {
 	w.WriteHeader(code)
 }
 
-func (p *Proxy) forward(w http.ResponseWriter, req *http.Request, r *Request, dropReply bool) {
+func (p *Proxy) forward(w http.ResponseWriter, req *http.Request, r *Request, fault Fault) {
 	ctx, cancel := context.WithCancel(req.Context())
 	defer cancel()
+	if query := req.URL.Query(); fault.EditQuery != nil {
+		fault.EditQuery(query)
+		req.URL.RawQuery = query.Encode()
+	}
 	out, err := http.NewRequestWithContext(ctx, req.Method, p.upstream+req.URL.RequestURI(), bytes.NewReader(r.Body))
 	if err != nil {
 		panic(http.ErrAbortHandler)
 	}
-	out.Header = req.Header.Clone()
+	if out.Header = req.Header.Clone(); fault.WatchError != 0 {
+		out.Header.Del("Accept-Encoding") // An event cannot be added to a compressed stream.
+	}
 	resp, err := p.transport.RoundTrip(out)
 	if err != nil {
 		panic(http.ErrAbortHandler)
 	}
 	defer resp.Body.Close()
-	if dropReply {
+	if fault.DropReply {
 		panic(http.ErrAbortHandler)
 	}
 	for name, values := range resp.Header {
@@ -212,6 +230,14 @@ func (p *Proxy) forward(w http.ResponseWriter, req *http.Request, r *Request, dr
 	}
 	p.writeHeader(w, r, resp.StatusCode)
 	if r.Verb == "watch" && resp.StatusCode == http.StatusOK {
+		if fault.WatchError != 0 {
+			time.AfterFunc(500*time.Millisecond, cancel)
+			defer func() {
+				failure := apierrors.NewGenericServerResponse(fault.WatchError, "", schema.GroupResource{}, "", "", 0, false)
+				failure.ErrStatus.Message = InjectedWatchError
+				_ = json.NewEncoder(w).Encode(map[string]any{"type": "ERROR", "object": status(failure)})
+			}()
+		}
 		p.relayEvents(ctx, cancel, w, r, resp.Body)
 	} else if _, err := io.Copy(w, resp.Body); err != nil {
 		panic(http.ErrAbortHandler)

@@ -63,13 +63,22 @@ func (w Writer) Write(ctx context.Context, r Request) (reply runtime.Object, err
 	if err != nil {
 		return nil, fmt.Errorf("reading the reply for %s: %w", r.Key(), err)
 	}
+	if meta.ResourceVersion == "" && r.Subresource != "" {
+		return reply, nil // The reply is not a stored object: a token, or the Status after an eviction.
+	}
 	// The write that removes the last finalizer deletes the object, but its reply shows the version before, with
 	// the finalizer. So any write to an object that waits only for finalizers may have deleted it.
 	finalized := meta.DeletionTimestamp != nil && ptr.Deref(meta.DeletionGracePeriodSeconds, 0) == 0
-	w.Caches.RecordWrite(r.Resource.Kind, object.Observation{
+	written := object.Observation{
 		Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion,
-		Labels: labels.Set(meta.Labels), Deleted: finalized, Finalized: finalized,
-	})
+		Deleted: finalized, Finalized: finalized,
+	}
+	if reply.GetObjectKind().GroupVersionKind() == r.Resource.Kind {
+		written.Labels, written.Object = labels.Set(meta.Labels), reply
+	} else if r.Subresource == "" { // A Scale, for example, does not have its object's labels.
+		written.Labels = labels.Set(meta.Labels)
+	}
+	w.Caches.RecordWrite(r.Resource.Kind, written)
 	return reply, nil
 }
 
@@ -89,7 +98,7 @@ func (w Writer) send(ctx context.Context, r Request) (runtime.Object, error) {
 		if err != nil {
 			return nil, fmt.Errorf("encoding %s: %w", r.Key(), err)
 		}
-		return client.Create(ctx, body, metav1.CreateOptions{FieldManager: options.FieldManager, DryRun: options.DryRun})
+		return client.Create(ctx, body, metav1.CreateOptions{FieldManager: options.FieldManager, DryRun: options.DryRun}, subresources...)
 	case r.MetadataOnly:
 		return w.Clients.Metadata.Resource(r.Resource.GVR()).Namespace(r.Namespace).Patch(ctx, r.Name, r.PatchType, r.Body, options)
 	case r.PatchType == types.ApplyYAMLPatchType:

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"errors"
+	"log/slog"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -49,7 +50,7 @@ func TestAwaitComesToRestAfterALongOutage(t *testing.T) {
 		registry.PrependWatchReactor("customresourcedefinitions", k8stesting.DefaultWatchReactor(changes, nil))
 		pool := NewPool(&apiclient.Clients{
 			Dynamic: dynamicfake.NewSimpleDynamicClient(runtime.NewScheme()), Metadata: registry, Kinds: kinds.NewResolver(discovery),
-		})
+		}, slog.Default())
 		go pool.awaitKind(t.Context(), schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"},
 			func(kinds.Resource) bool { return true })
 		changes.Add(&metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: "gadgets.example.com"}})

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
@@ -27,14 +29,20 @@ type pending struct {
 	// visible says that this cache will get an event for the observation, unless its field selector hides it.
 	visible bool
 	noted   time.Time
+	// missing is set if a live read did not return the object. It is the selector of that list, or after a NotFound
+	// one that matches everything. The cache is behind for as long as it holds the object and this matches it.
+	missing labels.Selector
 }
+
+// notFound reports whether the object with the observation's UID is known to be gone.
+func (p pending) notFound() bool { return p.missing != nil && p.missing.Empty() }
 
 func nameOf(w object.Observation) types.NamespacedName {
 	return types.NamespacedName{Namespace: w.Namespace, Name: w.Name}
 }
 
 // expectWrite records a write of this process.
-func (i *Informer) expectWrite(w object.Observation) {
+func (i *Informer) expectWrite(kind schema.GroupVersionKind, w object.Observation) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	r := i.reflectorFor(w.Namespace)
@@ -43,6 +51,10 @@ func (i *Informer) expectWrite(w object.Observation) {
 	}
 	entry, known := i.store.Get(w.Namespace, w.Name), i.freshness.pending[nameOf(w)]
 	p := pending{Observation: w, visible: entry != nil || i.selects(w)}
+	// A list can merge the reply only if it is in this cache's version, and no field selector has to be applied to it.
+	if !p.visible || w.Deleted || kind != i.scope.Kind || i.scope.Fields != "" {
+		p.Object = nil
+	}
 	switch {
 	case w.Deleted:
 		// A delete is kept even if the object is not cached, because the event of its creation may still be on the
@@ -64,6 +76,9 @@ func (i *Informer) expectSeen(w object.Observation, sent time.Time) {
 		return
 	}
 	entry, known := i.store.Get(w.Namespace, w.Name), i.freshness.pending[nameOf(w)]
+	if known.UID == w.UID && (known.notFound() || known.Object != nil && known.Version == w.Version) {
+		return
+	}
 	if known.Deleted && known.UID == w.UID {
 		if !known.Finalized || !sent.After(known.noted) {
 			return
@@ -72,6 +87,24 @@ func (i *Informer) expectSeen(w object.Observation, sent time.Time) {
 	}
 	p := pending{Observation: w, visible: entry != nil || i.selects(w) && i.scope.Fields == ""}
 	if p.visible && p.ahead(r, entry) && !later(known.Version, w.Version) {
+		i.freshness.put(p)
+	}
+}
+
+// expectMissing records that a live read did not return an object. listVersion is empty after a GET.
+func (i *Informer) expectMissing(name types.NamespacedName, uid types.UID, selector labels.Selector, listVersion string) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	entry := i.store.Get(name.Namespace, name.Name)
+	p, isPending := i.freshness.pending[name]
+	if !isPending && entry != nil {
+		p = pending{Observation: object.Observation{Namespace: name.Namespace, Name: name.Name, UID: entry.UID()}, visible: true}
+	}
+	if p.UID != uid || uid == "" || p.notFound() || later(p.Version, listVersion) || entry != nil && later(entry.Version(), listVersion) {
+		return // The cache has moved on since the request was sent.
+	}
+	p.missing, p.Labels, p.Object = selector, nil, nil
+	if r := i.reflectorFor(name.Namespace); r != nil && p.ahead(r, entry) {
 		i.freshness.put(p)
 	}
 }
@@ -93,7 +126,10 @@ func (p pending) ahead(r *reflector, entry *store.Entry) bool {
 	if p.Deleted && entry != nil && entry.UID() == p.UID && (!entry.Deleting() || p.Finalized && !later(entry.Version(), p.Version)) {
 		return true
 	}
-	if p.Deleted && p.Version == "" || entry != nil && entry.Version() == p.Version {
+	if p.missing != nil && entry != nil && entry.UID() == p.UID && p.missing.Matches(entry.Labels()) {
+		return true
+	}
+	if (p.Deleted || p.missing != nil) && p.Version == "" || entry != nil && entry.Version() == p.Version {
 		return false
 	}
 	order, err := resourceversion.CompareResourceVersion(r.version, p.Version)
@@ -143,6 +179,14 @@ func (f *freshness) drop(r *reflector, done func(pending) bool) {
 		f.pending = nil // A map never shrinks.
 	}
 	f.wake()
+}
+
+// wait returns a channel that is closed when the cache next moves towards a pending observation.
+func (f *freshness) wait() <-chan struct{} {
+	if f.moved == nil {
+		f.moved = make(chan struct{})
+	}
+	return f.moved
 }
 
 func (f *freshness) wake() {

@@ -3,6 +3,7 @@ package cache
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -33,7 +34,7 @@ func TestACacheThatCannotListCollectsNoWrites(t *testing.T) {
 		}}}}
 		pool := NewPool(&apiclient.Clients{
 			Dynamic: dynamicfake.NewSimpleDynamicClient(runtime.NewScheme()), Metadata: metadata, Kinds: kinds.NewResolver(discovery),
-		})
+		}, slog.Default())
 		defer pool.Wait()
 		informer, release := pool.Acquire(Scope{Kind: kind, MetadataOnly: true})
 		defer release()

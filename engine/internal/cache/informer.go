@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -35,6 +36,10 @@ type Informer struct {
 	users  int // guarded by the pool's mu
 	// retries is used only by the goroutine of run.
 	retries backoff
+	// plainLists says that the server has been found to ignore requests for a streamed list.
+	plainLists atomic.Bool
+	// failures counts the failed lists and watches.
+	failures atomic.Int64
 
 	// delivery is held across a change to the store and its delivery to the listeners. It is taken before mu.
 	delivery sync.Mutex
@@ -96,6 +101,7 @@ func (i *Informer) run(ctx context.Context) {
 			i.setFailure(Status{State: Failed, Reason: err.Error()})
 			i.pool.awaitKind(ctx, i.scope.Kind, func(r kinds.Resource) bool { return r.Namespaced })
 		default:
+			i.failures.Add(1)
 			plural, _ := meta.UnsafeGuessKindToResource(i.scope.Kind)
 			status := requestFailure("list", plural.GroupResource().String(), "", err)
 			if apierrors.IsServiceUnavailable(err) {
@@ -159,6 +165,9 @@ func (i *Informer) Size() (objects int, bytes int64) {
 	defer i.mu.RUnlock()
 	return i.store.Len(), i.store.Bytes()
 }
+
+// Errors returns how many of the informer's discovery, list and watch requests have failed.
+func (i *Informer) Errors() int64 { return i.failures.Load() }
 
 // Scope returns what the informer caches.
 func (i *Informer) Scope() Scope { return i.scope }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine/internal/store"
@@ -63,34 +62,42 @@ func (i *Informer) Get(ctx context.Context, namespace, name string, need Need) (
 }
 
 // lookup returns the best answer of some caches of one kind. It waits only if none has the object.
-func lookup(ctx context.Context, caches []*Informer, namespace, name string, need Need) (*store.Entry, Answer) {
-	var deadline <-chan time.Time
-	for {
-		best := Unknown
-		var behind <-chan struct{}
+func lookup(ctx context.Context, caches []*Informer, namespace, name string, need Need) (entry *store.Entry, best Answer) {
+	caughtUp := awaitCatchUp(ctx, func() (behind <-chan struct{}) {
+		best = Unknown
 		for _, i := range caches {
-			entry, answer, moved := i.get(namespace, name, need)
-			if answer == Hit {
-				return entry, Hit
-			}
-			if best = max(best, answer); moved != nil {
+			found, answer, moved := i.get(namespace, name, need)
+			if best = max(best, answer); answer == Hit {
+				entry = found
+				return nil
+			} else if moved != nil {
 				behind = moved
 			}
 		}
-		if behind == nil {
-			return nil, best
-		}
+		return behind
+	})
+	if !caughtUp {
+		return nil, Live
+	}
+	return entry, best
+}
+
+// awaitCatchUp calls read until that returns no channel to wait on. It returns false if that takes too long.
+func awaitCatchUp(ctx context.Context, read func() (behind <-chan struct{})) bool {
+	var deadline <-chan time.Time
+	for behind := read(); behind != nil; behind = read() {
 		if deadline == nil {
 			deadline = time.After(catchUp)
 		}
 		select {
 		case <-behind:
 		case <-deadline:
-			return nil, Live
+			return false
 		case <-ctx.Done():
-			return nil, Live
+			return false
 		}
 	}
+	return true
 }
 
 // get returns a channel in place of an answer if the cache is about to catch up with a write.
@@ -106,10 +113,7 @@ func (i *Informer) get(namespace, name string, need Need) (*store.Entry, Answer,
 		if !p.visible || !r.holds(need) {
 			return nil, Live, nil
 		}
-		if i.freshness.moved == nil {
-			i.freshness.moved = make(chan struct{})
-		}
-		return nil, Unknown, i.freshness.moved
+		return nil, Unknown, i.freshness.wait()
 	}
 	switch {
 	case entry != nil && r.holds(need):
@@ -120,32 +124,6 @@ func (i *Informer) get(namespace, name string, need Need) (*store.Entry, Answer,
 		return nil, Filtered, nil
 	}
 	return nil, Absent, nil
-}
-
-// List returns the entries that match a query, if the cache is sure to hold all that do.
-func (i *Informer) List(namespace string, selector labels.Selector, fieldSelector string, need Need) ([]*store.Entry, bool) {
-	if fieldSelector != i.scope.Fields || !covers(i.labels, selector) {
-		return nil, false
-	}
-	i.mu.RLock()
-	defer i.mu.RUnlock()
-	r := i.reflectorFor(namespace)
-	if !r.usable() || !r.holds(need) || namespace == "" && r.session.resource.Namespaced && !i.scope.Shard.Whole() {
-		return nil, false
-	}
-	for _, p := range i.freshness.pending {
-		entry := i.store.Get(p.Namespace, p.Name)
-		if (namespace == "" || namespace == p.Namespace) && (p.visible || entry != nil) && p.ahead(r, entry) {
-			return nil, false
-		}
-	}
-	var matches []*store.Entry
-	for _, entry := range i.store.List(namespace) {
-		if selector.Matches(entry.Labels()) {
-			matches = append(matches, entry)
-		}
-	}
-	return matches, true
 }
 
 // Covers reports whether the informer looks at a namespace, and whether that is known yet.

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"log/slog"
 	"reflect"
 	"slices"
 	"sync"
@@ -18,6 +19,7 @@ import (
 // Pool runs one informer for each scope in use. It is safe for concurrent use.
 type Pool struct {
 	clients *apiclient.Clients
+	log     *slog.Logger
 	running sync.WaitGroup
 
 	mu sync.RWMutex
@@ -26,8 +28,8 @@ type Pool struct {
 }
 
 // NewPool returns a pool with no informer.
-func NewPool(clients *apiclient.Clients) *Pool {
-	return &Pool{clients: clients, byKind: map[schema.GroupKind][]*Informer{}}
+func NewPool(clients *apiclient.Clients, log *slog.Logger) *Pool {
+	return &Pool{clients: clients, log: log, byKind: map[schema.GroupKind][]*Informer{}}
 }
 
 // Acquire returns the informer of a scope, starting it if need be. It stops with the last release.
@@ -98,27 +100,10 @@ func (p *Pool) Get(ctx context.Context, kind schema.GroupVersionKind, namespace,
 	return lookup(ctx, p.serving(kind, need), namespace, name, need)
 }
 
-// List answers from the first cache that covers the query.
-func (p *Pool) List(kind schema.GroupVersionKind, namespace string, selector labels.Selector, fieldSelector string, need Need) ([]*store.Entry, bool) {
-	for _, i := range p.serving(kind, need) {
-		if entries, ok := i.List(namespace, selector, fieldSelector, need); ok {
-			return entries, true
-		}
-	}
-	return nil, false
-}
-
 // RecordWrite keeps every cache of a kind from answering with anything older than a write of this process.
 func (p *Pool) RecordWrite(kind schema.GroupVersionKind, w object.Observation) {
 	for _, i := range p.of(kind) {
-		i.expectWrite(w)
-	}
-}
-
-// recordRead does the same for the reply to a live read, so that a later read cannot go back in time.
-func (p *Pool) recordRead(kind schema.GroupVersionKind, w object.Observation, sent time.Time) {
-	for _, i := range p.of(kind) {
-		i.expectSeen(w, sent)
+		i.expectWrite(kind, w)
 	}
 }
 

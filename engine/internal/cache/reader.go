@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
 	"github.com/watchwright/watchwright/engine/internal/store"
 )
@@ -67,17 +65,19 @@ func (r Reader) Get(ctx context.Context, kind schema.GroupVersionKind, namespace
 	}
 
 	var obj runtime.Object
-	sent := time.Now()
+	live := r.Caches.beginLiveRead(kind, name, filter{namespace: namespace})
 	if opts.MetadataOnly {
 		obj, err = r.Clients.Metadata.Resource(resource.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 	} else {
 		obj, err = r.Clients.Dynamic.Resource(resource.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 	}
-	if err != nil {
-		return nil, r.Clients.Kinds.ClassifyNotFound(kind, err)
+	if err = r.Clients.Kinds.ClassifyNotFound(kind, err); err != nil {
+		if apierrors.IsNotFound(err) {
+			live.complete(labels.Everything(), "")
+		}
+		return nil, err
 	}
-	_, _, uid, version := rawjson.Identity(obj)
-	r.Caches.recordRead(kind, object.Observation{Namespace: namespace, Name: name, UID: uid, Version: version}, sent)
+	live.found(obj)
 	return reply{obj}, nil
 }
 
@@ -127,16 +127,24 @@ func (r Reader) each(ctx context.Context, q Query, opts ReadOptions, visit func(
 	if err != nil {
 		return err
 	}
+	f := filter{namespace: resource.Scope(q.Namespace), labels: selector, fields: q.FieldSelector}
 	var entries []*store.Entry
 	var cached bool
 	if !opts.Live {
-		entries, cached = r.Caches.List(q.Kind, resource.Scope(q.Namespace), selector, q.FieldSelector, opts.Need)
+		entries, cached = list(ctx, r.Caches.serving(resource.Kind, opts.Need), f, opts.Need)
 	}
 	if !cached {
-		_, err = r.Clients.Each(ctx, apiclient.Selection{
+		live := r.Caches.beginLiveRead(resource.Kind, "", f)
+		version, err := r.Clients.Each(ctx, apiclient.Selection{
 			Resource: resource, Namespace: q.Namespace,
 			Labels: q.LabelSelector, Fields: q.FieldSelector, MetadataOnly: opts.MetadataOnly,
-		}, apiclient.ScanPage, func(obj runtime.Object) error { return visit(reply{obj}) })
+		}, apiclient.ScanPage, func(obj runtime.Object) error {
+			live.found(obj)
+			return visit(reply{obj})
+		})
+		if err == nil {
+			live.complete(selector, version)
+		}
 		return err
 	}
 	for _, entry := range entries {

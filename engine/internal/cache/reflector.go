@@ -31,8 +31,10 @@ type reflector struct {
 	// ctx ends when the reflector stops. client-go passes no context to a store, and may leave a list running.
 	ctx  context.Context
 	stop context.CancelFunc
-	// timeout is when the server is due to end the latest watch. Only the Reflector's goroutine uses it.
+	// timeout is when the server is due to end the latest watch, and watches counts those opened since the last list.
+	// Only the Reflector's goroutine uses them.
 	timeout time.Time
+	watches int
 
 	// The rest is guarded by the informer's mu.
 
@@ -68,7 +70,7 @@ func (r *reflector) run() {
 	var short, long backoff
 
 	for {
-		r.timeout = time.Time{}
+		r.timeout, r.watches = time.Time{}, 0
 		options := toolscache.ReflectorOptions{Name: r.session.resource.String(), Backoff: newBackoff(shortBackoff)}
 		_ = toolscache.NewReflectorWithOptions(source, nil, r, options).ListAndWatchWithContext(ctx) // list and watch report it.
 		if ctx.Err() != nil {
@@ -126,8 +128,10 @@ func (r *reflector) list(ctx context.Context, _ metav1.ListOptions) (runtime.Obj
 
 func (r *reflector) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	streamed := opts.SendInitialEvents != nil && *opts.SendInitialEvents
-	if streamed && r.informer.scope.watchOnly {
-		return nil, errors.New("this cache does not list")
+	// The Reflector would repeat a streamed list that broke off, without backoff. An error makes it use a plain list.
+	if streamed && (r.watches > 0 || r.informer.plainLists.Load() || r.informer.scope.watchOnly) {
+		r.watches = 0
+		return nil, errors.New("use a plain list")
 	} else if streamed {
 		r.beginListing()
 	}
@@ -156,7 +160,10 @@ func (r *reflector) watch(ctx context.Context, opts metav1.ListOptions) (watch.I
 	case !streamed, utilnet.IsConnectionRefused(err), apierrors.IsTooManyRequests(err):
 		r.report("watch", err) // After any other error of a streamed list, the Reflector tries a plain list.
 	}
-	return w, err
+	if err != nil {
+		return nil, err
+	}
+	return r.newStream(w, streamed), nil
 }
 
 // replacedUnderWatch reports whether a watch ended early because its CRD was replaced by one with another scope. The
@@ -170,12 +177,20 @@ func (r *reflector) replacedUnderWatch(ctx context.Context) bool {
 	return err == nil && now.Namespaced != was.Namespaced
 }
 
+// report records the error of a request. An expired resourceVersion is not a failure: it only calls for a new list.
 func (r *reflector) report(verb string, err error) {
+	if !expired(err) {
+		r.fail(verb, err)
+	}
+}
+
+func (r *reflector) fail(verb string, err error) {
 	switch {
-	case r.ctx.Err() != nil, apierrors.IsResourceExpired(err), apierrors.IsGone(err):
+	case r.ctx.Err() != nil:
 	case errors.Is(err, kinds.ErrNotServed):
 		r.session.end(err)
 	default:
+		r.informer.failures.Add(1)
 		r.informer.update(func() {
 			r.current, r.informer.failure = false, Status{}
 			r.failure = requestFailure(verb, r.session.resource.String(), r.namespace, err)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
@@ -30,6 +32,8 @@ type Status struct {
 	Reason string
 	// Absent says that the server is known not to serve the kind, as opposed to not answering for it.
 	Absent bool
+	// Partial says that the failure is confined to some namespaces, and that the cache is current in the others.
+	Partial bool
 }
 
 // Current reports whether the cache follows the server.
@@ -70,7 +74,7 @@ func (i *Informer) update(change func()) {
 	change()
 	before := i.status
 	i.status = i.derive()
-	i.established = i.established || i.status.Current()
+	i.established = i.established || i.status.Current() || i.status.Partial
 	changed, listeners := i.status != before, i.listeners
 	i.mu.Unlock()
 	if !changed {
@@ -81,6 +85,26 @@ func (i *Informer) update(change func()) {
 	}
 }
 
+// FailingNamespaces returns the namespaces whose list or watch fails, sorted.
+func (i *Informer) FailingNamespaces() []string {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	return i.failingNamespaces()
+}
+
+func (i *Informer) failingNamespaces() (names []string) {
+	for name, r := range i.reflectors {
+		if r.failure.State != "" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// maxNamed is how many failing namespaces a reason names.
+const maxNamed = 5
+
 func (i *Informer) derive() Status {
 	if i.failure.State != "" {
 		return i.failure
@@ -88,18 +112,20 @@ func (i *Informer) derive() Status {
 	if i.selectorFailure.State != "" {
 		return i.selectorFailure
 	}
-	listing := !i.serving
-	var worst *reflector
+	listing, anyCurrent := !i.serving, false
 	for _, r := range i.reflectors {
-		if r.failure.State != "" && (worst == nil || r.namespace < worst.namespace) {
-			worst = r
-		}
+		anyCurrent = anyCurrent || r.current
 		// A namespace that starts to match the selector later is read live until it has synced, and pauses no handler.
-		listing = listing || !r.current && (r.listed || !i.established || i.scope.NamespaceSelector == "")
+		listing = listing || !r.current && r.failure.State == "" && (r.listed || !i.established || i.scope.NamespaceSelector == "")
 	}
-	switch {
-	case worst != nil:
-		return worst.failure
+	switch failing := i.failingNamespaces(); {
+	case len(failing) > 0:
+		status := i.reflectors[failing[0]].failure
+		if status.Partial = !listing && (anyCurrent || i.scope.NamespaceSelector != "" && status.State == Forbidden); status.Partial {
+			names := strings.Join(failing[:min(len(failing), maxNamed)], ", ")
+			status.Reason = fmt.Sprintf("%d of %d namespaces held back (%s): %s", len(failing), len(i.reflectors), names, status.Reason)
+		}
+		return status
 	case listing:
 		return Status{State: Syncing}
 	case i.degraded:

@@ -44,6 +44,8 @@ type Elector struct {
 	// term is the latest term of leadership, which may have ended. nextTerm is closed when a new one starts.
 	term     context.Context
 	nextTerm chan struct{}
+	// shardConflict names the live Lease of another shard count that keeps this process from leading, if any.
+	shardConflict string
 }
 
 // New checks the timing.
@@ -96,6 +98,19 @@ func (e *Elector) Check() (context.Context, error) {
 	return term, nil
 }
 
+// ShardConflict returns the name of the Lease with another shard count that this process waits for, or "".
+func (e *Elector) ShardConflict() string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.shardConflict
+}
+
+func (e *Elector) setShardConflict(lease string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.shardConflict = lease
+}
+
 func (e *Elector) startTerm(term context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -109,9 +124,9 @@ func (e *Elector) setRenewed(t time.Time) {
 	e.renewed = t
 }
 
-// Run calls lead for each term, until ctx ends. The term's context ends when leading must stop. The
-// Lease is given up only after lead has returned.
-func (e *Elector) Run(ctx context.Context, lead func(term context.Context)) error {
+// Run calls lead for each term, until ctx ends. The term's context ends when leading must stop. The Lease is released
+// after lead has returned true. If it returns false, work may still be going on, so the Lease is left to expire.
+func (e *Elector) Run(ctx context.Context, lead func(term context.Context) (stopped bool)) error {
 	if e.config.Leases == nil {
 		e.startTerm(ctx)
 		lead(ctx)
@@ -124,7 +139,7 @@ func (e *Elector) Run(ctx context.Context, lead func(term context.Context)) erro
 	return nil
 }
 
-func (e *Elector) campaign(ctx context.Context, lead func(context.Context)) error {
+func (e *Elector) campaign(ctx context.Context, lead func(context.Context) bool) error {
 	term, endTerm := context.WithCancel(ctx)
 	defer endTerm()
 	won := make(chan struct{})
@@ -141,17 +156,20 @@ func (e *Elector) campaign(ctx context.Context, lead func(context.Context)) erro
 	election, resign := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), logr.FromSlogHandler(e.config.Log.Handler())))
 	var running sync.WaitGroup
 	running.Go(func() { elector.Run(election) })
+	stopped := true
 	select {
 	case <-won:
 		e.config.Log.Info("leading")
 		e.startTerm(term)
-		lead(term)
+		stopped = lead(term)
 		e.config.Log.Info("no longer leading")
 	case <-term.Done():
 	}
 	resign()
 	running.Wait()
-	if err := lease.release(context.WithoutCancel(ctx)); err != nil {
+	if !stopped {
+		e.config.Log.Warn("leaving the Lease to expire, because a handler is still running")
+	} else if err := lease.release(context.WithoutCancel(ctx)); err != nil {
 		e.config.Log.Warn("could not give up the Lease; a standby has to wait until it expires", "error", err)
 	}
 	return nil

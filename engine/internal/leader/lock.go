@@ -53,6 +53,9 @@ func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []b
 	record, raw, err := l.Interface.Get(ctx)
 	if err == nil && record.HolderIdentity != l.Identity() {
 		l.drop()
+		if record.HolderIdentity != "" {
+			l.elector.setShardConflict("") // It now waits for a leader of its own count.
+		}
 	}
 	return record, raw, err
 }
@@ -135,9 +138,11 @@ func (l *lock) checkShardCount(ctx context.Context) error {
 	}
 	for _, lease := range leases.Items {
 		if count, ok := shardCount(c.Name, lease.Name); ok && count != max(c.Shard.Count, 1) && live(lease.Spec) {
+			l.elector.setShardConflict(lease.Name)
 			return fmt.Errorf("waiting for Lease %s, which is live and has another shard count", lease.Name)
 		}
 	}
+	l.elector.setShardConflict("")
 	return nil
 }
 

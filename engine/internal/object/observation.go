@@ -2,6 +2,7 @@ package object
 
 import (
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -14,6 +15,8 @@ type Observation struct {
 	Version string
 	// Labels is nil if they are not known.
 	Labels labels.Labels
+	// Object is the whole object as a write returned it, or nil.
+	Object runtime.Object
 	// Deleted says that the object with this UID is gone, or that its deletion has been requested.
 	Deleted bool
 	// Finalized, with Deleted, says that the write may have removed the last finalizer. The cache has then caught up

@@ -45,15 +45,15 @@ type streak struct {
 }
 
 type objectWrites struct {
-	// An event can arrive before the reply that says whose it is, so events are deferred while a write is in flight.
-	inFlight int
-	deferred []delivery
-	writes   []*write
+	inFlight, finished []*write
 }
 
 type delivery struct {
 	key   object.Key
 	cause object.Cause
+	// waitingFor counts the writes in flight that the event is deferred for. It is deferred only once.
+	waitingFor  int
+	wasDeferred bool
 }
 
 type write struct {
@@ -61,33 +61,55 @@ type write struct {
 	quiet, eventSeen bool
 	by               *attempt // nil for a write outside a reconcile
 	expiry           *time.Timer
+	// An event can arrive before the reply that says whose it is. deferred holds the events that wait for this reply.
+	deferred []*delivery
 }
 
-// Writing must be called before the handler writes an object. Call the returned function with the reply's
-// resourceVersion, or with an empty one after an error.
-func (q *Queue) Writing(ctx context.Context, obj object.Key, quiet bool) (done func(version string)) {
-	o := &q.ownWrites
-	by, _ := ctx.Value(attemptKey{}).(*attempt)
+// Writing must be called before the handler writes an object. The name is empty if the server will generate it. Call
+// the returned function with the reply's name and resourceVersion, which are empty after an error.
+func (q *Queue) Writing(ctx context.Context, obj object.Key, quiet bool) (done func(name, version string)) {
+	o, w := &q.ownWrites, &write{quiet: quiet}
+	w.by, _ = ctx.Value(attemptKey{}).(*attempt)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	writes := o.of(obj)
-	writes.inFlight++
-	if by != nil {
-		by.wrote = true
+	o.of(obj).inFlight = append(o.of(obj).inFlight, w)
+	if w.by != nil {
+		w.by.wrote = true
 	}
 
-	return func(version string) {
-		// The version may be a substring of a large reply, which must not be kept alive.
-		w := &write{version: strings.Clone(version), quiet: quiet, by: by}
+	return func(name, version string) {
 		o.mu.Lock()
-		w.expiry = time.AfterFunc(eventWait, func() { o.expire(obj, w) })
-		waiting := writes.deferred
-		writes.inFlight, writes.deferred, writes.writes = writes.inFlight-1, nil, append(writes.writes, w)
+		written := obj
+		if written.Name == "" {
+			written.Name = name
+		}
+		// The version may be a substring of a large reply, which must not be kept alive.
+		w.version, w.expiry = strings.Clone(version), time.AfterFunc(eventWait, func() { o.expire(written, w) })
+		o.of(written).finished = append(o.of(written).finished, w)
+		o.remove(obj, &o.of(obj).inFlight, w)
+		var ready []delivery
+		for _, d := range w.deferred {
+			if d.waitingFor--; d.waitingFor == 0 {
+				ready = append(ready, *d)
+			}
+		}
+		w.deferred = nil
 		o.mu.Unlock()
 
-		for _, d := range waiting {
-			q.Deliver(d.key, d.cause)
+		for _, d := range ready {
+			q.deliver(d)
 		}
+	}
+}
+
+// remove takes a write out of one of an object's two lists. The caller must hold o.mu.
+func (o *ownWrites) remove(obj object.Key, list *[]*write, w *write) {
+	*list = slices.DeleteFunc(*list, func(other *write) bool { return other == w })
+	if writes := o.of(obj); len(writes.inFlight)+len(writes.finished) == 0 {
+		delete(o.objects, obj)
+	}
+	if len(o.objects) == 0 {
+		o.objects = nil // A map never shrinks.
 	}
 }
 
@@ -109,34 +131,50 @@ func (o *ownWrites) expire(obj object.Key, old *write) {
 	if by := old.by; !old.eventSeen && by != nil && o.streaks[by.key].last == by {
 		delete(o.streaks, by.key)
 	}
-	writes := o.of(obj)
-	writes.writes = slices.DeleteFunc(writes.writes, func(w *write) bool { return w == old })
-	if len(writes.writes) == 0 && writes.inFlight == 0 {
-		delete(o.objects, obj)
-	}
-	if len(o.objects) == 0 {
-		o.objects = nil // A map never shrinks.
-	}
+	o.remove(obj, &o.of(obj).finished, old)
 }
 
-func (o *ownWrites) classify(key object.Key, cause object.Cause) origin {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	writes := o.objects[cause.Object]
-	if writes == nil || cause.Version == "" {
+// deferFor defers an event until the writes in flight that may have caused it have returned, and reports whether
+// there are any. The caller must hold o.mu.
+func (o *ownWrites) deferFor(d delivery) bool {
+	var inFlight []*write
+	if writes := o.objects[d.cause.Object]; writes != nil {
+		inFlight = writes.inFlight
+	}
+	unnamed := d.cause.Object
+	if unnamed.Name = ""; d.cause.Event == object.Add && o.objects[unnamed] != nil {
+		inFlight = slices.Concat(inFlight, o.objects[unnamed].inFlight)
+	}
+	if len(inFlight) == 0 {
+		return false
+	}
+	waiting := &delivery{key: d.key, cause: d.cause, waitingFor: len(inFlight), wasDeferred: true}
+	for _, w := range inFlight {
+		w.deferred = append(w.deferred, waiting)
+	}
+	return true
+}
+
+func (o *ownWrites) classify(d delivery) origin {
+	if d.cause.Version == "" {
 		return otherWriter
 	}
-	at := slices.IndexFunc(writes.writes, func(w *write) bool { return w.version == cause.Version })
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	var finished []*write
+	if writes := o.objects[d.cause.Object]; writes != nil {
+		finished = writes.finished
+	}
+	at := slices.IndexFunc(finished, func(w *write) bool { return w.version == d.cause.Version })
 	switch {
-	case at < 0 && writes.inFlight > 0:
-		writes.deferred = append(writes.deferred, delivery{key, cause})
+	case at < 0 && !d.wasDeferred && o.deferFor(d):
 		return deferred
 	case at < 0:
 		return otherWriter
 	}
 
 	// Only the key whose reconcile made the write knows about it. Any other key that the event routes to is queued.
-	w := writes.writes[at]
+	w, key := finished[at], d.key
 	sameKey := w.by != nil && w.by.key == key
 	if w.quiet && (sameKey || w.by == nil) {
 		if !w.eventSeen && w.expiry.Stop() {

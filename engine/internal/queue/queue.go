@@ -10,6 +10,7 @@ package queue
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -52,6 +53,9 @@ type Queue struct {
 	items       map[object.Key]*item
 	order       order
 	work        Work
+	// parked holds the queued items whose turn came while their namespace was in heldNamespaces, which is sorted.
+	heldNamespaces []string
+	parked         []*item
 	// term is the parent context of reconciles. It is nil while the queue is paused.
 	term  context.Context
 	stats Stats
@@ -90,22 +94,43 @@ func New(config Config) *Queue {
 // SetWork applies to the reconciles that start from now on.
 func (q *Queue) SetWork(work Work) { q.update(func() { q.work = work }) }
 
-// Resume lets reconciles start, under a context that ends when they must stop.
-func (q *Queue) Resume(term context.Context) { q.update(func() { q.term = term }) }
+// Resume lets reconciles start, under a context that ends when they must stop. Keys in the held namespaces, which
+// must be sorted, keep waiting.
+func (q *Queue) Resume(term context.Context, heldNamespaces ...string) {
+	q.update(func() {
+		if q.term = term; !slices.Equal(heldNamespaces, q.heldNamespaces) {
+			for _, it := range q.parked {
+				q.order.push(it)
+			}
+			q.heldNamespaces, q.parked = heldNamespaces, nil
+		}
+	})
+}
 
 // Pause keeps keys waiting. Reconciles that have started go on.
 func (q *Queue) Pause() { q.update(func() { q.term = nil }) }
 
+// Clear drops the waiting keys, their timers and their backoff.
+func (q *Queue) Clear() {
+	q.update(func() {
+		var running map[object.Key]*item
+		for key, it := range q.items {
+			it.queued, it.retry, it.requeue = false, it.retry.stop(), it.requeue.stop()
+			if it.running {
+				if running == nil {
+					running = map[object.Key]*item{}
+				}
+				running[key] = it
+			}
+		}
+		q.items, q.order, q.parked = running, order{}, nil
+	})
+}
+
 // Close drops the waiting keys and cancels the reconciles.
 func (q *Queue) Close() {
 	q.close()
-	q.update(func() {
-		for _, it := range q.items {
-			it.retry.stop()
-			it.requeue.stop()
-		}
-		q.items, q.order = nil, order{}
-	})
+	q.Clear()
 }
 
 // Drain waits until no worker is busy, or ctx ends.
@@ -132,8 +157,13 @@ func (q *Queue) Add(key object.Key) { q.update(func() { q.enqueue(q.item(key), o
 
 // Deliver queues a key for an event, unless the event comes from one of the handler's own quiet writes.
 func (q *Queue) Deliver(key object.Key, cause object.Cause) {
+	q.deliver(delivery{key: key, cause: cause})
+}
+
+func (q *Queue) deliver(d delivery) {
+	key, cause := d.key, d.cause
 	step := observe.Step{Outcome: report.Queued, Cause: cause, Key: key, Handler: q.config.Name}
-	switch q.ownWrites.classify(key, cause) {
+	switch q.ownWrites.classify(d) {
 	case deferred:
 		return
 	case ownQuietWrite:
@@ -169,6 +199,10 @@ func (q *Queue) update(change func()) {
 	change()
 	for q.order.len() > 0 && q.stats.Running < q.work.Workers && q.term != nil && q.term.Err() == nil && q.open.Err() == nil {
 		it := q.order.pop()
+		if _, held := slices.BinarySearch(q.heldNamespaces, it.key.Namespace); held {
+			q.parked = append(q.parked, it)
+			continue
+		}
 		it.queued, it.running, it.retry = false, true, it.retry.stop()
 		q.stats.Running++
 		go q.reconcile(q.term, q.work, it)

@@ -194,7 +194,7 @@ func TestAnEventThatOvertakesItsReplyIsStillRecognised(t *testing.T) {
 		s.Deliver(key("theirs"), object.Cause{Object: key("child"), Version: "6"})
 		s.Deliver(key("ours"), object.Cause{Object: key("child"), Version: "7"})
 		s.expect(t, "")
-		done("7")
+		done("child", "7")
 		s.expect(t, "theirs")
 
 		time.Sleep(2 * eventWait)

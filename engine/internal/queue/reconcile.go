@@ -13,6 +13,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/report"
+	"github.com/watchwright/watchwright/internal/watchdog"
 )
 
 const (
@@ -27,7 +28,8 @@ const (
 
 // attempt is one reconcile of one key. The reconcile's writes find it in their context.
 type attempt struct {
-	key object.Key
+	key  object.Key
+	task watchdog.Task
 	// wrote is guarded by the lock of ownWrites.
 	wrote bool
 	// stalled and ended are guarded by the queue's lock.
@@ -37,7 +39,8 @@ type attempt struct {
 type attemptKey struct{}
 
 func (q *Queue) reconcile(term context.Context, work Work, it *item) {
-	current := &attempt{key: it.key}
+	current := &attempt{key: it.key, task: watchdog.NewTask()}
+	current.task.Enter()
 	ctx, cancel := context.WithTimeout(context.WithValue(term, attemptKey{}, current), work.Timeout)
 	defer cancel()
 	defer context.AfterFunc(q.open, cancel)()
@@ -69,13 +72,18 @@ func (q *Queue) reconcile(term context.Context, work Work, it *item) {
 
 // markStalled frees the worker of a reconcile that has ignored its timeout.
 func (q *Queue) markStalled(a *attempt, timeout time.Duration) {
+	var stalled bool
 	q.update(func() {
-		if !a.ended {
+		if stalled = !a.ended; stalled {
 			a.stalled, q.stats.Running, q.stats.Stalled = true, q.stats.Running-1, q.stats.Stalled+1
 			q.workerFreed.Broadcast()
-			q.config.Log.Error("handler is stalled: it ignores its context", "key", a.key.String(), "timeout", timeout)
 		}
 	})
+	if stalled {
+		q.config.History.Add(observe.Step{Outcome: report.TimedOut, Key: a.key, Handler: q.config.Name, Duration: timeout,
+			Detail: "stalled: the reconcile ignores its timeout and has not returned; the log has its stack"})
+		q.config.Log.Error("reconcile is stalled: it ignores its context", "key", a.key.String(), "timeout", timeout, "stack", a.task.Stack())
+	}
 }
 
 // report records how a reconcile ended in the history, the metrics and the log.

@@ -21,9 +21,9 @@ const (
 // costs no more than an unpacked entry would, even when only one entry still uses it.
 type dictionary struct{ content []byte }
 
-// secretDictionary is fixed text, so that a Secret's data is never kept after its deletion and never affects another
-// Secret's packed size.
-var secretDictionary = &dictionary{[]byte(`"annotations":{"kubernetes.io/service-account.name":"` +
+// fixedDictionary is for Secrets, so that a Secret's data is never kept after its deletion and never affects another
+// Secret's packed size. It is also for a watch's first few objects.
+var fixedDictionary = &dictionary{[]byte(`"annotations":{"kubernetes.io/service-account.name":"` +
 	`"labels":{"app.kubernetes.io/name":"","app.kubernetes.io/managed-by":"` +
 	`"data":{"ca.crt":"","tls.crt":"","tls.key":""},"immutable":true,"type":"Opaque"}` +
 	`{"kind":"Secret","apiVersion":"v1","metadata":{"name":"","namespace":"","uid":"","resourceVersion":"` +

@@ -2,6 +2,8 @@ package store
 
 import (
 	"fmt"
+	"hash/maphash"
+	"slices"
 	"sync"
 	"weak"
 
@@ -30,7 +32,15 @@ type Packer struct {
 	// current is weak: entries alone keep a dictionary alive.
 	current weak.Pointer[dictionary]
 	trial   trial
+	// first holds hashes of the names of the first objects packed, until there are more than fewObjects.
+	first []uint64
 }
+
+// fewObjects is how many objects a watch packs with the fixed dictionary. A learned one would cost about as much as
+// it saves, and would make a small cache's size depend on the order of its events.
+const fewObjects = 8
+
+var nameSeed = maphash.MakeSeed()
 
 // NewPacker returns a Packer, which costs a few hundred bytes.
 func NewPacker(opts Options) *Packer {
@@ -71,17 +81,20 @@ func (p *Packer) pack(obj runtime.Object) (*Entry, error) {
 	}
 	e := newEntry(header)
 	e.plainSize = uint32(len(data))
-	e.dictionary, e.body, err = p.compress(data)
+	e.dictionary, e.body, err = p.compress(data, maphash.Comparable(nameSeed, [2]string{header.Namespace, header.Name}))
 	return e, err
 }
 
-func (p *Packer) compress(data []byte) (*dictionary, []byte, error) {
-	if p.secret {
-		body, err := secretDictionary.compress(data)
-		return secretDictionary, body, err
-	}
+func (p *Packer) compress(data []byte, name uint64) (*dictionary, []byte, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if len(p.first) <= fewObjects && !slices.Contains(p.first, name) {
+		p.first = append(p.first, name)
+	}
+	if p.secret || len(p.first) <= fewObjects {
+		body, err := fixedDictionary.compress(data)
+		return fixedDictionary, body, err
+	}
 	d := p.current.Value()
 	if d == nil {
 		d = newDictionary(data)

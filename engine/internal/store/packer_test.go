@@ -140,10 +140,10 @@ func noise(r *rand.Rand, n int) string {
 	return string(out)
 }
 
-// widget is mostly the text that its sharedMeta shares.
-func widget(t testing.TB, r *rand.Rand, name int, sharedMeta string) *unstructured.Unstructured {
+// widget is mostly the text that its common shares.
+func widget(t testing.TB, r *rand.Rand, name int, common string) *unstructured.Unstructured {
 	t.Helper()
-	return rawObject(t, fmt.Sprintf(`{"metadata":{"name":"w%d"},"sharedMeta":%q,"own":%q}`, name, sharedMeta, noise(r, 100)))
+	return rawObject(t, fmt.Sprintf(`{"metadata":{"name":"w%d"},"common":%q,"own":%q}`, name, common, noise(r, 100)))
 }
 
 func TestDictionaryFollowsDrift(t *testing.T) {
@@ -151,10 +151,10 @@ func TestDictionaryFollowsDrift(t *testing.T) {
 	p, s := NewPacker(Options{Kind: widgetKind}), New()
 	var previous weak.Pointer[dictionary]
 	for generation := range 2 {
-		sharedMeta := noise(r, 1000)
+		common := noise(r, 1000)
 		// Many rounds of steady data, to reach the longest wait between trials.
 		for i := range 1200 {
-			s.Put(pack(t, p, widget(t, r, i%200, sharedMeta)))
+			s.Put(pack(t, p, widget(t, r, i%200, common)))
 		}
 		if size := s.Bytes() / 200; size > 400 || len(s.dictionaries.items) != 1 {
 			t.Fatalf("generation %d: %d bytes an object, %d dictionaries", generation, size, len(s.dictionaries.items))
@@ -171,12 +171,12 @@ func TestDictionaryFollowsDrift(t *testing.T) {
 // Long-lived entries among short-lived ones must not each keep a dictionary of their own.
 func TestChurnAloneKeepsOneDictionary(t *testing.T) {
 	r := rand.New(rand.NewPCG(2, 2))
-	p, s, sharedMeta := NewPacker(Options{Kind: widgetKind}), New(), noise(r, 1000)
+	p, s, common := NewPacker(Options{Kind: widgetKind}), New(), noise(r, 1000)
 	for i := range 1000 {
-		s.Put(pack(t, p, widget(t, r, i/50, sharedMeta)))
+		s.Put(pack(t, p, widget(t, r, i/50, common)))
 	}
-	if n := len(s.dictionaries.items); n != 1 {
-		t.Errorf("%d dictionaries", n)
+	if n := len(s.dictionaries.items); n != 2 || s.dictionaries.items[fixedDictionary] != fewObjects {
+		t.Errorf("%d dictionaries, want the fixed one for the first objects and one learned", n)
 	}
 }
 
@@ -194,9 +194,16 @@ func TestSecretsStayOutOfDictionaries(t *testing.T) {
 	}
 }
 
+// learningPacker is past its first few objects, so the next one becomes its dictionary.
+func learningPacker() *Packer {
+	p := NewPacker(Options{Kind: widgetKind})
+	p.first = make([]uint64, fewObjects+1)
+	return p
+}
+
 func TestLargeObjects(t *testing.T) {
 	r := rand.New(rand.NewPCG(4, 4))
-	p := NewPacker(Options{Kind: widgetKind})
+	p := learningPacker()
 	for _, size := range []int{maxDictionary, 0, window - 80, window, 1 << 20, 1} {
 		want := map[string]any{"apiVersion": "v1", "kind": "Widget", "data": strings.Repeat(noise(r, size/2), 2)}
 		wantContent(t, pack(t, p, &unstructured.Unstructured{Object: want}), want)
@@ -205,14 +212,14 @@ func TestLargeObjects(t *testing.T) {
 
 // Packers share a compressor, so each must load its own dictionary.
 func TestConcurrentPackers(t *testing.T) {
-	packers := []*Packer{NewPacker(Options{Kind: widgetKind}), NewPacker(Options{Kind: widgetKind}), NewPacker(Options{Kind: secretKind})}
+	packers := []*Packer{learningPacker(), learningPacker(), NewPacker(Options{Kind: secretKind})}
 	var wg sync.WaitGroup
 	for worker := range uint64(4) {
 		wg.Go(func() {
 			r := rand.New(rand.NewPCG(5, worker))
-			sharedMeta := noise(r, 500)
+			common := noise(r, 500)
 			for range 40 {
-				want := fmt.Sprintf(`{"apiVersion":"v1","kind":"K","x":%q}`, sharedMeta+noise(r, 50))
+				want := fmt.Sprintf(`{"apiVersion":"v1","kind":"K","x":%q}`, common+noise(r, 50))
 				obj, _ := rawjson.Object([]byte(want))
 				e, err := packers[r.IntN(len(packers))].Pack(obj)
 				if err != nil {
@@ -232,13 +239,13 @@ func BenchmarkPack(b *testing.B) {
 	for _, watches := range []int{1, 4} {
 		b.Run(fmt.Sprint("watches=", watches), func(b *testing.B) {
 			r := rand.New(rand.NewPCG(6, 6))
-			sharedMeta, s := noise(r, 4000), make([]*Entry, watches)
+			common, s := noise(r, 4000), make([]*Entry, watches)
 			packers := make([]*Packer, watches)
 			for i := range packers {
-				packers[i] = NewPacker(Options{Kind: widgetKind})
-				s[i] = pack(b, packers[i], widget(b, r, 0, sharedMeta))
+				packers[i] = learningPacker()
+				s[i] = pack(b, packers[i], widget(b, r, 0, common))
 			}
-			obj := widget(b, r, 1, sharedMeta)
+			obj := widget(b, r, 1, common)
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
 				s[i%watches] = pack(b, packers[i%watches], obj)

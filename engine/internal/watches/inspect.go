@@ -22,8 +22,8 @@ import (
 type Snapshot struct {
 	watchconfig.Watch
 	cache.Status
-	Objects int
-	Bytes   int64
+	Objects       int
+	Bytes, Errors int64
 	// Progress is the backfill's: empty, Waiting, Running, Retrying or Done. BackfillError says why it retries.
 	Progress, BackfillError string
 
@@ -54,6 +54,7 @@ func (s *Set) Snapshots() []Snapshot {
 		}
 		if snapshot.informer != nil {
 			snapshot.Objects, snapshot.Bytes = snapshot.informer.Size()
+			snapshot.Errors = snapshot.informer.Errors()
 		}
 		if w.Backfill != nil {
 			snapshot.Progress, snapshot.BackfillError = w.progress()
@@ -74,7 +75,7 @@ func (w *watch) progress() (state, why string) {
 		return "Retrying", err.Error()
 	case !done:
 		return "Running", ""
-	case !w.ready():
+	case !w.ready(), w.status().Partial:
 		return "Waiting", ""
 	}
 	return BackfillDone, ""
@@ -82,7 +83,7 @@ func (w *watch) progress() (state, why string) {
 
 // Holds reports whether the watch's cache has an object, and if not, what is known of why.
 func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached bool, why string) {
-	if !s.Current() {
+	if !s.Current() && (!s.Partial || slices.Contains(s.informer.FailingNamespaces(), namespace)) {
 		return false, strings.TrimSuffix(fmt.Sprintf("the watch is %s: %s", s.State, s.Reason), ": ")
 	}
 	switch {

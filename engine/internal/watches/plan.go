@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -54,7 +55,7 @@ func NewPlanner(clients *apiclient.Clients, progress func(watch string, objects 
 		progress = func(string, int) {}
 	}
 	return &Planner{
-		reader:   cache.Reader{Clients: clients, Caches: cache.NewPool(clients)},
+		reader:   cache.Reader{Clients: clients, Caches: cache.NewPool(clients, slog.Default())},
 		progress: progress, unscoped: map[schema.GroupVersionKind]size{},
 	}
 }

@@ -1,6 +1,7 @@
 package watches
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
@@ -21,13 +22,15 @@ import (
 // adopts or deletes an object must check UIDs.
 type router struct {
 	*watch
+	// term is the term of leadership that the router serves. Events after its end are dropped.
+	term context.Context
 	// route describes how the owner is found, for explain.
 	route   string
 	through *through // nil unless the owner is several hops away
 }
 
-func newRouter(w *watch) *router {
-	r := &router{watch: w}
+func newRouter(term context.Context, w *watch) *router {
+	r := &router{watch: w, term: term}
 	switch owner := w.Owner; {
 	case owner == nil:
 		r.route = "itself"
@@ -70,6 +73,9 @@ func (r *router) onEvent(e cache.Event) {
 // routeEvent is onEvent for an event that changed nothing in the store. If only is set, just that handler gets the
 // key.
 func (r *router) routeEvent(e cache.Event, only string) {
+	if r.term.Err() != nil {
+		return
+	}
 	entry := e.Entry()
 	cause := object.Cause{
 		Event: e.Type, Watch: r.Name, Route: r.route,

@@ -164,7 +164,7 @@ func (s *Set) Advance() {
 			e.stopPrevious()
 		}
 		status := e.current.status()
-		if status.State == e.logged.State && status.Failing() == e.logged.Failing() {
+		if status.State == e.logged.State && status.Failing() == e.logged.Failing() && (!status.Partial || status == e.logged) {
 			continue
 		}
 		e.logged = status
@@ -172,30 +172,47 @@ func (s *Set) Advance() {
 		switch {
 		case status.Reason == "" && !status.Current():
 			level = slog.LevelDebug
-		case status.Reason != "" && !e.current.ready() || status.State == cache.Degraded:
+		case status.Reason != "" && !e.current.ready() || status.State == cache.Degraded || status.Partial:
 			level = slog.LevelWarn
 		}
 		s.Log.Log(context.Background(), level, "watch changed state", "watch", name, "state", status.State, "reason", status.Reason)
 	}
 }
 
-// Holding returns, for each handler that must be paused, the names of the watches that it waits for.
-func (s *Set) Holding() map[string][]string {
+// Hold says what a handler must wait for.
+type Hold struct {
+	// Watches pause the handler in every namespace.
+	Watches []string
+	// Namespaces are those in which one of the handler's watches fails, while it works in others.
+	Namespaces []string
+}
+
+// Holding returns the holds by handler name, with their lists sorted.
+func (s *Set) Holding() map[string]Hold {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	held := map[string][]string{}
+	held := map[string]Hold{}
 	for name, e := range s.entries {
-		if e.current.OnDemand || e.current.ready() {
+		if e.current.OnDemand {
 			continue
 		}
 		for _, handler := range e.current.Handlers {
-			if e.previous == nil || !e.previous.ready() || !slices.Contains(e.previous.Handlers, handler) {
-				held[handler] = append(held[handler], name)
+			hold, w := held[handler], e.current
+			if !w.ready() && e.previous != nil && slices.Contains(e.previous.Handlers, handler) {
+				w = e.previous
 			}
+			if !w.ready() {
+				hold.Watches = append(hold.Watches, name)
+			} else if w.status().Partial {
+				hold.Namespaces = append(hold.Namespaces, w.informer.Load().FailingNamespaces()...)
+			}
+			held[handler] = hold
 		}
 	}
-	for _, names := range held {
-		slices.Sort(names)
+	for handler, hold := range held {
+		slices.Sort(hold.Watches)
+		slices.Sort(hold.Namespaces)
+		held[handler] = Hold{hold.Watches, slices.Compact(hold.Namespaces)}
 	}
 	return held
 }

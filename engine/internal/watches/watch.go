@@ -86,7 +86,7 @@ func (w *watch) run(ctx context.Context) {
 		}
 		leading, cancel := context.WithCancel(term)
 		unlink := context.AfterFunc(ctx, cancel)
-		w.lead(leading, informer)
+		w.lead(leading, term, informer)
 		unlink()
 		cancel()
 	}
@@ -126,7 +126,7 @@ func (w *watch) ownerNamespaced() bool {
 }
 
 // lead routes and backfills until ctx ends.
-func (w *watch) lead(ctx context.Context, informer *cache.Informer) {
+func (w *watch) lead(ctx, term context.Context, informer *cache.Informer) {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 
@@ -140,7 +140,7 @@ func (w *watch) lead(ctx context.Context, informer *cache.Informer) {
 
 	var resync <-chan time.Time
 	if len(w.Handlers) > 0 {
-		router := newRouter(w)
+		router := newRouter(term, w)
 		if router.through != nil {
 			helpers.Go(func() { router.through.run(ctx) })
 		}
@@ -215,8 +215,8 @@ func (w *watch) status() cache.Status {
 	return cache.Status{State: cache.Syncing}
 }
 
-// ready reports whether the watch lets its handlers run.
+// ready reports whether the watch lets its handlers run, in some namespaces at least.
 func (w *watch) ready() bool {
 	status := w.status()
-	return status.Current() || w.Optional && status.Absent
+	return status.Current() || status.Partial || w.Optional && status.Absent
 }

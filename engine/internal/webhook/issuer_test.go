@@ -44,7 +44,7 @@ type service struct {
 func connect(t *testing.T, config *rest.Config) cache.Reader {
 	clients, err := apiclient.Connect(config, nil)
 	cluster.Must(t, err)
-	return cache.Reader{Clients: clients, Caches: cache.NewPool(clients)}
+	return cache.Reader{Clients: clients, Caches: cache.NewPool(clients, slog.Default())}
 }
 
 func newService(t *testing.T, replicas int) *service {

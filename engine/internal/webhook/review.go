@@ -15,6 +15,8 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/watchwright/watchwright/internal/watchdog"
 )
 
 const (
@@ -107,7 +109,9 @@ func (s *Server) decide(r *http.Request, hook Hook, req *admissionv1.AdmissionRe
 	log := s.log.With("webhook", hook.Name, "namespace", req.Namespace, "name", req.Name)
 
 	done := make(chan *admissionv1.AdmissionResponse, 1)
+	task := watchdog.NewTask()
 	go func() {
+		task.Enter()
 		defer close(done)
 		defer func() {
 			if value := recover(); value != nil {
@@ -128,7 +132,7 @@ func (s *Server) decide(r *http.Request, hook Hook, req *admissionv1.AdmissionRe
 	}
 	switch {
 	case ctx.Err() != nil:
-		log.Warn("the webhook did not answer in time", "limit", limit)
+		log.Warn("the webhook did not answer in time", "limit", limit, "stack", task.Stack())
 		return nil, &failure{http.StatusGatewayTimeout, "timeout", fmt.Sprintf("no answer within %s", limit)}
 	case response == nil:
 		return nil, &failure{http.StatusInternalServerError, "error", "the handler panicked; see the controller's log"}

@@ -4,7 +4,7 @@
 
 const refreshMillis = 2000;
 const timeoutMillis = 10000;
-const maxLooping = 5;
+const maxListed = 5;
 const tones = new Map([
   ["Synced", "good"], ["Syncing", "busy"], ["WaitingForKind", "warn"],
   ["Degraded", "warn"], ["Forbidden", "bad"], ["Failed", "bad"],
@@ -77,7 +77,7 @@ function ownerCard(name) {
 }
 
 function handlerState(handler, leading) {
-  if (handler.heldBy?.length) return ["warn", "Held"];
+  if (handler.heldBy?.length || handler.heldNamespaces?.length) return ["warn", "Held"];
   if (handler.stalled) return ["bad", "Stalled"];
   if (handler.looping?.length) return ["bad", "Looping"];
   if (!leading) return ["plain", "Standby"];
@@ -92,9 +92,10 @@ function handlerCard(handler, leading) {
     handler.type !== handler.name && element("p", "detail", handler.type),
     element("p", "figure", `${handler.queueDepth.toLocaleString("en")} queued · ${handler.running} running`),
     handler.heldBy?.length && note("warn", `Held by ${handler.heldBy.join(", ")}`),
-    handler.stalled && note("bad", `${count(handler.stalled, "run")} past the timeout`),
-    ...looping.slice(0, maxLooping).map((key) => note("bad", `Triggers itself: ${key}`)),
-    looping.length > maxLooping && note("bad", `and ${looping.length - maxLooping} more`));
+    handler.heldNamespaces?.length && note("warn", `Held in ${count(handler.heldNamespaces.length, "namespace")}: ${handler.heldNamespaces.slice(0, maxListed).join(", ")}`),
+    handler.stalled && note("bad", `${count(handler.stalled, "reconcile")} past the timeout`),
+    ...looping.slice(0, maxListed).map((key) => note("bad", `Triggers itself: ${key}`)),
+    looping.length > maxListed && note("bad", `and ${looping.length - maxListed} more`));
 }
 
 // Routes through the card that is pointed at are drawn last and lit.
@@ -130,6 +131,7 @@ function banner(id, text) {
 function drawHeader(status, watches) {
   byId("role").replaceChildren(status.leading ? span("badge good", "Leading") : span("badge plain", "Standby"));
   if (status.shard) byId("role").append(span("badge plain", `Shard ${status.shard}`));
+  if (status.shardConflict) byId("role").append(span("badge bad", `Waiting for Lease ${status.shardConflict}, of another shard count`));
   const synced = watches.filter((w) => w.state === "Synced").length;
   byId("totals").textContent = `${synced} of ${count(watches.length, "watch", "watches")} synced`;
   banner("reload", status.reloadError ? `The last reload was refused. The spec before it still runs.\n${status.reloadError}` : "");

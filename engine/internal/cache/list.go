@@ -1,0 +1,88 @@
+package cache
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/engine/internal/store"
+)
+
+// filter is a parsed [Query].
+type filter struct {
+	namespace string
+	labels    labels.Selector
+	fields    string
+}
+
+func (q filter) inNamespace(namespace string) bool {
+	return q.namespace == "" || q.namespace == namespace
+}
+
+func (q filter) matches(entry *store.Entry) bool {
+	return entry != nil && q.labels.Matches(entry.Labels())
+}
+
+// list returns the entries that match a query, from the first of these caches that is sure to hold them all.
+func list(ctx context.Context, caches []*Informer, q filter, need Need) (entries []*store.Entry, ok bool) {
+	awaitCatchUp(ctx, func() (behind <-chan struct{}) {
+		for _, i := range caches {
+			var moved <-chan struct{}
+			if entries, ok, moved = i.list(q, need); ok {
+				return nil
+			} else if moved != nil {
+				behind = moved
+			}
+		}
+		return behind
+	})
+	return entries, ok
+}
+
+// list merges the pending writes into the cached matches. If it does not know the content of one that matters, it
+// returns a channel to wait on.
+func (i *Informer) list(q filter, need Need) (entries []*store.Entry, ok bool, behind <-chan struct{}) {
+	if q.fields != i.scope.Fields || !covers(i.labels, q.labels) {
+		return nil, false, nil
+	}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	r := i.reflectorFor(q.namespace)
+	if !r.usable() || !r.holds(need) || q.namespace == "" && r.session.resource.Namespaced && !i.scope.Shard.Whole() {
+		return nil, false, nil
+	}
+
+	var written []*store.Entry
+	outdated := map[types.NamespacedName]bool{}
+	for name, p := range i.freshness.pending {
+		cached := i.store.Get(name.Namespace, name.Name)
+		if !q.inNamespace(name.Namespace) || !p.ahead(r, cached) {
+			continue
+		}
+		switch outdated[name] = true; {
+		case p.notFound(), p.Labels != nil && !q.labels.Matches(p.Labels):
+		case p.Object != nil:
+			entry, err := r.session.packer.Pack(p.Object)
+			if err != nil {
+				return nil, false, nil
+			}
+			p.Object = entry // An entry is not packed again.
+			if i.freshness.pending[name] = p; q.matches(entry) {
+				written = append(written, entry)
+			}
+		case q.matches(cached), p.visible && p.Version != "":
+			return nil, false, i.freshness.wait()
+		}
+	}
+	entries = slices.DeleteFunc(i.matching(q), func(e *store.Entry) bool {
+		return len(outdated) > 0 && outdated[types.NamespacedName{Namespace: e.Namespace(), Name: e.Name()}]
+	})
+	return append(entries, written...), true, nil
+}
+
+// matching returns the store's matches in a new slice. The caller must hold i.mu.
+func (i *Informer) matching(q filter) []*store.Entry {
+	return slices.DeleteFunc(i.store.List(q.namespace), func(e *store.Entry) bool { return !q.matches(e) })
+}

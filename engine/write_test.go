@@ -1,0 +1,90 @@
+package engine_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/test/cluster"
+)
+
+func TestAReusedTargetKeepsNothingOfTheLastObject(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, &probe{}, scopedMaps)
+	r.put(t, "full", "app: a", "v")
+	server.MustApply(t, r.namespace, "{apiVersion: v1, kind: ConfigMap, metadata: {name: empty}}")
+	ctx, client, empty := t.Context(), r.client(), r.ref(configMaps, "empty")
+	for name, read := range map[string]func(into any) error{
+		"Get": func(into any) error { return client.Get(ctx, empty, into) },
+		"Into": func(into any) error {
+			return client.Patch(ctx, empty, types.MergePatchType, []byte(`{}`), engine.WriteOptions{Into: into})
+		},
+	} {
+		var typed corev1.ConfigMap
+		var untyped map[string]any
+		for _, into := range []any{&typed, &untyped} {
+			cluster.Must(t, client.Get(ctx, r.ref(configMaps, "full"), into))
+			cluster.Must(t, read(into))
+		}
+		if typed.Name != "empty" || typed.Data != nil || typed.Labels != nil || untyped["data"] != nil {
+			t.Errorf("%s left %+v and %v", name, typed, untyped)
+		}
+	}
+}
+
+func TestOnlyAnExistingObjectMakesACreateOnlyApplyAlreadyExist(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, &probe{}, scopedMaps)
+	createOnly := engine.WriteOptions{CreateOnly: true}
+
+	// Quota admission answers with a conflict of its own when it loses a race for the quota's status.
+	quota := apierrors.NewConflict(schema.GroupResource{Resource: "resourcequotas"}, "a",
+		errors.New("the object has been modified; please apply your changes to the latest version and try again"))
+	r.proxy.Inject(cluster.Fault{Match: cluster.Writes, Error: quota, Times: 1})
+	withUID := configMap(r.namespace, "a", "v")
+	withUID.UID = "of-an-object-that-is-gone"
+	for i, obj := range []*corev1.ConfigMap{configMap(r.namespace, "a", "v"), withUID} {
+		if err := r.client().Apply(t.Context(), obj, createOnly); !apierrors.IsConflict(err) {
+			t.Errorf("conflict %d gave %v", i, err)
+		}
+	}
+}
+
+func TestCreateSendsItsSubresource(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, &probe{}, scopedMaps)
+	err := r.client().Create(t.Context(), configMap(r.namespace, "a", "v"), engine.WriteOptions{Subresource: "status"})
+	if _, getErr := server.Kube.CoreV1().ConfigMaps(r.namespace).Get(t.Context(), "a", metav1.GetOptions{}); err == nil || getErr == nil {
+		t.Errorf("a create on a subresource that does not exist gave %v, and made the object itself", err)
+	}
+}
+
+func TestAQuietCreateWithAGeneratedNameCausesNoReconcile(t *testing.T) {
+	t.Parallel()
+	const children = 20 // Some of the events arrive before their replies, and some after.
+	r := newRig(t, &probe{act: func(ctx context.Context, client *engine.Client, key engine.Key) error {
+		for i := 0; i < children && key.Name == "parent"; i++ {
+			child := configMap(key.Namespace, "", "v")
+			child.GenerateName, child.Labels["owner"] = "child-", key.Name
+			if err := client.Create(ctx, child, engine.WriteOptions{Quiet: true}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], owner: {apiVersion: v1, kind: Service, label: owner}, handlers: [probe]}")
+
+	r.put(t, "first", "owner: parent", "v")
+	r.await(t, "parent", 1)
+	r.put(t, "last", "owner: marker", "v") // Events come in order.
+	r.await(t, "marker", 1)
+	if h := r.engine.Status().Handlers[0]; r.runs("parent") != 1 || h.QueueDepth > 0 || r.engine.Status().Watches[0].Objects != children+2 {
+		t.Errorf("%d reconciles and %d objects, want 1 and %d", r.runs("parent"), r.engine.Status().Watches[0].Objects, children+2)
+	}
+}
