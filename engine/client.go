@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
@@ -17,7 +18,6 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/queue"
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/internal/kinds"
-	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // ErrKindNotServed is wrapped by the error of any call for a kind that the server does not serve. The server answers
@@ -49,13 +49,15 @@ type clientDeps struct {
 type binding struct {
 	handler string
 	log     *slog.Logger
+	scheme  *runtime.Scheme
+	indexes map[indexKey]cache.Term
 	// queue is nil until the instance is put in service.
 	queue  atomic.Pointer[queue.Queue]
 	events events.Counter
 
 	mu sync.Mutex
 	// onDemand holds the watches that the instance has started. It is nil while the instance is out of service.
-	onDemand map[string]watchconfig.Watch
+	onDemand map[string]onDemandWatch
 }
 
 func (b *binding) inService() error {

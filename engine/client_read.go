@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/watchwright/watchwright/engine/internal/cache"
@@ -36,18 +37,18 @@ func Fields(paths ...string) ReadOption {
 	return func(o *readOptions) { o.fields = append(o.fields, paths...) }
 }
 
+// Subresource reads a subresource of the object, such as "scale", from the server.
+func Subresource(name string) ReadOption { return func(o *readOptions) { o.Subresource = name } }
+
 func (c *Client) readOptions(opts []ReadOption) (cache.ReadOptions, error) {
 	var o readOptions
 	for _, opt := range opts {
 		opt(&o)
 	}
 	o.Live = o.Live || c.impersonating
-	for _, field := range o.fields {
-		path, err := fieldpath.Parse(field)
-		if err != nil {
-			return o.ReadOptions, fmt.Errorf("field %q: %w", field, err)
-		}
-		o.Paths = append(o.Paths, path)
+	var err error
+	if o.Paths, err = fieldpath.ParseAll(o.fields); err != nil {
+		return o.ReadOptions, err
 	}
 	return o.ReadOptions, c.inService()
 }
@@ -95,33 +96,45 @@ func (c *Client) GetMetadata(ctx context.Context, ref Ref, opts ...ReadOption) (
 	return c.reader.Metadata(ctx, ref.Kind, ref.Namespace, ref.Name, o)
 }
 
-// Query selects objects of a kind. Selectors are in kubectl's syntax.
+// Query selects objects of a kind. Selectors are in kubectl's syntax, and all that is set must match.
+//
+// A cache finds the matches of a label equality, of OwnerUID and of Index through an index, without looking at other
+// objects. The server knows only the selectors, so if no cache can answer, the rest is applied to its reply.
 type Query struct {
 	Kind schema.GroupVersionKind
 	// Namespace defaults to all.
 	Namespace     string
 	LabelSelector string
 	FieldSelector string
+	// OwnerUID selects the objects that have an owner reference with this UID.
+	OwnerUID types.UID
+	// Index selects the objects that have IndexValue. It is the name of one of the handler's indexes (see [Indexer]),
+	// or else a path such as "spec.nodeName". A cache is scanned for a path that its watch does not list in indexes.
+	Index, IndexValue string
 }
 
 // List yields each match as JSON, in no order, and ends after an error. A synced cache answers if its
 // selector covers the query. Otherwise the server does, a small page at a time.
 func (c *Client) List(ctx context.Context, q Query, opts ...ReadOption) iter.Seq2[json.RawMessage, error] {
-	o, err := c.readOptions(opts)
-	if err != nil {
-		return failed[json.RawMessage](err)
-	}
-	return cache.List(ctx, c.reader, cache.Query(q), o, func(obj cache.Object) (json.RawMessage, error) { return obj.JSON() })
+	return list(ctx, c, q, opts, false, func(obj cache.Object) (json.RawMessage, error) { return obj.JSON() })
 }
 
 // ListMetadata is List for metadata alone.
 func (c *Client) ListMetadata(ctx context.Context, q Query, opts ...ReadOption) iter.Seq2[*metav1.ObjectMeta, error] {
+	return list(ctx, c, q, opts, true, cache.Object.Metadata)
+}
+
+func list[T any](ctx context.Context, c *Client, q Query, opts []ReadOption, metadataOnly bool, decode func(cache.Object) (T, error)) iter.Seq2[T, error] {
 	o, err := c.readOptions(opts)
 	if err != nil {
-		return failed[*metav1.ObjectMeta](err)
+		return failed[T](err)
 	}
-	o.MetadataOnly = true
-	return cache.List(ctx, c.reader, cache.Query(q), o, cache.Object.Metadata)
+	query, err := c.query(q)
+	if err != nil {
+		return failed[T](err)
+	}
+	o.MetadataOnly = metadataOnly
+	return cache.List(ctx, c.reader, query, o, decode)
 }
 
 func failed[T any](err error) iter.Seq2[T, error] {

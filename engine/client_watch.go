@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 
@@ -18,14 +19,42 @@ import (
 //
 // It is cheap when nothing has changed. It does not block and never pauses the handler: reads go to the server until
 // the watch has synced, and the watch waits for a kind that is not served.
-func (c *Client) StartWatch(w watchconfig.Watch) error {
+func (c *Client) StartWatch(w watchconfig.Watch) error { return c.startWatch(w, nil) }
+
+// MapFunc returns the keys to reconcile after the object that key names has been added, changed or deleted. It may
+// read through the client, usually with an indexed [Query]. After an error it is called again with backoff.
+type MapFunc func(ctx context.Context, key Key) ([]Key, error)
+
+// StartMappedWatch is [Client.StartWatch] for objects whose owner field cannot say whom to reconcile, such as a Secret
+// that several objects refer to. The watch's keys go to toKeys, and the keys that it returns are queued. It is
+// controller-runtime's EnqueueRequestsFromMapFunc.
+//
+// If a handler has several mapped watches of one kind, each of their functions gets the keys of all.
+func (c *Client) StartMappedWatch(w watchconfig.Watch, toKeys MapFunc) error {
+	if toKeys == nil {
+		return fmt.Errorf("watch %q needs a map function", w.Name)
+	}
+	return c.startWatch(w, toKeys)
+}
+
+type onDemandWatch struct {
+	watchconfig.Watch
+	toKeys MapFunc // nil unless the watch is mapped
+}
+
+func (c *Client) startWatch(w watchconfig.Watch, toKeys MapFunc) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.onDemand == nil {
 		return errNotInService
 	}
 	w.Handlers = nil
-	if running, ok := c.onDemand[w.Name]; ok && reflect.DeepEqual(running, w) {
+	running, ok := c.onDemand[w.Name]
+	if ok && (running.toKeys == nil) != (toKeys == nil) {
+		return fmt.Errorf("watch %q must be stopped before it gains or loses its map function", w.Name)
+	}
+	if ok && reflect.DeepEqual(running.Watch, w) {
+		c.onDemand[w.Name] = onDemandWatch{w, toKeys}
 		return nil
 	}
 	if err := w.Validate(); err != nil {
@@ -35,13 +64,13 @@ func (c *Client) StartWatch(w watchconfig.Watch) error {
 	if err != nil {
 		return err
 	}
-	c.onDemand[w.Name] = w
-	d.Name, d.Handlers, d.OnDemand = c.watchName(w.Name), []string{c.handler}, true
+	c.onDemand[w.Name] = onDemandWatch{w, toKeys}
+	d.Name, d.Handlers, d.OnDemand, d.Mapped = c.watchName(w.Name), []string{c.handler}, true, toKeys != nil
 	c.watches.Put(d)
 	return nil
 }
 
-// StopWatch stops a watch that StartWatch started. An unknown name is ignored.
+// StopWatch stops a watch that the handler started. An unknown name is ignored.
 func (c *Client) StopWatch(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -56,6 +85,27 @@ func (c *Client) Enqueue(key Key) {
 	if q := c.queue.Load(); q != nil && c.watches.Shard.Has(key.Namespace) {
 		q.Add(object.Key(key))
 	}
+}
+
+// enqueueMapped queues what the map functions for a key's kind return.
+func (c *Client) enqueueMapped(ctx context.Context, key Key) error {
+	var mappers []MapFunc
+	c.mu.Lock()
+	for _, w := range c.onDemand {
+		if w.toKeys != nil && w.Subject().GroupKind() == object.Key(key).GroupKind() {
+			mappers = append(mappers, w.toKeys)
+		}
+	}
+	c.mu.Unlock()
+	var errs []error
+	for _, toKeys := range mappers {
+		keys, err := toKeys(ctx, key)
+		for _, key := range keys {
+			c.Enqueue(key)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
 }
 
 // Selected reports whether one of the spec's watches that feed this handler selects an object now, by
@@ -83,11 +133,11 @@ func (b *binding) watchesKind(kind schema.GroupKind) bool {
 func (b *binding) attach(q *queue.Queue) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.onDemand = map[string]watchconfig.Watch{}
+	b.onDemand = map[string]onDemandWatch{}
 	b.queue.Store(q)
 }
 
-// detach stops the on-demand watches. Reconciles that have started may still read and write.
+// detach stops the on-demand watches and frees the indexes. Reconciles that have started may still read and write.
 func (c *Client) detach() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -95,4 +145,7 @@ func (c *Client) detach() {
 		c.watches.Remove(c.watchName(name))
 	}
 	c.onDemand = nil
+	for key, term := range c.indexes {
+		c.reader.Caches.DropIndex(key.kind, term.Index)
+	}
 }

@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
@@ -26,6 +27,9 @@ type WriteOptions struct {
 	FieldManager string
 	// Subresource is, for example, "status".
 	Subresource string
+	// ParentKind is the kind that the subresource belongs to, for a Create or an Apply whose body is of another kind:
+	// Pod for an Eviction, for example. The body's name and namespace are the parent's.
+	ParentKind schema.GroupVersionKind
 	// CreateOnly makes Apply fail with AlreadyExists in place of changing an object.
 	CreateOnly bool
 	// Quiet keeps this write's event from queueing the key that is being reconciled. Other keys and handlers are still
@@ -39,9 +43,10 @@ type WriteOptions struct {
 }
 
 // Create creates an object, and fails with AlreadyExists if its name is taken. Like the body of any write, obj is a
-// value that encodes as JSON, or JSON in a []byte or json.RawMessage.
+// value that encodes as JSON, or JSON in a []byte or json.RawMessage. It needs apiVersion and kind, unless its type is
+// in the registry's Scheme.
 func (c *Client) Create(ctx context.Context, obj any, opts WriteOptions) error {
-	data, ref, err := encodeObject(obj)
+	data, ref, err := c.encodeObject(obj, opts)
 	if err != nil {
 		return err
 	}
@@ -51,7 +56,7 @@ func (c *Client) Create(ctx context.Context, obj any, opts WriteOptions) error {
 // Apply is a forced server-side apply. If obj has metadata.uid, it can neither create an object nor change one with
 // the same name and a different UID.
 func (c *Client) Apply(ctx context.Context, obj any, opts WriteOptions) error {
-	data, ref, err := encodeObject(obj)
+	data, ref, err := c.encodeObject(obj, opts)
 	if err == nil && opts.CreateOnly {
 		data, err = withFirstVersion(data)
 	}
@@ -179,10 +184,14 @@ func encode(body any) ([]byte, error) {
 	return json.Marshal(body)
 }
 
-func encodeObject(obj any) ([]byte, Ref, error) {
+func (c *Client) encodeObject(obj any, opts WriteOptions) ([]byte, Ref, error) {
 	var head struct {
 		metav1.TypeMeta
 		Metadata struct{ Namespace, Name string }
+	}
+	obj, err := c.withKind(obj)
+	if err != nil {
+		return nil, Ref{}, err
 	}
 	data, err := encode(obj)
 	if err == nil {
@@ -191,5 +200,5 @@ func encodeObject(obj any) ([]byte, Ref, error) {
 	if err != nil {
 		return nil, Ref{}, fmt.Errorf("encoding an object: %w", err)
 	}
-	return data, Ref{Kind: head.GroupVersionKind(), Namespace: head.Metadata.Namespace, Name: head.Metadata.Name}, nil
+	return data, Ref{Kind: cmp.Or(opts.ParentKind, head.GroupVersionKind()), Namespace: head.Metadata.Namespace, Name: head.Metadata.Name}, nil
 }

@@ -188,9 +188,11 @@ func (e *Engine) lead(term context.Context) bool {
 	drain, cancel := context.WithTimeout(context.WithoutCancel(term), drainTimeout)
 	defer cancel()
 	for _, r := range *e.runners.Load() {
-		r.queue.Drain(drain)
-		// A standby gets no events, so keys left here would outlive their objects. The next term queues every object.
-		r.queue.Clear()
+		for _, q := range r.queues() {
+			q.Drain(drain)
+			// A standby gets no events, so keys left here would outlive their objects. The next term queues every object.
+			q.Clear()
+		}
 	}
 	return e.background.wait(drain)
 }
@@ -203,6 +205,7 @@ func (e *Engine) pauseOrResume() {
 	for name, r := range *e.runners.Load() {
 		if term == nil || len(held[name].Watches) > 0 {
 			r.queue.Pause()
+			r.mapQueue.Pause()
 		} else {
 			r.resume(term, held[name].Namespaces, &e.background)
 		}

@@ -2,11 +2,13 @@ package engine
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/engine/internal/queue"
 )
 
 // Key names an object that may have changed. It is controller-runtime's reconcile.Request with the kind added. It
@@ -23,7 +25,7 @@ func (k Key) String() string { return object.Key(k).String() }
 // Handle is called concurrently, but never twice at once for one key. An error or a panic retries the key with
 // backoff. The context ends at the handler's timeout, and when the process stops being the leader.
 //
-// A handler may also implement [Runner], [Validator], [Defaulter], [Requirer] and prometheus.Collector. A collector is
+// A handler may also implement [Runner], [Validator], [Defaulter], [Requirer], [Indexer] and prometheus.Collector. A collector is
 // registered while the handler is in the spec, with the label "handler" added.
 type Handler interface {
 	Handle(ctx context.Context, key Key) (Result, error)
@@ -40,6 +42,40 @@ type Result struct {
 	// RequeueAfter reconciles the key again after this long, or sooner if an earlier reconcile asked for that.
 	// Deleting the object cancels the timer and reconciles at once. With an error, it replaces the backoff.
 	RequeueAfter time.Duration
+}
+
+// Terminal marks an error that a retry cannot fix, such as an invalid spec. Returned from Handle, it is logged and
+// counted like any error, but the key is reconciled again only after its next event. Terminal(nil) is nil.
+func Terminal(err error) error {
+	if err == nil {
+		return nil
+	}
+	return queue.Terminal{Err: err}
+}
+
+// Logger returns the handler's logger from the context of a reconcile, with the key added, or from that of a [Runner].
+// For any other context it returns slog.Default().
+func Logger(ctx context.Context) *slog.Logger {
+	l, ok := ctx.Value(loggerKey{}).(contextLogger)
+	switch {
+	case !ok:
+		return slog.Default()
+	case l.key == Key{}:
+		return l.log
+	}
+	return l.log.With("key", l.key.String())
+}
+
+type loggerKey struct{}
+
+// contextLogger defers adding the key to the logger, because most reconciles log nothing.
+type contextLogger struct {
+	log *slog.Logger
+	key Key
+}
+
+func withLogger(ctx context.Context, log *slog.Logger, key Key) context.Context {
+	return context.WithValue(ctx, loggerKey{}, contextLogger{log, key})
 }
 
 // Runner is a handler with work that no key starts, such as a scan for what changed while it was down.

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime"
+
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/engine/internal/webhook"
 	"github.com/watchwright/watchwright/watchconfig"
@@ -14,6 +16,10 @@ import (
 
 // Registry holds the types of handler that a spec may name. The zero value is empty. Fill it before use.
 type Registry struct {
+	// Scheme is optional. It gives the kinds of Go types, so that [Get], [List], [Client.Create] and [Client.Apply]
+	// need not be told them.
+	Scheme *runtime.Scheme
+
 	factories map[string]Factory
 }
 
@@ -83,7 +89,7 @@ func (r *Registry) build(spec *watchconfig.Spec, deps clientDeps, log *slog.Logg
 }
 
 func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler, deps clientDeps, log *slog.Logger) (*instance, error) {
-	client := &Client{clientDeps: deps, binding: &binding{handler: entry.Name, log: log}}
+	client := &Client{clientDeps: deps, binding: &binding{handler: entry.Name, log: log, scheme: r.Scheme}}
 	in := &instance{inputs: &inputs{entry: entry}, client: client}
 	feeding := slices.DeleteFunc(slices.Clone(spec.Watches), func(w watchconfig.Watch) bool {
 		return !slices.Contains(w.Handlers, entry.Name)
@@ -92,6 +98,9 @@ func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler
 
 	err := recoverPanic(func() (err error) {
 		in.handler, err = r.factories[entry.Type](Setup{Name: entry.Name, Client: in.client, Log: log, inputs: in.inputs})
+		if indexer, ok := in.handler.(Indexer); ok && err == nil {
+			err = client.setIndexes(indexer.Indexes())
+		}
 		return err
 	})
 	switch {

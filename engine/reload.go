@@ -103,6 +103,7 @@ func (e *Engine) apply(b *build) (replaced []string) {
 		if after[name] == nil {
 			r.stopInstance()
 			r.queue.Close()
+			r.mapQueue.Close()
 			e.metrics.RemoveHandler(name)
 		}
 	}

@@ -25,7 +25,11 @@ type handlerRunners struct {
 
 // Deliver queues a key from a watch.
 func (r *handlerRunners) Deliver(handler string, key object.Key, cause object.Cause) {
-	if runner := (*r.Load())[handler]; runner != nil {
+	switch runner := (*r.Load())[handler]; {
+	case runner == nil:
+	case cause.Mapped:
+		runner.mapQueue.Deliver(key, cause)
+	default:
 		runner.queue.Deliver(key, cause)
 	}
 }
@@ -33,9 +37,10 @@ func (r *handlerRunners) Deliver(handler string, key object.Key, cause object.Ca
 // handlerRunner runs the handler that has one name in the spec. Its queue outlives the instances that reloads build,
 // so that an old and a new instance never reconcile the same key at once.
 type handlerRunner struct {
-	log        *slog.Logger
-	queue      *queue.Queue
-	registerer prometheus.Registerer
+	log *slog.Logger
+	// mapQueue holds the keys of mapped watches until the handler's map functions have turned them into its own.
+	queue, mapQueue *queue.Queue
+	registerer      prometheus.Registerer
 
 	// The rest is guarded by the engine's mu.
 
@@ -53,9 +58,12 @@ func (e *Engine) newRunner(name string) *handlerRunner {
 	return &handlerRunner{
 		log:        log,
 		queue:      queue.New(queue.Config{Name: name, Log: log, History: &e.history, Metrics: e.metrics}),
+		mapQueue:   queue.New(queue.Config{Name: name + " (map)", Log: log, History: &e.history, Metrics: e.metrics}),
 		registerer: prometheus.WrapRegistererWith(prometheus.Labels{"handler": name}, e.options.Metrics),
 	}
 }
+
+func (r *handlerRunner) queues() [2]*queue.Queue { return [2]*queue.Queue{r.queue, r.mapQueue} }
 
 // setInstance replaces the running instance, unless that was built from the same inputs. It reports whether it did.
 func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
@@ -83,8 +91,14 @@ func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
 			if formerKinds.Has(key.GroupKind()) && !current.client.watchesKind(key.GroupKind()) {
 				return 0, nil
 			}
-			result, err := current.handler.Handle(ctx, Key(key))
+			result, err := current.handler.Handle(withLogger(ctx, r.log, Key(key)), Key(key))
 			return result.RequeueAfter, err
+		},
+	})
+	r.mapQueue.SetWork(queue.Work{
+		Workers: in.inputs.entry.Workers, Timeout: in.inputs.entry.Timeout,
+		Handle: func(ctx context.Context, key object.Key) (time.Duration, error) {
+			return 0, current.client.enqueueMapped(withLogger(ctx, r.log, Key(key)), Key(key))
 		},
 	})
 	return replaced
@@ -120,6 +134,7 @@ func (r *handlerRunner) stopInstance() {
 
 func (r *handlerRunner) resume(term context.Context, heldNamespaces []string, runs *backgroundRuns) {
 	r.queue.Resume(term, heldNamespaces...)
+	r.mapQueue.Resume(term)
 	if runner, ok := r.instance.handler.(Runner); ok && (r.background == nil || r.background.Err() != nil) {
 		r.background, r.stopBackground = context.WithCancel(term)
 		runs.start(r.background, r.instance.inputs.entry.Name, runner, r.log)

@@ -102,10 +102,10 @@ func (e *Engine) Status() Status {
 	}
 	runners, held := *e.runners.Load(), e.watches.Holding()
 	for _, name := range slices.Sorted(maps.Keys(runners)) {
-		stats := runners[name].queue.Stats()
+		stats, mapping := runners[name].queue.Stats(), runners[name].mapQueue.Stats()
 		s := HandlerStatus{
 			Name: name, Type: runners[name].instance.inputs.entry.Type,
-			QueueDepth: stats.Waiting, Running: stats.Running, Stalled: stats.Stalled,
+			QueueDepth: stats.Waiting + mapping.Waiting, Running: stats.Running + mapping.Running, Stalled: stats.Stalled + mapping.Stalled,
 			HeldBy: held[name].Watches, HeldNamespaces: held[name].Namespaces,
 		}
 		for _, key := range runners[name].queue.Looping() {

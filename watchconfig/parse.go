@@ -76,6 +76,7 @@ func (r reader) watch(n *node) (w Watch) {
 		"namespaceSelector": r.selector(&w.NamespaceSelector),
 		"metadataOnly":      r.flag(&w.MetadataOnly),
 		"fields":            r.notEmpty(r.texts(&w.Fields)),
+		"indexes":           r.texts(&w.Indexes),
 		"maxBytes":          r.bytes(&w.MaxBytes),
 		"owner":             func(n *node) { w.Owner = r.owner(n) },
 		"backfill": func(n *node) {

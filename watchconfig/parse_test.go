@@ -49,7 +49,7 @@ func TestEveryFieldInEverySpelling(t *testing.T) {
 		Watches: []Watch{{
 			Name: "pods", APIVersion: "v1", Kind: "Pod",
 			LabelSelector: "!legacy,app,tier in (db,web),v=1.10", FieldSelector: "status.phase!=Failed", Namespaces: []string{"a", "b"},
-			Fields: []string{"status.phase", `data["tls.crt"]`}, MaxBytes: 64 << 20,
+			Fields: []string{"status.phase", `data["tls.crt"]`}, Indexes: []string{"status.phase"}, MaxBytes: 64 << 20,
 			Owner: deployment(Owner{Through: []Hop{{"apps/v1", "ReplicaSet"}}}), Backfill: &Backfill{Label: "app"},
 			When: "oldObject == null", Optional: true, Resync: 90 * time.Minute, Handlers: []string{"log", "notify"},
 		}, {
@@ -164,6 +164,7 @@ var mistakes = map[string]string{
 	podWatch("labelSelector: {matchExpressions: [{key: a, operator: In}]}"):                            "line 7: watches[0].labelSelector.matchExpressions[0].values: In needs",
 	podWatch("namespaces: [a]", "namespaceSelector: b"):                                                "line 8: watches[0].namespaceSelector: cannot be used with namespaces",
 	podWatch("metadataOnly: true", "fields: [spec]"):                                                   "line 8: watches[0].fields: cannot be used with metadataOnly",
+	podWatch("metadataOnly: true", "indexes: [spec.nodeName]"):                                         `line 8: watches[0].indexes[0]: "spec.nodeName" is not cached`,
 	podWatch("owner: {apiVersion: v1, kind: A, label: a, annotation: b}"):                              "line 7: watches[0].owner.label: give at most one",
 	podWatch("backfill: {label: a}", "labelSelector: a"):                                               "line 7: watches[0].backfill: needs an owner",
 	podWatch("backfill: {label: a}", "owner: {apiVersion: v1, kind: A}", "labelSelector: '!a'"):        "line 7: watches[0].backfill.label: the labelSelector must ask",

@@ -40,6 +40,10 @@ type Watch struct {
 	MetadataOnly bool
 	// Fields are the paths to cache in addition to metadata. Default: the whole object.
 	Fields []string
+	// Indexes are the paths that a handler can list by without a scan of the cache.
+	//
+	// The names of some on-demand watches hash this struct's JSON, so a new field must be left out of it when empty.
+	Indexes []string `json:",omitempty"`
 	// MaxBytes is the cache's memory limit. Default: none.
 	MaxBytes int64
 

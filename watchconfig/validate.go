@@ -118,6 +118,14 @@ func (w Watch) validateCache(ps *problems, at *path) {
 			ps.add(at, "%w", err)
 		}
 	})
+	kept, _ := fieldpath.ParseAll(w.Fields) // An error has been reported above.
+	ps.each(at.field("indexes"), w.Indexes, func(at *path, field string) {
+		if keys, err := fieldpath.Parse(field); err != nil {
+			ps.add(at, "%w", err)
+		} else if (w.MetadataOnly || len(kept) > 0) && !fieldpath.Within(keys, kept) {
+			ps.add(at, "%s is not cached, so it cannot be indexed; list it in fields", quote(field))
+		}
+	})
 	if w.MaxBytes < 0 {
 		ps.add(at.field("maxBytes"), "must be above zero")
 	}

@@ -4,11 +4,29 @@ package fieldpath
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 )
 
 const maxDepth = 32
+
+// ParseAll is Parse for several paths. Its error names the one at fault.
+func ParseAll(paths []string) (parsed [][]string, err error) {
+	for _, path := range paths {
+		keys, err := Parse(path)
+		if err != nil {
+			return nil, fmt.Errorf("field %q: %w", path, err)
+		}
+		parsed = append(parsed, keys)
+	}
+	return parsed, nil
+}
+
+// Within reports whether a path is under metadata, which every cache holds, or at or below one of the kept paths.
+func Within(path []string, kept [][]string) bool {
+	return path[0] == "metadata" || slices.ContainsFunc(kept, func(k []string) bool { return len(k) <= len(path) && slices.Equal(k, path[:len(k)]) })
+}
 
 // Parse returns the keys of a path. Keys are joined by dots, and one leading dot is allowed. A key in
 // ["double"] or ['single'] quotes is taken literally. A path names map keys only, never list items.

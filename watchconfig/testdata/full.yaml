@@ -14,6 +14,7 @@ watches:
     fieldSelector: status.phase!=Failed
     namespaces: [a, b]
     fields: [status.phase, 'data["tls.crt"]']
+    indexes: [status.phase]
     maxBytes: 64Mi
     owner:
       <<: &deployment {apiVersion: apps/v1, kind: Deployment}

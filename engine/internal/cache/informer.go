@@ -56,6 +56,8 @@ type Informer struct {
 	// serving says that the reflectors have been started. established says that they have all synced since.
 	serving, established bool
 	degraded             bool
+	// allowedIndexes names the field indexes that the informer's watches ask for, once for each.
+	allowedIndexes []string
 	// fitted is how many whole objects the cache held when it ran over its budget.
 	fitted int
 }

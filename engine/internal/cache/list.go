@@ -15,6 +15,7 @@ type filter struct {
 	namespace string
 	labels    labels.Selector
 	fields    string
+	terms     []Term
 }
 
 func (q filter) inNamespace(namespace string) bool {
@@ -22,7 +23,11 @@ func (q filter) inNamespace(namespace string) bool {
 }
 
 func (q filter) matches(entry *store.Entry) bool {
-	return entry != nil && q.labels.Matches(entry.Labels())
+	return entry != nil && q.labels.Matches(entry.Labels()) && q.termsMatch(entry)
+}
+
+func (q filter) termsMatch(obj store.Object) bool {
+	return !slices.ContainsFunc(q.terms, func(t Term) bool { return !t.matches(obj) })
 }
 
 // list returns the entries that match a query, from the first of these caches that is sure to hold them all.
@@ -80,9 +85,4 @@ func (i *Informer) list(q filter, need Need) (entries []*store.Entry, ok bool, b
 		return len(outdated) > 0 && outdated[types.NamespacedName{Namespace: e.Namespace(), Name: e.Name()}]
 	})
 	return append(entries, written...), true, nil
-}
-
-// matching returns the store's matches in a new slice. The caller must hold i.mu.
-func (i *Informer) matching(q filter) []*store.Entry {
-	return slices.DeleteFunc(i.store.List(q.namespace), func(e *store.Entry) bool { return !q.matches(e) })
 }

@@ -28,6 +28,8 @@ type ReadOptions struct {
 	Need
 	// Live ignores the caches.
 	Live bool
+	// Subresource is read from the server in place of the object.
+	Subresource string
 	// TrustMiss returns NotFound for a miss in a cache with a selector.
 	TrustMiss bool
 	// ConfirmMiss asks the server after any miss.
@@ -35,10 +37,7 @@ type ReadOptions struct {
 }
 
 // Object is a cached entry or a reply from the server. Each call returns a new copy.
-type Object interface {
-	JSON() ([]byte, error)
-	Metadata() (*metav1.ObjectMeta, error)
-}
+type Object = store.Object
 
 type reply struct{ runtime.Object }
 
@@ -54,6 +53,13 @@ func (r Reader) Get(ctx context.Context, kind schema.GroupVersionKind, namespace
 	kind = resource.Kind
 	if namespace, err = resource.Address(namespace, name); err != nil {
 		return nil, err
+	}
+	if opts.Subresource != "" {
+		obj, err := r.Clients.Dynamic.Resource(resource.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{}, opts.Subresource)
+		if err != nil {
+			return nil, r.Clients.Kinds.ClassifyNotFound(kind, err)
+		}
+		return reply{obj}, nil
 	}
 	if !opts.Live {
 		switch entry, answer := r.Caches.Get(ctx, kind, namespace, name, opts.Need); {
@@ -97,6 +103,8 @@ type Query struct {
 	Namespace     string
 	LabelSelector string
 	FieldSelector string
+	// Terms must all match. The server knows nothing of them, so they are applied to its reply.
+	Terms []Term
 }
 
 var errStopped = errors.New("the reader has stopped")
@@ -119,6 +127,9 @@ func List[T any](ctx context.Context, r Reader, q Query, opts ReadOptions, decod
 }
 
 func (r Reader) each(ctx context.Context, q Query, opts ReadOptions, visit func(Object) error) error {
+	if opts.Subresource != "" {
+		return fmt.Errorf("the subresource %q cannot be listed", opts.Subresource)
+	}
 	selector, err := labels.Parse(q.LabelSelector)
 	if err != nil {
 		return fmt.Errorf("label selector %q: %w", q.LabelSelector, err)
@@ -128,18 +139,25 @@ func (r Reader) each(ctx context.Context, q Query, opts ReadOptions, visit func(
 		return err
 	}
 	f := filter{namespace: resource.Scope(q.Namespace), labels: selector, fields: q.FieldSelector}
+	onServer := f
+	f.terms = q.Terms
+	for _, t := range q.Terms {
+		opts.Need = opts.with(t)
+	}
 	var entries []*store.Entry
 	var cached bool
 	if !opts.Live {
 		entries, cached = list(ctx, r.Caches.serving(resource.Kind, opts.Need), f, opts.Need)
 	}
 	if !cached {
-		live := r.Caches.beginLiveRead(resource.Kind, "", f)
+		live := r.Caches.beginLiveRead(resource.Kind, "", onServer)
 		version, err := r.Clients.Each(ctx, apiclient.Selection{
 			Resource: resource, Namespace: q.Namespace,
 			Labels: q.LabelSelector, Fields: q.FieldSelector, MetadataOnly: opts.MetadataOnly,
 		}, apiclient.ScanPage, func(obj runtime.Object) error {
-			live.found(obj)
+			if live.found(obj); !f.termsMatch(reply{obj}) {
+				return nil
+			}
 			return visit(reply{obj})
 		})
 		if err == nil {

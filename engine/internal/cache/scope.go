@@ -9,7 +9,6 @@
 package cache
 
 import (
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -46,14 +45,9 @@ func ScopeOf(w watchconfig.Watch) (Scope, error) {
 		MetadataOnly:      w.MetadataOnly,
 		MaxBytes:          w.MaxBytes,
 	}
-	for _, field := range slices.Sorted(slices.Values(w.Fields)) {
-		path, err := fieldpath.Parse(field)
-		if err != nil {
-			return Scope{}, fmt.Errorf("field %q: %w", field, err)
-		}
-		scope.Keep = append(scope.Keep, path)
-	}
-	return scope, nil
+	var err error
+	scope.Keep, err = fieldpath.ParseAll(slices.Sorted(slices.Values(w.Fields)))
+	return scope, err
 }
 
 // NamespaceKind is what a namespaceSelector watches.
@@ -72,11 +66,5 @@ func (s Scope) keeps(paths [][]string) bool {
 	if len(s.Keep) == 0 {
 		return true
 	}
-	for _, path := range paths {
-		within := func(kept []string) bool { return len(kept) <= len(path) && slices.Equal(kept, path[:len(kept)]) }
-		if path[0] != "metadata" && !slices.ContainsFunc(s.Keep, within) {
-			return false
-		}
-	}
-	return len(paths) > 0
+	return len(paths) > 0 && !slices.ContainsFunc(paths, func(path []string) bool { return !fieldpath.Within(path, s.Keep) })
 }

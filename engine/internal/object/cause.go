@@ -25,6 +25,8 @@ type Cause struct {
 	Created int64
 	// RuleFailed says that the watch's when rule returned an error, so the event was let through.
 	RuleFailed bool
+	// Mapped says that the key is for the handler's map functions, and is not to be reconciled.
+	Mapped bool
 	// Only names the one handler that the key is for. Default: every handler of the watch.
 	Only string
 }

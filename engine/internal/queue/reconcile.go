@@ -26,6 +26,12 @@ const (
 	quietConflicts = 3
 )
 
+// Terminal wraps an error that a retry cannot fix.
+type Terminal struct{ Err error }
+
+func (t Terminal) Error() string { return t.Err.Error() }
+func (t Terminal) Unwrap() error { return t.Err }
+
 // attempt is one reconcile of one key. The reconcile's writes find it in their context.
 type attempt struct {
 	key  object.Key
@@ -114,7 +120,7 @@ func (q *Queue) scheduleNext(it *item, requeueAfter time.Duration, err error) {
 	}
 	if requeueAfter > 0 {
 		q.schedule(it, &it.requeue, requeueAfter)
-	} else if err != nil {
+	} else if _, terminal := errors.AsType[Terminal](err); err != nil && !terminal {
 		q.schedule(it, &it.retry, min(minBackoff<<min(it.failures-1, 20), maxBackoff))
 	}
 }

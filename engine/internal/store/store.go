@@ -4,14 +4,15 @@ package store
 
 import "strings"
 
-// Store indexes entries by namespace and name. The caller locks: Get, List, Len and Bytes may run
-// together, and Put and Delete need the store to themselves.
+// Store holds entries by namespace and name. The caller locks: Get, List, Len and Bytes may run together, and the
+// other methods need the store to themselves.
 type Store struct {
 	namespaces   table[string, *table[string, *Entry]]
 	sharedMetas  uses[sharedMeta]
 	dictionaries uses[*dictionary]
+	indexes      []*builtIndex
 	count        int
-	bytes        int64 // all but the three tables above
+	bytes        int64 // all but the tables and indexes above
 }
 
 // New returns an empty store.
@@ -40,6 +41,9 @@ func (s *Store) Put(e *Entry) (old *Entry) {
 	if old != nil {
 		s.account(old, -1)
 	}
+	for _, index := range s.indexes {
+		index.update(old, e)
+	}
 	return old
 }
 
@@ -56,6 +60,9 @@ func (s *Store) Delete(namespace, name string) (old *Entry) {
 		s.namespaces.delete(namespace)
 	}
 	s.account(old, -1)
+	for _, index := range s.indexes {
+		index.update(old, nil)
+	}
 	return old
 }
 
@@ -78,10 +85,14 @@ func (s *Store) List(namespace string) []*Entry {
 // Len returns the number of entries.
 func (s *Store) Len() int { return s.count }
 
-// Bytes returns the heap that the store keeps alive: entries, shared strings, dictionaries and the
-// index. What two stores share counts in both.
+// Bytes returns the heap that the store keeps alive: entries, shared metadata, dictionaries, tables and indexes. What
+// two stores share counts in both.
 func (s *Store) Bytes() int64 {
-	return s.bytes + s.namespaces.size() + s.sharedMetas.size() + s.dictionaries.size()
+	total := s.bytes + s.namespaces.size() + s.sharedMetas.size() + s.dictionaries.size()
+	for _, index := range s.indexes {
+		total += index.bytes + index.buckets.size()
+	}
+	return total
 }
 
 // account counts an entry in (1) or out (-1), and with it whatever it is the first or last to use.

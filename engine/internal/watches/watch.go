@@ -14,6 +14,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/store"
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/celrule"
+	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/internal/report"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -26,9 +27,12 @@ type Definition struct {
 	watchconfig.Watch
 	// OnDemand marks a watch that a handler started. It never pauses that handler.
 	OnDemand bool
+	// Mapped marks an on-demand watch whose keys go to a map function.
+	Mapped bool
 
-	scope cache.Scope
-	when  *celrule.Rule
+	indexes [][]string
+	scope   cache.Scope
+	when    *celrule.Rule
 }
 
 // Define compiles a watch. Starting the result cannot fail.
@@ -36,6 +40,9 @@ func Define(w watchconfig.Watch) (d Definition, err error) {
 	d.Watch = w
 	if d.scope, err = cache.ScopeOf(w); err == nil && w.When != "" {
 		d.when, err = celrule.Compile(w.When, "object", "oldObject")
+	}
+	if err == nil {
+		d.indexes, err = fieldpath.ParseAll(w.Indexes)
 	}
 	if err != nil {
 		return d, fmt.Errorf("watch %q: %w", w.Name, err)
@@ -68,6 +75,9 @@ type watch struct {
 func (w *watch) run(ctx context.Context) {
 	informer, release := w.set.Reader.Caches.Acquire(w.shardedScope(ctx))
 	defer release()
+	for _, path := range w.indexes {
+		defer informer.AllowIndex(path)()
+	}
 	if w.ownerUnknown() && ctx.Err() == nil {
 		w.log.Warn("the owner's kind was not found", "apiVersion", w.Owner.APIVersion, "kind", w.Owner.Kind)
 	}
@@ -197,10 +207,11 @@ func (w *watch) deliver(key object.Key, cause object.Cause) {
 		w.ownerScopeGuessed.Notify()
 	}
 	// A handler that starts a watch with no owner maps those keys to its own, so it needs the keys of every shard.
-	if asked := w.OnDemand && w.Owner == nil; !asked && !w.set.Shard.Has(key.Namespace) {
+	if asked := w.Mapped || w.OnDemand && w.Owner == nil; !asked && !w.set.Shard.Has(key.Namespace) {
 		w.set.History.Add(observe.Step{Outcome: report.Dropped, Cause: cause, Key: key, Detail: "the key is another shard's"})
 		return
 	}
+	cause.Mapped = w.Mapped
 	for _, handler := range w.Handlers {
 		if cause.Only == "" || cause.Only == handler {
 			w.set.Queues.Deliver(handler, key, cause)

@@ -1,0 +1,118 @@
+package store
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Object is an entry, or an object from the server that has not been packed. Each call returns a new copy.
+type Object interface {
+	JSON() ([]byte, error)
+	Metadata() (*metav1.ObjectMeta, error)
+}
+
+// Index says under which values an object is found. Indexes with the same name must be the same.
+type Index struct {
+	Name string
+	// Values must always return the same values for the same object.
+	Values func(Object) []string
+}
+
+// OwnerIndex finds an object under the UID of each of its owners.
+var OwnerIndex = Index{Name: "owner", Values: func(obj Object) (uids []string) {
+	if meta, err := obj.Metadata(); err == nil {
+		for _, ref := range meta.OwnerReferences {
+			uids = append(uids, string(ref.UID))
+		}
+	}
+	return uids
+}}
+
+// LabelIndex finds an entry under its value of a label.
+func LabelIndex(key string) Index {
+	return Index{Name: "label " + key, Values: func(obj Object) []string {
+		if entry, ok := obj.(*Entry); ok && entry.Labels().Has(key) {
+			return []string{entry.Labels().Get(key)}
+		}
+		return nil
+	}}
+}
+
+// builtIndex holds the entries of each value, sorted by namespace and name. A sorted slice costs eight bytes an entry,
+// and the entries of one namespace are next to each other in it.
+type builtIndex struct {
+	Index
+	buckets table[string, []*Entry]
+	bytes   int64 // of the values and the slices
+}
+
+// Lookup returns the entries of a namespace, or of all for "", that an index has under a value. The first lookup
+// builds the index, and the store maintains it from then on. The result is valid until the store changes.
+func (s *Store) Lookup(index Index, namespace, value string) []*Entry {
+	at := slices.IndexFunc(s.indexes, func(b *builtIndex) bool { return b.Name == index.Name })
+	if at < 0 {
+		at, s.indexes = len(s.indexes), append(s.indexes, &builtIndex{Index: index})
+		for _, e := range slices.SortedFunc(slices.Values(s.List("")), compareNames) {
+			s.indexes[at].update(nil, e)
+		}
+	}
+	entries := s.indexes[at].buckets.items[value]
+	if namespace == "" {
+		return entries
+	}
+	entries = entries[sort.Search(len(entries), func(i int) bool { return entries[i].Namespace() >= namespace }):]
+	return entries[:sort.Search(len(entries), func(i int) bool { return entries[i].Namespace() > namespace })]
+}
+
+// DropIndex frees an index. A later lookup builds it again.
+func (s *Store) DropIndex(name string) {
+	s.indexes = slices.DeleteFunc(s.indexes, func(b *builtIndex) bool { return b.Name == name })
+}
+
+// update replaces old with entry. Either may be nil.
+func (b *builtIndex) update(old, entry *Entry) {
+	var values []string
+	if entry != nil {
+		values = b.Values(entry)
+	}
+	if old != nil {
+		for _, value := range b.Values(old) {
+			bucket := b.buckets.items[value]
+			if at, found := slices.BinarySearchFunc(bucket, old, compareNames); found && !slices.Contains(values, value) {
+				b.setBucket(value, slices.Delete(bucket, at, at+1))
+			}
+		}
+	}
+	for _, value := range values {
+		bucket := b.buckets.items[value]
+		if at, found := slices.BinarySearchFunc(bucket, entry, compareNames); found {
+			bucket[at] = entry
+		} else {
+			b.setBucket(value, slices.Insert(bucket, at, entry))
+		}
+	}
+}
+
+func (b *builtIndex) setBucket(value string, bucket []*Entry) {
+	size := func(bucket []*Entry) int64 { return allocated(len(value)) + int64(cap(bucket)*sizeOf[*Entry]()) }
+	if before, ok := b.buckets.items[value]; ok {
+		b.bytes -= size(before)
+	}
+	if len(bucket) == 0 {
+		b.buckets.delete(value)
+		return
+	}
+	if len(bucket) < cap(bucket)/4 {
+		bucket = slices.Clone(bucket)
+	}
+	b.buckets.set(strings.Clone(value), bucket) // The value may be a substring of something large.
+	b.bytes += size(bucket)
+}
+
+func compareNames(a, b *Entry) int {
+	return cmp.Or(strings.Compare(a.Namespace(), b.Namespace()), strings.Compare(a.Name(), b.Name()))
+}
