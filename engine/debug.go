@@ -53,7 +53,7 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 		}
 		sighting := report.Sighting{Watch: w.Name}
 		if sighting.Cached, sighting.Note = w.Holds(ctx, namespace, name); sighting.Cached {
-			sighting.Note = e.obstacles(w.Handlers, namespace, held)
+			sighting.Note = strings.Trim(sighting.Note+"; "+e.obstacles(w.Handlers, namespace, held), "; ")
 		}
 		out.Watches = append(out.Watches, sighting)
 	}

@@ -11,7 +11,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
@@ -70,13 +72,55 @@ func TestExplainFollowsAnEventToItsRuns(t *testing.T) {
 			return nil
 		})
 	}
-	if w := r.explain(t, "ConfigMap", "stranger").Watches; len(w) != 1 || w[0].Cached || !strings.Contains(w[0].Note, "app") {
-		t.Errorf("sightings are %+v", w)
+	for name, want := range map[string]string{"stranger": `it exists, but does not match ["app"]`, "nobody": "no such object"} {
+		if w := r.explain(t, "ConfigMap", name).Watches; len(w) != 1 || w[0].Cached || w[0].Note != want {
+			t.Errorf("sightings of %s are %+v", name, w)
+		}
 	}
 	r.namespace = ""
 	if w := r.explain(t, "ConfigMap", "child").Watches; len(w) != 1 || !strings.Contains(w[0].Note, "give NAMESPACE/NAME") {
 		t.Errorf("with no namespace, sightings are %+v", w)
 	}
+}
+
+func TestExplainNamesTheFinalizerThatHoldsADeletedObject(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, &probe{}, scopedMaps)
+	server.MustApply(t, r.namespace, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {app: a}, finalizers: [example.com/theirs]}}")
+	r.await(t, "a", 1)
+	cluster.Must(t, server.Kube.CoreV1().ConfigMaps(r.namespace).Delete(t.Context(), "a", metav1.DeleteOptions{}))
+	r.await(t, "a", 2)
+	if w := r.explain(t, "ConfigMap", "a").Watches; len(w) != 1 || !strings.Contains(w[0].Note, "waits for the finalizers example.com/theirs") {
+		t.Errorf("sightings are %+v", w)
+	}
+}
+
+func TestStatusShowsKeysInBackoff(t *testing.T) {
+	t.Parallel()
+	var healed atomic.Bool
+	r := newRig(t, &probe{act: func(_ context.Context, _ *engine.Client, key engine.Key) error {
+		if healed.Load() || key.Name == "fine" {
+			return nil
+		}
+		return errors.New("the hook answered 503")
+	}}, scopedMaps)
+	for _, name := range []string{"a", "b", "fine"} {
+		r.put(t, name, "app: a", "v")
+	}
+	cluster.Eventually(t, func() error {
+		h := r.engine.Status().Handlers[0]
+		if f := h.LatestFailure; h.Failing != 2 || f.Error != "the hook answered 503" || !strings.Contains(f.Key, r.namespace) || !f.NextRetry.After(time.Now()) {
+			return fmt.Errorf("the handler is %+v, with %+v", h, f)
+		}
+		return nil
+	})
+	healed.Store(true)
+	cluster.Eventually(t, func() error {
+		if h := r.engine.Status().Handlers[0]; h.Failing > 0 || h.LatestFailure != nil {
+			return fmt.Errorf("the handler is %+v", h)
+		}
+		return nil
+	})
 }
 
 func TestStatusNamesAMisspeltOwner(t *testing.T) {

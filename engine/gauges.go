@@ -20,6 +20,7 @@ var (
 	shardCountGauge     = gauge("shard_count", "The number of shards that this process was started with.")
 	shardConflictGauge  = gauge("shard_conflict", "1 while a live Lease of another shard count keeps this process from leading.")
 	watchErrorsCounter  = gauge("watch_errors_total", "Failed discovery, list and watch requests of a watch's cache.", "watch")
+	failingGauge        = gauge("handler_failing_keys", "Keys whose latest reconcile failed.", "handler")
 	heldNamespacesGauge = gauge("handler_held_namespaces", "Namespaces in which a handler is paused because a watch fails there.", "handler")
 	leaderGauge         = gauge("leader", "1 while this process leads.")
 	reloadGauge         = gauge("reload_success", "1 if the latest spec is in effect.")
@@ -78,6 +79,7 @@ func (g gauges) Collect(ch chan<- prometheus.Metric) {
 		set(queueDepthGauge, float64(h.QueueDepth), h.Name)
 		flag(heldGauge, len(h.HeldBy) > 0, h.Name)
 		set(heldNamespacesGauge, float64(len(h.HeldNamespaces)), h.Name)
+		set(failingGauge, float64(h.Failing), h.Name)
 		set(stalledGauge, float64(h.Stalled), h.Name)
 		set(loopingGauge, float64(len(h.Looping)), h.Name)
 	}

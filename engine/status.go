@@ -3,6 +3,7 @@ package engine
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/watchwright/watchwright/engine/internal/object"
 )
@@ -70,12 +71,23 @@ type HandlerStatus struct {
 	Running    int    `json:"running"`
 	// Stalled counts the reconciles that have outlived their timeout.
 	Stalled int `json:"stalled,omitempty"`
+	// Failing counts the keys whose latest reconcile failed, and LatestFailure is the most recent of those failures.
+	Failing       int      `json:"failing,omitempty"`
+	LatestFailure *Failure `json:"latestFailure,omitempty"`
 	// HeldBy names the watches that the handler is paused for.
 	HeldBy []string `json:"heldBy,omitempty"`
 	// HeldNamespaces are the namespaces that the handler is paused in, because one of its watches fails only there.
 	HeldNamespaces []string `json:"heldNamespaces,omitempty"`
 	// Looping names the keys that keep triggering themselves.
 	Looping []string `json:"looping,omitempty"`
+}
+
+// Failure is a reconcile that ended in an error, a panic or a timeout.
+type Failure struct {
+	Key   string `json:"key"`
+	Error string `json:"error"`
+	// NextRetry is zero if the key is being retried now, or if the error was [Terminal].
+	NextRetry time.Time `json:"nextRetry,omitzero"`
 }
 
 // Status returns the watches and handlers, each sorted by name.
@@ -107,6 +119,13 @@ func (e *Engine) Status() Status {
 			Name: name, Type: runners[name].instance.inputs.entry.Type,
 			QueueDepth: stats.Waiting + mapping.Waiting, Running: stats.Running + mapping.Running, Stalled: stats.Stalled + mapping.Stalled,
 			HeldBy: held[name].Watches, HeldNamespaces: held[name].Namespaces,
+		}
+		var latest time.Time
+		for _, q := range runners[name].queues() {
+			count, f := q.Failing()
+			if s.Failing += count; f.Time.After(latest) {
+				latest, s.LatestFailure = f.Time, &Failure{Key: f.Key.String(), Error: f.Error, NextRetry: f.NextRetry}
+			}
 		}
 		for _, key := range runners[name].queue.Looping() {
 			s.Looping = append(s.Looping, key.String())

@@ -67,18 +67,19 @@ func (r reader) constant(want string) func(*node) {
 
 func (r reader) watch(n *node) (w Watch) {
 	r.object(n, readers{
-		"name":              r.text(&w.Name),
-		"apiVersion":        r.text(&w.APIVersion),
-		"kind":              r.text(&w.Kind),
-		"labelSelector":     r.selector(&w.LabelSelector),
-		"fieldSelector":     r.text(&w.FieldSelector),
-		"namespaces":        r.notEmpty(r.texts(&w.Namespaces)),
-		"namespaceSelector": r.selector(&w.NamespaceSelector),
-		"metadataOnly":      r.flag(&w.MetadataOnly),
-		"fields":            r.notEmpty(r.texts(&w.Fields)),
-		"indexes":           r.texts(&w.Indexes),
-		"maxBytes":          r.bytes(&w.MaxBytes),
-		"owner":             func(n *node) { w.Owner = r.owner(n) },
+		"name":               r.text(&w.Name),
+		"apiVersion":         r.text(&w.APIVersion),
+		"kind":               r.text(&w.Kind),
+		"labelSelector":      r.selector(&w.LabelSelector),
+		"annotationSelector": r.selector(&w.AnnotationSelector),
+		"fieldSelector":      r.text(&w.FieldSelector),
+		"namespaces":         r.notEmpty(r.texts(&w.Namespaces)),
+		"namespaceSelector":  r.selector(&w.NamespaceSelector),
+		"metadataOnly":       r.flag(&w.MetadataOnly),
+		"fields":             r.notEmpty(r.texts(&w.Fields)),
+		"indexes":            r.texts(&w.Indexes),
+		"maxBytes":           r.bytes(&w.MaxBytes),
+		"owner":              func(n *node) { w.Owner = r.owner(n) },
 		"backfill": func(n *node) {
 			w.Backfill = &Backfill{}
 			r.object(n, readers{"label": r.text(&w.Backfill.Label)})

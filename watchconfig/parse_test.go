@@ -53,7 +53,7 @@ func TestEveryFieldInEverySpelling(t *testing.T) {
 			Owner: deployment(Owner{Through: []Hop{{"apps/v1", "ReplicaSet"}}}), Backfill: &Backfill{Label: "app"},
 			When: "oldObject == null", Optional: true, Resync: 90 * time.Minute, Handlers: []string{"log", "notify"},
 		}, {
-			Name: "secrets", APIVersion: "v1", Kind: "Secret", LabelSelector: "!b,a=1", NamespaceSelector: "team=ml",
+			Name: "secrets", APIVersion: "v1", Kind: "Secret", LabelSelector: "!b,a=1", AnnotationSelector: "example.com/share=yes", NamespaceSelector: "team=ml",
 			MetadataOnly: true, Owner: deployment(Owner{Annotation: "example.com/owner"}),
 		}, {
 			Name: "services", APIVersion: "v1", Kind: "Service", Owner: deployment(Owner{Label: "app"}), Handlers: []string{"log", "notify"},

@@ -32,6 +32,8 @@ type Watch struct {
 	// LabelSelector and FieldSelector are in kubectl's syntax, and are sent to the server.
 	LabelSelector string
 	FieldSelector string
+	// AnnotationSelector has LabelSelector's syntax. The server cannot apply it, so it is applied before caching.
+	AnnotationSelector string `json:",omitempty"`
 	// Namespaces and NamespaceSelector are mutually exclusive. Default: every namespace.
 	Namespaces        []string
 	NamespaceSelector string

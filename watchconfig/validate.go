@@ -98,6 +98,7 @@ func (w Watch) validate(ps *problems, at *path) {
 func (w Watch) validateScope(ps *problems, at *path) {
 	ps.labelSelector(at.field("labelSelector"), w.LabelSelector)
 	ps.labelSelector(at.field("namespaceSelector"), w.NamespaceSelector)
+	ps.labelSelector(at.field("annotationSelector"), w.AnnotationSelector)
 	ps.fieldSelector(at.field("fieldSelector"), w.FieldSelector)
 	if len(w.Namespaces) > 0 && w.NamespaceSelector != "" {
 		ps.add(at.field("namespaceSelector"), "cannot be used with namespaces; give one or the other")

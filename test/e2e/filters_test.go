@@ -3,6 +3,7 @@ package e2e
 import (
 	"testing"
 
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
@@ -54,6 +55,31 @@ watches:
 	r.WaitIdle()
 	equal(t, "runs in the namespace that left", r.first.count("unseen"), 0)
 	equal(t, "false deletes", r.first.count("early gone"), 0)
+}
+
+func TestAnnotationSelector(t *testing.T) {
+	t.Parallel()
+	for _, form := range []string{"metadataOnly: true", "metadataOnly: false"} {
+		t.Run(form, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			leaves, joins := r.object("ConfigMap", "leaves", "annotations: {share: 'yes'}"), r.object("ConfigMap", "joins")
+			r.run("watches: [{name: shared, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], annotationSelector: share=yes, handlers: [first], " + form + "}]")
+			r.expect("leaves")
+
+			r.object("ConfigMap", "never", "annotations: {share: 'no'}")
+			r.patch(leaves, `{"metadata":{"annotations":null}}`)
+			r.patch(joins, `{"metadata":{"annotations":{"share":"yes"}}}`)
+			r.expect("leaves", "joins")
+			equal(t, "cached objects", r.Watch("shared").Objects, 1)
+			equal(t, "a list", r.names(engine.Query{Kind: configMaps, Namespace: r.ns}), "joins leaves never")
+			for name, want := range map[string]bool{"leaves": false, "joins": true, "never": false} {
+				selected, err := r.first.client().Selected(t.Context(), r.ref(configMaps, name))
+				cluster.Must(t, err)
+				equal(t, name+" is selected", selected, want)
+			}
+		})
+	}
 }
 
 func TestWhen(t *testing.T) {

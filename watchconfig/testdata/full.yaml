@@ -29,6 +29,7 @@ watches:
     apiVersion: v1
     kind: Secret
     labelSelector: a = 1, !b
+    annotationSelector: {matchLabels: {example.com/share: "yes"}}
     namespaceSelector: team=ml
     metadataOnly: true
     owner: {<<: *deployment, annotation: example.com/owner}

@@ -1,6 +1,9 @@
 package command
 
 import (
+	"regexp"
+	"strings"
+
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -24,6 +27,10 @@ func LoadSpec(cmd *cobra.Command, registry *engine.Registry, file string) (*watc
 		return nil, err
 	}
 	for _, w := range spec.Watches {
+		if selector := selectorFor(w.When); selector != "" {
+			cmd.PrintErrf("%s: warning: watch %s: when only saves work and selects nothing, because an event passes whenever the rule fails; use %s\n",
+				file, w.Name, selector)
+		}
 		named := []schema.GroupVersionKind{w.GroupVersionKind()}
 		if w.Owner != nil {
 			named = append(named, w.Subject())
@@ -38,4 +45,15 @@ func LoadSpec(cmd *cobra.Command, registry *engine.Registry, file string) (*watc
 		}
 	}
 	return spec, registry.Check(spec)
+}
+
+var readsMetadata = regexp.MustCompile(`metadata\.\??(label|annotation)s`)
+
+// selectorFor returns the field to use in place of a when rule that looks like a selector, or "". Such a rule reads
+// labels or annotations without comparing them with oldObject's.
+func selectorFor(when string) string {
+	if match := readsMetadata.FindStringSubmatch(when); match != nil && !strings.Contains(when, "oldObject") {
+		return match[1] + "Selector"
+	}
+	return ""
 }

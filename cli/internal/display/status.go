@@ -22,11 +22,14 @@ func Status(w io.Writer, status engine.Status) error {
 		role += ", shard " + status.Shard
 	}
 	p.lines(role)
+	if status.ShardConflict != "" {
+		p.lines(fmt.Sprintf("It cannot lead while Lease %s is live, because that has another shard count.", status.ShardConflict))
+	}
 	if status.ReloadError != "" {
 		p.lines(strings.Split("The spec is invalid, so the last valid one is still running:\n"+status.ReloadError, "\n")...)
 	}
 	var watches, handlers [][]string
-	var looping []string
+	var warnings []string
 	for _, s := range status.Watches {
 		bytes := size(s.Bytes)
 		if s.MaxBytes > 0 {
@@ -42,13 +45,26 @@ func Status(w io.Writer, status engine.Status) error {
 	}
 	for _, h := range status.Handlers {
 		handlers = append(handlers, []string{h.Name, h.Type, strconv.Itoa(h.QueueDepth), strconv.Itoa(h.Running), strings.Join(h.HeldBy, ",")})
+		if len(h.HeldNamespaces) > 0 {
+			warnings = append(warnings, fmt.Sprintf("Warning: handler %s is held back in the namespaces %s.", h.Name, strings.Join(h.HeldNamespaces, ", ")))
+		}
+		if h.Stalled > 0 {
+			warnings = append(warnings, fmt.Sprintf("Warning: %d reconciles of handler %s ignore their timeout. The log has their keys and stacks.", h.Stalled, h.Name))
+		}
+		if f := h.LatestFailure; f != nil {
+			retry := "no retry is waiting"
+			if !f.NextRetry.IsZero() {
+				retry = "next retry at " + f.NextRetry.UTC().Format(time.TimeOnly) + " UTC"
+			}
+			warnings = append(warnings, fmt.Sprintf("Warning: handler %s has %d failing keys. The latest is %s (%s): %s", h.Name, h.Failing, f.Key, retry, f.Error))
+		}
 		for _, key := range h.Looping {
-			looping = append(looping, loopWarning(key, h.Name))
+			warnings = append(warnings, loopWarning(key, h.Name))
 		}
 	}
 	p.table([]string{"WATCH", "KIND", "STATE", "OBJECTS", "BYTES", "HANDLERS", "BACKFILL", "REASON"}, watches)
 	p.table([]string{"HANDLER", "TYPE", "QUEUED", "RUNNING", "HELD BY"}, handlers)
-	p.lines(looping...)
+	p.lines(warnings...)
 	return p.writeTo(w)
 }
 

@@ -52,7 +52,7 @@ func (i *Informer) expectWrite(kind schema.GroupVersionKind, w object.Observatio
 	entry, known := i.store.Get(w.Namespace, w.Name), i.freshness.pending[nameOf(w)]
 	p := pending{Observation: w, visible: entry != nil || i.selects(w)}
 	// A list can merge the reply only if it is in this cache's version, and no field selector has to be applied to it.
-	if !p.visible || w.Deleted || kind != i.scope.Kind || i.scope.Fields != "" {
+	if !p.visible || w.Deleted || kind != i.scope.Kind || i.scope.Fields != "" || i.scope.Annotations != "" {
 		p.Object = nil
 	}
 	switch {

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/watchwright/watchwright/engine/internal/store"
 	"github.com/watchwright/watchwright/internal/async"
@@ -29,11 +30,12 @@ var ErrNoNamespace = errors.New("the kind is cluster-scoped, so namespaces and n
 
 // Informer is a cache of one scope. Its methods are safe for concurrent use.
 type Informer struct {
-	scope  Scope
-	labels labels.Selector
-	pool   *Pool
-	stop   context.CancelFunc
-	users  int // guarded by the pool's mu
+	scope     Scope
+	labels    labels.Selector
+	annotated func(runtime.Object) bool
+	pool      *Pool
+	stop      context.CancelFunc
+	users     int // guarded by the pool's mu
 	// retries is used only by the goroutine of run.
 	retries backoff
 	// plainLists says that the server has been found to ignore requests for a streamed list.

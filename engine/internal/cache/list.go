@@ -49,7 +49,7 @@ func list(ctx context.Context, caches []*Informer, q filter, need Need) (entries
 // list merges the pending writes into the cached matches. If it does not know the content of one that matters, it
 // returns a channel to wait on.
 func (i *Informer) list(q filter, need Need) (entries []*store.Entry, ok bool, behind <-chan struct{}) {
-	if q.fields != i.scope.Fields || !covers(i.labels, q.labels) {
+	if q.fields != i.scope.Fields || i.scope.Annotations != "" || !covers(i.labels, q.labels) {
 		return nil, false, nil
 	}
 	i.mu.Lock()

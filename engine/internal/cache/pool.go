@@ -53,7 +53,7 @@ func (p *Pool) start(scope Scope) *Informer {
 		selector = labels.Nothing() // The server refuses it too, which sets the status.
 	}
 	i := &Informer{
-		scope: scope, labels: selector, pool: p,
+		scope: scope, labels: selector, annotated: scope.AnnotationFilter(), pool: p,
 		store: store.New(), reflectors: map[string]*reflector{}, status: Status{State: Syncing},
 	}
 	ctx, stop := context.WithCancel(context.Background())

@@ -40,7 +40,7 @@ func (r *reflector) beginListing() {
 func (r *reflector) collect(obj runtime.Object) *store.Entry {
 	i := r.informer
 	namespace, name, uid, version := rawjson.Identity(obj)
-	if !i.scope.holds(namespace) || r.ctx.Err() != nil {
+	if !i.scope.holds(namespace) || r.ctx.Err() != nil || !i.annotated(obj) {
 		return nil
 	}
 	i.mu.RLock()
@@ -166,7 +166,7 @@ func (r *reflector) apply(item any, deleted bool) error {
 		return nil
 	}
 	var old, entry *store.Entry
-	if !deleted {
+	if deleted = deleted || !i.annotated(obj); !deleted {
 		if entry = r.pack(obj); entry == nil {
 			return nil
 		}

@@ -11,20 +11,23 @@ package cache
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/engine/internal/rawjson"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // Scope is everything that decides what a cache holds. Watches with equal scopes share an informer.
 type Scope struct {
-	Kind              schema.GroupVersionKind
-	Labels, Fields    string
-	Namespaces        []string
-	NamespaceSelector string
-	MetadataOnly      bool
+	Kind                        schema.GroupVersionKind
+	Labels, Fields, Annotations string
+	Namespaces                  []string
+	NamespaceSelector           string
+	MetadataOnly                bool
 	// Keep lists the paths to hold beside metadata. Empty means the whole object.
 	Keep     [][]string
 	MaxBytes int64
@@ -37,9 +40,9 @@ type Scope struct {
 // ScopeOf returns the scope of a watch in an unsharded process.
 func ScopeOf(w watchconfig.Watch) (Scope, error) {
 	scope := Scope{
-		Kind:              w.GroupVersionKind(),
-		Labels:            w.LabelSelector,
-		Fields:            w.FieldSelector,
+		Kind:   w.GroupVersionKind(),
+		Labels: w.LabelSelector,
+		Fields: w.FieldSelector, Annotations: w.AnnotationSelector,
 		Namespaces:        slices.Sorted(slices.Values(w.Namespaces)),
 		NamespaceSelector: w.NamespaceSelector,
 		MetadataOnly:      w.MetadataOnly,
@@ -56,7 +59,19 @@ var NamespaceKind = schema.GroupVersionKind{Version: "v1", Kind: "Namespace"}
 // PerNamespace reports whether the scope names or selects its namespaces.
 func (s Scope) PerNamespace() bool { return len(s.Namespaces) > 0 || s.NamespaceSelector != "" }
 
-func (s Scope) filtered() bool { return s.Labels != "" || s.Fields != "" }
+func (s Scope) filtered() bool { return s.Labels != "" || s.Fields != "" || s.Annotations != "" }
+
+// AnnotationFilter returns a function that reports whether an object matches the scope's annotation selector.
+func (s Scope) AnnotationFilter() func(runtime.Object) bool {
+	if s.Annotations == "" {
+		return func(runtime.Object) bool { return true }
+	}
+	selector, parseErr := labels.Parse(s.Annotations)
+	return func(obj runtime.Object) bool {
+		meta, err := rawjson.Meta(obj)
+		return err == nil && parseErr == nil && selector.Matches(labels.Set(meta.Annotations))
+	}
+}
 
 // holds reports whether the shard keeps a namespace's objects. Every shard keeps cluster-scoped ones.
 func (s Scope) holds(namespace string) bool { return namespace == "" || s.Shard.Has(namespace) }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/engine/internal/observe"
@@ -101,7 +102,7 @@ func TestWithChromiumDrawsTheLatestStatus(t *testing.T) {
 		"|Owners|Job|batch|Handlers|",
 		"|a|Held|12 queued · 0 running|Held by pods|",
 		"|b|Looping|hook|0 queued · 2 running|Triggers itself: k1|", "k5|and 2 more|",
-		"|c|Stalled|0 queued · 1 running|1 run past the timeout|")
+		"|c|Stalled|0 queued · 1 running|1 reconcile past the timeout|")
 	for markup, want := range map[string]int{
 		"<path ": 4, `class="broken"`: 1, `value="1572864"`: 1, "does not answer": 0, "NaN": 0,
 	} {
@@ -109,6 +110,14 @@ func TestWithChromiumDrawsTheLatestStatus(t *testing.T) {
 			t.Errorf("%s occurs %d times, want %d", markup, got, want)
 		}
 	}
+}
+
+func TestWithChromiumShowsFailingKeysAndHeldNamespaces(t *testing.T) {
+	document := render(t, &engine.Status{ShardConflict: "ww-0-of-2", Handlers: []engine.HandlerStatus{
+		{Name: "a", Failing: 3, LatestFailure: &engine.Failure{Key: "Site shop/web", Error: "503", NextRetry: time.Now()}},
+		{Name: "b", HeldNamespaces: []string{"team-a"}},
+	}})
+	wantText(t, document, "|Failing|", "3 keys failing. Next retry at ", "Site shop/web: 503", "Held in 1 namespace: team-a", "Lease ww-0-of-2")
 }
 
 func TestWithChromiumSaysWhyABackfillRetries(t *testing.T) {

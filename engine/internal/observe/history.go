@@ -39,12 +39,17 @@ type History struct {
 	next  int
 }
 
+// Shorten cuts the text of an error to the length that is worth keeping in memory.
+func Shorten(text string) string {
+	if len(text) <= maxDetail {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxDetail], "") + "…"
+}
+
 // Add records a step that happens now.
 func (h *History) Add(s Step) {
-	s.time = time.Now()
-	if len(s.Detail) > maxDetail {
-		s.Detail = strings.ToValidUTF8(s.Detail[:maxDetail], "") + "…"
-	}
+	s.time, s.Detail = time.Now(), Shorten(s.Detail)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.steps) < HistorySize {

@@ -71,7 +71,8 @@ type item struct {
 	heapIndex int
 	created   int64
 	// failures counts the reconciles in a row that failed.
-	failures int
+	failures    int
+	lastFailure *Failure
 	// retry is the backoff after a failure, and requeue is the handler's RequeueAfter.
 	retry, requeue *timer
 }
@@ -81,6 +82,15 @@ type Stats struct {
 	Waiting int
 	// Running does not include Stalled, the reconciles that have outlived their timeout.
 	Running, Stalled int
+}
+
+// Failure is a key's latest reconcile, if that failed.
+type Failure struct {
+	Key   object.Key
+	Error string
+	Time  time.Time
+	// NextRetry is zero if the key is being retried now, or waits for its next event.
+	NextRetry time.Time
 }
 
 // New returns a queue, which must be closed.
@@ -150,6 +160,27 @@ func (q *Queue) Stats() Stats {
 	stats := q.stats
 	stats.Waiting = q.order.len()
 	return stats
+}
+
+// Failing returns how many keys failed their latest reconcile, and the most recent of those failures.
+func (q *Queue) Failing() (count int, latest Failure) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, it := range q.items {
+		if it.lastFailure == nil {
+			continue
+		}
+		if count++; it.lastFailure.Time.Before(latest.Time) {
+			continue
+		}
+		latest = *it.lastFailure
+		for _, t := range []*timer{it.retry, it.requeue} {
+			if t != nil && (latest.NextRetry.IsZero() || t.due.Before(latest.NextRetry)) {
+				latest.NextRetry = t.due
+			}
+		}
+	}
+	return count, latest
 }
 
 // Add queues a key that no event caused.

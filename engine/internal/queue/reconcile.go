@@ -115,8 +115,10 @@ func (q *Queue) report(it *item, outcome report.Outcome, took, requeueAfter time
 
 // scheduleNext sets the timer that a reconcile's result calls for. The caller must hold q.mu.
 func (q *Queue) scheduleNext(it *item, requeueAfter time.Duration, err error) {
-	if it.failures++; err == nil {
-		it.failures = 0
+	if err == nil {
+		it.failures, it.lastFailure = 0, nil
+	} else {
+		it.failures, it.lastFailure = it.failures+1, &Failure{Key: it.key, Error: observe.Shorten(err.Error()), Time: time.Now()}
 	}
 	if requeueAfter > 0 {
 		q.schedule(it, &it.requeue, requeueAfter)

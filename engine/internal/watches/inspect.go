@@ -14,7 +14,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/cache"
-	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -28,6 +27,7 @@ type Snapshot struct {
 	Progress, BackfillError string
 
 	informer   *cache.Informer
+	reader     cache.Reader
 	namespaced bool
 }
 
@@ -41,7 +41,7 @@ func (s *Set) Snapshots() []Snapshot {
 	snapshots := make([]Snapshot, 0, len(s.entries))
 	for _, e := range s.entries {
 		w := e.current
-		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), informer: w.informer.Load()}
+		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), reader: s.Reader, informer: w.informer.Load()}
 		snapshot.namespaced = s.Reader.Clients.Kinds.Namespaced(w.GroupVersionKind().GroupKind())
 		if e.previous != nil && snapshot.Failing() && !w.ready() {
 			snapshot.Reason += " (the watch's previous version still runs)"
@@ -81,8 +81,9 @@ func (w *watch) progress() (state, why string) {
 	return BackfillDone, ""
 }
 
-// Holds reports whether the watch's cache has an object, and if not, what is known of why.
-func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached bool, why string) {
+// Holds reports whether the watch's cache has an object. The note says why not, or what a cached object's deletion
+// waits for.
+func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached bool, note string) {
 	if !s.Current() && (!s.Partial || slices.Contains(s.informer.FailingNamespaces(), namespace)) {
 		return false, strings.TrimSuffix(fmt.Sprintf("the watch is %s: %s", s.State, s.Reason), ": ")
 	}
@@ -98,14 +99,24 @@ func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached boo
 		}
 		return false, "the watch does not look in this namespace"
 	}
-	switch _, answer := s.informer.Get(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer {
+	switch entry, answer := s.informer.Get(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer {
 	case cache.Hit:
-		return true, ""
+		if meta, err := entry.Metadata(); err == nil && entry.Deleting() && len(meta.Finalizers) > 0 {
+			note = "it is being deleted, and waits for the finalizers " + strings.Join(meta.Finalizers, ", ")
+		}
+		return true, note
 	case cache.Absent:
 		return false, "no such object"
 	case cache.Filtered:
-		selectors := slices.DeleteFunc([]string{s.LabelSelector, s.FieldSelector}, func(s string) bool { return s == "" })
-		return false, fmt.Sprintf("no such object, or it does not match %q", selectors)
+		selectors := slices.DeleteFunc([]string{s.LabelSelector, s.FieldSelector, s.AnnotationSelector}, func(s string) bool { return s == "" })
+		// A list by name needs no RBAC permission beyond the watch's own.
+		switch exists, err := existsOnServer(ctx, s.reader.Clients, s.GroupVersionKind(), namespace, name, cache.Scope{}); {
+		case err != nil:
+			return false, fmt.Sprintf("no such object, or it does not match %q", selectors)
+		case exists:
+			return false, fmt.Sprintf("it exists, but does not match %q", selectors)
+		}
+		return false, "no such object"
 	default:
 		return false, "the cache is catching up"
 	}
@@ -146,23 +157,23 @@ func (w *watch) selects(ctx context.Context, namespace, name string) (bool, erro
 		return false, nil
 	}
 	if w.NamespaceSelector != "" {
-		namespaces := kinds.Resource{Kind: cache.NamespaceKind, Plural: "namespaces"}
-		if ok, err := matches(ctx, clients, apiclient.Selection{Resource: namespaces, Labels: w.NamespaceSelector}, namespace); !ok {
+		if ok, err := existsOnServer(ctx, clients, cache.NamespaceKind, "", namespace, cache.Scope{Labels: w.NamespaceSelector}); !ok {
 			return false, err
 		}
 	}
-	return matches(ctx, clients, apiclient.Selection{Resource: resource, Namespace: namespace, Labels: w.LabelSelector, Fields: w.FieldSelector}, name)
+	return existsOnServer(ctx, clients, w.GroupVersionKind(), namespace, name, w.scope)
 }
 
-// matches lets the server apply the selectors, since only it knows a kind's fields.
-func matches(ctx context.Context, clients *apiclient.Clients, s apiclient.Selection, name string) (found bool, err error) {
-	byName := fields.OneTermEqualSelector("metadata.name", name).String()
-	if s.Fields != "" {
-		byName += "," + s.Fields
+// existsOnServer reports whether an object exists and matches a scope's selectors. It lists by name, because only the
+// server can apply a field selector.
+func existsOnServer(ctx context.Context, clients *apiclient.Clients, kind schema.GroupVersionKind, namespace, name string, scope cache.Scope) (found bool, err error) {
+	s := apiclient.Selection{Namespace: namespace, Labels: scope.Labels, MetadataOnly: true}
+	if s.Resource, err = clients.Kinds.Resolve(ctx, kind); err != nil {
+		return false, err
 	}
-	s.Fields, s.MetadataOnly = byName, true
-	_, err = clients.Each(ctx, s, apiclient.ScanPage, func(runtime.Object) error {
-		found = true
+	s.Fields = strings.TrimSuffix(fields.OneTermEqualSelector("metadata.name", name).String()+","+scope.Fields, ",")
+	_, err = clients.Each(ctx, s, apiclient.ScanPage, func(obj runtime.Object) error {
+		found = scope.AnnotationFilter()(obj)
 		return nil
 	})
 	return found, err

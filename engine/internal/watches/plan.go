@@ -166,17 +166,19 @@ func (s *watchPlanner) measureCache(ctx context.Context, scope cache.Scope, name
 
 func (s *watchPlanner) pack(ctx context.Context, scope cache.Scope, namespaces []string) (total size, err error) {
 	packer := store.NewPacker(store.Options{Kind: scope.Kind, MetadataOnly: scope.MetadataOnly, Fields: scope.Keep})
-	batch := store.New()
+	batch, annotated := store.New(), scope.AnnotationFilter()
 	for _, namespace := range namespaces {
 		_, err := s.reader.Clients.Each(ctx, apiclient.Selection{
 			Resource: s.resource, Namespace: namespace, Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly,
 			AllowInconsistent: true,
 		}, apiclient.ScanPage, func(obj runtime.Object) error {
+			if s.tick(); !annotated(obj) {
+				return nil
+			}
 			entry, err := packer.Pack(obj)
 			if err != nil {
 				return err
 			}
-			s.tick()
 			total.objects++
 			if batch.Put(entry); batch.Bytes() > batchBytes {
 				total.bytes, batch = total.bytes+batch.Bytes(), store.New()

@@ -79,9 +79,15 @@ function ownerCard(name) {
 function handlerState(handler, leading) {
   if (handler.heldBy?.length || handler.heldNamespaces?.length) return ["warn", "Held"];
   if (handler.stalled) return ["bad", "Stalled"];
+  if (handler.failing) return ["bad", "Failing"];
   if (handler.looping?.length) return ["bad", "Looping"];
   if (!leading) return ["plain", "Standby"];
   return handler.running || handler.queueDepth ? ["busy", "Working"] : ["good", "Idle"];
+}
+
+function failureNote(failing, latest) {
+  const retry = latest.nextRetry ? ` Next retry at ${new Date(latest.nextRetry).toLocaleTimeString("en-GB")}.` : "";
+  return note("bad", `${count(failing, "key")} failing.${retry}\n${latest.key}: ${latest.error}`);
 }
 
 function handlerCard(handler, leading) {
@@ -94,6 +100,7 @@ function handlerCard(handler, leading) {
     handler.heldBy?.length && note("warn", `Held by ${handler.heldBy.join(", ")}`),
     handler.heldNamespaces?.length && note("warn", `Held in ${count(handler.heldNamespaces.length, "namespace")}: ${handler.heldNamespaces.slice(0, maxListed).join(", ")}`),
     handler.stalled && note("bad", `${count(handler.stalled, "reconcile")} past the timeout`),
+    handler.latestFailure && failureNote(handler.failing, handler.latestFailure),
     ...looping.slice(0, maxListed).map((key) => note("bad", `Triggers itself: ${key}`)),
     looping.length > maxListed && note("bad", `and ${looping.length - maxListed} more`));
 }
