@@ -30,7 +30,7 @@ func example(w *kueuetest.World, path string, replacements ...string) string {
 	return strings.NewReplacer(replacements...).Replace(string(text))
 }
 
-// exampleWorld has the example's queue of four CPUs to itself.
+// exampleWorld returns a World with its own copy of the example's queue of four CPUs.
 func exampleWorld(t *testing.T, folder string) *kueuetest.World {
 	t.Helper()
 	w := kueuetest.NewWorld(t, c, nil, folder)
@@ -65,7 +65,7 @@ func waitPods(j *kueuetest.Job, n int) []corev1.Pod {
 	return pods.Items
 }
 
-// succeed plays the kubelet.
+// succeed marks the job's pods as succeeded, in the kubelet's place.
 func succeed(j *kueuetest.Job) {
 	j.Helper()
 	for _, pod := range waitPods(j, 3) {
@@ -135,21 +135,16 @@ func TestDeactivationPausesAJob(t *testing.T) {
 // It is not parallel, because it restarts Kueue.
 func TestTakeoverFromKueuesOwnIntegration(t *testing.T) {
 	w := exampleWorld(t, "kueue")
-	w.Engine.Stop()
-	w.Must(startKueue(t.Context(), "batch/job"))
-	// Without its webhooks, a Job must be created suspended.
-	create := func(name string) *kueuetest.Job {
-		return w.Create(example(w, "kueue/job.yaml", "name: render\n  labels", "name: "+name+"\n  labels", "parallelism:", "suspend: true\n  parallelism:"))
-	}
-	running := create("running")
-	running.WaitRunning(onSpot)
-	waitPods(running, 3)
-	waiting := create("waiting")
-	waitHeldBack(waiting)
-	theirs := []kueuetest.Workload{running.WaitWorkload(), waiting.WaitWorkload()}
-
-	w.Must(startKueue(t.Context(), unusedIntegration))
-	w.Start()
+	var running, waiting *kueuetest.Job
+	var theirs []kueuetest.Workload
+	underKueue(w, func() {
+		running = suspendedRender(w, "running")
+		running.WaitRunning(onSpot)
+		waitPods(running, 3)
+		waiting = suspendedRender(w, "waiting")
+		waitHeldBack(waiting)
+		theirs = []kueuetest.Workload{running.WaitWorkload(), waiting.WaitWorkload()}
+	})
 	w.RegisterWebhooks()
 	for i, j := range []*kueuetest.Job{running, waiting} {
 		j.WaitWorkload(func(wl kueuetest.Workload) bool {

@@ -86,7 +86,7 @@ integrations: {frameworks: [%s]}
 	return registerWorkloadWebhooks(ctx)
 }
 
-// registerWorkloadWebhooks has Kueue judge every write that we make to a Workload.
+// registerWorkloadWebhooks has Kueue validate every write to a Workload.
 func registerWorkloadWebhooks(ctx context.Context) error {
 	objects, err := cluster.Manifests{Tool: "kueue", Module: "sigs.k8s.io/kueue", Path: "config/components/webhook/manifests.yaml"}.Objects(ctx)
 	if err != nil {
@@ -135,7 +135,7 @@ func (byQueue) Evict(j *kueuetest.Job) {
 	j.WaitWorkload(kueuetest.Has("Evicted"))
 }
 
-// stopQueue returns once Kueue has taken note.
+// stopQueue returns once Kueue reports the ClusterQueue as stopped.
 func stopQueue(j *kueuetest.Job, policy string) {
 	j.Helper()
 	queues := c.Client(j.T, kueuetest.Kueue, "ClusterQueue", "")
