@@ -2,7 +2,6 @@ package kueue
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -78,16 +77,12 @@ func (h *handler) priority(ctx context.Context, j *job) (*priorityRef, int32, er
 
 // defaultPriorityClass takes the lowest of several defaults, as the API server does for pods.
 func (h *handler) defaultPriorityClass(ctx context.Context) (lowest priorityClass, _ error) {
-	for raw, err := range h.client.List(ctx, engine.Query{Kind: podPriorityKind}) {
-		var class priorityClass
-		if err == nil {
-			err = json.Unmarshal(raw, &class)
-		}
+	for class, err := range engine.List[priorityClass](ctx, h.client, engine.Query{Kind: podPriorityKind}) {
 		if err != nil {
 			return lowest, err
 		}
 		if class.GlobalDefault && (!lowest.GlobalDefault || class.Value < lowest.Value) {
-			lowest = class
+			lowest = *class
 		}
 	}
 	return lowest, nil

@@ -3,7 +3,6 @@ package kueue
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -36,7 +35,7 @@ func (h *handler) read(ctx context.Context, k *kind, ref engine.Ref) (state, err
 	return s, cmp.Or(err, s.checkOurs())
 }
 
-// readCached finds the job's Workloads by jobLabel.
+// readCached finds the job's Workloads by jobLabel, which the cache indexes.
 func (h *handler) readCached(ctx context.Context, k *kind, ref engine.Ref) (state, error) {
 	j, err := h.getJob(ctx, k, ref)
 	if err != nil {
@@ -148,11 +147,7 @@ func (h *handler) getJob(ctx context.Context, k *kind, ref engine.Ref, opts ...e
 
 func (h *handler) listWorkloads(ctx context.Context, namespace, selector string, opts ...engine.ReadOption) ([]*workload, error) {
 	var found []*workload
-	for raw, err := range h.client.List(ctx, engine.Query{Kind: workloadKind, Namespace: namespace, LabelSelector: selector}, opts...) {
-		w := &workload{}
-		if err == nil {
-			err = json.Unmarshal(raw, w)
-		}
+	for w, err := range engine.List[workload](ctx, h.client, engine.Query{Kind: workloadKind, Namespace: namespace, LabelSelector: selector}, opts...) {
 		if err != nil {
 			return nil, fmt.Errorf("listing Workloads: %w", err)
 		}
@@ -164,8 +159,7 @@ func (h *handler) listWorkloads(ctx context.Context, namespace, selector string,
 // getWorkloads reads Workloads from the server, and leaves out those that do not exist.
 func (h *handler) getWorkloads(ctx context.Context, namespace string, names []string) (found []*workload, _ error) {
 	for _, name := range names {
-		w := &workload{}
-		err := h.client.Get(ctx, engine.Ref{Kind: workloadKind, Namespace: namespace, Name: name}, w, engine.Live())
+		w, err := engine.Get[workload](ctx, h.client, engine.Ref{Kind: workloadKind, Namespace: namespace, Name: name}, engine.Live())
 		if err == nil {
 			found = append(found, w)
 		} else if !apierrors.IsNotFound(err) {
