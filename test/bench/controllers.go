@@ -133,7 +133,7 @@ func (s *server) runController(ctx context.Context, c controller, jobs int) (run
 		return run, err
 	}
 	defer p.Kill()
-	if err := s.waitForJobSets(ctx, p, jobs); err != nil {
+	if err := s.waitForCount(ctx, p, jobSetFolder, jobs); err != nil {
 		return run, err
 	}
 	run.elapsed = time.Since(began).Seconds()
@@ -151,10 +151,11 @@ func (s *server) runController(ctx context.Context, c controller, jobs int) (run
 	return run, errors.Join(cpuErr, serverErr, peakErr, s.checkChildren(ctx, jobs))
 }
 
-func (s *server) waitForJobSets(ctx context.Context, p *cluster.Process, want int) error {
+// waitForCount returns once a folder of the registry holds this many objects.
+func (s *server) waitForCount(ctx context.Context, p *cluster.Process, folder string, want int) error {
 	progress := time.Now()
 	for last := 0; ; {
-		n, err := s.count(ctx, jobSetFolder)
+		n, err := s.count(ctx, folder)
 		if err != nil || n >= want {
 			return err
 		}
@@ -162,7 +163,7 @@ func (s *server) waitForJobSets(ctx context.Context, p *cluster.Process, want in
 			last, progress = n, time.Now()
 		}
 		if p.Exited() || time.Since(progress) > 5*time.Minute {
-			return fmt.Errorf("the controller stopped at %d of %d JobSets:\n%s", n, want, p.Tail(20))
+			return fmt.Errorf("the controller stopped at %d of %d %s:\n%s", n, want, folder, p.Tail(20))
 		}
 		// Counting costs etcd more as keys are added, so a long run is polled less often.
 		if err := sleep(ctx, 25*time.Millisecond+time.Duration(want)*25*time.Microsecond); err != nil {

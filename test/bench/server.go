@@ -174,6 +174,16 @@ func (r requests) since(before requests) requests {
 	return added
 }
 
+func (r requests) about(resources ...string) requests {
+	some := requests{}
+	for key, n := range r {
+		if _, resource, _ := strings.Cut(key, " "); slices.Contains(resources, resource) {
+			some[key] = n
+		}
+	}
+	return some
+}
+
 func (r requests) total(verbs ...string) (total int) {
 	for key, n := range r {
 		if verb, _, _ := strings.Cut(key, " "); slices.Contains(verbs, verb) {

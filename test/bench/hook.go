@@ -1,0 +1,174 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/client-go/applyconfigurations/core/v1"
+
+	"github.com/watchwright/watchwright/test/cluster"
+)
+
+const (
+	siteNamespace = "sites"
+	pagesPerSite  = 5
+)
+
+var sites = schema.GroupVersionResource{Group: "example.watchwright.dev", Version: "v1", Resource: "sites"}
+
+// syncSite is the hook of examples/hook: a ConfigMap for each page, and the number that exist as the status.
+func syncSite(w http.ResponseWriter, req *http.Request) {
+	var request struct {
+		Parent struct {
+			Metadata metav1.ObjectMeta
+			Spec     struct{ Pages map[string]string }
+		}
+		Children map[string]map[string]json.RawMessage
+	}
+	if err := json.NewDecoder(req.Body).Decode(&request); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	var reply struct {
+		Status   map[string]int                        `json:"status"`
+		Children []*corev1.ConfigMapApplyConfiguration `json:"children"`
+	}
+	reply.Status = map[string]int{"published": len(request.Children["ConfigMap.v1"])}
+	for page, text := range request.Parent.Spec.Pages {
+		reply.Children = append(reply.Children,
+			corev1.ConfigMap(request.Parent.Metadata.Name+"-"+page, siteNamespace).WithData(map[string]string{"index.txt": text}))
+	}
+	_ = json.NewEncoder(w).Encode(reply) // The handler reports a broken reply.
+}
+
+func hookRequests(ctx context.Context, s *server, set settings) (report, error) {
+	hook := httptest.NewServer(http.HandlerFunc(syncSite))
+	defer hook.Close()
+	n, many := set.size(1_000), max(set.size(500), 2*pagesPerSite)
+	spec, err := s.prepareSites(ctx, hook.URL, n)
+	if err != nil {
+		return report{}, err
+	}
+	before, err := s.requests(ctx)
+	if err != nil {
+		return report{}, err
+	}
+	began := time.Now()
+	w, err := s.StartWatchwright(ctx, cluster.WatchwrightOptions{Spec: spec})
+	if err != nil {
+		return report{}, err
+	}
+	defer w.Kill()
+	if err := s.waitForCount(ctx, w.Process, "configmaps/"+siteNamespace, n*pagesPerSite); err != nil {
+		return report{}, err
+	}
+	elapsed := time.Since(began).Seconds()
+	after, err := s.waitForRest(ctx, w.Process)
+	if err != nil {
+		return report{}, err
+	}
+	peak, err := w.PeakRSS()
+	if err != nil {
+		return report{}, err
+	}
+	sent := after.since(before)
+	log.Printf("%d parents: requests %v", n, sent)
+	perParent := float64(sent.reads()+sent.writes()-n*pagesPerSite) / float64(n)
+
+	if err := s.createSite(ctx, "large", many); err != nil {
+		return report{}, err
+	}
+	if err := s.waitForCount(ctx, w.Process, "configmaps/"+siteNamespace, n*pagesPerSite+many); err != nil {
+		return report{}, err
+	}
+	ofFew, err := s.editPage(ctx, w.Process, "site-0-0")
+	if err != nil {
+		return report{}, err
+	}
+	ofMany, err := s.editPage(ctx, w.Process, "large-0")
+	return report{
+		work:    fmt.Sprintf("%s parents of %d ConfigMaps each, with the spec of `examples/hook`.", grouped(n), pagesPerSite),
+		columns: []string{"Watchwright"},
+		rows: []row{
+			{"Requests per parent, beside the writes of its children", number, []float64{perParent}, atMost(perParent, 7, number)},
+			{fmt.Sprintf("Requests after an edit to one of %d children", pagesPerSite), number, []float64{ofFew}, target{}},
+			{fmt.Sprintf("Requests after an edit to one of %d children", many), number, []float64{ofMany}, atMost(ofMany, ofFew, number)},
+			{"Time until every child exists", seconds, []float64{elapsed}, target{}},
+			{"Peak memory", mebibytes, []float64{float64(peak)}, target{}},
+		},
+	}, err
+}
+
+// prepareSites creates n parents, and returns the path of a spec for them.
+func (s *server) prepareSites(ctx context.Context, hookURL string, n int) (string, error) {
+	if _, err := cluster.Binary(ctx); err != nil {
+		return "", err
+	}
+	if err := s.ApplyFiles(ctx, "", cluster.Path("examples", "hook", "crd.yaml")); err != nil {
+		return "", err
+	}
+	if err := s.createNamespace(ctx, siteNamespace); err != nil {
+		return "", err
+	}
+	err := inParallel(ctx, n, func(ctx context.Context, i int) error { return s.createSite(ctx, fmt.Sprint("site-", i), pagesPerSite) })
+	if err != nil {
+		return "", err
+	}
+	if err := s.settle(ctx); err != nil {
+		return "", err
+	}
+	spec, err := os.ReadFile(cluster.Path("examples", "hook", "spec.yaml"))
+	if err != nil {
+		return "", err
+	}
+	const exampleURL = "http://127.0.0.1:8000"
+	if !strings.Contains(string(spec), exampleURL) {
+		return "", fmt.Errorf("the example's spec no longer calls %s", exampleURL)
+	}
+	return s.WriteFile("spec-*.yaml", []byte(strings.ReplaceAll(string(spec), exampleURL, hookURL)))
+}
+
+func (s *server) createSite(ctx context.Context, name string, size int) error {
+	pages := map[string]any{}
+	for i := range size {
+		pages[fmt.Sprint(i)] = fmt.Sprintf("Page %d of %s", i, name)
+	}
+	_, err := s.Dynamic.Resource(sites).Namespace(siteNamespace).Create(ctx, &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": sites.GroupVersion().String(), "kind": "Site", "metadata": map[string]any{"name": name}, "spec": map[string]any{"pages": pages},
+	}}, metav1.CreateOptions{})
+	return err
+}
+
+// editPage changes a child, and returns the number of requests with which the controller put it back.
+func (s *server) editPage(ctx context.Context, p *cluster.Process, name string) (float64, error) {
+	before, err := s.waitForRest(ctx, p)
+	if err != nil {
+		return 0, err
+	}
+	client := s.Kube.CoreV1().ConfigMaps(siteNamespace)
+	if _, err := client.Patch(ctx, name, types.MergePatchType, []byte(`{"data":{"index.txt":"edited"}}`), metav1.PatchOptions{}); err != nil {
+		return 0, err
+	}
+	after, err := s.waitForRest(ctx, p)
+	if err != nil {
+		return 0, err
+	}
+	page, err := client.Get(ctx, name, metav1.GetOptions{})
+	if err == nil && page.Data["index.txt"] == "edited" {
+		err = fmt.Errorf("the edit to %s was not put back:\n%s", name, p.Tail(20))
+	}
+	// The API server sends requests of its own now and then, and the edit was one too.
+	sent := after.since(before).about("configmaps", "sites", "events")
+	return float64(sent.reads() + sent.writes() - 1), err
+}
