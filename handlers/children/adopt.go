@@ -47,11 +47,12 @@ func (p *Parent) inherit(ctx context.Context, kinds []schema.GroupVersionKind) e
 	}
 	created := p.m.options.Predecessor.Created
 	for _, kind := range kinds {
-		err := p.eachAdoptable(ctx, kind, func(e entry, meta *metav1.ObjectMeta) error {
-			if created != nil && !created(meta) {
+		err := p.eachAdoptable(ctx, kind, func(e entry, live *unstructured.Unstructured) error {
+			if created != nil && !created(live) {
 				return nil
 			}
-			return p.recordOwned(e, meta)
+			p.observed[e.id] = live
+			return p.recordOwned(e, live)
 		})
 		if err != nil {
 			return fmt.Errorf("looking for the previous controller's %s children: %w", kind.Kind, err)
@@ -69,21 +70,15 @@ func (p *Parent) Adoptable(ctx context.Context, kind schema.GroupVersionKind) ([
 		return nil, nil
 	}
 	var found []*unstructured.Unstructured
-	err := p.eachAdoptable(ctx, kind, func(e entry, _ *metav1.ObjectMeta) error {
-		live, err := p.read(ctx, e)
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		if err == nil && p.adoptable(live) {
-			found = append(found, live)
-		}
-		return err
+	err := p.eachAdoptable(ctx, kind, func(e entry, live *unstructured.Unstructured) error {
+		p.observed[e.id], found = live, append(found, live)
+		return nil
 	})
 	return found, err
 }
 
 // eachAdoptable visits the objects of a kind that the parent controls and that are not in its inventory.
-func (p *Parent) eachAdoptable(ctx context.Context, kind schema.GroupVersionKind, visit func(entry, *metav1.ObjectMeta) error) error {
+func (p *Parent) eachAdoptable(ctx context.Context, kind schema.GroupVersionKind, visit func(entry, *unstructured.Unstructured) error) error {
 	resource, err := p.m.client.Describe(ctx, kind.GroupVersion(), kind.Kind)
 	if errors.Is(err, engine.ErrKindNotServed) || err == nil && !resource.Namespaced && p.Ref.Namespace != "" {
 		return nil
@@ -91,15 +86,20 @@ func (p *Parent) eachAdoptable(ctx context.Context, kind schema.GroupVersionKind
 	if err != nil {
 		return err
 	}
-	for meta, err := range p.m.client.ListMetadata(ctx, engine.Query{Kind: kind, Namespace: p.Ref.Namespace}) {
-		if err != nil {
-			return err
-		}
-		e := entry{id: id{kind.GroupKind(), meta.Namespace, meta.Name}, version: kind.Version, resource: resource.Plural}
-		if !p.adoptable(meta) || p.inventory[e.id].uid == meta.UID {
+	names, err := p.m.controlled.find(ctx, p, engine.Query{Kind: kind, Namespace: p.Ref.Namespace})
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		e := entry{id: id{kind.GroupKind(), name.Namespace, name.Name}, version: kind.Version, resource: resource.Plural}
+		if p.recorded(e.id) {
 			continue
 		}
-		if err := visit(e, meta); err != nil {
+		live, err := p.get(ctx, e)
+		if err == nil && p.adoptable(live) {
+			err = visit(e, live)
+		}
+		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
 	}

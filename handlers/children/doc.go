@@ -16,7 +16,10 @@
 //  4. Validate them with [Parent.Plan], which writes nothing, and apply them with [Parent.Sync].
 //  5. Report the result with [Parent.SetStatus], and return [Outcome.Result].
 //
-// Children need no watch in the spec. The manager watches their metadata, and reconciles the parent when one changes.
+// To update children a few at a time, ask [Parent.UpToDate] and set [Child.Hold]. To replace another controller, set
+// [Options.Predecessor]. After a restore from backup, a person runs [FindRestored] and [AdoptRestored].
+//
+// Children need no watch in the spec. The manager watches them, and reconciles the parent when one changes.
 //
 // # Guarantees
 //

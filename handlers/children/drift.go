@@ -31,11 +31,11 @@ func deviation(want, live *unstructured.Unstructured) string {
 	// The digest is stored on the parent. Its readers must not be able to check guesses of a Secret's values against it.
 	secret := want.GroupVersionKind().GroupKind() == wellknown.Secret.GroupKind()
 	var found []any
-	compare("", want.Object, live.Object, func(path string, value any) {
+	compare(nil, want.Object, live.Object, func(path []byte, value any) {
 		if secret {
 			value = value != nil
 		}
-		found = append(found, path, value)
+		found = append(found, string(path), value)
 	})
 	if len(found) == 0 {
 		return ""
@@ -43,19 +43,40 @@ func deviation(want, live *unstructured.Unstructured) string {
 	return digest(found)
 }
 
-func compare(path string, want, live any, differs func(path string, live any)) {
+// matches reports whether live has every field of want, with the same value.
+func matches(want, live any) bool {
+	equal := true
+	compare(nil, want, live, func([]byte, any) { equal = false })
+	return equal
+}
+
+// maxPathBytes is far above any real path. A longer one is replaced by its hash, so that a very long key is not copied for
+// every value below it.
+const maxPathBytes = 1024
+
+// extend appends to a path in place, so the result is valid only until the next call with the same path.
+func extend(path []byte, key string) []byte {
+	path = append(append(path, '/'), key...)
+	if len(path) > maxPathBytes {
+		sum := sha256.Sum256(path)
+		return base64.RawURLEncoding.AppendEncode(nil, sum[:])
+	}
+	return path
+}
+
+func compare(path []byte, want, live any, differs func(path []byte, live any)) {
 	switch want := want.(type) {
 	case map[string]any:
 		if live, ok := live.(map[string]any); ok {
 			for _, key := range slices.Sorted(maps.Keys(want)) {
-				compare(path+"/"+key, want[key], live[key], differs)
+				compare(extend(path, key), want[key], live[key], differs)
 			}
 			return
 		}
 	case []any:
 		if live, ok := live.([]any); ok && len(live) == len(want) {
 			for i := range want {
-				compare(path+"/"+strconv.Itoa(i), want[i], live[i], differs)
+				compare(extend(path, strconv.Itoa(i)), want[i], live[i], differs)
 			}
 			return
 		}
@@ -71,5 +92,5 @@ func compare(path string, want, live any, differs func(path string, live any)) {
 
 // same reports whether two objects have the same content.
 func same(a, b *unstructured.Unstructured) bool {
-	return deviation(a, b) == "" && deviation(b, a) == ""
+	return matches(a.Object, b.Object) && matches(b.Object, a.Object)
 }

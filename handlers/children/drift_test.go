@@ -1,6 +1,8 @@
 package children
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -42,5 +44,31 @@ func TestDeviationOfASecretHoldsNoValue(t *testing.T) {
 	}
 	if b, c := deviation(secret("a"), secret("b")), deviation(secret("a"), secret("c")); b == "" || b != c {
 		t.Errorf("got %q and %q, want one digest whatever the value", b, c)
+	}
+}
+
+// Deviations are stored in inventories, so another digest would make an upgrade apply the children again.
+func TestDeviationIsTheDigestOfPathsAndValues(t *testing.T) {
+	got := deviation(object(t, "{a: {long-name: x, m: [same, x]}, b: x}"), object(t, "{a: {long-name: one, m: [same, two]}}"))
+	if want := digest([]any{"/a/long-name", "one", "/a/m/1", "two", "/b", nil}); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestPathsUnderAVeryLongKeyAreShortAndDistinct(t *testing.T) {
+	leaves := map[string]any{}
+	for i := range 100 {
+		leaves[fmt.Sprint(i)] = true
+	}
+	long := strings.Repeat("k", 1<<20)
+	paths := map[string]bool{}
+	compare(nil, map[string]any{long + "a": leaves, long + "b": leaves}, map[string]any{long + "a": map[string]any{}, long + "b": map[string]any{}},
+		func(path []byte, _ any) {
+			if paths[string(path)] = true; len(path) > maxPathBytes {
+				t.Fatalf("a path has %d bytes", len(path))
+			}
+		})
+	if len(paths) != 2*len(leaves) {
+		t.Errorf("got %d distinct paths, want %d", len(paths), 2*len(leaves))
 	}
 }

@@ -41,6 +41,7 @@ type Manager struct {
 
 	childWatches, parentWatches *ondemand.Watches
 	states                      keystate.Map[*parentState]
+	controlled                  controlledObjects
 }
 
 // New returns a manager for a handler. The parents are the objects of the handler's watches that have no owner. The
@@ -104,7 +105,7 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 	if !m.isParentKind(schema.GroupKind{Group: key.Group, Kind: key.Kind}) || !m.watchesNamespace(key.Namespace) {
 		return engine.Result{}, nil // The key may come from a child's annotation, which anyone can write.
 	}
-	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, writer: m.client}
+	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, writer: m.client, observed: map[id]*unstructured.Unstructured{}}
 	err := m.client.Get(ctx, p.Ref, p.Object)
 	if apierrors.IsNotFound(err) {
 		m.forget(key)
@@ -169,6 +170,10 @@ func (m *Manager) listParents(ctx context.Context, w watchconfig.Watch) iter.Seq
 
 func (m *Manager) isParentKind(kind schema.GroupKind) bool {
 	return slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return w.GroupVersionKind().GroupKind() == kind })
+}
+
+func (m *Manager) isParentKindName(kind string) bool {
+	return slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return w.Kind == kind })
 }
 
 func (m *Manager) watchesNamespace(namespace string) bool {

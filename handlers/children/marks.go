@@ -31,6 +31,9 @@ const (
 	keepAnnotation = "watchwright.dev/keep"
 )
 
+// unclaimed stands in desiredAnnotation from a write that is not an apply until [Parent.claim] has taken its fields.
+const unclaimed = "unclaimed"
+
 // finalizerPrefix, followed by the handler's name, is the finalizer on a parent.
 const finalizerPrefix = "children.watchwright.dev/"
 
@@ -68,9 +71,11 @@ func (p *Parent) adoptable(live metav1.Object) bool {
 	return metav1.IsControlledBy(live, p.Object) && !p.claimedByAnother(live)
 }
 
+// claimedByAnother lets a controller owner reference outweigh the annotation, which after a restore holds a former UID.
 func (p *Parent) claimedByAnother(live metav1.Object) bool {
 	uid, handler := live.GetAnnotations()[parentUIDAnnotation], live.GetLabels()[handlerLabel]
-	return uid != "" && uid != string(p.Object.GetUID()) || handler != "" && handler != p.m.setup.Name
+	return uid != "" && uid != string(p.Object.GetUID()) && !metav1.IsControlledBy(live, p.Object) ||
+		handler != "" && handler != p.m.setup.Name
 }
 
 // canHaveOwnerRef reports whether the child can be left to the garbage collector. That would at once delete a child whose
@@ -88,11 +93,14 @@ func (p *Parent) otherOwners(obj metav1.Object) []metav1.OwnerReference {
 	return others
 }
 
+// name returns the value of parentAnnotation.
+func (p *Parent) name() string { return cache.NewObjectName(p.Ref.Namespace, p.Ref.Name).String() }
+
 // mark adds the labels, annotations and owner reference that identify obj as this parent's child.
 func (p *Parent) mark(obj metav1.Object, child id, keep bool) {
 	obj.SetLabels(labels.Merge(obj.GetLabels(), map[string]string{handlerLabel: p.m.setup.Name, parentKindLabel: p.Ref.Kind.Kind}))
 	obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), map[string]string{
-		parentAnnotation:    cache.NewObjectName(p.Ref.Namespace, p.Ref.Name).String(),
+		parentAnnotation:    p.name(),
 		parentUIDAnnotation: string(p.Object.GetUID()),
 	}))
 	switch {
@@ -103,13 +111,19 @@ func (p *Parent) mark(obj metav1.Object, child id, keep bool) {
 	}
 }
 
-// restoreMarks puts back any marks that a child has lost, whatever its update strategy, and returns the result.
-func (p *Parent) restoreMarks(ctx context.Context, c *child, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	want := &metav1.ObjectMeta{Labels: live.GetLabels(), Annotations: live.GetAnnotations(), OwnerReferences: live.GetOwnerReferences()}
+// withMarks returns the labels, annotations and owner references that a child should have, whatever its update strategy.
+func (p *Parent) withMarks(c *child, live metav1.Object) *metav1.ObjectMeta {
+	want := &metav1.ObjectMeta{Labels: live.GetLabels(), Annotations: live.GetAnnotations(), OwnerReferences: slices.Clone(live.GetOwnerReferences())}
 	if kept(c.body) {
 		want.Annotations = labels.Merge(want.Annotations, map[string]string{keepAnnotation: "true"})
 	}
 	p.mark(want, c.id, kept(want))
+	return want
+}
+
+// restoreMarks puts back any marks that a child has lost, and returns the result.
+func (p *Parent) restoreMarks(ctx context.Context, c *child, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	want := p.withMarks(c, live)
 	if maps.Equal(want.Labels, live.GetLabels()) && maps.Equal(want.Annotations, live.GetAnnotations()) &&
 		metav1.IsControlledBy(want, p.Object) == metav1.IsControlledBy(live, p.Object) {
 		return live, nil

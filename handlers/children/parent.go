@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
@@ -37,6 +38,10 @@ type Parent struct {
 	modifiedByOthers bool
 	// observed holds the children that were returned to the handler.
 	observed map[id]*unstructured.Unstructured
+	// shown maps the kinds that the handler has asked for to their versions.
+	shown map[schema.GroupKind]string
+	// blocked holds the desired children whose names are taken by objects with this handler's label.
+	blocked []entry
 }
 
 // parentState is kept between reconciles. Losing it costs extra reads, never a child.

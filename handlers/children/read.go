@@ -16,24 +16,29 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
-// Children returns the parent's existing children of the given kinds, as whole objects. Do not modify them.
+// Children returns the parent's existing children of the given kinds, as whole objects. Do not modify them. It makes the
+// watches on those kinds cache whole objects, so that later calls send no request.
 func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
+	p.shown = map[schema.GroupKind]string{}
+	for _, kind := range kinds {
+		p.shown[kind.GroupKind()] = kind.Version
+	}
+	clear(p.observed)
 	if err := p.inherit(ctx, kinds); err != nil {
 		return nil, err
 	}
-	versions := map[schema.GroupKind]string{}
-	for _, kind := range kinds {
-		versions[kind.GroupKind()] = kind.Version
-	}
-	p.observed = map[id]*unstructured.Unstructured{}
 	var found []*unstructured.Unstructured
 	for _, e := range p.inventory.sorted() {
-		version, asked := versions[e.GroupKind]
+		version, asked := p.shown[e.GroupKind]
 		if !asked {
 			continue
 		}
 		e.version = version
 		live, err := p.read(ctx, e)
+		if err == nil && e.uid != shared && !p.owns(e.id, live) {
+			// The cache may not show yet that the child was adopted. If it is hidden from the handler, it could be pruned.
+			live, err = p.get(ctx, e, engine.Live())
+		}
 		switch {
 		case apierrors.IsNotFound(err):
 			delete(p.state.children, e.id)
@@ -61,13 +66,17 @@ func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind)
 	return found, nil
 }
 
-// read returns a whole object.
-func (p *Parent) read(ctx context.Context, e entry) (*unstructured.Unstructured, error) {
+// read returns a whole object: the one that the handler was shown, if any.
+func (p *Parent) read(ctx context.Context, e entry, opts ...engine.ReadOption) (*unstructured.Unstructured, error) {
 	if live := p.observed[e.id]; live != nil {
 		return live, nil
 	}
+	return p.get(ctx, e, opts...)
+}
+
+func (p *Parent) get(ctx context.Context, e entry, opts ...engine.ReadOption) (*unstructured.Unstructured, error) {
 	live := &unstructured.Unstructured{}
-	return live, p.readWithFallback(func(c *engine.Client) error { return c.Get(ctx, e.ref(), live) })
+	return live, p.readWithFallback(func(c *engine.Client) error { return c.Get(ctx, e.ref(), live, opts...) })
 }
 
 // readWithFallback reads as the controller, and as the writer if that is forbidden. Reading only as the writer would not

@@ -2,6 +2,7 @@ package children
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -66,7 +67,7 @@ func (s *syncer) remove(ctx context.Context, e entry) error {
 	}
 	gone := true
 	if !spare {
-		gone, err = s.delete(ctx, e, live)
+		gone, err = s.delete(ctx, e, live, s.whyUnwanted())
 	} else if err = s.keepNamespaceAndCRD(ctx, e); err == nil {
 		err = s.release(ctx, e, live)
 	}
@@ -77,10 +78,24 @@ func (s *syncer) remove(ctx context.Context, e entry) error {
 	return err
 }
 
+func (s *syncer) whyUnwanted() string {
+	if s.plan == nil {
+		return "its parent is being deleted"
+	}
+	return "it is no longer desired"
+}
+
 // delete deletes only the version that was read, because the keep annotation may have been added since.
-func (s *syncer) delete(ctx context.Context, e entry, live metav1.Object) (gone bool, err error) {
+func (s *syncer) delete(ctx context.Context, e entry, live metav1.Object, why string) (gone bool, err error) {
 	err = s.writer.Delete(ctx, e.ref(), live.GetUID(), engine.DeleteOptions{ResourceVersion: live.GetResourceVersion()})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err == nil {
+		// The parent's Events are rate-limited, so each deletion also has an Event about the child.
+		s.deleted = append(s.deleted, fmt.Sprintf("%s (%s)", e.id, why))
+		s.m.client.Record(ctx, engine.Event{
+			About: e.ref(), UID: live.GetUID(), Reason: "Deleted", Action: "Delete",
+			Message: fmt.Sprintf("Deleted by handler %s for %s: %s", s.m.setup.Name, s.Ref, why),
+		})
+	} else if !apierrors.IsNotFound(err) {
 		return false, err
 	}
 	after, err := s.getLiveMetadata(ctx, &e)
@@ -91,6 +106,19 @@ func (s *syncer) delete(ctx context.Context, e entry, live metav1.Object) (gone 
 		return false, err
 	}
 	return false, s.waitForDeletion(e, after)
+}
+
+// reportDeleted records one Event on the parent for all the children that were deleted.
+func (s *syncer) reportDeleted(ctx context.Context) {
+	if len(s.deleted) == 0 {
+		return
+	}
+	const shown = 5
+	message := "Deleted " + strings.Join(s.deleted[:min(shown, len(s.deleted))], ", ")
+	if more := len(s.deleted) - shown; more > 0 {
+		message += fmt.Sprintf(" and %d more", more)
+	}
+	s.m.client.Record(ctx, engine.Event{About: s.Ref, UID: s.Object.GetUID(), Reason: "ChildrenDeleted", Action: "Delete", Message: message})
 }
 
 func (s *syncer) waitForDeletion(e entry, live metav1.Object) error {

@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/watchwright/watchwright/engine"
@@ -22,12 +21,13 @@ const establishTimeout = 20 * time.Second
 // Sync creates, updates and deletes children until they match the plan. One child's failure does not stop the others, and
 // the error names the first few that failed.
 func (p *Parent) Sync(ctx context.Context, plan *Plan) (Outcome, error) {
-	s := &syncer{Parent: p, plan: plan, failed: map[id]bool{}}
+	s := &syncer{Parent: p, plan: plan, failed: map[id]bool{}, first: !p.state.synced && p.savedInventory == ""}
 	for _, kind := range plan.unserved {
 		s.errs = append(s.errs, fmt.Errorf("%s %s: %w", kind.GroupVersion(), kind.Kind, engine.ErrKindNotServed))
 	}
 	for stage := range stages {
 		if err := s.applyStage(ctx, stage); err != nil {
+			s.reportDeleted(ctx)
 			return s.Outcome, err
 		}
 	}
@@ -46,6 +46,10 @@ type syncer struct {
 	errs              []error
 	failed            map[id]bool
 	establishDeadline time.Time
+	// first is set if the parent has had no children so far.
+	first bool
+	// deleted names the children that were deleted.
+	deleted []string
 }
 
 func (s *syncer) unwanted(e entry) bool {
@@ -86,7 +90,7 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 		return err
 	}
 	for _, c := range missing {
-		s.recordError(c.id, s.create(ctx, c))
+		s.recordError(c.id, s.createChild(ctx, c))
 	}
 	return ctx.Err()
 }
@@ -108,16 +112,47 @@ func (s *syncer) syncChild(ctx context.Context, c *child) (absent bool, err erro
 	if s.unchanged(ctx, c) {
 		return false, nil
 	}
-	live, err := s.read(ctx, c.entry)
+	live, err := s.read(ctx, c.entry, s.missOptions(c)...)
 	if apierrors.IsNotFound(err) {
 		return true, nil
 	}
 	if err != nil {
 		return false, err
 	}
-	if !s.owns(c.id, live) && !s.adoptable(live) {
+	// The cache may be behind. That makes a write conflict, but would make a child be forgotten.
+	if s.owns(c.id, live) || s.adoptable(live) {
+		if absent, err = s.syncExisting(ctx, c, live); !apierrors.IsConflict(err) {
+			return absent, err
+		}
+	}
+	return s.syncLive(ctx, c)
+}
+
+// missOptions saves a request for each child of a new parent, by taking a name to be free if the cache lacks it. If it is
+// not, the create fails, but the inventory has called another's object pending for a moment. That is harmless only where
+// whoever could forge the marks could just as well set an owner reference.
+func (s *syncer) missOptions(c *child) []engine.ReadOption {
+	if s.first && s.canHaveOwnerRef(c.id) && !kept(c.body) {
+		return []engine.ReadOption{engine.TrustMiss()}
+	}
+	return nil
+}
+
+// syncLive is syncChild without the cache.
+func (s *syncer) syncLive(ctx context.Context, c *child) (absent bool, err error) {
+	live, err := s.get(ctx, c.entry, engine.Live())
+	switch {
+	case apierrors.IsNotFound(err):
+		return true, nil
+	case err != nil:
+		return false, err
+	case !s.owns(c.id, live) && !s.adoptable(live):
 		return false, s.handleTakenName(c, live)
 	}
+	return s.syncExisting(ctx, c, live)
+}
+
+func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.Unstructured) (absent bool, err error) {
 	if old := s.inventory[c.id]; old.uid == live.GetUID() {
 		c.deviation = old.deviation
 	}
@@ -131,18 +166,37 @@ func (s *syncer) syncChild(ctx context.Context, c *child) (absent bool, err erro
 	if orphan, err := s.orphaned(ctx, c, live); orphan || err != nil {
 		return false, err
 	}
-	if !c.hold && s.outdated(c, live) {
-		if c.strategy == Recreate {
-			if differs, err := s.wouldChange(ctx, c, live); err != nil {
-				return false, err
-			} else if differs {
-				return s.delete(ctx, c.entry, live)
-			}
-		}
-		if live, err = s.apply(ctx, c, live, engine.WriteOptions{}); err != nil {
+	_, shown := s.shown[c.GroupKind]
+	unseen := shown && s.observed[c.id] == nil
+	claiming := !unseen && s.needsClaim(live)
+	if claiming {
+		if live, err = s.claim(ctx, c, live, ""); err != nil {
 			return false, err
 		}
-		c.deviation, s.Changed = deviation(c.body, live), true
+	}
+	if unseen || claiming && shown {
+		// The handler decided without knowing this child as it is now. It may have generated a new password, or not have
+		// known that a rolling update must include the child. Let it decide again.
+		s.Changed = true
+		s.m.client.Enqueue(s.Ref.Key())
+		return false, nil
+	}
+	if !c.hold && s.outdated(c, live) {
+		if c.strategy == Recreate {
+			if replace, err := s.mustReplace(ctx, c, live); err != nil {
+				return false, err
+			} else if replace {
+				return s.delete(ctx, c.entry, live, "it differs from the desired object, and its update strategy is Recreate")
+			}
+		}
+		// A child that need not be replaced lacks at most the digest.
+		if c.strategy != Recreate || live.GetAnnotations()[desiredAnnotation] != c.desired {
+			if live, err = s.update(ctx, c, live, false); err != nil {
+				return false, err
+			}
+			s.Changed = true
+		}
+		c.deviation = deviation(c.body, live)
 	}
 	if live, err = s.restoreMarks(ctx, c, live); err != nil {
 		return false, err
@@ -179,44 +233,19 @@ func (s *syncer) orphaned(ctx context.Context, c *child, live metav1.Object) (bo
 	return err == nil && (parent.DeletionTimestamp != nil || parent.UID != s.Object.GetUID()), err
 }
 
-func (s *syncer) outdated(c *child, live *unstructured.Unstructured) bool {
-	if c.strategy == OnDelete || c.strategy == Recreate && kept(live) {
-		return false
-	}
-	if live.GetAnnotations()[desiredAnnotation] != c.desired {
-		return !same(c.body, s.appliedFields(live))
-	}
-	now := deviation(c.body, live)
-	return now != "" && now != c.deviation
-}
-
-// wouldChange applies the child as a dry run. Only the server knows its defaults, and a wrong guess would delete a running
-// Pod.
-func (s *syncer) wouldChange(ctx context.Context, c *child, live *unstructured.Unstructured) (bool, error) {
-	after, err := s.apply(ctx, c, live, engine.WriteOptions{DryRun: true})
-	if apierrors.IsInvalid(err) {
-		// Either a field is immutable, or the desired object is invalid and could not replace the child.
-		err = s.dryRunCreate(ctx, c)
-		return err == nil, err
-	}
-	return err == nil && !same(s.appliedFields(after), s.appliedFields(live)), err
-}
-
-// dryRunCreate checks that the child could be created. The server validates and admits an object before it checks whether
-// the name is taken, so AlreadyExists means success.
-func (s *syncer) dryRunCreate(ctx context.Context, c *child) error {
-	err := s.writer.Create(ctx, s.marked(c, nil), engine.WriteOptions{FieldManager: s.m.fieldManager(), DryRun: true})
-	if err == nil || apierrors.IsAlreadyExists(err) {
-		return nil
-	}
-	return fmt.Errorf("it is left as it is, since its replacement is refused: %w", err)
-}
-
 // handleTakenName deals with a desired name that belongs to an object that is not this parent's child.
 func (s *syncer) handleTakenName(c *child, live metav1.Object) error {
 	s.forgetChild(c.id)
 	if !wellknown.IsNamespaceOrCRD(c.GroupKind) && (!kept(live) || !kept(c.body)) {
-		return errors.New("it exists and was not made for this parent, so it is left alone")
+		const taken = "it exists and was not made for this parent, so it is left alone"
+		annotations := live.GetAnnotations()
+		if live.GetLabels()[handlerLabel] != s.m.setup.Name || annotations[parentAnnotation] != s.name() ||
+			annotations[parentUIDAnnotation] == string(s.Object.GetUID()) {
+			return errors.New(taken)
+		}
+		// Watch it, to hear when someone gives it an owner reference.
+		s.blocked = append(s.blocked, c.entry)
+		return errors.Join(errors.New(taken+`. It names a parent with another UID: after a restore, run "watchwright adopt"`), s.watch(c.entry))
 	}
 	c.uid = shared
 	s.inventory[c.id] = c.entry
@@ -226,11 +255,17 @@ func (s *syncer) handleTakenName(c *child, live metav1.Object) error {
 	return nil
 }
 
-func (s *syncer) create(ctx context.Context, c *child) error {
+func (s *syncer) createChild(ctx context.Context, c *child) error {
 	if err := s.watch(c.entry); err != nil {
 		return err
 	}
-	live, err := s.apply(ctx, c, nil, engine.WriteOptions{CreateOnly: true})
+	live, err := s.create(ctx, c)
+	if apierrors.IsAlreadyExists(err) && s.missOptions(c) != nil {
+		s.forgetChild(c.id)
+		if absent, syncErr := s.syncLive(ctx, c); !absent {
+			return syncErr
+		}
+	}
 	if err != nil {
 		// The entry stays pending, because the server may have created the child despite the error.
 		return err
@@ -238,23 +273,6 @@ func (s *syncer) create(ctx context.Context, c *child) error {
 	c.deviation, s.Changed = deviation(c.body, live), true
 	s.recordUpToDate(c, live)
 	return nil
-}
-
-// marked returns the desired object with its marks, ready to be applied over live. Live is nil for a new child.
-func (s *syncer) marked(c *child, live metav1.Object) *unstructured.Unstructured {
-	obj := c.body.DeepCopy()
-	s.mark(obj, c.id, kept(obj) || live != nil && kept(live))
-	obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), map[string]string{desiredAnnotation: c.desired}))
-	if live != nil {
-		obj.SetUID(live.GetUID())
-	}
-	return obj
-}
-
-func (s *syncer) apply(ctx context.Context, c *child, live metav1.Object, opts engine.WriteOptions) (*unstructured.Unstructured, error) {
-	reply := &unstructured.Unstructured{}
-	opts.FieldManager, opts.Quiet, opts.Into = s.m.fieldManager(), true, reply
-	return reply, s.writer.Apply(ctx, s.marked(c, live), opts)
 }
 
 // recordUpToDate records that this version of a child is as desired.
@@ -277,6 +295,7 @@ func (s *syncer) recordError(child id, err error) {
 }
 
 func (s *syncer) finish(ctx context.Context) (Outcome, error) {
+	s.reportDeleted(ctx)
 	if err := s.Save(ctx); err != nil {
 		return s.Outcome, err
 	}

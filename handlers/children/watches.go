@@ -1,6 +1,9 @@
 package children
 
 import (
+	"maps"
+	"slices"
+
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -15,6 +18,8 @@ func (p *Parent) childWatch(e entry) watchconfig.Watch {
 		scope.Namespace = e.namespace
 	}
 	w := ondemand.MetadataWatch(scope, labels.Set{handlerLabel: p.m.setup.Name, parentKindLabel: p.Ref.Kind.Kind}.String())
+	_, shown := p.shown[e.GroupKind]
+	w.MetadataOnly = !shown
 	w.Owner = &watchconfig.Owner{APIVersion: p.Ref.Kind.GroupVersion().String(), Kind: p.Ref.Kind.Kind, Annotation: parentAnnotation}
 	return w
 }
@@ -29,7 +34,7 @@ func (p *Parent) watch(e entry) error {
 func (p *Parent) updateWatches() error {
 	var wanted []watchconfig.Watch
 	seen := sets.New[engine.Ref]()
-	for _, e := range p.inventory {
+	for _, e := range slices.AppendSeq(p.blocked, maps.Values(p.inventory)) {
 		if scope := (engine.Ref{Kind: e.ref().Kind, Namespace: e.namespace}); e.uid != shared && !seen.Has(scope) {
 			seen.Insert(scope)
 			wanted = append(wanted, p.childWatch(e))

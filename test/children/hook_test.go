@@ -151,8 +151,8 @@ func TestHookAppliesRepairsAndPrunes(t *testing.T) {
 
 	r.onDemand("ConfigMap")
 	for _, w := range r.proxy.Requests(cluster.On("watch", "configmaps")) {
-		if !w.MetadataOnly || !strings.Contains(w.Query.Get("labelSelector"), "watchwright.dev/handler="+r.ns) {
-			t.Errorf("a watch on children is whole or unscoped: %+v", w)
+		if w.MetadataOnly || !strings.Contains(w.Query.Get("labelSelector"), "watchwright.dev/handler="+r.ns) {
+			t.Errorf("a watch on a hook's children is metadata-only or unscoped: %+v", w)
 		}
 	}
 

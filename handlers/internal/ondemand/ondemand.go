@@ -25,12 +25,17 @@ type Watches struct {
 
 	mu    sync.Mutex
 	users map[string]int
+	// whole names the running watches that cache whole objects.
+	whole sets.Set[string]
 	held  map[engine.Key]sets.Set[string]
 }
 
 // New returns an empty set of watches. Their names begin with prefix, which must be unique within the handler.
 func New(client *engine.Client, prefix string) *Watches {
-	return &Watches{client: client, prefix: prefix, started: make(chan struct{}, 1), users: map[string]int{}, held: map[engine.Key]sets.Set[string]{}}
+	return &Watches{
+		client: client, prefix: prefix, started: make(chan struct{}, 1),
+		users: map[string]int{}, whole: sets.New[string](), held: map[engine.Key]sets.Set[string]{},
+	}
 }
 
 // MetadataWatch describes a metadata-only watch. An empty namespace or name in scope matches any.
@@ -56,25 +61,31 @@ func (ws *Watches) Set(parent engine.Key, wanted ...watchconfig.Watch) error {
 	return nil
 }
 
+// name is a label of metrics, so it is the same whether the watch caches metadata or whole objects.
 func (ws *Watches) name(w watchconfig.Watch) string {
+	w.MetadataOnly = true
 	data, _ := json.Marshal(w) // It holds only strings and numbers.
 	sum := sha256.Sum256(data)
 	return fmt.Sprintf("%s-%.40s-%x", ws.prefix, strings.ToLower(w.Kind), sum[:6])
 }
 
-// Acquire records that a parent needs a watch, and starts the watch if no other parent does.
+// Acquire records that a parent needs a watch, and starts the watch if no other parent does. Once a parent has
+// asked for whole objects, the watch caches them until it stops.
 func (ws *Watches) Acquire(parent engine.Key, w watchconfig.Watch) error {
 	w.Name = ws.name(w)
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if ws.held[parent].Has(w.Name) {
-		return nil
-	}
-	if ws.users[w.Name] == 0 {
+	if ws.users[w.Name] == 0 || !w.MetadataOnly && !ws.whole.Has(w.Name) {
 		if err := ws.client.StartWatch(w); err != nil {
 			return fmt.Errorf("watching %s: %w", w.Kind, err)
 		}
+		if !w.MetadataOnly {
+			ws.whole.Insert(w.Name)
+		}
 		ws.AuditSoon()
+	}
+	if ws.held[parent].Has(w.Name) {
+		return nil
 	}
 	ws.users[w.Name]++
 	if ws.held[parent] == nil {
@@ -96,6 +107,7 @@ func (ws *Watches) Release(parent engine.Key, except ...watchconfig.Watch) {
 		ws.held[parent].Delete(name)
 		if ws.users[name]--; ws.users[name] == 0 {
 			delete(ws.users, name)
+			ws.whole.Delete(name)
 			ws.client.StopWatch(name)
 		}
 	}
