@@ -3,6 +3,7 @@ package main
 
 import (
 	"github.com/watchwright/watchwright/cli"
+	"github.com/watchwright/watchwright/cli/childrencmd"
 	"github.com/watchwright/watchwright/cli/trainercmd"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/hook"
@@ -24,5 +25,5 @@ func main() {
 	registry.Register("log", log.New)
 	registry.Register("mpi", mpi.New)
 	registry.Register("trainjob", trainjob.New)
-	cli.Main(&registry, cli.WithVersion(stamped), trainercmd.Add)
+	cli.Main(&registry, cli.WithVersion(stamped), trainercmd.Add, childrencmd.Add)
 }
