@@ -91,9 +91,9 @@ spec:
             httpGet:
               path: /healthz
               port: health
-            periodSeconds: 2
+            periodSeconds: 5
             timeoutSeconds: 5
-            failureThreshold: 150
+            failureThreshold: 60
           livenessProbe:
             httpGet:
               path: /healthz
