@@ -21,6 +21,13 @@ ip address add 192.0.2.2/24 dev eth0
 ip route add default via 192.0.2.1
 sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.all.send_redirects=0 net.ipv4.conf.eth0.send_redirects=0
 
+# As systemd would, keep the daemons in a cgroup of their own. In the root one, each of their threads would get more
+# CPU than all Pods together.
+echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/daemons
+echo 25 >/sys/fs/cgroup/daemons/cpu.weight
+echo $$ >/sys/fs/cgroup/daemons/cgroup.procs
+
 containerd --log-level warn &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.2; done
 
