@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,6 +34,25 @@ func TestRouteByOwnerReference(t *testing.T) {
 
 	r.remove(child)
 	r.expect("b")
+}
+
+func TestOnlyAMissingOwnerKindIsLoggedAsNotFound(t *testing.T) {
+	t.Parallel()
+	const warning = "the owner's kind was not found"
+	misspelt := newRig(t)
+	misspelt.run(routeSpec("s"))
+	if !strings.Contains(misspelt.Log(), warning) {
+		t.Error("a misspelt kind gave no warning")
+	}
+
+	failing := newRig(t)
+	failing.proxy.Inject(cluster.Fault{Status: http.StatusInternalServerError, Match: func(r cluster.Request) bool {
+		return r.Verb == "discovery" && r.Group == "e2e.test"
+	}})
+	failing.run(routeSpec(""))
+	if strings.Contains(failing.Log(), warning) {
+		t.Error("a failed discovery request was logged as a missing kind")
+	}
 }
 
 func TestRouteByLabel(t *testing.T) {

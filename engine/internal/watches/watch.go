@@ -2,6 +2,7 @@ package watches
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -15,6 +16,7 @@ import (
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/celrule"
 	"github.com/watchwright/watchwright/internal/fieldpath"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/report"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -78,9 +80,6 @@ func (w *watch) run(ctx context.Context) {
 	for _, path := range w.indexes {
 		defer informer.AllowIndex(path)()
 	}
-	if w.ownerUnknown() && ctx.Err() == nil {
-		w.log.Warn("the owner's kind was not found", "apiVersion", w.Owner.APIVersion, "kind", w.Owner.Kind)
-	}
 	defer informer.Subscribe(&cache.Listener{StatusChanged: w.set.Changed, OnEvent: func(e cache.Event) {
 		if e.Type != object.Resync && !w.superseded.Load() {
 			w.set.Metrics.Event(w.Name, e.Type)
@@ -107,7 +106,10 @@ func (w *watch) run(ctx context.Context) {
 func (w *watch) shardedScope(ctx context.Context) cache.Scope {
 	scope, crosses := w.scope, w.OnDemand
 	if w.Owner != nil {
-		known := w.learnOwner(ctx)
+		known, err := w.learnOwner(ctx)
+		if !known && errors.Is(err, kinds.ErrNotServed) {
+			w.log.Warn("the owner's kind was not found", "apiVersion", w.Owner.APIVersion, "kind", w.Owner.Kind)
+		}
 		// Shard 0 reconciles cluster-scoped owners, and an owner kind that is not known yet may turn out to be one.
 		crosses = w.Owner.Annotation != "" || w.set.Shard.Has("") && (!known || !w.ownerNamespaced())
 	}
@@ -117,13 +119,13 @@ func (w *watch) shardedScope(ctx context.Context) cache.Scope {
 	return scope
 }
 
-// learnOwner reports whether the owner's scope is known, after asking for it if need be.
-func (w *watch) learnOwner(ctx context.Context) bool {
+// learnOwner reports whether the owner's scope is known, after asking for it if need be. The error is
+// that request's.
+func (w *watch) learnOwner(ctx context.Context) (known bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, ownerLookup)
 	defer cancel()
-	kinds := w.set.Reader.Clients.Kinds
-	_, _ = kinds.Resolve(ctx, w.Subject()) // The owner's own watch reports any failure.
-	return kinds.Known(w.Subject().GroupKind())
+	_, err = w.set.Reader.Clients.Kinds.Resolve(ctx, w.Subject())
+	return !w.ownerUnknown(), err
 }
 
 // ownerUnknown may mean that the owner's kind is misspelt, and that no event will find its key.
@@ -170,7 +172,7 @@ func (w *watch) lead(ctx, term context.Context, informer *cache.Informer) {
 		case <-resync:
 			w.requeue(object.Resync, "")
 		case <-w.ownerScopeGuessed:
-			if !w.learnOwner(ctx) {
+			if known, _ := w.learnOwner(ctx); !known { // The owner's own watch reports any failure.
 				async.Sleep(ctx, ownerLookup) // This limits the rate of discovery requests.
 			} else if !w.ownerNamespaced() {
 				w.requeue(object.Add, "")
