@@ -121,14 +121,15 @@ func (s *Server) Ready() error {
 	return nil
 }
 
-// Run serves until ctx ends, and then finishes the requests under way.
+// Run serves until ctx ends, then drains its callers, and finishes the requests under way.
 func (s *Server) Run(ctx context.Context) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.address)
 	if err != nil {
 		return s.withHookNames(err)
 	}
+	handler := &drainer{next: http.HandlerFunc(s.serveHTTP)}
 	server := &http.Server{
-		Handler:   http.HandlerFunc(s.serveHTTP),
+		Handler:   handler,
 		TLSConfig: s.tls,
 		// HTTP/1 only: the API server does not need more, and HTTP/2's streams make floods cheap.
 		Protocols:         new(http.Protocols),
@@ -160,9 +161,10 @@ func (s *Server) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	s.listening.Store(false)
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxTimeout)
+	handler.drain()
+	finish, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxTimeout)
 	defer cancel()
-	if server.Shutdown(drain) != nil {
+	if server.Shutdown(finish) != nil {
 		_ = server.Close() // The remaining requests have passed the API server's longest timeout.
 	}
 	return err
