@@ -21,8 +21,11 @@ ip address add 192.0.2.2/24 dev eth0
 ip route add default via 192.0.2.1
 sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.all.send_redirects=0 net.ipv4.conf.eth0.send_redirects=0
 
-# As systemd would, keep the daemons in a cgroup of their own. In the root one, each of their threads would get more
-# CPU than all Pods together.
+# Services must follow their endpoints promptly, so kube-proxy stays in the root cgroup.
+kube-proxy --kubeconfig /etc/kubernetes/kubeconfig --proxy-mode nftables --cluster-cidr 198.51.100.0/24 &
+
+# As systemd would, keep the other daemons in a cgroup of their own. In the root one, each of their threads would get
+# more CPU than all Pods together.
 echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/daemons
 echo 25 >/sys/fs/cgroup/daemons/cpu.weight
@@ -34,7 +37,6 @@ until [ -S /run/containerd/containerd.sock ]; do sleep 0.2; done
 # The tests send image archives here.
 nc -ll -p 5000 -e sh -c 'ctr --namespace k8s.io images import - 2>&1 && echo imported' &
 
-kube-proxy --kubeconfig /etc/kubernetes/kubeconfig --proxy-mode nftables --cluster-cidr 198.51.100.0/24 &
 kubelet --kubeconfig /etc/kubernetes/kubeconfig --config /etc/kubernetes/kubelet.yaml --node-ip 192.0.2.2 \
 	--housekeeping-interval 1m &
 wait $!
