@@ -28,7 +28,7 @@ kube-proxy --kubeconfig /etc/kubernetes/kubeconfig --proxy-mode nftables --clust
 # more CPU than all Pods together.
 echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/daemons
-echo 25 >/sys/fs/cgroup/daemons/cpu.weight
+echo 50 >/sys/fs/cgroup/daemons/cpu.weight
 echo $$ >/sys/fs/cgroup/daemons/cgroup.procs
 
 containerd --log-level warn &
