@@ -72,6 +72,9 @@ func TestBaseHasTheShippedSpec(t *testing.T) {
 	if diff := cmp.Diff(string(want), specOf(index(build(t, "base")), namespace)); diff != "" {
 		t.Error(regenerate, diff)
 	}
+	if got := specOf(index(build(t, "overlays/trainer-status")), "kubeflow-system"); !strings.HasPrefix(got, string(want)) || !strings.Contains(got, "TrainJobStatus: true") {
+		t.Error(regenerate, got)
+	}
 }
 
 func TestRolesAreWhatRBACPrints(t *testing.T) {

@@ -10,6 +10,11 @@ for folder in base chart/files; do
 	printf '%s\n' "# From: watchwright rbac --spec spec.yaml --leader-elect" "$roles" >$folder/rbac.yaml
 done
 
+{
+	cat ../examples/trainer/spec.yaml
+	printf '%s\n' 'handlers:' '  - name: trainjob' '    config:' '      featureGates: {TrainJobStatus: true}'
+} >overlays/trainer-status/spec.yaml
+
 cp overlays/trainer/webhooks.yaml chart/files/trainer-webhooks.yaml
 cp overlays/trainer/version.yaml chart/files/trainer-version.yaml
 

@@ -80,6 +80,23 @@ type HandlerStatus struct {
 	HeldNamespaces []string `json:"heldNamespaces,omitempty"`
 	// Looping names the keys that keep triggering themselves.
 	Looping []string `json:"looping,omitempty"`
+	// Progress is set if the handler is a [ProgressReporter].
+	Progress []Progress `json:"progress,omitempty"`
+}
+
+// ProgressReporter is a handler whose objects take long to finish, such as training jobs. The status page shows them.
+type ProgressReporter interface {
+	// Progress must not block, and must not call the engine.
+	Progress() []Progress
+}
+
+// Progress says how far one object has got.
+type Progress struct {
+	// Object is "namespace/name".
+	Object string `json:"object"`
+	// Percent and RemainingSeconds are nil if they are unknown.
+	Percent          *int32 `json:"percent,omitempty"`
+	RemainingSeconds *int32 `json:"remainingSeconds,omitempty"`
 }
 
 // Failure is a reconcile that ended in an error, a panic or a timeout.
@@ -131,6 +148,9 @@ func (e *Engine) Status() Status {
 			s.Looping = append(s.Looping, key.String())
 		}
 		slices.Sort(s.Looping)
+		if reporter, ok := runners[name].instance.handler.(ProgressReporter); ok {
+			s.Progress = reporter.Progress()
+		}
 		status.Handlers = append(status.Handlers, s)
 	}
 	return status

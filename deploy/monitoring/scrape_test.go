@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/test/cluster"
 )
@@ -108,7 +110,11 @@ func startPrometheus(t *testing.T, path string) prometheus {
 	cluster.Must(t, err)
 	_, err = c.RegisterWebhooks(t.Context(), "https://"+webhooks, c.Cert.CA, configurations...)
 	cluster.Must(t, err)
-	cluster.Must(t, c.ApplyFiles(t.Context(), c.Namespace(t), cluster.Path("examples/trainer/trainjob.yaml")))
+	ns := c.Namespace(t)
+	cluster.Must(t, c.ApplyFiles(t.Context(), ns, cluster.Path("examples/trainer/trainjob.yaml")))
+	_, err = c.Client(t, "trainer.kubeflow.org/v1alpha1", "TrainJob", ns).Patch(t.Context(), "hello-mpi", types.MergePatchType,
+		[]byte(`{"status": {"trainerStatus": {"lastUpdatedTime": "2026-01-01T00:00:00Z", "progressPercentage": 40, "estimatedRemainingSeconds": 90}}}`), metav1.PatchOptions{}, "status")
+	cluster.Must(t, err)
 
 	config, err := c.WriteFile("prometheus-*.yaml", fmt.Appendf(nil, `
 scrape_configs:

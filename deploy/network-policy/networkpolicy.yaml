@@ -12,6 +12,9 @@ spec:
     # Webhooks. The API server has no labels to select. If you know its addresses, add them as "from".
     - ports:
         - port: 9443
+    # The status server for TrainJobs, which Pods in any namespace call.
+    - ports:
+        - port: 10443
     # Metrics, without and with TLS.
     - ports:
         - port: 8080

@@ -55,7 +55,11 @@ func TestRenderSaysWhatIsWrong(t *testing.T) {
 		{jobYAML("j", onOwn+", trainer: {env: [{name: PET_NNODES}]}"), runtime, "", "spec.trainer.env[0]"},
 		{job, runtime, `{"exactCount": true}`, `unknown field "exactCount"`},
 		{job, runtime, `{"sshKeyMode": "0044"}`, "sshKeyMode"},
-		{job, runtime, `{"diagnoseAfterSeconds": -1}`, "diagnoseAfterSeconds: must not be negative"},
+		{job, runtime, `{"diagnoseAfterSeconds": -1}`, "diagnoseAfterSeconds: Invalid value: -1"},
+		{job, runtime, `{"featureGates": {"OptimizationJob": true}}`, `unknown field "OptimizationJob"`},
+		{job, runtime, `{"statusServerURL": "http://status"}`, "must be an https URL"},
+		{job, runtime, `{"statusServerAddress": "10443"}`, "must be host:port"},
+		{job, runtime, `{"statusServerSecret": "cert"}`, "must be namespace/name"},
 		{job, runtime, `{"ttlSecondsAfterFinished": -1}`, "must not be negative"},
 	} {
 		if _, err := trainjob.Render([]byte(test.job), []byte(test.runtime), json.RawMessage(test.config)); !strings.Contains(fmt.Sprint(err), test.want) {

@@ -59,6 +59,8 @@ type TrainerOptions struct {
 	LeaseNamespace string
 	// Kubeconfig is for a [User] or a [Proxy]. Default: the administrator's.
 	Kubeconfig string
+	// Config is more YAML for its configuration file. The gate TrainJobStatus makes it listen on every interface.
+	Config string
 }
 
 // StartTrainer starts the released Kubeflow Trainer controller. It needs [TrainerCRDs] and [JobSetCRDs].
@@ -97,7 +99,7 @@ controller:
     TrainJob.trainer.kubeflow.org: 5
     TrainingRuntime.trainer.kubeflow.org: 1
     ClusterTrainingRuntime.trainer.kubeflow.org: 1
-`, qps, 2*qps, opts.LeaseNamespace != "", opts.LeaseNamespace))
+`, qps, 2*qps, opts.LeaseNamespace != "", opts.LeaseNamespace)+opts.Config)
 }
 
 // startController fills WEBHOOK_PORT and HEALTH_ADDRESS into a controller's configuration and runs it.

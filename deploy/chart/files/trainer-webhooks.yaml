@@ -11,6 +11,9 @@ spec:
     - name: webhook-server
       port: 443
       targetPort: webhook
+    - name: status-server
+      port: 10443
+      targetPort: status-server
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration

@@ -84,6 +84,10 @@ spec:
             - name: webhook
               containerPort: 9443
             {{- end }}
+            {{- if .Values.trainer.mode }}
+            - name: status-server
+              containerPort: 10443
+            {{- end }}
             - name: health
               containerPort: 8081
           # On a node that is short of CPU, starting can take longer than the liveness probe allows.

@@ -14,6 +14,8 @@ spec:
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
     - ports:
+        - port: 10443
+    - ports:
         - port: 8080
         - port: 8443
       {{- if kindIs "invalid" .Values.networkPolicy.metricsFrom }}

@@ -42,6 +42,8 @@ spec:
               containerPort: 8080
             - name: webhook
               containerPort: 9443
+            - name: status-server
+              containerPort: 10443
           lifecycle:
             # The API server goes on calling a stopping Pod until it has left the Service's endpoints.
             preStop:

@@ -127,6 +127,13 @@ func TestWithChromiumSaysWhyABackfillRetries(t *testing.T) {
 	wantText(t, document, "|Backfill: Retrying|cannot patch|")
 }
 
+func TestWithChromiumShowsProgress(t *testing.T) {
+	document := render(t, &engine.Status{Handlers: []engine.HandlerStatus{{Name: "a", Type: "a", Progress: []engine.Progress{
+		{Object: "ml/<b>", Percent: new(int32(40)), RemainingSeconds: new(int32(3700))}, {Object: "ml/new", Percent: new(int32(0))},
+	}}}})
+	wantText(t, document, "|ml/<b>|40% · 1 h 2 min left|", "|ml/new|0%|")
+}
+
 func TestWithChromiumHostileNamesStayTextThroughAnOutage(t *testing.T) {
 	const markup = `"'></li><img src=/stolen onerror=alert(1)><script>alert(1)</script>`
 	document := render(t, &engine.Status{

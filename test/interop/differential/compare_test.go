@@ -98,6 +98,9 @@ func flatten(t *testing.T, object *unstructured.Unstructured) map[string]string 
 	normalize(t, u.Object, "spec", "replicatedJobs")
 	flat := map[string]string{}
 	leaves("", u.Object, flat)
+	for path, value := range flat { // The status server's URL and audience have the namespace.
+		flat[path] = strings.ReplaceAll(value, "/namespaces/"+object.GetNamespace()+"/", "/namespaces/NAMESPACE/")
+	}
 	maps.DeleteFunc(flat, func(path, value string) bool {
 		return path == "/metadata/ownerReferences/0/uid" || strings.HasPrefix(path, "/data/runtime/") && value == "{}"
 	})
@@ -161,7 +164,7 @@ func (j *comparison) sameVerdict(what string, theirs, ours verdict) bool {
 	if same && (theirs.refusal != "" || len(theirs.warnings) == len(ours.warnings)) && (blamed == nil || strings.Contains(ours.refusal, blamed[1])) {
 		return true
 	}
-	if !j.explained(ours.refusal+strings.Join(ours.warnings, "")) && !j.explained(theirs.refusal) {
+	if !j.explained(ours.refusal+strings.Join(ours.warnings, "")) && !j.explained(theirs.refusal+strings.Join(theirs.warnings, "")) {
 		j.Errorf("%s: verdicts differ\nTrainer: %+v\nours:    %+v", what, theirs, ours)
 	}
 	return same

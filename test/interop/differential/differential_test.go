@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -25,7 +27,10 @@ import (
 	"github.com/watchwright/watchwright/test/cluster/enginetest"
 )
 
-const defaultSeed = 1
+const (
+	defaultSeed       = 1
+	trainerCertParent = "/tmp/k8s-webhook-server"
+)
 
 var (
 	seed     = flag.Uint64("seed", defaultSeed, "seed of the generated runtimes and TrainJobs")
@@ -66,6 +71,10 @@ func TestMain(m *testing.M) {
 		cluster.Manifests{Tool: "trainer", Module: trainer, Path: "manifests/base/runtimes/data-cache"},
 		cluster.Manifests{Tool: "trainer", Module: trainer, Path: "examples/flux/*runtime*.yaml"},
 		cluster.Manifests{Tool: "trainer", Module: "sigs.k8s.io/scheduler-plugins", Path: "config/crd/bases/*_podgroups.yaml"})
+	if err := isolateNetwork(append(slices.Clone(install), cluster.TrainerWebhooks, cluster.JobSetWebhooks)); err != nil {
+		fmt.Fprintln(os.Stderr, "moving into a network namespace, which needs Linux, unshare and ip:", err)
+		os.Exit(1)
+	}
 	cluster.Main(m, &c, cluster.Options{Install: install}, func(ctx context.Context, c *cluster.Cluster) error {
 		if _, err := c.Apply(ctx, "", setUp); err != nil {
 			return err
@@ -76,6 +85,34 @@ func TestMain(m *testing.M) {
 		_, err := c.StartJobSet(ctx)
 		return err
 	})
+}
+
+// isolateNetwork runs this program again in a network namespace that has only loopback, because Trainer's status
+// server can only listen on every interface. That server also has a fixed folder for its certificate, which becomes a
+// private mount. isolateNetwork first fetches all that needs the network.
+func isolateNetwork(manifests []cluster.Manifests) error {
+	const isolated = "TEST_NETWORK_ISOLATED"
+	if os.Getenv(isolated) != "" {
+		return nil
+	}
+	ctx := context.Background()
+	for _, name := range []string{"etcd", "kube-apiserver", "jobset", "trainer-controller-manager"} {
+		if _, err := cluster.Program(ctx, name); err != nil {
+			return err
+		}
+	}
+	for _, m := range manifests {
+		if _, err := cluster.ModuleDir(ctx, m.Tool, m.Module); err != nil {
+			return err
+		}
+	}
+	unshare, err := exec.LookPath("unshare")
+	if err != nil {
+		return err
+	}
+	const script = `ip link set lo up && mkdir -p "$0" && mount -t tmpfs tmpfs "$0" && exec "$@"`
+	args := append([]string{unshare, "--map-root-user", "--net", "--mount", "sh", "-c", script, trainerCertParent}, os.Args...)
+	return syscall.Exec(unshare, args, append(os.Environ(), isolated+"=1", "GOPROXY=off"))
 }
 
 // startOurs runs the shipped spec on the TrainJobs of one namespace, with its webhooks in place of Trainer's.
@@ -103,19 +140,23 @@ func startOurs(t *testing.T, namespace, config string) *enginetest.Engine {
 	return e
 }
 
-func TestAgainstTheReleasedController(t *testing.T) {
-	ourRuntimes, jobs := generate(*seed, *jobCount/5+3, *jobCount)
+func keepOnFailure(t *testing.T, jobs []trainJob) {
 	t.Cleanup(func() {
 		if t.Failed() {
 			var text strings.Builder
 			for _, job := range jobs {
 				fmt.Fprintf(&text, "%s\n  job: %s\n  edit: %s\n  runtime: %s\n", job.name, job.text, job.edit, job.runtime.text)
 			}
-			path := filepath.Join(os.TempDir(), fmt.Sprintf("watchwright-differential-%d.txt", *seed))
+			path := filepath.Join(os.TempDir(), fmt.Sprintf("watchwright-%s-%d.txt", t.Name(), *seed))
 			cluster.Must(t, os.WriteFile(path, []byte(text.String()), 0o600))
 			t.Logf("the generated objects are in %s", path)
 		}
 	})
+}
+
+func TestAgainstTheReleasedController(t *testing.T) {
+	ourRuntimes, jobs := generate(*seed, *jobCount/5+3, *jobCount, false)
+	keepOnFailure(t, jobs)
 	j := &comparison{T: t, table: readTable(t)}
 
 	trainer, err := c.StartTrainer(t.Context(), cluster.TrainerOptions{Webhooks: true, QPS: 1000})
@@ -147,7 +188,7 @@ func TestAgainstTheReleasedController(t *testing.T) {
 			t.Errorf("no generated job shows the difference %q", name)
 		}
 	}
-	takeOver(t, theirs)
+	takeOver(t, theirs, "")
 }
 
 var (
@@ -169,10 +210,10 @@ func withSlotsOf(t *testing.T, jobSet *unstructured.Unstructured, hostfile strin
 
 // takeOver runs us on all that Trainer made. Nothing may change but a hostfile that contradicts its JobSet, and
 // each job whose JobSet we would have rendered otherwise must still suspend and resume.
-func takeOver(t *testing.T, theirs *scenario) {
+func takeOver(t *testing.T, theirs *scenario, config string) {
 	before := theirs.observe()
 	theirs.ours = true
-	e := startOurs(t, theirs.namespace, "")
+	e := startOurs(t, theirs.namespace, config)
 	cluster.Must(t, cluster.Poll(t.Context(), 5*cluster.Patience, func() error {
 		for _, w := range e.Status().Watches {
 			if w.Backfill != "" && w.Backfill != "Done" {

@@ -3,6 +3,7 @@
 package differential
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -10,7 +11,20 @@ import (
 )
 
 // generator writes objects in YAML's flow style. An empty string is a member or an item that is left out.
-type generator struct{ *rand.Rand }
+type generator struct {
+	*rand.Rand
+
+	// claims makes resource claims common.
+	claims bool
+}
+
+// claim is maybe for the choices that involve resource claims.
+func (d generator) claim(percent int, choices ...string) string {
+	if !d.claims {
+		return ""
+	}
+	return d.maybe(percent, choices...)
+}
 
 func (d generator) one(choices ...string) string { return choices[d.IntN(len(choices))] }
 
@@ -102,16 +116,18 @@ func (d generator) replicatedJob(r *runtime, name, step string, more ...string) 
 	if strings.HasSuffix(step, "initializer") {
 		container = step
 	}
+	podClaims := d.claim(40, "resourceClaims: [{name: nic, resourceClaimTemplateName: nics}, {name: gpu, resourceClaimName: shared}]")
+	uses := when(podClaims != "", d.claim(70, "claims: [{name: nic}, {name: gpu, request: first}]", "claims: [{name: nic, request: first}]"))
 	main := item("name: "+container, "image: runtime", d.env(),
 		d.maybe(50, "command: [python, train.py, output_dir=/out]"), d.maybe(50, "args: [--from, the runtime]"),
-		d.maybe(50, object("resources", d.resources())),
+		d.maybe(50, object("resources", d.resources(), uses)),
 		d.maybe(25, "ports: [{containerPort: 8080}]", "ports: [{containerPort: 29500}]", "ports: [{containerPort: 29500, protocol: UDP}]", "ports: [{containerPort: 29500, name: rdzv}]"),
 		list("volumeMounts", d.maybe(85, "{name: initializer, mountPath: /workspace, readOnly: false}")),
 		d.maybe(20, "envFrom: [{configMapRef: {name: c}}]", "securityContext: {runAsUser: 1000, capabilities: {add: [IPC_LOCK]}}", "workingDir: /work"))
 	pod := object("spec",
 		list("containers", d.some(100, main, "{name: sidecar, image: side, env: [{name: LEVEL, value: info}], resources: {requests: {cpu: 100m}}}")...),
 		list("initContainers", "{name: first, image: init, resources: {requests: {cpu: 4}}}", item("name: second, image: init", d.maybe(40, "restartPolicy: Always, resources: {requests: {memory: 64Mi}}"))),
-		"volumes: [{name: initializer, emptyDir: {}}, {name: config, configMap: {name: c}}]",
+		"volumes: [{name: initializer, emptyDir: {}}, {name: config, configMap: {name: c}}]", podClaims,
 		d.maybe(25, "nodeSelector: {pool: train}"), d.maybe(25, "tolerations: [{key: gpu, operator: Exists}]"),
 		d.maybe(15, "priorityClassName: high", "priorityClassName: high", "priorityClassName: missing"),
 		d.maybe(30, "restartPolicy: Never", "overhead: {cpu: 250m}", "imagePullSecrets: [{name: first}]", "schedulingGates: [{name: example.com/first}]", "hostNetwork: false",
@@ -185,7 +201,7 @@ func (d generator) frozenPatch(r runtime, job string) string {
 	}
 	return join(
 		list("containers", d.some(100,
-			d.maybe(40, item("name: "+main, d.maybe(40, object("resources", d.resources())), d.maybe(40, "securityContext: {runAsNonRoot: false, capabilities: {add: [NET_RAW]}}"),
+			d.maybe(40, item("name: "+main, d.maybe(40, object("resources", d.resources(), d.claim(50, "claims: [{name: gpu}]"))), d.maybe(40, "securityContext: {runAsNonRoot: false, capabilities: {add: [NET_RAW]}}"),
 				d.maybe(50, "volumeMounts: [{name: data, mountPath: /data, readOnly: true}]", "volumeMounts: [{name: data, mountPath: /workspace, subPath: w}]"),
 				d.maybe(4, "env: [{name: A, value: b}]"))),
 			when(r.ours, d.maybe(40, item("name: sidecar", d.one(d.env(), "env: [{name: NEW, value: a}, {name: LEVEL, value: debug}]", "env: [{name: LEVEL, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]")))),
@@ -195,7 +211,8 @@ func (d generator) frozenPatch(r runtime, job string) string {
 			when(r.ours, d.maybe(25, "{name: config, configMap: {name: other, optional: true}}", "{name: config, secret: {secretName: s}}", "{name: initializer, emptyDir: {sizeLimit: 1024Mi}}")))...),
 		join(d.some(15, "serviceAccountName: trainer", "schedulerName: other", "terminationGracePeriodSeconds: 0", "imagePullSecrets: [{name: second}]", "securityContext: {fsGroup: 0, supplementalGroups: [5]}",
 			"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: b, operator: In, values: [c]}]}]}}}")...),
-		d.maybe(2, "resourceClaims: [{name: gpu, resourceClaimName: gpu}]"))
+		cmp.Or(d.maybe(2, "resourceClaims: [{name: gpu, resourceClaimName: gpu}]"),
+			d.claim(50, "resourceClaims: [{name: gpu, resourceClaimName: gpu}]", "resourceClaims: [{name: more, resourceClaimName: a}, {name: gpu, resourceClaimTemplateName: b}]")))
 }
 
 func patch(manager, metadata string, jobs ...string) string {
@@ -232,7 +249,9 @@ func (d generator) trainer(r runtime) string {
 		}[r.policy] + ", value: '7'}]"
 	}
 	return "trainer: " + item(d.maybe(50, "image: mine"), command, args, nodes, env, d.maybe(30, "numProcPerNode: 1", "numProcPerNode: 3"),
-		d.maybe(50, object("resourcesPerNode", d.resources())), d.maybe(2, "resourceClaimsPerNode: [{name: gpu, resourceClaimTemplateName: gpu}]"))
+		d.maybe(50, object("resourcesPerNode", d.resources())),
+		cmp.Or(d.maybe(2, "resourceClaimsPerNode: [{name: gpu, resourceClaimTemplateName: gpu}]"),
+			d.claim(50, "resourceClaimsPerNode: [{name: gpu, resourceClaimTemplateName: gpu}]", "resourceClaimsPerNode: [{name: tpu, resourceClaimTemplateName: a}, {name: gpu, resourceClaimTemplateName: b}]")))
 }
 
 func (d generator) source(name string) string {
@@ -280,8 +299,8 @@ func (d generator) trainJob(index int, r runtime) trainJob {
 }
 
 // generate returns the same runtimes and jobs for the same seed. Two jobs in five use a stock runtime.
-func generate(seed uint64, runtimes, jobs int) ([]runtime, []trainJob) {
-	d := generator{rand.New(rand.NewPCG(seed, 0))} //nolint:gosec // The point is to repeat.
+func generate(seed uint64, runtimes, jobs int, claims bool) ([]runtime, []trainJob) {
+	d := generator{rand.New(rand.NewPCG(seed, 0)), claims} //nolint:gosec // The point is to repeat.
 	ours := []runtime{d.runtime("torchtune-llama3.3-70b", "torchtune"), d.runtime("tune-llama3.3-70b", "torchtune"), d.runtime("torchtune-unknown-1b", "torchtune")}
 	for i := len(ours); i < runtimes; i++ {
 		ours = append(ours, d.runtime(fmt.Sprintf("runtime-%02d", i), policies[i%len(policies)]))

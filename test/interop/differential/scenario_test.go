@@ -89,7 +89,14 @@ func newScenario(t *testing.T, namespace string) *scenario {
 	client, err := dynamic.NewForConfig(config)
 	cluster.Must(t, err)
 	c.MustApply(t, "", "---\n{apiVersion: v1, kind: Namespace, metadata: {name: "+namespace+"}}")
-	g := &scenario{T: t, namespace: namespace, client: client, ours: namespace != "trainer"}
+	g := &scenario{T: t, namespace: namespace, client: client, ours: !strings.HasPrefix(namespace, "trainer")}
+	// Trainer serves every namespace, so the next test's would spend its time on these.
+	t.Cleanup(func() {
+		ctx := context.WithoutCancel(t.Context())
+		for _, resource := range []schema.GroupVersionResource{trainJobs, jobSets} {
+			cluster.Must(t, g.in(resource).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+		}
+	})
 	g.follow()
 	return g
 }

@@ -5,6 +5,7 @@
 const refreshMillis = 2000;
 const timeoutMillis = 10000;
 const maxListed = 5;
+const maxProgress = 20;
 const tones = new Map([
   ["Synced", "good"], ["Syncing", "busy"], ["WaitingForKind", "warn"],
   ["Degraded", "warn"], ["Forbidden", "bad"], ["Failed", "bad"],
@@ -90,9 +91,21 @@ function failureNote(failing, latest) {
   return note("bad", `${count(failing, "key")} failing.${retry}\n${latest.key}: ${latest.error}`);
 }
 
+function timeLeft(seconds) {
+  const minutes = Math.ceil(seconds / 60);
+  return minutes < 60 ? `${minutes} min left` : `${Math.floor(minutes / 60)} h ${minutes % 60} min left`;
+}
+
+function progressRow({ object, percent, remainingSeconds }) {
+  const figures = [percent !== undefined && `${percent}%`, remainingSeconds !== undefined && timeLeft(remainingSeconds)];
+  const meter = Object.assign(element("meter", ""), { max: 100, value: percent ?? 0, ariaLabel: "Progress" });
+  return element("div", "", row(span("detail", object), span("figure", figures.filter(Boolean).join(" · "))), percent !== undefined && meter);
+}
+
 function handlerCard(handler, leading) {
   const [tone, state] = handlerState(handler, leading);
   const looping = handler.looping ?? [];
+  const progress = handler.progress ?? [];
   return card(tone,
     row(span("name", handler.name), span("badge", state)),
     handler.type !== handler.name && element("p", "detail", handler.type),
@@ -102,7 +115,9 @@ function handlerCard(handler, leading) {
     handler.stalled && note("bad", `${count(handler.stalled, "reconcile")} past the timeout`),
     handler.latestFailure && failureNote(handler.failing, handler.latestFailure),
     ...looping.slice(0, maxListed).map((key) => note("bad", `Triggers itself: ${key}`)),
-    looping.length > maxListed && note("bad", `and ${looping.length - maxListed} more`));
+    looping.length > maxListed && note("bad", `and ${looping.length - maxListed} more`),
+    ...progress.slice(0, maxProgress).map(progressRow),
+    progress.length > maxProgress && note("plain", `and ${progress.length - maxProgress} more`));
 }
 
 // Routes through the card that is pointed at are drawn last and lit.

@@ -146,6 +146,7 @@ type PodSpec struct {
 	Containers        []Container          `json:"containers,omitempty"`
 	InitContainers    []Container          `json:"initContainers,omitempty"`
 	Volumes           []Volume             `json:"volumes,omitempty"`
+	ResourceClaims    []PodClaim           `json:"resourceClaims,omitempty"`
 	NodeSelector      map[string]string    `json:"nodeSelector,omitempty"`
 	Tolerations       []jsontext.Value     `json:"tolerations,omitempty"`
 	SchedulingGates   []jsontext.Value     `json:"schedulingGates,omitempty"`
@@ -194,6 +195,18 @@ type Volume struct {
 	Source Sources `json:",embed"`
 }
 
+// PodClaim is a name and the ResourceClaim or template that it stands for.
+type PodClaim struct {
+	Name   string  `json:"name"`
+	Source Sources `json:",embed"`
+}
+
+// ClaimUse gives a container one of its pod's claims.
+type ClaimUse struct {
+	Name string         `json:"name"`
+	Rest jsontext.Value `json:",embed"`
+}
+
 // VolumeMount puts a volume in a container.
 type VolumeMount struct {
 	Name      string         `json:"name"`
@@ -213,6 +226,7 @@ type Port struct {
 type Resources struct {
 	Requests corev1.ResourceList `json:"requests,omitempty"`
 	Limits   corev1.ResourceList `json:"limits,omitempty"`
+	Claims   []ClaimUse          `json:"claims,omitempty"`
 	Rest     jsontext.Value      `json:",embed"`
 }
 

@@ -35,6 +35,8 @@ type Options struct {
 	SSHKeyMode string `json:"sshKeyMode,omitempty"`
 	// ClusterDomain ends the DNS search path that MPICH and Intel MPI need. Default: cluster.local.
 	ClusterDomain string `json:"clusterDomain,omitempty"`
+	// StatusServerURL is where Pods reach the status server. If it is empty, the job does not use one.
+	StatusServerURL string `json:"statusServerURL,omitempty"`
 }
 
 // Validate checks options that come from a config.

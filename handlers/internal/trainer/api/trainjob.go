@@ -55,14 +55,14 @@ func (r RuntimeRef) Supported() bool {
 
 // Trainer overrides the container that trains.
 type Trainer struct {
-	Image                 *string          `json:"image"`
-	Command               []string         `json:"command"`
-	Args                  []string         `json:"args"`
-	Env                   []EnvVar         `json:"env"`
-	NumNodes              *int32           `json:"numNodes"`
-	NumProcPerNode        *int32           `json:"numProcPerNode"`
-	ResourcesPerNode      *Resources       `json:"resourcesPerNode"`
-	ResourceClaimsPerNode []jsontext.Value `json:"resourceClaimsPerNode"`
+	Image                 *string    `json:"image"`
+	Command               []string   `json:"command"`
+	Args                  []string   `json:"args"`
+	Env                   []EnvVar   `json:"env"`
+	NumNodes              *int32     `json:"numNodes"`
+	NumProcPerNode        *int32     `json:"numProcPerNode"`
+	ResourcesPerNode      *Resources `json:"resourcesPerNode"`
+	ResourceClaimsPerNode []PodClaim `json:"resourceClaimsPerNode"`
 }
 
 // Initializer overrides the containers that fetch data.
@@ -110,7 +110,7 @@ type JobPatch struct {
 type TrainJobStatus struct {
 	Conditions []metav1.Condition `json:"conditions"`
 	JobsStatus []JobStatus        `json:"jobsStatus"`
-	// TrainerStatus is written by the training code. It is read only to know whether the status holds anything else.
+	// TrainerStatus is written by the training code. It is never part of the controller's patch.
 	TrainerStatus jsontext.Value `json:"trainerStatus,omitempty"`
 }
 
@@ -167,6 +167,9 @@ func (j *TrainJob) FluxScriptsName() string { return j.Name + "-flux-entrypoint"
 
 // FluxSecretName names a Flux job's certificate.
 func (j *TrainJob) FluxSecretName() string { return j.Name + "-flux-curve" }
+
+// StatusCAName names the job's copy of the status server's CA.
+func (j *TrainJob) StatusCAName() string { return j.Name + "-tls-config" }
 
 // ChildMeta returns the metadata of a child of the job.
 func (j *TrainJob) ChildMeta(name string) metav1.ObjectMeta {

@@ -3,66 +3,44 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/progress"
 )
-
-// config is the handler's entry in the spec.
-type config struct {
-	api.Options
-
-	// TTLSecondsAfterFinished deletes a job this long after it ends. Default: never.
-	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished"`
-	// DiagnoseAfterSeconds is how long a job's Pods may be unready before the handler looks for the cause, and the
-	// time between further attempts. Zero turns that off. Default: 20.
-	DiagnoseAfterSeconds *int32 `json:"diagnoseAfterSeconds"`
-}
-
-func (c config) diagnoseAfter() time.Duration {
-	return time.Duration(ptr.Deref(c.DiagnoseAfterSeconds, 20)) * time.Second
-}
-
-func (c config) validate() error {
-	if ttl := c.TTLSecondsAfterFinished; ttl != nil && *ttl < 0 {
-		return fmt.Errorf("ttlSecondsAfterFinished: must not be negative, but is %d", *ttl)
-	}
-	if c.diagnoseAfter() < 0 {
-		return fmt.Errorf("diagnoseAfterSeconds: must not be negative, but is %d", *c.DiagnoseAfterSeconds)
-	}
-	return c.Options.Validate().ToAggregate()
-}
 
 type jobHandler struct {
 	metrics
 
-	client    *engine.Client
-	config    config
-	snapshots *snapshotCache
-	states    keystate.Map[jobState]
-	mpiWaits  *waitTracker
-	diagnoser *diagnoser
+	client      *engine.Client
+	log         *slog.Logger
+	config      config
+	snapshots   *snapshotCache
+	states      keystate.Map[jobState]
+	mpiWaits    *waitTracker
+	diagnoser   *diagnoser
+	certificate *progress.Certificate
 	// terms is above zero while the process leads. It is a count because one term can begin before Run has returned from the last.
 	terms atomic.Int32
 }
 
 // NewJobHandler builds the handler.
 func NewJobHandler(setup engine.Setup) (engine.Handler, error) {
-	h := &jobHandler{client: setup.Client, snapshots: newSnapshotCache(), mpiWaits: newWaitTracker(), diagnoser: newDiagnoser(setup.Log), metrics: newMetrics()}
+	h := &jobHandler{client: setup.Client, log: setup.Log, snapshots: newSnapshotCache(), mpiWaits: newWaitTracker(), diagnoser: newDiagnoser(), metrics: newMetrics()}
 	if err := setup.DecodeConfig(&h.config); err != nil {
 		return nil, err
 	}
 	if err := h.config.validate(); err != nil {
 		return nil, err
 	}
+	h.certificate = &progress.Certificate{Client: setup.Client, Secret: h.config.statusServerSecret()}
 	return h, nil
 }
 
@@ -88,6 +66,9 @@ func (h *jobHandler) Permissions() []engine.Permission {
 			permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"list"}})
 		}
 	}
+	if h.config.FeatureGates.Status {
+		permissions = append(permissions, h.statusServerPermissions()...)
+	}
 	return permissions
 }
 
@@ -96,6 +77,9 @@ func (h *jobHandler) Run(ctx context.Context) error {
 	h.terms.Add(1)
 	defer h.terms.Add(-1)
 	h.states.EnqueueDeleted(ctx, h.client, jobRef)
+	if h.config.FeatureGates.Status {
+		h.serveProgress(ctx)
+	}
 	<-ctx.Done()
 	return nil
 }
@@ -122,6 +106,7 @@ func (h *jobHandler) handleJob(ctx context.Context, key engine.Key) (engine.Resu
 	state, _ := h.states.Get(key, job.UID)
 	r := newJobReconcile(h, job, state)
 	err = r.reconcile(ctx)
+	r.recordProgress()
 	h.states.Set(key, job.UID, r.state)
 	return r.result(err), err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"iter"
-	"log/slog"
 	"regexp"
 	"slices"
 	"sync"
@@ -37,13 +36,12 @@ const (
 
 // diagnoser holds what the diagnoses of all jobs share.
 type diagnoser struct {
-	log           *slog.Logger
 	first, repeat *rate.Limiter
 	warnForbidden sync.Once
 }
 
-func newDiagnoser(log *slog.Logger) *diagnoser {
-	return &diagnoser{log: log, first: rate.NewLimiter(firstDiagnosisRate, diagnosisBurst), repeat: rate.NewLimiter(repeatDiagnosisRate, diagnosisBurst)}
+func newDiagnoser() *diagnoser {
+	return &diagnoser{first: rate.NewLimiter(firstDiagnosisRate, diagnosisBurst), repeat: rate.NewLimiter(repeatDiagnosisRate, diagnosisBurst)}
 }
 
 // lateState is one job's. Times are in Unix nanoseconds.
@@ -125,10 +123,10 @@ func (r *jobReconcile) diagnose(ctx context.Context) (forbidden bool) {
 	d, s := r.h.diagnoser, &r.state.late
 	if forbidden = apierrors.IsForbidden(err); forbidden {
 		d.warnForbidden.Do(func() {
-			d.log.Warn("TrainJobs get no Events about their Pods without permission to list Jobs, Pods and Events", "error", err)
+			r.h.log.Warn("TrainJobs get no Events about their Pods without permission to list Jobs, Pods and Events", "error", err)
 		})
 	} else if err != nil {
-		d.log.Warn("Could not find out why a TrainJob's Pods are not ready", "key", r.ref(api.TrainJobKind, r.job.Name).String(), "error", err)
+		r.h.log.Warn("Could not find out why a TrainJob's Pods are not ready", "key", r.ref(api.TrainJobKind, r.job.Name).String(), "error", err)
 	}
 	sum := crc32.ChecksumIEEE([]byte(cause.Reason + refusedPodName.ReplaceAllString(cause.Message, "")))
 	if cause.Severity > diagnose.Waiting && (sum != s.reported || r.now.Sub(time.Unix(0, s.reportedAt)) >= repeatEventAfter) {

@@ -16,23 +16,23 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
-// placeholder replaces the keys in a Secret that is not going to be stored.
+// placeholder replaces the keys and certificates in an object that is not going to be stored.
 const placeholder = "generated in the cluster"
 
 // RenderFiles implements trainjob.Render and trainjob.Warnings.
 func RenderFiles(trainJob, runtime []byte, config json.RawMessage) (out []json.RawMessage, warnings []string, err error) {
-	options, err := decodeOptions(config)
+	settings, err := decodeConfig(config)
 	if err != nil {
 		return nil, nil, fmt.Errorf("config: %w", err)
 	}
-	job, snapshot, err := decodeInputs(trainJob, runtime, options)
+	job, snapshot, err := decodeInputs(trainJob, runtime, settings.renderOptions())
 	if err != nil {
 		return nil, nil, err
 	}
 	if errs := render.CheckRuntime(snapshot.Runtime); len(errs) > 0 {
 		return nil, nil, fmt.Errorf("runtime %q: %w", snapshot.Runtime.Name, errs.ToAggregate())
 	}
-	result := render.Check(job, snapshot.Runtime, options)
+	result := render.Check(job, snapshot.Runtime, snapshot.Options, settings.FeatureGates)
 	if len(result.Errors) > 0 {
 		return nil, nil, fmt.Errorf("TrainJob %q: %w", job.Name, result.Errors.ToAggregate())
 	}
@@ -52,16 +52,16 @@ func RenderFiles(trainJob, runtime []byte, config json.RawMessage) (out []json.R
 	return out, append(render.AnnotationWarnings(snapshot.Runtime.Annotations), result.Warnings...), nil
 }
 
-func decodeOptions(data []byte) (api.Options, error) {
+func decodeConfig(data []byte) (config, error) {
 	var c config
 	if len(data) > 0 {
 		decoder := json.NewDecoder(bytes.NewReader(data))
 		decoder.DisallowUnknownFields()
 		if err := decoder.Decode(&c); err != nil {
-			return c.Options, err
+			return c, err
 		}
 	}
-	return c.Options, c.validate()
+	return c, c.validate()
 }
 
 func decodeInputs(trainJob, runtime []byte, options api.Options) (*api.TrainJob, *runtimeSnapshot, error) {
@@ -132,6 +132,9 @@ func renderChildren(job *api.TrainJob, snapshot *runtimeSnapshot, plan *render.P
 			return nil, err
 		}
 		objects = append(objects, scripts, render.FluxSecret(job, []byte(placeholder)))
+	}
+	if snapshot.Options.StatusServerURL != "" {
+		objects = append(objects, render.StatusCA(job, placeholder))
 	}
 	group, err := plan.PodGroup(plan.JobSet)
 	if err != nil {

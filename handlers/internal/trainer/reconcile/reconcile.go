@@ -39,11 +39,16 @@ type jobState struct {
 	// validPods is the JobSet's generation at which its pod templates last passed checkPods.
 	validPods int64
 	late      lateState
+	// statusCA is set for a job that uses the status server. It is a checksum of the CA and of the resourceVersion of
+	// the job's copy, from the last time that they matched.
+	statusCA *uint32
+	// progress is what the job last reported, without its metrics. It is replaced, never changed.
+	progress *api.TrainerStatus
 }
 
 // needs is what a job's runtime asks for.
 type needs struct {
-	mpi, flux, coscheduling, volcano bool
+	mpi, flux, coscheduling, volcano, statusServer bool
 	// ttl is the value of the runtime's TTL annotation.
 	ttl string
 }
@@ -176,7 +181,7 @@ func (r *jobReconcile) syncChildren(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := errors.Join(r.ensureFlux(ctx), r.ensurePodGroup(ctx)); err != nil {
+	if err := errors.Join(r.ensureFlux(ctx), r.ensureStatusCA(ctx), r.ensurePodGroup(ctx)); err != nil {
 		return err
 	}
 	switch {
@@ -199,7 +204,7 @@ func (r *jobReconcile) ensureSnapshot(ctx context.Context) error {
 		return r.loadNeeds(ctx, meta.ResourceVersion)
 	}
 
-	snapshot, err := r.h.snapshots.take(ctx, &r.childClient, r.h.config.Options)
+	snapshot, err := r.h.snapshots.take(ctx, &r.childClient, r.h.config.renderOptions())
 	if errors.Is(err, errNoRuntime) {
 		// The snapshot may have outlived its runtime, and only lack its label.
 		if meta, _ := r.findAndLabel(ctx, ref, engine.Live()); meta != nil {
@@ -244,7 +249,8 @@ func (r *jobReconcile) loadNeeds(ctx context.Context, version string) error {
 	r.state.needs = needs{
 		mpi: policy.MPI != nil, flux: policy.Flux != nil,
 		coscheduling: gang.Coscheduling != nil, volcano: gang.Volcano != nil,
-		ttl: snapshot.Runtime.Annotations[api.TTLAnnotation],
+		statusServer: snapshot.Options.StatusServerURL != "",
+		ttl:          snapshot.Runtime.Annotations[api.TTLAnnotation],
 	}
 	return nil
 }
@@ -282,7 +288,7 @@ func (r *jobReconcile) checkSupported(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if errs := render.Unsupported(r.job, snapshot.Runtime); len(errs) > 0 {
+	if errs := render.Unsupported(r.job, snapshot.Runtime, r.h.config.FeatureGates); len(errs) > 0 {
 		return invalidError{errs.ToAggregate()}
 	}
 	return nil

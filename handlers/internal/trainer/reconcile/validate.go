@@ -118,7 +118,7 @@ func (h *jobHandler) validateJob(ctx context.Context, req *admissionv1.Admission
 		snapshot, err = h.snapshots.read(ctx, children, engine.Live())
 	}
 	if snapshot == nil && err == nil {
-		snapshot, err = h.snapshots.take(ctx, children, h.config.Options)
+		snapshot, err = h.snapshots.take(ctx, children, h.config.renderOptions())
 	}
 	if errors.Is(err, errNoRuntime) || unusableSnapshot(err) {
 		return nil, field.ErrorList{field.Invalid(runtimePath, ref.Name, err.Error())}, nil
@@ -126,12 +126,12 @@ func (h *jobHandler) validateJob(ctx context.Context, req *admissionv1.Admission
 		return nil, nil, apierrors.NewInternalError(err)
 	}
 
-	result := render.Check(job, snapshot.Runtime, snapshot.Options)
+	result := render.Check(job, snapshot.Runtime, snapshot.Options, h.config.FeatureGates)
 	if old == nil {
 		errs, err := h.checkPriorityClasses(ctx, result.PriorityClasses)
 		return append(deprecation(snapshot.Runtime), result.Warnings...), append(result.Errors, errs...), err
 	}
-	before := render.Check(old, snapshot.Runtime, snapshot.Options)
+	before := render.Check(old, snapshot.Runtime, snapshot.Options, h.config.FeatureGates)
 	errs, err := checkUpdate(ctx, children, old, before.Plan, result.Plan)
 	return append(deprecation(snapshot.Runtime), added(result.Warnings, before.Warnings)...), append(added(result.Errors, before.Errors), errs...), err
 }

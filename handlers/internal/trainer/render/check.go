@@ -22,14 +22,17 @@ type Result struct {
 }
 
 // Check applies every rule for a TrainJob that needs no cluster.
-func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options) Result {
-	v := Result{Errors: slices.Concat(api.ValidateAnnotations(job.Annotations), Unsupported(job, runtime), checkPatches(job))}
+func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options, gates api.FeatureGates) Result {
+	v := Result{Errors: slices.Concat(api.ValidateAnnotations(job.Annotations), Unsupported(job, runtime, gates), checkPatches(job))}
 	b, err := begin(job, runtime, options)
 	if err != nil {
 		v.Errors = append(v.Errors, err)
 		return v
 	}
 	v.Errors = append(v.Errors, policyOf(job, runtime).check(b)...)
+	for i := range b.spec.ReplicatedJobs {
+		v.Errors = append(v.Errors, checkClaims(&b.spec.ReplicatedJobs[i], patchesPath)...)
+	}
 	b.checkInitializers(&v)
 	b.checkVolcano(&v)
 	if err := b.finish(); err != nil {
@@ -47,9 +50,8 @@ func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options) Result 
 }
 
 // Unsupported returns what must keep a job from getting a JobSet even though it can be rendered: a bad quantity, or
-// a feature that Trainer keeps behind a gate.
-func Unsupported(job *api.TrainJob, runtime *api.Runtime) field.ErrorList {
-	const noClaims = "resource claims need Trainer's TrainJobDynamicResourceAllocation feature, which this controller does not have; put them in the runtime"
+// a feature whose gate is off.
+func Unsupported(job *api.TrainJob, runtime *api.Runtime, gates api.FeatureGates) field.ErrorList {
 	errs := checkJobQuantities(job)
 	for _, err := range checkRuntimeQuantities(runtime) {
 		errs = append(errs, field.Invalid(runtimePath, runtime.Name, "in the runtime, "+err.Error()))
@@ -57,15 +59,9 @@ func Unsupported(job *api.TrainJob, runtime *api.Runtime) field.ErrorList {
 	if len(runtime.Spec.Scheduling) > 0 {
 		errs = append(errs, field.Invalid(runtimePath, runtime.Name, "the runtime's spec.scheduling "+noWorkloads))
 	}
-	if len(job.Trainer().ResourceClaimsPerNode) > 0 {
-		errs = append(errs, field.Forbidden(trainerPath.Child("resourceClaimsPerNode"), noClaims))
+	if !gates.ResourceClaims {
+		errs = append(errs, refuseClaims(job)...)
 	}
-	eachPodPatch(job, func(pod corev1.PodSpec, path *field.Path) {
-		claims := func(c corev1.Container) bool { return len(c.Resources.Claims) > 0 }
-		if len(pod.ResourceClaims) > 0 || slices.ContainsFunc(pod.Containers, claims) || slices.ContainsFunc(pod.InitContainers, claims) {
-			errs = append(errs, field.Forbidden(path, noClaims))
-		}
-	})
 	return errs
 }
 
@@ -176,6 +172,7 @@ func CheckRuntime(runtime *api.Runtime) field.ErrorList {
 	containers := map[string]string{api.StepTrainer: api.Node, api.StepDataset: api.StepDataset, api.StepModel: api.StepModel}
 	for i := range spec.ReplicatedJobs {
 		j, path := &spec.ReplicatedJobs[i], templatePath.Child("replicatedJobs").Index(i)
+		errs = append(errs, checkClaims(j, podSpecPath(path))...)
 		if j.Replicas != nil && *j.Replicas < 1 {
 			errs = append(errs, field.Invalid(path.Child("replicas"), *j.Replicas, "must be at least 1"))
 		}

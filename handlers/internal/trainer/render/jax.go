@@ -30,6 +30,7 @@ func (j jax) check(b *builder) field.ErrorList {
 
 func (j jax) apply(b *builder) *field.Error {
 	setEnv(b.container, j.env(b)...)
+	b.setStatusEnv(b.container) // Trainer puts these before the user's.
 	setEnv(b.container, b.overrides.Env...)
 	b.openPort()
 	return nil

@@ -44,7 +44,7 @@ func TestCostlyInputsAreRefused(t *testing.T) {
 		"more than 2000 JSON objects":                                         manyPatches(20_000),
 		"more than 20000 JSON objects":                                        manyPatches(1300),
 	} {
-		if got := fmt.Sprint(Check(f.inputs(t)).Errors); !strings.Contains(got, want) {
+		if got := fmt.Sprint(f.check(t).Errors); !strings.Contains(got, want) {
 			t.Errorf("got %.400s, want %s", got, want)
 		}
 	}
@@ -71,6 +71,7 @@ func FuzzRender(f *testing.F) {
 		{policy: withMPI + ", podGroupPolicy: {volcano: {}}", jobs: mpiJobs, spec: "trainer: {numNodes: 30, numProcPerNode: 2}", annotations: "watchwright.dev/mpi-implementation: MPICH"},
 		{policy: "mlPolicy: {flux: {numProcPerNode: 2}}", jobs: pod, spec: "suspend: true, " + patch},
 		{policy: "mlPolicy: {jax: {}}", set: "network: {subdomain: s}, startupPolicy: {startupPolicyOrder: InOrder}", spec: "trainer: {resourcesPerNode: {limits: {memory: '1e-1000000000'}}}"},
+		{policy: withTorch, jobs: claiming, spec: "trainer: {resourceClaimsPerNode: [{name: gpu, resourceClaimTemplateName: t}]}, " + podPatch("node", "resourceClaims: [{name: nic, resourceClaimName: n}]")},
 		{policy: "mlPolicy: {xgboost: {}}", jobs: []shape{{name: "fetch", step: "model-initializer"}, {name: "node"}}, spec: "initializer: {model: {storageUri: 'hf://m', secretRef: {name: s}}}"},
 	} {
 		job, runtime := seed.texts()
@@ -82,8 +83,9 @@ func FuzzRender(f *testing.F) {
 			return
 		}
 		CheckRuntime(runtime)
-		verdict := Check(job, runtime, api.Options{})
-		plan, err := Build(job, runtime, api.Options{})
+		options := api.Options{StatusServerURL: "https://status"}
+		verdict := Check(job, runtime, options, api.FeatureGates{ResourceClaims: true})
+		plan, err := Build(job, runtime, options)
 		if err != nil {
 			if len(verdict.Errors) == 0 {
 				t.Fatalf("admission accepts a job that cannot be rendered: %v", err)

@@ -106,6 +106,7 @@ func (m mpi) apply(b *builder) *field.Error {
 	}
 	b.setImage(launcher.Container(api.Node))
 	b.setImage(workers.Container(api.Node))
+	b.setStatusEnv(b.container) // Trainer puts these before the user's.
 	setEnv(b.container, b.overrides.Env...)
 	if m.RunLauncherAsNode {
 		setEnv(workers.Container(api.Node), b.overrides.Env...)

@@ -61,6 +61,11 @@ func (b *builder) patchJob(patch api.JobPatch, path *field.Path) *field.Error {
 			b.dropOtherSources(spec.Volumes[i].Source, change.Source)
 		}
 	}
+	for _, change := range changes.ResourceClaims {
+		if i := slices.IndexFunc(spec.ResourceClaims, func(c api.PodClaim) bool { return c.Name == change.Name }); i >= 0 {
+			b.dropOtherSources(spec.ResourceClaims[i].Source, change.Source)
+		}
+	}
 	merged, err := b.strategicMerge(*spec, changes)
 	if err != nil {
 		return field.Invalid(path, field.OmitValueType{}, "cannot be merged into the runtime: "+err.Error())

@@ -39,6 +39,11 @@ func CheckPods(spec *api.JobSetSpec, j *api.ReplicatedJob) field.ErrorList {
 			errs = append(errs, field.Forbidden(path.Child("volumes").Key(v.Name), "may have only one source"))
 		}
 	}
+	for _, claim := range pod.Spec.ResourceClaims {
+		if len(claim.Source) != 1 {
+			errs = append(errs, field.Invalid(path.Child("resourceClaims"), claim.Name, "needs either resourceClaimName or resourceClaimTemplateName"))
+		}
+	}
 	eachContainer(j, path, func(c *api.Container, path *field.Path) {
 		if c.Image == "" {
 			errs = append(errs, field.Required(path.Child("image"), ""))

@@ -167,6 +167,7 @@ func (b *builder) finish() *field.Error {
 	if err := policyOf(b.job, b.runtime).apply(b); err != nil {
 		return err
 	}
+	b.addStatusServer()
 	if err := b.setCounts(); err != nil {
 		return err
 	}

@@ -52,6 +52,7 @@ type fixture struct {
 	// spec and annotations are the TrainJob's.
 	spec, annotations string
 	options           api.Options
+	gates             api.FeatureGates
 }
 
 func (f fixture) inputs(t testing.TB) (*api.TrainJob, *api.Runtime, api.Options) {
@@ -70,6 +71,12 @@ func (f fixture) texts() (job, runtime string) {
 	}
 	return fmt.Sprintf("{metadata: {name: j, namespace: ns, annotations: {%s}}, spec: {runtimeRef: {name: %q}, %s}}", f.annotations, f.runtimeName, f.spec),
 		fmt.Sprintf("{spec: {template: {spec: {replicatedJobs: [%s], %s}}, %s}}", jobs, f.set, f.policy)
+}
+
+func (f fixture) check(t testing.TB) Result {
+	t.Helper()
+	job, runtime, options := f.inputs(t)
+	return Check(job, runtime, options, f.gates)
 }
 
 func (f fixture) build(t testing.TB) *Plan {
@@ -107,6 +114,11 @@ const (
 )
 
 var mpiJobs = []shape{{name: "node", step: "-"}, {name: "launcher", job: "dependsOn: [{name: node, status: Ready}]"}}
+
+var claiming = []shape{{
+	name: "node", pod: "resourceClaims: [{name: nic, resourceClaimTemplateName: nics}, {name: gpu, resourceClaimName: shared}]",
+	container: "resources: {claims: [{name: nic}, {name: gpu, request: first}]}",
+}}
 
 func TestBuild(t *testing.T) {
 	exact := api.Options{ExactCounts: true}
@@ -269,6 +281,22 @@ func TestBuild(t *testing.T) {
 			has:         []string{"initContainers:[{name:a,resources:{}},{name:b,"},
 			differences: "init-container-order",
 		},
+		"claims for each node replace the runtime's": {
+			fixture: fixture{policy: withTorch, jobs: claiming, spec: "trainer: {resourceClaimsPerNode: [{name: gpu, resourceClaimTemplateName: mine}]}"},
+			has:     []string{"claims:[{name:gpu},{name:nic}]", "{name:gpu,resourceClaimTemplateName:mine}]"},
+		},
+		"a patch replaces a claim's source": {
+			fixture:     fixture{jobs: claiming, spec: podPatch("node", "resourceClaims: [{name: nic, resourceClaimName: one}]")},
+			has:         []string{"{name:nic,resourceClaimName:one}"},
+			differences: "patch-source",
+		},
+		"the status server": {
+			fixture: fixture{options: api.Options{StatusServerURL: "https://s:1"}, spec: "trainer: {env: [{name: KUBEFLOW_TRAINER_SERVER_TOKEN, value: mine}]}"},
+			has: []string{
+				"value:https://s:1/apis/trainer.kubeflow.org/v1alpha1/namespaces/ns/trainjobs/j/status}", "SERVER_TOKEN,value:mine",
+				"audience:trainer.kubeflow.org/v1alpha1/namespaces/ns/trainjobs/j/status,", "configMap:{name:j-tls-config,",
+			},
+		},
 		"empty metadata is left out": {
 			fixture: fixture{jobs: []shape{{name: "node", step: "-"}}, spec: podPatch("node", "tolerations: []")},
 			lacks:   []string{"template:{metadata", "tolerations"},
@@ -308,6 +336,7 @@ func TestCheck(t *testing.T) {
 		"replicatedJobs[0].name: Invalid value: \"nod\": the runtime has no such job": {spec: podPatch("nod", "")},
 		"containers[0].name: Invalid value: \"nod\"":                                  {spec: podPatch("node", "containers: [{name: nod}]")},
 		"containers[0].env: Forbidden":                                                {spec: podPatch("node", "containers: [{name: node, env: [{name: A}]}]")},
+		"not in the pod's resourceClaims":                                             {gates: api.FeatureGates{ResourceClaims: true}, spec: podPatch("node", "containers: [{name: node, resources: {claims: [{name: gpu}]}}]")},
 		"tolerations[0].value: Forbidden":                                             {spec: podPatch("node", "tolerations: [{key: a, operator: Exists, value: b}]")},
 		"spec.runtimePatches[0].manager":                                              {spec: "runtimePatches: [{manager: me}]"},
 		"must be a multiple of the 2 replicas":                                        {jobs: twice, spec: "trainer: {numNodes: 3}"},
@@ -323,11 +352,11 @@ func TestCheck(t *testing.T) {
 		"must be a number of seconds":                                                 {annotations: "watchwright.dev/ttl-seconds-after-finished: '-1'"},
 		"one of torchtune's models":                                                   {policy: withTorch, runtimeName: "mine", spec: "trainer: {command: [tune, run]}"},
 	} {
-		if got := fmt.Sprint(Check(f.inputs(t)).Errors); !strings.Contains(got, want) {
+		if got := fmt.Sprint(f.check(t).Errors); !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
-	v := Check(fixture{jobs: []shape{{name: "fetch", step: "dataset-initializer"}}, spec: "initializer: {dataset: {}}"}.inputs(t))
+	v := fixture{jobs: []shape{{name: "fetch", step: "dataset-initializer"}}, spec: "initializer: {dataset: {}}"}.check(t)
 	if len(v.Errors) != 0 || len(v.Warnings) != 1 {
 		t.Errorf("an initializer without the mount: errors %v, warnings %q", v.Errors, v.Warnings)
 	}
@@ -349,6 +378,7 @@ func TestWarnings(t *testing.T) {
 		"containers[node].resources.limits[nvidia.com/gpu]: Required": {policy: withTorch, spec: "trainer: {resourcesPerNode: {requests: {nvidia.com/gpu: 1}}}"},
 		"must equal the limit of 2":                                   {policy: withTorch, jobs: []shape{{name: "node", container: twoGPUs}}, spec: "trainer: {resourcesPerNode: {requests: {nvidia.com/gpu: 1}}}"},
 		"must not exceed the limit of 1Gi":                            {policy: withTorch, spec: "trainer: {resourcesPerNode: {requests: {memory: 2Gi}, limits: {memory: 1Gi}}}"},
+		"a process for each CPU":                                      {policy: withTorch, jobs: claiming},
 		"must be a whole number":                                      {policy: withTorch, spec: "trainer: {resourcesPerNode: {limits: {nvidia.com/gpu: 500m}}}"},
 		"needs a domain":                                              {policy: withTorch, spec: "trainer: {resourcesPerNode: {limits: {gpu: 1}}}"},
 		"must not be negative":                                        {policy: withTorch, spec: "trainer: {resourcesPerNode: {limits: {cpu: -1}}}"},
@@ -363,7 +393,7 @@ func TestWarnings(t *testing.T) {
 		"[watchright.dev/mpi-implementation] is unknown":                                                           {annotations: "watchright.dev/mpi-implementation: MPICH"},
 		"[watchwright.dev/ttl] is unknown":                                                                         {annotations: "watchwright.dev/ttl: '5'"},
 	} {
-		if v := Check(f.inputs(t)); len(v.Errors) > 0 || len(v.Warnings) != 1 || !strings.Contains(v.Warnings[0], want) {
+		if v := f.check(t); len(v.Errors) > 0 || len(v.Warnings) != 1 || !strings.Contains(v.Warnings[0], want) {
 			t.Errorf("got errors %v and warnings %q, want %s", v.Errors, v.Warnings, want)
 		}
 	}
@@ -373,7 +403,7 @@ func TestWarnings(t *testing.T) {
 		{annotations: "watchwright.dev/ssh-key-mode: '0600', watchwright.dev/parent: p, example.com/ssh-key-mode: x"},
 		{policy: "mlPolicy: {jax: {}}", jobs: []shape{{name: "node", job: "replicas: 2"}}, spec: setting("JAX_NUM_PROCESSES")},
 	} {
-		if v := Check(f.inputs(t)); len(v.Errors)+len(v.Warnings) > 0 {
+		if v := f.check(t); len(v.Errors)+len(v.Warnings) > 0 {
 			t.Errorf("%+v: got errors %v and warnings %q", f, v.Errors, v.Warnings)
 		}
 	}

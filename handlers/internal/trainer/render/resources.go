@@ -8,15 +8,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
-// setResources merges trainer.resourcesPerNode into the containers that train.
+// setResources merges trainer.resourcesPerNode and resourceClaimsPerNode into the containers that train.
 func (b *builder) setResources() {
-	wanted := b.overrides.ResourcesPerNode
+	wanted := ptr.Deref(b.overrides.ResourcesPerNode, api.Resources{})
 	noPolicy := b.runtime.Spec.MLPolicy == nil
-	if wanted == nil || noPolicy && !b.options.ExactCounts {
+	if noPolicy && !b.options.ExactCounts {
 		return
 	}
 	jobs := b.spec.Steps(api.StepTrainer)
@@ -27,14 +28,16 @@ func (b *builder) setResources() {
 		jobs = append(jobs, b.spec.Job(api.Node))
 	}
 	for _, j := range jobs {
+		b.setClaims(j)
 		c := j.Container(api.Node)
 		if c == nil {
 			continue
 		}
-		before := api.Resources{Requests: maps.Clone(c.Resources.Requests), Limits: maps.Clone(c.Resources.Limits), Rest: c.Resources.Rest}
+		before := c.Resources
+		before.Requests, before.Limits = maps.Clone(before.Requests), maps.Clone(before.Limits)
 		merge(&c.Resources.Requests, wanted.Requests)
 		merge(&c.Resources.Limits, wanted.Limits)
-		if noPolicy && !equality.Semantic.DeepEqual(before, c.Resources) {
+		if noPolicy && (len(b.overrides.ResourceClaimsPerNode) > 0 || !equality.Semantic.DeepEqual(before, c.Resources)) {
 			b.recordDifference(diffPlainResources)
 		}
 	}

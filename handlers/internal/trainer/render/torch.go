@@ -50,6 +50,9 @@ func (t torch) check(b *builder) field.ErrorList {
 			}
 		}
 	})
+	if r := resourcesOf(b.container); len(r.Claims) > 0 && b.overrides.NumProcPerNode == nil && sizeOf(r).gpus == 0 {
+		b.warn("%s is not set, and the devices of a resource claim are not counted, so torchrun will start a process for each CPU", trainerPath.Child("numProcPerNode"))
+	}
 	if words := slices.Concat(b.overrides.Command, b.overrides.Args); b.nodes > 1 && localRendezvous.MatchString(strings.Join(words, " ")) {
 		b.warn("%s: the command tells each of %d nodes to meet at localhost, so they will not find each other. Use $(PET_MASTER_ADDR)", trainerPath, b.nodes)
 	}
