@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/rollout"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
@@ -31,12 +33,14 @@ type config struct {
 	FinalizeURL  string `json:"finalizeURL"`
 	CustomizeURL string `json:"customizeURL"`
 	Mode         string `json:"mode"`
+	TakeOver     string `json:"takeOver"`
 
 	Version          string `json:"version"`
 	FinalizeVersion  string `json:"finalizeVersion"`
 	CustomizeVersion string `json:"customizeVersion"`
 
-	Children []childRule `json:"children"`
+	Children         []childRule `json:"children"`
+	GenerateSelector bool        `json:"generateSelector"`
 	// Related is used only by Permissions, which cannot know in advance what a customize hook will ask for.
 	Related []kindRule `json:"related"`
 	// RelatedNamespaces are those in which a namespaced parent may have related objects, besides its own.
@@ -51,7 +55,9 @@ type config struct {
 
 	timeout    time.Duration
 	childKinds []schema.GroupVersionKind
-	strategies map[schema.GroupVersionKind]children.UpdateStrategy
+	policies   map[schema.GroupVersionKind]rollout.Policy
+	// rolling is set if some kind has a rolling strategy.
+	rolling bool
 }
 
 type kindRule struct {
@@ -61,7 +67,7 @@ type kindRule struct {
 
 type childRule struct {
 	kindRule       `json:",inline"`
-	UpdateStrategy children.UpdateStrategy `json:"updateStrategy"`
+	rollout.Policy `json:",inline"`
 }
 
 func (r kindRule) gvk() schema.GroupVersionKind {
@@ -89,11 +95,11 @@ func (c *config) complete(parents []schema.GroupVersionKind) error {
 	note("url", checkURL(c.URL))
 	note("finalizeURL", checkURL(c.FinalizeURL))
 	note("customizeURL", checkURL(c.CustomizeURL))
-	if c.Mode == "" {
-		c.Mode = composite
-	}
 	if c.Mode != composite && c.Mode != decorator {
 		note("mode", fmt.Errorf("%q is neither composite nor decorator", c.Mode))
+	}
+	if c.TakeOver != "" && len(validation.IsDNS1123Subdomain(c.TakeOver)) > 0 {
+		note("takeOver", fmt.Errorf("%q is not the metadata.name of a CompositeController or a DecoratorController", c.TakeOver))
 	}
 	note("version", completeVersion(&c.Version, v1))
 	note("finalizeVersion", completeVersion(&c.FinalizeVersion, c.Version))
@@ -113,7 +119,7 @@ func (c *config) complete(parents []schema.GroupVersionKind) error {
 			note("timeout", fmt.Errorf("%q is not a positive duration, such as 10s", c.Timeout))
 		}
 	}
-	c.strategies = map[schema.GroupVersionKind]children.UpdateStrategy{}
+	c.policies = map[schema.GroupVersionKind]rollout.Policy{}
 	for i, rule := range c.Children {
 		note(fmt.Sprintf("children[%d]", i), c.declare(rule))
 	}
@@ -154,26 +160,14 @@ func (c *config) declare(rule childRule) error {
 		return err
 	}
 	kind := rule.gvk()
-	for other := range c.strategies {
+	for other := range c.policies {
 		if other.GroupKind() == kind.GroupKind() {
 			return fmt.Errorf("%s is declared twice", rule.Kind)
 		}
 	}
-	switch rule.UpdateStrategy {
-	case "":
-		rule.UpdateStrategy = children.OnDelete
-	case children.OnDelete, children.InPlace:
-	case children.Recreate:
-		if wellknown.IsNamespaceOrCRD(kind.GroupKind()) {
-			return fmt.Errorf("updateStrategy Recreate would delete everything in a %s", rule.Kind)
-		}
-	case "RollingInPlace", "RollingRecreate":
-		return fmt.Errorf("updateStrategy %s is not supported: there are no rolling updates; use OnDelete, InPlace or Recreate", rule.UpdateStrategy)
-	default:
-		return fmt.Errorf("updateStrategy %q is not OnDelete, InPlace or Recreate", rule.UpdateStrategy)
-	}
-	c.childKinds, c.strategies[kind] = append(c.childKinds, kind), rule.UpdateStrategy
-	return nil
+	rule.UpdateStrategy = cmp.Or(rule.UpdateStrategy, children.OnDelete)
+	c.childKinds, c.policies[kind], c.rolling = append(c.childKinds, kind), rule.Policy, c.rolling || rule.Rolling()
+	return rule.Validate(kind.GroupKind())
 }
 
 // checkURL never quotes the address, which may hold a credential.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 )
 
@@ -118,7 +119,7 @@ func FuzzReply(f *testing.F) {
 			if after := r.resync(); after != 0 && (after < minResync || after > maxResync) {
 				t.Errorf("it would resync after %s", after)
 			}
-			if desired, err := r.desired(&config{}); err == nil && len(desired) > 0 {
+			if desired, err := r.desired(&config{}, &metav1.ObjectMeta{}, nil); err == nil && len(desired) > 0 {
 				t.Error("it has children of a kind that is not declared")
 			}
 			if _, err := json.Marshal(into); err != nil {

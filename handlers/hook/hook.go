@@ -3,6 +3,7 @@
 package hook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
+	"github.com/watchwright/watchwright/handlers/internal/rollout"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -28,9 +30,6 @@ const (
 	reasonReplyRefused = "ReplyRefused"
 	reasonSyncFailed   = "SyncFailed"
 )
-
-// metacontrollerDecorator is the annotation that says which of Metacontroller's decorators created an attachment.
-const metacontrollerDecorator = "metacontroller.k8s.io/decorator-controller"
 
 type handler struct {
 	config         config
@@ -73,14 +72,15 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	if h.manager, err = children.New(setup, children.Options{OnForget: h.forget}); err != nil {
+	h.config.Mode = cmp.Or(h.config.Mode, composite)
+	if h.manager, err = children.New(setup, children.Options{OnForget: h.forget, Predecessor: h.config.predecessor()}); err != nil {
 		return nil, err
 	}
 	if err := h.config.complete(h.manager.ParentKinds()); err != nil {
 		return nil, err
 	}
 	h.clusterWide = slices.ContainsFunc(setup.Watches(), func(w watchconfig.Watch) bool { return len(w.Namespaces) == 0 })
-	h.controller, h.caller = newController(setup.Name, h.config.Mode), newCaller(&h.config)
+	h.controller, h.caller = newController(cmp.Or(h.config.TakeOver, setup.Name), h.config.Mode), newCaller(&h.config)
 	return h, nil
 }
 
@@ -247,12 +247,18 @@ func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing b
 	if err := h.gatherRelated(ctx, p, related); err != nil {
 		return nil, nil, err
 	}
-	if err := h.gatherChildren(ctx, p, observed); err != nil {
+	live, err := h.gatherChildren(ctx, p)
+	if err != nil {
 		return nil, nil, err
+	}
+	for _, kind := range h.config.childKinds {
+		observed.declare(kind)
+	}
+	for ref, obj := range live {
+		observed.add(ref, obj)
 	}
 	req := request{Controller: h.controller, Parent: withoutInventory(p.Object), Children: observed.kinds, Related: related.kinds, Finalizing: finalizing}
 	r := &reply{}
-	var err error
 	switch {
 	case h.config.Mode == composite:
 		err = h.caller.call(ctx, name, address, req, r)
@@ -271,36 +277,39 @@ func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing b
 	if r.Children == nil && r.Finalized {
 		return r, nil, nil
 	}
-	desired, err := r.desired(&h.config)
+	desired, err := r.desired(&h.config, p.Object, live)
 	if err != nil {
 		return nil, nil, refused(name, err)
 	}
-	plan, err := p.Plan(ctx, desired, children.PlanOptions{})
+	plan, progress, err := rollout.Plan(ctx, p, desired, children.PlanOptions{})
 	if errors.Is(err, children.ErrInvalid) {
 		err = refused(name, err)
+	}
+	if h.config.rolling && h.config.Mode == composite && !r.Finalized {
+		r.setUpdated(progress)
 	}
 	return r, plan, err
 }
 
-func (h *handler) gatherChildren(ctx context.Context, p *children.Parent, found collection) error {
+func (h *handler) gatherChildren(ctx context.Context, p *children.Parent) (liveChildren, error) {
 	objects, err := p.Children(ctx, h.config.childKinds...)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, kind := range h.config.childKinds {
-		found.declare(kind)
 		adoptable, err := p.Adoptable(ctx, kind)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		objects = append(objects, slices.DeleteFunc(adoptable, func(obj *unstructured.Unstructured) bool {
-			return h.config.Mode == decorator && obj.GetAnnotations()[metacontrollerDecorator] != h.controller.Metadata.Name
+			return h.config.Mode == decorator && obj.GetAnnotations()[decoratorAnnotation] != h.controller.Metadata.Name
 		})...)
 	}
+	live := liveChildren{}
 	for _, obj := range objects {
-		found.add(engine.Ref{Kind: obj.GroupVersionKind(), Namespace: obj.GetNamespace(), Name: obj.GetName()}, obj)
+		live[engine.Ref{Kind: obj.GroupVersionKind(), Namespace: obj.GetNamespace(), Name: obj.GetName()}] = obj
 	}
-	return nil
+	return live, nil
 }
 
 func (h *handler) updateParent(ctx context.Context, p *children.Parent, r *reply) error {

@@ -1,9 +1,11 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/rollout"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
@@ -123,7 +125,7 @@ const maxParentKeys = 10_000
 // check validates everything in a reply except the children themselves.
 func (r *reply) check(c *config) error {
 	// A missing list is more likely a bug in the hook than a request to delete every child.
-	if r.Children == nil && len(c.strategies) > 0 && !r.Finalized {
+	if r.Children == nil && len(c.policies) > 0 && !r.Finalized {
 		if c.Mode == decorator {
 			return errors.New("it has no list of attachments; send [] to delete them all")
 		}
@@ -140,22 +142,50 @@ func (r *reply) check(c *config) error {
 	return nil
 }
 
-// desired gives each child its kind's update strategy, and refuses a kind that the config does not declare.
-func (r *reply) desired(c *config) ([]children.Child, error) {
-	var desired []children.Child
+// desired pairs each child with its kind's policy and its live object. It refuses a kind that the config does not declare.
+func (r *reply) desired(c *config, parent metav1.Object, live liveChildren) ([]rollout.Child, error) {
+	var desired []rollout.Child
 	for i, object := range r.Children {
 		obj := &unstructured.Unstructured{Object: object}
 		kind := obj.GroupVersionKind()
 		if kind.Kind == "" || kind.Version == "" {
 			return nil, fmt.Errorf("object %d: it needs an apiVersion and a kind", i+1)
 		}
-		strategy, declared := c.strategies[kind]
+		policy, declared := c.policies[kind]
 		if !declared {
 			return nil, fmt.Errorf("object %d (%s %q): %s %s is not a declared kind", i+1, kind.Kind, obj.GetName(), obj.GetAPIVersion(), kind.Kind)
 		}
-		desired = append(desired, children.Child{Object: obj, UpdateStrategy: strategy})
+		namespaced := engine.Ref{Kind: kind, Namespace: cmp.Or(obj.GetNamespace(), parent.GetNamespace()), Name: obj.GetName()}
+		existing := cmp.Or(live[namespaced], live[engine.Ref{Kind: kind, Name: obj.GetName()}])
+		if c.GenerateSelector {
+			labelWithParentUID(obj, parent)
+		}
+		desired = append(desired, rollout.Child{Object: obj, Live: existing, Policy: policy})
 	}
 	return desired, nil
+}
+
+// liveChildren holds the children that a hook was sent.
+type liveChildren map[engine.Ref]*unstructured.Unstructured
+
+// setUpdated puts Metacontroller's Updated condition in the status, in place of one that the hook may have sent back.
+func (r *reply) setUpdated(progress rollout.Progress) {
+	if r.Status == nil {
+		r.Status = map[string]any{}
+	}
+	conditions, isList := r.Status["conditions"].([]any)
+	if !isList && r.Status["conditions"] != nil {
+		return
+	}
+	status := "False"
+	if progress.Done() {
+		status = "True"
+	}
+	conditions = slices.DeleteFunc(conditions, func(c any) bool {
+		fields, _ := c.(map[string]any)
+		return fields["type"] == "Updated"
+	})
+	r.Status["conditions"] = append(conditions, map[string]any{"type": "Updated", "status": status, "reason": progress.Reason, "message": progress.Message})
 }
 
 func withoutNulls(changes map[string]*string) map[string]string {

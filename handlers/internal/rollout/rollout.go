@@ -1,0 +1,80 @@
+// Package rollout adds the update strategies RollingInPlace and RollingRecreate to those of package children.
+//
+// It stores nothing. Each reconcile works out the next step from the desired and the live children, so a rollout
+// continues after a restart, and a change of the desired children during a rollout needs no special case.
+package rollout
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/watchwright/watchwright/handlers/children"
+)
+
+// Child is one desired object.
+type Child struct {
+	Object *unstructured.Unstructured
+	// Live is the existing child, or nil if there is none.
+	Live   *unstructured.Unstructured
+	Policy Policy
+}
+
+func (c Child) String() string { return c.Object.GetKind() + " " + c.Object.GetName() }
+
+// Progress describes a rollout. Its reasons are those of Metacontroller's Updated condition.
+type Progress struct{ Reason, Message string }
+
+// Done reports whether every rolling child that exists is up to date.
+func (p Progress) Done() bool { return p.Reason == reasonDone }
+
+const (
+	reasonDone        = "OnLatestRevision"
+	reasonProgressing = "RolloutProgressing"
+	reasonWaiting     = "RolloutWaiting"
+)
+
+// Plan is [children.Parent.Plan], except that the plan updates at most one child with a rolling strategy: the first that is
+// outdated. It updates none while another rolling child is missing or terminating, or is up to date and fails its checks.
+func Plan(ctx context.Context, p *children.Parent, desired []Child, options children.PlanOptions) (*children.Plan, Progress, error) {
+	set := make([]children.Child, len(desired))
+	for i, c := range desired {
+		set[i] = children.Child{Object: c.Object, UpdateStrategy: c.Policy.method()}
+	}
+	// Validate the whole set first, so that an error gives the child's position in it.
+	plan, err := p.Plan(ctx, set, options)
+	if err != nil {
+		return nil, Progress{}, err
+	}
+	var outdated []int
+	var obstacle string
+	for i, c := range desired {
+		if !c.Policy.Rolling() {
+			continue
+		}
+		if c.Live != nil && c.Live.GetDeletionTimestamp() == nil {
+			if current, err := p.UpToDate(ctx, set[i]); err != nil {
+				return nil, Progress{}, fmt.Errorf("%s: %w", c, err)
+			} else if !current {
+				outdated = append(outdated, i)
+				continue
+			}
+		}
+		if why := c.Policy.unhealthy(c.Live); why != "" && obstacle == "" {
+			obstacle = c.String() + " " + why
+		}
+	}
+	if len(outdated) == 0 {
+		return plan, Progress{reasonDone, "no child is outdated"}, nil
+	}
+	progress := Progress{reasonWaiting, obstacle}
+	if obstacle == "" {
+		progress, outdated = Progress{reasonProgressing, "updating " + desired[outdated[0]].String()}, outdated[1:]
+	}
+	for _, i := range outdated {
+		set[i].Hold = true
+	}
+	plan, err = p.Plan(ctx, set, options)
+	return plan, progress, err
+}
