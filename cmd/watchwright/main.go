@@ -4,6 +4,7 @@ package main
 import (
 	"github.com/watchwright/watchwright/cli"
 	"github.com/watchwright/watchwright/cli/childrencmd"
+	"github.com/watchwright/watchwright/cli/hookcmd"
 	"github.com/watchwright/watchwright/cli/trainercmd"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/hook"
@@ -25,5 +26,5 @@ func main() {
 	registry.Register("log", log.New)
 	registry.Register("mpi", mpi.New)
 	registry.Register("trainjob", trainjob.New)
-	cli.Main(&registry, cli.WithVersion(stamped), trainercmd.Add, childrencmd.Add)
+	cli.Main(&registry, cli.WithVersion(stamped), trainercmd.Add, childrencmd.Add, hookcmd.Add)
 }

@@ -1,0 +1,177 @@
+package hookcmd
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/kubernetes/scheme"
+	kubeyaml "sigs.k8s.io/yaml"
+
+	"github.com/watchwright/watchwright/cli/internal/builtin"
+	"github.com/watchwright/watchwright/cli/internal/command"
+	"github.com/watchwright/watchwright/internal/kinds"
+)
+
+const maxFileBytes = 64 << 20
+
+// object is any manifest, or a list of them.
+type object struct {
+	metav1.TypeMeta `json:",inline"`
+	Metadata        struct {
+		Name string `json:"name"`
+	} `json:"metadata"`
+	Spec  json.RawMessage `json:"spec"`
+	Items []object        `json:"items"`
+}
+
+// input holds the controllers to convert, and the means to find the kind of each resource that they name.
+type input struct {
+	controllers []object
+	// defined holds the kinds of the CRDs in the files.
+	defined map[schema.GroupResource]string
+	// resolver is nil without a cluster.
+	resolver *kinds.Resolver
+}
+
+func readInput(cmd *cobra.Command, cluster *command.Cluster, files []string) (*input, error) {
+	in := &input{defined: map[schema.GroupResource]string{}}
+	for _, file := range files {
+		if err := in.readFile(file); err != nil {
+			return nil, err
+		}
+	}
+	if len(files) > 0 && !cluster.Given() {
+		return in, nil
+	}
+	config, _, err := cluster.Connect(cmd)
+	if err != nil {
+		return nil, err
+	}
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	if in.resolver = kinds.NewResolver(client); len(files) > 0 {
+		return in, nil
+	}
+	for _, resource := range []string{"compositecontrollers", "decoratorcontrollers"} {
+		var list object
+		data, err := client.RESTClient().Get().AbsPath("apis", metacontrollerAPI.String(), resource).Do(cmd.Context()).Raw()
+		if err == nil {
+			err = kjson.Unmarshal(data, &list)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("listing %s.%s: %w", resource, metacontrollerAPI.Group, err)
+		}
+		in.controllers = append(in.controllers, list.Items...)
+	}
+	return in, nil
+}
+
+// readFile reads every document of a YAML or JSON file.
+func (in *input) readFile(name string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	limited := &io.LimitedReader{R: file, N: maxFileBytes + 1}
+	for decoder := yaml.NewDecoder(limited); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case limited.N == 0:
+			return fmt.Errorf("%s is larger than %d MiB", name, maxFileBytes>>20)
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		if err := in.addDocument(document.Content[0]); err != nil {
+			return fmt.Errorf("%s: the document at line %d: %w", name, document.Content[0].Line, err)
+		}
+	}
+}
+
+// addDocument converts a document with kubectl's YAML library, so that its values mean what they meant when it was applied.
+func (in *input) addDocument(document *yaml.Node) error {
+	data, err := yaml.Marshal(document)
+	if err != nil {
+		return err
+	}
+	if data, err = kubeyaml.YAMLToJSON(data); err != nil {
+		return err
+	}
+	var obj *object
+	if err := kjson.Unmarshal(data, &obj); err != nil || obj == nil {
+		return err
+	}
+	return in.add(*obj)
+}
+
+// add keeps the controllers and the CRDs, and ignores the other manifests that usually come with them.
+func (in *input) add(obj object) error {
+	switch {
+	case obj.APIVersion == "" || obj.Kind == "":
+		return errors.New("it needs an apiVersion and a kind")
+	case obj.Kind == compositeKind || obj.Kind == decoratorKind:
+		if obj.APIVersion != metacontrollerAPI.String() {
+			return fmt.Errorf("the apiVersion of a %s must be %s", obj.Kind, metacontrollerAPI)
+		}
+		if len(validation.IsDNS1123Subdomain(obj.Metadata.Name)) > 0 {
+			return fmt.Errorf("metadata.name %q is not a valid name for a %s", obj.Metadata.Name, obj.Kind)
+		}
+		in.controllers = append(in.controllers, obj)
+	case obj.GroupVersionKind().Group == metacontrollerAPI.Group && obj.Items == nil && obj.Kind != "ControllerRevision":
+		return fmt.Errorf("the kind %q is neither %s nor %s", obj.Kind, compositeKind, decoratorKind)
+	case obj.Kind == "CustomResourceDefinition":
+		var crd struct {
+			Group string `json:"group"`
+			Names struct {
+				Kind   string `json:"kind"`
+				Plural string `json:"plural"`
+			} `json:"names"`
+		}
+		if err := kjson.Unmarshal(obj.Spec, &crd); err != nil {
+			return fmt.Errorf("the CRD's spec: %w", err)
+		}
+		in.defined[schema.GroupResource{Group: crd.Group, Resource: crd.Names.Plural}] = crd.Names.Kind
+	}
+	for i, item := range obj.Items {
+		if err := in.add(item); err != nil {
+			return fmt.Errorf("items[%d]: %w", i, err)
+		}
+	}
+	return nil
+}
+
+// kindOf finds the kind that a rule names by its plural.
+func (in *input) kindOf(ctx context.Context, rule resourceRule) (schema.GroupVersionKind, error) {
+	version, err := schema.ParseGroupVersion(rule.APIVersion)
+	if err != nil || version.Version == "" || rule.Resource == "" {
+		return schema.GroupVersionKind{}, errors.New("needs an apiVersion and a resource")
+	}
+	if kind := in.defined[version.WithResource(rule.Resource).GroupResource()]; kind != "" {
+		return version.WithKind(kind), nil
+	}
+	if in.resolver != nil {
+		resource, err := in.resolver.Resolve(ctx, version.WithKind(rule.Resource))
+		return resource.Kind, err
+	}
+	for kind := range scheme.Scheme.KnownTypes(version) {
+		if resource, _ := builtin.Guess(version.WithKind(kind)); resource.Plural == rule.Resource {
+			return resource.Kind, nil
+		}
+	}
+	return schema.GroupVersionKind{}, fmt.Errorf("the kind of %q in %s is unknown; add its CRD's file, or give --kubeconfig", rule.Resource, version)
+}
