@@ -221,7 +221,7 @@ func TestAQuietWriteCausesNoRun(t *testing.T) {
 
 	r.put(t, "quiet", "app: a", "v")
 	r.await(t, "quiet", 1)
-	// Events come in order, so once this echo has been handled, the quiet one has been seen too.
+	// Events come in order, so once this write's event has been handled, the quiet one has been seen too.
 	r.put(t, "loud", "app: a", "v")
 	r.await(t, "loud", 2)
 	if runs := r.runs("quiet"); runs != 1 {

@@ -41,7 +41,7 @@ type WebhookOptions struct {
 	// CertDir holds tls.crt and tls.key, which are reloaded when they change.
 	CertDir string
 	// Secret, as namespace/name, is where the engine issues and rotates a certificate when there is no
-	// CertDir. It then keeps each webhook's caBundle right.
+	// CertDir. It then keeps each webhook's caBundle up to date.
 	Secret string
 	// Hosts are the DNS names and IP addresses that an issued certificate is valid for.
 	Hosts []string

@@ -44,7 +44,7 @@ func (gate) Default(context.Context, *admissionv1.AdmissionRequest) ([]byte, err
 	return []byte(`[{"op": "add", "path": "/data", "value": {"stamped": "yes"}}]`), nil
 }
 
-// startGate runs a replica with only the rights that the engine declares. It never leads, and its cache never syncs.
+// startGate runs a replica with only the RBAC permissions that the engine declares. It never leads, and its cache never syncs.
 func startGate(t *testing.T, namespace string, webhooks engine.WebhookOptions, ca []byte) *enginetest.Engine {
 	t.Helper()
 	server.MustApply(t, namespace, `
@@ -83,9 +83,9 @@ webhooks:
 	text := enginetest.Spec(fmt.Sprintf("watches: [{name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [%s], handlers: [gate]}]", namespace))
 	spec, err := watchconfig.Parse([]byte(text))
 	cluster.Must(t, err)
-	rights, err := registry.Permissions(spec, webhooks)
+	permissions, err := registry.Permissions(spec, webhooks)
 	cluster.Must(t, err)
-	user, err := enginetest.NewUser(t.Context(), server, rights)
+	user, err := enginetest.NewUser(t.Context(), server, permissions)
 	cluster.Must(t, err)
 	cluster.Must(t, user.Grant(t.Context(), namespace, cluster.Rule("coordination.k8s.io", "leases", "get", "create", "update")))
 	proxy := server.Proxy(t, user.Config)

@@ -70,7 +70,7 @@ func (c *Cluster) StartProxy(config *rest.Config) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The client's own token is passed on, so the proxy lends no rights.
+	// The client's own token is passed on, so the proxy lends no permissions.
 	transport, err := rest.TransportFor(rest.AnonymousClientConfig(config))
 	if err != nil {
 		return nil, err

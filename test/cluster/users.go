@@ -23,7 +23,7 @@ type User struct {
 	cluster *Cluster
 }
 
-// NewUser returns a new user who has only these rights, in every namespace, and discovery.
+// NewUser returns a new user who has only these RBAC permissions, in every namespace, and discovery.
 func (c *Cluster) NewUser(ctx context.Context, rules ...rbacv1.PolicyRule) (*User, error) {
 	account, err := c.Kube.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Create(ctx,
 		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{GenerateName: "user-"}}, metav1.CreateOptions{})
@@ -50,7 +50,7 @@ func (c *Cluster) ServiceAccount(ctx context.Context, namespace, name string) (*
 	return user, err
 }
 
-// Grant adds rights in one namespace, or everywhere if that is empty. It returns once they are in force.
+// Grant adds RBAC permissions in one namespace, or everywhere if that is empty. It returns once they are in force.
 func (u *User) Grant(ctx context.Context, namespace string, rules ...rbacv1.PolicyRule) error {
 	if len(rules) == 0 {
 		return nil
@@ -85,22 +85,22 @@ func (u *User) waitFor(ctx context.Context, namespace string, rule rbacv1.Policy
 	if len(rule.Resources) == 0 {
 		return nil
 	}
-	right := &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0]}
-	right.Resource, right.Subresource, _ = strings.Cut(rule.Resources[0], "/")
+	attributes := &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0]}
+	attributes.Resource, attributes.Subresource, _ = strings.Cut(rule.Resources[0], "/")
 	if len(rule.ResourceNames) > 0 {
-		right.Name = rule.ResourceNames[0]
+		attributes.Name = rule.ResourceNames[0]
 	}
-	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: u.Name, ResourceAttributes: right}}
+	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: u.Name, ResourceAttributes: attributes}}
 	return Poll(ctx, Patience, func() error {
 		reply, err := u.cluster.Kube.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 		if err == nil && !reply.Status.Allowed {
-			err = fmt.Errorf("%s may not %s %s", u.Name, right.Verb, right.Resource)
+			err = fmt.Errorf("%s may not %s %s", u.Name, attributes.Verb, attributes.Resource)
 		}
 		return err
 	})
 }
 
-// Rule returns the rights of some verbs on one resource.
+// Rule returns the RBAC rule for some verbs on one resource.
 func Rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
 }

@@ -192,10 +192,10 @@ func TestBackfillLeavesAReplacedObjectAlone(t *testing.T) {
 	r.until("the patch is on its way", func() bool { return r.proxy.Count(cluster.Writes) == 1 })
 
 	r.remove(child)
-	namesake := r.object("ConfigMap", "child")
+	replacement := r.object("ConfigMap", "child")
 	close(proceed)
 	r.waitBackfill("configmaps")
-	r.untouched(namesake)
+	r.untouched(replacement)
 }
 
 func TestBackfillShortensPagesOfHeavyObjects(t *testing.T) {

@@ -76,9 +76,9 @@ func TestAPIServerRestart(t *testing.T) {
 	cluster.Must(t, r.Ready())
 }
 
-func TestHandlerTroubleStaysInside(t *testing.T) {
+func TestHandlerFailureStaysInside(t *testing.T) {
 	t.Parallel()
-	for result, trouble := range map[string]func(context.Context) error{
+	for result, failure := range map[string]func(context.Context) error{
 		"error":   func(context.Context) error { return errors.New("out of order") },
 		"panic":   func(context.Context) error { panic("out of order") },
 		"timeout": func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
@@ -89,22 +89,22 @@ func TestHandlerTroubleStaysInside(t *testing.T) {
 			var runs atomic.Int32
 			r.register("bad", func(ctx context.Context, _ engine.Setup, _ engine.Key) error {
 				if runs.Add(1) <= 2 {
-					return trouble(ctx)
+					return failure(ctx)
 				}
 				return nil
 			})
 			r.object("ConfigMap", "a")
-			r.start(troubleSpec)
+			r.start(failingHandlerSpec)
 			r.until("the third run succeeded", func() bool { return r.reconciles("bad", "success") == 1 })
 			equal(t, "runs that ended in "+result, r.reconciles("bad", result), 2)
 			contains(t, "the log", r.Log(), "handler=bad", r.ns+"/a")
 			r.expect("a")
-			equal(t, "runs of the other handler", r.reconciles("first", "success"), 1)
+			equal(t, "reconciles of the other handler", r.reconciles("first", "success"), 1)
 		})
 	}
 }
 
-const troubleSpec = `
+const failingHandlerSpec = `
 watches:
   - {name: configmaps, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], handlers: [bad, first]}
 handlers:
@@ -124,7 +124,7 @@ func TestHandlerThatIgnoresItsTimeout(t *testing.T) {
 		return ctx.Err()
 	})
 	a := r.object("ConfigMap", "a")
-	r.start(troubleSpec)
+	r.start(failingHandlerSpec)
 	r.expect("a")
 	r.until("the stall is reported", func() bool { return r.Metrics().Sum("watchwright_handler_stalled_runs", "handler", "bad") == 1 })
 

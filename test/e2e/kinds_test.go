@@ -134,7 +134,7 @@ watches:
 	equal(t, "state metric", r.Metrics().Sum("watchwright_watch_state", "watch", "secrets", "state", "Forbidden"), 1)
 	cluster.Must(t, r.Ready())
 	equal(t, "held by", fmt.Sprint(r.handler("first").HeldBy), "[secrets]")
-	equal(t, "runs of the held handler", r.first.count("open"), 0)
+	equal(t, "reconciles of the held handler", r.first.count("open"), 0)
 	if _, err := r.first.client().GetMetadata(t.Context(), r.ref(secrets, "locked"), engine.TrustMiss()); !apierrors.IsForbidden(err) {
 		t.Errorf("Get: %v, want Forbidden", err)
 	}
@@ -186,7 +186,7 @@ func TestOnlyARequiredKindHoldsBack(t *testing.T) {
   - {name: configmaps, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], handlers: [first, second]}`)
 	r.second.wait("a")
 	r.WaitState("widgets", engine.WaitingForKind)
-	equal(t, "runs of the held handler", r.first.count("a"), 0)
+	equal(t, "reconciles of the held handler", r.first.count("a"), 0)
 	equal(t, "held metric", r.Metrics().Sum("watchwright_handler_held", "handler", "first"), 1)
 
 	r.apply(crd(r.group, "Widget", "Namespaced", "v1"))

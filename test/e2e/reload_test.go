@@ -94,7 +94,7 @@ watches:
 	r.until("the first entry is gone", func() bool { return r.Watch("goes").Name == "" })
 	r.object("ConfigMap", "after", "labels: {a: x, b: x}")
 	r.expect("after")
-	equal(t, "runs of the removed handler", r.second.count("after"), 0)
+	equal(t, "reconciles of the removed handler", r.second.count("after"), 0)
 	r.noRequests(cluster.Lists)
 }
 
@@ -169,5 +169,5 @@ func TestHundredReloadsLeakNothing(t *testing.T) {
 		return nil
 	})
 	r.noRequests(listsOf("secrets"))
-	equal(t, "runs of the unchanged handler", r.second.count("s"), 1)
+	equal(t, "reconciles of the unchanged handler", r.second.count("s"), 1)
 }

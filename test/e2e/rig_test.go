@@ -96,7 +96,7 @@ func (r *rig) expand(text string) string {
 	return strings.NewReplacer("$NS", r.ns, "$GROUP", r.group).Replace(text)
 }
 
-// start runs the engine; run also waits for it to settle.
+// start runs the engine; run also waits until it is idle.
 func (r *rig) start(spec string) {
 	r.t.Helper()
 	r.Engine = enginetest.Start(r.t, r.expand(spec), r.options)
@@ -304,7 +304,7 @@ func (h *recorder) wait(want ...string) {
 	})
 }
 
-// expect waits for these runs of the first handler, fails if there were others, and resets. Events of one watch
+// expect waits for these reconciles of the first handler, fails if there were others, and resets. Events of one watch
 // keep their order, so a test shows that a change queued nothing by following it with one that does.
 func (r *rig) expect(want ...string) {
 	r.t.Helper()

@@ -27,7 +27,7 @@ func TestAStalledReconcileIsReportedAndDoesNotHoldUpShutdown(t *testing.T) {
 		return nil
 	})
 	r.object("ConfigMap", "stuck")
-	r.start(troubleSpec)
+	r.start(failingHandlerSpec)
 	r.until("the stack is logged", func() bool { return strings.Contains(r.Log(), "hangForTheTest") })
 	for line := range strings.Lines(r.Log()) {
 		if strings.Contains(line, "hangForTheTest") {
@@ -143,7 +143,7 @@ func TestAStandbyKeepsNoKeys(t *testing.T) {
 		return errors.New("always fails")
 	})
 	doomed := r.object("ConfigMap", "doomed")
-	r.start(troubleSpec)
+	r.start(failingHandlerSpec)
 	r.until("the key is in backoff", func() bool { return r.reconciles("bad", "error") > 0 })
 	r.WhileDeposed(r.proxy, func() {
 		r.remove(doomed)

@@ -120,7 +120,7 @@ func (f *fleet) killStandby(ctx context.Context) error {
 	return f.start(ctx, 1-i)
 }
 
-// restartAPIServer restarts the garbage collector too. One that relists takes a job replaced by a namesake for an
+// restartAPIServer restarts the garbage collector too. One that relists takes a job replaced by one with the same name for an
 // update, and never removes the first job's children.
 func (f *fleet) restartAPIServer(ctx context.Context) error {
 	f.collector.Kill()

@@ -16,7 +16,7 @@ import (
 
 const leaseNamespace = "default"
 
-// fleet is two replicas behind one proxy, with only the rights that "watchwright rbac" prints.
+// fleet is two replicas behind one proxy, with only the RBAC permissions that "watchwright rbac" prints.
 type fleet struct {
 	settings
 	cluster  *cluster.Cluster

@@ -26,7 +26,7 @@ type job struct {
 	nodes                             int
 	// jobSetGone says that the finished job's JobSet was removed, as its time to live would.
 	jobSetGone bool
-	// pending says that suspend has changed since the job last settled, and withdrawn that it once changed back by then.
+	// pending says that suspend has changed since the job last converged, and withdrawn that it once changed back by then.
 	pending, withdrawn bool
 	// jobSetUID and key are as first seen.
 	jobSetUID types.UID
@@ -66,22 +66,22 @@ func (j *job) live(ctx context.Context, mustDelete bool) error {
 
 func (j *job) script(mustDelete bool) []step {
 	chance := func(percent int) bool { return j.random.IntN(100) < percent }
-	settle, remove := step{"settle", j.settle}, step{"delete", j.remove}
+	converge, remove := step{"converge", j.converge}, step{"delete", j.remove}
 	j.mpi, j.suspended, j.nodes = chance(80), chance(30), 2+j.random.IntN(4)
 
 	steps := []step{{"create", j.create}}
-	if chance(10) { // a namesake, which must not inherit the first one's objects
+	if chance(10) { // a new job with the same name, which must not inherit the first one's objects
 		if chance(50) {
-			steps = append(steps, settle)
+			steps = append(steps, converge)
 		}
 		steps = append(steps, remove, step{"create", j.create})
 	}
-	steps = append(steps, settle)
+	steps = append(steps, converge)
 	suspended := j.suspended
 	for range j.random.IntN(4) {
 		suspended = !suspended
 		if steps = append(steps, j.suspend(suspended)); chance(70) {
-			steps = append(steps, settle)
+			steps = append(steps, converge)
 		}
 	}
 	if j.mpi && chance(10) {
@@ -90,11 +90,11 @@ func (j *job) script(mustDelete bool) []step {
 	if j.mpi && chance(10) {
 		steps = append(steps, step{"delete the hostfile", func(ctx context.Context) error { return j.delete(ctx, j.hostfile()) }})
 	}
-	steps = append(steps, settle)
+	steps = append(steps, converge)
 	if chance(35) {
-		steps = append(steps, j.suspend(false), settle, step{"finish", j.finish}, settle)
+		steps = append(steps, j.suspend(false), converge, step{"finish", j.finish}, converge)
 		if chance(70) {
-			steps = append(steps, step{"expire the JobSet", j.expire}, settle)
+			steps = append(steps, step{"expire the JobSet", j.expire}, converge)
 		}
 	}
 	if chance(30) || mustDelete {
@@ -164,8 +164,8 @@ func (j *job) expire(ctx context.Context) error {
 	return j.delete(ctx, j.jobSet())
 }
 
-// settle succeeds once the controller has caught up with the script.
-func (j *job) settle(ctx context.Context) error {
+// converge succeeds once the controller has caught up with the script.
+func (j *job) converge(ctx context.Context) error {
 	found := objects{}
 	addresses := j.wanted()
 	if j.jobSetGone {

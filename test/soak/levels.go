@@ -61,7 +61,7 @@ func checkLevels(ctx context.Context, s settings, f *fleet, w *workload) error {
 }
 
 // awaitSilence waits for a pause in which the replicas ask for nothing but their Lease. A loop that has lost its
-// back-off allows none.
+// backoff allows none.
 func (f *fleet) awaitSilence(ctx context.Context) error {
 	return cluster.Poll(ctx, patience, func() error {
 		f.proxy.Reset()

@@ -22,7 +22,7 @@ import (
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
-// patience is how long one step may take. It covers a failover on top of a restart on top of a back-off.
+// patience is how long one step may take. It covers a failover on top of a restart on top of a backoff.
 const patience = 3 * time.Minute
 
 type settings struct {

@@ -27,7 +27,7 @@ func TestACacheThatCannotListCollectsNoWrites(t *testing.T) {
 		kind := schema.GroupVersionKind{Version: "v1", Kind: "Pod"}
 		metadata := metadatafake.NewSimpleMetadataClient(metadatafake.NewTestScheme())
 		metadata.PrependReactor("list", "pods", func(clienttesting.Action) (bool, runtime.Object, error) {
-			return true, nil, apierrors.NewForbidden(schema.GroupResource{Resource: "pods"}, "", errors.New("no right"))
+			return true, nil, apierrors.NewForbidden(schema.GroupResource{Resource: "pods"}, "", errors.New("no permission"))
 		})
 		discovery := &discoveryfake.FakeDiscovery{Fake: &clienttesting.Fake{Resources: []*metav1.APIResourceList{{
 			GroupVersion: "v1", APIResources: []metav1.APIResource{{Name: "pods", Kind: "Pod", Namespaced: true}},

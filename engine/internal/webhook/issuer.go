@@ -58,7 +58,7 @@ type Issuer struct {
 	targets []Target
 	serving *tls.Certificate
 	problem error
-	// steady is since when the Secret has been unchanged and every caBundle right. Zero: they are not.
+	// steady is the time since which the Secret has been unchanged and every caBundle correct. It is zero if they are not.
 	steady   time.Time
 	wasReady bool
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
-// NewUser returns a user with only these rights, such as those from Registry.Permissions. A right that names no
+// NewUser returns a user with only these RBAC permissions, such as those from Registry.Permissions. A permission that names no
 // namespace holds in all. The namespaces must exist; the plural of a kind that is not served is guessed.
 func NewUser(ctx context.Context, c *cluster.Cluster, permissions []engine.Permission) (*cluster.User, error) {
 	rules := map[string][]rbacv1.PolicyRule{}
@@ -41,7 +41,7 @@ func NewUser(ctx context.Context, c *cluster.Cluster, permissions []engine.Permi
 	}
 	for ns := range rules {
 		if err := user.Grant(ctx, ns, rules[ns]...); err != nil {
-			return nil, fmt.Errorf("granting rights in %q: %w", ns, err)
+			return nil, fmt.Errorf("granting permissions in %q: %w", ns, err)
 		}
 	}
 	return user, nil
