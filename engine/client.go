@@ -24,7 +24,7 @@ import (
 // that with a 404, but objects of the kind may still exist, so apierrors.IsNotFound is false for it.
 var ErrKindNotServed = kinds.ErrNotServed
 
-var errNotInService = errors.New("the handler is not in service: a factory must not use its client")
+var errNotRunning = errors.New("the handler is not running: a factory must not use its client")
 
 // Client is a handler's API client. It is safe for concurrent use, and its errors work with package
 // k8s.io/apimachinery/pkg/api/errors.
@@ -51,18 +51,18 @@ type binding struct {
 	log     *slog.Logger
 	scheme  *runtime.Scheme
 	indexes map[indexKey]cache.Term
-	// queue is nil until the instance is put in service.
+	// queue is nil until the instance is started.
 	queue  atomic.Pointer[queue.Queue]
 	events events.Counter
 
 	mu sync.Mutex
-	// onDemand holds the watches that the instance has started. It is nil while the instance is out of service.
+	// onDemand holds the watches that the instance has started. It is nil unless the instance is running.
 	onDemand map[string]onDemandWatch
 }
 
-func (b *binding) inService() error {
+func (b *binding) checkRunning() error {
 	if b.queue.Load() == nil {
-		return errNotInService
+		return errNotRunning
 	}
 	return nil
 }
@@ -95,7 +95,7 @@ type Resource struct {
 // kind returns 404. With no version it asks the server each time, and returns the preferred version that serves the
 // kind.
 func (c *Client) Describe(ctx context.Context, gv schema.GroupVersion, kindOrPlural string) (Resource, error) {
-	if err := c.inService(); err != nil {
+	if err := c.checkRunning(); err != nil {
 		return Resource{}, err
 	}
 	kind := gv.WithKind(kindOrPlural)
@@ -110,7 +110,7 @@ func (c *Client) Describe(ctx context.Context, gv schema.GroupVersion, kindOrPlu
 // As returns a client that impersonates a user, such as "system:serviceaccount:NAMESPACE:NAME". All its reads go to
 // the server. Watches that it starts still run as the process's own user.
 func (c *Client) As(user string) (*Client, error) {
-	if err := c.inService(); err != nil {
+	if err := c.checkRunning(); err != nil {
 		return nil, err
 	}
 	if user == "" {

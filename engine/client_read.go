@@ -50,7 +50,7 @@ func (c *Client) readOptions(opts []ReadOption) (cache.ReadOptions, error) {
 	if o.Paths, err = fieldpath.ParseAll(o.fields); err != nil {
 		return o.ReadOptions, err
 	}
-	return o.ReadOptions, c.inService()
+	return o.ReadOptions, c.checkRunning()
 }
 
 // Get decodes an object into a pointer to a struct, a json.RawMessage, a map or an Unstructured, replacing what was

@@ -25,9 +25,9 @@ func (c *Client) StartWatch(w watchconfig.Watch) error { return c.startWatch(w, 
 // read through the client, usually with an indexed [Query]. After an error it is called again with backoff.
 type MapFunc func(ctx context.Context, key Key) ([]Key, error)
 
-// StartMappedWatch is [Client.StartWatch] for objects whose owner field cannot say whom to reconcile, such as a Secret
-// that several objects refer to. The watch's keys go to toKeys, and the keys that it returns are queued. It is
-// controller-runtime's EnqueueRequestsFromMapFunc.
+// StartMappedWatch is [Client.StartWatch] for objects with no single owner, such as a Secret that several objects
+// refer to. The watch's keys go to toKeys, and the keys that it returns are queued. It is controller-runtime's
+// EnqueueRequestsFromMapFunc. Declare list and watch on the kind through [Requirer].
 //
 // If a handler has several mapped watches of one kind, each of their functions gets the keys of all.
 func (c *Client) StartMappedWatch(w watchconfig.Watch, toKeys MapFunc) error {
@@ -46,7 +46,7 @@ func (c *Client) startWatch(w watchconfig.Watch, toKeys MapFunc) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.onDemand == nil {
-		return errNotInService
+		return errNotRunning
 	}
 	w.Handlers = nil
 	running, ok := c.onDemand[w.Name]
@@ -111,7 +111,7 @@ func (c *Client) enqueueMapped(ctx context.Context, key Key) error {
 // Selected reports whether one of the spec's watches that feed this handler selects an object now, by
 // its labels, fields and namespace. A miss in the cache is confirmed with the server.
 func (c *Client) Selected(ctx context.Context, ref Ref) (bool, error) {
-	if err := c.inService(); err != nil {
+	if err := c.checkRunning(); err != nil {
 		return false, err
 	}
 	return c.watches.Selected(ctx, c.handler, ref.Kind.GroupKind(), ref.Namespace, ref.Name)

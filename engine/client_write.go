@@ -58,7 +58,7 @@ func (c *Client) Create(ctx context.Context, obj any, opts WriteOptions) error {
 func (c *Client) Apply(ctx context.Context, obj any, opts WriteOptions) error {
 	data, ref, err := c.encodeObject(obj, opts)
 	if err == nil && opts.CreateOnly {
-		data, err = withFirstVersion(data)
+		data, err = withCreateOnlyPrecondition(data)
 	}
 	if err != nil {
 		return err
@@ -83,9 +83,9 @@ func isVersionConflict(err error, resource kinds.Resource, name string) bool {
 	return details.Kind == resource.Plural && details.Name == name && strings.Contains(status.ErrStatus.Message, "the object has been modified")
 }
 
-// withFirstVersion sets a resourceVersion that no object has. The server ignores it when it creates, and
+// withCreateOnlyPrecondition sets a resourceVersion that no object has. The server ignores it when it creates, and
 // otherwise answers with a conflict.
-func withFirstVersion(data []byte) ([]byte, error) {
+func withCreateOnlyPrecondition(data []byte) ([]byte, error) {
 	var obj, meta map[string]json.RawMessage
 	err := json.Unmarshal(data, &obj)
 	if err == nil {
@@ -135,7 +135,7 @@ func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID, opts Delete
 
 // target resolves a reference for a write.
 func (c *Client) target(ctx context.Context, ref Ref) (apiclient.Target, error) {
-	if err := c.inService(); err != nil {
+	if err := c.checkRunning(); err != nil {
 		return apiclient.Target{}, err
 	}
 	resource, err := c.writer.Clients.Kinds.Resolve(ctx, ref.Kind)

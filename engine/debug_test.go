@@ -58,7 +58,7 @@ func TestExplainFollowsAnEventToItsRuns(t *testing.T) {
 		{"configmaps", "child", runs},
 		{"Secret", "boss", runs},
 		{"ConfigMap", "dull", "dropped add maps label owner when is false"},
-		{"ConfigMap", "odd", "queued add maps label owner when failed on this object, so it passes; success"},
+		{"ConfigMap", "odd", "queued add maps label owner the when rule returned an error, so the key was queued; success"},
 		{"configmap", "orphan", "dropped add maps label owner no such label"},
 	} {
 		cluster.Eventually(t, func() error {

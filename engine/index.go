@@ -36,7 +36,7 @@ type indexKey struct {
 	name string
 }
 
-// setIndexes compiles a handler's indexes. It is called before the client is in service.
+// setIndexes compiles a handler's indexes. It is called before the handler is started.
 func (b *binding) setIndexes(indexes []Index) error {
 	b.indexes = map[indexKey]cache.Term{}
 	for _, index := range indexes {

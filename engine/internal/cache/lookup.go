@@ -29,8 +29,8 @@ const (
 	Filtered
 	// Absent is a miss in a cache with no selector.
 	Absent
-	// Live says that only the server can answer, because the cache is behind or lacks the fields needed.
-	Live
+	// AskServer says that only the server can answer, because the cache is behind or lacks the fields needed.
+	AskServer
 	// Hit comes with the entry.
 	Hit
 )
@@ -53,7 +53,7 @@ func (r *reflector) holds(need Need) bool {
 
 // usable reports whether the reflector's entries may answer reads. The caller must hold the informer's mu.
 func (r *reflector) usable() bool {
-	return r != nil && r.current && r.ctx.Err() == nil && !r.informer.scope.watchOnly
+	return r != nil && r.synced && r.ctx.Err() == nil && !r.informer.scope.watchOnly
 }
 
 // Get looks an object up. It never answers with a state older than one that this process knows of.
@@ -77,7 +77,7 @@ func lookup(ctx context.Context, caches []*Informer, namespace, name string, nee
 		return behind
 	})
 	if !caughtUp {
-		return nil, Live
+		return nil, AskServer
 	}
 	return entry, best
 }
@@ -111,7 +111,7 @@ func (i *Informer) get(namespace, name string, need Need) (*store.Entry, Answer,
 	entry := i.store.Get(namespace, name)
 	if p, ok := i.freshness.pending[types.NamespacedName{Namespace: namespace, Name: name}]; ok && p.ahead(r, entry) {
 		if !p.visible || !r.holds(need) {
-			return nil, Live, nil
+			return nil, AskServer, nil
 		}
 		return nil, Unknown, i.freshness.wait()
 	}
@@ -119,7 +119,7 @@ func (i *Informer) get(namespace, name string, need Need) (*store.Entry, Answer,
 	case entry != nil && r.holds(need):
 		return entry, Hit, nil
 	case entry != nil:
-		return nil, Live, nil
+		return nil, AskServer, nil
 	case i.scope.filtered():
 		return nil, Filtered, nil
 	}

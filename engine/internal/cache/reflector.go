@@ -39,8 +39,8 @@ type reflector struct {
 	// The rest is guarded by the informer's mu.
 
 	failure Status
-	// listed says that a list has completed in this session. current says that the watch after it is unbroken.
-	listed, current bool
+	// listed says that a list has completed in this session. synced says that the watch after it is unbroken.
+	listed, synced bool
 	// streaming says that the list in progress arrives as the first events of a watch.
 	streaming bool
 	// justListed says that a list has completed since the last backoff.
@@ -83,7 +83,7 @@ func (r *reflector) run() {
 					delay = max(delay, long.next(longBackoff))
 				}
 			}
-			r.current, r.listing, r.justListed = false, nil, false
+			r.synced, r.listing, r.justListed = false, nil, false
 		})
 		if !async.Sleep(ctx, delay) {
 			return
@@ -150,7 +150,7 @@ func (r *reflector) watch(ctx context.Context, opts metav1.ListOptions) (watch.I
 		r.report("watch", errors.New("no answer from the server"))
 	case err == nil && !streamed:
 		r.informer.update(func() {
-			r.current, r.failure, r.informer.failure = true, Status{}, Status{}
+			r.synced, r.failure, r.informer.failure = true, Status{}, Status{}
 			r.informer.freshness.sweep(r) // Not every server sends bookmarks.
 		})
 	case err == nil:
@@ -192,7 +192,7 @@ func (r *reflector) fail(verb string, err error) {
 	default:
 		r.informer.failures.Add(1)
 		r.informer.update(func() {
-			r.current, r.informer.failure = false, Status{}
+			r.synced, r.informer.failure = false, Status{}
 			r.failure = requestFailure(verb, r.session.resource.String(), r.namespace, err)
 		})
 	}

@@ -130,9 +130,9 @@ func (r *reflector) Replace(items []any, version string) error {
 		i.deliverChange(c.old, c.entry, true)
 	}
 	i.update(func() {
-		// After a plain list, the reflector is current only once its watch has started too.
+		// After a plain list, the reflector is synced only once its watch has started too.
 		if r.streaming {
-			r.current, r.failure, i.failure = true, Status{}, Status{}
+			r.synced, r.failure, i.failure = true, Status{}, Status{}
 		}
 	})
 	i.mu.Lock()

@@ -112,16 +112,16 @@ func (i *Informer) derive() Status {
 	if i.selectorFailure.State != "" {
 		return i.selectorFailure
 	}
-	listing, anyCurrent := !i.serving, false
+	listing, anySynced := !i.serving, false
 	for _, r := range i.reflectors {
-		anyCurrent = anyCurrent || r.current
+		anySynced = anySynced || r.synced
 		// A namespace that starts to match the selector later is read live until it has synced, and pauses no handler.
-		listing = listing || !r.current && r.failure.State == "" && (r.listed || !i.established || i.scope.NamespaceSelector == "")
+		listing = listing || !r.synced && r.failure.State == "" && (r.listed || !i.established || i.scope.NamespaceSelector == "")
 	}
 	switch failing := i.failingNamespaces(); {
 	case len(failing) > 0:
 		status := i.reflectors[failing[0]].failure
-		if status.Partial = !listing && (anyCurrent || i.scope.NamespaceSelector != "" && status.State == Forbidden); status.Partial {
+		if status.Partial = !listing && (anySynced || i.scope.NamespaceSelector != "" && status.State == Forbidden); status.Partial {
 			names := strings.Join(failing[:min(len(failing), maxNamed)], ", ")
 			status.Reason = fmt.Sprintf("%d of %d namespaces held back (%s): %s", len(failing), len(i.reflectors), names, status.Reason)
 		}

@@ -208,7 +208,7 @@ func (q *Queue) deliver(d delivery) {
 		q.config.Log.Warn("key keeps triggering itself", "key", key.String(), "object", cause.Object.String())
 	case otherWriter:
 		if cause.RuleFailed {
-			step.Detail = "when failed on this object, so it passes" // The rule's error could quote the object.
+			step.Detail = "the when rule returned an error, so the key was queued" // The rule's error could quote the object.
 		}
 	}
 	q.config.History.Add(step)

@@ -56,7 +56,7 @@ func NewPacker(opts Options) *Packer {
 	return p
 }
 
-// Pack takes whatever wire.JSON takes, and leaves it unchanged. An Entry is returned as it is,
+// Pack takes whatever rawjson.JSON takes, and leaves it unchanged. An Entry is returned as it is,
 // because client-go may transform an object twice. Errors hold no more of an object than its name.
 func (p *Packer) Pack(obj runtime.Object) (*Entry, error) {
 	if e, ok := obj.(*Entry); ok {

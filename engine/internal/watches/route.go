@@ -70,8 +70,8 @@ func (r *router) onEvent(e cache.Event) {
 	r.routeEvent(e, "")
 }
 
-// routeEvent is onEvent for an event that changed nothing in the store. If only is set, just that handler gets the
-// key.
+// routeEvent applies the when rule to an event, and delivers the key that it routes to. If only is set, just that
+// handler gets the key. A replay or a resync calls it directly, because it changes nothing in the store.
 func (r *router) routeEvent(e cache.Event, only string) {
 	if r.term.Err() != nil {
 		return
@@ -86,25 +86,25 @@ func (r *router) routeEvent(e cache.Event, only string) {
 		cause.Version = entry.Version()
 	}
 
-	next, miss := r.next(entry)
+	next, dropReason := r.targetKey(entry)
 	moved := false
 	if e.Type == object.Update && r.Owner != nil {
-		if before, missed := r.next(e.Old); before != next {
+		if before, missed := r.targetKey(e.Old); before != next {
 			moved = true
 			if missed == "" {
 				r.send(before, cause)
 			}
 		}
 	}
-	if miss == "" && !moved {
+	if dropReason == "" && !moved {
 		// The rule only saves work, so an event passes if the rule returns an error.
 		pass, err := r.passesRule(e)
 		if cause.RuleFailed = err != nil; err == nil && !pass {
-			miss = "when is false"
+			dropReason = "when is false"
 		}
 	}
-	if miss != "" {
-		r.drop(cause, miss)
+	if dropReason != "" {
+		r.drop(cause, dropReason)
 	} else {
 		r.send(next, cause)
 	}
@@ -122,9 +122,9 @@ func (r *router) drop(cause object.Cause, why string) {
 	r.set.History.Add(observe.Step{Outcome: report.Dropped, Cause: cause, Detail: why})
 }
 
-// next returns the key that an entry points to, or why there is none. For a route through other kinds it returns the
+// targetKey returns the key that an entry points to, or why there is none. For a route through other kinds it returns the
 // key of the first hop.
-func (r *router) next(entry *store.Entry) (key object.Key, miss string) {
+func (r *router) targetKey(entry *store.Entry) (key object.Key, dropReason string) {
 	owner, namespace, name := r.Owner, entry.Namespace(), entry.Name()
 	kind := r.Subject()
 	switch {
@@ -174,7 +174,7 @@ func validName(name string) bool {
 	return name != "" && len(name) <= validation.DNS1123SubdomainMaxLength && len(content.IsPathSegmentName(name)) == 0
 }
 
-func (r *router) ownerKey(namespace, name string) (key object.Key, miss string) {
+func (r *router) ownerKey(namespace, name string) (key object.Key, dropReason string) {
 	kind := r.Subject()
 	switch {
 	case !r.set.Reader.Clients.Kinds.Namespaced(kind.GroupKind()):

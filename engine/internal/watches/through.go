@@ -66,8 +66,8 @@ func (t *through) count(entry *store.Entry, delta int) {
 	if entry == nil {
 		return
 	}
-	hop, miss := t.router.next(entry)
-	if miss != "" {
+	hop, dropReason := t.router.targetKey(entry)
+	if dropReason != "" {
 		return
 	}
 	t.mu.Lock()
@@ -182,8 +182,8 @@ func (t *through) resolve(ctx context.Context, hop object.Key, opts cache.ReadOp
 	if err != nil {
 		return object.Key{}, err
 	}
-	owner, miss := t.router.ownerKey(hop.Namespace, ref.Name)
-	if miss != "" || !validName(ref.Name) {
+	owner, dropReason := t.router.ownerKey(hop.Namespace, ref.Name)
+	if dropReason != "" || !validName(ref.Name) {
 		return object.Key{}, errOtherKind
 	}
 	return owner, nil
