@@ -51,6 +51,7 @@ type binding struct {
 	log     *slog.Logger
 	scheme  *runtime.Scheme
 	indexes map[indexKey]cache.Term
+	retired atomic.Bool // set once a reload has replaced or removed the instance
 	// queue is nil until the instance is started.
 	queue  atomic.Pointer[queue.Queue]
 	events events.Counter

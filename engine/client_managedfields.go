@@ -8,7 +8,7 @@ import (
 
 // GetManagedFields asks the server for an object's metadata with its managedFields, which every other read drops.
 func (c *Client) GetManagedFields(ctx context.Context, ref Ref) (*metav1.ObjectMeta, error) {
-	if err := c.inService(); err != nil {
+	if err := c.checkRunning(); err != nil {
 		return nil, err
 	}
 	clients := c.reader.Clients

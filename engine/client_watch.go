@@ -145,6 +145,7 @@ func (c *Client) detach() {
 		c.watches.Remove(c.watchName(name))
 	}
 	c.onDemand = nil
+	c.retired.Store(true)
 	for key, term := range c.indexes {
 		c.reader.Caches.DropIndex(key.kind, term.Index)
 	}

@@ -47,9 +47,10 @@ type Engine struct {
 	loading sync.Mutex
 
 	mu sync.Mutex
-	// loaded is the last good spec. It is in effect while running is true.
-	loaded    *build
-	running   bool
+	// loaded is the last good spec. It is in effect while running is true. Both are written under mu, and are atomic
+	// so that Ready never waits.
+	loaded    atomic.Pointer[build]
+	running   atomic.Bool
 	reloadErr error
 }
 
@@ -148,13 +149,10 @@ func (e *Engine) Run(ctx context.Context) error {
 // Ready returns nil once a spec is in effect and the webhooks, if any, are being served. It depends on no watch,
 // because a failure with one kind must not make admission unavailable for all.
 func (e *Engine) Ready() error {
-	e.mu.Lock()
-	running, loaded := e.running, e.loaded != nil
-	e.mu.Unlock()
 	switch {
-	case !running:
+	case !e.running.Load():
 		return errors.New("the engine is not running")
-	case !loaded:
+	case e.loaded.Load() == nil:
 		return errors.New("no spec is loaded")
 	case e.webhooks != nil:
 		return e.webhooks.Ready()
@@ -165,16 +163,16 @@ func (e *Engine) Ready() error {
 func (e *Engine) start() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.running = true
-	if e.loaded != nil {
-		e.apply(e.loaded)
+	e.running.Store(true)
+	if b := e.loaded.Load(); b != nil {
+		e.apply(b)
 	}
 }
 
 func (e *Engine) stop() {
 	e.mu.Lock()
 	e.apply(&build{})
-	e.running = false
+	e.running.Store(false)
 	e.mu.Unlock()
 	e.watches.Stop()
 	e.reader.Caches.Wait()

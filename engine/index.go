@@ -26,8 +26,8 @@ type Index struct {
 	// Fields are the paths that Values reads, so that a watch that keeps only those can answer. Default: the whole
 	// object.
 	Fields []string
-	// Values returns the values to find an object under. It must depend only on the object, and must not use the
-	// client: it is called while the cache is locked.
+	// Values returns the values to find an object under. It must depend only on the object, must return quickly, and
+	// must not use the client: it is called while the cache is locked.
 	Values func(object json.RawMessage) []string
 }
 
@@ -50,7 +50,7 @@ func (b *binding) setIndexes(indexes []Index) error {
 		}
 		// The binding's address keeps one instance's index apart from that of the instance which replaces it.
 		name := fmt.Sprintf("%s %p", index.Name, b)
-		b.indexes[key] = cache.Term{Paths: paths, Index: store.Index{Name: name, Values: func(obj store.Object) (values []string) {
+		b.indexes[key] = cache.Term{Paths: paths, Retired: &b.retired, Index: store.Index{Name: name, Values: func(obj store.Object) (values []string) {
 			err := recoverPanic(func() error {
 				data, err := obj.JSON()
 				if err == nil {

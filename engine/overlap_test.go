@@ -51,6 +51,23 @@ func TestACacheThatLagsDoesNotAnswerForOneThatWokeTheHandler(t *testing.T) {
 	}
 }
 
+func TestAListFindsAnObjectThatAnotherCacheSawRelabelled(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, &probe{}, `
+- {name: bystander, apiVersion: v1, kind: ConfigMap, namespaces: [NS], labelSelector: app}
+- {name: feeder, apiVersion: v1, kind: ConfigMap, namespaces: [NS], labelSelector: app=a, handlers: [probe]}`)
+	r.put(t, "a", "app: a", "v")
+	r.await(t, "a", 1)
+	r.awaitWatch(t, "one object", func(w engine.WatchStatus) bool { return w.Objects == 1 })
+	defer r.proxy.HoldEvents(withSelector("app"))()
+
+	r.put(t, "a", "app: b", "v")
+	r.await(t, "a", 2)
+	if got := r.listed(t, "app=b"); got != "a=v" {
+		t.Errorf("the list is %q", got)
+	}
+}
+
 func TestAReloadDeliversADeleteThatTheOldWatchHadNotHeardOf(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, &probe{}, scopedMaps)

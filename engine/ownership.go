@@ -60,7 +60,7 @@ func (c *Client) setFinalizers(ctx context.Context, kind schema.GroupVersionKind
 	}
 	patch.Metadata.UID, patch.Metadata.ResourceVersion, patch.Metadata.Finalizers = obj.GetUID(), obj.GetResourceVersion(), finalizers
 	ref := Ref{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName()}
-	if err := c.Patch(ctx, ref, types.MergePatchType, patch, WriteOptions{Quiet: true, Into: &patch}); err != nil {
+	if err := c.Patch(ctx, ref, types.MergePatchType, patch, WriteOptions{Into: &patch}); err != nil {
 		return err
 	}
 	obj.SetFinalizers(finalizers)

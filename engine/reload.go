@@ -30,7 +30,7 @@ func (e *Engine) load(ctx context.Context, spec *watchconfig.Spec) error {
 	var replaced []string
 	e.mu.Lock()
 	e.recordReload(nil)
-	if e.loaded = b; e.running {
+	if e.loaded.Store(b); e.running.Load() {
 		replaced = e.apply(b)
 	}
 	e.mu.Unlock()

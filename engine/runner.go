@@ -16,6 +16,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
+	"github.com/watchwright/watchwright/internal/report"
 )
 
 // handlerRunners holds the runners by handler name. The map is replaced, never edited, under the engine's mu.
@@ -58,8 +59,20 @@ func (e *Engine) newRunner(name string) *handlerRunner {
 	return &handlerRunner{
 		log:        log,
 		queue:      queue.New(queue.Config{Name: name, Log: log, History: &e.history, Metrics: e.metrics}),
-		mapQueue:   queue.New(queue.Config{Name: name + " (map)", Log: log, History: &e.history, Metrics: e.metrics}),
+		mapQueue:   queue.New(queue.Config{Name: name + " (map)", Log: log, History: &e.history, Metrics: mapFailures{name, e.metrics}}),
 		registerer: prometheus.WrapRegistererWith(prometheus.Labels{"handler": name}, e.options.Metrics),
+	}
+}
+
+// mapFailures counts the failed calls of a handler's map functions as failed reconciles of that handler.
+type mapFailures struct {
+	handler string
+	metrics queue.Metrics
+}
+
+func (m mapFailures) Reconciled(_ string, outcome report.Outcome, took time.Duration) {
+	if outcome != report.Succeeded {
+		m.metrics.Reconciled(m.handler, outcome, took)
 	}
 }
 

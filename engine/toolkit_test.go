@@ -134,6 +134,27 @@ func TestAnIndexedListLooksOnlyAtItsMatches(t *testing.T) {
 	}
 }
 
+func TestQueriesCannotGrowACacheWithoutBound(t *testing.T) {
+	t.Parallel()
+	r, _ := newTypedRig(t, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], handlers: [probe]}")
+	var labels []string
+	for i := range 20 {
+		labels = append(labels, fmt.Sprintf("key%d: v", i))
+	}
+	r.put(t, "a", strings.Join(labels, ", "), "v")
+	r.await(t, "a", 1)
+	var sizes []int64
+	for i := range labels {
+		if got := r.names(t, engine.Query{LabelSelector: fmt.Sprintf("key%d=v", i)}); got != "a" {
+			t.Errorf("key%d gave %q", i, got)
+		}
+		sizes = append(sizes, r.engine.Status().Watches[0].Bytes)
+	}
+	if len(slices.Compact(slices.Clone(sizes))) != 8 {
+		t.Errorf("the cache's sizes were %v, want it to grow for the first eight keys only", sizes)
+	}
+}
+
 func TestTypedObjectsNeedNoKind(t *testing.T) {
 	t.Parallel()
 	r, _ := newTypedRig(t, scopedMaps)

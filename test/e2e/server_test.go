@@ -36,6 +36,16 @@ func TestWatchesThatEndInAnErrorBackOffAndAreReported(t *testing.T) {
 	}
 }
 
+func TestWatchesThatCloseAtOnceAreReported(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.start(configMapsSpec)
+	r.until("the log has the cause", func() bool {
+		r.proxy.CutWatches(nil)
+		return strings.Contains(r.Log(), "closed the watch at once")
+	})
+}
+
 func TestAServerThatIgnoresSendInitialEventsIsListed(t *testing.T) {
 	t.Parallel()
 	for _, busy := range []bool{false, true} {

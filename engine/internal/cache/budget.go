@@ -21,6 +21,13 @@ func (i *Informer) checkBudget(s *session) {
 		}
 	}
 	switch {
+	case bytes > i.scope.MaxBytes && len(i.labelIndexes) > 0:
+		// Nobody asked for these indexes, so they must not be what degrades the cache.
+		for _, key := range i.labelIndexes {
+			i.store.DropIndex(store.LabelIndex(key).Name)
+		}
+		i.labelIndexes, i.noRoomForIndexes = nil, true
+		i.checkBudget(s)
 	case bytes > i.scope.MaxBytes:
 		if !s.overflowed {
 			s.overflowed, i.fitted = true, objects-1

@@ -68,7 +68,7 @@ func (i *Informer) expectWrite(kind schema.GroupVersionKind, w object.Observatio
 
 // expectSeen records a state that this process only saw, so it matters only if this cache selects the object. If a
 // request saw it, sent is when that request was sent.
-func (i *Informer) expectSeen(w object.Observation, sent time.Time) {
+func (i *Informer) expectSeen(w object.Observation, sent time.Time, oldLabels bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	r := i.reflectorFor(w.Namespace)
@@ -86,6 +86,9 @@ func (i *Informer) expectSeen(w object.Observation, sent time.Time) {
 		delete(i.freshness.pending, nameOf(w)) // The object outlived the write.
 	}
 	p := pending{Observation: w, visible: entry != nil || i.selects(w) && i.scope.Fields == ""}
+	if oldLabels {
+		p.Labels = nil
+	}
 	if p.visible && p.ahead(r, entry) && !later(known.Version, w.Version) {
 		i.freshness.put(p)
 	}

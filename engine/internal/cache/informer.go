@@ -60,6 +60,9 @@ type Informer struct {
 	degraded             bool
 	// allowedIndexes names the field indexes that the informer's watches ask for, once for each.
 	allowedIndexes []string
+	// labelIndexes are the label keys that lists have used. noRoomForIndexes says that they exceeded maxBytes.
+	labelIndexes     []string
+	noRoomForIndexes bool
 	// fitted is how many whole objects the cache held when it ran over its budget.
 	fitted int
 }

@@ -46,16 +46,26 @@ func list(ctx context.Context, caches []*Informer, q filter, need Need) (entries
 	return entries, ok
 }
 
+// listReflector returns the reflector whose entries can answer a list, or nil. The caller must hold i.mu.
+func (i *Informer) listReflector(q filter, need Need) *reflector {
+	r := i.reflectorFor(q.namespace)
+	if !r.usable() || !r.holds(need) || q.namespace == "" && r.session.resource.Namespaced && !i.scope.Shard.Whole() {
+		return nil
+	}
+	return r
+}
+
 // list merges the pending writes into the cached matches. If it does not know the content of one that matters, it
 // returns a channel to wait on.
 func (i *Informer) list(q filter, need Need) (entries []*store.Entry, ok bool, behind <-chan struct{}) {
 	if q.fields != i.scope.Fields || i.scope.Annotations != "" || !covers(i.labels, q.labels) {
 		return nil, false, nil
 	}
+	i.buildIndex(q, need)
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	r := i.reflectorFor(q.namespace)
-	if !r.usable() || !r.holds(need) || q.namespace == "" && r.session.resource.Namespaced && !i.scope.Shard.Whole() {
+	r := i.listReflector(q, need)
+	if r == nil {
 		return nil, false, nil
 	}
 
@@ -81,7 +91,7 @@ func (i *Informer) list(q filter, need Need) (entries []*store.Entry, ok bool, b
 			return nil, false, i.freshness.wait()
 		}
 	}
-	entries = slices.DeleteFunc(i.matching(q), func(e *store.Entry) bool {
+	entries = slices.DeleteFunc(i.matching(q, true), func(e *store.Entry) bool {
 		return len(outdated) > 0 && outdated[types.NamespacedName{Namespace: e.Namespace(), Name: e.Name()}]
 	})
 	return append(entries, written...), true, nil

@@ -56,7 +56,7 @@ func (i *Informer) known(name string, q filter) map[types.NamespacedName]types.U
 		}
 		return uids
 	}
-	for _, entry := range i.matching(q) {
+	for _, entry := range i.matching(q, false) {
 		uids[types.NamespacedName{Namespace: entry.Namespace(), Name: entry.Name()}] = entry.UID()
 	}
 	for key, p := range i.freshness.pending {
@@ -79,7 +79,7 @@ func (l *liveRead) found(obj runtime.Object) {
 	seen := object.Observation{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion, Labels: labels.Set(meta.Labels)}
 	delete(l.expected, nameOf(seen))
 	for _, i := range l.informers {
-		i.expectSeen(seen, l.sent)
+		i.expectSeen(seen, l.sent, false)
 	}
 }
 

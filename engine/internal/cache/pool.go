@@ -109,11 +109,15 @@ func (p *Pool) RecordWrite(kind schema.GroupVersionKind, w object.Observation) {
 
 // recordEvent does the same for an event that one cache is about to deliver. The handler that the event wakes may read
 // from another cache, which would not wake it again after catching up.
-func (p *Pool) recordEvent(from *Informer, entry *store.Entry, version string) {
+// After a delete, the entry's labels are those from before: the object may only have been relabelled.
+func (p *Pool) recordEvent(from *Informer, entry *store.Entry, version string, deleted bool) {
+	if from.scope.watchOnly {
+		return // Its deletes are not real.
+	}
 	for _, i := range p.of(from.scope.Kind) {
 		if i != from {
 			w := object.Observation{Namespace: entry.Namespace(), Name: entry.Name(), UID: entry.UID(), Version: version, Labels: entry.Labels()}
-			i.expectSeen(w, time.Time{})
+			i.expectSeen(w, time.Time{}, deleted)
 		}
 	}
 }

@@ -148,6 +148,8 @@ func (r *reflector) watch(ctx context.Context, opts metav1.ListOptions) (watch.I
 	case reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()):
 		// client-go returns an empty watch for a connection that timed out or was cut before any reply.
 		r.report("watch", errors.New("no answer from the server"))
+		r.watches++
+		return w, nil
 	case err == nil && !streamed:
 		r.informer.update(func() {
 			r.synced, r.failure, r.informer.failure = true, Status{}, Status{}

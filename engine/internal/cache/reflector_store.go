@@ -122,11 +122,11 @@ func (r *reflector) Replace(items []any, version string) error {
 
 	// Keys are queued before the new status lets handlers start, so that the newest objects go first.
 	for _, entry := range gone {
-		i.pool.recordEvent(i, entry, version)
+		i.pool.recordEvent(i, entry, version, true)
 		i.deliver(Event{Type: object.Delete, Old: entry, Listed: true})
 	}
 	for _, c := range changes {
-		i.pool.recordEvent(i, c.entry, c.entry.Version())
+		i.pool.recordEvent(i, c.entry, c.entry.Version(), false)
 		i.deliverChange(c.old, c.entry, true)
 	}
 	i.update(func() {
@@ -191,10 +191,10 @@ func (r *reflector) apply(item any, deleted bool) error {
 
 	switch {
 	case !deleted:
-		i.pool.recordEvent(i, entry, version)
+		i.pool.recordEvent(i, entry, version, false)
 		i.deliverChange(old, entry, false)
 	case old != nil:
-		i.pool.recordEvent(i, old, version)
+		i.pool.recordEvent(i, old, version, true)
 		i.deliver(Event{Type: object.Delete, Old: old})
 	}
 	return nil

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,8 +15,11 @@ import (
 // A streamed list is given up once it has been silent for maxSilence in all, counted in steps of silenceStep.
 const silenceStep, maxSilence = 250 * time.Millisecond, 10 * time.Second
 
-// stream passes a watch's events to client-go's Reflector, and notices two things that the Reflector keeps to itself:
-// an ERROR event, and a streamed list that never ends because the server ignored sendInitialEvents.
+// errClosedAtOnce is for a watch that the Reflector answers with a new list: one that ends within a second, with no event.
+var errClosedAtOnce = errors.New("the server closed the watch at once")
+
+// stream passes a watch's events to client-go's Reflector, and notices what the Reflector keeps to itself: a watch that
+// closes at once or with an ERROR event, and a streamed list that never ends because the server ignored sendInitialEvents.
 type stream struct {
 	reflector *reflector
 	events    chan watch.Event
@@ -57,6 +61,7 @@ func (s *stream) relay(source watch.Interface, listing bool) {
 	if listing {
 		steps = time.Tick(silenceStep)
 	}
+	quietSince := time.Now() // zero once an event has followed the initial ones
 	for silence, heard := time.Duration(0), false; silence < maxSilence; {
 		select {
 		case <-s.stopped:
@@ -69,12 +74,17 @@ func (s *stream) relay(source watch.Interface, listing bool) {
 		case event, open := <-source.ResultChan():
 			switch heard = true; {
 			case !open:
+				if !listing && s.afterList && time.Since(quietSince) < time.Second {
+					s.err.CompareAndSwap(nil, &errClosedAtOnce)
+				}
 				return
 			case !listing && event.Type == watch.Error:
 				s.err.Store(new(apierrors.FromObject(event.Object)))
-			case listing && endsInitialEvents(event):
-				listing, steps = false, nil
-			case listing && event.Type != watch.Added && event.Type != watch.Error:
+			case !listing:
+				quietSince = time.Time{}
+			case endsInitialEvents(event):
+				listing, steps, quietSince = false, nil, time.Now()
+			case event.Type != watch.Added && event.Type != watch.Error:
 				silence = maxSilence // Initial events are all adds, so this is an ordinary watch.
 			}
 			select {

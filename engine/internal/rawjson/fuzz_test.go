@@ -22,7 +22,7 @@ var fuzzSeeds = []string{
 	`{"kind":"Status","status":"Failure","code":410}`,
 	`{"metadata":{"annotations":{"` + lastApplied + `":""}},"metadata":[]}`,
 	`{"type":"ADDED","object":{"kind":"K"}} {"type":"ERROR"}`,
-	`{"items":[1]}`, `{"a":`, `[]`, "{\"\x00\":1}",
+	`{"items":[1]}`, `{"a":`, `[]`, "{\"\x00\":1}", "\x00\x00\"00",
 }
 
 // FuzzAnyInputIsReadOrRefused gives arbitrary bytes to every reader, none of which may panic or write invalid JSON.

@@ -3,6 +3,7 @@ package rawjson
 import (
 	"bytes"
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -13,10 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// framer splits a watch into events. Finding an event's end takes a pass over it, so the same pass
-// takes it apart. A frame is the object's whole document, its other parts, and the event's type,
-// divided by NULs, which JSON never holds.
+// framer splits a watch into events. Finding an event's end takes a pass over it, so the same pass takes it apart. A
+// frame is the object's whole document, its other parts, frameMark and the event's type, divided by NULs, which JSON
+// never holds.
 type framer struct{ runtime.Framer }
+
+// frameMark is random, so that no reply from a server can be taken for a frame, which is not validated again.
+var frameMark = []byte("\x00" + rand.Text())
 
 func (framer) NewFrameReader(body io.ReadCloser) io.ReadCloser {
 	r := &frameReader{Closer: body, body: errorKeeper{Reader: body}}
@@ -81,14 +85,15 @@ func (r *frameReader) next(frame []byte) ([]byte, error) {
 	for _, part := range doc[:partWhole] {
 		frame = append(append(frame, 0), part...)
 	}
-	return append(append(frame, 0), eventType...), nil
+	return append(append(append(frame, frameMark...), 0), eventType...), nil
 }
 
 // readFrame returns the document in a frame, less its type. It reports false for plain JSON.
 func readFrame(frame []byte) (doc document, ok bool) {
-	if doc[partWhole], frame, ok = bytes.Cut(frame, []byte{0}); !ok {
+	if frame, ok = bytes.CutSuffix(frame, frameMark); !ok {
 		return doc, false
 	}
+	doc[partWhole], frame, _ = bytes.Cut(frame, []byte{0})
 	for part := range partWhole {
 		doc[part], frame, _ = bytes.Cut(frame, []byte{0})
 	}

@@ -42,23 +42,39 @@ func LabelIndex(key string) Index {
 	}}
 }
 
-// builtIndex holds the entries of each value, sorted by namespace and name. A sorted slice costs eight bytes an entry,
+// BuiltIndex holds the entries of each value, sorted by namespace and name. A sorted slice costs eight bytes an entry,
 // and the entries of one namespace are next to each other in it.
-type builtIndex struct {
+type BuiltIndex struct {
 	Index
 	buckets table[string, []*Entry]
 	bytes   int64 // of the values and the slices
 }
 
+// BuildIndex indexes entries, which it reorders.
+func BuildIndex(index Index, entries []*Entry) *BuiltIndex {
+	b := &BuiltIndex{Index: index}
+	slices.SortFunc(entries, compareNames)
+	for _, e := range entries {
+		b.update(nil, e)
+	}
+	return b
+}
+
+// AddIndex adds an index that was built from exactly the store's entries.
+func (s *Store) AddIndex(b *BuiltIndex) { s.indexes = append(s.indexes, b) }
+
+// HasIndex reports whether an index has been built.
+func (s *Store) HasIndex(name string) bool {
+	return slices.ContainsFunc(s.indexes, func(b *BuiltIndex) bool { return b.Name == name })
+}
+
 // Lookup returns the entries of a namespace, or of all for "", that an index has under a value. The first lookup
 // builds the index, and the store maintains it from then on. The result is valid until the store changes.
 func (s *Store) Lookup(index Index, namespace, value string) []*Entry {
-	at := slices.IndexFunc(s.indexes, func(b *builtIndex) bool { return b.Name == index.Name })
+	at := slices.IndexFunc(s.indexes, func(b *BuiltIndex) bool { return b.Name == index.Name })
 	if at < 0 {
-		at, s.indexes = len(s.indexes), append(s.indexes, &builtIndex{Index: index})
-		for _, e := range slices.SortedFunc(slices.Values(s.List("")), compareNames) {
-			s.indexes[at].update(nil, e)
-		}
+		at = len(s.indexes)
+		s.AddIndex(BuildIndex(index, s.List("")))
 	}
 	entries := s.indexes[at].buckets.items[value]
 	if namespace == "" {
@@ -70,11 +86,14 @@ func (s *Store) Lookup(index Index, namespace, value string) []*Entry {
 
 // DropIndex frees an index. A later lookup builds it again.
 func (s *Store) DropIndex(name string) {
-	s.indexes = slices.DeleteFunc(s.indexes, func(b *builtIndex) bool { return b.Name == name })
+	s.indexes = slices.DeleteFunc(s.indexes, func(b *BuiltIndex) bool { return b.Name == name })
 }
 
 // update replaces old with entry. Either may be nil.
-func (b *builtIndex) update(old, entry *Entry) {
+func (b *BuiltIndex) update(old, entry *Entry) {
+	if old == entry {
+		return // A relist puts unchanged entries back.
+	}
 	var values []string
 	if entry != nil {
 		values = b.Values(entry)
@@ -97,7 +116,7 @@ func (b *builtIndex) update(old, entry *Entry) {
 	}
 }
 
-func (b *builtIndex) setBucket(value string, bucket []*Entry) {
+func (b *BuiltIndex) setBucket(value string, bucket []*Entry) {
 	size := func(bucket []*Entry) int64 { return allocated(len(value)) + int64(cap(bucket)*sizeOf[*Entry]()) }
 	if before, ok := b.buckets.items[value]; ok {
 		b.bytes -= size(before)

@@ -159,7 +159,10 @@ func FuzzRoundTrip(f *testing.F) {
 		}
 		// A path through a repeated key or invalid UTF-8, neither of which a server sends, has no one meaning.
 		if valid && (fields == nil || jsontext.Value(text).IsValid()) {
-			checkRoundTrip(t, NewPacker(Options{Kind: widgetKind, Fields: fields}), text, fields)
+			p := NewPacker(Options{Kind: widgetKind, Fields: fields})
+			checkRoundTrip(t, p, text, fields)
+			p.first = make([]uint64, fewObjects+1) // Now with a learned dictionary.
+			checkRoundTrip(t, p, text, fields)
 		}
 	})
 }

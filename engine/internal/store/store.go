@@ -10,7 +10,7 @@ type Store struct {
 	namespaces   table[string, *table[string, *Entry]]
 	sharedMetas  uses[sharedMeta]
 	dictionaries uses[*dictionary]
-	indexes      []*builtIndex
+	indexes      []*BuiltIndex
 	count        int
 	bytes        int64 // all but the tables and indexes above
 }
