@@ -53,6 +53,28 @@ func (c *Client) Create(ctx context.Context, obj any, opts WriteOptions) error {
 	return c.write(ctx, ref, "", data, opts)
 }
 
+// CreateOrGet creates an object with a write that cannot overwrite: [Client.Create], or [Client.Apply] if
+// opts.CreateOnly is set. If the name is taken, it returns the metadata that the server has under that name, for the
+// caller to check whose object that is. Otherwise existing is nil.
+func (c *Client) CreateOrGet(ctx context.Context, obj any, opts WriteOptions) (existing *metav1.ObjectMeta, err error) {
+	data, ref, err := c.encodeObject(obj, opts)
+	if err != nil {
+		return nil, err
+	}
+	create := c.Create
+	if opts.CreateOnly {
+		create = c.Apply
+	}
+	if err = create(ctx, data, opts); !apierrors.IsAlreadyExists(err) {
+		return nil, err
+	}
+	existing, readErr := c.GetMetadata(ctx, ref, Live())
+	if apierrors.IsNotFound(readErr) {
+		return nil, err // It has been deleted since, so a retry can create it.
+	}
+	return existing, readErr
+}
+
 // Apply is a forced server-side apply. If obj has metadata.uid, it can neither create an object nor change one with
 // the same name and a different UID.
 func (c *Client) Apply(ctx context.Context, obj any, opts WriteOptions) error {

@@ -57,6 +57,22 @@ func TestOnlyAnExistingObjectMakesACreateOnlyApplyAlreadyExist(t *testing.T) {
 	}
 }
 
+func TestCreateOrGetNeverOverwrites(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, &probe{}, scopedMaps)
+	for name, opts := range map[string]engine.WriteOptions{"posted": {}, "applied": {CreateOnly: true}} {
+		for i, value := range []string{"first", "second"} {
+			existing, err := r.client().CreateOrGet(t.Context(), configMap(r.namespace, name, value), opts)
+			if err != nil || (existing != nil) != (i == 1) {
+				t.Errorf("the %s call for %s gave %+v, %v", value, name, existing, err)
+			}
+		}
+	}
+	if got := r.listed(t, "", engine.Live()); got != "applied=first posted=first" {
+		t.Errorf("the objects are %q", got)
+	}
+}
+
 func TestCreateSendsItsSubresource(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, &probe{}, scopedMaps)
