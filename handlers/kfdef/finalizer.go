@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/watchwright/watchwright/engine"
 )
 
@@ -32,11 +29,7 @@ func (h *handler) removeKfctlFinalizer(ctx context.Context, ref engine.Ref) erro
 		h.client.Record(ctx, event)
 		return nil
 	}
-	patch := map[string]any{"metadata": map[string]any{
-		"resourceVersion": kfdef.ResourceVersion,
-		"finalizers":      slices.DeleteFunc(slices.Clone(kfdef.Finalizers), func(f string) bool { return f == kfctlFinalizer }),
-	}}
-	if err := h.client.Patch(ctx, ref, types.MergePatchType, patch, engine.WriteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+	if err := h.client.RemoveFinalizer(ctx, ref.Kind, kfdef, kfctlFinalizer); err != nil {
 		return fmt.Errorf("removing finalizer %s: %w", kfctlFinalizer, err)
 	}
 	event.Reason = "KfctlFinalizerRemoved"

@@ -24,11 +24,13 @@ func (h *handler) create(j *job) *step {
 		if w.Spec.PriorityClassRef, w.Spec.Priority, err = h.priority(ctx, j); err != nil {
 			return err
 		}
-		err = h.client.Create(ctx, w, engine.WriteOptions{})
-		if apierrors.IsAlreadyExists(err) {
-			return fmt.Errorf("the name %s is taken by a Workload that this job does not own", w.Metadata.Name)
-		} else if err != nil {
+		switch existing, err := h.client.CreateOrGet(ctx, w, engine.WriteOptions{}); {
+		case err != nil:
 			return err
+		case existing != nil && metav1.IsControlledBy(existing, j):
+			return h.adopt(j, &workload{ObjectMeta: *existing}).run(ctx)
+		case existing != nil:
+			return fmt.Errorf("the name %s is taken by a Workload that this job does not own", w.Metadata.Name)
 		}
 		h.event(ctx, j, "CreatedWorkload", fmt.Sprintf("Created Workload %s in queue %s", w.Metadata.Name, j.queue()))
 		return nil

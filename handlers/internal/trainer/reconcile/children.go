@@ -178,25 +178,20 @@ func (c *childClient) create(ctx context.Context, ref engine.Ref, child any) (*m
 		return nil, err
 	}
 	var reply metav1.PartialObjectMetadata
-	opts := engine.WriteOptions{FieldManager: api.FieldManager, Quiet: true, Into: &reply}
-	if ref.Kind.Group == corev1.GroupName {
-		err = c.client.Create(ctx, body, opts)
-	} else {
-		// A later apply can remove only the fields that an apply has set.
-		opts.CreateOnly = true
-		err = c.client.Apply(ctx, body, opts)
-	}
+	existing, err := c.client.CreateOrGet(ctx, body, engine.WriteOptions{
+		FieldManager: api.FieldManager, Quiet: true, Into: &reply,
+		CreateOnly: ref.Kind.Group != corev1.GroupName, // A later apply can remove only the fields that an apply has set.
+	})
 	switch {
-	case err == nil:
+	case err != nil:
+		return nil, fmt.Errorf("creating %s: %w", ref, err)
+	case existing == nil:
 		return &reply.ObjectMeta, nil
-	case !apierrors.IsAlreadyExists(err):
-		return nil, fmt.Errorf("creating %s: %w", ref, err)
 	}
-	found, findErr := c.findAndLabel(ctx, ref, engine.Live())
-	if found == nil && findErr == nil {
-		return nil, fmt.Errorf("creating %s: %w", ref, err)
+	if err := c.owns(ref, existing); err != nil {
+		return nil, err
 	}
-	return nil, findErr
+	return nil, c.label(ctx, ref, existing)
 }
 
 // apply updates a child with server-side apply. The UID keeps it from creating one.
