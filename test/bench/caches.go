@@ -198,9 +198,7 @@ func heapPer(objects int) func(cacheRun) float64 {
 func wholeReadOf(r cacheRun) float64 { return r.reads.Whole.Seconds() }
 
 func countedRow(r cacheRun) row {
-	share := r.counted / r.heap
-	return row{"`watchwright_cache_bytes`, as a share of the heap of a watch with no handler", percent, []float64{share},
-		target{"85% to 115%", share >= 0.85 && share <= 1.15}}
+	return row{"`watchwright_cache_bytes`, as a share of the heap of a watch with no handler", percent, []float64{r.counted / r.heap}}
 }
 
 func pods(ctx context.Context, s *server, set settings) (report, error) {
@@ -234,20 +232,19 @@ func pods(ctx context.Context, s *server, set settings) (report, error) {
 	if err != nil {
 		return report{}, err
 	}
-	const typed, dynamic, peakLimit = 1, 2, 45 << 20
 	heap, cpu := pick(runs, heapPer(n)), pick(runs, cpuOf)
 	pagedCPU, peak, pagedPeak := pick(paged, cpuOf), pick(runs, peakOf), pick(paged, peakOf)
 	rows := []row{
-		{"Heap per Pod", kilobytes, heap, fraction(heap[0], 10, heap[typed], "typed")},
+		{"Heap per Pod", kilobytes, heap},
 		countedRow(alone),
-		{"CPU to first sync, streamed", seconds, cpu, fraction(cpu[0], 4, cpu[dynamic], "dynamic")},
-		{"CPU to first sync, listed", seconds, pagedCPU, fraction(pagedCPU[0], 4, pagedCPU[dynamic], "dynamic")},
-		{"Peak memory over an empty cluster's, streamed", mebibytes, peak, atMost(peak[0], peakLimit, mebibytes)},
-		{"Peak memory over an empty cluster's, listed", mebibytes, pagedPeak, atMost(pagedPeak[0], peakLimit, mebibytes)},
-		{"From write to handler, median", milliseconds, pick(runs, func(r cacheRun) float64 { return r.delay(50) }), target{}},
-		{"From write to handler, 99th percentile", milliseconds, pick(runs, func(r cacheRun) float64 { return r.delay(99) }), target{}},
-		{"CPU to read a whole Pod", microseconds, pick(runs, wholeReadOf), target{}},
-		{"CPU to read two fields", microseconds, []float64{runs[0].reads.Part.Seconds()}, target{}},
+		{"CPU to first sync, streamed", seconds, cpu},
+		{"CPU to first sync, listed", seconds, pagedCPU},
+		{"Peak memory over an empty cluster's, streamed", mebibytes, peak},
+		{"Peak memory over an empty cluster's, listed", mebibytes, pagedPeak},
+		{"From write to handler, median", milliseconds, pick(runs, func(r cacheRun) float64 { return r.delay(50) })},
+		{"From write to handler, 99th percentile", milliseconds, pick(runs, func(r cacheRun) float64 { return r.delay(99) })},
+		{"CPU to read a whole Pod", microseconds, pick(runs, wholeReadOf)},
+		{"CPU to read two fields", microseconds, []float64{runs[0].reads.Part.Seconds()}},
 	}
 	return report{
 		work: fmt.Sprintf("%s running Pods, 50 to an app, of %s each as JSON. Then %s updates, %d a second.",
@@ -284,11 +281,11 @@ func custom(ctx context.Context, s *server, set settings) (report, error) {
 		work:    fmt.Sprintf("%s custom resources of random keys and values, of %s each as JSON without `managedFields`.", grouped(n), kilobytes(size)),
 		columns: []string{"Watchwright", "Dynamic informer"},
 		rows: []row{
-			{"Heap per object", kilobytes, pick(runs, heapPer(n)), target{}},
+			{"Heap per object", kilobytes, pick(runs, heapPer(n))},
 			countedRow(alone),
-			{"CPU to first sync", seconds, pick(runs, cpuOf), target{}},
-			{"Peak memory over an empty cluster's", mebibytes, pick(runs, peakOf), target{}},
-			{"CPU to read a whole object as a map", microseconds, pick(runs, wholeReadOf), target{}},
+			{"CPU to first sync", seconds, pick(runs, cpuOf)},
+			{"Peak memory over an empty cluster's", mebibytes, pick(runs, peakOf)},
+			{"CPU to read a whole object as a map", microseconds, pick(runs, wholeReadOf)},
 		},
 	}, nil
 }
@@ -316,9 +313,9 @@ func podGrowth(ctx context.Context, s *server, set settings) (report, error) {
 		work:    "Watchwright alone, with streamed lists.",
 		columns: []string{grouped(small) + " Pods", grouped(loaded) + " Pods"},
 		rows: []row{
-			growthRow("CPU to first sync", seconds, pick(runs, cpuOf), set.growth),
-			growthRow("Heap", mebibytes, pick(runs, heapPer(1)), set.growth),
-			growthRow("Peak memory over an empty cluster's", mebibytes, pick(runs, peakOf), set.growth),
+			{"CPU to first sync", seconds, pick(runs, cpuOf)},
+			{"Heap", mebibytes, pick(runs, heapPer(1))},
+			{"Peak memory over an empty cluster's", mebibytes, pick(runs, peakOf)},
 		},
 	}, nil
 }

@@ -100,7 +100,7 @@ func (s *server) resetJobs(ctx context.Context, n int) error {
 	if err != nil {
 		return err
 	}
-	return s.settle(ctx)
+	return s.waitForIdle(ctx)
 }
 
 // jobRun is the cost of one controller process, from its start until it has nothing left to do.
@@ -182,7 +182,7 @@ func (s *server) waitForRest(ctx context.Context, p *cluster.Process) (requests,
 		if err != nil {
 			return nil, err
 		}
-		if err := s.settle(ctx); err != nil {
+		if err := s.waitForIdle(ctx); err != nil {
 			return nil, err
 		}
 		after, err := s.requests(ctx)

@@ -94,7 +94,7 @@ func (s *server) loadPods(ctx context.Context, first, last int) ([]types.Namespa
 	if err != nil {
 		return nil, err
 	}
-	return names, s.settle(ctx)
+	return names, s.waitForIdle(ctx)
 }
 
 func (s *server) modelPod(ctx context.Context, text *template.Template, d dice, namespace string) (*corev1.Pod, error) {
@@ -198,7 +198,7 @@ func (s *server) loadRecords(ctx context.Context, n int) (float64, error) {
 	for _, size := range sizes {
 		total += float64(size)
 	}
-	return total / float64(n), s.settle(ctx)
+	return total / float64(n), s.waitForIdle(ctx)
 }
 
 const base64Alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
@@ -254,5 +254,5 @@ func (s *server) loadNeighbours(ctx context.Context, n int) error {
 	if err != nil {
 		return err
 	}
-	return s.settle(ctx)
+	return s.waitForIdle(ctx)
 }

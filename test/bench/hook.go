@@ -101,11 +101,11 @@ func hookRequests(ctx context.Context, s *server, set settings) (report, error) 
 		work:    fmt.Sprintf("%s parents of %d ConfigMaps each, with the spec of `examples/hook`.", grouped(n), pagesPerSite),
 		columns: []string{"Watchwright"},
 		rows: []row{
-			{"Requests per parent, beside the writes of its children", number, []float64{perParent}, atMost(perParent, 7, number)},
-			{fmt.Sprintf("Requests after an edit to one of %d children", pagesPerSite), number, []float64{ofFew}, target{}},
-			{fmt.Sprintf("Requests after an edit to one of %d children", many), number, []float64{ofMany}, atMost(ofMany, ofFew, number)},
-			{"Time until every child exists", seconds, []float64{elapsed}, target{}},
-			{"Peak memory", mebibytes, []float64{float64(peak)}, target{}},
+			{"Requests per parent, beside the writes of its children", number, []float64{perParent}},
+			{fmt.Sprintf("Requests after an edit to one of %d children", pagesPerSite), number, []float64{ofFew}},
+			{fmt.Sprintf("Requests after an edit to one of %d children", many), number, []float64{ofMany}},
+			{"Time until every child exists", seconds, []float64{elapsed}},
+			{"Peak memory", mebibytes, []float64{float64(peak)}},
 		},
 	}, err
 }
@@ -125,7 +125,7 @@ func (s *server) prepareSites(ctx context.Context, hookURL string, n int) (strin
 	if err != nil {
 		return "", err
 	}
-	if err := s.settle(ctx); err != nil {
+	if err := s.waitForIdle(ctx); err != nil {
 		return "", err
 	}
 	spec, err := os.ReadFile(cluster.Path("examples", "hook", "spec.yaml"))

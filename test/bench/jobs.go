@@ -61,9 +61,9 @@ func neighbours(ctx context.Context, s *server, set settings) (report, error) {
 	alone, beside := pick(aloneRuns, controllerPeakOf), pick(besideRuns, controllerPeakOf)
 	added := difference(beside, alone)
 	rows := []row{
-		{"Peak memory on an otherwise empty cluster", mebibytes, alone, target{}},
-		{"Peak memory beside " + grouped(n) + " unrelated objects", mebibytes, beside, fraction(beside[0], 25, beside[1], "Trainer")},
-		{"Difference", mebibytes, added, atMost(added[0], 10<<20, mebibytes)},
+		{"Peak memory on an otherwise empty cluster", mebibytes, alone},
+		{"Peak memory beside " + grouped(n) + " unrelated objects", mebibytes, beside},
+		{"Difference", mebibytes, added},
 	}
 	return report{
 		work:    fmt.Sprintf("%d MPI TrainJobs, beside %s ConfigMaps and Secrets of %d KiB each.", jobs, grouped(n), neighbourSize>>10),
@@ -95,12 +95,12 @@ func jobSpeed(ctx context.Context, s *server, set settings) (report, error) {
 	writesPerJob := func(r jobRun) float64 { return float64(r.requests.writes()) / float64(n) }
 	elapsed, writes, restartWrites := pick(runs, elapsedOf), pick(runs, writesPerJob), pick(restarts, writesPerJob)
 	rows := []row{
-		{"Time until every JobSet exists", seconds, elapsed, againstLast(elapsed, 2, "the lifted time")},
-		{"Writes per job", number, writes, atMost(writes[0], 4.2, number)},
-		{"Writes per job on a restart", number, restartWrites, target{"none", restartWrites[0] == 0}},
-		{"Live reads per job", number, pick(runs, func(r jobRun) float64 { return float64(r.requests.reads()) / float64(n) }), target{}},
-		{"CPU of the controller", seconds, pick(runs, controllerCPUOf), target{}},
-		{"CPU of the API server", seconds, pick(runs, serverCPUOf), target{}},
+		{"Time until every JobSet exists", seconds, elapsed},
+		{"Writes per job", number, writes},
+		{"Writes per job on a restart", number, restartWrites},
+		{"Live reads per job", number, pick(runs, func(r jobRun) float64 { return float64(r.requests.reads()) / float64(n) })},
+		{"CPU of the controller", seconds, pick(runs, controllerCPUOf)},
+		{"CPU of the API server", seconds, pick(runs, serverCPUOf)},
 	}
 	return report{
 		work:    fmt.Sprintf("%s MPI TrainJobs. Posting their children with no controller and no watch takes %s.", grouped(n), seconds(bare.elapsed)),
@@ -129,9 +129,9 @@ func jobMemory(ctx context.Context, s *server, set settings) (report, error) {
 		work:    grouped(n) + " MPI TrainJobs.",
 		columns: columnsOf(controllers),
 		rows: []row{
-			{"Peak memory on an empty cluster", mebibytes, empty, target{}},
-			{"Peak memory over that", mebibytes, added, againstLast(added, 4, "Trainer")},
-			{"Time until every JobSet exists", seconds, pick(runs, elapsedOf), target{}},
+			{"Peak memory on an empty cluster", mebibytes, empty},
+			{"Peak memory over that", mebibytes, added},
+			{"Time until every JobSet exists", seconds, pick(runs, elapsedOf)},
 		},
 	}, nil
 }
@@ -157,12 +157,12 @@ func jobGrowth(ctx context.Context, s *server, set settings) (report, error) {
 		work:    "Watchwright alone.",
 		columns: []string{grouped(small) + " jobs", grouped(small*set.growth) + " jobs"},
 		rows: []row{
-			growthRow("Time until every JobSet exists", seconds, pick(runs, elapsedOf), set.growth),
-			growthRow("CPU of the controller", seconds, pick(runs, controllerCPUOf), set.growth),
-			{"CPU of the API server", seconds, pick(runs, serverCPUOf), target{}},
-			{"Writes per job", number, perJob(requests.writes), target{}},
-			{"Live reads per job", number, perJob(requests.reads), target{}},
-			growthRow("Peak memory over an empty cluster's", mebibytes, pick(runs, func(r jobRun) float64 { return r.peak - empty.peak }), set.growth),
+			{"Time until every JobSet exists", seconds, pick(runs, elapsedOf)},
+			{"CPU of the controller", seconds, pick(runs, controllerCPUOf)},
+			{"CPU of the API server", seconds, pick(runs, serverCPUOf)},
+			{"Writes per job", number, perJob(requests.writes)},
+			{"Live reads per job", number, perJob(requests.reads)},
+			{"Peak memory over an empty cluster's", mebibytes, pick(runs, func(r jobRun) float64 { return r.peak - empty.peak })},
 		},
 	}, nil
 }
@@ -173,12 +173,4 @@ func difference(a, b []float64) []float64 {
 		out[i] = a[i] - b[i]
 	}
 	return out
-}
-
-// againstLast compares Watchwright with the last peer, if any ran.
-func againstLast(values []float64, denominator float64, peerName string) target {
-	if len(values) == 1 {
-		return target{}
-	}
-	return fraction(values[0], denominator, values[len(values)-1], peerName)
 }

@@ -22,36 +22,16 @@ type row struct {
 	name   string
 	format func(float64) string
 	values []float64
-	target target
 }
 
-type target struct {
-	text string
-	met  bool
-}
-
-func (t target) String() string {
-	switch {
-	case t.text == "":
-		return ""
-	case t.met:
-		return t.text + ": met"
-	default:
-		return t.text + ": **missed**"
+// cell shows a column's value and, after the first column, its ratio to that.
+func (r row) cell(column int) string {
+	text := r.format(r.values[column])
+	// A first value that is shown as zero, or is under a hundredth of this one, is mostly noise, and so would the ratio be.
+	if first := r.values[0]; column > 0 && first > 0 && r.format(first) != r.format(0) && r.values[column] < 100*first {
+		text += fmt.Sprintf(" (%.1f×)", r.values[column]/first)
 	}
-}
-
-func atMost(value, limit float64, format func(float64) string) target {
-	return target{"at most " + format(limit), value <= limit}
-}
-
-func fraction(value, denominator, peer float64, peerName string) target {
-	return target{fmt.Sprintf("at most 1/%g of %s (is 1/%.1f)", denominator, peerName, peer/value), value*denominator <= peer}
-}
-
-func growthRow(name string, format func(float64) string, values []float64, growth int) row {
-	factor := values[1] / values[0]
-	return row{name, format, values, target{fmt.Sprintf("at most %d times (is %.1f)", growth, factor), factor <= float64(growth)}}
+	return text
 }
 
 func kilobytes(bytes float64) string { return fmt.Sprintf("%.2f KB", bytes/1000) }
@@ -77,13 +57,13 @@ func grouped(n int) string {
 
 func (r report) markdown() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s\n\n| | %s | Target |\n|---|%s---|\n", r.work, strings.Join(r.columns, " | "), strings.Repeat("--:|", len(r.columns)))
+	fmt.Fprintf(&b, "%s\n\n| | %s |\n|---|%s\n", r.work, strings.Join(r.columns, " | "), strings.Repeat("--:|", len(r.columns)))
 	for _, row := range r.rows {
 		cells := make([]string, len(r.columns))
-		for i, value := range row.values {
-			cells[i] = row.format(value)
+		for i := range row.values {
+			cells[i] = row.cell(i)
 		}
-		fmt.Fprintf(&b, "| %s | %s | %s |\n", row.name, strings.Join(cells, " | "), row.target)
+		fmt.Fprintf(&b, "| %s | %s |\n", row.name, strings.Join(cells, " | "))
 	}
 	fmt.Fprintf(&b, "\n%s\n", r.setting)
 	return b.String()

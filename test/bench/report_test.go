@@ -15,8 +15,8 @@ func TestPublishReplacesOnlyItsSection(t *testing.T) {
 	const other = "<!-- begin b -->\nkept\n<!-- end b -->\n"
 	cluster.Must(t, os.WriteFile(page, []byte("top\n<!-- begin a -->\nold\n<!-- end a -->\n"+other), 0o600))
 	rows := []row{
-		{"Time", seconds, []float64{1, 4}, fraction(1, 4, 4, "theirs")},
-		{"Writes", number, []float64{4.3}, atMost(4.3, 4.2, number)},
+		{"Time", seconds, []float64{1, 4}},
+		{"Writes", number, []float64{4.3}},
 	}
 	r := report{work: "Work.", setting: "Here.", columns: []string{"Ours", "<Theirs>"}, rows: rows, charted: rows[:1]}
 	cluster.Must(t, r.publish(page, "a"))
@@ -28,10 +28,10 @@ func TestPublishReplacesOnlyItsSection(t *testing.T) {
 <!-- begin a -->
 Work.
 
-| | Ours | <Theirs> | Target |
-|---|--:|--:|---|
-| Time | 1.00 s | 4.00 s | at most 1/4 of theirs (is 1/4.0): met |
-| Writes | 4.30 |  | at most 4.20: **missed** |
+| | Ours | <Theirs> |
+|---|--:|--:|
+| Time | 1.00 s | 4.00 s (4.0×) |
+| Writes | 4.30 |  |
 
 Here.
 

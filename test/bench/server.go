@@ -224,8 +224,8 @@ func waitIdle(ctx context.Context, p *cluster.Process, allowance time.Duration) 
 	}
 }
 
-// settle waits for the API server to digest what was loaded or removed.
-func (s *server) settle(ctx context.Context) error {
+// waitForIdle waits until the API server has processed what was loaded or removed.
+func (s *server) waitForIdle(ctx context.Context) error {
 	return waitIdle(ctx, s.APIServer(), 100*time.Millisecond)
 }
 
