@@ -39,8 +39,9 @@ const (
 	NameLabel = Group + "/trainjob-name"
 	// StepLabel gives the role of a replicated job.
 	StepLabel = Group + "/trainjob-ancestor-step"
-	// JobSet puts these labels on its Jobs and their Pods.
-	JobSetNameLabel    = "jobset.sigs.k8s.io/jobset-name"
+	// JobSetNameLabel is put by JobSet on its Jobs and their Pods.
+	JobSetNameLabel = "jobset.sigs.k8s.io/jobset-name"
+	// ReplicatedJobLabel is on the same objects, and names their replicated job.
 	ReplicatedJobLabel = "jobset.sigs.k8s.io/replicatedjob-name"
 	// DifferencesAnnotation lists what makes an object differ from the one that Trainer would create.
 	DifferencesAnnotation = "watchwright.dev/differences"

@@ -63,7 +63,7 @@ func (c config) statusServerSecret() engine.Ref {
 }
 
 func (c config) validate() error {
-	errs := c.Options.Validate()
+	errs := c.Validate()
 	check := func(valid bool, name string, value any, rule string) {
 		if !valid {
 			errs = append(errs, field.Invalid(field.NewPath(name), value, rule))

@@ -27,7 +27,7 @@ func (b *builder) setClaims(j *api.ReplicatedJob) {
 		uses = append(uses, api.ClaimUse{Name: claim.Name})
 	}
 	// A use of a claim that was replaced is dropped, because its request named a part of the old claim.
-	c.Resources.Claims = append(uses, slices.DeleteFunc(c.Resources.Claims, func(use api.ClaimUse) bool { return hasClaim(claims, use.Name) })...)
+	c.Resources.Claims = slices.Concat(uses, slices.DeleteFunc(c.Resources.Claims, func(use api.ClaimUse) bool { return hasClaim(claims, use.Name) }))
 }
 
 func hasClaim(claims []api.PodClaim, name string) bool {
