@@ -16,7 +16,7 @@ import (
 
 var n *Node
 
-func TestMain(m *testing.M) { Main(m, &n) }
+func TestMain(m *testing.M) { Main(m, &n, "trainer-controller-manager") }
 
 const (
 	// trainerNamespace is where deploy/overlays/trainer runs.
