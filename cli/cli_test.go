@@ -156,7 +156,9 @@ func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 		if !bytes.Contains(page, []byte("`"+name)) {
 			t.Errorf("the page lacks %s", name)
 		}
-		for _, flag := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[a-z-]+)`).FindAllStringSubmatch(help[strings.Index(help, "\nFlags:"):], -1) {
+		contains(t, help, "\nFlags:")
+		_, flags, _ := strings.Cut(help, "\nFlags:")
+		for _, flag := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[a-z-]+)`).FindAllStringSubmatch(flags, -1) {
 			if flag[1] != "--help" && !bytes.Contains(page, []byte("`"+flag[1]+"`")) {
 				t.Errorf("the page lacks %s of %s", flag[1], name)
 			}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,7 +40,7 @@ func reconcileOnce(reconcile func(context.Context, *engine.Client, engine.Ref) e
 		err = errors.Join(createErr, e.Load(&watchconfig.Spec{Watches: []watchconfig.Watch{watch}}), e.Run(ctx))
 	}
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 }
 
@@ -68,7 +67,7 @@ func ExampleSetControllerReference() {
 	owner := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "prices", UID: "6f1c"}}
 	child := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "prices-token"}}
 	if err := engine.SetControllerReference(corev1.SchemeGroupVersion.WithKind("ConfigMap"), owner, child); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(metav1.IsControlledBy(child, owner))
 	// Output: true

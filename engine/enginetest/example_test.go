@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,7 +34,7 @@ func ExampleFake() {
 	defer stop()
 	clients := enginetest.Fake(configMaps)
 	if _, err := clients.Dynamic.Resource(resource).Namespace("shop").Create(ctx, newConfigMap("prices"), metav1.CreateOptions{}); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	var registry engine.Registry
@@ -49,11 +48,11 @@ func ExampleFake() {
 
 	e, err := engine.New(engine.Options{Clients: clients, Registry: &registry})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	watch := watchconfig.Watch{Name: "maps", APIVersion: "v1", Kind: "ConfigMap", MetadataOnly: true, Handlers: []string{"greeter"}}
 	if err := errors.Join(e.Load(&watchconfig.Spec{Watches: []watchconfig.Watch{watch}}), e.Run(ctx)); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	// Output: reconciling ConfigMap shop/prices
 }

@@ -30,7 +30,7 @@ var mpiImage = Image{Name: "images.test/mpi:1", Fill: func(t *Tree) {
 	plugins, err := filepath.Glob("/usr/lib/x86_64-linux-gnu/openmpi/lib/openmpi3/mca_*.so")
 	t.Check(err)
 	// Without the plugins for special hardware and file systems, the image is a third of the size.
-	t.Programs(slices.DeleteFunc(plugins, regexp.MustCompile(`ucx|ofi|psm|openib|avx|romio|_(atomic|memheap|scoll|sshmem)_`).MatchString)...)
+	t.Programs(slices.DeleteFunc(plugins, regexp.MustCompile(`ucx|ofi|psm|openib|avx|romio|_(atomic|memheap|scoll|sshmem)_`).MatchString)...) //nolint:misspell // These are the names of Open MPI's frameworks.
 
 	program := filepath.Join(t.Dir, "allreduce")
 	_, err = output(exec.Command("mpicc.openmpi", "-o", program, cluster.Path("test", "interop", "dropin", "testdata", "allreduce.c")))

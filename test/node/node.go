@@ -61,7 +61,7 @@ type Node struct {
 // cannot download anything, so they name the pinned programs that they need beyond the control plane.
 func Main(m *testing.M, n **Node, programs ...string) {
 	flag.Parse()
-	code := 0
+	var code int
 	var err error
 	if runDir := os.Getenv(runDirVariable); runDir == "" {
 		code, err = runIsolated(context.Background(), programs)
