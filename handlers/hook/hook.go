@@ -58,7 +58,7 @@ type parentState struct {
 }
 
 // statusDelay returns the wait before the next call, after a call that changed only the status. The first few are short,
-// for a hook that steps through phases. They then double, for a hook whose status never settles.
+// for a hook that steps through phases. They then double, for a hook whose status never stops changing.
 func (s *parentState) statusDelay() time.Duration {
 	const quickCalls, maxDoublings, maxDelay = 5, 20, 10 * time.Minute
 	s.statusOnly++

@@ -51,7 +51,8 @@ func (v version) flags(t *testing.T, into map[string]string, command ...string) 
 	t.Helper()
 	help, name := v.run(t, v.binary, append(command, "--help")...), strings.Join(command, " ")
 	for _, m := range flagLine.FindAllStringSubmatch(help, -1) {
-		into[name+" "+m[2]] = fmt.Sprintf("takes a value: %t %s", m[3] != "", defaultValue.FindString(m[4]))
+		// Whether the help quotes a default depends on the name of the flag's type.
+		into[name+" "+m[2]] = fmt.Sprintf("takes a value: %t %s", m[3] != "", strings.ReplaceAll(defaultValue.FindString(m[4]), `"`, ""))
 		if m[1] != "" {
 			into[name+" "+m[1][:2]] = m[2]
 		}
