@@ -38,6 +38,17 @@ func TestWithHelmChartEqualsBase(t *testing.T) {
 	}
 }
 
+// "helm upgrade --reuse-values" from chart 0.1.0 leaves out the defaults of the values that were added since.
+func TestWithHelmChartNeedsNoneOfItsNewerDefaults(t *testing.T) {
+	want, err := helm(t, "watchwright", namespace, "")
+	cluster.Must(t, err)
+	got, err := helm(t, "watchwright", namespace, "{trainer: null, webhooks: null, metrics: null, networkPolicy: null, podLabels: null}")
+	cluster.Must(t, err)
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestWithHelmChartTakesASpecAndItsRoles(t *testing.T) {
 	const values = `
 spec:

@@ -84,7 +84,7 @@ spec:
             - name: webhook
               containerPort: 9443
             {{- end }}
-            {{- if .Values.trainer.mode }}
+            {{- if $s.trainer }}
             - name: status-server
               containerPort: 10443
             {{- end }}
