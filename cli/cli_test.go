@@ -156,8 +156,10 @@ func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 		if !bytes.Contains(page, []byte("`"+name)) {
 			t.Errorf("the page lacks %s", name)
 		}
-		contains(t, help, "\nFlags:")
-		_, flags, _ := strings.Cut(help, "\nFlags:")
+		_, flags, found := strings.Cut(help, "\nFlags:")
+		if !found {
+			t.Errorf("the help of %s lists no flags", name)
+		}
 		for _, flag := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[a-z-]+)`).FindAllStringSubmatch(flags, -1) {
 			if flag[1] != "--help" && !bytes.Contains(page, []byte("`"+flag[1]+"`")) {
 				t.Errorf("the page lacks %s of %s", flag[1], name)

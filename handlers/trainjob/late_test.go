@@ -73,7 +73,7 @@ func TestALateJobGetsAnEventForEachNewCause(t *testing.T) {
 	r.counted(1, "state", "Running")
 	r.writes()
 	time.Sleep(2 * time.Second)
-	r.equal("requests once it is ready", r.proxy.Requests(cluster.On("list", "")), "[]")
+	r.equal("requests once it is ready", r.proxy.Requests(diagnosisReads), "[]")
 }
 
 func TestAJobThatStartsInTimeIsNotDiagnosed(t *testing.T) {
@@ -85,9 +85,12 @@ func TestAJobThatStartsInTimeIsNotDiagnosed(t *testing.T) {
 	r.report("j", 0, "Completed")
 	r.conditions("j", "Complete=True/Done")
 	r.engine.WaitIdle()
-	r.equal("reads of Jobs, Pods and Events", r.proxy.Requests(func(q cluster.Request) bool {
-		return q.Resource == "jobs" || q.Resource == "pods" || q.Resource == "events"
-	}), "[]")
+	r.equal("reads of Jobs, Pods and Events", r.proxy.Requests(diagnosisReads), "[]")
+}
+
+// diagnosisReads leaves out the lists that start when another test installs a scheduler's CRD.
+func diagnosisReads(q cluster.Request) bool {
+	return q.Resource == "jobs" || q.Resource == "pods" || q.Resource == "events"
 }
 
 func TestAContainerKilledForMemoryIsReportedEvenIfItRecovers(t *testing.T) {
