@@ -9,6 +9,11 @@ spec:
     - name: webhook-server
       port: 443
       targetPort: webhook
+    {{- if $s.trainer }}
+    - name: status-server
+      port: 10443
+      targetPort: status-server
+    {{- end }}
 {{- range include "watchwright.webhookConfigurations" . | fromYamlArray }}
 {{- range .webhooks }}
   {{- $path := required (printf "webhooks.configurations: %v needs clientConfig.service.path" .name) (dig "clientConfig" "service" "path" "" .) }}
