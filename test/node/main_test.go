@@ -103,3 +103,26 @@ func checkNeverRestarted(t *testing.T, pods []corev1.Pod) {
 		}
 	}
 }
+
+// deployTrainer also waits for admission, because kube-proxy routes to a Pod some time after it is ready.
+func deployTrainer(t *testing.T, overlay string, patches ...string) {
+	t.Helper()
+	n.Deploy(t, overlay, trainerNamespace, patches...)
+	waitForDenial(t, n.Namespace(t))
+}
+
+// waitForDenial waits until a webhook refuses a job that has no runtime, which shows that admission is served.
+func waitForDenial(t *testing.T, namespace string) {
+	t.Helper()
+	cluster.Must(t, n.SyncWebhooks(t.Context()))
+	n.Eventually(t, func() error {
+		_, err := n.Apply(t.Context(), namespace, strings.Replace(suspendedJob("bad"), "deepspeed-distributed", "missing", 1))
+		if err == nil {
+			t.Fatal("a job with no runtime was admitted")
+		}
+		if strings.Contains(err.Error(), "denied the request") {
+			return nil
+		}
+		return err
+	})
+}

@@ -111,22 +111,6 @@ func TestMigrationAndBack(t *testing.T) {
 	waitForCondition(t, ns, "running", "Complete=True")
 }
 
-// waitForDenial waits until a webhook refuses a job that has no runtime, which shows that admission is served.
-func waitForDenial(t *testing.T, namespace string) {
-	t.Helper()
-	cluster.Must(t, n.SyncWebhooks(t.Context()))
-	n.Eventually(t, func() error {
-		_, err := n.Apply(t.Context(), namespace, strings.Replace(suspendedJob("bad"), "deepspeed-distributed", "missing", 1))
-		if err == nil {
-			t.Fatal("a job with no runtime was admitted")
-		}
-		if strings.Contains(err.Error(), "denied the request") {
-			return nil
-		}
-		return err
-	})
-}
-
 // scrapeTLS gets the metrics at port 8443 of an IP. It trusts the CA in a Secret, and expects a Service's name.
 func scrapeTLS(t *testing.T, ip, namespace, service, secretName, token string) (status int, body string) {
 	t.Helper()

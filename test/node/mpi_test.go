@@ -59,7 +59,7 @@ spec:
 
 func TestMPIJobCompletes(t *testing.T) {
 	n.Import(t, mpiImage)
-	n.Deploy(t, "overlays/trainer", trainerNamespace)
+	deployTrainer(t, "overlays/trainer")
 	ns := n.Namespace(t)
 	n.MustApply(t, ns, mpiJob)
 

@@ -27,7 +27,7 @@ subjects: [{kind: ServiceAccount, name: watchwright, namespace: kubeflow-system}
 `
 
 func TestSpecEditsNeedNoRestart(t *testing.T) {
-	n.Deploy(t, "overlays/trainer", trainerNamespace)
+	deployTrainer(t, "overlays/trainer")
 	ns, pods := n.Namespace(t), n.Pods(t, trainerNamespace, controllerPods)
 	appendToSpec := func(text string) {
 		configMaps := n.Kube.CoreV1().ConfigMaps(trainerNamespace)

@@ -20,7 +20,7 @@ import (
 )
 
 func TestReplacingPodsRefusesNoRequest(t *testing.T) {
-	n.Deploy(t, "overlays/trainer", trainerNamespace)
+	deployTrainer(t, "overlays/trainer")
 
 	t.Run("the leader is deleted", func(t *testing.T) {
 		old := leader(t)

@@ -46,7 +46,7 @@ func TestSmallPodBesideAGigabyte(t *testing.T) {
 	// This waits until it is all gone, or later tests would scan it too.
 	t.Cleanup(func() { n.Kubectl(t, "delete", "namespace", unrelated) })
 	addUnrelated(t, unrelated)
-	n.Deploy(t, "overlays/trainer", trainerNamespace, smallLimit)
+	deployTrainer(t, "overlays/trainer", smallLimit)
 	pods := n.Pods(t, trainerNamespace, controllerPods)
 
 	plain := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "plain"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "plain", Image: Busybox.Name}}}}

@@ -26,7 +26,7 @@ const reportProgress = `curl --fail --retry 10 --retry-all-errors --cacert "$KUB
 // The causes that need neither a scheduler nor a kubelet are in test/interop/dropin.
 func TestTrainJobsReportProgressAndWhyTheyDoNotRun(t *testing.T) {
 	n.Import(t, curlImage)
-	n.Deploy(t, "overlays/trainer-status", trainerNamespace)
+	deployTrainer(t, "overlays/trainer-status")
 	ns := n.Namespace(t)
 	submit := func(name, trainer, more string) {
 		n.MustApply(t, ns, fmt.Sprintf("---\n{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, metadata: {name: %s}, "+
