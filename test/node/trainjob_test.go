@@ -13,7 +13,7 @@ import (
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
-var curlImage = Image{Name: "curl:test", Fill: func(t *Tree) {
+var curlImage = Image{Name: "images.test/curl:1", Fill: func(t *Tree) {
 	t.Busybox()
 	t.Programs("/usr/bin/curl")
 }}
@@ -32,8 +32,8 @@ func TestTrainJobsReportProgressAndWhyTheyDoNotRun(t *testing.T) {
 		n.MustApply(t, ns, fmt.Sprintf("---\n{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, metadata: {name: %s}, "+
 			"spec: {runtimeRef: {name: torch-distributed}, trainer: {%s}, %s}}", name, trainer, more))
 	}
-	const busybox = "image: 'busybox:test', "
-	submit("progress", fmt.Sprintf("image: 'curl:test', command: [sh, -c, %q]", reportProgress), "")
+	busybox := fmt.Sprintf("image: %q, ", Busybox.Name)
+	submit("progress", fmt.Sprintf("image: %q, command: [sh, -c, %q]", curlImage.Name, reportProgress), "")
 
 	causes := []struct{ name, trainer, more, reason, clause string }{
 		{"unschedulable", busybox + "resourcesPerNode: {limits: {nvidia.com/gpu: 1}}", "", "Unschedulable", "Insufficient nvidia.com/gpu"},
