@@ -175,7 +175,8 @@ func (s *server) waitForCount(ctx context.Context, p *cluster.Process, folder st
 // waitForRest returns the request counters once the controller and the server are both idle.
 func (s *server) waitForRest(ctx context.Context, p *cluster.Process) (requests, error) {
 	for {
-		if err := waitIdle(ctx, p, 10*time.Millisecond); err != nil {
+		// With no JobSet controller every job is late, and Watchwright keeps diagnosing up to ten of them a second.
+		if err := waitIdle(ctx, p, 50*time.Millisecond); err != nil {
 			return nil, err
 		}
 		before, err := s.requests(ctx)
