@@ -57,16 +57,16 @@ func (c *Client) Create(ctx context.Context, obj any, opts WriteOptions) error {
 // opts.CreateOnly is set. If the name is taken, it returns the metadata that the server has under that name, for the
 // caller to check whose object that is. Otherwise existing is nil.
 func (c *Client) CreateOrGet(ctx context.Context, obj any, opts WriteOptions) (existing *metav1.ObjectMeta, err error) {
-	data, ref, err := c.encodeObject(obj, opts)
-	if err != nil {
-		return nil, err
-	}
 	create := c.Create
 	if opts.CreateOnly {
 		create = c.Apply
 	}
-	if err = create(ctx, data, opts); !apierrors.IsAlreadyExists(err) {
+	if err = create(ctx, obj, opts); !apierrors.IsAlreadyExists(err) {
 		return nil, err
+	}
+	_, ref, encodeErr := c.encodeObject(obj, opts)
+	if encodeErr != nil {
+		return nil, encodeErr
 	}
 	existing, readErr := c.GetMetadata(ctx, ref, Live())
 	if apierrors.IsNotFound(readErr) {
