@@ -212,23 +212,24 @@ func (k *Resolver) fetch(gv schema.GroupVersion) (group, error) {
 func resources(gv schema.GroupVersion, served []metav1.APIResource) []Resource {
 	// One kind can have several resources, such as OpenShift's create-only processedtemplates beside templates. A
 	// lookup by kind finds the first, so those that can be watched go first.
-	unwatchable := func(r metav1.APIResource) bool { return !slices.Contains(r.Verbs, "watch") }
-	var out []Resource
-	for _, r := range slices.Concat(
-		slices.DeleteFunc(slices.Clone(served), unwatchable),
-		slices.DeleteFunc(slices.Clone(served), func(r metav1.APIResource) bool { return !unwatchable(r) }),
-	) {
+	var watchable, others []Resource
+	for _, r := range served {
 		if strings.Contains(r.Name, "/") {
 			continue
 		}
-		out = append(out, Resource{
+		resource := Resource{
 			Kind:       gv.WithKind(r.Kind),
 			Plural:     r.Name,
 			Namespaced: r.Namespaced,
 			HasStatus:  slices.ContainsFunc(served, func(sub metav1.APIResource) bool { return sub.Name == r.Name+"/status" }),
-		})
+		}
+		if slices.Contains(r.Verbs, "watch") {
+			watchable = append(watchable, resource)
+		} else {
+			others = append(others, resource)
+		}
 	}
-	return out
+	return append(watchable, others...)
 }
 
 func (g group) find(kindOrPlural string) (Resource, bool) {
