@@ -6,6 +6,8 @@
 TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl trainer-controller-manager jobset kueue)
 
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
+# The linter's cache holds absolute paths, and ignores nolint comments in a checkout that has since been removed.
+export GOLANGCI_LINT_CACHE ?= $(CURDIR)/bin/lint-cache
 
 # Go's test cache cannot see the programs that the tests run. The timeout leaves room to build one of them.
 # Vet is left to `make lint`: here it would analyse every dependency once more.
