@@ -178,15 +178,6 @@ func (r cacheRun) delay(percentile int) float64 {
 	return r.delays[(len(r.delays)*percentile+99)/100-1].Seconds()
 }
 
-// pick takes one figure from each run.
-func pick[T any](runs []T, figure func(T) float64) []float64 {
-	values := make([]float64, len(runs))
-	for i, run := range runs {
-		values[i] = figure(run)
-	}
-	return values
-}
-
 func cpuOf(r cacheRun) float64 { return r.cpu }
 
 func peakOf(r cacheRun) float64 { return r.peak }

@@ -23,7 +23,11 @@ type settings struct {
 	scale  float64
 	growth int
 	peers  bool
+	gogc   int
 }
+
+// defaultGOGC is Go's default, so that the peers run as they are shipped.
+const defaultGOGC = 100
 
 // size scales a scenario's full size.
 func (s settings) size(full int) int { return max(1, int(float64(full)*s.scale)) }
@@ -54,16 +58,17 @@ func main() {
 	flag.Float64Var(&s.scale, "scale", 1, "multiplies every number of objects")
 	flag.IntVar(&s.growth, "growth", 10, "how many times larger the second run of a growth scenario is")
 	flag.BoolVar(&s.peers, "peers", true, "also run the released Trainer in job-speed and job-memory")
+	flag.IntVar(&s.gogc, "gogc", defaultGOGC, "GOGC of every contender")
 	flag.Parse()
 	chosen, err := choose(*names)
-	if err == nil && (flag.NArg() > 0 || s.scale <= 0 || s.growth < 2) {
-		err = errors.New("want no arguments, a -scale above 0 and a -growth of at least 2")
+	if err == nil && (flag.NArg() > 0 || s.scale <= 0 || s.growth < 2 || s.gogc < 1) {
+		err = errors.New("want no arguments, a -scale and a -gogc above 0, and a -growth of at least 2")
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(2)
 	}
-	if s.scale != 1 || !s.peers {
+	if s.scale != 1 || !s.peers || s.gogc != defaultGOGC {
 		*page = ""
 	}
 	if err := run(chosen, s, *page); err != nil {
@@ -106,6 +111,8 @@ func (sc scenario) measure(ctx context.Context, s settings, page string) error {
 		return err
 	}
 	defer srv.Stop()
+	// The control plane is running, so each process from here on is a contender.
+	srv.Env = []string{fmt.Sprint("GOGC=", s.gogc)}
 	r, err := sc.run(ctx, srv, s)
 	if err != nil {
 		return err

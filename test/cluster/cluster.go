@@ -55,6 +55,8 @@ type Cluster struct {
 	Dir string
 	// Cert is valid for 127.0.0.1 and localhost. The API server, proxies and webhooks all serve it.
 	Cert Certificate
+	// Env is added to the environment of every process that is started after it is set.
+	Env []string
 
 	apiServerCommand Command
 	resources        sync.Map // schema.GroupVersionKind to metav1.APIResource

@@ -53,7 +53,7 @@ func (c *Cluster) StartProcess(ctx context.Context, command Command) (*Process, 
 	}
 	defer log.Close()
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), path, command.Args...)
-	cmd.Env = append(os.Environ(), command.Env...)
+	cmd.Env = slices.Concat(os.Environ(), c.Env, command.Env)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = childAttributes()
 
@@ -135,6 +135,9 @@ func (p *Process) PeakRSS() (int64, error) { return p.memory("VmHWM:") }
 
 // RSS returns the memory, in bytes, that the process has resident now. It needs Linux.
 func (p *Process) RSS() (int64, error) { return p.memory("VmRSS:") }
+
+// AnonymousRSS is the part of RSS that no file backs, and that the kernel therefore cannot drop. It needs Linux.
+func (p *Process) AnonymousRSS() (int64, error) { return p.memory("RssAnon:") }
 
 func (p *Process) memory(field string) (int64, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Pid))
