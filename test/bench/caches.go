@@ -28,22 +28,26 @@ type cache struct {
 
 // cacheRun is what one process cost beyond the same process on an empty cluster, but for CPU, which is all of it.
 type cacheRun struct {
-	cpu, peak, heap, counted float64
-	reads                    probe.Reads
-	delays                   []time.Duration // sorted
+	cpu, peak, anonymous, heap, counted float64
+	reads                               probe.Reads
+	delays                              []time.Duration // sorted
 }
 
-var cacheFolders = map[string]string{"watchwright": "embedded", "watch": "embedded", "typed": "peers", "dynamic": "peers"}
+var cacheFolders = map[string]string{"watchwright": "embedded", "watch": "embedded", "typed": "peers", "stripped": "peers", "dynamic": "peers"}
 
 // prepareCaches builds the named caches and measures them while the kind has no objects.
 func (s *server) prepareCaches(ctx context.Context, kind schema.GroupVersionKind, names ...string) ([]*cache, error) {
 	var caches []*cache
+	built := map[string]bool{}
 	for _, name := range names {
 		c := &cache{name: name, kind: kind, program: filepath.Join(s.Dir, cacheFolders[name])}
-		build := exec.CommandContext(ctx, "go", "build", "-o", c.program, ".")
-		build.Dir = cluster.Path("test", "bench", cacheFolders[name])
-		if out, err := build.CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("building %s: %w\n%s", build.Dir, err, out)
+		if !built[c.program] {
+			build := exec.CommandContext(ctx, "go", "build", "-o", c.program, ".")
+			build.Dir = cluster.Path("test", "bench", cacheFolders[name])
+			if out, err := build.CombinedOutput(); err != nil {
+				return nil, fmt.Errorf("building %s: %w\n%s", build.Dir, err, out)
+			}
+			built[c.program] = true
 		}
 		p, err := s.startCache(ctx, c, 0, true)
 		if err != nil {
@@ -93,19 +97,13 @@ type cacheWork struct {
 	update          []types.NamespacedName
 }
 
-func (s *server) runCaches(ctx context.Context, caches []*cache, work cacheWork) ([]cacheRun, error) {
-	runs := make([]cacheRun, len(caches))
-	for i, c := range caches {
-		log.Printf("%s: %d objects, streamed %t", c.name, work.objects, work.streamed)
-		var err error
-		if runs[i], err = s.runCache(ctx, c, work); err != nil {
-			return nil, err
-		}
-	}
-	return runs, nil
+// runCaches returns each cache's runs.
+func (s *server) runCaches(ctx context.Context, caches []*cache, work cacheWork) ([][]cacheRun, error) {
+	return takeTurns(caches, func(c *cache) (cacheRun, error) { return s.runCache(ctx, c, work) })
 }
 
 func (s *server) runCache(ctx context.Context, c *cache, work cacheWork) (run cacheRun, err error) {
+	log.Printf("%s: %d objects, streamed %t", c.name, work.objects, work.streamed)
 	before, err := s.requests(ctx)
 	if err != nil {
 		return run, err
@@ -116,10 +114,11 @@ func (s *server) runCache(ctx context.Context, c *cache, work cacheWork) (run ca
 	}
 	defer p.Kill()
 	run = cacheRun{
-		cpu:     p.synced.CPU.Seconds(),
-		peak:    float64(p.synced.Peak - c.empty.Peak),
-		heap:    float64(p.synced.Heap - c.empty.Heap),
-		counted: float64(p.synced.Counted),
+		cpu:       p.synced.CPU.Seconds(),
+		peak:      float64(p.synced.Peak - c.empty.Peak),
+		anonymous: float64(p.synced.Anonymous - c.empty.Anonymous),
+		heap:      float64(p.synced.Heap - c.empty.Heap),
+		counted:   float64(p.synced.Counted),
 	}
 	if work.reads {
 		if err := post(ctx, p.url+"/reads", nil, &run.reads); err != nil {
@@ -182,131 +181,10 @@ func cpuOf(r cacheRun) float64 { return r.cpu }
 
 func peakOf(r cacheRun) float64 { return r.peak }
 
+func anonymousOf(r cacheRun) float64 { return r.anonymous }
+
 func heapPer(objects int) func(cacheRun) float64 {
 	return func(r cacheRun) float64 { return r.heap / float64(objects) }
 }
 
 func wholeReadOf(r cacheRun) float64 { return r.reads.Whole.Seconds() }
-
-func countedRow(r cacheRun) row {
-	return row{"`watchwright_cache_bytes`, as a share of the heap of a watch with no handler", percent, []float64{r.counted / r.heap}}
-}
-
-func pods(ctx context.Context, s *server, set settings) (report, error) {
-	caches, err := s.prepareCaches(ctx, podKind, "watch", "watchwright", "typed", "dynamic")
-	if err != nil {
-		return report{}, err
-	}
-	watch, caches := caches[0], caches[1:]
-	n := set.size(10_000)
-	names, err := s.loadPods(ctx, 0, n)
-	if err != nil {
-		return report{}, err
-	}
-	sample, err := s.Kube.CoreV1().RESTClient().Get().Resource("pods").Param("limit", "500").SetHeader("Accept", "application/json").DoRaw(ctx)
-	if err != nil {
-		return report{}, err
-	}
-	var update []types.NamespacedName
-	for i := 0; i < n; i += 10 {
-		update = append(update, names[i])
-	}
-	alone, err := s.runCache(ctx, watch, cacheWork{objects: n, streamed: true})
-	if err != nil {
-		return report{}, err
-	}
-	paged, err := s.runCaches(ctx, caches, cacheWork{objects: n})
-	if err != nil {
-		return report{}, err
-	}
-	runs, err := s.runCaches(ctx, caches, cacheWork{objects: n, streamed: true, reads: true, update: update})
-	if err != nil {
-		return report{}, err
-	}
-	heap, cpu := pick(runs, heapPer(n)), pick(runs, cpuOf)
-	pagedCPU, peak, pagedPeak := pick(paged, cpuOf), pick(runs, peakOf), pick(paged, peakOf)
-	rows := []row{
-		{"Heap per Pod", kilobytes, heap},
-		countedRow(alone),
-		{"CPU to first sync, streamed", seconds, cpu},
-		{"CPU to first sync, listed", seconds, pagedCPU},
-		{"Peak memory over an empty cluster's, streamed", mebibytes, peak},
-		{"Peak memory over an empty cluster's, listed", mebibytes, pagedPeak},
-		{"From write to handler, median", milliseconds, pick(runs, func(r cacheRun) float64 { return r.delay(50) })},
-		{"From write to handler, 99th percentile", milliseconds, pick(runs, func(r cacheRun) float64 { return r.delay(99) })},
-		{"CPU to read a whole Pod", microseconds, pick(runs, wholeReadOf)},
-		{"CPU to read two fields", microseconds, []float64{runs[0].reads.Part.Seconds()}},
-	}
-	return report{
-		work: fmt.Sprintf("%s running Pods, 50 to an app, of %s each as JSON. Then %s updates, %d a second.",
-			grouped(n), kilobytes(float64(len(sample)/min(n, 500))), grouped(len(update)), updatesPerSecond),
-		columns: []string{"Watchwright", "Typed cache", "Dynamic informer"},
-		rows:    rows,
-		charted: []row{rows[0], rows[2], rows[4]},
-	}, nil
-}
-
-func custom(ctx context.Context, s *server, set settings) (report, error) {
-	if _, err := s.Apply(ctx, "", recordCRD); err != nil {
-		return report{}, err
-	}
-	caches, err := s.prepareCaches(ctx, recordKind, "watch", "watchwright", "dynamic")
-	if err != nil {
-		return report{}, err
-	}
-	watch, caches := caches[0], caches[1:]
-	n := set.size(5_000)
-	size, err := s.loadRecords(ctx, n)
-	if err != nil {
-		return report{}, err
-	}
-	alone, err := s.runCache(ctx, watch, cacheWork{objects: n, streamed: true})
-	if err != nil {
-		return report{}, err
-	}
-	runs, err := s.runCaches(ctx, caches, cacheWork{objects: n, streamed: true, reads: true})
-	if err != nil {
-		return report{}, err
-	}
-	return report{
-		work:    fmt.Sprintf("%s custom resources of random keys and values, of %s each as JSON without `managedFields`.", grouped(n), kilobytes(size)),
-		columns: []string{"Watchwright", "Dynamic informer"},
-		rows: []row{
-			{"Heap per object", kilobytes, pick(runs, heapPer(n))},
-			countedRow(alone),
-			{"CPU to first sync", seconds, pick(runs, cpuOf)},
-			{"Peak memory over an empty cluster's", mebibytes, pick(runs, peakOf)},
-			{"CPU to read a whole object as a map", microseconds, pick(runs, wholeReadOf)},
-		},
-	}, nil
-}
-
-func podGrowth(ctx context.Context, s *server, set settings) (report, error) {
-	caches, err := s.prepareCaches(ctx, podKind, "watchwright")
-	if err != nil {
-		return report{}, err
-	}
-	small := set.size(10_000)
-	var runs []cacheRun
-	loaded := 0
-	for _, n := range []int{small, small * set.growth} {
-		if _, err := s.loadPods(ctx, loaded, n); err != nil {
-			return report{}, err
-		}
-		loaded = n
-		run, err := s.runCaches(ctx, caches, cacheWork{objects: n, streamed: true})
-		if err != nil {
-			return report{}, err
-		}
-		runs = append(runs, run...)
-	}
-	return report{
-		work:    "Watchwright alone, with streamed lists.",
-		columns: []string{grouped(small) + " Pods", grouped(loaded) + " Pods"},
-		rows: []row{
-			{"CPU to first sync", seconds, pick(runs, cpuOf)},
-			{"Heap", mebibytes, pick(runs, heapPer(1))},
-			{"Peak memory over an empty cluster's", mebibytes, pick(runs, peakOf)},
-		},
-	}, nil
-}

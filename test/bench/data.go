@@ -53,22 +53,28 @@ var podText string
 
 var podKind = corev1.SchemeGroupVersion.WithKind("Pod")
 
-const podNamespaces = 20
+const (
+	podNamespaces = 20
+	podsPerApp    = 50
+)
 
-// loadPods stores the Pods numbered from first up to last, and returns their names. Pod i belongs to app
-// i/perApp. One Pod of each app goes through the API, for the server's defaults and managedFields, and
-// gives its place to copies that differ from it as real replicas do.
+// loadPods stores the Pods numbered from first up to last, in apps of the usual size, and returns their names.
 func (s *server) loadPods(ctx context.Context, first, last int) ([]types.NamespacedName, error) {
-	const perApp = 50
-	log.Printf("loading %d Pods", last-first)
-	text, err := template.New("pod").Parse(podText)
-	if err != nil {
-		return nil, err
-	}
 	for i := 0; first == 0 && i < podNamespaces; i++ {
 		if err := s.createNamespace(ctx, fmt.Sprintf("team-%02d", i)); err != nil {
 			return nil, err
 		}
+	}
+	return s.loadApps(ctx, first, last, podsPerApp)
+}
+
+// loadApps is loadPods once the namespaces exist. Pod i belongs to app i/perApp. One Pod of each app goes through the
+// API, for the server's defaults and managedFields, and gives its place to copies that differ from it as real replicas do.
+func (s *server) loadApps(ctx context.Context, first, last, perApp int) ([]types.NamespacedName, error) {
+	log.Printf("loading %d Pods, %d to an app", last-first, perApp)
+	text, err := template.New("pod").Parse(podText)
+	if err != nil {
+		return nil, err
 	}
 	names := make([]types.NamespacedName, last-first)
 	err = inParallel(ctx, (len(names)+perApp-1)/perApp, func(ctx context.Context, app int) error {

@@ -56,62 +56,90 @@ func hookRequests(ctx context.Context, s *server, set settings) (report, error) 
 	hook := httptest.NewServer(http.HandlerFunc(syncSite))
 	defer hook.Close()
 	n, many := set.size(1_000), max(set.size(500), 2*pagesPerSite)
-	spec, err := s.prepareSites(ctx, hook.URL, n)
+	spec, err := s.prepareSites(ctx, hook.URL)
 	if err != nil {
 		return report{}, err
 	}
-	before, err := s.requests(ctx)
+	runs, err := takeTurns([]string{spec}, func(spec string) (hookRun, error) { return s.runSites(ctx, spec, n, many) })
 	if err != nil {
 		return report{}, err
 	}
-	began := time.Now()
-	w, err := s.StartWatchwright(ctx, cluster.WatchwrightOptions{Spec: spec})
-	if err != nil {
-		return report{}, err
-	}
-	defer w.Kill()
-	if err := s.waitForCount(ctx, w.Process, "configmaps/"+siteNamespace, n*pagesPerSite); err != nil {
-		return report{}, err
-	}
-	elapsed := time.Since(began).Seconds()
-	after, err := s.waitForRest(ctx, w.Process)
-	if err != nil {
-		return report{}, err
-	}
-	peak, err := w.PeakRSS()
-	if err != nil {
-		return report{}, err
-	}
-	sent := after.since(before)
-	log.Printf("%d parents: requests %v", n, sent)
-	perParent := float64(sent.reads()+sent.writes()-n*pagesPerSite) / float64(n)
-
-	if err := s.createSite(ctx, "large", many); err != nil {
-		return report{}, err
-	}
-	if err := s.waitForCount(ctx, w.Process, "configmaps/"+siteNamespace, n*pagesPerSite+many); err != nil {
-		return report{}, err
-	}
-	ofFew, err := s.editPage(ctx, w.Process, "site-0-0")
-	if err != nil {
-		return report{}, err
-	}
-	ofMany, err := s.editPage(ctx, w.Process, "large-0")
 	return report{
 		work:    fmt.Sprintf("%s parents of %d ConfigMaps each, with the spec of `examples/hook`.", grouped(n), pagesPerSite),
 		columns: []string{"Watchwright"},
 		rows: []row{
-			{"Requests per parent, beside the writes of its children", number, []float64{perParent}},
-			{fmt.Sprintf("Requests after an edit to one of %d children", pagesPerSite), number, []float64{ofFew}},
-			{fmt.Sprintf("Requests after an edit to one of %d children", many), number, []float64{ofMany}},
-			{"Time until every child exists", seconds, []float64{elapsed}},
-			{"Peak memory", mebibytes, []float64{float64(peak)}},
+			{"Requests per parent, beside the writes of its children", number, medians(runs, func(r hookRun) float64 { return r.perParent })},
+			{fmt.Sprintf("Requests after an edit to one of %d children", pagesPerSite), number, medians(runs, func(r hookRun) float64 { return r.ofFew })},
+			{fmt.Sprintf("Requests after an edit to one of %d children", many), number, medians(runs, func(r hookRun) float64 { return r.ofMany })},
+			{"Time until every child exists", seconds, medians(runs, func(r hookRun) float64 { return r.elapsed })},
+			{"Peak memory", mebibytes, medians(runs, func(r hookRun) float64 { return r.peak })},
 		},
-	}, err
+	}, nil
 }
 
-// prepareSites creates n parents, and returns the path of a spec for them.
-func (s *server) prepareSites(ctx context.Context, hookURL string, n int) (string, error) {
+// hookRun is what one process cost. ofFew and ofMany are the requests after an edit to a child of a small and a large parent.
+type hookRun struct{ perParent, ofFew, ofMany, elapsed, peak float64 }
+
+// runSites starts a controller on n new parents, and later adds one that has many children.
+func (s *server) runSites(ctx context.Context, spec string, n, many int) (run hookRun, err error) {
+	if err := s.resetSites(ctx, n); err != nil {
+		return run, err
+	}
+	before, err := s.requests(ctx)
+	if err != nil {
+		return run, err
+	}
+	began := time.Now()
+	w, err := s.StartWatchwright(ctx, cluster.WatchwrightOptions{Spec: spec})
+	if err != nil {
+		return run, err
+	}
+	defer w.Kill()
+	if err := s.waitForCount(ctx, w.Process, "configmaps/"+siteNamespace, n*pagesPerSite); err != nil {
+		return run, err
+	}
+	run.elapsed = time.Since(began).Seconds()
+	after, err := s.waitForRest(ctx, w.Process)
+	if err != nil {
+		return run, err
+	}
+	peak, err := w.PeakRSS()
+	if err != nil {
+		return run, err
+	}
+	sent := after.since(before)
+	log.Printf("%d parents: requests %v", n, sent)
+	run.peak, run.perParent = float64(peak), float64(sent.reads()+sent.writes()-n*pagesPerSite)/float64(n)
+
+	if err := s.createSite(ctx, "large", many); err != nil {
+		return run, err
+	}
+	if err := s.waitForCount(ctx, w.Process, "configmaps/"+siteNamespace, n*pagesPerSite+many); err != nil {
+		return run, err
+	}
+	if run.ofFew, err = s.editPage(ctx, w.Process, "site-0-0"); err != nil {
+		return run, err
+	}
+	run.ofMany, err = s.editPage(ctx, w.Process, "large-0")
+	return run, err
+}
+
+// resetSites removes every parent and child, and creates n parents.
+func (s *server) resetSites(ctx context.Context, n int) error {
+	for _, folder := range []string{sites.Group + "/" + sites.Resource, "configmaps/" + siteNamespace} {
+		if err := s.remove(ctx, folder); err != nil {
+			return err
+		}
+	}
+	err := inParallel(ctx, n, func(ctx context.Context, i int) error { return s.createSite(ctx, fmt.Sprint("site-", i), pagesPerSite) })
+	if err != nil {
+		return err
+	}
+	return s.waitForIdle(ctx)
+}
+
+// prepareSites installs the parents' kind, and returns the path of a spec for it.
+func (s *server) prepareSites(ctx context.Context, hookURL string) (string, error) {
 	if _, err := cluster.Binary(ctx); err != nil {
 		return "", err
 	}
@@ -119,13 +147,6 @@ func (s *server) prepareSites(ctx context.Context, hookURL string, n int) (strin
 		return "", err
 	}
 	if err := s.createNamespace(ctx, siteNamespace); err != nil {
-		return "", err
-	}
-	err := inParallel(ctx, n, func(ctx context.Context, i int) error { return s.createSite(ctx, fmt.Sprint("site-", i), pagesPerSite) })
-	if err != nil {
-		return "", err
-	}
-	if err := s.waitForIdle(ctx); err != nil {
 		return "", err
 	}
 	spec, err := os.ReadFile(cluster.Path("examples", "hook", "spec.yaml"))

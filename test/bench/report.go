@@ -42,7 +42,7 @@ func seconds(s float64) string { return fmt.Sprintf("%.2f s", s) }
 
 func milliseconds(s float64) string { return fmt.Sprintf("%.1f ms", s*1e3) }
 
-func microseconds(s float64) string { return fmt.Sprintf("%.0f µs", s*1e6) }
+func microseconds(s float64) string { return fmt.Sprintf("%.1f µs", s*1e6) }
 
 func percent(share float64) string { return fmt.Sprintf("%.0f%%", share*100) }
 
@@ -94,7 +94,7 @@ func (r report) publish(page, scenario string) error {
 
 // chart draws a group of bars for each charted row, from zero and to scale, with the first column's in colour.
 func (r report) chart() string {
-	const width, left, longest, line = 720, 190, 430, 24
+	const width, left, longest, line = 760, 230, 430, 24
 	var b strings.Builder
 	y := 0
 	for _, row := range r.charted {

@@ -54,7 +54,10 @@ func (h *handler) readPart(ctx context.Context, key types.NamespacedName) error 
 			Phase string `json:"phase"`
 		} `json:"status"`
 	}
-	return h.get(ctx, key, &part)
+	if err := h.get(ctx, key, &part); err != nil {
+		return err
+	}
+	return probe.CheckPart(part.Spec.NodeName, part.Status.Phase)
 }
 
 func start(ctx context.Context, task probe.Task) (probe.Cache, error) {
@@ -68,6 +71,9 @@ func start(ctx context.Context, task probe.Task) (probe.Cache, error) {
 		return probe.Cache{}, err
 	}
 	<-h.synced
+	if task.Kind.Kind != "Pod" {
+		return probe.Cache{Read: h.read}, nil
+	}
 	return probe.Cache{Read: h.read, ReadPart: h.readPart}, nil
 }
 

@@ -1,4 +1,4 @@
-// Command peers holds the caches that the benchmark compares Watchwright with, each on its defaults.
+// Command peers holds the caches that the benchmark compares Watchwright with.
 // It is a module of its own so that the product does not depend on controller-runtime.
 package main
 
@@ -22,12 +22,22 @@ import (
 	"github.com/watchwright/watchwright/test/bench/probe"
 )
 
-func main() { probe.Main(map[string]probe.Start{"typed": startTyped, "dynamic": startDynamic}) }
+func main() {
+	probe.Main(map[string]probe.Start{
+		"typed":    typed(cache.Options{}),
+		"stripped": typed(cache.Options{DefaultTransform: cache.TransformStripManagedFields()}),
+		"dynamic":  startDynamic,
+	})
+}
 
 var errStopped = errors.New("stopped before the cache synced")
 
-func startTyped(ctx context.Context, task probe.Task) (probe.Cache, error) {
-	c, err := cache.New(task.Config, cache.Options{})
+func typed(options cache.Options) probe.Start {
+	return func(ctx context.Context, task probe.Task) (probe.Cache, error) { return startTyped(ctx, task, options) }
+}
+
+func startTyped(ctx context.Context, task probe.Task, options cache.Options) (probe.Cache, error) {
+	c, err := cache.New(task.Config, options)
 	if err != nil {
 		return probe.Cache{}, err
 	}
@@ -42,9 +52,17 @@ func startTyped(ctx context.Context, task probe.Task) (probe.Cache, error) {
 	if !c.WaitForCacheSync(ctx) {
 		return probe.Cache{}, errStopped
 	}
-	return probe.Cache{Read: func(ctx context.Context, key types.NamespacedName) error {
-		return c.Get(ctx, key, &corev1.Pod{})
-	}}, nil
+	return probe.Cache{
+		Read: func(ctx context.Context, key types.NamespacedName) error { return c.Get(ctx, key, &corev1.Pod{}) },
+		// Get copies the whole Pod, however little of it is wanted.
+		ReadPart: func(ctx context.Context, key types.NamespacedName) error {
+			var pod corev1.Pod
+			if err := c.Get(ctx, key, &pod); err != nil {
+				return err
+			}
+			return probe.CheckPart(pod.Spec.NodeName, string(pod.Status.Phase))
+		},
+	}, nil
 }
 
 func startDynamic(ctx context.Context, task probe.Task) (probe.Cache, error) {

@@ -37,12 +37,20 @@ type Task struct {
 type Cache struct {
 	// Read gets a private copy of a whole object.
 	Read func(context.Context, types.NamespacedName) error
-	// ReadPart, if set, gets a field or two.
+	// ReadPart, if set, gets a Pod's node and phase, and passes them to [CheckPart].
 	ReadPart func(context.Context, types.NamespacedName) error
 	// Counted, if set, is the cache's own account of its bytes.
 	Counted func() int64
 	// Unhandled says that Handle is never called.
 	Unhandled bool
+}
+
+// CheckPart makes sure that a read of two fields has found them.
+func CheckPart(nodeName, phase string) error {
+	if nodeName == "" || phase != "Running" {
+		return fmt.Errorf("read the node %q and the phase %q of a running Pod", nodeName, phase)
+	}
+	return nil
 }
 
 // Start returns once its cache has synced.
@@ -52,8 +60,8 @@ type Start func(context.Context, Task) (Cache, error)
 type Synced struct {
 	// CPU is what the process had used when the cache synced.
 	CPU time.Duration
-	// Peak and Heap are taken once every object has been handled.
-	Peak, Heap, Counted int64
+	// The rest is taken once every object has been handled: Peak and Anonymous first, and Heap after a collection.
+	Peak, Anonymous, Heap, Counted int64
 }
 
 // Reads is the reply to /reads: CPU time for one read, garbage collection included.
@@ -132,7 +140,10 @@ func (p *probe) sync(start Start, task Task, objects int64) (err error) {
 			return fmt.Errorf("handled %d objects of %d", p.handled.Load(), objects)
 		}
 	}
-	if p.synced.Peak, err = peakResident(); err != nil {
+	if p.synced.Peak, err = memory("VmHWM:"); err != nil {
+		return err
+	}
+	if p.synced.Anonymous, err = memory("RssAnon:"); err != nil {
 		return err
 	}
 	// The second collection empties sync.Pools, and the third takes what cleanups let go.
@@ -192,13 +203,13 @@ func cpu() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// peakResident does not use getrusage, whose peak is inherited from the parent process.
-func peakResident() (int64, error) {
+// memory reads a size from /proc. The peak that getrusage gives is inherited from the parent process.
+func memory(field string) (int64, error) {
 	status, err := os.ReadFile("/proc/self/status")
 	if err != nil {
 		return 0, err
 	}
-	_, value, _ := strings.Cut(string(status), "VmHWM:")
+	_, value, _ := strings.Cut(string(status), field)
 	var kib int64
 	_, err = fmt.Sscan(value, &kib)
 	return kib << 10, err
