@@ -42,6 +42,12 @@ func (s Setup) DecodeConfig(into any) error {
 	return s.inputs.entry.DecodeConfig(into)
 }
 
+// ConfigError gives err the file, line and path of a setting in the config, for the factory to return, alone or joined
+// with others. The setting is given as its keys, with a list's index in decimal. It returns nil if err is nil.
+func (s Setup) ConfigError(err error, setting ...string) error {
+	return s.inputs.entry.ConfigError(err, setting...)
+}
+
 // Watches returns the spec's watches that feed this instance.
 func (s Setup) Watches() []watchconfig.Watch {
 	return slices.Clone(s.watches())

@@ -1,0 +1,37 @@
+package watchconfig
+
+import (
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// ConfigError returns err with the file, line and path of a setting in Config. The setting is given as its keys, with a
+// list's index in decimal, such as "gauges", "0", "value". It returns nil if err is nil.
+func (h Handler) ConfigError(err error, setting ...string) error {
+	return placeError(h.source, h.entry.field("config"), setting, err)
+}
+
+func placeError(s *source, at *path, setting []string, err error) error {
+	if err == nil {
+		return nil
+	}
+	ps := newProblems(s)
+	for _, key := range setting {
+		if index, notNumber := strconv.Atoi(key); notNumber == nil && index >= 0 && !ps.source.isMapping(at) {
+			at = at.item(index)
+		} else {
+			at = at.field(key)
+		}
+	}
+	ps.record(ps.source.line(at), at, err)
+	return ps.list[0]
+}
+
+func (s *source) isMapping(p *path) bool {
+	if s.root == nil {
+		return false
+	}
+	n, exact := s.find(p)
+	return exact && n.kind == yaml.MappingNode
+}
