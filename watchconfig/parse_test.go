@@ -136,7 +136,7 @@ var mistakes = map[string]string{
 	podWatch("when: ! (true)"):                   "line 7: watches[0].when: YAML reads",
 	podWatch("when: !object.a && true"):          "line 7: not valid YAML: did not find expected alphabetic or numeric character; quote",
 	podWatch("when: true ? true : false"):        "line 7: not valid YAML: mapping values are not allowed in this context; quote",
-	podWatch("when: objet.a"):                    "line 7: watches[0].when: at column 1 of the rule: undeclared reference",
+	podWatch("when: objet.a"):                    "line 7: watches[0].when: at column 1 of the expression: undeclared reference",
 	podWatch("labelSelector:"):                   "line 7: watches[0].labelSelector: has no value",
 	podWatch("labelSelector: 'a: b'"):            `line 7: watches[0].labelSelector: "a: b" is not a selector`,
 	podWatch("labelSelector: {app: web}"):        "line 7: watches[0].labelSelector.app: unknown field; expected one of: matchExpressions, matchLabels",

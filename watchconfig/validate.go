@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/watchwright/watchwright/internal/celrule"
+	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 )
 
@@ -85,7 +85,7 @@ func (w Watch) validate(ps *problems, at *path) {
 		w.validateBackfill(ps, at)
 	}
 	if w.When != "" {
-		if _, err := celrule.Compile(w.When, "object", "oldObject"); err != nil {
+		if _, err := expression.CompileBool(w.When, "object", "oldObject"); err != nil {
 			ps.add(at.field("when"), "%w", err)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/watchwright/watchwright/internal/celrule"
+	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -47,7 +47,7 @@ type kind struct {
 	gvk                               schema.GroupVersionKind
 	suspend, startTime, priorityClass []string
 	podSets                           []podSetPaths
-	active, finished, failed, ready   *celrule.Rule
+	active, finished, failed, ready   *expression.Expression
 	// selectors are the label selectors of the kind's watches.
 	selectors []string
 }
@@ -184,8 +184,8 @@ func (p *problems) path(at, text string, needed bool) []string {
 	return parseField(p, at, text, needed, fieldpath.Parse)
 }
 
-func (p *problems) rule(at, text string, needed bool) *celrule.Rule {
-	return parseField(p, at, text, needed, func(expr string) (*celrule.Rule, error) { return celrule.Compile(expr, "object") })
+func (p *problems) rule(at, text string, needed bool) *expression.Expression {
+	return parseField(p, at, text, needed, func(expr string) (*expression.Expression, error) { return expression.CompileBool(expr, "object") })
 }
 
 func parseField[T any](p *problems, at, text string, needed bool, parse func(string) (T, error)) (value T) {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/celrule"
+	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/quantity"
 )
 
@@ -75,11 +75,11 @@ func (j *job) readStatus() (err error) {
 	return err
 }
 
-func (j *job) eval(name string, rule *celrule.Rule) (bool, error) {
+func (j *job) eval(name string, rule *expression.Expression) (bool, error) {
 	if rule == nil {
 		return false, nil
 	}
-	result, err := rule.Eval(map[string]any{"object": j.Object})
+	result, err := rule.Bool(map[string]any{"object": j.Object})
 	if err != nil {
 		return false, fmt.Errorf("the rule %q: %w", name, err)
 	}

@@ -205,5 +205,5 @@ func (r *router) passesRule(e cache.Event) (pass bool, err error) {
 		}
 		vars[name] = decoded
 	}
-	return r.when.Eval(vars)
+	return r.when.Bool(vars)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/engine/internal/store"
 	"github.com/watchwright/watchwright/internal/async"
-	"github.com/watchwright/watchwright/internal/celrule"
+	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/report"
@@ -34,14 +34,14 @@ type Definition struct {
 
 	indexes [][]string
 	scope   cache.Scope
-	when    *celrule.Rule
+	when    *expression.Expression
 }
 
 // Define compiles a watch. Starting the result cannot fail.
 func Define(w watchconfig.Watch) (d Definition, err error) {
 	d.Watch = w
 	if d.scope, err = cache.ScopeOf(w); err == nil && w.When != "" {
-		d.when, err = celrule.Compile(w.When, "object", "oldObject")
+		d.when, err = expression.CompileBool(w.When, "object", "oldObject")
 	}
 	if err == nil {
 		d.indexes, err = fieldpath.ParseAll(w.Indexes)

@@ -1,4 +1,4 @@
-package celrule
+package expression
 
 import (
 	"fmt"
@@ -27,19 +27,43 @@ var (
 		types.SizeCalculatorMaxDepth(10_000), // As deep as the API server lets JSON nest.
 	)
 	// passThrough lists the functions that return their argument, or a part of it, and so build nothing.
-	passThrough = []string{"dyn", "optional.of", "optional.ofNonZeroValue", "value", "first", "last"}
+	passThrough = []string{"dyn", inOrderFunction, "optional.of", "optional.ofNonZeroValue", "value", "first", "last"}
 )
 
 // sizeOf counts a value as if no part of it were shared, because comparing or printing it visits every copy.
 func sizeOf(v ref.Val) int64 { return int64(sizes.AggregateSize(v)) * valueBytes }
 
-// budget is what one evaluation has left.
+// budget is what an evaluation has left.
 type budget struct {
-	bytes    int64
+	bytes, cost int64
+	time        time.Duration
+	// deadline is when the time of the evaluation that is running ends.
 	deadline time.Time
 }
 
-func newBudget() *budget { return &budget{bytes: maxBuiltBytes, deadline: time.Now().Add(maxTime)} }
+func newBudget() *budget { return &budget{bytes: maxBuiltBytes, cost: maxSharedCost, time: maxTime} }
+
+// ShareLimits makes all evaluations with vars, or with copies of it, count against one limit each of cost, time and
+// memory. They must not run at the same time. It returns vars.
+func ShareLimits(vars Vars) Vars {
+	vars[budgetVariable] = newBudget()
+	return vars
+}
+
+func (b *budget) start() error {
+	if b.cost < 0 {
+		return limitError(fmt.Sprintf("the expressions together went over their cost limit of %d", maxSharedCost))
+	}
+	b.deadline = time.Now().Add(b.time)
+	return nil
+}
+
+func (b *budget) stop(details *cel.EvalDetails) {
+	b.time = time.Until(b.deadline)
+	if cost := details.ActualCost(); cost != nil {
+		b.cost -= int64(min(*cost, maxCost))
+	}
+}
 
 // cancel ends the evaluation as CEL's own limits do. An error value would not do, because "|| true" absorbs one.
 func cancel(format string, args ...any) {
@@ -111,10 +135,10 @@ func (s *meteredStep) Exec(frame *interpreter.ExecutionFrame) ref.Val {
 		}
 	}
 	if b.bytes < 0 {
-		cancel("the rule built more than its limit of %d MiB of values", maxBuiltBytes>>20)
+		cancel("the expression built more than its limit of %d MiB of values", maxBuiltBytes>>20)
 	}
 	if time.Until(b.deadline) < 0 {
-		cancel("the rule ran for longer than its limit of %s", maxTime)
+		cancel("the expression ran for longer than its limit of %s", maxTime)
 	}
 	return result
 }

@@ -1,6 +1,7 @@
-package celrule
+package expression
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -77,26 +78,33 @@ func large() map[string]any {
 func TestEvaluationIsBounded(t *testing.T) {
 	const built, call = "built more than its limit of 32 MiB", "would build or compare more than the limit of 32 MiB"
 	for expr, want := range map[string]string{
-		"object.text.replace('a', object.text) != ''":                                    call,
-		"object.text.replace('', object.text, -1) != '' || true":                         call,
-		"object.list.join(object.text) != ''":                                            call,
-		"(object.mebibyte + object.mebibyte + object.mebibyte).split('') != []":          call,
-		"'%s'.format([object.doubles]) != ''":                                            call,
-		"object.mebibyte.indexOf(object.text + 'b') > 0":                                 call,
-		"object.mebibyte.lastIndexOf(object.text + 'b') > 0":                             call,
-		"object.mebibyte.matches('a{1000}b')":                                            call,
-		"matches('a', object.pattern)":                                                   "100000 instructions",
-		"'a'.matches(object.mebibyte)":                                                   "16 KiB",
-		nest("", "[object.text]", ".map(x, x + x)", 20) + " != []":                       built,
-		nest("", "[object.list]", ".map(x, x + x)", 20) + " != []":                       built,
-		nest("", "[1]", ".map(x, [x, x, x, x, x, x, x, x])", 20) + " != []":              built,
-		nest("", "[1]", ".map(x, {1: x, 2: x, 3: x, 4: x})", 20) + " != []":              built,
-		nest("", "object.?text", ".optMap(x, x + x + x + x + x + x)", 5) + ".hasValue()": built,
-		"object.list.map(x, object.text).join() != ''":                                   built,
-		"object.list.map(x, '" + strings.Repeat("a", 10_000) + "').join() != ''":         built,
-		"object.list.map(x, [x" + strings.Repeat(",0", 5000) + "]) != []":                built,
-		"object.list.map(x, google.protobuf.ListValue{values: [object.text]}) != []":     built,
-		"object.list.all(x, size(bytes(object.mebibyte)) > 0)":                           built,
+		"object.text.replace('a', object.text) != ''":                                                            call,
+		"object.text.replace('', object.text, -1) != '' || true":                                                 call,
+		"object.list.join(object.text) != ''":                                                                    call,
+		"(object.mebibyte + object.mebibyte + object.mebibyte).split('') != []":                                  call,
+		"'%s'.format([object.doubles]) != ''":                                                                    call,
+		"object.mebibyte.indexOf(object.text + 'b') > 0":                                                         call,
+		"object.mebibyte.lastIndexOf(object.text + 'b') > 0":                                                     call,
+		"object.mebibyte.matches('a{1000}b')":                                                                    call,
+		"lists.range(9223372036854775807) != []":                                                                 call,
+		"object.list.distinct() != []":                                                                           call,
+		"sets.intersects(object.list, object.doubles)":                                                           call,
+		"object.list.hasAny(object.doubles)":                                                                     call,
+		"object.doubles.sort() != []":                                                                            call,
+		"fromJSON(object.mebibyte + object.mebibyte + object.mebibyte + object.mebibyte + object.mebibyte) != 1": call,
+		nest("toJSON(", "[toJSON(object.list)]", ")", 12) + " != ''":                                             call,
+		"matches('a', object.pattern)":                                                                           "100000 instructions",
+		"'a'.matches(object.mebibyte)":                                                                           "16 KiB",
+		nest("", "[object.text]", ".map(x, x + x)", 20) + " != []":                                               built,
+		nest("", "[object.list]", ".map(x, x + x)", 20) + " != []":                                               built,
+		nest("", "[1]", ".map(x, [x, x, x, x, x, x, x, x])", 20) + " != []":                                      built,
+		nest("", "[1]", ".map(x, {1: x, 2: x, 3: x, 4: x})", 20) + " != []":                                      built,
+		nest("", "object.?text", ".optMap(x, x + x + x + x + x + x)", 5) + ".hasValue()":                         built,
+		"object.list.map(x, object.text).join() != ''":                                                           built,
+		"object.list.map(x, '" + strings.Repeat("a", 10_000) + "').join() != ''":                                 built,
+		"object.list.map(x, [x" + strings.Repeat(",0", 5000) + "]) != []":                                        built,
+		"object.list.map(x, google.protobuf.ListValue{values: [object.text]}) != []":                             built,
+		"object.list.all(x, size(bytes(object.mebibyte)) > 0)":                                                   built,
 	} {
 		rule, err := Compile(expr, "object")
 		if err != nil {
@@ -105,7 +113,7 @@ func TestEvaluationIsBounded(t *testing.T) {
 		}
 		vars := large()
 		within(t, 128, expr, func() {
-			if _, err := rule.Eval(vars); err == nil || !strings.Contains(err.Error(), want) {
+			if _, err := rule.Bool(vars); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%.80s: got %v, want %q", expr, err, want)
 			}
 		})
@@ -118,9 +126,30 @@ func TestEvaluationEndsAtItsDeadline(t *testing.T) {
 		t.Fatal(err)
 	}
 	vars := large()
-	vars[budgetVariable] = &budget{bytes: maxBuiltBytes} // Its deadline has passed.
-	if _, err := rule.Eval(vars); err == nil || !strings.Contains(err.Error(), "longer than its limit of 5s") {
+	vars[budgetVariable] = &budget{bytes: maxBuiltBytes} // It has no time left.
+	if _, err := rule.Bool(vars); err == nil || !strings.Contains(err.Error(), "longer than its limit of 5s") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestSharedLimitsEndManyCheapEvaluations(t *testing.T) {
+	e, err := Compile("object.mebibyte + 'a'", "object")
+	if err != nil {
+		t.Fatal(err)
+	}
+	vars := ShareLimits(large())
+	for range 40 {
+		_, err = e.Value(vars)
+	}
+	if !errors.Is(err, ErrLimit) {
+		t.Errorf("after building 40 MiB: %v", err)
+	}
+	vars[budgetVariable] = &budget{bytes: maxBuiltBytes, time: maxTime}
+	if _, err := e.Value(vars); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := e.Value(vars); !errors.Is(err, ErrLimit) || !strings.Contains(err.Error(), "together") {
+		t.Errorf("with no cost left: %v", err)
 	}
 }
 
@@ -137,7 +166,7 @@ func TestLargeInputsAreNotChargedForBeingRead(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", expr, err)
 		}
-		if got, err := rule.Eval(large()); !got || err != nil {
+		if got, err := rule.Bool(large()); !got || err != nil {
 			t.Errorf("%s = %v, %v", expr, got, err)
 		}
 	}
@@ -165,7 +194,9 @@ func TestEveryFunctionIsBounded(t *testing.T) {
 			calls := [][]string{nil}
 			for _, argType := range overload.ArgTypes() {
 				choices := samples[argType.Kind()]
-				if choices == nil {
+				if argType == quantityType {
+					choices = []string{"quantity('1e308')"}
+				} else if choices == nil {
 					choices = []string{"object.list"}
 				}
 				var longer [][]string
@@ -186,7 +217,7 @@ func TestEveryFunctionIsBounded(t *testing.T) {
 					continue // A literal such as int('a') is refused before it can run.
 				}
 				called++
-				within(t, 64, expr, func() { _, _ = rule.Eval(vars) })
+				within(t, 64, expr, func() { _, _ = rule.Bool(vars) })
 			}
 		}
 	}
@@ -202,6 +233,6 @@ func BenchmarkEval(b *testing.B) {
 	}
 	object := map[string]any{"status": map[string]any{"phase": "Running"}}
 	for b.Loop() {
-		_, _ = rule.Eval(map[string]any{"object": object, "oldObject": object})
+		_, _ = rule.Bool(map[string]any{"object": object, "oldObject": object})
 	}
 }

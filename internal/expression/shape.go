@@ -1,4 +1,4 @@
-package celrule
+package expression
 
 import (
 	"fmt"
@@ -19,7 +19,7 @@ type shapeLimiter struct {
 	factory ast.ExprFactory
 	info    *ast.SourceInfo
 	nextID  int64
-	// regexSize is the total for the literal patterns so far. They stay compiled for as long as the rule lives.
+	// regexSize is the total for the literal patterns so far. They stay compiled for as long as the expression lives.
 	regexSize int
 	err       error
 }
@@ -63,7 +63,11 @@ func (l *shapeLimiter) visitChildren(depth int, e ast.Expr) {
 	case ast.ComprehensionKind:
 		loop := e.AsComprehension()
 		l.visit(depth+1, loop.IterRange(), loop.AccuInit(), loop.LoopCondition(), loop.LoopStep(), loop.Result())
-		l.makeDynamic(loop.IterRange())
+		if loop.IterRange().Kind() == ast.ListKind {
+			l.makeDynamic(loop.IterRange())
+		} else {
+			l.wrap(loop.IterRange(), inOrderFunction) // Its result is dynamic too.
+		}
 		if loop.AccuVar() != parser.HiddenAccumulatorName { // A macro such as optMap binds the user's variable this way.
 			l.makeDynamic(loop.AccuInit())
 		}
@@ -91,7 +95,10 @@ func (l *shapeLimiter) visitCall(depth int, call ast.CallExpr) {
 	}
 }
 
-func (l *shapeLimiter) makeDynamic(e ast.Expr) {
+func (l *shapeLimiter) makeDynamic(e ast.Expr) { l.wrap(e, overloads.TypeConvertDyn) }
+
+// wrap replaces e by a call of the function on e.
+func (l *shapeLimiter) wrap(e ast.Expr, function string) {
 	if e.Kind() == ast.LiteralKind {
 		return
 	}
@@ -101,7 +108,7 @@ func (l *shapeLimiter) makeDynamic(e ast.Expr) {
 	if offsets, ok := l.info.GetOffsetRange(e.ID()); ok {
 		l.info.SetOffsetRange(inner.ID(), offsets)
 	}
-	e.SetKindCase(l.factory.NewCall(e.ID(), overloads.TypeConvertDyn, inner))
+	e.SetKindCase(l.factory.NewCall(e.ID(), function, inner))
 }
 
 func (l *shapeLimiter) fail(e ast.Expr, format string, limit int) {

@@ -1,7 +1,8 @@
-package celrule
+package expression
 
 import (
 	"fmt"
+	"math/bits"
 	"regexp"
 	"regexp/syntax"
 	"slices"
@@ -34,6 +35,34 @@ var superlinear = map[string]func(args []ref.Val) int64{
 	overloads.Matches: func(args []ref.Val) int64 {
 		return match(args[0], regexSize(text(args[1])))
 	},
+	"fromJSON": func(args []ref.Val) int64 { return length(args[0]) * valueBytes / 2 }, // As in [0,0,0].
+	"toJSON":   func(args []ref.Val) int64 { return sizeOf(args[0]) * int64(len(`\u0000`)) },
+	"lists.range": func(args []ref.Val) int64 {
+		n, _ := args[0].(types.Int)
+		return min(int64(n), maxBuiltBytes) * valueBytes
+	},
+	"sort":                  sorting,
+	"@sortByAssociatedKeys": sorting,
+	"distinct":              func(args []ref.Val) int64 { return allPairs(args) / 2 },
+	"sets.contains":         allPairs,
+	"sets.equivalent":       allPairs,
+	"sets.intersects":       allPairs,
+	"hasAll":                allPairs,
+	"hasAny":                allPairs,
+	"hasExactly":            allPairs,
+	"hasOnly":               allPairs,
+}
+
+// sorting estimates a sort by the keys in the last argument.
+func sorting(args []ref.Val) int64 {
+	keys := args[len(args)-1]
+	return sizeOf(keys) * int64(bits.Len64(uint64(items(keys))))
+}
+
+// allPairs estimates comparing each item of the first argument with each item of the last.
+func allPairs(args []ref.Val) int64 {
+	a, b := args[0], args[len(args)-1]
+	return min(sizeOf(a)*items(b), sizeOf(b)*items(a))
 }
 
 // maxNumberText is the length of the largest double, formatted with the highest precision that CEL allows.
