@@ -2,7 +2,11 @@ package rawjson
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Header is the part of an object's metadata that routing and selectors need.
@@ -46,6 +50,26 @@ func ReadHeader(data []byte) (Header, error) {
 	}
 	h.Controller, err = readController(find(metadata, "ownerReferences"))
 	return h, err
+}
+
+// HeaderOf returns the header of a decoded object.
+func HeaderOf(m metav1.Object) Header {
+	h := Header{
+		Namespace: m.GetNamespace(), Name: m.GetName(), UID: string(m.GetUID()), ResourceVersion: m.GetResourceVersion(),
+		Deleting: m.GetDeletionTimestamp() != nil,
+	}
+	if created := m.GetCreationTimestamp(); !created.IsZero() {
+		h.Created = created.Unix()
+	}
+	labels := m.GetLabels()
+	h.Labels = make([]string, 0, 2*len(labels))
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		h.Labels = append(h.Labels, key, labels[key])
+	}
+	if ref := metav1.GetControllerOfNoCopy(m); ref != nil {
+		h.Controller = &Reference{ref.APIVersion, ref.Kind, ref.Name, string(ref.UID)}
+	}
+	return h
 }
 
 var errFound = errors.New("found")

@@ -4,8 +4,8 @@
 // identity and the JSON itself, and nothing more. Read them with [JSON], [Meta] and [Identity], which
 // take ordinary objects too. Changing a raw object's map does not change its JSON.
 //
-// Nothing that leaves this package holds metadata.managedFields or kubectl's last-applied annotation,
-// and no error quotes an object.
+// Unless a client or a shape is untrimmed, nothing that leaves this package holds metadata.managedFields or kubectl's
+// last-applied annotation. No error quotes an object.
 package rawjson
 
 import (
@@ -31,14 +31,18 @@ const (
 )
 
 // JSON returns a fresh copy of the object's JSON.
-func JSON(obj runtime.Object) ([]byte, error) {
+func JSON(obj runtime.Object) ([]byte, error) { return encode(obj, false) }
+
+func encode(obj runtime.Object, untrimmed bool) ([]byte, error) {
 	if data, ok := payload(obj); ok {
 		return []byte(data), nil
 	}
 	var value any = obj
 	switch o := obj.(type) {
 	case *metav1.PartialObjectMetadata:
-		value = &metav1.PartialObjectMetadata{TypeMeta: o.TypeMeta, ObjectMeta: trimmedMeta(o.ObjectMeta)}
+		if !untrimmed {
+			value = &metav1.PartialObjectMetadata{TypeMeta: o.TypeMeta, ObjectMeta: trimmedMeta(o.ObjectMeta)}
+		}
 	case *unstructured.Unstructured:
 		value = o.Object
 	}
@@ -50,7 +54,7 @@ func JSON(obj runtime.Object) ([]byte, error) {
 		return data, nil
 	}
 	var trimmed []byte
-	err = parse(data, nil, func(doc *document) error {
+	err = parse(data, untrimmed, nil, func(doc *document) error {
 		trimmed = bytes.Clone(doc[partWhole])
 		return nil
 	})
@@ -96,7 +100,7 @@ func Identity(obj runtime.Object) (namespace, name string, uid types.UID, resour
 // Any other client, a fake for example, needs an ordinary object.
 func Object(data []byte) (*unstructured.Unstructured, error) {
 	obj := &unstructured.Unstructured{}
-	err := parse(data, nil, func(doc *document) error {
+	err := parse(data, false, nil, func(doc *document) error {
 		obj.Object = doc.rawObject()
 		return nil
 	})

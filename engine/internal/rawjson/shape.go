@@ -10,6 +10,9 @@ import (
 
 // Shape says what to keep of the objects of one kind. It is safe for concurrent use.
 type Shape struct {
+	// Untrimmed keeps managedFields and the last-applied annotation.
+	Untrimmed bool
+
 	apiVersion, kind string
 	keep             paths
 }
@@ -53,12 +56,12 @@ func (p paths) add(path []string) {
 // JSON is like the function [JSON], but keeps only the shape, and always has apiVersion and kind.
 func (s Shape) JSON(obj runtime.Object) ([]byte, error) {
 	if partial, ok := obj.(*metav1.PartialObjectMetadata); ok {
-		return JSON(&metav1.PartialObjectMetadata{
+		return encode(&metav1.PartialObjectMetadata{
 			TypeMeta:   metav1.TypeMeta{APIVersion: s.apiVersion, Kind: s.kind},
 			ObjectMeta: partial.ObjectMeta,
-		})
+		}, s.Untrimmed)
 	}
-	data, err := JSON(obj)
+	data, err := encode(obj, s.Untrimmed)
 	if err == nil && s.keep != nil {
 		data, err = s.keep.project(data)
 	}

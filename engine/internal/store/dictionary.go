@@ -1,112 +1,77 @@
 package store
 
-import (
-	"bytes"
-	"fmt"
-	"sync"
-	"weak"
+import "weak"
 
-	"github.com/klauspost/compress/zstd"
-)
+// A dictionary is a base with no identity: the text of one object, which other objects of its kind mostly repeat.
+// Because it is one object, it costs no more than an unpacked entry would, even when only one entry still uses it.
 
-const (
-	maxDictionary = 32 << 10
-	// window is how far back a match may reach. It sets the size of a compressor.
-	window = 128 << 10
-	// dictionaryID is the same for all, since each entry points to its own.
-	dictionaryID = 1
-)
-
-// dictionary is the JSON of one object, which other objects of its kind mostly repeat. Because it is one object, it
-// costs no more than an unpacked entry would, even when only one entry still uses it.
-type dictionary struct{ content []byte }
+const maxDictionary = 32 << 10
 
 // fixedDictionary is for Secrets, so that a Secret's data is never kept after its deletion and never affects another
 // Secret's packed size. It is also for a watch's first few objects.
-var fixedDictionary = &dictionary{[]byte(`"annotations":{"kubernetes.io/service-account.name":"` +
+var fixedDictionary = newDictionary([]byte(`"annotations":{"kubernetes.io/service-account.name":"` +
 	`"labels":{"app.kubernetes.io/name":"","app.kubernetes.io/managed-by":"` +
 	`"data":{"ca.crt":"","tls.crt":"","tls.key":""},"immutable":true,"type":"Opaque"}` +
 	`{"kind":"Secret","apiVersion":"v1","metadata":{"name":"","namespace":"","uid":"","resourceVersion":"` +
 	`","creationTimestamp":"20Z","ownerReferences":[{"apiVersion":"/v1alpha1","kind":"","name":"","uid":"` +
-	`","controller":true,"blockOwnerDeletion":true}]}}`)}
+	`","controller":true,"blockOwnerDeletion":true}]}}`))
 
-func newDictionary(object []byte) *dictionary {
-	return &dictionary{bytes.Clone(object[:min(len(object), maxDictionary)])}
+func newDictionary(text []byte) *Entry {
+	return &Entry{body: literalBody(text[:min(len(text), maxDictionary)])}
 }
 
-func (d *dictionary) size() int64 { return allocated(sizeOf[dictionary]()) + int64(cap(d.content)) }
+func (e *Entry) isDictionary() bool { return e.base == nil }
 
-// shared is the process's one compressor. It takes nearly a megabyte, which is too much to have one for each watch or
-// core. It is held weakly, so an idle process frees it.
-var shared struct {
-	sync.Mutex
-	compressor weak.Pointer[compressor]
+const (
+	// A trial starts once the output since the last one is this many times the size of a dictionary,
+	// which bounds the share of memory that new dictionaries can take.
+	trialSpacing = 8
+	// Each lost trial doubles the spacing, up to this many times.
+	maxTrialBackoff = 4
+	// trialLength is how many objects a trial packs both ways.
+	trialLength = 4
+)
+
+// learner keeps a watch's dictionary up to date. Now and then an object becomes a rival dictionary, and replaces the
+// current one if it packs the next few objects into two thirds of the space. So data that does not change shape keeps
+// one dictionary, however often it is updated.
+type learner struct {
+	// current is weak: entries alone keep a dictionary alive.
+	current weak.Pointer[Entry]
+	output  int // bytes since the last trial
+	losses  int
+
+	rival                    *Entry
+	objects                  int
+	currentBytes, rivalBytes int
 }
 
-type compressor struct {
-	*zstd.Encoder
-	loaded *dictionary
-	out    bytes.Buffer
-}
-
-func (d *dictionary) compress(data []byte) ([]byte, error) {
-	shared.Lock()
-	defer shared.Unlock()
-	c := shared.compressor.Value()
-	if c == nil {
-		encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(window),
-			zstd.WithEncoderConcurrency(1), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false),
-			zstd.WithAllLitEntropyCompression(true))
-		if err != nil {
-			return nil, err
+// pack packs an entry against the dictionary.
+func (l *learner) pack(c *codec, e *Entry, text []byte) {
+	dictionary := l.current.Value()
+	if dictionary == nil {
+		dictionary = newDictionary(text)
+		*l = learner{current: weak.Make(dictionary)}
+	}
+	e.base, e.body = dictionary, string(c.pack(e, dictionary, text))
+	if l.rival == nil {
+		if l.output += len(e.body); l.output >= min(len(text), maxDictionary)*trialSpacing<<l.losses {
+			l.rival = newDictionary(text)
 		}
-		c = &compressor{Encoder: encoder}
-		shared.compressor = weak.Make(c)
+		return
 	}
-	c.out.Reset()
-	// The stream methods, unlike EncodeAll, use the state that changing the dictionary allocates.
-	if c.loaded == d {
-		c.Reset(&c.out)
-	} else if err := c.ResetWithOptions(&c.out, zstd.WithEncoderDictRaw(dictionaryID, d.content)); err != nil {
-		return nil, err
+	body := c.pack(e, l.rival, text)
+	l.objects++
+	l.currentBytes += len(e.body)
+	l.rivalBytes += len(body)
+	switch {
+	case !muchSmaller(l.rivalBytes, l.currentBytes):
+		*l = learner{current: l.current, losses: min(l.losses+1, maxTrialBackoff)}
+	case l.objects == trialLength:
+		e.base, e.body = l.rival, string(body)
+		*l = learner{current: weak.Make(l.rival)}
 	}
-	c.loaded = d
-	if _, err := c.Write(data); err != nil {
-		return nil, err
-	}
-	if err := c.Close(); err != nil {
-		return nil, err
-	}
-	return bytes.Clone(c.out.Bytes()), nil
 }
 
-var decompressors sync.Pool
-
-type decompressor struct {
-	*zstd.Decoder
-	loaded *dictionary
-}
-
-func (d *dictionary) decompress(body []byte, size int) ([]byte, error) {
-	c, ok := decompressors.Get().(*decompressor)
-	if !ok {
-		decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return nil, err
-		}
-		c = &decompressor{Decoder: decoder}
-	}
-	if c.loaded != d {
-		if err := c.ResetWithOptions(nil, zstd.WithDecoderDictRaw(dictionaryID, d.content)); err != nil {
-			return nil, err
-		}
-		c.loaded = d
-	}
-	// With 16 bytes to spare the decoder copies in whole words.
-	data, err := c.DecodeAll(body, make([]byte, 0, size+16))
-	if err != nil {
-		return nil, fmt.Errorf("unpacking a cached object: %w", err)
-	}
-	decompressors.Put(c)
-	return data, nil
-}
+// muchSmaller reports whether a saving is worth keeping another base for.
+func muchSmaller(size, than int) bool { return 3*size <= 2*than }

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"encoding/binary"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -11,20 +13,15 @@ import (
 )
 
 // Entry is one version of one object. It never changes, so it may be read without a lock and be in
-// several stores. Only JSON and Metadata decompress.
+// several stores. Only JSON, Metadata and AppendBody unpack it.
 type Entry struct {
-	// identity is the name, UID and version end to end. It is apart from body so that a queued
-	// name does not keep an old body alive.
-	identity        string
-	nameEnd, uidEnd uint32
-
-	sharedMeta sharedMeta
-
-	body       []byte
-	dictionary *dictionary
-	created    int64
-	plainSize  uint32
-	deleting   bool
+	// identity is a list of the name, UID and version, followed by the creation time and whether the object is being
+	// deleted. It is apart from body so that a queued name does not keep an old body alive.
+	identity   string
+	sharedMeta *sharedMeta
+	// body is a delta against base, which is a dictionary, or a sibling whose own base is one.
+	body string
+	base *Entry
 }
 
 // Owner is a controller owner reference, without its version.
@@ -34,33 +31,53 @@ type Owner struct {
 }
 
 func newEntry(h rawjson.Header) *Entry {
-	return &Entry{
-		identity:   h.Name + h.UID + h.ResourceVersion,
-		nameEnd:    uint32(len(h.Name)),
-		uidEnd:     uint32(len(h.Name) + len(h.UID)),
-		sharedMeta: newSharedMeta(h),
-		created:    h.Created,
-		deleting:   h.Deleting,
+	identity := appendList(make([]byte, 0, 160), h.Name, h.UID, h.ResourceVersion)
+	times := h.Created << 1
+	if h.Deleting {
+		times |= 1
 	}
+	return &Entry{identity: string(binary.AppendVarint(identity, times)), sharedMeta: newSharedMeta(h)}
+}
+
+// appendHeader appends the strings that the entry holds outside its body, for the body to copy from.
+func (e *Entry) appendHeader(window []byte) []byte {
+	if e.sharedMeta == nil {
+		return window
+	}
+	return append(append(window, e.sharedMeta.list...), e.identity...)
+}
+
+// skip returns the identity without its first n strings.
+func (e *Entry) skip(n int) string {
+	rest := e.identity
+	for range n {
+		_, rest = cut(rest)
+	}
+	return rest
+}
+
+func (e *Entry) times() int64 {
+	times, _ := binary.Varint([]byte(e.skip(3)))
+	return times
 }
 
 // Namespace is empty for a cluster-scoped object.
-func (e *Entry) Namespace() string { return e.sharedMeta.namespace() }
+func (e *Entry) Namespace() string { return first(e.sharedMeta.list) }
 
 // Name returns metadata.name.
-func (e *Entry) Name() string { return e.identity[:e.nameEnd] }
+func (e *Entry) Name() string { return first(e.identity) }
 
 // UID returns metadata.uid.
-func (e *Entry) UID() types.UID { return types.UID(e.identity[e.nameEnd:e.uidEnd]) }
+func (e *Entry) UID() types.UID { return types.UID(first(e.skip(1))) }
 
 // Version returns metadata.resourceVersion.
-func (e *Entry) Version() string { return e.identity[e.uidEnd:] }
+func (e *Entry) Version() string { return first(e.skip(2)) }
 
 // Created returns the creation time in Unix seconds, or 0 if the object has none.
-func (e *Entry) Created() int64 { return e.created }
+func (e *Entry) Created() int64 { return e.times() >> 1 }
 
 // Deleting reports whether the object has a deletion timestamp.
-func (e *Entry) Deleting() bool { return e.deleting }
+func (e *Entry) Deleting() bool { return e.times()&1 == 1 }
 
 // Labels returns the labels, for a selector to match.
 func (e *Entry) Labels() labels.Labels { return e.sharedMeta }
@@ -70,21 +87,31 @@ func (e *Entry) Controller() (Owner, bool) { return e.sharedMeta.controller() }
 
 // Size returns the heap that this entry alone holds. [Store.Bytes] adds what entries share.
 func (e *Entry) Size() int64 {
-	return allocated(sizeOf[Entry]()) + allocated(len(e.identity)) + int64(cap(e.body))
+	size := allocated(sizeOf[Entry]()) + allocated(len(e.identity)) + allocated(len(e.body))
+	if e.isDictionary() || e.base == fixedDictionary || !e.base.isDictionary() {
+		return size
+	}
+	if _, owned := e.Controller(); owned {
+		size += weakOverhead // Its packer offers it to its siblings.
+	}
+	return size
+}
+
+// AppendBody appends the object, as it was packed.
+func (e *Entry) AppendBody(dst []byte) []byte {
+	c := codecs.Get().(*codec)
+	defer codecs.Put(c)
+	return append(dst, c.text(e)...)
 }
 
 // JSON returns a fresh copy of the object, with apiVersion and kind.
-func (e *Entry) JSON() ([]byte, error) {
-	return e.dictionary.decompress(e.body, int(e.plainSize))
-}
+func (e *Entry) JSON() ([]byte, error) { return e.AppendBody(nil), nil }
 
 // Metadata returns a fresh copy of the object's metadata.
 func (e *Entry) Metadata() (*metav1.ObjectMeta, error) {
-	data, err := e.JSON()
-	if err != nil {
-		return nil, err
-	}
-	return rawjson.DecodeMeta(data)
+	c := codecs.Get().(*codec)
+	defer codecs.Put(c)
+	return rawjson.DecodeMeta(c.text(e))
 }
 
 // GetObjectMeta gives client-go the entry's identity, and no other metadata.

@@ -91,9 +91,6 @@ func (s *Store) DropIndex(name string) {
 
 // update replaces old with entry. Either may be nil.
 func (b *BuiltIndex) update(old, entry *Entry) {
-	if old == entry {
-		return // A relist puts unchanged entries back.
-	}
 	var values []string
 	if entry != nil {
 		values = b.Values(entry)

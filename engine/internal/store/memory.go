@@ -9,17 +9,21 @@ import (
 // This file models the Go runtime's use of memory. TestBytesMatchesHeap holds it to the real heap.
 
 const (
-	// sharedOverhead is what package unique spends on a value: a trie node, a share of the nodes above
-	// it, a weak pointer and a cleanup.
-	sharedOverhead = 232
+	// weakOverhead is what a weakTable spends on a value: a slot, a weak pointer and a cleanup.
+	weakOverhead   = 104
 	mapHeader      = 48
 	mapGroupSlots  = 8
+	maxSmallObject = 32 << 10
+	pageSize       = 8 << 10
 )
 
 func sizeOf[T any]() int { return int(reflect.TypeFor[T]().Size()) }
 
 // allocated rounds a size up about as the allocator does.
 func allocated(size int) int64 {
+	if size > maxSmallObject {
+		return int64((size + pageSize - 1) / pageSize * pageSize)
+	}
 	step := max(16, 1<<bits.Len(uint(size))/16)
 	return int64((size + step - 1) / step * step)
 }

@@ -5,8 +5,8 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync"
-	"weak"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -20,6 +20,9 @@ type Options struct {
 	MetadataOnly bool
 	// Fields keeps these paths as well as those three. Default: the whole object.
 	Fields [][]string
+	// KeepAll keeps managedFields and kubectl's last-applied annotation. A raw object has them only if it came from
+	// [rawjson.NewUntrimmedDynamic].
+	KeepAll bool
 }
 
 // Packer turns the objects of one watch into entries. It is safe for concurrent use.
@@ -28,10 +31,11 @@ type Packer struct {
 	shape  rawjson.Shape
 	secret bool
 
-	mu sync.Mutex
-	// current is weak: entries alone keep a dictionary alive.
-	current weak.Pointer[dictionary]
-	trial   trial
+	// siblings holds, for each controller, the entry that its other children are packed against.
+	siblings *weakTable[Entry]
+
+	mu         sync.Mutex
+	dictionary learner
 	// first holds hashes of the names of the first objects packed, until there are more than fewObjects.
 	first []uint64
 }
@@ -40,11 +44,11 @@ type Packer struct {
 // it saves, and would make a small cache's size depend on the order of its events.
 const fewObjects = 8
 
-var nameSeed = maphash.MakeSeed()
+var seed = maphash.MakeSeed()
 
 // NewPacker returns a Packer, which costs a few hundred bytes.
 func NewPacker(opts Options) *Packer {
-	p := &Packer{kind: opts.Kind, secret: opts.Kind.GroupKind() == schema.GroupKind{Kind: "Secret"}}
+	p := &Packer{kind: opts.Kind, secret: opts.Kind.GroupKind() == schema.GroupKind{Kind: "Secret"}, siblings: &weakTable[Entry]{}}
 	switch {
 	case opts.MetadataOnly:
 		p.shape = rawjson.PartialShape(opts.Kind, nil)
@@ -53,6 +57,7 @@ func NewPacker(opts Options) *Packer {
 	default:
 		p.shape = rawjson.WholeShape(opts.Kind)
 	}
+	p.shape.Untrimmed = opts.KeepAll
 	return p
 }
 
@@ -62,104 +67,64 @@ func (p *Packer) Pack(obj runtime.Object) (*Entry, error) {
 	if e, ok := obj.(*Entry); ok {
 		return e, nil
 	}
-	e, err := p.pack(obj)
+	var header rawjson.Header
+	text, err := p.shape.JSON(obj)
+	if err == nil {
+		header, err = rawjson.ReadHeader(text)
+	}
 	if err != nil {
 		namespace, name, _, _ := rawjson.Identity(obj)
 		return nil, fmt.Errorf("packing %s %s/%s: %w", p.kind.Kind, namespace, name, err)
 	}
-	return e, nil
+	return p.pack(header, text), nil
 }
 
-func (p *Packer) pack(obj runtime.Object) (*Entry, error) {
-	data, err := p.shape.JSON(obj)
-	if err != nil {
-		return nil, err
-	}
-	header, err := rawjson.ReadHeader(data)
-	if err != nil {
-		return nil, err
-	}
-	e := newEntry(header)
-	e.plainSize = uint32(len(data))
-	e.dictionary, e.body, err = p.compress(data, maphash.Comparable(nameSeed, [2]string{header.Namespace, header.Name}))
-	return e, err
+// PackBytes packs an object that is already encoded, in any way. Unless that is JSON, only [Entry.AppendBody] can read
+// it back.
+func (p *Packer) PackBytes(meta metav1.Object, body []byte) (*Entry, error) {
+	return p.pack(rawjson.HeaderOf(meta), body), nil
 }
 
-func (p *Packer) compress(data []byte, name uint64) (*dictionary, []byte, error) {
+func (p *Packer) pack(h rawjson.Header, text []byte) *Entry {
+	e := newEntry(h)
+	c := codecs.Get().(*codec)
+	defer codecs.Put(c)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.first) <= fewObjects && !slices.Contains(p.first, name) {
-		p.first = append(p.first, name)
-	}
-	if p.secret || len(p.first) <= fewObjects {
-		body, err := fixedDictionary.compress(data)
-		return fixedDictionary, body, err
-	}
-	d := p.current.Value()
-	if d == nil {
-		d = newDictionary(data)
-		p.current, p.trial = weak.Make(d), trial{}
-	}
-	body, err := d.compress(data)
-	if err != nil {
-		return nil, nil, err
-	}
-	winner, err := p.trial.observe(data, len(body))
-	if winner != nil {
-		p.current = weak.Make(winner)
-	}
-	if winner == nil || err != nil {
-		return d, body, err
-	}
-	body, err = winner.compress(data)
-	return winner, body, err
-}
-
-const (
-	// A trial starts once the output since the last one is this many times the size of a dictionary,
-	// which bounds the share of memory that new dictionaries can take.
-	trialSpacing = 8
-	// Each lost trial doubles the spacing, up to this many times.
-	maxTrialBackoff = 4
-	// trialLength is how many objects a trial compresses both ways.
-	trialLength = 4
-)
-
-// trial keeps the dictionary up to date. Now and then an object becomes a rival dictionary, and replaces the current
-// one if it packs the next few objects into two thirds of the space. So data that does not change shape keeps one
-// dictionary, however often it is updated.
-type trial struct {
-	output int // bytes since the last trial
-	losses int
-
-	rival                    *dictionary
-	objects                  int
-	currentBytes, rivalBytes int
-}
-
-// observe records that the current dictionary packed data into size bytes. It returns a better dictionary, or nil.
-func (t *trial) observe(data []byte, size int) (*dictionary, error) {
-	if t.rival == nil {
-		t.output += size
-		if t.output >= min(len(data), maxDictionary)*trialSpacing<<t.losses {
-			t.rival = newDictionary(data)
+	if len(p.first) <= fewObjects {
+		if name := maphash.Comparable(seed, [2]string{h.Namespace, h.Name}); !slices.Contains(p.first, name) {
+			p.first = append(p.first, name)
 		}
-		return nil, nil
 	}
-	body, err := t.rival.compress(data)
-	if err != nil {
-		return nil, err
-	}
-	t.objects++
-	t.currentBytes += size
-	t.rivalBytes += len(body)
 	switch {
-	case 3*t.rivalBytes > 2*t.currentBytes:
-		*t = trial{losses: min(t.losses+1, maxTrialBackoff)}
-	case t.objects == trialLength:
-		winner := t.rival
-		*t = trial{}
-		return winner, nil
+	case p.secret || len(p.first) <= fewObjects:
+		e.base, e.body = fixedDictionary, string(c.pack(e, fixedDictionary, text))
+	case h.Controller == nil:
+		p.dictionary.pack(c, e, text)
+	default:
+		p.packChild(c, e, text, maphash.String(seed, h.Controller.UID))
 	}
-	return nil, nil
+	return e
+}
+
+// packChild packs an entry against a sibling, if that leaves much less than the dictionary does. Otherwise the entry
+// becomes the base of the siblings that follow.
+func (p *Packer) packChild(c *codec, e *Entry, text []byte, controller uint64) {
+	sibling := p.siblings.get(controller)
+	// A base outlives its object, so an entry must not hold its own earlier version, nor a sibling that takes more
+	// memory than the entry's whole text.
+	if sibling == nil || sibling.Name() == e.Name() || len(sibling.body) > len(text) {
+		p.dictionary.pack(c, e, text)
+		p.siblings.set(controller, e)
+		return
+	}
+	body := string(c.pack(e, sibling, text))
+	// The sibling's own size usually settles it, which saves packing twice.
+	if !muchSmaller(len(body), len(sibling.body)) {
+		if p.dictionary.pack(c, e, text); !muchSmaller(len(body), len(e.body)) {
+			p.siblings.set(controller, e)
+			return
+		}
+	}
+	e.base, e.body = sibling, body
 }

@@ -149,21 +149,21 @@ func widget(t testing.TB, r *rand.Rand, name int, common string) *unstructured.U
 func TestDictionaryFollowsDrift(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	p, s := NewPacker(Options{Kind: widgetKind}), New()
-	var previous weak.Pointer[dictionary]
+	var previous weak.Pointer[Entry]
 	for generation := range 2 {
 		common := noise(r, 1000)
 		// Many rounds of steady data, to reach the longest wait between trials.
 		for i := range 1200 {
 			s.Put(pack(t, p, widget(t, r, i%200, common)))
 		}
-		if size := s.Bytes() / 200; size > 400 || len(s.dictionaries.items) != 1 {
-			t.Fatalf("generation %d: %d bytes an object, %d dictionaries", generation, size, len(s.dictionaries.items))
+		if size := s.Bytes() / 200; size > 400 || len(s.bases.items) != 1 {
+			t.Fatalf("generation %d: %d bytes an object, %d dictionaries", generation, size, len(s.bases.items))
 		}
 		liveHeap()
 		if previous.Value() != nil {
 			t.Fatalf("generation %d: the last one's dictionary is still alive", generation)
 		}
-		previous = p.current
+		previous = p.dictionary.current
 	}
 	runtime.KeepAlive(s)
 }
@@ -175,20 +175,21 @@ func TestChurnAloneKeepsOneDictionary(t *testing.T) {
 	for i := range 1000 {
 		s.Put(pack(t, p, widget(t, r, i/50, common)))
 	}
-	if n := len(s.dictionaries.items); n != 2 || s.dictionaries.items[fixedDictionary] != fewObjects {
-		t.Errorf("%d dictionaries, want the fixed one for the first objects and one learned", n)
+	if n := len(s.bases.items); n != 1 {
+		t.Errorf("%d dictionaries, want one", n)
 	}
 }
 
-func TestSecretsStayOutOfDictionaries(t *testing.T) {
+func TestSecretsAreNeverBases(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 3))
 	password := noise(r, 500)
 	for _, opts := range []Options{{Kind: secretKind}, {Kind: secretKind, MetadataOnly: true}, {Kind: secretKind, Fields: [][]string{{"data"}}}} {
 		p := NewPacker(opts)
 		for i := range 60 {
-			e := pack(t, p, rawObject(t, fmt.Sprintf(`{"metadata":{"name":"s%d","annotations":{"a":%[2]q}},"data":{"p":%[2]q}}`, i, password)))
-			if bytes.Contains(e.dictionary.content, []byte(password[:16])) || p.trial.rival != nil {
-				t.Fatalf("%+v: Secret %d made a dictionary", opts, i)
+			e := pack(t, p, rawObject(t, fmt.Sprintf(`{"metadata":{"name":"s%d","annotations":{"a":%[2]q},
+				"ownerReferences":[{"uid":"1","controller":true}]},"data":{"p":%[2]q}}`, i, password)))
+			if e.base != fixedDictionary || p.dictionary.rival != nil || len(p.siblings.values.items) > 0 {
+				t.Fatalf("%+v: Secret %d has or is a base", opts, i)
 			}
 		}
 	}
@@ -204,13 +205,13 @@ func learningPacker() *Packer {
 func TestLargeObjects(t *testing.T) {
 	r := rand.New(rand.NewPCG(4, 4))
 	p := learningPacker()
-	for _, size := range []int{maxDictionary, 0, window - 80, window, 1 << 20, 1} {
+	for _, size := range []int{maxDictionary, 0, maxBlock - 80, 2 * maxBlock, 1 << 20, 1} {
 		want := map[string]any{"apiVersion": "v1", "kind": "Widget", "data": strings.Repeat(noise(r, size/2), 2)}
 		wantContent(t, pack(t, p, &unstructured.Unstructured{Object: want}), want)
 	}
 }
 
-// Packers share a compressor, so each must load its own dictionary.
+// Packers share codecs, so each must load its own base.
 func TestConcurrentPackers(t *testing.T) {
 	packers := []*Packer{learningPacker(), learningPacker(), NewPacker(Options{Kind: secretKind})}
 	var wg sync.WaitGroup

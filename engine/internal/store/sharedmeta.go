@@ -2,8 +2,8 @@ package store
 
 import (
 	"encoding/binary"
+	"hash/maphash"
 	"strings"
-	"unique"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -12,10 +12,12 @@ import (
 
 // sharedMeta is the metadata that the children of one owner usually have in common, interned so that the process holds
 // one copy. It is a list of strings: the namespace, the controller (itself a list, or empty), and then label keys and
-// values. Interning them together pays package unique's overhead only once.
-type sharedMeta struct{ list unique.Handle[string] }
+// values. Interning them together pays the table's overhead only once.
+type sharedMeta struct{ list string }
 
-func newSharedMeta(h rawjson.Header) sharedMeta {
+var sharedMetas weakTable[sharedMeta]
+
+func newSharedMeta(h rawjson.Header) *sharedMeta {
 	var controller string
 	if c := h.Controller; c != nil {
 		group, _, grouped := strings.Cut(c.APIVersion, "/")
@@ -25,22 +27,26 @@ func newSharedMeta(h rawjson.Header) sharedMeta {
 		controller = string(appendList(make([]byte, 0, 256), group, c.Kind, c.Name, c.UID))
 	}
 	list := appendList(make([]byte, 0, 512), h.Namespace, controller)
-	return sharedMeta{unique.Make(string(appendList(list, h.Labels...)))}
+	list = appendList(list, h.Labels...)
+	hash := maphash.Bytes(seed, list)
+	shared := sharedMetas.get(hash)
+	if shared == nil || shared.list != string(list) {
+		shared = &sharedMeta{string(list)}
+		sharedMetas.set(hash, shared)
+	}
+	return shared
 }
 
-func (f sharedMeta) size() int64 { return sharedOverhead + allocated(len(f.list.Value())) }
-
-func (f sharedMeta) namespace() string {
-	namespace, _ := cut(f.list.Value())
-	return namespace
+func (f *sharedMeta) size() int64 {
+	return weakOverhead + allocated(sizeOf[sharedMeta]()) + allocated(len(f.list))
 }
 
-func (f sharedMeta) parts() (controller, labels string) {
-	_, rest := cut(f.list.Value())
+func (f *sharedMeta) parts() (controller, labels string) {
+	_, rest := cut(f.list)
 	return cut(rest)
 }
 
-func (f sharedMeta) controller() (Owner, bool) {
+func (f *sharedMeta) controller() (Owner, bool) {
 	list, _ := f.parts()
 	if list == "" {
 		return Owner{}, false
@@ -53,7 +59,7 @@ func (f sharedMeta) controller() (Owner, bool) {
 }
 
 // Lookup, Has and Get implement labels.Labels.
-func (f sharedMeta) Lookup(label string) (string, bool) {
+func (f *sharedMeta) Lookup(label string) (string, bool) {
 	for _, list := f.parts(); list != ""; {
 		var key, value string
 		key, list = cut(list)
@@ -65,12 +71,12 @@ func (f sharedMeta) Lookup(label string) (string, bool) {
 	return "", false
 }
 
-func (f sharedMeta) Has(label string) bool {
+func (f *sharedMeta) Has(label string) bool {
 	_, ok := f.Lookup(label)
 	return ok
 }
 
-func (f sharedMeta) Get(label string) string {
+func (f *sharedMeta) Get(label string) string {
 	value, _ := f.Lookup(label)
 	return value
 }
@@ -85,7 +91,15 @@ func appendList(list []byte, items ...string) []byte {
 
 // cut takes the first string off a list.
 func cut(list string) (first, rest string) {
+	if size := int(list[0]); size < 0x80 {
+		return list[1 : 1+size], list[1+size:]
+	}
 	size, n := binary.Uvarint([]byte(list[:min(len(list), binary.MaxVarintLen32)]))
 	end := n + int(size)
 	return list[n:end], list[end:]
+}
+
+func first(list string) string {
+	first, _ := cut(list)
+	return first
 }

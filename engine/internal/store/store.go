@@ -1,4 +1,4 @@
-// Package store keeps objects packed: compressed JSON behind a small header that routing and
+// Package store keeps objects packed: each is a delta against a similar object, behind a small header that routing and
 // selectors can read. A [Packer] makes entries, and a [Store] indexes them and counts their memory.
 package store
 
@@ -7,12 +7,13 @@ import "strings"
 // Store holds entries by namespace and name. The caller locks: Get, List, Len and Bytes may run together, and the
 // other methods need the store to themselves.
 type Store struct {
-	namespaces   table[string, *table[string, *Entry]]
-	sharedMetas  uses[sharedMeta]
-	dictionaries uses[*dictionary]
-	indexes      []*BuiltIndex
-	count        int
-	bytes        int64 // all but the tables and indexes above
+	namespaces  table[string, *table[string, *Entry]]
+	sharedMetas uses[*sharedMeta]
+	// bases counts the entries that use each base. A base need not be in the store itself.
+	bases   uses[*Entry]
+	indexes []*BuiltIndex
+	count   int
+	bytes   int64 // all but the tables and indexes above
 }
 
 // New returns an empty store.
@@ -34,10 +35,13 @@ func (s *Store) Put(e *Entry) (old *Entry) {
 		s.namespaces.set(strings.Clone(e.Namespace()), names)
 	}
 	old = names.items[e.Name()]
+	if old == e {
+		return old // A relist puts unchanged entries back.
+	}
+	s.account(e, 1)
 	s.bytes -= names.size()
 	names.set(e.Name(), e) // replaces the key too, which is a part of the old entry
 	s.bytes += names.size()
-	s.account(e, 1)
 	if old != nil {
 		s.account(old, -1)
 	}
@@ -85,25 +89,35 @@ func (s *Store) List(namespace string) []*Entry {
 // Len returns the number of entries.
 func (s *Store) Len() int { return s.count }
 
-// Bytes returns the heap that the store keeps alive: entries, shared metadata, dictionaries, tables and indexes. What
+// Bytes returns the heap that the store keeps alive: entries, shared metadata, bases, tables and indexes. What
 // two stores share counts in both.
 func (s *Store) Bytes() int64 {
-	total := s.bytes + s.namespaces.size() + s.sharedMetas.size() + s.dictionaries.size()
+	total := s.bytes + s.namespaces.size() + s.sharedMetas.size() + s.bases.size()
 	for _, index := range s.indexes {
 		total += index.bytes + index.buckets.size()
 	}
 	return total
 }
 
-// account counts an entry in (1) or out (-1), and with it whatever it is the first or last to use.
+// account counts an entry in (1) or out (-1), while the store's tables do not hold it.
 func (s *Store) account(e *Entry, sign int32) {
-	size := e.Size()
-	if s.sharedMetas.add(e.sharedMeta, sign) {
-		size += e.sharedMeta.size()
-	}
-	if s.dictionaries.add(e.dictionary, sign) {
-		size += e.dictionary.size()
-	}
 	s.count += int(sign)
-	s.bytes += int64(sign) * size
+	if s.bases.items[e] == 0 {
+		s.retain(e, sign)
+	}
+}
+
+// retain counts an entry's memory in or out, and with it whatever the entry is the first or last to use.
+func (s *Store) retain(e *Entry, sign int32) {
+	s.bytes += int64(sign) * e.Size()
+	if e.isDictionary() {
+		return
+	}
+	if s.sharedMetas.add(e.sharedMeta, sign) {
+		s.bytes += int64(sign) * e.sharedMeta.size()
+	}
+	base := e.base
+	if base != fixedDictionary && s.bases.add(base, sign) && (base.isDictionary() || s.Get(base.Namespace(), base.Name()) != base) {
+		s.retain(base, sign)
+	}
 }

@@ -54,7 +54,7 @@ func TestStoreAgreesWithAMap(t *testing.T) {
 	}
 }
 
-// liveHeap collects until pools are empty and package unique has cleaned up, which it does in the background.
+// liveHeap collects until pools are empty and the weak tables are cleaned up, which happens in the background.
 func liveHeap() int64 {
 	var stats runtime.MemStats
 	for last, steady := uint64(0), 0; steady < 3; last = stats.HeapAlloc {
