@@ -15,15 +15,15 @@ import (
 
 type planFlags struct {
 	registry *engine.Registry
-	spec, as string
-	cluster  command.Cluster
+	as       string
+	target   command.SpecOnCluster
 	output   command.Output
 }
 
 func planCommand(registry *engine.Registry) *cobra.Command {
 	f := planFlags{registry: registry}
 	cmd := &cobra.Command{
-		Use:   "plan --spec FILE",
+		Use:   "plan --spec PATH",
 		Short: "Show what a spec would cost on a cluster, changing nothing",
 		Long: `Show the objects and bytes that each watch would cache, next to those of the whole kind. Also show
 what backfill would label, and which kinds and permissions are missing.
@@ -35,22 +35,17 @@ The exit status is 1 if a permission is missing, or a watch that is not optional
   # With the permissions of the deployed process, for a script
   watchwright plan --spec spec.yaml --as system:serviceaccount:watchwright-system:watchwright -o json`,
 		Args:    command.Args(),
-		PreRunE: func(*cobra.Command, []string) error { return f.cluster.Check() },
+		PreRunE: f.target.Check,
 		RunE:    f.plan,
 	}
-	command.AddSpecFlag(cmd, &f.spec)
-	f.cluster.AddFlags(cmd)
+	f.target.AddFlags(cmd)
 	f.output.AddFlag(cmd)
 	cmd.Flags().StringVar(&f.as, "as", "", "`user` to impersonate")
 	return cmd
 }
 
 func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
-	spec, err := command.LoadSpec(cmd, f.registry, f.spec)
-	if err != nil {
-		return err
-	}
-	config, _, err := f.cluster.Connect(cmd)
+	spec, config, err := f.target.Open(cmd, f.registry)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 
 type rbacFlags struct {
 	registry *engine.Registry
-	spec     string
+	specs    []string
 	account  rbac.Account
 	cluster  command.Cluster
 	replica  replicaFlags
@@ -26,7 +26,7 @@ type rbacFlags struct {
 func rbacCommand(registry *engine.Registry) *cobra.Command {
 	f := rbacFlags{registry: registry}
 	cmd := &cobra.Command{
-		Use:   "rbac --spec FILE",
+		Use:   "rbac --spec PATH",
 		Short: "Print the RBAC roles that a spec and its handlers need",
 		Long: `Print least-privilege roles for a spec and its handlers, with their bindings: a Role for each
 namespace that the spec lists, and a ClusterRole for the rest. It does not print the namespaces or
@@ -43,7 +43,7 @@ Without them, it guesses them and says so.`,
 		PreRunE: f.check,
 		RunE:    f.print,
 	}
-	command.AddSpecFlag(cmd, &f.spec)
+	command.AddSpecFlag(cmd, &f.specs)
 	f.cluster.AddOptionalFlags(cmd)
 	f.replica.add(cmd.Flags())
 	cmd.Flags().StringVarP(&f.account.Namespace, "namespace", "n", "watchwright-system", "the `namespace` that the process runs in")
@@ -59,7 +59,7 @@ func (f *rbacFlags) check(cmd *cobra.Command, _ []string) error {
 }
 
 func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
-	spec, err := command.LoadSpec(cmd, f.registry, f.spec)
+	spec, err := command.LoadSpec(cmd, f.registry, f.specs...)
 	if err != nil {
 		return err
 	}

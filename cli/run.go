@@ -51,7 +51,8 @@ Logs go to standard error.`,
 		RunE:    f.run,
 	}
 	flags := cmd.Flags()
-	command.AddSpecFlag(cmd, &f.spec)
+	flags.StringVar(&f.spec, "spec", "", "the watch spec's `file`")
+	cobra.CheckErr(cmd.MarkFlagRequired("spec"))
 	f.cluster.AddFlags(cmd)
 	f.replica.add(flags)
 	f.endpoints.add(flags)

@@ -5,5 +5,7 @@
 //
 //	spec.yaml:7: watches[0].labelSelecter: unknown field; did you mean "labelSelector"?
 //
+// [Merge] joins several specs, whose errors then still name the right file.
+//
 // schema.json, beside this file, describes the same format to editors.
 package watchconfig

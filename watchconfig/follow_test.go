@@ -10,6 +10,9 @@ import (
 	"time"
 )
 
+// checkPeriod is how often a file that keeps changing is read.
+const checkPeriod = 40 * time.Millisecond
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

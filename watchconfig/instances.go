@@ -17,8 +17,16 @@ const (
 )
 
 // Instances returns the entries of Handlers, then the handlers that only a watch names, with defaults filled in.
+// For the result of [Merge], it returns those of each spec in turn.
 func (s *Spec) Instances() []Handler {
 	all := slices.Clone(s.Handlers)
+	if s.parts != nil {
+		all = all[:0]
+		for _, part := range s.parts {
+			all = append(all, part.Instances()...)
+		}
+		return all
+	}
 	seen := map[string]bool{}
 	for i, h := range all {
 		seen[h.Name] = true
@@ -42,6 +50,10 @@ func (s *Spec) Instances() []Handler {
 // CheckHandlers calls build for each instance whose type is among types. It returns every unknown type and
 // every error of build, each with its line in the spec.
 func (s *Spec) CheckHandlers(types []string, build func(Handler) error) error {
+	return s.eachPart(func(part *Spec, _ []*Spec) error { return part.checkHandlers(types, build) })
+}
+
+func (s *Spec) checkHandlers(types []string, build func(Handler) error) error {
 	ps := newProblems(s.source)
 	names := slices.Clone(types)
 	for _, h := range s.Handlers {

@@ -1,34 +1,22 @@
 package watchconfig
 
-import (
-	"io"
-	"os"
-)
+import "github.com/watchwright/watchwright/internal/specfile"
 
 // Load reads and validates the spec in a file.
 func Load(path string) (*Spec, error) {
-	data, err := readFile(path)
+	data, err := specfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	return parse(path, data)
+	return ParseNamed(path, data)
 }
 
 // Parse reads and validates a spec in YAML or JSON.
-func Parse(data []byte) (*Spec, error) { return parse("", data) }
+func Parse(data []byte) (*Spec, error) { return ParseNamed("", data) }
 
-// readFile stops as soon as the file is known to be over the limit.
-func readFile(path string) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	return io.ReadAll(io.LimitReader(f, maxFileBytes+1))
-}
-
-func parse(file string, data []byte) (*Spec, error) {
-	src := &source{file: file}
+// ParseNamed is [Parse] for a spec whose errors should say where it came from, as those of [Load] name its file.
+func ParseNamed(name string, data []byte) (*Spec, error) {
+	src := &source{file: name}
 	ps := newProblems(src)
 	if src.root = readTree(ps, data); src.root == nil {
 		return nil, ps.err()

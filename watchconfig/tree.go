@@ -5,10 +5,12 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/watchwright/watchwright/internal/specfile"
 )
 
 const (
-	maxFileBytes = 1 << 20
+	maxFileBytes = specfile.MaxBytes
 	// maxExpandedBytes bounds a spec with its aliases expanded. Each value counts as its text plus nodeBytes.
 	maxExpandedBytes = 4 << 20
 	nodeBytes        = 32

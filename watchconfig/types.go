@@ -20,6 +20,8 @@ type Spec struct {
 	Handlers []Handler
 
 	source *source
+	// parts are the specs that [Merge] made this one from.
+	parts []*Spec
 }
 
 // Watch selects objects of one kind and names the handlers that their changes go to.

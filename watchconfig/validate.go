@@ -33,9 +33,12 @@ var (
 
 // Validate returns every problem with the spec that can be found without its handlers or a cluster.
 func (s *Spec) Validate() error {
-	ps := newProblems(s.source)
-	s.validate(ps)
-	return ps.err()
+	return s.eachPart(func(part *Spec, earlier []*Spec) error {
+		ps := newProblems(part.source)
+		part.validate(ps)
+		part.checkNames(ps, earlier)
+		return ps.err()
+	})
 }
 
 // Validate returns every problem with the watch. Only [Spec.Validate] checks the name's format.

@@ -16,9 +16,8 @@ import (
 
 type adoptFlags struct {
 	registry *engine.Registry
-	spec     string
 	apply    bool
-	cluster  command.Cluster
+	target   command.SpecOnCluster
 	output   command.Output
 }
 
@@ -26,7 +25,7 @@ type adoptFlags struct {
 func Add(root *cobra.Command, registry *engine.Registry) {
 	f := adoptFlags{registry: registry}
 	cmd := &cobra.Command{
-		Use:   "adopt --spec FILE [[NAMESPACE/]PARENT...]",
+		Use:   "adopt --spec PATH [[NAMESPACE/]PARENT...]",
 		Short: "Give restored children back to their parents",
 		Long: `List the children that name an existing parent with another UID, as all do after a restore from backup.
 With --apply, give them to that parent, which will then update and delete them.
@@ -35,22 +34,17 @@ Anyone who can write an object can make it appear in this list, so read the list
 leave the others out. The exit status is 1 if a kind could not be searched or a child could not be adopted.`,
 		Example: `  watchwright adopt --spec spec.yaml
   watchwright adopt --spec spec.yaml --apply shop/blog`,
-		PreRunE: func(*cobra.Command, []string) error { return f.cluster.Check() },
+		PreRunE: f.target.Check,
 		RunE:    f.adopt,
 	}
-	command.AddSpecFlag(cmd, &f.spec)
-	f.cluster.AddFlags(cmd)
+	f.target.AddFlags(cmd)
 	f.output.AddFlag(cmd)
 	cmd.Flags().BoolVar(&f.apply, "apply", false, "adopt the children, and not only list them")
 	root.AddCommand(cmd)
 }
 
 func (f *adoptFlags) adopt(cmd *cobra.Command, parents []string) error {
-	spec, err := command.LoadSpec(cmd, f.registry, f.spec)
-	if err != nil {
-		return err
-	}
-	config, _, err := f.cluster.Connect(cmd)
+	spec, config, err := f.target.Open(cmd, f.registry)
 	if err != nil {
 		return err
 	}

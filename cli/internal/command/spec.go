@@ -1,27 +1,101 @@
 package command
 
 import (
+	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/specfile"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // AddSpecFlag adds the required flag --spec.
-func AddSpecFlag(cmd *cobra.Command, file *string) {
-	cmd.Flags().StringVar(file, "spec", "", "the watch spec's `file`")
+func AddSpecFlag(cmd *cobra.Command, paths *[]string) {
+	AddOptionalSpecFlag(cmd, paths)
 	cobra.CheckErr(cmd.MarkFlagRequired("spec"))
+}
+
+// AddOptionalSpecFlag adds --spec, which can be repeated. A value is never split at commas, because a path may hold one.
+func AddOptionalSpecFlag(cmd *cobra.Command, paths *[]string) {
+	cmd.Flags().StringArrayVar(paths, "spec", nil, "`path` of a watch spec, or of a directory of them; can be repeated")
 	cobra.CheckErr(cmd.MarkFlagFilename("spec", "yaml", "yml", "json"))
 }
 
-// LoadSpec reads a spec and checks it as run would. It warns about built-in kinds that look misspelt, because
-// run would wait for them forever.
-func LoadSpec(cmd *cobra.Command, registry *engine.Registry, file string) (*watchconfig.Spec, error) {
+// SpecOnCluster holds the flags of a command that looks at a cluster on behalf of specs.
+type SpecOnCluster struct {
+	paths   []string
+	cluster Cluster
+}
+
+// AddFlags adds --spec and the flags of [Cluster.AddFlags].
+func (f *SpecOnCluster) AddFlags(cmd *cobra.Command) {
+	AddSpecFlag(cmd, &f.paths)
+	f.cluster.AddFlags(cmd)
+}
+
+// Check validates the flags. Use it as PreRunE, so that its error counts as wrong usage.
+func (f *SpecOnCluster) Check(*cobra.Command, []string) error { return f.cluster.Check() }
+
+// Open returns what [LoadSpec] does, and the client configuration.
+func (f *SpecOnCluster) Open(cmd *cobra.Command, registry *engine.Registry) (*watchconfig.Spec, *rest.Config, error) {
+	spec, err := LoadSpec(cmd, registry, f.paths...)
+	if err != nil {
+		return nil, nil, err
+	}
+	config, _, err := f.cluster.Connect(cmd)
+	return spec, config, err
+}
+
+// LoadSpec reads the specs in files and directories, checks them as run would, and merges them. The error has the
+// problems of all.
+func LoadSpec(cmd *cobra.Command, registry *engine.Registry, paths ...string) (*watchconfig.Spec, error) {
+	_, merged, err := LoadSpecFiles(cmd, registry, paths...)
+	return merged, err
+}
+
+// SpecFile is a valid spec, and the file that holds it.
+type SpecFile struct {
+	Name string
+	*watchconfig.Spec
+}
+
+// LoadSpecFiles is [LoadSpec] that also returns the files that run would load, even if it would refuse others.
+func LoadSpecFiles(cmd *cobra.Command, registry *engine.Registry, paths ...string) (valid []SpecFile, merged *watchconfig.Spec, err error) {
+	var files []string
+	var errs []error
+	for _, path := range paths {
+		found, err := specfile.List(path)
+		if err == nil && len(found) == 0 {
+			err = fmt.Errorf("%s holds no file whose name ends in %s", path, specfile.Extensions)
+		}
+		files, errs = append(files, found...), append(errs, err)
+	}
+	var specs []*watchconfig.Spec
+	for _, file := range specfile.Unique(files) {
+		spec, err := loadFile(cmd, file)
+		if err == nil {
+			err = errors.Join(spec.CheckNames(specs...), registry.Check(spec))
+		}
+		if errs = append(errs, err); err == nil {
+			specs, valid = append(specs, spec), append(valid, SpecFile{file, spec})
+		}
+	}
+	merged = watchconfig.Merge(specs...)
+	if len(specs) > 1 {
+		errs = append(errs, registry.Check(merged)) // Two specs may want the same webhook.
+	}
+	return valid, merged, errors.Join(errs...)
+}
+
+// loadFile warns about built-in kinds that look misspelt, because run would wait for them forever.
+func loadFile(cmd *cobra.Command, file string) (*watchconfig.Spec, error) {
 	spec, err := watchconfig.Load(file)
 	if err != nil {
 		return nil, err
@@ -44,7 +118,7 @@ func LoadSpec(cmd *cobra.Command, registry *engine.Registry, file string) (*watc
 			}
 		}
 	}
-	return spec, registry.Check(spec)
+	return spec, nil
 }
 
 var readsMetadata = regexp.MustCompile(`metadata\.\??(label|annotation)s`)

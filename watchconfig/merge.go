@@ -1,0 +1,87 @@
+package watchconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Merge returns one spec with the watches and handlers of several. Its errors name the file and line of the spec that
+// they concern, and [Spec.Validate] refuses a name that two of the specs use. Neither the specs nor the result may be
+// modified afterwards.
+func Merge(specs ...*Spec) *Spec {
+	merged := &Spec{}
+	for _, s := range specs {
+		merged.Watches = append(merged.Watches, s.Watches...)
+		merged.Handlers = append(merged.Handlers, s.Handlers...)
+	}
+	merged.parts = flatten(specs)
+	return merged
+}
+
+// flatten replaces each merged spec with its parts.
+func flatten(specs []*Spec) (parts []*Spec) {
+	for _, s := range specs {
+		if s.parts == nil {
+			parts = append(parts, s)
+		}
+		parts = append(parts, s.parts...)
+	}
+	return parts
+}
+
+// eachPart joins the errors of check for each of the specs that s was merged from, or for s itself.
+func (s *Spec) eachPart(check func(part *Spec, earlier []*Spec) error) error {
+	if s.parts == nil {
+		return check(s, nil)
+	}
+	errs := make([]error, len(s.parts))
+	for i, part := range s.parts {
+		errs[i] = check(part, s.parts[:i])
+	}
+	return errors.Join(errs...)
+}
+
+// CheckNames refuses each name of a watch or handler that one of the other specs uses too, and names both places. A
+// handler that only a watch names counts as well: if two specs shared it, a failing watch of one would pause it for both.
+func (s *Spec) CheckNames(others ...*Spec) error {
+	others = flatten(others)
+	return s.eachPart(func(part *Spec, _ []*Spec) error {
+		ps := newProblems(part.source)
+		part.checkNames(ps, others)
+		return ps.err()
+	})
+}
+
+func (s *Spec) checkNames(ps *problems, others []*Spec) {
+	instances := s.Instances()
+	for _, other := range others {
+		for i, w := range s.Watches {
+			if j := slices.IndexFunc(other.Watches, func(o Watch) bool { return o.Name == w.Name }); j >= 0 {
+				ps.add(top.field("watches").item(i).field("name"), "the watch name %s is already used at %s",
+					quote(w.Name), other.source.place(top.field("watches").item(j).field("name")))
+			}
+		}
+		theirs := other.Instances()
+		for i, h := range instances {
+			j := slices.IndexFunc(theirs, func(o Handler) bool { return o.Name == h.Name })
+			if j < 0 {
+				continue
+			}
+			at, hint := h.entry.field("name"), ""
+			if i >= len(s.Handlers) {
+				at, hint = h.entry, fmt.Sprintf("; declare one of your own, as in handlers: [{name: my-%s, type: %[1]s}]", h.Type)
+			}
+			ps.add(at, "the handler name %s is already used at %s%s", quote(h.Name), other.source.place(theirs[j].entry.field("name")), hint)
+		}
+	}
+}
+
+// place says where a value is, for a message about another spec. The source is nil for a spec that was built in Go.
+func (s *source) place(p *path) string {
+	if s == nil {
+		return "a spec of the program itself"
+	}
+	return fmt.Sprintf("%s:%d", cmp.Or(s.file, "another spec"), s.line(p))
+}
