@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/engine"
@@ -25,8 +26,30 @@ func buildVersion() string {
 	return "devel"
 }
 
-func versionLine(root *cobra.Command) string {
-	return fmt.Sprintf("%s version %s (%s, %s/%s)\n", root.Name(), root.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+func versionAndBuild(root *cobra.Command) string {
+	return fmt.Sprintf("%s (%s, %s/%s)", root.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+// describeBuildInVersionFlag makes --version print what the version command prints. Cobra's version template could do
+// that, but the linker keeps every exported method in a program that can execute a text/template.
+func describeBuildInVersionFlag(root *cobra.Command) {
+	flag := root.Flags().Lookup("version")
+	flag.Value = versionFlag{Value: flag.Value, root: root, text: versionAndBuild(root)}
+}
+
+// versionFlag replaces the command's version when it is set, just before Cobra prints that and returns.
+type versionFlag struct {
+	pflag.Value
+	root *cobra.Command
+	text string
+}
+
+func (f versionFlag) Set(value string) error {
+	err := f.Value.Set(value)
+	if f.String() == "true" {
+		f.root.Version = f.text
+	}
+	return err
 }
 
 func versionCommand() *cobra.Command {
@@ -36,7 +59,7 @@ func versionCommand() *cobra.Command {
 		Example: "  watchwright version",
 		Args:    command.Args(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprint(cmd.OutOrStdout(), versionLine(cmd.Root()))
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), cmd.Root().Name(), "version", versionAndBuild(cmd.Root()))
 			return err
 		},
 	}

@@ -127,7 +127,10 @@ func (e *Engine) Run(ctx context.Context) error {
 	if e.webhooks != nil {
 		group.Go(func() error { return e.webhooks.Run(ctx) })
 	}
-	group.Go(func() error { return e.leader.Run(ctx, e.lead) })
+	group.Go(func() error {
+		e.leader.Run(ctx, e.lead)
+		return nil
+	})
 	group.Go(func() error {
 		for {
 			select {

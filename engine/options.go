@@ -10,16 +10,13 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/util/uuid"
-	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/dynamic"
-	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/leader"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
 
 // Options configures an [Engine]. One of Config and Clients is required.
@@ -41,13 +38,6 @@ type Options struct {
 	LeaderElection *LeaderElection
 	// Shard is this process's part of the namespaces. Default: all of them.
 	Shard Shard
-}
-
-// Clients are client-go's fakes, or anything else that behaves like a cluster.
-type Clients struct {
-	Dynamic   dynamic.Interface
-	Metadata  metadata.Interface
-	Discovery discovery.DiscoveryInterface
 }
 
 // LeaderElection names a Lease and its timing. It needs get, list, create and update on Leases.
@@ -102,7 +92,7 @@ func (o Options) elector() (*leader.Elector, error) {
 	leases := rest.CopyConfig(o.Config)
 	leases.QPS, leases.RateLimiter, leases.Timeout = -1, nil, max(config.RenewDeadline/2, time.Second)
 	var err error
-	if config.Leases, err = coordination.NewForConfig(leases); err != nil {
+	if config.Client, err = restjson.New(leases); err != nil {
 		return nil, fmt.Errorf("building the Lease client: %w", err)
 	}
 	return leader.New(config)

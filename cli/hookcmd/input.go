@@ -14,13 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/kubernetes/scheme"
 	kubeyaml "sigs.k8s.io/yaml"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
 
 const maxFileBytes = 64 << 20
@@ -58,19 +57,15 @@ func readInput(cmd *cobra.Command, cluster *command.Cluster, files []string) (*i
 	if err != nil {
 		return nil, err
 	}
-	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if in.resolver, err = kinds.Connect(config); err != nil || len(files) > 0 {
+		return in, err
+	}
+	client, err := restjson.New(config)
 	if err != nil {
 		return nil, err
 	}
-	if in.resolver = kinds.NewResolver(client); len(files) > 0 {
-		return in, nil
-	}
 	for _, resource := range []string{"compositecontrollers", "decoratorcontrollers"} {
-		var list object
-		data, err := client.RESTClient().Get().AbsPath("apis", metacontrollerAPI.String(), resource).Do(cmd.Context()).Raw()
-		if err == nil {
-			err = kjson.Unmarshal(data, &list)
-		}
+		list, err := restjson.Get[object](cmd.Context(), client, "/apis/"+metacontrollerAPI.String()+"/"+resource)
 		if err != nil {
 			return nil, fmt.Errorf("listing %s.%s: %w", resource, metacontrollerAPI.Group, err)
 		}
@@ -168,7 +163,7 @@ func (in *input) kindOf(ctx context.Context, rule resourceRule) (schema.GroupVer
 		resource, err := in.resolver.Resolve(ctx, version.WithKind(rule.Resource))
 		return resource.Kind, err
 	}
-	for kind := range scheme.Scheme.KnownTypes(version) {
+	for _, kind := range kinds.BuiltIn(version) {
 		if resource, _ := builtin.Guess(version.WithKind(kind)); resource.Plural == rule.Resource {
 			return resource.Kind, nil
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -91,7 +92,7 @@ func (m *Manager) Permissions(childKinds ...schema.GroupVersionKind) []engine.Pe
 	for _, kind := range childKinds {
 		permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"get", "list", "watch", "create", "patch", "delete"}})
 	}
-	if slices.ContainsFunc(childKinds, func(kind schema.GroupVersionKind) bool { return !isBuiltIn(kind.Group) }) {
+	if slices.ContainsFunc(childKinds, func(kind schema.GroupVersionKind) bool { return !kinds.IsBuiltInGroup(kind.Group) }) {
 		// Only its CRD tells whether a child of a kind that is no longer served is gone.
 		permissions = append(permissions, engine.Permission{Kind: wellknown.CRD, Verbs: []string{"get"}, ClusterWide: true})
 	}

@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 // Children returns the parent's existing children of the given kinds, as whole objects. Do not modify them. It makes the
@@ -119,7 +119,7 @@ func (p *Parent) getLiveMetadata(ctx context.Context, e *entry) (*metav1.ObjectM
 	if !errors.Is(err, engine.ErrKindNotServed) {
 		return nil, err
 	}
-	if isBuiltIn(e.Group) {
+	if kinds.IsBuiltInGroup(e.Group) {
 		return nil, gone // Kubernetes has retired the kind, and nothing can reach its objects.
 	}
 	// Custom objects are deleted with their CRD, but still exist if the CRD only stops serving their versions.
@@ -129,9 +129,6 @@ func (p *Parent) getLiveMetadata(ctx context.Context, e *entry) (*metav1.ObjectM
 	})
 	return nil, cmp.Or(err, unserved)
 }
-
-// isBuiltIn reports whether an API group is part of Kubernetes.
-func isBuiltIn(group string) bool { return scheme.Scheme.IsGroupRegistered(group) }
 
 // recordOwned records that live is the parent's child, and watches its kind.
 func (p *Parent) recordOwned(e entry, live metav1.Object) error {

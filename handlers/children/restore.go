@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -51,28 +50,20 @@ type restoredParent struct {
 func FindRestored(ctx context.Context, config *rest.Config, spec *watchconfig.Spec, warn func(error)) ([]Restored, error) {
 	config = rest.CopyConfig(config)
 	config.WarningHandler = rest.NoWarnings{} // Listing every kind includes the deprecated ones.
-	served, err := discovery.NewDiscoveryClientForConfig(config)
+	served, err := kinds.Connect(config)
 	if err != nil {
 		return nil, err
 	}
-	f := &finder{spec: spec, kinds: kinds.NewResolver(served), parents: map[parentOfHandler]*restoredParent{}, warn: warn}
+	f := &finder{spec: spec, kinds: served, parents: map[parentOfHandler]*restoredParent{}, warn: warn}
 	if f.client, err = metadata.NewForConfig(config); err != nil {
 		return nil, err
 	}
-	groups, err := served.ServerPreferredResources()
-	if discovery.IsGroupDiscoveryFailedError(err) {
-		warn(err)
-	} else if err != nil {
+	resources, err := served.All(ctx, []string{"list", "patch"}, warn)
+	if err != nil {
 		return nil, err
 	}
-	for _, group := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "patch"}}, groups) {
-		version, err := schema.ParseGroupVersion(group.GroupVersion)
-		if err != nil {
-			return nil, err
-		}
-		for _, resource := range group.APIResources {
-			f.searchKind(ctx, kinds.Resource{Kind: version.WithKind(resource.Kind), Plural: resource.Name, Namespaced: resource.Namespaced})
-		}
+	for _, resource := range resources {
+		f.searchKind(ctx, resource)
 	}
 	slices.SortFunc(f.found, func(a, b Restored) int {
 		return cmp.Or(cmp.Compare(a.Handler, b.Handler), cmp.Compare(a.Parent.String(), b.Parent.String()), cmp.Compare(a.Child.String(), b.Child.String()))

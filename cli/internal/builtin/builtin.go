@@ -3,13 +3,11 @@ package builtin
 
 import (
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/suggest"
@@ -55,25 +53,20 @@ func Guess(kind schema.GroupVersionKind) (resource kinds.Resource, certain bool)
 	}
 	scoped, builtIn := clusterScoped[kind.Group]
 	resource = kinds.Resource{Kind: kind, Plural: plural, Namespaced: !slices.Contains(scoped, "*") && !slices.Contains(scoped, plural)}
-	return resource, builtIn || scheme.Scheme.IsGroupRegistered(kind.Group)
+	return resource, builtIn || kinds.IsBuiltInGroup(kind.Group)
 }
 
 // Doubt says why a kind in a built-in group looks misspelt, or returns "". A newer cluster may still serve it.
 func Doubt(kind schema.GroupVersionKind) string {
-	if !scheme.Scheme.IsGroupRegistered(kind.Group) || scheme.Scheme.Recognizes(kind) {
+	known := kinds.BuiltIn(kind.GroupVersion())
+	if !kinds.IsBuiltInGroup(kind.Group) || slices.Contains(known, kind.Kind) {
 		return ""
 	}
 	doubt := fmt.Sprintf("%s has no built-in kind %s", kind.GroupVersion(), kind.Kind)
-	var elsewhere []string
-	for known := range scheme.Scheme.AllKnownTypes() {
-		if known.Kind == kind.Kind {
-			elsewhere = append(elsewhere, known.GroupVersion().String())
-		}
-	}
-	if len(elsewhere) > 0 {
+	if elsewhere := kinds.BuiltInVersions(kind.Kind); len(elsewhere) > 0 {
 		return fmt.Sprintf("%s; did you mean apiVersion %s?", doubt, slices.Min(elsewhere))
 	}
-	if meant := suggest.Closest(kind.Kind, slices.Collect(maps.Keys(scheme.Scheme.KnownTypes(kind.GroupVersion())))); meant != "" {
+	if meant := suggest.Closest(kind.Kind, known); meant != "" {
 		return fmt.Sprintf("%s; did you mean %s?", doubt, meant)
 	}
 	return doubt

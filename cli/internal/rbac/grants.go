@@ -11,15 +11,13 @@ import (
 	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/discovery"
-	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
 
 // Grant is one verb on one resource. An empty Namespace or Name means all.
@@ -46,11 +44,9 @@ func (g Grant) String() string {
 func Grants(ctx context.Context, permissions []engine.Permission, config *rest.Config) (grants []Grant, guessed []string, err error) {
 	var resolver *kinds.Resolver
 	if config != nil {
-		client, err := discovery.NewDiscoveryClientForConfig(config)
-		if err != nil {
+		if resolver, err = kinds.Connect(config); err != nil {
 			return nil, nil, err
 		}
-		resolver = kinds.NewResolver(client)
 	}
 	all := map[Grant]bool{}
 	for _, p := range permissions {
@@ -128,18 +124,18 @@ func LeasePermissions(namespace, name string, shards int) []engine.Permission {
 
 // Missing returns the grants that the config's user lacks. The API server does not store the access reviews that it sends.
 func Missing(ctx context.Context, config *rest.Config, grants []Grant) ([]Grant, error) {
-	client, err := authorization.NewForConfig(config)
+	client, err := restjson.New(config)
 	if err != nil {
 		return nil, err
 	}
 	missing := []Grant{}
 	for _, g := range grants {
 		resource, subresource, _ := strings.Cut(g.Resource, "/")
-		review, err := client.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+		review, err := restjson.Create(ctx, client, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &authorizationv1.SelfSubjectAccessReview{
 			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
 				Namespace: g.Namespace, Group: g.Group, Resource: resource, Subresource: subresource, Name: g.Name, Verb: g.Verb,
 			}},
-		}, metav1.CreateOptions{})
+		})
 		if err != nil {
 			return nil, fmt.Errorf("checking the permission to %s: %w", g, err)
 		}

@@ -12,13 +12,11 @@ import (
 	"golang.org/x/sync/singleflight"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
-	authentication "k8s.io/client-go/kubernetes/typed/authentication/v1"
-	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
 
 const (
@@ -43,25 +41,25 @@ var AuthPermissions = []engine.Permission{
 func RequireAuth(next http.Handler, config *rest.Config, log *slog.Logger) (http.Handler, error) {
 	config = rest.CopyConfig(config)
 	config.QPS, config.Burst = reviewQPS, reviewBurst
-	authn, err := authentication.NewForConfig(config)
+	authn, err := restjson.New(config)
 	if err != nil {
 		return nil, err
 	}
-	authz, err := authorization.NewForConfig(config)
+	authz, err := restjson.New(config)
 	if err != nil {
 		return nil, err
 	}
 	return &authFilter{
-		next: next, log: log, tokens: authn.TokenReviews(), access: authz.SubjectAccessReviews(),
+		next: next, log: log, tokens: authn, access: authz,
 		decisions: cache.NewLRUExpireCache(maxCachedTokens),
 	}, nil
 }
 
 type authFilter struct {
-	next   http.Handler
-	log    *slog.Logger
-	tokens authentication.TokenReviewInterface
-	access authorization.SubjectAccessReviewInterface
+	next http.Handler
+	log  *slog.Logger
+	// Each kind of review has its own rate limit.
+	tokens, access *restjson.Client
 
 	// Both are keyed by the token's hash, so that no token stays in memory.
 	decisions *cache.LRUExpireCache
@@ -120,7 +118,8 @@ func (f *authFilter) decide(r *http.Request) decision {
 }
 
 func (f *authFilter) review(ctx context.Context, token string) (decision, error) {
-	identity, err := f.tokens.Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	identity, err := restjson.Create(ctx, f.tokens, "/apis/authentication.k8s.io/v1/tokenreviews",
+		&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}})
 	if err != nil {
 		return decision{}, fmt.Errorf("creating a TokenReview: %w", err)
 	}
@@ -135,7 +134,8 @@ func (f *authFilter) review(ctx context.Context, token string) (decision, error)
 	for key, values := range user.Extra {
 		spec.Extra[key] = authorizationv1.ExtraValue(values)
 	}
-	access, err := f.access.Create(ctx, &authorizationv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
+	access, err := restjson.Create(ctx, f.access, "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+		&authorizationv1.SubjectAccessReview{Spec: spec})
 	if err != nil {
 		return decision{}, fmt.Errorf("creating a SubjectAccessReview: %w", err)
 	}

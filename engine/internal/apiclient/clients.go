@@ -5,11 +5,9 @@ package apiclient
 import (
 	"fmt"
 	"net/http"
-	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -18,9 +16,6 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
-
-// discoveryTimeout bounds a lookup in an aggregated API that hangs.
-const discoveryTimeout = 10 * time.Second
 
 // Clients reach one cluster as one user.
 type Clients struct {
@@ -55,15 +50,9 @@ func Connect(config *rest.Config, observe func(verb, code string)) (*Clients, er
 	if err != nil {
 		return nil, err
 	}
-	discoveryClient := *httpClient
-	discoveryClient.Timeout = discoveryTimeout
-	disco, err := discovery.NewDiscoveryClientForConfigAndClient(config, &discoveryClient)
-	if err != nil {
-		return nil, fmt.Errorf("building the discovery client: %w", err)
+	if clients.Kinds, err = kinds.ConnectOver(config, httpClient); err != nil {
+		return nil, err
 	}
-	// Aggregated discovery returns every resource of the cluster, and leaves out the versions that are down.
-	disco.UseLegacyDiscovery = true
-	clients.Kinds = kinds.NewResolver(disco)
 	return clients, nil
 }
 

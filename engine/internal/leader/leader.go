@@ -1,8 +1,10 @@
 // Package leader elects one process of a shard by Lease, and stops a former leader from writing.
 //
-// client-go's leader election does not fence, so a deposed leader can still write. Here a term of leadership ends as
-// soon as another holder is seen, and [Elector.Check] fails once the last renewal is too old, even if the process was
-// frozen and no timer has fired. A process that loses its Lease becomes a standby.
+// It follows the protocol of client-go's leader election, so the two can compete for one Lease. That package is not
+// used because it links every typed client and informer into the program, and because it does not fence: a deposed
+// leader can still write. Here a term of leadership ends as soon as another holder is seen, and [Elector.Check] fails
+// once the last renewal is too old, even if the process was frozen and no timer has fired. A process that loses its
+// Lease becomes a standby.
 package leader
 
 import (
@@ -13,21 +15,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
-
 	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
 
 // ErrNotLeading refuses a write.
 var ErrNotLeading = errors.New("this process is not the leader")
 
-// Config names the Lease and its timing. With no Leases there is no election, and the process leads until it stops.
+// Config names the Lease and its timing. With no Client there is no election, and the process leads until it stops.
 type Config struct {
-	Leases                                    coordination.LeasesGetter
+	Client                                    *restjson.Client
 	Namespace, Name, Identity                 string
 	LeaseDuration, RenewDeadline, RetryPeriod time.Duration
 	Shard                                     object.Shard
@@ -51,11 +48,14 @@ type Elector struct {
 // New checks the timing.
 func New(config Config) (*Elector, error) {
 	e := &Elector{config: config, nextTerm: make(chan struct{})}
-	if config.Leases == nil {
-		return e, nil
-	}
-	if _, err := e.newElection(e.newLock(func() {}), func(context.Context) {}); err != nil {
-		return nil, fmt.Errorf("leader election: %w", err)
+	switch c := config; {
+	case c.Client == nil:
+	case c.RetryPeriod <= 0:
+		return nil, fmt.Errorf("leader election: the retry period (%s) must be above zero", c.RetryPeriod)
+	case c.RenewDeadline <= time.Duration(jitter*float64(c.RetryPeriod)):
+		return nil, fmt.Errorf("leader election: the renew deadline (%s) must be more than %v times the retry period (%s)", c.RenewDeadline, jitter, c.RetryPeriod)
+	case c.LeaseDuration <= c.RenewDeadline:
+		return nil, fmt.Errorf("leader election: the Lease's duration (%s) must be longer than the renew deadline (%s)", c.LeaseDuration, c.RenewDeadline)
 	}
 	return e, nil
 }
@@ -92,7 +92,7 @@ func (e *Elector) Check() (context.Context, error) {
 	term := e.Term()
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if term == nil || e.config.Leases != nil && time.Since(e.renewed) > e.config.RenewDeadline {
+	if term == nil || e.config.Client != nil && time.Since(e.renewed) > e.config.RenewDeadline {
 		return nil, ErrNotLeading
 	}
 	return term, nil
@@ -126,68 +126,36 @@ func (e *Elector) setRenewed(t time.Time) {
 
 // Run calls lead for each term, until ctx ends. The term's context ends when leading must stop. The Lease is released
 // after lead has returned true. If it returns false, work may still be going on, so the Lease is left to expire.
-func (e *Elector) Run(ctx context.Context, lead func(term context.Context) (stopped bool)) error {
-	if e.config.Leases == nil {
+func (e *Elector) Run(ctx context.Context, lead func(term context.Context) (stopped bool)) {
+	if e.config.Client == nil {
 		e.startTerm(ctx)
 		lead(ctx)
 	}
 	for ctx.Err() == nil {
-		if err := e.campaign(ctx, lead); err != nil {
-			return err
-		}
+		e.campaign(ctx, lead)
 	}
-	return nil
 }
 
-func (e *Elector) campaign(ctx context.Context, lead func(context.Context) bool) error {
+func (e *Elector) campaign(ctx context.Context, lead func(context.Context) bool) {
 	term, endTerm := context.WithCancel(ctx)
 	defer endTerm()
-	won := make(chan struct{})
-	lease := e.newLock(endTerm)
-	elector, err := e.newElection(lease, func(holding context.Context) {
-		context.AfterFunc(holding, endTerm)
-		close(won)
-	})
-	if err != nil {
-		return err
-	}
-
-	// The election outlives ctx, so that the Lease is still renewed while the handlers stop.
-	election, resign := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), logr.FromSlogHandler(e.config.Log.Handler())))
-	var running sync.WaitGroup
-	running.Go(func() { elector.Run(election) })
+	lease := &lock{elector: e, lost: endTerm}
 	stopped := true
-	select {
-	case <-won:
+	if lease.acquire(ctx) {
+		// Renewals outlive ctx, so that the Lease is still held while the handlers stop.
+		renewing, resign := context.WithCancel(context.WithoutCancel(ctx))
+		var renewals sync.WaitGroup
+		renewals.Go(func() { lease.renew(renewing) })
 		e.config.Log.Info("leading")
 		e.startTerm(term)
 		stopped = lead(term)
 		e.config.Log.Info("no longer leading")
-	case <-term.Done():
+		resign()
+		renewals.Wait()
 	}
-	resign()
-	running.Wait()
 	if !stopped {
 		e.config.Log.Warn("leaving the Lease to expire, because a handler is still running")
 	} else if err := lease.release(context.WithoutCancel(ctx)); err != nil {
 		e.config.Log.Warn("could not give up the Lease; a standby has to wait until it expires", "error", err)
 	}
-	return nil
-}
-
-func (e *Elector) newLock(lost func()) *lock {
-	c := e.config
-	return &lock{elector: e, lost: lost, Interface: &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: c.Namespace, Name: LeaseName(c.Name, c.Shard)},
-		Client:     c.Leases,
-		LockConfig: resourcelock.ResourceLockConfig{Identity: c.Identity},
-	}}
-}
-
-func (e *Elector) newElection(lease *lock, started func(context.Context)) (*leaderelection.LeaderElector, error) {
-	c := e.config
-	return leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lease, LeaseDuration: c.LeaseDuration, RenewDeadline: c.RenewDeadline, RetryPeriod: c.RetryPeriod,
-		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: started, OnStoppedLeading: func() {}},
-	})
 }

@@ -3,62 +3,109 @@ package leader
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
+	"math"
+	"reflect"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
 
-// LeaseName returns the name of a shard's Lease. An unsharded process uses the plain name.
-func LeaseName(name string, s object.Shard) string {
-	if s.Whole() {
-		return name
-	}
-	return fmt.Sprintf("%s-%d-of-%d", name, s.Index, s.Count)
-}
+// jitter is the most that a standby adds to its wait between attempts, in retry periods.
+const jitter = 1.2
 
-// shardCount undoes LeaseName.
-func shardCount(name, lease string) (count int, ok bool) {
-	if lease == name {
-		return 1, true
-	}
-	var s object.Shard
-	_, err := fmt.Sscanf(strings.TrimPrefix(lease, name), "-%d-of-%d", &s.Index, &s.Count)
-	return s.Count, err == nil && LeaseName(name, s) == lease
-}
-
-// lock wraps client-go's Lease lock for one election, to see each read and write. client-go calls it from one
-// goroutine.
+// lock takes, renews and releases the Lease for one term. One goroutine uses it at a time.
+//
+// Every update carries the resourceVersion that was last seen, so of two processes that race, one gets a conflict. A
+// standby never compares the holder's clock with its own. It takes the Lease once it has itself seen the Lease stay
+// unchanged for the Lease's duration.
 type lock struct {
-	resourcelock.Interface
 	elector *Elector
 	// lost ends the term.
 	lost func()
-	held bool
+	// seen is the Lease as last read or written, and changed is when its spec was first seen.
+	seen    *coordinationv1.Lease
+	changed time.Time
+	held    bool
 	// claimed says that a write was sent. The Lease may then name this process, whatever the reply was.
 	claimed bool
-	// expiry ends the term at the renew deadline, without waiting for client-go to give up.
+	// expiry ends the term at the renew deadline.
 	expiry *time.Timer
 }
 
-func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
-	record, raw, err := l.Interface.Get(ctx)
-	if err == nil && record.HolderIdentity != l.Identity() {
-		l.drop()
-		if record.HolderIdentity != "" {
-			l.elector.setShardConflict("") // It now waits for a leader of its own count.
+// acquire tries to take the Lease until it succeeds or ctx ends.
+func (l *lock) acquire(ctx context.Context) bool {
+	c := l.elector.config
+	c.Log.Info("waiting for the Lease", "lease", c.Namespace+"/"+l.name())
+	for {
+		if l.attempt(ctx); l.held {
+			return true
+		}
+		if !sleep(ctx, wait.Jitter(c.RetryPeriod, jitter)) {
+			return false
 		}
 	}
-	return record, raw, err
 }
+
+// renew keeps the Lease until another process is seen to hold it or ctx ends.
+func (l *lock) renew(ctx context.Context) {
+	for l.held && sleep(ctx, l.elector.config.RetryPeriod) {
+		l.attempt(ctx)
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) (finished bool) {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// attempt takes or renews the Lease once, if it can. Losing a race for it is not an error.
+func (l *lock) attempt(ctx context.Context) {
+	c := l.elector.config
+	bounded, cancel := context.WithTimeout(ctx, c.RenewDeadline)
+	defer cancel()
+	err := l.takeOrRenew(bounded)
+	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+		c.Log.Error("cannot take or renew the Lease", "lease", c.Namespace+"/"+l.name(), "error", err)
+	}
+}
+
+func (l *lock) takeOrRenew(ctx context.Context) error {
+	// The holder nearly always has the latest version, and so can renew without reading.
+	if l.held && l.write(ctx, l.seen) == nil {
+		return nil
+	}
+	err := l.read(ctx)
+	if apierrors.IsNotFound(err) {
+		return l.write(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: l.name()}})
+	} else if err != nil {
+		return err
+	}
+	if holder := holderOf(l.seen); holder != l.elector.config.Identity {
+		wasHeld := l.held
+		l.drop()
+		if holder != "" {
+			l.elector.setShardConflict("") // It now waits for a leader of its own count.
+		}
+		duration := time.Duration(ptr.Deref(l.seen.Spec.LeaseDurationSeconds, 0)) * time.Second
+		if wasHeld || holder != "" && time.Since(l.changed) < duration {
+			return nil
+		}
+	}
+	return l.write(ctx, l.seen)
+}
+
+func holderOf(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }
 
 func (l *lock) drop() {
 	if l.held {
@@ -69,41 +116,9 @@ func (l *lock) drop() {
 	}
 }
 
-func (l *lock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.write(ctx, record, l.Interface.Create)
-}
-
-func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.write(ctx, record, l.Interface.Update)
-}
-
-// release gives up the Lease if it names this process. client-go's own release stops at the first failed request, and
-// trusts the last record that it saw, which can take the Lease away from a new holder.
-func (l *lock) release(ctx context.Context) error {
-	if !l.claimed {
-		return nil
-	}
-	l.drop()
-	ctx, cancel := context.WithTimeout(ctx, l.elector.config.RenewDeadline)
-	defer cancel()
-	backoff := wait.Backoff{Steps: 5, Duration: 50 * time.Millisecond, Factor: 2}
-	return retry.OnError(backoff, func(error) bool { return ctx.Err() == nil }, func() error {
-		record, _, err := l.Interface.Get(ctx)
-		if apierrors.IsNotFound(err) || err == nil && record.HolderIdentity != l.Identity() {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		record.HolderIdentity, record.LeaseDurationSeconds, record.RenewTime = "", 1, metav1.Now()
-		return l.Interface.Update(ctx, *record)
-	})
-}
-
-// write takes or renews the Lease. Taking it looks for other shard counts both before and after, so that
-// of two processes that race, at least one sees the other.
-func (l *lock) write(ctx context.Context, record resourcelock.LeaderElectionRecord,
-	send func(context.Context, resourcelock.LeaderElectionRecord) error,
-) error {
+// write names this process in the Lease. Taking it looks for other shard counts both before and after, so that of two
+// processes that race, at least one sees the other.
+func (l *lock) write(ctx context.Context, from *coordinationv1.Lease) error {
 	if !l.held {
 		if err := l.checkShardCount(ctx); err != nil {
 			return err
@@ -111,7 +126,7 @@ func (l *lock) write(ctx context.Context, record resourcelock.LeaderElectionReco
 	}
 	sent := time.Now()
 	l.claimed = true
-	if err := send(ctx, record); err != nil {
+	if err := l.send(ctx, l.claim(from, sent)); err != nil {
 		return err
 	}
 	left := func() time.Duration { return l.elector.config.RenewDeadline - time.Since(sent) }
@@ -127,28 +142,75 @@ func (l *lock) write(ctx context.Context, record resourcelock.LeaderElectionReco
 	return nil
 }
 
-// checkShardCount fails while a process with a different shard count holds its Lease.
-func (l *lock) checkShardCount(ctx context.Context) error {
+// claim returns a copy of a Lease that this process holds as of now.
+func (l *lock) claim(from *coordinationv1.Lease, now time.Time) *coordinationv1.Lease {
 	c := l.elector.config
-	leases, err := c.Leases.Leases(c.Namespace).List(ctx, metav1.ListOptions{})
-	if apierrors.IsForbidden(err) && c.Shard.Whole() {
-		return nil // An installation without shards need not allow listing Leases.
-	} else if err != nil {
-		return fmt.Errorf("looking for other shard counts: %w", err)
+	spec := coordinationv1.LeaseSpec{
+		HolderIdentity: &c.Identity,
+		// Rounding down could let a standby take over before the renew deadline.
+		LeaseDurationSeconds: ptr.To(int32(math.Ceil(c.LeaseDuration.Seconds()))),
+		AcquireTime:          &metav1.MicroTime{Time: now},
+		RenewTime:            &metav1.MicroTime{Time: now},
+		LeaseTransitions:     ptr.To(ptr.Deref(from.Spec.LeaseTransitions, 0)),
 	}
-	for _, lease := range leases.Items {
-		if count, ok := shardCount(c.Name, lease.Name); ok && count != max(c.Shard.Count, 1) && live(lease.Spec) {
-			l.elector.setShardConflict(lease.Name)
-			return fmt.Errorf("waiting for Lease %s, which is live and has another shard count", lease.Name)
-		}
+	if holderOf(from) == c.Identity {
+		spec.AcquireTime = from.Spec.AcquireTime
+	} else if from.ResourceVersion != "" {
+		*spec.LeaseTransitions++
 	}
-	l.elector.setShardConflict("")
-	return nil
+	return &coordinationv1.Lease{ObjectMeta: from.ObjectMeta, Spec: spec}
 }
 
-func live(spec coordinationv1.LeaseSpec) bool {
-	if spec.HolderIdentity == nil || *spec.HolderIdentity == "" || spec.RenewTime == nil || spec.LeaseDurationSeconds == nil {
-		return false
+// release gives up the Lease if it names this process. It reads the Lease first, so that it never takes it away from a
+// new holder.
+func (l *lock) release(ctx context.Context) error {
+	if !l.claimed {
+		return nil
 	}
-	return time.Since(spec.RenewTime.Time) < time.Duration(*spec.LeaseDurationSeconds)*time.Second
+	l.drop()
+	ctx, cancel := context.WithTimeout(ctx, l.elector.config.RenewDeadline)
+	defer cancel()
+	backoff := wait.Backoff{Steps: 5, Duration: 50 * time.Millisecond, Factor: 2}
+	return retry.OnError(backoff, func(error) bool { return ctx.Err() == nil }, func() error {
+		err := l.read(ctx)
+		if apierrors.IsNotFound(err) || err == nil && holderOf(l.seen) != l.elector.config.Identity {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		free := l.claim(l.seen, time.Now())
+		free.Spec.HolderIdentity, free.Spec.LeaseDurationSeconds = ptr.To(""), ptr.To[int32](1)
+		return l.send(ctx, free)
+	})
+}
+
+func (l *lock) name() string { return LeaseName(l.elector.config.Name, l.elector.config.Shard) }
+
+func (l *lock) collection() string {
+	return "/apis/coordination.k8s.io/v1/namespaces/" + l.elector.config.Namespace + "/leases"
+}
+
+func (l *lock) read(ctx context.Context) error {
+	return l.observe(restjson.Get[coordinationv1.Lease](ctx, l.elector.config.Client, l.collection()+"/"+l.name()))
+}
+
+// send creates the Lease if it has no resourceVersion, and otherwise updates that version.
+func (l *lock) send(ctx context.Context, lease *coordinationv1.Lease) error {
+	client := l.elector.config.Client
+	if lease.ResourceVersion == "" {
+		return l.observe(restjson.Create(ctx, client, l.collection(), lease))
+	}
+	return l.observe(restjson.Update(ctx, client, l.collection()+"/"+l.name(), lease))
+}
+
+// observe records the outcome of a request, and returns its error.
+func (l *lock) observe(lease *coordinationv1.Lease, err error) error {
+	if err != nil {
+		return err
+	}
+	if l.seen == nil || !reflect.DeepEqual(l.seen.Spec, lease.Spec) {
+		l.changed = time.Now()
+	}
+	l.seen = lease
+	return nil
 }

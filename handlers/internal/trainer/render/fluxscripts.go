@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"text/template"
 )
 
 // A Flux job has two scripts. An init container runs init.sh from the image that holds Flux, and copies Flux to a
@@ -40,14 +39,11 @@ func fluxScripts(root string, job fluxJob) (initSh, entrypointSh string, err err
 		return "", "", fmt.Errorf("flux: cannot run on %d nodes with %d tasks and %d GPUs each",
 			job.Nodes, job.TasksPerNode, job.GPUsPerNode)
 	}
-	v := newScriptValues(root, job)
-	if initSh, err = expand(initTemplate, v); err == nil {
-		entrypointSh, err = expand(entrypointTemplate, v)
-	}
-	return initSh, entrypointSh, err
+	values := newScriptValues(root, job).replacer()
+	return values.Replace(initTemplate), values.Replace(entrypointTemplate), nil
 }
 
-// scriptValues is what the templates see. They quote every string for the shell.
+// scriptValues fill in the scripts.
 type scriptValues struct {
 	Root, Lead, Hosts, Broker string
 	Resources, Run            []string
@@ -104,16 +100,20 @@ func idRange(n int) string {
 	return fmt.Sprintf("0-%d", n-1)
 }
 
-func expand(text string, v scriptValues) (string, error) {
-	var out strings.Builder
-	t, err := template.New("script").Funcs(template.FuncMap{"quote": shellWord}).Parse(text)
-	if err == nil {
-		err = t.Execute(&out, v)
+// replacer puts each value, quoted for the shell, in place of its name. It never looks for names inside a value.
+func (v scriptValues) replacer() *strings.Replacer {
+	return strings.NewReplacer(
+		"{{root}}", shellWord(v.Root), "{{lead}}", shellWord(v.Lead), "{{hosts}}", shellWord(v.Hosts),
+		"{{broker}}", shellWord(v.Broker), "{{resources}}", shellWords(v.Resources), "{{run}}", shellWords(v.Run),
+	)
+}
+
+func shellWords(words []string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = shellWord(word)
 	}
-	if err != nil {
-		return "", fmt.Errorf("flux: %w", err)
-	}
-	return out.String(), nil
+	return strings.Join(quoted, " ")
 }
 
 func shellWord(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
