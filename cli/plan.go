@@ -26,10 +26,11 @@ func planCommand(registry *engine.Registry) *cobra.Command {
 		Use:   "plan --spec PATH",
 		Short: "Show what a spec would cost on a cluster, changing nothing",
 		Long: `Show the objects and bytes that each watch would cache, next to those of the whole kind. Also show
-what backfill would label, and which kinds and permissions are missing.
+what backfill would label, and which kinds and permissions are missing. Check the fields that expressions
+read against the cluster's schemas, and against what each watch keeps.
 
 It reads every object of each watched kind once, in small pages, and changes nothing.
-The exit status is 1 if a permission is missing, or a watch that is not optional has a problem.`,
+The exit status is 1 if a permission or a field is missing, or a watch that is not optional has a problem.`,
 		Example: `  watchwright plan --spec spec.yaml
 
   # With the permissions of the deployed process, for a script
@@ -56,6 +57,9 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 	if preview.MissingPermissions, err = f.missingPermissions(cmd, config, spec); err != nil {
 		return err
 	}
+	if preview.Fields, err = f.registry.CheckFields(cmd.Context(), config, spec); err != nil {
+		return err
+	}
 	progress, erase := display.Progress(cmd.ErrOrStderr())
 	preview.Watches, err = engine.Plan(cmd.Context(), config, spec, progress)
 	erase()
@@ -65,7 +69,7 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 	if err := command.Print(cmd, f.output, preview, display.Plan); err != nil {
 		return err
 	}
-	blocked := len(preview.MissingPermissions) > 0
+	blocked := len(preview.MissingPermissions) > 0 || len(preview.Fields.Problems) > 0
 	for i, w := range preview.Watches {
 		blocked = blocked || len(w.Problems) > 0 && !spec.Watches[i].Optional
 	}

@@ -1,6 +1,16 @@
 package engine
 
-import "k8s.io/apimachinery/pkg/runtime/schema"
+import (
+	"context"
+	"slices"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/watchwright/watchwright/engine/internal/fieldcheck"
+	"github.com/watchwright/watchwright/watchconfig"
+)
 
 // FieldReader is a handler whose config names fields of objects, as expressions do. The plan command checks those
 // fields against the cluster's schemas, and against what the handler's watches keep.
@@ -16,4 +26,59 @@ type FieldRead struct {
 	Kind schema.GroupVersionKind
 	// Path leads from the object to the field. The step "[*]" is any item of a list, or any key of a map.
 	Path []string
+}
+
+// FieldReport is the result of [Registry.CheckFields].
+type FieldReport struct {
+	// Problems are the fields that can never have a value, each with its place in the spec.
+	Problems []string `json:"problems,omitempty"`
+	// Unchecked says which schemas could not be read.
+	Unchecked []string `json:"unchecked,omitempty"`
+}
+
+// CheckFields finds the fields that a spec names and that its handlers would never see, because the cluster's OpenAPI
+// schema has no such field, or because a watch leaves it out. It looks at each watch's when, fields and indexes, and at
+// each [FieldReader]. A kind that the cluster does not serve may have any field.
+func (r *Registry) CheckFields(ctx context.Context, config *rest.Config, spec *watchconfig.Spec) (FieldReport, error) {
+	b, err := r.check(spec)
+	if err != nil {
+		return FieldReport{}, err
+	}
+	checker, err := fieldcheck.New(config)
+	if err != nil {
+		return FieldReport{}, err
+	}
+	var report FieldReport
+	add := func(err error) {
+		if err != nil && !slices.Contains(report.Problems, err.Error()) {
+			report.Problems = append(report.Problems, err.Error())
+		}
+	}
+	for i, w := range b.watches {
+		for _, path := range w.RulePaths() {
+			add(spec.WatchError(i, checker.Cached(ctx, w.Watch, path), "when"))
+		}
+		for j, field := range w.Fields {
+			add(spec.WatchError(i, checker.Named(ctx, w.GroupVersionKind(), field), "fields", strconv.Itoa(j)))
+		}
+		for j, field := range w.Indexes {
+			add(spec.WatchError(i, checker.Named(ctx, w.GroupVersionKind(), field), "indexes", strconv.Itoa(j)))
+		}
+	}
+	for _, in := range b.instances {
+		reader, ok := in.handler.(FieldReader)
+		if !ok {
+			continue
+		}
+		for _, read := range reader.FieldReads() {
+			if read.Kind.Empty() {
+				err = checker.Reconciled(ctx, *in.inputs.watches.Load(), read.Path)
+			} else {
+				err = checker.Declared(ctx, read.Kind, read.Path)
+			}
+			add(in.inputs.entry.ConfigError(err, read.Setting...))
+		}
+	}
+	report.Unchecked = checker.Unchecked()
+	return report, ctx.Err()
 }

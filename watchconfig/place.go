@@ -12,6 +12,17 @@ func (h Handler) ConfigError(err error, setting ...string) error {
 	return placeError(h.source, h.entry.field("config"), setting, err)
 }
 
+// WatchError is [Handler.ConfigError] for a setting of the watch at an index of Watches.
+func (s *Spec) WatchError(index int, err error, setting ...string) error {
+	for _, part := range s.parts {
+		if index < len(part.Watches) {
+			return part.WatchError(index, err, setting...)
+		}
+		index -= len(part.Watches)
+	}
+	return placeError(s.source, top.field("watches").item(index), setting, err)
+}
+
 func placeError(s *source, at *path, setting []string, err error) error {
 	if err == nil {
 		return nil

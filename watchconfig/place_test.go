@@ -6,6 +6,19 @@ import (
 	"testing"
 )
 
+func TestWatchErrorFindsTheSpecOfAMergedWatch(t *testing.T) {
+	const head = "apiVersion: watchwright.dev/v1alpha1\nkind: WatchSpec\nwatches:\n"
+	first, err1 := Parse([]byte(head + "- {name: a, apiVersion: v1, kind: Pod}"))
+	second, err2 := Parse([]byte(head + "\n\n- {name: b, apiVersion: v1, kind: Pod, when: 'true'}"))
+	if err := errors.Join(err1, err2); err != nil {
+		t.Fatal(err)
+	}
+	const want = "line 6: watches[0].when: wrong"
+	if got := Merge(first, second).WatchError(1, errors.New("wrong"), "when"); got.Error() != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestConfigErrorNamesTheLineOfASetting(t *testing.T) {
 	spec, err := Parse([]byte(`apiVersion: watchwright.dev/v1alpha1
 kind: WatchSpec

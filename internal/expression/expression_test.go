@@ -123,6 +123,8 @@ func TestPaths(t *testing.T) {
 		"has(object.a.b) && object.?c[?'d'].e.hasValue()":     "[object.a.b object.c.d.e]",
 		"object.a[item.key].b + object.a[0].c":                "[item.key object.a[*].b object.a[*].c]",
 		"object.?list.orValue([]).map(c, c.image)":            "[object.list object.list[*].image]",
+		"object.l.filter(c, c.on)[0].id":                      "[object.l object.l[*].on object.l[*] object.l[*].id]",
+		"object.l.map(c, c.on, c.to)[0].id":                   "[object.l object.l[*].on object.l[*].to]",
 		"object.m.all(k, v, v.ready && k.x)":                  "[object.m object.m[*].ready]",
 		"[1].all(object, object.hidden == .object.seen)":      "[object.seen]",
 		"cel.bind(s, object.spec, s.a) + sha256(item)":        "[object.spec object.spec.a item]",

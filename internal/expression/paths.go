@@ -42,7 +42,7 @@ type selections struct {
 // or below one of them. Optional selections and has() count, and so do selections from the items in a macro such as map.
 func (s *selections) Paths() []Path { return s.paths }
 
-// Result returns the path of the value that the expression yields, if it does no more than select that value.
+// Result returns the path of the value that the expression yields, if it does no more than select that value or filter it.
 func (s *selections) Result() (Path, bool) {
 	if s.result == nil {
 		return Path{}, false
@@ -122,7 +122,7 @@ func (f *selectionFinder) visit(e ast.Expr, names scope) *Path {
 			f.use(names, field.AsStructField().Value())
 		}
 	case ast.ComprehensionKind:
-		f.visitMacro(e.AsComprehension(), names)
+		return f.visitMacro(e.AsComprehension(), names)
 	}
 	return nil
 }
@@ -151,7 +151,8 @@ func (f *selectionFinder) visitCall(call ast.CallExpr, names scope) *Path {
 	return nil
 }
 
-func (f *selectionFinder) visitMacro(loop ast.ComprehensionExpr, names scope) {
+// visitMacro returns a path only for filter, whose items are those of the list that it is called on.
+func (f *selectionFinder) visitMacro(loop ast.ComprehensionExpr, names scope) *Path {
 	over, initial := f.visit(loop.IterRange(), names), f.visit(loop.AccuInit(), names)
 	f.record(over)
 	f.record(initial)
@@ -164,4 +165,22 @@ func (f *selectionFinder) visitMacro(loop ast.ComprehensionExpr, names scope) {
 		inner[loop.IterVar()] = item
 	}
 	f.use(inner, loop.LoopCondition(), loop.LoopStep())
+	if isFilter(loop) {
+		return over
+	}
+	return nil
+}
+
+// isFilter recognises the step that filter expands to, which is: CONDITION ? result + [ITEM] : result.
+func isFilter(loop ast.ComprehensionExpr) bool {
+	step := loop.LoopStep().AsCall()
+	if step.FunctionName() != operators.Conditional || loop.HasIterVar2() {
+		return false
+	}
+	add := step.Args()[1].AsCall()
+	if add.FunctionName() != operators.Add {
+		return false
+	}
+	added := add.Args()[1].AsList().Elements()
+	return len(added) == 1 && added[0].AsIdent() == loop.IterVar()
 }

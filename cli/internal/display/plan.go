@@ -19,6 +19,7 @@ import (
 type Preview struct {
 	Watches            []engine.WatchPlan `json:"watches"`
 	MissingPermissions []rbac.Grant       `json:"missingPermissions"`
+	Fields             engine.FieldReport `json:"fields,omitzero"`
 }
 
 // Plan writes a row for each watch, then what backfill would label, then the problems.
@@ -44,6 +45,8 @@ func Plan(w io.Writer, preview Preview) error {
 	p.table([]string{"WATCH", "OBJECTS", "BYTES", "UNSCOPED OBJECTS", "UNSCOPED BYTES", "BACKFILL"}, append(rows, planRow(total)))
 	p.lines(backfills...)
 	p.lines(problems...)
+	p.lines(preview.Fields.Problems...)
+	p.lines(preview.Fields.Unchecked...)
 	if len(preview.MissingPermissions) > 0 {
 		lines := []string{`Missing permissions, which "watchwright rbac" would grant:`}
 		for _, grant := range preview.MissingPermissions {

@@ -52,6 +52,16 @@ func Define(w watchconfig.Watch) (d Definition, err error) {
 	return d, nil
 }
 
+// RulePaths returns the fields of the object that the when rule reads.
+func (d Definition) RulePaths() (paths [][]string) {
+	if d.when != nil {
+		for _, path := range d.when.Paths() {
+			paths = append(paths, path.Fields)
+		}
+	}
+	return paths
+}
+
 // watch is one running version of a definition. It holds a reference to an informer and, while the process leads, a
 // router and a backfiller. A standby has neither, so its queues cannot grow.
 type watch struct {
