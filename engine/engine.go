@@ -103,7 +103,7 @@ func New(options Options) (*Engine, error) {
 			return nil, err
 		}
 	}
-	if err := errors.Join(options.Metrics.Register(e.metrics), options.Metrics.Register(gauges{e})); err != nil {
+	if err := errors.Join(options.Metrics.Register(e.metrics), options.Metrics.Register(gauges{e}), options.Metrics.Register(exports{e})); err != nil {
 		return nil, fmt.Errorf("registering metrics: %w", err)
 	}
 	return e, nil

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -53,6 +54,8 @@ type instance struct {
 	inputs  *inputs
 	// sawWatches says that the factory read its watches, so it must be called again when they change.
 	sawWatches bool
+	// caughtUpIn is the last term of leadership in which an [Exporter] was seen to have caught up. The engine's mu guards it.
+	caughtUpIn context.Context
 }
 
 // check builds a spec without a cluster.
@@ -82,7 +85,7 @@ func (r *Registry) build(spec *watchconfig.Spec, deps clientDeps, log *slog.Logg
 		}
 		b.watches = append(b.watches, d)
 	}
-	if err := webhook.Check(hooks(b.instances)); err != nil {
+	if err := errors.Join(webhook.Check(hooks(b.instances)), checkExports(b.instances)); err != nil {
 		return nil, err
 	}
 	return b, nil

@@ -11,6 +11,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/kfdef"
 	"github.com/watchwright/watchwright/handlers/kueue"
 	"github.com/watchwright/watchwright/handlers/log"
+	"github.com/watchwright/watchwright/handlers/metrics"
 	"github.com/watchwright/watchwright/handlers/mpi"
 	"github.com/watchwright/watchwright/handlers/trainjob"
 )
@@ -24,6 +25,7 @@ func main() {
 	registry.Register("kfdef", kfdef.New)
 	registry.Register("kueue", kueue.New)
 	registry.Register("log", log.New)
+	registry.Register("metrics", metrics.New)
 	registry.Register("mpi", mpi.New)
 	registry.Register("trainjob", trainjob.New)
 	cli.Main(&registry, cli.WithVersion(stamped), trainercmd.Add, childrencmd.Add, hookcmd.Add)

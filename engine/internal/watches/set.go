@@ -217,6 +217,21 @@ func (s *Set) Holding() map[string]Hold {
 	return held
 }
 
+// Routing reports whether the spec's watches that feed a handler are ready, and have queued all that they hold.
+func (s *Set) Routing(handler string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	routes := func(w *watch) bool {
+		return w != nil && slices.Contains(w.Handlers, handler) && w.ready() && w.routing.Load()
+	}
+	for _, e := range s.entries {
+		if !e.current.OnDemand && slices.Contains(e.current.Handlers, handler) && !routes(e.current) && !routes(e.previous) {
+			return false
+		}
+	}
+	return true
+}
+
 // Replay queues every key of a handler's watches again.
 func (s *Set) Replay(handler string) {
 	for _, w := range s.feeding(handler) {

@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Exporter is a handler that exports metrics about its objects, under names that its config chooses. It differs from a
+// prometheus.Collector in these ways:
+//
+//   - No label is added, and a reload may change a metric's labels and help.
+//   - A spec is refused if a name is the engine's, or is used twice.
+//   - Only the leader exports, and only once the handler has caught up with its watches. So a scrape never takes the
+//     first few objects for all of them.
+type Exporter interface {
+	ExportedMetrics() []ExportedMetric
+	// Export is called for each scrape, and may send only the metrics that ExportedMetrics lists.
+	Export(chan<- prometheus.Metric)
+}
+
+// ExportedMetric is a metric that an [Exporter] may export.
+type ExportedMetric struct {
+	Name string
+	// Setting is the place of the name in the config, as [Setup.ConfigError] takes it.
+	Setting []string
+}
+
+// reservedPrefixes are those of the engine's metrics, and of the Go runtime's and the process's.
+var reservedPrefixes = []string{"watchwright_", "go_", "process_"}
+
+// checkExports refuses each exported name that something else uses. Of two handlers, the later one is at fault.
+func checkExports(instances []*instance) error {
+	// A description does not tell its name, but a registry refuses a second metric of the same name.
+	collected := prometheus.NewRegistry()
+	for _, in := range instances {
+		if collector, ok := in.handler.(prometheus.Collector); ok {
+			// A collector that is refused is reported when its handler starts.
+			_ = prometheus.WrapRegistererWith(prometheus.Labels{"handler": in.inputs.entry.Name}, collected).Register(collector)
+		}
+	}
+	exportedBy := map[string]string{}
+	check := func(name string) error {
+		for _, prefix := range reservedPrefixes {
+			if strings.HasPrefix(name, prefix) {
+				return fmt.Errorf("names that start with %s are kept for the process's own metrics", prefix)
+			}
+		}
+		if handler, taken := exportedBy[name]; taken {
+			return fmt.Errorf("the handler %s already exports a metric named %s", handler, name)
+		}
+		if collected.Register(prometheus.NewGauge(prometheus.GaugeOpts{Name: name})) != nil {
+			return fmt.Errorf("another handler already exports a metric named %s", name)
+		}
+		return nil
+	}
+	var errs []error
+	for _, in := range instances {
+		if exporter, ok := in.handler.(Exporter); ok {
+			for _, m := range exporter.ExportedMetrics() {
+				if err := check(m.Name); err != nil {
+					errs = append(errs, in.inputs.entry.ConfigError(err, m.Setting...))
+				} else {
+					exportedBy[m.Name] = in.inputs.entry.Name
+				}
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// exports is the one collector for every [Exporter]. It describes nothing, because a registry holds a name to its first
+// labels and help for the life of the process.
+type exports struct{ engine *Engine }
+
+func (exports) Describe(chan<- *prometheus.Desc) {}
+
+func (x exports) Collect(ch chan<- prometheus.Metric) {
+	for _, exporter := range x.engine.caughtUpExporters() {
+		exporter.Export(ch)
+	}
+}
+
+func (e *Engine) caughtUpExporters() (exporters []Exporter) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	term := e.leader.Term()
+	for _, r := range *e.runners.Load() {
+		exporter, ok := r.instance.handler.(Exporter)
+		if !ok || term == nil {
+			continue
+		}
+		if r.instance.caughtUpIn != term && e.caughtUp(r) {
+			r.instance.caughtUpIn = term
+		}
+		if r.instance.caughtUpIn == term {
+			exporters = append(exporters, exporter)
+		}
+	}
+	return exporters
+}
+
+// caughtUp reports whether every cached object has been queued for a handler, and then reconciled. The caller must hold e.mu.
+func (e *Engine) caughtUp(r *handlerRunner) bool {
+	name := r.instance.inputs.entry.Name
+	// A load queues the objects for a new instance after it has released e.mu.
+	if !e.loading.TryLock() {
+		return false
+	}
+	defer e.loading.Unlock()
+	if !e.watches.Routing(name) {
+		return false
+	}
+	stats := r.queue.Stats()
+	return stats.Running+stats.Waiting == 0
+}

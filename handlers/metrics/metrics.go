@@ -1,0 +1,152 @@
+// Package metrics is the handler that exports gauges about the objects of its watches, from CEL expressions in the spec.
+// docs/metrics.md describes its config.
+//
+// Expressions are evaluated when an object changes, and a scrape only reads the results.
+package metrics
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/expression"
+)
+
+type handler struct {
+	setup  engine.Setup
+	gauges []*gauge
+	reader reader
+	table  *table
+}
+
+// New builds the handler. Register it with [engine.Registry.Register].
+func New(setup engine.Setup) (engine.Handler, error) {
+	cfg := config{MaxSeries: defaultMaxSeries}
+	if err := setup.DecodeConfig(&cfg); err != nil {
+		return nil, err
+	}
+	reader, watchErr := newReader(setup)
+	gauges, err := cfg.compile(setup, reader.readsSecrets())
+	if err := errors.Join(watchErr, err); err != nil {
+		return nil, err
+	}
+	return &handler{setup: setup, gauges: gauges, reader: reader, table: newTable(cfg.MaxSeries)}, nil
+}
+
+// Handle replaces an object's series.
+func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
+	ref := h.setup.Ref(key)
+	object, err := h.reader.selected(ctx, ref)
+	if err != nil && !apierrors.IsNotFound(err) && !errors.Is(err, engine.ErrKindNotServed) {
+		return engine.Result{}, err
+	}
+	var samples []sample
+	var failures []string
+	if object != nil {
+		samples, failures = h.evaluate(object)
+	}
+	change := h.table.set(key, samples, strings.Join(failures, "; "))
+	for _, waiting := range change.retry {
+		h.setup.Client.Enqueue(waiting)
+	}
+	// An Event says what is new. Every later reconcile still fails, which status and explain show.
+	warn := func(reason, message string) {
+		uid := (&unstructured.Unstructured{Object: object}).GetUID()
+		h.setup.Client.Record(ctx, engine.Event{About: ref, UID: uid, Warning: true, Reason: reason, Action: "Export", Message: "handler " + h.setup.Name + ": " + message})
+	}
+	if change.newFailure {
+		warn("ExpressionFailed", strings.Join(failures, "; "))
+	}
+	if change.overLimit > 0 {
+		message := fmt.Sprintf("%d of the object's series are left out, because maxSeries (%d) is reached", change.overLimit, h.table.maxSeries)
+		if failures = append(failures, message); change.firstOverLimit {
+			warn("TooManySeries", message)
+		}
+	}
+	if change.duplicate != nil {
+		failures = append(failures, change.duplicate.Error())
+	}
+	if len(failures) == 0 {
+		return engine.Result{}, nil
+	}
+	return engine.Result{}, engine.Terminal(errors.New(strings.Join(failures, "; ")))
+}
+
+// evaluate returns an object's samples, and the first failure of each gauge that has one.
+func (h *handler) evaluate(object map[string]any) (samples []sample, failures []string) {
+	vars := expression.ShareLimits(expression.Vars{objectVariable: object})
+	for _, g := range h.gauges {
+		own, err := g.evaluate(vars)
+		if samples = append(samples, own...); err != nil {
+			failures = append(failures, err.Error())
+		}
+	}
+	return samples, failures
+}
+
+// Run forgets every series when the process stops leading, because a standby is not told of deletions.
+func (h *handler) Run(ctx context.Context) error {
+	// A reconcile of the last term may have ended after that term's series were forgotten.
+	for _, key := range h.table.keys() {
+		h.setup.Client.Enqueue(key)
+	}
+	<-ctx.Done()
+	h.table.clear()
+	return nil
+}
+
+// Permissions implements [engine.Requirer].
+func (*handler) Permissions() []engine.Permission {
+	return []engine.Permission{{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Event"}, Verbs: []string{"create", "patch"}}}
+}
+
+// FieldReads implements [engine.FieldReader].
+func (h *handler) FieldReads() (reads []engine.FieldRead) {
+	for _, g := range h.gauges {
+		for _, f := range g.formulas() {
+			for _, path := range g.objectPaths(f) {
+				reads = append(reads, engine.FieldRead{Setting: f.setting, Path: path})
+			}
+		}
+	}
+	return reads
+}
+
+// ExportedMetrics implements [engine.Exporter].
+func (h *handler) ExportedMetrics() (exported []engine.ExportedMetric) {
+	for i, g := range h.gauges {
+		exported = append(exported, engine.ExportedMetric{Name: g.name, Setting: gaugeSetting(i, "name")})
+	}
+	return exported
+}
+
+// Export implements [engine.Exporter].
+func (h *handler) Export(ch chan<- prometheus.Metric) { h.table.export(ch) }
+
+var (
+	seriesDesc    = prometheus.NewDesc("watchwright_metrics_series", "Series that a metrics handler holds.", nil, nil)
+	maxSeriesDesc = prometheus.NewDesc("watchwright_metrics_max_series", "A metrics handler's maxSeries.", nil, nil)
+	overLimitDesc = prometheus.NewDesc("watchwright_metrics_objects_over_limit", "Objects that lack series because maxSeries is reached.", nil, nil)
+)
+
+// Describe implements prometheus.Collector, for the metrics about the handler itself.
+func (*handler) Describe(ch chan<- *prometheus.Desc) {
+	ch <- seriesDesc
+	ch <- maxSeriesDesc
+	ch <- overLimitDesc
+}
+
+// Collect implements prometheus.Collector.
+func (h *handler) Collect(ch chan<- prometheus.Metric) {
+	series, overLimit := h.table.size()
+	for desc, value := range map[*prometheus.Desc]int{seriesDesc: series, maxSeriesDesc: h.table.maxSeries, overLimitDesc: overLimit} {
+		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value))
+	}
+}
