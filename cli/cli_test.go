@@ -68,6 +68,8 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"completion dos":                        `"dos"`,
 		"status -o xml":                         "must be table or json",
 		"run":                                   `"spec" not set`,
+		"rbac --spec=":                          `"spec" not set`,
+		"run --spec-selector a=b=c":             "is not a label selector",
 		"run --sepc x":                          "did you mean --spec?",
 		"run --spec x --shard 4/4":              "I from 0 to N-1",
 		"run --spec x --shard /4":               "must be I/N",

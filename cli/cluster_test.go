@@ -137,12 +137,15 @@ func TestRunFailsAtOnce(t *testing.T) {
 	cluster.Must(t, err)
 	for want, flag := range map[string]string{
 		"spec.yaml:3: watches: must be a list": "--spec=" + enginetest.SpecFile(t, "watches: none"),
+		"absent.yaml: no such file":            "--spec=absent.yaml",
 		"address already in use":               "--health-probe-bind-address=" + taken.Addr().String(),
 		"absent/tls.crt: no such file":         "--metrics-secure --metrics-cert-dir=absent",
 		`context "absent" does not exist`:      "--context=absent",
 	} {
-		p, err := c.StartProcess(t.Context(), cluster.Command{Program: binary, Args: append([]string{
-			"run", "--spec=" + enginetest.SpecFile(t, podSpec), "--kubeconfig=" + c.Kubeconfig,
+		// A --spec among the flags takes the place of this one.
+		env := []string{"WATCHWRIGHT_SPEC=" + enginetest.SpecFile(t, podSpec)}
+		p, err := c.StartProcess(t.Context(), cluster.Command{Program: binary, Env: env, Args: append([]string{
+			"run", "--kubeconfig=" + c.Kubeconfig,
 			"--metrics-bind-address=0", "--health-probe-bind-address=0",
 		}, strings.Fields(flag)...)})
 		cluster.Must(t, err)

@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/specfile"
 	"github.com/watchwright/watchwright/internal/suggest"
 )
 
@@ -27,6 +31,44 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; did you mean --%s?", err, meant)
 	}
 	return err
+}
+
+// sourceFlags say where run gets its specs. rbac takes them too.
+type sourceFlags struct {
+	paths    []string
+	selector string
+}
+
+func (f *sourceFlags) add(cmd *cobra.Command) {
+	command.AddOptionalSpecFlag(cmd, &f.paths)
+	cmd.Flags().StringVar(&f.selector, "spec-selector", "",
+		"label `selector` of ConfigMaps with specs, in the process's own namespace; whoever can write one acts with the process's permissions")
+}
+
+func (f *sourceFlags) check() error {
+	// An empty value, as from a variable that is not set, names no spec.
+	f.paths = slices.DeleteFunc(f.paths, func(path string) bool { return path == "" })
+	if len(f.paths) == 0 && f.selector == "" {
+		return errors.New(`required flag "spec" not set: give --spec, --spec-selector or both`)
+	}
+	// The namespace is not known yet.
+	if err := f.configMaps(metav1.NamespaceDefault).Validate(); err != nil {
+		return fmt.Errorf("--spec-selector: %w", err)
+	}
+	return nil
+}
+
+func (f *sourceFlags) configMaps(namespace string) engine.SpecConfigMaps {
+	return engine.SpecConfigMaps{Namespace: namespace, LabelSelector: f.selector}
+}
+
+// configure makes a file that is the only possible source fail the start if it is invalid. Nothing else could run.
+func (f *sourceFlags) configure(opts *engine.Options, namespace string) {
+	if len(f.paths) == 1 && f.selector == "" && !specfile.IsDir(f.paths[0]) {
+		opts.SpecFile = f.paths[0]
+		return
+	}
+	opts.SpecPaths, opts.SpecConfigMaps = f.paths, f.configMaps(namespace)
 }
 
 // replicaFlags are the flags of run that affect its RBAC permissions, so rbac takes them too.

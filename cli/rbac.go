@@ -17,7 +17,7 @@ import (
 
 type rbacFlags struct {
 	registry *engine.Registry
-	specs    []string
+	sources  sourceFlags
 	account  rbac.Account
 	cluster  command.Cluster
 	replica  replicaFlags
@@ -26,13 +26,14 @@ type rbacFlags struct {
 func rbacCommand(registry *engine.Registry) *cobra.Command {
 	f := rbacFlags{registry: registry}
 	cmd := &cobra.Command{
-		Use:   "rbac --spec PATH",
+		Use:   "rbac (--spec PATH | --spec-selector SELECTOR)...",
 		Short: "Print the RBAC roles that a spec and its handlers need",
 		Long: `Print least-privilege roles for a spec and its handlers, with their bindings: a Role for each
 namespace that the spec lists, and a ClusterRole for the rest. It does not print the namespaces or
 the service account.
 
 Give it the leader election, shard, webhook and --metrics-secure flags that run gets.
+--spec-selector adds what reading the ConfigMaps needs. Give the specs that they hold with --spec.
 With --kubeconfig or --context it asks the cluster for the plural and scope of custom kinds.
 Without them, it guesses them and says so.`,
 		Example: `  watchwright rbac --spec spec.yaml --leader-elect | kubectl apply -f -
@@ -43,7 +44,7 @@ Without them, it guesses them and says so.`,
 		PreRunE: f.check,
 		RunE:    f.print,
 	}
-	command.AddSpecFlag(cmd, &f.specs)
+	f.sources.add(cmd)
 	f.cluster.AddOptionalFlags(cmd)
 	f.replica.add(cmd.Flags())
 	cmd.Flags().StringVarP(&f.account.Namespace, "namespace", "n", "watchwright-system", "the `namespace` that the process runs in")
@@ -55,11 +56,11 @@ func (f *rbacFlags) check(cmd *cobra.Command, _ []string) error {
 	if len(validation.IsDNS1123Label(f.account.Namespace)) > 0 || len(validation.IsDNS1123Subdomain(f.account.Name)) > 0 {
 		return errors.New(`--namespace and --service-account must be names of lower-case letters, digits and "-"`)
 	}
-	return f.replica.check(cmd)
+	return errors.Join(f.sources.check(), f.replica.check(cmd))
 }
 
 func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
-	spec, err := command.LoadSpec(cmd, f.registry, f.specs...)
+	spec, err := command.LoadSpec(cmd, f.registry, f.sources.paths...)
 	if err != nil {
 		return err
 	}
@@ -68,6 +69,7 @@ func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
+	permissions = append(permissions, f.sources.configMaps(f.account.Namespace).Permissions()...)
 	if f.replica.leaderElect {
 		permissions = append(permissions, rbac.LeasePermissions(f.replica.lease.Namespace, f.replica.lease.Name, f.replica.shard.Count)...)
 	}

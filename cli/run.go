@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -23,7 +24,7 @@ import (
 
 type runFlags struct {
 	registry  *engine.Registry
-	spec      string
+	sources   sourceFlags
 	cluster   command.Cluster
 	replica   replicaFlags
 	endpoints endpointFlags
@@ -35,14 +36,18 @@ type runFlags struct {
 func runCommand(registry *engine.Registry) *cobra.Command {
 	f := runFlags{registry: registry, logLevel: "info", logFormat: "text"}
 	cmd := &cobra.Command{
-		Use:   "run --spec FILE",
+		Use:   "run (--spec PATH | --spec-selector SELECTOR)...",
 		Short: "Watch what a spec selects and run its handlers",
 		Long: `Watch what a spec selects and run its handlers, until SIGINT or SIGTERM.
 
-The spec is read again whenever it changes. If it is invalid, the last valid spec keeps running.
+Each spec is read again whenever it changes. If it is invalid, its last valid version keeps running,
+and the other specs are not affected.
 Logs go to standard error.`,
 		Example: `  # On the current kubeconfig context, with the status page at http://127.0.0.1:8082
   watchwright run --spec spec.yaml --debug-bind-address 127.0.0.1:8082
+
+  # With a spec for each team, from a directory and from labelled ConfigMaps
+  watchwright run --spec teams/ --spec-selector watchwright.dev/spec
 
   # As one replica of the second of four shards
   watchwright run --spec spec.yaml --leader-elect --shard 1/4`,
@@ -51,8 +56,7 @@ Logs go to standard error.`,
 		RunE:    f.run,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.spec, "spec", "", "the watch spec's `file`")
-	cobra.CheckErr(cmd.MarkFlagRequired("spec"))
+	f.sources.add(cmd)
 	f.cluster.AddFlags(cmd)
 	f.replica.add(flags)
 	f.endpoints.add(flags)
@@ -70,7 +74,7 @@ Logs go to standard error.`,
 var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
 
 func (f *runFlags) check(cmd *cobra.Command, _ []string) error {
-	err := errors.Join(f.cluster.Check(), f.replica.check(cmd), f.tls.parse())
+	err := errors.Join(f.sources.check(), f.cluster.Check(), f.replica.check(cmd), f.tls.parse())
 	if f.endpoints.metricsCertDir != "" && !f.replica.metricsSecure {
 		err = errors.Join(err, errors.New("--metrics-cert-dir needs --metrics-secure"))
 	}
@@ -103,9 +107,10 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := engine.Options{
-		Config: config, Registry: f.registry, SpecFile: f.spec, Log: log, Metrics: metrics,
+		Config: config, Registry: f.registry, Log: log, Metrics: metrics,
 		Webhooks: f.replica.webhooks, Shard: engine.Shard(f.replica.shard),
 	}
+	f.sources.configure(&opts, namespace)
 	if f.replica.leaderElect {
 		opts.LeaderElection = &f.replica.lease
 	}
@@ -113,7 +118,7 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	log.Info("starting", "version", cmd.Root().Version, "spec", f.spec, "server", config.Host)
+	log.Info("starting", "version", cmd.Root().Version, "spec", strings.Join(f.sources.paths, ", "), "server", config.Host)
 	limitMemory(ctx, log)
 
 	runCtx, abort := context.WithCancelCause(ctx)

@@ -7,6 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/enginetest"
 )
@@ -80,4 +83,44 @@ func TestPlanAndRBACCoverSeveralSpecs(t *testing.T) {
 	if roles, err := cluster.Decode(stdout); err != nil || len(roles) != 2 {
 		t.Errorf("got %d objects, %v; want one Role and its binding", len(roles), err)
 	}
+}
+
+func TestRunWithASpecForEachTeam(t *testing.T) {
+	t.Parallel()
+	ns := c.Namespace(t)
+	good := enginetest.SpecFile(t, teamSpec("a", "Secret", ns))
+	const selector = "--spec-selector=watchwright.dev/spec"
+	roles, _ := call(t, 0, "rbac", "--spec", good, selector, "-n", ns)
+	if strings.Contains(roles, "ClusterRole") {
+		t.Errorf("more than Roles:\n%s", roles)
+	}
+	c.MustApply(t, ns, roles)
+	kubeconfig := account(t, ns).Kubeconfig
+	config, err := clientcmd.LoadFromFile(kubeconfig)
+	cluster.Must(t, err)
+	config.Contexts[config.CurrentContext].Namespace = ns
+	cluster.Must(t, clientcmd.WriteToFile(*config, kubeconfig))
+
+	dir := directory(t, map[string]string{"broken.yaml": enginetest.Spec("watches: none")})
+	w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: dir, Kubeconfig: kubeconfig, Args: []string{"--spec", good, selector}})
+	c.MustApply(t, ns, fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap",
+		"metadata": {"name": "b", "labels": {"watchwright.dev/spec": ""}}, "data": {"spec.yaml": %q}}`, teamSpec("b", "Secret", ns)))
+	eventually(t, []string{"status", "--address", w.DebugAddress},
+		dir+"/broken.yaml Refused - - "+good+" Loaded a a configmap:b/spec.yaml Loaded b b",
+		"broken.yaml:3: watches: must be a list", "a Secret Synced", "b Secret Synced")
+	cluster.Eventually(t, func() error {
+		events, err := c.Kube.CoreV1().Events(ns).List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.name=b,reason=SpecLoaded"})
+		if err == nil && len(events.Items) != 1 {
+			err = fmt.Errorf("got %d Events, want 1", len(events.Items))
+		}
+		return err
+	})
+	cluster.Must(t, w.Stop())
+}
+
+func TestRBACForASelectorAlone(t *testing.T) {
+	stdout, _ := call(t, 0, "rbac", "--spec-selector", "team", "-n", "tools")
+	contains(t, stdout, `namespace: tools rules: - apiGroups: - "" resources: - configmaps verbs: - list - watch - apiGroups: - "" resources: - events verbs: - create ---`)
+	_, stderr := call(t, 2, "rbac", "--spec-selector", " ")
+	contains(t, stderr, "would select every ConfigMap")
 }

@@ -45,7 +45,7 @@ func (b *backgroundRuns) start(ctx context.Context, handler string, runner Runne
 
 		delay := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Cap: time.Minute, Steps: math.MaxInt32}.DelayFunc()
 		for ctx.Err() == nil {
-			err := recoverPanic(func() error { return runner.Run(withLogger(ctx, log, Key{})) })
+			err := watchdog.Recover(func() error { return runner.Run(withLogger(ctx, log, Key{})) })
 			if err == nil || ctx.Err() != nil {
 				return
 			}

@@ -18,17 +18,17 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/leader"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
+	"github.com/watchwright/watchwright/engine/internal/specs"
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/engine/internal/webhook"
 	"github.com/watchwright/watchwright/internal/async"
-	"github.com/watchwright/watchwright/internal/watchdog"
-	"github.com/watchwright/watchwright/watchconfig"
+	"github.com/watchwright/watchwright/internal/specfile"
 )
 
 // drainTimeout bounds the wait for cancelled reconciles and Run calls. Their writes are refused anyway.
 const drainTimeout = 5 * time.Second
 
-// Engine runs a spec. Its methods are safe for concurrent use.
+// Engine runs specs. Its methods are safe for concurrent use.
 type Engine struct {
 	options Options
 	clientDeps
@@ -36,35 +36,42 @@ type Engine struct {
 	history  observe.History
 	leader   *leader.Elector
 	webhooks *webhook.Server // nil unless they are served
-	// fromFile is the spec that New read. It is cleared once the file is being followed.
-	fromFile *watchconfig.Spec
 	// changed asks for a call to pauseOrResume.
 	changed    async.Signal
 	started    atomic.Bool
 	runners    handlerRunners
 	background backgroundRuns
-	// loading is held throughout a load, and taken before mu. Slow work is never done under mu, which probes need.
-	loading sync.Mutex
 
+	specs *specs.Set[*build]
+	files *specfile.Follower // nil unless specs come from files
+	// configMapsRead says that the first list of the ConfigMaps that hold specs has been loaded, or has failed.
+	configMapsRead atomic.Bool
+	sourcesChanged async.Signal
+
+	// mu is taken after the lock of specs. Slow work is never done under it, because Status needs it.
 	mu sync.Mutex
-	// loaded is the last good spec. It is in effect while running is true. Both are written under mu, and are atomic
-	// so that Ready never waits.
-	loaded    atomic.Pointer[build]
-	running   atomic.Bool
-	reloadErr error
+	// loaded holds the last good version of every source. It is in effect while running is true.
+	loaded *build
+	// replaying names the handlers that have a new instance, until a load has queued their objects again.
+	replaying []string
+	// sources and running are written under mu, and are atomic so that Ready never waits.
+	sources atomic.Pointer[[]specs.Status]
+	running atomic.Bool
 }
 
-// New checks the options and loads the spec file, if there is one. It sends no request.
+// New checks the options and loads the spec files, if there are any. It sends no request.
 func New(options Options) (*Engine, error) {
 	options.Log = cmp.Or(options.Log, slog.Default())
 	options.Registry = cmp.Or(options.Registry, &Registry{})
 	if options.Metrics == nil {
 		options.Metrics = prometheus.NewRegistry()
 	}
-	if err := object.Shard(options.Shard).Validate(); err != nil {
+	if err := errors.Join(object.Shard(options.Shard).Validate(), options.SpecConfigMaps.Validate()); err != nil {
 		return nil, err
 	}
-	e := &Engine{options: options, metrics: observe.NewMetrics(), changed: async.NewSignal()}
+	e := &Engine{options: options, metrics: observe.NewMetrics(), changed: async.NewSignal(), sourcesChanged: async.NewSignal(), loaded: &build{}}
+	e.specs = specs.NewSet(specRuntime{e}, options.Log)
+	e.sources.Store(&[]specs.Status{})
 	e.runners.Store(&map[string]*handlerRunner{})
 
 	clients, err := options.connect(e.metrics.Request)
@@ -92,16 +99,8 @@ func New(options Options) (*Engine, error) {
 	} else if o.CertDir != "" || o.Secret != "" {
 		options.Log.Warn("webhooks are not served: they have a certificate but no bind address")
 	}
-	if options.SpecFile != "" {
-		e.fromFile, err = watchdog.Run(context.Background(), watchdog.LoadTimeout, func() (*watchconfig.Spec, error) {
-			return watchconfig.Load(options.SpecFile)
-		})
-		if err != nil {
-			return nil, e.explainStall(err)
-		}
-		if err := e.Load(e.fromFile); err != nil {
-			return nil, err
-		}
+	if err := e.loadFiles(); err != nil {
+		return nil, err
 	}
 	if err := errors.Join(options.Metrics.Register(e.metrics), options.Metrics.Register(gauges{e}), options.Metrics.Register(exports{e})); err != nil {
 		return nil, fmt.Errorf("registering metrics: %w", err)
@@ -119,11 +118,7 @@ func (e *Engine) Run(ctx context.Context) error {
 	defer e.stop()
 
 	group, ctx := errgroup.WithContext(ctx)
-	if e.options.SpecFile != "" {
-		group.Go(func() error {
-			return watchconfig.Follow(ctx, e.options.SpecFile, func(spec *watchconfig.Spec, err error) { e.reload(ctx, spec, err) })
-		})
-	}
+	e.followSources(ctx, group)
 	if e.webhooks != nil {
 		group.Go(func() error { return e.webhooks.Run(ctx) })
 	}
@@ -149,27 +144,24 @@ func (e *Engine) Run(ctx context.Context) error {
 	return nil
 }
 
-// Ready returns nil once a spec is in effect and the webhooks, if any, are being served. It depends on no watch,
-// because a failure with one kind must not make admission unavailable for all.
+// Ready returns nil once a spec is in effect and the webhooks, if any, are being served. An empty directory, or a
+// selector that matches no ConfigMap, counts as a spec. Ready depends on no spec's watch and on no one source, because
+// one failure must not make admission unavailable for all.
 func (e *Engine) Ready() error {
-	switch {
-	case !e.running.Load():
+	if !e.running.Load() {
 		return errors.New("the engine is not running")
-	case e.loaded.Load() == nil:
-		return errors.New("no spec is loaded")
-	case e.webhooks != nil:
-		return e.webhooks.Ready()
 	}
-	return nil
+	if err := e.specsReady(); err != nil || e.webhooks == nil {
+		return err
+	}
+	return e.webhooks.Ready()
 }
 
 func (e *Engine) start() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.running.Store(true)
-	if b := e.loaded.Load(); b != nil {
-		e.apply(b)
-	}
+	e.apply(e.loaded)
 }
 
 func (e *Engine) stop() {

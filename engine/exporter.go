@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -33,6 +34,9 @@ var reservedPrefixes = []string{"watchwright_", "go_", "process_"}
 
 // checkExports refuses each exported name that something else uses. Of two handlers, the later one is at fault.
 func checkExports(instances []*instance) error {
+	if !slices.ContainsFunc(instances, func(in *instance) bool { _, ok := in.handler.(Exporter); return ok }) {
+		return nil
+	}
 	// A description does not tell its name, but a registry refuses a second metric of the same name.
 	collected := prometheus.NewRegistry()
 	for _, in := range instances {
@@ -105,12 +109,7 @@ func (e *Engine) caughtUpExporters() (exporters []Exporter) {
 // caughtUp reports whether every cached object has been queued for a handler, and then reconciled. The caller must hold e.mu.
 func (e *Engine) caughtUp(r *handlerRunner) bool {
 	name := r.instance.inputs.entry.Name
-	// A load queues the objects for a new instance after it has released e.mu.
-	if !e.loading.TryLock() {
-		return false
-	}
-	defer e.loading.Unlock()
-	if !e.watches.Routing(name) {
+	if slices.Contains(e.replaying, name) || !e.watches.Routing(name) {
 		return false
 	}
 	stats := r.queue.Stats()

@@ -10,6 +10,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/store"
 	"github.com/watchwright/watchwright/internal/fieldpath"
+	"github.com/watchwright/watchwright/internal/watchdog"
 )
 
 // Indexer is a handler that lists objects by values that it computes. It is controller-runtime's IndexField. An index
@@ -51,7 +52,7 @@ func (b *binding) setIndexes(indexes []Index) error {
 		// The binding's address keeps one instance's index apart from that of the instance which replaces it.
 		name := fmt.Sprintf("%s %p", index.Name, b)
 		b.indexes[key] = cache.Term{Paths: paths, Retired: &b.retired, Index: store.Index{Name: name, Values: func(obj store.Object) (values []string) {
-			err := recoverPanic(func() error {
+			err := watchdog.Recover(func() error {
 				data, err := obj.JSON()
 				if err == nil {
 					values = index.Values(data)

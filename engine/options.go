@@ -29,6 +29,11 @@ type Options struct {
 	Registry *Registry
 	// SpecFile is loaded by [New] and followed by [Engine.Run]. Default: call [Engine.Load].
 	SpecFile string
+	// SpecPaths are spec files and directories of them, in place of SpecFile. Each file is a source with its own last
+	// good version. One that is invalid does not make [New] fail, and shows in [Status].
+	SpecPaths []string
+	// SpecConfigMaps adds the specs in ConfigMaps as sources, once the engine runs.
+	SpecConfigMaps SpecConfigMaps
 	// Log defaults to slog.Default().
 	Log *slog.Logger
 	// Metrics receives the engine's and the handlers' collectors. Default: they are not exported.

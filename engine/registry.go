@@ -12,6 +12,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/engine/internal/webhook"
+	"github.com/watchwright/watchwright/internal/watchdog"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -45,6 +46,7 @@ func (r *Registry) Check(spec *watchconfig.Spec) error {
 type build struct {
 	watches   []watches.Definition
 	instances []*instance
+	hooks     []webhook.Hook
 }
 
 // instance is the result of one call of a factory.
@@ -70,10 +72,11 @@ func (r *Registry) build(spec *watchconfig.Spec, deps clientDeps, log *slog.Logg
 	b := &build{}
 	err := spec.CheckHandlers(slices.Sorted(maps.Keys(r.factories)), func(entry watchconfig.Handler) error {
 		in, err := r.instantiate(spec, entry, deps, log.With("handler", entry.Name))
-		if err == nil {
-			b.instances = append(b.instances, in)
+		if err != nil {
+			return err
 		}
-		return err
+		b.instances = append(b.instances, in)
+		return b.addHooks(hooks([]*instance{in}))
 	})
 	if err != nil {
 		return nil, err
@@ -85,10 +88,27 @@ func (r *Registry) build(spec *watchconfig.Spec, deps clientDeps, log *slog.Logg
 		}
 		b.watches = append(b.watches, d)
 	}
-	if err := errors.Join(webhook.Check(hooks(b.instances)), checkExports(b.instances)); err != nil {
+	if err := checkExports(b.instances); err != nil {
 		return nil, err
 	}
 	return b, nil
+}
+
+// addHooks refuses webhooks that cannot be served beside those that the build has.
+func (b *build) addHooks(added []webhook.Hook) error {
+	err := checkHooks(b.hooks, added)
+	if err == nil {
+		b.hooks = append(b.hooks, added...)
+	}
+	return err
+}
+
+// checkHooks says why the added webhooks cannot be served beside valid ones.
+func checkHooks(valid, added []webhook.Hook) error {
+	if len(added) == 0 {
+		return nil
+	}
+	return webhook.Check(slices.Concat(valid, added))
 }
 
 func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler, deps clientDeps, log *slog.Logger) (*instance, error) {
@@ -99,7 +119,7 @@ func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler
 	})
 	in.inputs.watches.Store(&feeding)
 
-	err := recoverPanic(func() (err error) {
+	err := watchdog.Recover(func() (err error) {
 		in.handler, err = r.factories[entry.Type](Setup{Name: entry.Name, Client: in.client, Log: log, inputs: in.inputs})
 		if indexer, ok := in.handler.(Indexer); ok && err == nil {
 			err = client.setIndexes(indexer.Indexes())

@@ -1,12 +1,11 @@
 package engine
 
 import (
-	"context"
+	"cmp"
 	"errors"
-	"fmt"
-	"reflect"
+	"slices"
 
-	"github.com/watchwright/watchwright/internal/watchdog"
+	"github.com/watchwright/watchwright/engine/internal/specs"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -14,76 +13,49 @@ import (
 // last good spec stays. Watches and handlers that have not changed are not touched. The spec must not be modified
 // afterwards.
 //
+// It replaces the spec of the previous Load or of Options.SpecFile, and leaves other sources alone. If it is refused only
+// for a conflict with one of those, it comes into effect once the conflict has gone.
+//
 // If the factories have not returned within 30 seconds, Load logs their stack and returns an error.
-func (e *Engine) Load(spec *watchconfig.Spec) error { return e.load(context.Background(), spec) }
+func (e *Engine) Load(spec *watchconfig.Spec) error {
+	return e.specs.Load(cmp.Or(e.options.SpecFile, "program"), spec)
+}
 
-func (e *Engine) load(ctx context.Context, spec *watchconfig.Spec) error {
-	e.loading.Lock()
-	defer e.loading.Unlock()
-	b, err := watchdog.Run(ctx, watchdog.LoadTimeout, func() (*build, error) {
-		return e.options.Registry.build(spec, e.clientDeps, e.options.Log)
-	})
-	if err != nil {
-		return e.refuse(err)
-	}
+// specRuntime builds and runs the specs of an engine's [specs.Set].
+type specRuntime struct{ *Engine }
 
+func (r specRuntime) Build(spec *watchconfig.Spec) (*build, error) {
+	return r.options.Registry.build(spec, r.clientDeps, r.options.Log)
+}
+
+func (specRuntime) Conflict(a, b *build) error {
+	return errors.Join(checkHooks(a.hooks, b.hooks), checkExports(slices.Concat(a.instances, b.instances)))
+}
+
+func (r specRuntime) Loaded(err error) { r.metrics.Reload(err) }
+
+func (r specRuntime) Update(sources []specs.Status, builds []*build) {
 	var replaced []string
-	e.mu.Lock()
-	e.recordReload(nil)
-	if e.loaded.Store(b); e.running.Load() {
-		replaced = e.apply(b)
+	r.mu.Lock()
+	if builds != nil {
+		r.loaded = &build{}
+		for _, b := range builds {
+			r.loaded.watches, r.loaded.instances = append(r.loaded.watches, b.watches...), append(r.loaded.instances, b.instances...)
+		}
+		if r.running.Load() {
+			replaced = r.apply(r.loaded)
+		}
 	}
-	e.mu.Unlock()
+	r.replaying = replaced
+	r.sources.Store(&sources)
+	r.mu.Unlock()
+	r.sourcesChanged.Notify()
 	for _, name := range replaced {
-		e.watches.Replay(name)
+		r.watches.Replay(name)
 	}
-	return nil
-}
-
-// refuse records why a spec was not loaded, and returns that.
-func (e *Engine) refuse(err error) error {
-	err = e.explainStall(err)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.recordReload(err)
-	return err
-}
-
-// explainStall logs the stack of a load that timed out. It returns other errors unchanged.
-func (e *Engine) explainStall(err error) error {
-	if stalled, ok := errors.AsType[*watchdog.StalledError](err); ok {
-		e.options.Log.Error("loading the spec is stalled", "file", e.options.SpecFile, "timeout", stalled.Timeout, "stack", stalled.Stack)
-		return fmt.Errorf("loading the spec %w", err)
-	}
-	return err
-}
-
-// reload is called with each new content of the spec file.
-func (e *Engine) reload(ctx context.Context, spec *watchconfig.Spec, err error) {
-	known := e.fromFile
-	e.fromFile = nil
-	switch {
-	case err == nil && reflect.DeepEqual(spec, known):
-		// Following starts with the content that New loaded. Loading it again would undo a Load in between.
-	case err == nil:
-		err = e.load(ctx, spec)
-	default:
-		err = e.refuse(err)
-	}
-	if ctx.Err() != nil {
-		return
-	}
-	if err != nil {
-		e.options.Log.Error("spec refused: the last good one stays in effect", "error", err)
-		return
-	}
-	e.options.Log.Info("spec loaded", "file", e.options.SpecFile, "watches", len(spec.Watches))
-}
-
-// recordReload updates the status and the metrics. The caller must hold e.mu.
-func (e *Engine) recordReload(err error) {
-	e.reloadErr = err
-	e.metrics.Reload(err)
+	r.mu.Lock()
+	r.replaying = nil
+	r.mu.Unlock()
 }
 
 // apply starts a build in place of the running one, and returns the handlers that have a new instance. It cannot fail.

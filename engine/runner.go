@@ -3,10 +3,8 @@ package engine
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"log/slog"
 	"reflect"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -152,14 +150,4 @@ func (r *handlerRunner) resume(term context.Context, heldNamespaces []string, ru
 		r.background, r.stopBackground = context.WithCancel(term)
 		runs.start(r.background, r.instance.inputs.entry.Name, runner, r.log)
 	}
-}
-
-// recoverPanic turns a panic in a handler's code into an error.
-func recoverPanic(call func() error) (err error) {
-	defer func() {
-		if panicked := recover(); panicked != nil {
-			err = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack())
-		}
-	}()
-	return call()
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // Factory builds a handler. It is also called to check a spec without a cluster, and for a reload that is then
-// refused, so it must not use the client or start anything.
+// refused, so it must not use the client or start anything. A call that takes seconds may overlap with the next.
 type Factory func(Setup) (Handler, error)
 
 // Setup is what a [Factory] is given. A handler may keep it.

@@ -35,8 +35,9 @@ type Status struct {
 	Shard string `json:"shard,omitempty"`
 	// ShardConflict names a live Lease of another shard count, which keeps this process from leading.
 	ShardConflict string `json:"shardConflict,omitempty"`
-	// ReloadError says why the latest spec is not in effect.
+	// ReloadError says why the latest spec is not in effect. With several sources, it has the errors of all.
 	ReloadError string          `json:"reloadError,omitempty"`
+	Sources     []SourceStatus  `json:"sources"`
 	Watches     []WatchStatus   `json:"watches"`
 	Handlers    []HandlerStatus `json:"handlers"`
 }
@@ -107,17 +108,18 @@ type Failure struct {
 	NextRetry time.Time `json:"nextRetry,omitzero"`
 }
 
-// Status returns the watches and handlers, each sorted by name.
+// Status returns the sources in their order, and the watches and handlers, each sorted by name.
 func (e *Engine) Status() Status {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	status := Status{
 		Leading: e.leader.Term() != nil, Shard: object.Shard(e.options.Shard).String(), ShardConflict: e.leader.ShardConflict(),
-		Watches: []WatchStatus{}, Handlers: []HandlerStatus{},
+		Sources: []SourceStatus{}, Watches: []WatchStatus{}, Handlers: []HandlerStatus{},
 	}
-	if e.reloadErr != nil {
-		status.ReloadError = e.reloadErr.Error()
+	for _, source := range *e.sources.Load() {
+		status.Sources = append(status.Sources, sourceStatus(source))
 	}
+	status.ReloadError = reloadError(status.Sources)
 	for _, w := range e.watches.Snapshots() {
 		s := WatchStatus{
 			Name: w.Name, APIVersion: w.APIVersion, Kind: w.Kind, State: WatchState(w.State), Reason: w.Reason,

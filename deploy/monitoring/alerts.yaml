@@ -42,7 +42,7 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: The latest spec is invalid, and a restarted replica would not start.
+            summary: The latest version of a spec is refused, and a restarted replica would not run that spec.
         - alert: WatchwrightHandlerFailing
           expr: |
             sum by (namespace, handler) (rate(watchwright_reconcile_total{job="watchwright", result=~"error|timeout"}[10m]))

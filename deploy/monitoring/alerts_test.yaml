@@ -94,7 +94,7 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: warning, namespace: ww}
-            exp_annotations: {summary: "The latest spec is invalid, and a restarted replica would not start."}
+            exp_annotations: {summary: "The latest version of a spec is refused, and a restarted replica would not run that spec."}
   - interval: 1m
     input_series:
       - {series: 'watchwright_reload_success{job="watchwright", namespace="ww", pod="a"}', values: 0x2 1x58}

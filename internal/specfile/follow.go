@@ -144,10 +144,9 @@ func (f *Follower) check() (changed, stable bool) {
 	for _, p := range f.paths {
 		present := f.list(p)
 		for _, name := range present {
-			listed[name] = true
+			listed[absolute(name)] = true
 		}
-		leaving := slices.DeleteFunc(p.members, func(name string) bool { return f.files[name] == nil || !f.files[name].reported.listed })
-		p.members = slices.Compact(slices.Sorted(slices.Values(append(leaving, present...))))
+		p.members = slices.Compact(slices.Sorted(slices.Values(append(p.members, present...))))
 	}
 	files := map[string]*followedFile{}
 	stable = true
@@ -158,7 +157,7 @@ func (f *Follower) check() (changed, stable bool) {
 		}
 		files[name] = file
 		var now content
-		if listed[name] {
+		if listed[file.absolute] {
 			now = f.read(name, file)
 		}
 		if differs := !now.equal(file.reported); first || !differs || f.hasSettled(file, now) {
@@ -168,6 +167,12 @@ func (f *Follower) check() (changed, stable bool) {
 		} else {
 			stable = false
 		}
+	}
+	for _, p := range f.paths {
+		p.members = slices.DeleteFunc(p.members, func(name string) bool {
+			leaving := files[name] != nil && files[name].reported.listed
+			return !leaving && !listed[absolute(name)]
+		})
 	}
 	if f.files = files; stable {
 		clear(f.written)

@@ -1,10 +1,11 @@
 // Package watchdog finds out where code that ignores its deadline is stuck. Go cannot stop such code, so the most
-// that a caller can do is report it and go on without it.
+// that a caller can do is report it and go on without it. It also turns panics into errors.
 package watchdog
 
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"runtime/pprof"
 	"strconv"
 	"strings"
@@ -72,4 +73,14 @@ func Run[T any](ctx context.Context, timeout time.Duration, f func() (T, error))
 	case <-time.After(timeout):
 		return none, &StalledError{Timeout: timeout, Stack: task.Stack()}
 	}
+}
+
+// Recover turns a panic in call into an error that has its stack.
+func Recover(call func() error) (err error) {
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			err = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack())
+		}
+	}()
+	return call()
 }

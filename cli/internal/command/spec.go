@@ -89,7 +89,7 @@ func LoadSpecFiles(cmd *cobra.Command, registry *engine.Registry, paths ...strin
 	}
 	merged = watchconfig.Merge(specs...)
 	if len(specs) > 1 {
-		errs = append(errs, registry.Check(merged)) // Two specs may want the same webhook.
+		errs = append(errs, registry.Check(merged)) // Two specs may want the same webhook or metric.
 	}
 	return valid, merged, errors.Join(errs...)
 }

@@ -39,3 +39,29 @@ Warning: Pod a/b keeps triggering itself in handler h.
 		t.Error(err, diff)
 	}
 }
+
+func TestStatusHasALineForEachSource(t *testing.T) {
+	var out strings.Builder
+	err := Status(&out, engine.Status{ReloadError: "joined", Sources: []engine.SourceStatus{
+		{Name: "a.yaml", State: engine.SourceLoaded, Watches: []string{"pods", "jobs"}, Handlers: []string{"a"}},
+		{Name: "b\n.yaml", State: engine.SourceOutdated, Watches: []string{"nodes"}, Error: "one\ntwo"},
+		{Name: "c.yaml", State: engine.SourceRefused, Error: "three"},
+	}})
+	want := `Standby
+
+SOURCE    STATE      WATCHES     HANDLERS
+a.yaml    Loaded     pods,jobs   a
+b .yaml   Outdated   nodes       -
+c.yaml    Refused    -           -
+
+b .yaml is refused, so its last good version is still running:
+one
+two
+
+c.yaml is refused, and no version of it is running:
+three
+`
+	if diff := cmp.Diff(want, out.String()); err != nil || diff != "" {
+		t.Error(err, diff)
+	}
+}

@@ -11,7 +11,7 @@ import (
 	"github.com/watchwright/watchwright/internal/report"
 )
 
-// Status writes a running process's watches and handlers.
+// Status writes a running process's sources, watches and handlers.
 func Status(w io.Writer, status engine.Status) error {
 	var p page
 	role := "Standby"
@@ -25,9 +25,7 @@ func Status(w io.Writer, status engine.Status) error {
 	if status.ShardConflict != "" {
 		p.lines(fmt.Sprintf("It cannot lead while Lease %s is live, because that has another shard count.", status.ShardConflict))
 	}
-	if status.ReloadError != "" {
-		p.lines(strings.Split("The spec is invalid, so the last valid one is still running:\n"+status.ReloadError, "\n")...)
-	}
+	p.sources(status)
 	var watches, handlers [][]string
 	var warnings []string
 	for _, s := range status.Watches {
@@ -66,6 +64,27 @@ func Status(w io.Writer, status engine.Status) error {
 	p.table([]string{"HANDLER", "TYPE", "QUEUED", "RUNNING", "HELD BY"}, handlers)
 	p.lines(warnings...)
 	return p.writeTo(w)
+}
+
+// sources adds a line for each source, and then why each refused spec is not in effect.
+func (p *page) sources(status engine.Status) {
+	var rows [][]string
+	for _, s := range status.Sources {
+		rows = append(rows, []string{s.Name, string(s.State), strings.Join(s.Watches, ","), strings.Join(s.Handlers, ",")})
+	}
+	p.table([]string{"SOURCE", "STATE", "WATCHES", "HANDLERS"}, rows)
+	explain := func(headline, problems string) { p.lines(strings.Split(headline+":\n"+problems, "\n")...) }
+	for _, s := range status.Sources {
+		if s.State == engine.SourceOutdated {
+			explain(Plain(s.Name)+" is refused, so its last good version is still running", s.Error)
+		} else if s.Error != "" {
+			explain(Plain(s.Name)+" is refused, and no version of it is running", s.Error)
+		}
+	}
+	// An older process reports no sources.
+	if len(status.Sources) == 0 && status.ReloadError != "" {
+		explain("The spec is invalid, so the last valid one is still running", status.ReloadError)
+	}
 }
 
 func loopWarning(key, handler string) string {

@@ -120,6 +120,20 @@ func TestWithChromiumShowsFailingKeysAndHeldNamespaces(t *testing.T) {
 	wantText(t, document, "|Failing|", "3 keys failing. Next retry at ", "Site shop/web: 503", "Held in 1 namespace: team-a", "Lease ww-0-of-2")
 }
 
+func TestWithChromiumShowsEachSource(t *testing.T) {
+	document := render(t, &engine.Status{ReloadError: "joined", Sources: []engine.SourceStatus{
+		{Name: "a.yaml", State: engine.SourceLoaded, Watches: []string{"pods", "jobs"}, Handlers: []string{"a"}},
+		{Name: "<b>.yaml", State: engine.SourceOutdated, Watches: []string{"nodes"}, Error: "line 7: <i>"},
+		{Name: "configmap:c/spec.yaml", State: engine.SourceRefused, Error: "line 1"},
+	}})
+	wantText(t, document, "|Sources|a.yaml|Loaded|2 watches · 1 handler|",
+		"|<b>.yaml|Outdated|1 watch · 0 handlers|The last good version still runs.\nline 7: <i>|",
+		"|configmap:c/spec.yaml|Refused|No version runs.\nline 1|")
+	if strings.Contains(document, "joined") || strings.Contains(document, `id="specs" hidden`) {
+		t.Errorf("the banner is shown in place of the sources:\n%s", document)
+	}
+}
+
 func TestWithChromiumSaysWhyABackfillRetries(t *testing.T) {
 	document := render(t, &engine.Status{Watches: []engine.WatchStatus{
 		{Name: "jobs", APIVersion: "batch/v1", Kind: "Job", State: engine.Synced, Backfill: "Retrying", BackfillError: "cannot patch"},

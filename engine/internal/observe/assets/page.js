@@ -9,11 +9,12 @@ const maxProgress = 20;
 const tones = new Map([
   ["Synced", "good"], ["Syncing", "busy"], ["WaitingForKind", "warn"],
   ["Degraded", "warn"], ["Forbidden", "bad"], ["Failed", "bad"],
+  ["Loaded", "good"], ["Loading", "busy"], ["Outdated", "warn"], ["Refused", "bad"],
 ]);
 
 const byId = (id) => document.getElementById(id);
 
-// Each route is a watch's card, its owner's and one handler's.
+// Each route is a watch's card, its owner's and one handler's. It also knows the card of the watch's source.
 let routes = [];
 let drawn = "";
 
@@ -49,6 +50,26 @@ function budget(watch) {
   Object.assign(meter, { max: watch.maxBytes, high: watch.maxBytes * 0.8, optimum: 0, value: watch.bytes });
   meter.ariaLabel = "Cache bytes against the budget";
   return meter;
+}
+
+function sourceCard(source) {
+  const tone = tones.get(source.state) ?? "plain";
+  const effect = source.state === "Outdated" ? "The last good version still runs." : "No version runs.";
+  return card(tone,
+    row(span("name", source.name), span("badge", source.state)),
+    source.watches?.length && element("p", "detail", `${count(source.watches.length, "watch", "watches")} · ${count(source.handlers?.length ?? 0, "handler")}`),
+    source.error && note(tone, `${effect}\n${source.error}`));
+}
+
+// Draws the sources, and returns the card of each watch's source. A lone source that runs needs only the banner.
+function drawSources(status) {
+  const sources = status.sources ?? [];
+  const lone = sources.length === 0 || sources.length === 1 && ["Loaded", "Outdated"].includes(sources[0].state);
+  banner("reload", lone && status.reloadError ? `The last reload was refused. The spec before it still runs.\n${status.reloadError}` : "");
+  const cards = lone ? [] : sources.map(sourceCard);
+  byId("specs").hidden = lone;
+  byId("sources").replaceChildren(...cards);
+  return new Map(sources.flatMap((source, i) => (source.watches ?? []).map((name) => [name, cards[i]])));
 }
 
 function watchCard(watch) {
@@ -126,7 +147,7 @@ function drawEdges(pointed) {
   const origin = svg.getBoundingClientRect();
   const edges = new Map();
   for (const route of routes) {
-    const lit = route.cards.includes(pointed);
+    const lit = Boolean(pointed) && [route.source, ...route.cards].includes(pointed);
     const boxes = route.cards.map((c) => c.getBoundingClientRect());
     for (let i = 1; i < boxes.length; i++) {
       const [from, to] = [boxes[i - 1], boxes[i]];
@@ -156,12 +177,12 @@ function drawHeader(status, watches) {
   if (status.shardConflict) byId("role").append(span("badge bad", `Waiting for Lease ${status.shardConflict}, of another shard count`));
   const synced = watches.filter((w) => w.state === "Synced").length;
   byId("totals").textContent = `${synced} of ${count(watches.length, "watch", "watches")} synced`;
-  banner("reload", status.reloadError ? `The last reload was refused. The spec before it still runs.\n${status.reloadError}` : "");
 }
 
 function draw(status) {
   const watches = status.watches ?? [];
   drawHeader(status, watches);
+  const sources = drawSources(status);
   const handlers = new Map((status.handlers ?? []).map((h) => [h.name, handlerCard(h, status.leading)]));
   const owners = new Map();
   // Watches of one owner stand together, so that their edges do not cross.
@@ -174,7 +195,7 @@ function draw(status) {
     for (const handler of watch.handlers ?? []) {
       if (!owners.has(name)) owners.set(name, ownerCard(name));
       const cards = [from, owners.get(name), handlers.get(handler)].filter(Boolean);
-      routes.push({ cards, broken: watch.state !== "Synced" && watch.state !== "Degraded" });
+      routes.push({ cards, source: sources.get(watch.name), broken: watch.state !== "Synced" && watch.state !== "Degraded" });
     }
   }
   byId("watches").replaceChildren(...[...groups.values()].flat());
