@@ -42,7 +42,7 @@ func TestWithHelmChartEqualsBase(t *testing.T) {
 func TestWithHelmChartNeedsNoneOfItsNewerDefaults(t *testing.T) {
 	want, err := helm(t, "watchwright", namespace, "")
 	cluster.Must(t, err)
-	got, err := helm(t, "watchwright", namespace, "{trainer: null, webhooks: null, metrics: null, networkPolicy: null, podLabels: null}")
+	got, err := helm(t, "watchwright", namespace, "{trainer: null, webhooks: null, metrics: null, networkPolicy: null, podLabels: null, specSelector: null}")
 	cluster.Must(t, err)
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/watchwright/watchwright/test/cluster"
+	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // takePermissions removes Watchwright's roles and bindings from all, and returns what they grant, verb by verb.
@@ -111,6 +112,37 @@ func TestWithHelmChartServesYourWebhooks(t *testing.T) {
 		if text := fmt.Sprint(got[key]); !strings.Contains(text, want) {
 			t.Errorf("%s lacks %s: %s", key, want, text)
 		}
+	}
+}
+
+func TestWithHelmChartReadsSpecsFromConfigMaps(t *testing.T) {
+	if _, err := helm(t, "watchwright", "tools", "specSelector: {team: a}"); !strings.Contains(fmt.Sprint(err), "specSelector must be text") {
+		t.Errorf("a selector that is a mapping: %v", err)
+	}
+	binary, err := cluster.Binary(t.Context())
+	cluster.Must(t, err)
+	// The release has no spec of its own, and its roles are those of the teams' specs.
+	const selector = "team in (a,b),!draft"
+	team, err := c.WriteFile("spec-*.yaml", []byte("{apiVersion: watchwright.dev/v1alpha1, kind: WatchSpec, watches: [{name: pods, apiVersion: v1, kind: Pod}]}"))
+	cluster.Must(t, err)
+	roles, err := c.WriteFile("rbac-*.yaml", rolesFor(t, team))
+	cluster.Must(t, err)
+	got, err := helm(t, "watchwright", "tools", fmt.Sprintf("{spec: {watches: []}, specSelector: %q}", selector), "--set-file", "rbac.roles="+roles)
+	cluster.Must(t, err)
+
+	if spec, err := watchconfig.Parse([]byte(specOf(got, "tools"))); err != nil || len(spec.Watches) > 0 {
+		t.Errorf("the release's own spec: %+v, %v", spec, err)
+	}
+	var deployment appsv1.Deployment
+	cluster.Must(t, runtime.DefaultUnstructuredConverter.FromUnstructured(got["Deployment tools/watchwright"].Object, &deployment))
+	if args := deployment.Spec.Template.Spec.Containers[0].Args; !slices.Contains(args, "--spec-selector="+selector) {
+		t.Errorf("the arguments are %q", args)
+	}
+	want, err := printed(t, binary, "rbac", "--spec", team, "--spec-selector", selector, "--leader-elect", "--namespace=tools")
+	cluster.Must(t, err)
+	granted := takePermissions(t, got)
+	if diff := cmp.Diff(takePermissions(t, want), granted); diff != "" || !slices.Contains(granted, "watch[] [configmaps] []tools") {
+		t.Error(granted, diff)
 	}
 }
 

@@ -2,6 +2,10 @@
 # Default: files/spec.yaml, which runs Kubeflow Trainer's TrainJobs.
 spec:
 
+# Also run the specs in the ConfigMaps that this label selector matches in the release's namespace, such as
+# "watchwright.dev/spec". Whoever can write such a ConfigMap acts with Watchwright's permissions.
+specSelector: ""
+
 rbac:
   create: true
   # What "watchwright rbac --spec spec.yaml --leader-elect" prints (--set-file rbac.roles=rbac.yaml).

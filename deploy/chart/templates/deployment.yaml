@@ -39,6 +39,10 @@ spec:
           args:
             - run
             - --spec=/etc/watchwright/spec.yaml
+            {{- with .Values.specSelector }}
+            {{- if not (kindIs "string" .) }}{{ fail "specSelector must be text, such as watchwright.dev/spec=true" }}{{ end }}
+            - {{ printf "--spec-selector=%s" . | quote }}
+            {{- end }}
             - --leader-elect
             - --debug-bind-address=127.0.0.1:8082
             {{- if $s.trainer }}

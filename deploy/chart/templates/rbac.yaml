@@ -18,6 +18,11 @@
 {{- end }}
 
 {{- /* What the chart's own flags need, beyond the spec. */}}
+{{- if .Values.specSelector }}
+  {{- $read := dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" (list "list" "watch") }}
+  {{- $record := dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create") }}
+  {{- include "watchwright.role" (list (printf "%s-specs" .Release.Name) .Release.Namespace (list $read $record) .) }}
+{{- end }}
 {{- $name := printf "%s-serving" .Release.Name }}
 {{- $clusterRules := list }}
 {{- if $s.webhooks }}
