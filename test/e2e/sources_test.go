@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
+	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -201,4 +204,35 @@ func TestAStandbyLoadsConfigMapsAndOnlyTheLeaderRecordsEvents(t *testing.T) {
 	standby.noRequests(cluster.On("", "events"))
 	leader.Stop()
 	standby.waitEvents(m, "Normal SpecLoaded", "Normal SpecLoaded")
+}
+
+// exclusive is a handler that has what only one handler of a process can have.
+type exclusive struct{ engine.HandlerFunc }
+
+func (exclusive) MutatingWebhooks() []engine.Webhook {
+	return []engine.Webhook{{Configuration: "c", Name: "secrets.example.com", Kind: secrets}}
+}
+
+func (exclusive) Default(context.Context, *admissionv1.AdmissionRequest) ([]byte, error) {
+	return nil, nil
+}
+
+func (exclusive) ExportedMetrics() []engine.ExportedMetric {
+	return []engine.ExportedMetric{{Name: "things"}}
+}
+
+func (exclusive) Export(chan<- prometheus.Metric) {}
+
+func TestTwoSourcesCannotShareAWebhookOrAMetric(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.options.Registry.Register("exclusive", func(engine.Setup) (engine.Handler, error) { return exclusive{}, nil })
+	a := enginetest.SpecFile(t, "watches: []\nhandlers: [{name: a, type: exclusive}]")
+	b := enginetest.SpecFile(t, "watches: []\nhandlers: [{name: b, type: exclusive}]")
+	r.options.SpecPaths = []string{a, b}
+	r.start("")
+	r.waitSource(a, engine.SourceLoaded)
+	r.waitSource(b, engine.SourceRefused, b+" cannot run beside "+a, "path /mutate--v1-secret is taken", b+":4: handlers[0].config: the handler a already exports")
+	cluster.Must(t, cluster.ReplaceFile(a, []byte(enginetest.Spec("watches: []"))))
+	r.waitSource(b, engine.SourceLoaded)
 }
