@@ -1,7 +1,7 @@
-// Package mpi creates what an MPI TrainJob needs besides its JobSet: an SSH key pair and a hostfile.
+// Package mpi repairs what an MPI TrainJob needs besides its JobSet: an SSH key pair and a hostfile.
 //
-// It works from the runtime snapshot that the trainjob handler writes, and that handler creates the JobSet
-// once both objects exist. It has no config: the snapshot records the options that the job started with.
+// The trainjob handler creates both. Once the JobSet exists, this handler reverts edits to the hostfile, and restores
+// either object or its label. It has no config: the runtime snapshot records the options that the job started with.
 package mpi
 
 import (

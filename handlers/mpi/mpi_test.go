@@ -35,7 +35,9 @@ const (
 	owned = "namespace: ns, labels: {trainer.kubeflow.org/trainjob-name: j}, ownerReferences: [{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, name: j, uid: u, controller: true}]"
 
 	rendered = "j-node-0-0.j slots=1\nj-node-0-1.j slots=1\n"
-	jobSet   = "{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: j, uid: s, " + owned + `}, spec: {replicatedJobs: [{name: node},
+	jobSet   = "{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: j, uid: s, " + owned + `}, spec: {replicatedJobs: [
+  {name: node, template: {spec: {parallelism: 2, completions: 2}}}, {name: launcher}]}}`
+	otherJobSet = "{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: j, uid: s, " + owned + `}, spec: {replicatedJobs: [{name: node},
   {name: launcher, template: {spec: {template: {spec: {containers: [{name: node, env: [{name: OMPI_MCA_orte_set_default_slots, value: "8"}]}]}}}}}]}}`
 )
 
@@ -90,18 +92,19 @@ func TestWhatOneReconcileWrites(t *testing.T) {
 		writes   []string
 		hostfile string
 	}{
-		"a new job":          {objects: []string{job("", ""), snapshot("mpi")}, writes: []string{"create secrets", "create configmaps"}, hostfile: rendered},
-		"no snapshot yet":    {objects: []string{job("", "")}},
-		"another policy":     {objects: []string{job("", ""), snapshot("torch")}},
-		"another controller": {objects: []string{job("managedBy: kueue.x-k8s.io/multikueue", ""), snapshot("mpi")}},
-		"a finished job":     {objects: []string{job("", "status: {conditions: [{type: Complete, status: 'True'}]}"), snapshot("mpi")}},
-		"all is well":        {objects: []string{job("", ""), snapshot("mpi"), configMap("j-mpi-hostfile", "hostfile", rendered)}, withKey: true, hostfile: rendered},
+		"a new job":          {objects: []string{job("", ""), snapshot("mpi")}},
+		"both are gone":      {objects: []string{job("", ""), snapshot("mpi"), jobSet}, writes: []string{"create secrets", "create configmaps"}, hostfile: rendered},
+		"no snapshot":        {objects: []string{job("", ""), jobSet}},
+		"another policy":     {objects: []string{job("", ""), snapshot("torch"), jobSet}},
+		"another controller": {objects: []string{job("managedBy: kueue.x-k8s.io/multikueue", ""), snapshot("mpi"), jobSet}},
+		"a finished job":     {objects: []string{job("", "status: {conditions: [{type: Complete, status: 'True'}]}"), snapshot("mpi"), jobSet}},
+		"all is well":        {objects: []string{job("", ""), snapshot("mpi"), jobSet, configMap("j-mpi-hostfile", "hostfile", rendered)}, withKey: true, hostfile: rendered},
 		"an edited hostfile": {
-			objects: []string{job("", ""), snapshot("mpi"), configMap("j-mpi-hostfile", "hostfile", "x")}, withKey: true,
+			objects: []string{job("", ""), snapshot("mpi"), jobSet, configMap("j-mpi-hostfile", "hostfile", "x")}, withKey: true,
 			writes: []string{"patch configmaps"}, hostfile: rendered,
 		},
 		"a JobSet unlike the rendering": {
-			objects: []string{job("", ""), snapshot("mpi"), jobSet}, withKey: true,
+			objects: []string{job("", ""), snapshot("mpi"), otherJobSet}, withKey: true,
 			writes: []string{"create configmaps"}, hostfile: "j-node-0-0.j slots=8\n",
 		},
 	} {

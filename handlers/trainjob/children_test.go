@@ -57,6 +57,38 @@ func TestTheExampleCostsFourWrites(t *testing.T) {
 	})
 }
 
+func TestAnMPIJobStartsWithoutTheMPIHandler(t *testing.T) {
+	r := newRig(t, func(spec string) string { return strings.ReplaceAll(spec, ", mpi]", "]") })
+	r.submit("j", onMPI)
+	r.jobSet("j")
+	var order []string
+	for _, q := range r.proxy.Requests(cluster.Writes) {
+		order = append(order, q.Resource)
+	}
+	r.equal("the order of writes", order, "[configmaps secrets configmaps jobsets]")
+	r.equal("reads of children", r.proxy.Count(cluster.On("get", "configmaps"))+r.proxy.Count(cluster.On("get", "secrets")), 0)
+
+	r.remove(api.SecretKind, "j-mpi-ssh-auth")
+	r.remove(api.ConfigMapKind, "j-mpi-hostfile")
+	r.secret("j-mpi-ssh-auth")
+	r.configMap("j-mpi-hostfile")
+}
+
+func TestAJobSetDoesNotStartWithAnEditedHostfile(t *testing.T) {
+	r := newRig(t)
+	allow := r.proxy.Inject(cluster.Fault{Match: cluster.On("apply", "jobsets"), Status: 403})
+	r.submit("j", onMPI)
+	r.conditions("j", "Stalled=True/RequestFailed")
+	right := hostfileIs(r.configMap("j-mpi-hostfile").Data["hostfile"])
+	r.engine.Stop()
+	r.patch(api.ConfigMapKind, "j-mpi-hostfile", "{metadata: {labels: null}, data: {hostfile: elsewhere}}")
+	allow()
+	r.spec = noBackfill(strings.ReplaceAll(r.spec, ", mpi]", "]"))
+	r.start()
+	r.jobSet("j")
+	r.equal("the hostfile is right", right(r.configMap("j-mpi-hostfile")), true)
+}
+
 func TestARestartCostsNoRequest(t *testing.T) {
 	r := newRig(t)
 	c.MustApply(t, r.ns, runtimeYAML("mlPolicy: {flux: {}}, podGroupPolicy: {volcano: {}}"))

@@ -1,7 +1,7 @@
 // Package trainjob runs Kubeflow Trainer's TrainJobs, in place of Trainer's own controller.
 //
 // It writes a job's runtime snapshot, JobSet, PodGroup, Flux objects and status, and serves Trainer's
-// admission webhooks. MPI jobs need the mpi handler too. docs/trainer.md is the manual.
+// admission webhooks. The mpi handler repairs the hostfiles of MPI jobs. docs/trainer.md is the manual.
 package trainjob
 
 import (
@@ -14,7 +14,7 @@ import (
 // New builds the handler.
 func New(setup engine.Setup) (engine.Handler, error) { return reconcile.NewJobHandler(setup) }
 
-// Render returns the objects that the trainjob and mpi handlers would create for a TrainJob, in order,
+// Render returns the objects that the handler would create for a TrainJob, in order,
 // or the errors that admission would report. It needs no cluster.
 //
 // trainJob and runtime are each one document of YAML or JSON. config is the handler's, and may be empty.

@@ -55,17 +55,31 @@ func (e *Error) Error() string {
 // A refused quantity is left at zero and does not stop the decoding. If the error is an [*Error], it describes the
 // first such quantity, and all other fields of the target are valid.
 func Unmarshal(data []byte, into any) error {
+	if json.Unmarshal(data, into, stopAtRefusal) == nil {
+		return nil
+	}
 	var refused error
-	err := json.Unmarshal(data, into, json.WithUnmarshalers(json.UnmarshalFromFunc(func(d *jsontext.Decoder, q *resource.Quantity) error {
+	err := json.Unmarshal(data, into, withQuantities(func(e *Error) error {
+		refused = cmp.Or[error](refused, e)
+		return nil
+	}))
+	return cmp.Or(err, refused)
+}
+
+// stopAtRefusal is shared because the decoder keeps, with each such option, a cache of every type that it has met.
+var stopAtRefusal = withQuantities(func(e *Error) error { return e })
+
+// withQuantities reads quantities with [Parse], and calls refuse for each that is refused.
+func withQuantities(refuse func(*Error) error) json.Options {
+	return json.WithUnmarshalers(json.UnmarshalFromFunc(func(d *jsontext.Decoder, q *resource.Quantity) error {
 		value, err := d.ReadValue()
 		if err != nil || value.Kind() == 'n' {
 			return err
 		}
 		text := strings.TrimSpace(strings.Trim(string(value), `"`))
-		if *q, err = Parse(text); err != nil && refused == nil {
-			refused = &Error{Path: d.StackPointer(), Value: text[:min(len(text), maxLength)], Err: err}
+		if *q, err = Parse(text); err != nil {
+			return refuse(&Error{Path: d.StackPointer(), Value: text[:min(len(text), maxLength)], Err: err})
 		}
 		return nil
-	})))
-	return cmp.Or(err, refused)
+	}))
 }

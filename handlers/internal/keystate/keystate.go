@@ -5,6 +5,7 @@ package keystate
 
 import (
 	"context"
+	"iter"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -49,6 +50,19 @@ func (m *Map[T]) Delete(key engine.Key) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.entries, key)
+}
+
+// All yields the values without copying them. The map is locked meanwhile, so the loop must be quick and must not use it.
+func (m *Map[T]) All() iter.Seq2[engine.Key, T] {
+	return func(yield func(engine.Key, T) bool) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		for key, e := range m.entries {
+			if !yield(key, e.value) {
+				return
+			}
+		}
+	}
 }
 
 // Snapshot returns a copy of all the values.

@@ -214,6 +214,10 @@ func (c *childClient) ensureSecret(ctx context.Context, name string, generate fu
 	if found, err := c.findAndLabel(ctx, ref); found != nil || err != nil {
 		return err
 	}
+	return c.createSecret(ctx, ref, generate)
+}
+
+func (c *childClient) createSecret(ctx context.Context, ref engine.Ref, generate func(*api.TrainJob) (*corev1.Secret, error)) error {
 	secret, err := generate(c.job)
 	if err == nil {
 		_, err = c.create(ctx, ref, secret)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -24,7 +25,6 @@ type jobHandler struct {
 	config      config
 	snapshots   *snapshotCache
 	states      keystate.Map[jobState]
-	mpiWaits    *waitTracker
 	diagnoser   *diagnoser
 	certificate *progress.Certificate
 	// terms is above zero while the process leads. It is a count because one term can begin before Run has returned from the last.
@@ -33,7 +33,7 @@ type jobHandler struct {
 
 // NewJobHandler builds the handler.
 func NewJobHandler(setup engine.Setup) (engine.Handler, error) {
-	h := &jobHandler{client: setup.Client, log: setup.Log, snapshots: newSnapshotCache(), mpiWaits: newWaitTracker(), diagnoser: newDiagnoser(), metrics: newMetrics()}
+	h := &jobHandler{client: setup.Client, log: setup.Log, snapshots: newSnapshotCache(), diagnoser: newDiagnoser(), metrics: newMetrics()}
 	if err := setup.DecodeConfig(&h.config); err != nil {
 		return nil, err
 	}
@@ -77,6 +77,11 @@ func (h *jobHandler) Run(ctx context.Context) error {
 	h.terms.Add(1)
 	defer h.terms.Add(-1)
 	h.states.EnqueueDeleted(ctx, h.client, jobRef)
+	var background sync.WaitGroup
+	defer background.Wait()
+	if delay := h.config.diagnoseAfter(); delay > 0 {
+		background.Go(func() { h.diagnoser.run(ctx, delay, h.states.All(), h.client.Enqueue) })
+	}
 	if h.config.FeatureGates.Status {
 		h.serveProgress(ctx)
 	}
@@ -95,6 +100,10 @@ func (h *jobHandler) Handle(ctx context.Context, key engine.Key) (engine.Result,
 }
 
 func (h *jobHandler) handleJob(ctx context.Context, key engine.Key) (engine.Result, error) {
+	mayDiagnose := h.diagnoser.hasTurn(key)
+	if mayDiagnose {
+		defer h.diagnoser.endTurn(key)
+	}
 	job, err := readCachedJob(ctx, h.client, key)
 	if err != nil {
 		return engine.Result{}, err
@@ -105,7 +114,9 @@ func (h *jobHandler) handleJob(ctx context.Context, key engine.Key) (engine.Resu
 	}
 	state, _ := h.states.Get(key, job.UID)
 	r := newJobReconcile(h, job, state)
+	r.mayDiagnose = mayDiagnose
 	err = r.reconcile(ctx)
+	r.postponeMissedDiagnosis()
 	r.recordProgress()
 	h.states.Set(key, job.UID, r.state)
 	return r.result(err), err

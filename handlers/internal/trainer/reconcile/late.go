@@ -8,10 +8,8 @@ import (
 	"iter"
 	"regexp"
 	"slices"
-	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchwright/watchwright/engine"
@@ -24,25 +22,12 @@ import (
 // is polled, and a job that starts in time costs no request.
 
 const (
-	// The rates, per second, at which all jobs together are diagnosed. First diagnoses have their own limit, so that
-	// a backlog of jobs that have been late for long does not delay them.
-	firstDiagnosisRate, repeatDiagnosisRate, diagnosisBurst = 5, 5, 50
-	diagnosisTimeout                                        = 10 * time.Second
+	diagnosisTimeout = 10 * time.Second
 	// repeatEventAfter is how soon an unchanged cause is recorded again. Events expire after an hour by default.
 	repeatEventAfter = 15 * time.Minute
 	// retryForbiddenAfter is the delay after a list was refused for lack of RBAC permissions.
 	retryForbiddenAfter = 10 * time.Minute
 )
-
-// diagnoser holds what the diagnoses of all jobs share.
-type diagnoser struct {
-	first, repeat *rate.Limiter
-	warnForbidden sync.Once
-}
-
-func newDiagnoser() *diagnoser {
-	return &diagnoser{first: rate.NewLimiter(firstDiagnosisRate, diagnosisBurst), repeat: rate.NewLimiter(repeatDiagnosisRate, diagnosisBurst)}
-}
 
 // lateState is one job's. Times are in Unix nanoseconds.
 type lateState struct {
@@ -56,9 +41,11 @@ type lateState struct {
 	// ready is as of the last reconcile. interrupted records that the Pods stopped being ready: the job is then
 	// diagnosed even if they recover, as they do after a container is killed for memory and restarted.
 	ready, interrupted bool
-	// reserved records that due is a slot from a rate limiter, and repeated that the job has been diagnosed before.
-	reserved, repeated bool
+	// repeated records that the job has been diagnosed before, and untouched that its JobSet has no status.
+	repeated, untouched bool
 }
+
+func (s lateState) isDue(now time.Time) bool { return s.due != 0 && s.due <= now.UnixNano() }
 
 // diagnoseIfLate diagnoses a running job whose Pods have not been ready for a while.
 func (r *jobReconcile) diagnoseIfLate(ctx context.Context) {
@@ -78,27 +65,24 @@ func (r *jobReconcile) diagnoseIfLate(ctx context.Context) {
 	if !ready && s.due == 0 {
 		s.due, s.interrupted = r.now.Add(delay).UnixNano(), s.ready
 	}
-	s.ready = ready
-	if s.due == 0 || r.now.UnixNano() < s.due {
+	s.ready, s.untouched = ready, len(r.jobSet.Status.Jobs)+len(r.jobSet.Status.Conditions) == 0
+	if !r.mayDiagnose || !s.isDue(r.now) {
 		return
-	}
-
-	limiter := r.h.diagnoser.first
-	if s.repeated {
-		limiter = r.h.diagnoser.repeat
-	}
-	if !s.reserved {
-		if wait := limiter.Reserve().Delay(); wait > 0 {
-			s.due, s.reserved = r.now.Add(wait).UnixNano(), true
-			return
-		}
 	}
 	if forbidden := r.diagnose(ctx); forbidden {
 		delay = retryForbiddenAfter
 	}
-	s.due, s.reserved, s.repeated, s.interrupted = 0, false, !ready, false
+	s.due, s.repeated, s.interrupted = 0, !ready, false
 	if !ready {
 		s.due = time.Now().Add(delay).UnixNano()
+	}
+}
+
+// postponeMissedDiagnosis applies when a reconcile ended before it could use its turn. The job would otherwise get
+// another at once, whatever its backoff.
+func (r *jobReconcile) postponeMissedDiagnosis() {
+	if r.mayDiagnose && r.state.late.isDue(r.now) {
+		r.state.late.due = r.now.Add(r.h.config.diagnoseAfter()).UnixNano()
 	}
 }
 

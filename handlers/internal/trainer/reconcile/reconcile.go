@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchwright/watchwright/engine"
@@ -34,7 +35,6 @@ type jobState struct {
 	suspendedForPatches bool
 	// confirmFailingSince is when the live read that confirms a suspension first failed, in Unix nanoseconds.
 	confirmFailingSince int64
-	mpiWait             waitStart
 	missingRuntime      string
 	// validPods is the JobSet's generation at which its pod templates last passed checkPods.
 	validPods int64
@@ -72,6 +72,8 @@ type jobReconcile struct {
 	plan     *render.Plan
 	// skipConfirm is set once this reconcile has given up on confirming a suspension.
 	skipConfirm bool
+	// mayDiagnose is set if it is this job's turn to be diagnosed.
+	mayDiagnose bool
 	// nextRequeue is the earliest time at which the job needs a reconcile without a watch event.
 	nextRequeue time.Time
 }
@@ -147,10 +149,6 @@ func (r *jobReconcile) requeueAt(t time.Time) {
 const maxBackoffBeforeDeadline = 10 * time.Second
 
 func (r *jobReconcile) result(err error) engine.Result {
-	// After an error the backoff brings the job back, and a diagnosis is no reason to replace it.
-	if due := r.state.late.due; err == nil && due > r.now.UnixNano() {
-		r.requeueAt(time.Unix(0, due))
-	}
 	if r.nextRequeue.IsZero() {
 		return engine.Result{}
 	}
@@ -173,13 +171,13 @@ func (r *jobReconcile) syncChildren(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if ready, err := r.mpiObjectsExist(ctx); !ready {
-		return err
-	}
 	if r.jobSet == nil {
 		if err := r.checkSupported(ctx); err != nil {
 			return err
 		}
+	}
+	if err := r.ensureMPI(ctx); err != nil {
+		return err
 	}
 	if err := errors.Join(r.ensureFlux(ctx), r.ensureStatusCA(ctx), r.ensurePodGroup(ctx)); err != nil {
 		return err
@@ -227,6 +225,34 @@ func (r *jobReconcile) ensureSnapshot(ctx context.Context) error {
 	}
 	r.snapshot = snapshot
 	return r.loadNeeds(ctx, meta.ResourceVersion)
+}
+
+// ensureConfigMap creates a ConfigMap that the JobSet mounts, and corrects its data if revertEdits is set.
+func (r *jobReconcile) ensureConfigMap(ctx context.Context, want *corev1.ConfigMap, revertEdits bool) error {
+	ref := r.ref(api.ConfigMapKind, want.Name)
+	var have corev1.ConfigMap
+	switch raw, err := r.read(ctx, ref, &have); {
+	case err != nil:
+		return err
+	case raw == nil:
+		created, err := r.create(ctx, ref, want)
+		if created == nil && err == nil && r.jobSet == nil {
+			return r.retryWithLiveReads() // The JobSet must not start with data that has not been checked.
+		}
+		return err
+	}
+	if err := r.label(ctx, ref, &have.ObjectMeta); err != nil || hasData(&have, want) || !revertEdits {
+		return err
+	}
+	if r.jobSet == nil {
+		// A JobSet that is not cached yet may be running with the present data.
+		if found, err := r.metadata(ctx, r.jobSetRef(), engine.Live()); err != nil {
+			return err
+		} else if found != nil {
+			return r.retryWithLiveReads()
+		}
+	}
+	return r.patch(ctx, ref, have.UID, mergePatch{Data: want.Data})
 }
 
 // retryWithLiveReads ends a reconcile that was wrong about which children exist. The next one checks each cache miss.

@@ -22,7 +22,6 @@ const (
 	reasonDeadline = "DeadlineExceeded"
 	// deadlineMessage distinguishes the TrainJob's deadline from a JobSet's own, which has the same reason.
 	deadlineMessage = "TrainJob exceeded its active deadline"
-	reasonWaiting   = "WaitingForMPI"
 	// maxMessage is far below the CRD's limit: an error can quote a whole pod template.
 	maxMessage = 2048
 	// longestDeadline keeps a duration from overflowing. It is over a century.
@@ -143,8 +142,6 @@ func reasonFor(failure error) string {
 		return "KindNotServed"
 	case errors.Is(failure, errJobSetGone):
 		return "JobSetGone"
-	case errors.Is(failure, errNoMPIHandler):
-		return reasonWaiting
 	}
 	return "RequestFailed"
 }

@@ -1,0 +1,199 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/keystate"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
+)
+
+// mpiHandler repairs the SSH Secret and the hostfile of a job that has a JobSet. Until then they are the trainjob
+// handler's alone, so the two never race to create them for a new job.
+type mpiHandler struct {
+	client    *engine.Client
+	snapshots *snapshotCache
+	states    keystate.Map[mpiState]
+}
+
+// mpiState lets a reconcile skip decoding and rendering when no input has changed.
+type mpiState struct {
+	// snapshot is the resourceVersion of the snapshot that mpi was read from.
+	snapshot string
+	mpi      bool
+	// checked holds the inputs from the last time that the hostfile was up to date.
+	checked hostfileInputs
+}
+
+type hostfileInputs struct {
+	version        string
+	generation     int64
+	implementation string
+	jobSet         types.UID
+}
+
+// NewMPIHandler builds the handler.
+func NewMPIHandler(setup engine.Setup) engine.Handler {
+	return &mpiHandler{client: setup.Client, snapshots: newSnapshotCache()}
+}
+
+func (*mpiHandler) Permissions() []engine.Permission {
+	return []engine.Permission{
+		{Kind: api.TrainJobKind, Verbs: []string{"get"}},
+		// The OwnerReferencesPermissionEnforcement admission plugin requires this for blockOwnerDeletion.
+		{Kind: api.TrainJobKind, Subresource: "finalizers", Verbs: []string{"update"}},
+		{Kind: api.JobSetKind, Verbs: []string{"get"}},
+		{Kind: api.ConfigMapKind, Verbs: []string{"get", "create", "patch"}},
+		{Kind: api.SecretKind, Verbs: []string{"get", "create", "patch"}},
+	}
+}
+
+// Run implements [engine.Runner].
+func (h *mpiHandler) Run(ctx context.Context) error {
+	h.states.EnqueueDeleted(ctx, h.client, jobRef)
+	return nil
+}
+
+func (h *mpiHandler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
+	if key.Group != api.Group || key.Kind != api.TrainJobKind.Kind {
+		return engine.Result{}, nil
+	}
+	job, err := readCachedJob(ctx, h.client, key)
+	if err != nil {
+		return engine.Result{}, err
+	}
+	if job == nil || job.Status.Outcome() != nil || !job.Spec.RuntimeRef.Supported() {
+		h.states.Delete(key)
+		return engine.Result{}, nil
+	}
+	r := mpiReconcile{h: h}
+	r.state, _ = h.states.Get(key, job.UID)
+	r.childClient = childClient{client: h.client, job: job}
+	err = r.sync(ctx)
+	h.states.Set(key, job.UID, r.state)
+	if errors.Is(err, errStale) {
+		err = nil
+	}
+	return engine.Result{}, err
+}
+
+// mpiReconcile is one call of Handle.
+type mpiReconcile struct {
+	childClient
+
+	h        *mpiHandler
+	state    mpiState
+	snapshot *runtimeSnapshot
+}
+
+func (r *mpiReconcile) sync(ctx context.Context) error {
+	var opts []engine.ReadOption
+	if r.job.NeverStarted() {
+		opts = append(opts, engine.TrustMiss())
+	}
+	// The trainjob handler reports a JobSet or a snapshot that is missing or unusable.
+	set, err := r.metadata(ctx, r.jobSetRef(), opts...)
+	if set == nil {
+		return ignoreUnusable(err)
+	}
+	meta, err := r.metadata(ctx, r.ref(api.ConfigMapKind, r.job.SnapshotName()))
+	if meta == nil {
+		return ignoreUnusable(err)
+	}
+	if meta.ResourceVersion != r.state.snapshot {
+		if r.snapshot, err = r.h.snapshots.read(ctx, &r.childClient); r.snapshot == nil {
+			return ignoreUnusable(err)
+		}
+		r.state = mpiState{snapshot: meta.ResourceVersion, mpi: r.snapshot.Runtime.Policy().MPI != nil}
+	}
+	if !r.state.mpi {
+		return nil
+	}
+	err = r.ensureSecret(ctx, r.job.SSHSecretName(), newSSHSecret)
+	if errors.Is(err, errNameTaken) {
+		err = nil // Trainer lets a user supply the keys.
+	}
+	return errors.Join(err, r.ensureHostfile(ctx, set.UID))
+}
+
+func ignoreUnusable(err error) error {
+	if unusableSnapshot(err) {
+		return nil
+	}
+	return err
+}
+
+func (r *mpiReconcile) ensureHostfile(ctx context.Context, jobSet types.UID) error {
+	ref := r.ref(api.ConfigMapKind, r.job.HostfileName())
+	meta, err := r.findAndLabel(ctx, ref)
+	if err != nil {
+		return err
+	}
+	inputs := hostfileInputs{generation: r.job.Generation, implementation: r.job.Annotations[api.MPIImplementationAnnotation], jobSet: jobSet}
+	if meta != nil {
+		if inputs.version = meta.ResourceVersion; inputs == r.state.checked {
+			return nil
+		}
+	}
+	if meta, err = r.writeHostfile(ctx, ref, meta != nil); meta != nil {
+		inputs.version = meta.ResourceVersion
+		r.state.checked = inputs
+	}
+	return err
+}
+
+// writeHostfile returns the hostfile's metadata if that version is known to be up to date.
+func (r *mpiReconcile) writeHostfile(ctx context.Context, ref engine.Ref, exists bool) (*metav1.ObjectMeta, error) {
+	if !exists {
+		want, err := r.hostfile(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return r.create(ctx, ref, want)
+	}
+	var have corev1.ConfigMap
+	if raw, err := r.read(ctx, ref, &have); raw == nil {
+		return nil, err
+	}
+	want, err := r.hostfile(ctx)
+	if err == nil && !hasData(&have, want) {
+		// A newer JobSet, which is not cached yet, may be running with this hostfile.
+		want, err = r.hostfile(ctx, engine.Live())
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case hasData(&have, want):
+		return &have.ObjectMeta, nil
+	}
+	return nil, r.patch(ctx, ref, have.UID, mergePatch{Data: want.Data})
+}
+
+// hostfile renders the hostfile for the job's JobSet, which it reads with opts.
+func (r *mpiReconcile) hostfile(ctx context.Context, opts ...engine.ReadOption) (*corev1.ConfigMap, error) {
+	var err error
+	if r.snapshot == nil {
+		if r.snapshot, err = r.h.snapshots.read(ctx, &r.childClient); err != nil {
+			return nil, err
+		}
+	}
+	if r.snapshot == nil || r.snapshot.Runtime.Policy().MPI == nil {
+		return nil, errStale
+	}
+	plan, err := render.Build(r.job, r.snapshot.Runtime, r.snapshot.Options)
+	if err != nil {
+		return nil, err
+	}
+	set := &api.JobSet{}
+	if raw, err := r.read(ctx, r.jobSetRef(), set, opts...); raw == nil {
+		return nil, cmp.Or(err, errStale)
+	}
+	return plan.Hostfile(set), nil
+}
