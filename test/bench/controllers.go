@@ -19,12 +19,14 @@ import (
 type controller struct {
 	name  string
 	start func(context.Context, *server) (*cluster.Process, error)
+	// throttled says that its own rate limit sets its time. It is slow and steady, so job-speed runs it only once.
+	throttled bool
 }
 
 var (
-	watchwright   = controller{"Watchwright", startWatchwright}
-	trainer       = controller{"Trainer", startTrainer(0)}
-	trainerLifted = controller{"Trainer, rate limit lifted", startTrainer(10_000)}
+	watchwright   = controller{name: "Watchwright", start: startWatchwright}
+	trainer       = controller{name: "Trainer", start: startTrainer(0), throttled: true}
+	trainerLifted = controller{name: "Trainer, rate limit lifted", start: startTrainer(10_000)}
 )
 
 func startWatchwright(ctx context.Context, s *server) (*cluster.Process, error) {
@@ -105,9 +107,11 @@ func (s *server) resetJobs(ctx context.Context, n int) error {
 
 // jobRun is the cost of one controller process, from its start until it has nothing left to do.
 type jobRun struct {
-	// elapsed ends earlier: when the last JobSet exists.
-	elapsed, cpu, serverCPU, peak float64
-	requests                      requests
+	// elapsed ends earlier: when the last JobSet exists. untilIdle is the rest, to the nearest second.
+	elapsed, untilIdle, cpu, serverCPU float64
+	// anonymous is read once the controller is idle.
+	peak, anonymous float64
+	requests        requests
 }
 
 // runJobs starts a controller on n waiting jobs.
@@ -137,18 +141,20 @@ func (s *server) runController(ctx context.Context, c controller, jobs int) (run
 		return run, err
 	}
 	run.elapsed = time.Since(began).Seconds()
-	after, err := s.waitForRest(ctx, p)
+	after, idleSince, err := s.timeRest(ctx, p)
 	if err != nil {
 		return run, err
 	}
-	run.requests = after.since(before)
+	run.requests, run.untilIdle = after.since(before), max(idleSince.Sub(began).Seconds()-run.elapsed, 0)
 	cpu, cpuErr := cpuTime(p)
 	serverAfter, serverErr := cpuTime(s.APIServer())
 	peak, peakErr := p.PeakRSS()
-	run.cpu, run.serverCPU, run.peak = cpu.Seconds(), (serverAfter - serverBefore).Seconds(), float64(peak)
-	log.Printf("%s, %d jobs: %s, CPU %s, server CPU %s, peak %s, requests %v",
-		c.name, jobs, seconds(run.elapsed), seconds(run.cpu), seconds(run.serverCPU), mebibytes(run.peak), run.requests)
-	return run, errors.Join(cpuErr, serverErr, peakErr, s.checkChildren(ctx, jobs))
+	anonymous, anonymousErr := p.AnonymousRSS()
+	run.cpu, run.serverCPU = cpu.Seconds(), (serverAfter - serverBefore).Seconds()
+	run.peak, run.anonymous = float64(peak), float64(anonymous)
+	log.Printf("%s, %d jobs: %s, CPU %s, server CPU %s, peak %s, anonymous %s, requests %v",
+		c.name, jobs, seconds(run.elapsed), seconds(run.cpu), seconds(run.serverCPU), mebibytes(run.peak), mebibytes(run.anonymous), run.requests)
+	return run, errors.Join(cpuErr, serverErr, peakErr, anonymousErr, s.checkChildren(ctx, jobs))
 }
 
 // waitForCount returns once a folder of the registry holds this many objects.
@@ -174,21 +180,27 @@ func (s *server) waitForCount(ctx context.Context, p *cluster.Process, folder st
 
 // waitForRest returns the request counters once the controller and the server are both idle.
 func (s *server) waitForRest(ctx context.Context, p *cluster.Process) (requests, error) {
+	after, _, err := s.timeRest(ctx, p)
+	return after, err
+}
+
+// timeRest is waitForRest, and also returns since when the controller has been idle.
+func (s *server) timeRest(ctx context.Context, p *cluster.Process) (after requests, idleSince time.Time, err error) {
 	for {
-		// With no JobSet controller every job is late, and Watchwright keeps diagnosing up to ten of them a second.
+		// With no JobSet controller every job is late, and Watchwright keeps diagnosing one of them a second.
 		if err := waitIdle(ctx, p, 50*time.Millisecond); err != nil {
-			return nil, err
+			return nil, idleSince, err
 		}
+		idleSince = time.Now().Add(-time.Second) // That is how long waitIdle has seen it idle.
 		before, err := s.requests(ctx)
-		if err != nil {
-			return nil, err
+		if err == nil {
+			err = s.waitForIdle(ctx)
 		}
-		if err := s.waitForIdle(ctx); err != nil {
-			return nil, err
+		if err == nil {
+			after, err = s.requests(ctx)
 		}
-		after, err := s.requests(ctx)
 		if err != nil || after.since(before).writes() == 0 {
-			return after, err
+			return after, idleSince, err
 		}
 	}
 }
@@ -209,27 +221,34 @@ func (s *server) checkChildren(ctx context.Context, jobs int) error {
 	return nil
 }
 
-// runBare is the floor that the API server sets: with no controller and no watch, it posts copies of
-// the first job's children for n jobs.
-func (s *server) runBare(ctx context.Context, n int) (jobRun, error) {
-	children := []struct {
-		resource schema.GroupVersionResource
-		suffix   string
-		body     string
-	}{{configMaps, "-runtime-snapshot", ""}, {configMaps, "-mpi-hostfile", ""}, {secrets, "-mpi-ssh-auth", ""}, {jobSets, "", ""}}
+// sampleChild is one child of the first job, as JSON that can be posted.
+type sampleChild struct {
+	resource     schema.GroupVersionResource
+	suffix, body string
+}
+
+// sampleChildren reads the children that prepareJobs left.
+func (s *server) sampleChildren(ctx context.Context) ([]sampleChild, error) {
+	children := []sampleChild{{configMaps, "-runtime-snapshot", ""}, {configMaps, "-mpi-hostfile", ""}, {secrets, "-mpi-ssh-auth", ""}, {jobSets, "", ""}}
 	for i, child := range children {
 		obj, err := s.Dynamic.Resource(child.resource).Namespace(jobNamespace).Get(ctx, jobName(0)+child.suffix, metav1.GetOptions{})
 		if err != nil {
-			return jobRun{}, err
+			return nil, err
 		}
 		obj.SetManagedFields(nil)
 		obj.SetResourceVersion("")
 		body, err := obj.MarshalJSON()
 		if err != nil {
-			return jobRun{}, err
+			return nil, err
 		}
 		children[i].body = string(body)
 	}
+	return children, nil
+}
+
+// runBare is the floor that the API server sets: with no controller and no watch, it posts copies of the children
+// for n jobs.
+func (s *server) runBare(ctx context.Context, children []sampleChild, n int) (jobRun, error) {
 	if err := s.resetJobs(ctx, 0); err != nil {
 		return jobRun{}, err
 	}
@@ -245,5 +264,7 @@ func (s *server) runBare(ctx context.Context, n int) (jobRun, error) {
 			SetHeader("Content-Type", "application/json").
 			Body([]byte(strings.ReplaceAll(child.body, jobName(0), jobName(i/len(children))))).Do(ctx).Error()
 	})
-	return jobRun{elapsed: time.Since(began).Seconds()}, errors.Join(err, s.checkChildren(ctx, n))
+	run := jobRun{elapsed: time.Since(began).Seconds()}
+	log.Printf("bare POSTs, %d jobs: %s", n, seconds(run.elapsed))
+	return run, errors.Join(err, s.checkChildren(ctx, n))
 }

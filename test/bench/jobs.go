@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 )
 
 func elapsedOf(r jobRun) float64 { return r.elapsed }
@@ -12,6 +13,8 @@ func controllerCPUOf(r jobRun) float64 { return r.cpu }
 func serverCPUOf(r jobRun) float64 { return r.serverCPU }
 
 func controllerPeakOf(r jobRun) float64 { return r.peak }
+
+func controllerAnonymousOf(r jobRun) float64 { return r.anonymous }
 
 // contenders puts Watchwright first.
 func (s settings) contenders(peers ...controller) []controller {
@@ -64,6 +67,8 @@ func neighbours(ctx context.Context, s *server, set settings) (report, error) {
 		{"Peak memory on an otherwise empty cluster", mebibytes, alone},
 		{"Peak memory beside " + grouped(n) + " unrelated objects", mebibytes, beside},
 		{"Difference", mebibytes, added},
+		{"Anonymous memory on an otherwise empty cluster", mebibytes, pick(aloneRuns, controllerAnonymousOf)},
+		{"Anonymous memory beside the unrelated objects", mebibytes, pick(besideRuns, controllerAnonymousOf)},
 	}
 	return report{
 		work:    fmt.Sprintf("%d MPI TrainJobs, beside %s ConfigMaps and Secrets of %d KiB each.", jobs, grouped(n), neighbourSize>>10),
@@ -77,33 +82,46 @@ func jobSpeed(ctx context.Context, s *server, set settings) (report, error) {
 	if err := s.prepareJobs(ctx); err != nil {
 		return report{}, err
 	}
-	n := set.size(500)
-	bare, err := s.runBare(ctx, n)
+	children, err := s.sampleChildren(ctx)
 	if err != nil {
 		return report{}, err
 	}
+	n := set.size(500)
 	controllers := set.contenders(trainer, trainerLifted)
-	runs, restarts := make([]jobRun, len(controllers)), make([]jobRun, len(controllers))
-	for i, c := range controllers {
-		if runs[i], err = s.runJobs(ctx, c, n); err != nil {
-			return report{}, err
+	// The bare POSTs take their turn after the controllers, as a contender that starts no process.
+	const bare = "bare POSTs"
+	first, restarts := map[string]jobRun{}, map[string]jobRun{}
+	all, err := takeTurns(append(slices.Clone(controllers), controller{name: bare}), func(c controller) (jobRun, error) {
+		if c.name == bare {
+			return s.runBare(ctx, children, n)
 		}
-		if restarts[i], err = s.runController(ctx, c, n); err != nil {
-			return report{}, err
+		earlier, hasRun := first[c.name]
+		if hasRun && c.throttled {
+			return earlier, nil
 		}
+		run, err := s.runJobs(ctx, c, n)
+		if err == nil && !hasRun {
+			first[c.name] = run
+			restarts[c.name], err = s.runController(ctx, c, n)
+		}
+		return run, err
+	})
+	if err != nil {
+		return report{}, err
 	}
+	runs, floor := all[:len(controllers)], median(all[len(controllers)], elapsedOf)
 	writesPerJob := func(r jobRun) float64 { return float64(r.requests.writes()) / float64(n) }
-	elapsed, writes, restartWrites := pick(runs, elapsedOf), pick(runs, writesPerJob), pick(restarts, writesPerJob)
 	rows := []row{
-		{"Time until every JobSet exists", seconds, elapsed},
-		{"Writes per job", number, writes},
-		{"Writes per job on a restart", number, restartWrites},
-		{"Live reads per job", number, pick(runs, func(r jobRun) float64 { return float64(r.requests.reads()) / float64(n) })},
-		{"CPU of the controller", seconds, pick(runs, controllerCPUOf)},
-		{"CPU of the API server", seconds, pick(runs, serverCPUOf)},
+		{"Time until every JobSet exists", seconds, medians(runs, elapsedOf)},
+		{"That time, as a multiple of the bare POSTs'", number, medians(runs, func(r jobRun) float64 { return r.elapsed / floor })},
+		{"Writes per job", number, medians(runs, writesPerJob)},
+		{"Writes per job on a restart", number, pick(controllers, func(c controller) float64 { return writesPerJob(restarts[c.name]) })},
+		{"Live reads per job", number, medians(runs, func(r jobRun) float64 { return float64(r.requests.reads()) / float64(n) })},
+		{"CPU of the controller", seconds, medians(runs, controllerCPUOf)},
+		{"CPU of the API server", seconds, medians(runs, serverCPUOf)},
 	}
 	return report{
-		work:    fmt.Sprintf("%s MPI TrainJobs. Posting their children with no controller and no watch takes %s.", grouped(n), seconds(bare.elapsed)),
+		work:    fmt.Sprintf("%s MPI TrainJobs. The bare POSTs of their children, with no controller and no watch, take %s.", grouped(n), seconds(floor)),
 		columns: columnsOf(controllers),
 		rows:    rows,
 		charted: rows[:1],
@@ -131,7 +149,8 @@ func jobMemory(ctx context.Context, s *server, set settings) (report, error) {
 		rows: []row{
 			{"Peak memory on an empty cluster", mebibytes, empty},
 			{"Peak memory over that", mebibytes, added},
-			{"Time until every JobSet exists", seconds, pick(runs, elapsedOf)},
+			{"Anonymous memory on an empty cluster", mebibytes, pick(emptyRuns, controllerAnonymousOf)},
+			{"Anonymous memory with the jobs", mebibytes, pick(runs, controllerAnonymousOf)},
 		},
 	}, nil
 }
@@ -140,7 +159,7 @@ func jobGrowth(ctx context.Context, s *server, set settings) (report, error) {
 	if err := s.prepareJobs(ctx); err != nil {
 		return report{}, err
 	}
-	small := set.size(3_000)
+	small := set.size(1_000)
 	var runs []jobRun
 	for _, n := range []int{0, small, small * set.growth} {
 		run, err := s.runJobs(ctx, watchwright, n)
@@ -154,18 +173,22 @@ func jobGrowth(ctx context.Context, s *server, set settings) (report, error) {
 		return []float64{float64(count(runs[0].requests)) / float64(small), float64(count(runs[1].requests)) / float64(small*set.growth)}
 	}
 	return report{
-		work:    "Watchwright alone.",
+		work:    "Watchwright alone, in one run of each size.",
 		columns: []string{grouped(small) + " jobs", grouped(small*set.growth) + " jobs"},
 		rows: []row{
 			{"Time until every JobSet exists", seconds, pick(runs, elapsedOf)},
+			{"Time from the last JobSet until idle", wholeSeconds, pick(runs, func(r jobRun) float64 { return r.untilIdle })},
 			{"CPU of the controller", seconds, pick(runs, controllerCPUOf)},
 			{"CPU of the API server", seconds, pick(runs, serverCPUOf)},
 			{"Writes per job", number, perJob(requests.writes)},
 			{"Live reads per job", number, perJob(requests.reads)},
 			{"Peak memory over an empty cluster's", mebibytes, pick(runs, func(r jobRun) float64 { return r.peak - empty.peak })},
+			{"Anonymous memory over an empty cluster's", mebibytes, pick(runs, func(r jobRun) float64 { return r.anonymous - empty.anonymous })},
 		},
 	}, nil
 }
+
+func wholeSeconds(s float64) string { return fmt.Sprintf("%.0f s", s) }
 
 func difference(a, b []float64) []float64 {
 	out := make([]float64, len(a))
