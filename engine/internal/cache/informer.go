@@ -108,7 +108,7 @@ func (i *Informer) run(ctx context.Context) {
 			i.setFailure(Status{State: Failed, Reason: err.Error()})
 			i.pool.awaitKind(ctx, i.scope.Kind, func(r kinds.Resource) bool { return r.Namespaced })
 		default:
-			i.failures.Add(1)
+			i.countFailure(ctx, err)
 			plural, _ := meta.UnsafeGuessKindToResource(i.scope.Kind)
 			status := requestFailure("list", plural.GroupResource().String(), "", err)
 			if apierrors.IsServiceUnavailable(err) {

@@ -13,6 +13,8 @@ import (
 type Event struct {
 	Type     object.EventType
 	Old, New *store.Entry
+	// Final is the object as a watch's delete event held it. It is set only for a scope with a Source.
+	Final *store.Entry
 	// Listed says that the change was found by comparing a list with the store.
 	Listed bool
 }
@@ -70,11 +72,18 @@ func (i *Informer) Subscribe(l *Listener) (unsubscribe func()) {
 
 // Visit calls visit for each entry, with no event delivered in between.
 func (i *Informer) Visit(visit func(*store.Entry)) {
+	i.Snapshot(func(entries []*store.Entry) {
+		for _, entry := range entries {
+			visit(entry)
+		}
+	})
+}
+
+// Snapshot calls use with every entry. No event is delivered until it returns.
+func (i *Informer) Snapshot(use func([]*store.Entry)) {
 	i.delivery.Lock()
 	defer i.delivery.Unlock()
-	for _, entry := range i.entries() {
-		visit(entry)
-	}
+	use(i.entries())
 }
 
 func (i *Informer) entries() []*store.Entry {

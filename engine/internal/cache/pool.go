@@ -37,7 +37,8 @@ func (p *Pool) Acquire(scope Scope) (i *Informer, release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	kind := scope.Kind.GroupKind()
-	if at := slices.IndexFunc(p.byKind[kind], func(i *Informer) bool { return reflect.DeepEqual(i.scope, scope) }); at >= 0 {
+	equal := func(i *Informer) bool { return i.scope.Source == scope.Source && reflect.DeepEqual(i.scope, scope) }
+	if at := slices.IndexFunc(p.byKind[kind], equal); at >= 0 {
 		i = p.byKind[kind][at]
 	} else {
 		i = p.start(scope)

@@ -113,7 +113,7 @@ func (r *reflector) list(ctx context.Context, _ metav1.ListOptions) (runtime.Obj
 		return &list, nil // A watch with no resourceVersion starts with an event for each object.
 	}
 	var err error
-	list.ResourceVersion, err = r.informer.pool.clients.Each(ctx, r.selection(), apiclient.CachePage, func(obj runtime.Object) error {
+	list.ResourceVersion, err = r.informer.server().Each(ctx, r.selection(), apiclient.CachePage, func(obj runtime.Object) error {
 		if entry := r.collect(obj); entry != nil {
 			list.Items = append(list.Items, entry)
 		}
@@ -140,7 +140,7 @@ func (r *reflector) watch(ctx context.Context, opts metav1.ListOptions) (watch.I
 		return nil, errKindChanged
 	}
 	start := time.Now()
-	w, err := r.informer.pool.clients.Watch(ctx, r.selection(), opts)
+	w, err := r.informer.server().Watch(ctx, r.selection(), opts)
 	if r.timeout = (time.Time{}); err == nil && opts.TimeoutSeconds != nil {
 		r.timeout = start.Add(time.Duration(*opts.TimeoutSeconds) * time.Second)
 	}
@@ -192,7 +192,7 @@ func (r *reflector) fail(verb string, err error) {
 	case errors.Is(err, kinds.ErrNotServed):
 		r.session.end(err)
 	default:
-		r.informer.failures.Add(1)
+		r.informer.countFailure(r.ctx, err)
 		r.informer.update(func() {
 			r.synced, r.informer.failure = false, Status{}
 			r.failure = requestFailure(verb, r.session.resource.String(), r.namespace, err)

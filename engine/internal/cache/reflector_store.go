@@ -63,7 +63,7 @@ func (r *reflector) collect(obj runtime.Object) *store.Entry {
 
 // pack ends the session if it fails, because a cache that lacks an object must not be reported as synced.
 func (r *reflector) pack(obj runtime.Object) *store.Entry {
-	entry, err := r.session.packer.Pack(obj)
+	entry, err := r.informer.packWith(r.session.packer, obj)
 	if err != nil {
 		namespace, name, _, _ := rawjson.Identity(obj)
 		r.session.end(fmt.Errorf("reading %s: %w", object.NewKey(r.session.resource.Kind, namespace, name), err))
@@ -165,7 +165,10 @@ func (r *reflector) apply(item any, deleted bool) error {
 	if !i.scope.holds(namespace) {
 		return nil
 	}
-	var old, entry *store.Entry
+	var old, entry, final *store.Entry
+	if deleted && i.scope.Source != nil {
+		final = r.pack(obj)
+	}
 	if deleted = deleted || !i.annotated(obj); !deleted {
 		if entry = r.pack(obj); entry == nil {
 			return nil
@@ -195,7 +198,7 @@ func (r *reflector) apply(item any, deleted bool) error {
 		i.deliverChange(old, entry, false)
 	case old != nil:
 		i.pool.recordEvent(i, old, version, true)
-		i.deliver(Event{Type: object.Delete, Old: old})
+		i.deliver(Event{Type: object.Delete, Old: old, Final: final})
 	}
 	return nil
 }

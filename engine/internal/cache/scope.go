@@ -17,6 +17,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
+	"github.com/watchwright/watchwright/internal/cacheapi"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -32,6 +33,9 @@ type Scope struct {
 	Keep     [][]string
 	MaxBytes int64
 	Shard    object.Shard
+	// Source, if not nil, serves the objects in place of the engine's clients. Its cache goes on answering reads while
+	// its watch is broken, as client-go's informers do.
+	Source cacheapi.Source
 	// watchOnly skips the list, so it needs only permission to watch. Such a cache misses deletions between two
 	// watches, and answers no reads.
 	watchOnly bool

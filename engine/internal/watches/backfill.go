@@ -2,16 +2,13 @@ package watches
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
@@ -189,7 +186,7 @@ func (b *backfiller) check(ctx context.Context, t task) error {
 func (b *backfiller) label(ctx context.Context, f finding) (wrote bool, err error) {
 	b.set.Metrics.Backfill(b.Name, observe.Scanned)
 	if err = f.Err; f.Value != "" {
-		wrote, err = b.patch(ctx, f)
+		wrote, err = b.scanner.patch(ctx, b.set.Writer, f)
 	}
 	if wrote {
 		b.set.Metrics.Backfill(b.Name, observe.Labelled)
@@ -197,31 +194,4 @@ func (b *backfiller) label(ctx context.Context, f finding) (wrote bool, err erro
 		b.set.Metrics.Backfill(b.Name, observe.Failed)
 	}
 	return wrote, err
-}
-
-// patch sets only the label. The UID keeps it off a new object with the same name.
-func (b *backfiller) patch(ctx context.Context, f finding) (wrote bool, err error) {
-	resource, err := b.set.Reader.Clients.Kinds.Resolve(ctx, b.GroupVersionKind())
-	if err != nil {
-		return false, err
-	}
-	var patch struct {
-		Metadata struct {
-			UID    types.UID         `json:"uid"`
-			Labels map[string]string `json:"labels"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.UID, patch.Metadata.Labels = f.Object.UID, map[string]string{b.Backfill.Label: f.Value}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return false, err
-	}
-	_, err = b.set.Writer.Write(ctx, apiclient.Request{
-		Target:    apiclient.Target{Resource: resource, Namespace: f.Object.Namespace, Name: f.Object.Name},
-		PatchType: types.MergePatchType, Body: body, FieldManager: "watchwright-backfill", MetadataOnly: true,
-	})
-	if err != nil && !apierrors.IsNotFound(err) {
-		return false, fmt.Errorf("cannot patch %s: %w", resource, err)
-	}
-	return err == nil, nil
 }

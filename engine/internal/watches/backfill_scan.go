@@ -2,6 +2,7 @@ package watches
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -9,22 +10,29 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // errStale says that a reference names an object that has since been replaced.
 var errStale = errors.New("the reference's UID is stale")
 
-// backfillScanner finds the objects that a watch's backfill would label. It writes nothing.
+// backfillScanner finds the objects that a watch's backfill would label. Only patch writes.
 type backfillScanner struct {
 	Watch  watchconfig.Watch
 	Reader cache.Reader
 	Shard  object.Shard
+	// labels, if not empty, is a selector that limits the scan.
+	labels string
+	// cachedUID, if not nil, looks an owner up in caches that Reader does not have.
+	cachedUID func(kind schema.GroupKind, namespace, name string) types.UID
 }
 
 // finding is an object that lacks the label.
@@ -42,10 +50,7 @@ func (s backfillScanner) scan(ctx context.Context, namespace string, visit func(
 	if err != nil {
 		return err
 	}
-	_, err = s.Reader.Clients.Each(ctx, apiclient.Selection{
-		Resource: resource, Namespace: namespace, MetadataOnly: true, AllowInconsistent: true,
-		Labels: "!" + s.Watch.Backfill.Label, Fields: s.Watch.FieldSelector,
-	}, apiclient.ScanPage, func(obj runtime.Object) error {
+	_, err = s.Reader.Clients.Each(ctx, s.unlabelled(resource, namespace), apiclient.ScanPage, func(obj runtime.Object) error {
 		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && s.Shard.Has(partial.Namespace) {
 			visit(s.examine(ctx, &partial.ObjectMeta))
 		}
@@ -55,6 +60,13 @@ func (s backfillScanner) scan(ctx context.Context, namespace string, visit func(
 		return fmt.Errorf("cannot list %s: %w", resource, err)
 	}
 	return nil
+}
+
+func (s backfillScanner) unlabelled(resource kinds.Resource, namespace string) apiclient.Selection {
+	return apiclient.Selection{
+		Resource: resource, Namespace: namespace, MetadataOnly: true, AllowInconsistent: true,
+		Labels: cacheapi.And("!"+s.Watch.Backfill.Label, s.labels), Fields: s.Watch.FieldSelector,
+	}
 }
 
 // examine follows an object's references to the owner. Every hop's UID must match, the owner's too.
@@ -68,8 +80,9 @@ func (s backfillScanner) examine(ctx context.Context, meta *metav1.ObjectMeta) f
 		return s.verified(ctx, kind, meta.Namespace, ref)
 	}
 	ref, err := walkOwners(ctx, s.Watch.Owner, ref, fetch)
-	if err == nil {
-		_, err = fetch(ctx, s.Watch.Owner.GroupVersionKind(), ref)
+	owner := s.Watch.Owner.GroupVersionKind()
+	if err == nil && (s.cachedUID == nil || s.cachedUID(owner.GroupKind(), meta.Namespace, ref.Name) != ref.UID) {
+		_, err = fetch(ctx, owner, ref)
 	}
 	switch {
 	case err == nil:
@@ -97,4 +110,31 @@ func (s backfillScanner) verified(ctx context.Context, kind schema.GroupVersionK
 		return nil, errStale
 	}
 	return meta, err
+}
+
+// patch sets only the label. The UID keeps it off a new object with the same name.
+func (s backfillScanner) patch(ctx context.Context, writer apiclient.Writer, f finding) (wrote bool, err error) {
+	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, s.Watch.GroupVersionKind())
+	if err != nil {
+		return false, err
+	}
+	var patch struct {
+		Metadata struct {
+			UID    types.UID         `json:"uid"`
+			Labels map[string]string `json:"labels"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.UID, patch.Metadata.Labels = f.Object.UID, map[string]string{s.Watch.Backfill.Label: f.Value}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return false, err
+	}
+	_, err = writer.Write(ctx, apiclient.Request{
+		Target:    apiclient.Target{Resource: resource, Namespace: f.Object.Namespace, Name: f.Object.Name},
+		PatchType: types.MergePatchType, Body: body, FieldManager: "watchwright-backfill", MetadataOnly: true,
+	})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return false, fmt.Errorf("cannot patch %s: %w", resource, err)
+	}
+	return err == nil, nil
 }

@@ -1,0 +1,213 @@
+package watches
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
+	toolscache "k8s.io/client-go/tools/cache"
+	toolswatch "k8s.io/client-go/tools/watch"
+	"k8s.io/client-go/util/flowcontrol"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/engine/internal/observe"
+	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+const (
+	labellerWorkers = 4
+	// An object that needs its label again waits between these two, so that the labeller cannot get into a tight loop
+	// with a controller that removes labels that it does not know.
+	firstRelabelDelay, lastRelabelDelay = 100 * time.Millisecond, time.Minute
+)
+
+// Labeller is the backfill for a controller that does not know the label, and so creates all of its objects without it.
+// Beside the scan, it watches the metadata of the objects that lack the label. It keeps only those that are waiting
+// for their patch.
+type Labeller struct {
+	cacheapi.Backfill
+	Watch    watchconfig.Watch
+	Informer *cache.Informer
+	// Reader is for owners. It must not have the informer among its caches.
+	Reader cache.Reader
+	Writer apiclient.Writer
+	Log    *slog.Logger
+
+	scanner backfillScanner
+	queue   workqueue.TypedDelayingInterface[types.UID]
+	backoff *flowcontrol.Backoff
+
+	mu        sync.Mutex
+	waiting   map[types.UID]*metav1.ObjectMeta
+	following map[string]bool // by namespace
+}
+
+// Run labels objects in each namespace that the informer syncs, until ctx ends.
+func (l *Labeller) Run(ctx context.Context) {
+	l.scanner = backfillScanner{Watch: l.Watch, Reader: l.Reader, labels: l.Within.Labels, cachedUID: l.CachedUID}
+	l.scanner.Watch.FieldSelector = cacheapi.And(l.Watch.FieldSelector, l.Within.Fields)
+	l.queue = workqueue.NewTypedDelayingQueue[types.UID]()
+	l.backoff = flowcontrol.NewBackOff(firstRelabelDelay, lastRelabelDelay)
+	l.waiting, l.following = map[types.UID]*metav1.ObjectMeta{}, map[string]bool{}
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer l.Informer.Subscribe(&cache.Listener{OnNamespaceSynced: func(namespace string) {
+		namespace = cmp.Or(namespace, l.Within.Namespace)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if !l.following[namespace] {
+			l.following[namespace] = true
+			running.Go(func() { l.follow(ctx, namespace) })
+		}
+	}})()
+	running.Go(func() {
+		for async.Sleep(ctx, lastRelabelDelay) {
+			l.backoff.GC()
+		}
+	})
+	async.RunWorkers(ctx, l.queue, labellerWorkers, func(uid types.UID) {
+		l.mu.Lock()
+		meta := l.waiting[uid]
+		delete(l.waiting, uid)
+		l.mu.Unlock()
+		if meta != nil && l.covers(meta.Namespace) {
+			l.label(ctx, l.scanner.examine(ctx, meta))
+		}
+	})
+}
+
+func (l *Labeller) covers(namespace string) bool {
+	covered, known := l.Informer.Covers(namespace)
+	return covered || !known
+}
+
+// follow serves one namespace, or all for "", for as long as the informer covers it.
+func (l *Labeller) follow(ctx context.Context, namespace string) {
+	for delay := time.Second; !l.retire(namespace); delay = min(2*delay, maxScanBackoff) {
+		start := time.Now()
+		err := l.scanAndWatch(ctx, namespace)
+		if time.Since(start) > 2*maxScanBackoff {
+			delay = time.Second
+		}
+		if err != nil && ctx.Err() == nil {
+			l.Log.Warn("backfill failed, and will retry", "namespace", namespace, "error", err)
+		}
+		if !async.Sleep(ctx, delay) {
+			return
+		}
+	}
+}
+
+// retire forgets a namespace that is no longer covered, and reports whether it did.
+func (l *Labeller) retire(namespace string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.covers(namespace) {
+		return false
+	}
+	delete(l.following, namespace)
+	return true
+}
+
+// scanAndWatch starts the watch before the scan, so that nothing falls between them and a new object does not wait for
+// the scan to end.
+func (l *Labeller) scanAndWatch(ctx context.Context, namespace string) error {
+	clients := l.Reader.Clients
+	resource, err := clients.Kinds.Resolve(ctx, l.Watch.GroupVersionKind())
+	if err != nil {
+		return err
+	}
+	now, err := clients.Metadata.Resource(resource.GVR()).Namespace(namespace).List(ctx, metav1.ListOptions{Limit: 1})
+	if err != nil {
+		return err
+	}
+	var scanning sync.WaitGroup
+	defer scanning.Wait()
+	ctx, end := context.WithCancelCause(logr.NewContext(ctx, logr.Discard()))
+	defer end(nil)
+	events, err := toolswatch.NewRetryWatcherWithContext(ctx, now.ResourceVersion, &toolscache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (apiwatch.Interface, error) {
+			return clients.Watch(ctx, l.scanner.unlabelled(resource, namespace), opts)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	scanning.Go(func() {
+		if err := l.scanner.scan(ctx, namespace, func(f finding) { l.label(ctx, f) }); err != nil {
+			end(err)
+		}
+	})
+	for event := range events.ResultChan() {
+		partial, ok := event.Object.(*metav1.PartialObjectMetadata)
+		switch {
+		case !ok:
+			return errors.Join(context.Cause(ctx), apierrors.FromObject(event.Object))
+		case !l.covers(namespace):
+			return nil
+		case event.Type == apiwatch.Added, event.Type == apiwatch.Modified:
+			l.enqueue(&partial.ObjectMeta)
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// enqueue queues an object if its controller is of the kind that leads to the owner.
+func (l *Labeller) enqueue(meta *metav1.ObjectMeta) {
+	first := l.Watch.Owner.GroupVersionKind()
+	if through := l.Watch.Owner.Through; len(through) > 0 {
+		first = through[0].GroupVersionKind()
+	}
+	if ref, owned := controllerOf(meta); !owned || expect(ref, first) != nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting[meta.UID] = &metav1.ObjectMeta{
+		Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, ResourceVersion: meta.ResourceVersion,
+		Labels: meta.Labels, OwnerReferences: meta.OwnerReferences,
+	}
+	l.queue.AddAfter(meta.UID, l.backoff.Get(string(meta.UID)))
+}
+
+// label acts on a finding, and queues the object again if that fails.
+func (l *Labeller) label(ctx context.Context, f finding) {
+	wrote, err := false, f.Err
+	if f.Value != "" {
+		if wrote, err = l.scanner.patch(ctx, l.Writer, f); !wrote && l.gone(ctx, f.Object) {
+			l.Gone(f.Object)
+			return
+		}
+	}
+	uid := string(f.Object.UID)
+	switch {
+	case wrote:
+		l.backoff.Next(uid, time.Now())
+		l.Count(string(observe.Labelled))
+	case err != nil && ctx.Err() == nil:
+		if l.backoff.Get(uid) == 0 {
+			l.Log.Warn("backfill failed, and will retry", "namespace", f.Object.Namespace, "name", f.Object.Name, "error", err)
+		}
+		l.backoff.Next(uid, time.Now())
+		l.Count(string(observe.Failed))
+		l.enqueue(f.Object)
+	}
+}
+
+func (l *Labeller) gone(ctx context.Context, meta *metav1.ObjectMeta) bool {
+	now, err := l.Reader.Metadata(ctx, l.Watch.GroupVersionKind(), meta.Namespace, meta.Name, cache.ReadOptions{Live: true})
+	return apierrors.IsNotFound(err) || err == nil && now.UID != meta.UID
+}
