@@ -64,6 +64,7 @@ func (r reader) watch(n *node) (w Watch) {
 		"namespaces":         r.notEmpty(r.texts(&w.Namespaces)),
 		"namespaceSelector":  r.selector(&w.NamespaceSelector),
 		"metadataOnly":       r.flag(&w.MetadataOnly),
+		"dropManagedFields":  r.flag(&w.DropManagedFields),
 		"fields":             r.notEmpty(r.texts(&w.Fields)),
 		"indexes":            r.texts(&w.Indexes),
 		"maxBytes":           r.bytes(&w.MaxBytes),

@@ -54,7 +54,7 @@ func TestEveryFieldInEverySpelling(t *testing.T) {
 			When: "oldObject == null", Optional: true, Resync: 90 * time.Minute, Handlers: []string{"log", "notify"},
 		}, {
 			Name: "secrets", APIVersion: "v1", Kind: "Secret", LabelSelector: "!b,a=1", AnnotationSelector: "example.com/share=yes", NamespaceSelector: "team=ml",
-			MetadataOnly: true, Owner: deployment(Owner{Annotation: "example.com/owner"}),
+			MetadataOnly: true, DropManagedFields: true, Owner: deployment(Owner{Annotation: "example.com/owner"}),
 		}, {
 			Name: "services", APIVersion: "v1", Kind: "Service", Owner: deployment(Owner{Label: "app"}), Handlers: []string{"log", "notify"},
 		}},

@@ -42,6 +42,8 @@ type Watch struct {
 
 	// MetadataOnly requests and caches only metadata.
 	MetadataOnly bool
+	// DropManagedFields is for an operator's cache, which keeps metadata.managedFields. The engine always drops them.
+	DropManagedFields bool `json:",omitempty"`
 	// Fields are the paths to cache in addition to metadata. Default: the whole object.
 	Fields []string
 	// Indexes are the paths that a handler can list by without a scan of the cache.

@@ -32,6 +32,7 @@ watches:
     annotationSelector: {matchLabels: {example.com/share: "yes"}}
     namespaceSelector: team=ml
     metadataOnly: true
+    dropManagedFields: true
     owner: {<<: *deployment, annotation: example.com/owner}
   - <<: *deployment
     name: services
