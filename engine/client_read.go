@@ -5,12 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
-	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/internal/fieldpath"
@@ -65,23 +63,11 @@ func (c *Client) Get(ctx context.Context, ref Ref, into any, opts ...ReadOption)
 	if err != nil {
 		return err
 	}
-	data, err := obj.JSON()
-	if err != nil {
-		return fmt.Errorf("reading %s: %w", ref, err)
-	}
-	return decode(ref, data, into)
+	return decodeError(ref, obj.Decode(into))
 }
 
-// decode replaces all that into points to. It may keep data.
-func decode(ref Ref, data []byte, into any) error {
-	if raw, ok := into.(*json.RawMessage); ok {
-		*raw = data
-		return nil
-	}
-	if target := reflect.ValueOf(into); target.Kind() == reflect.Pointer && !target.IsNil() {
-		target.Elem().SetZero() // A JSON decoder merges into what is there.
-	}
-	if err := kjson.Unmarshal(data, into); err != nil {
+func decodeError(ref Ref, err error) error {
+	if err != nil {
 		return fmt.Errorf("decoding %s: %w", ref, err)
 	}
 	return nil

@@ -16,6 +16,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
 	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/validjson"
 )
 
 // defaultName is the field manager, and the reporter of events, unless a handler names its own.
@@ -193,7 +194,7 @@ func (c *Client) write(ctx context.Context, ref Ref, patchType types.PatchType, 
 	if err != nil {
 		return fmt.Errorf("reading the reply for %s: %w", ref, err)
 	}
-	return decode(ref, data, opts.Into)
+	return decodeError(ref, validjson.Unmarshal(data, opts.Into))
 }
 
 func encode(body any) ([]byte, error) {

@@ -7,6 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine/internal/cache"
 )
 
 // Get is [Client.Get] into a new T. The reference's kind may be left out if T is in the registry's Scheme.
@@ -29,21 +31,10 @@ func List[T any](ctx context.Context, c *Client, q Query, opts ...ReadOption) it
 	if q.Kind, err = c.kindOf(new(T), q.Kind); err != nil {
 		return failed[*T](err)
 	}
-	return func(yield func(*T, error) bool) {
-		for data, err := range c.List(ctx, q, opts...) {
-			obj := new(T)
-			if err == nil {
-				err = decode(Ref{Kind: q.Kind, Namespace: q.Namespace}, data, obj)
-			}
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			if !yield(obj, nil) {
-				return
-			}
-		}
-	}
+	return list(ctx, c, q, opts, false, func(found cache.Object) (*T, error) {
+		obj := new(T)
+		return obj, decodeError(Ref{Kind: q.Kind, Namespace: q.Namespace}, found.Decode(obj))
+	})
 }
 
 // kindOf returns the given kind or, if that is empty, the one that the Scheme has for obj's type.

@@ -15,6 +15,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
 	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/validjson"
 )
 
 // Reader answers a read from a cache that can, and otherwise from the server. It never starts an informer.
@@ -43,6 +44,14 @@ type reply struct{ runtime.Object }
 
 func (r reply) JSON() ([]byte, error)                 { return rawjson.JSON(r.Object) }
 func (r reply) Metadata() (*metav1.ObjectMeta, error) { return rawjson.Meta(r.Object) }
+
+func (r reply) Decode(into any) error {
+	data, err := r.JSON()
+	if err != nil {
+		return err
+	}
+	return validjson.Unmarshal(data, into)
+}
 
 // Get reads one object.
 func (r Reader) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, opts ReadOptions) (Object, error) {

@@ -32,7 +32,7 @@ func FuzzAnyInputIsReadOrRefused(f *testing.F) {
 	}
 	shape := PartialShape(schema.GroupVersionKind{Version: "v1", Kind: "Pod"}, [][]string{{"spec", "a", "b"}})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_, _ = ReadHeader(data)
+		_ = ReadHeader(data)
 		_, _ = DecodeMeta(data)
 		objects := decodeEvents(data)
 		if obj, err := (serializer{}).decode(data, nil); err == nil {

@@ -1,12 +1,13 @@
 package rawjson
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/watchwright/watchwright/internal/validjson"
 )
 
 // Header is the part of an object's metadata that routing and selectors need.
@@ -26,15 +27,8 @@ type Header struct {
 type Reference struct{ APIVersion, Kind, Name, UID string }
 
 // ReadHeader reads the header of what [JSON] returned. It does not look beyond the metadata.
-func ReadHeader(data []byte) (Header, error) {
-	value, err := firstMember(data, "metadata")
-	if err != nil || !isObject(value) {
-		return Header{}, err
-	}
-	metadata, err := members(make([]member, 0, 12), value)
-	if err != nil {
-		return Header{}, err
-	}
+func ReadHeader(data []byte) Header {
+	metadata := members(make([]member, 0, 12), firstMember(data, "metadata"))
 	h := Header{
 		Namespace:       text(metadata, "namespace"),
 		Name:            text(metadata, "name"),
@@ -45,11 +39,17 @@ func ReadHeader(data []byte) (Header, error) {
 	if created, err := time.Parse(time.RFC3339, text(metadata, "creationTimestamp")); err == nil {
 		h.Created = created.Unix()
 	}
-	if h.Labels, err = readLabels(find(metadata, "labels")); err != nil {
-		return Header{}, err
+	h.Labels = make([]string, 0, 16)
+	for name, value := range validjson.Members(find(metadata, "labels")) {
+		h.Labels = append(h.Labels, string(unquote(name)), string(unquote(value)))
 	}
-	h.Controller, err = readController(find(metadata, "ownerReferences"))
-	return h, err
+	for value := range validjson.Elements(find(metadata, "ownerReferences")) {
+		if ref := members(make([]member, 0, 6), value); string(find(ref, "controller")) == "true" {
+			h.Controller = &Reference{text(ref, "apiVersion"), text(ref, "kind"), text(ref, "name"), text(ref, "uid")}
+			break
+		}
+	}
+	return h
 }
 
 // HeaderOf returns the header of a decoded object.
@@ -70,55 +70,4 @@ func HeaderOf(m metav1.Object) Header {
 		h.Controller = &Reference{ref.APIVersion, ref.Kind, ref.Name, string(ref.UID)}
 	}
 	return h
-}
-
-var errFound = errors.New("found")
-
-func firstMember(object []byte, name string) (value []byte, err error) {
-	err = scan(object, '{', func(s *scanner) error {
-		return each(&s.Decoder, func() (err error) {
-			var m member
-			if m.name, err = s.ReadValue(); err != nil {
-				return err
-			}
-			if m.value, err = s.ReadValue(); err != nil || !m.is(name) {
-				return err
-			}
-			value = m.value
-			return errFound
-		})
-	})
-	if errors.Is(err, errFound) {
-		return value, nil
-	}
-	return nil, err
-}
-
-func readLabels(value []byte) ([]string, error) {
-	if !isObject(value) {
-		return nil, nil
-	}
-	all, err := members(make([]member, 0, 12), value)
-	pairs := make([]string, 0, 2*len(all))
-	for _, m := range all {
-		pairs = append(pairs, string(unquote(m.name)), string(unquote(m.value)))
-	}
-	return pairs, err
-}
-
-func readController(references []byte) (controller *Reference, err error) {
-	if !isArray(references) {
-		return nil, nil
-	}
-	err = elements(references, func(value []byte) error {
-		if controller != nil || !isObject(value) {
-			return nil
-		}
-		ref, err := members(make([]member, 0, 6), value)
-		if string(find(ref, "controller")) == "true" {
-			controller = &Reference{text(ref, "apiVersion"), text(ref, "kind"), text(ref, "name"), text(ref, "uid")}
-		}
-		return err
-	})
-	return controller, err
 }

@@ -15,13 +15,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"unsafe"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/watchwright/watchwright/internal/validjson"
 )
 
 const (
@@ -31,11 +33,17 @@ const (
 )
 
 // JSON returns a fresh copy of the object's JSON.
-func JSON(obj runtime.Object) ([]byte, error) { return encode(obj, false) }
-
-func encode(obj runtime.Object, untrimmed bool) ([]byte, error) {
+func JSON(obj runtime.Object) ([]byte, error) {
 	if data, ok := payload(obj); ok {
 		return []byte(data), nil
+	}
+	return encode(obj, false)
+}
+
+// encode returns JSON that must not be changed.
+func encode(obj runtime.Object, untrimmed bool) ([]byte, error) {
+	if data, ok := payload(obj); ok {
+		return unsafe.Slice(unsafe.StringData(data), len(data)), nil
 	}
 	var value any = obj
 	switch o := obj.(type) {
@@ -67,7 +75,7 @@ func Meta(obj runtime.Object) (*metav1.ObjectMeta, error) {
 		trimmed := trimmedMeta(partial.ObjectMeta)
 		return trimmed.DeepCopy(), nil
 	}
-	data, err := JSON(obj)
+	data, err := encode(obj, false)
 	if err != nil {
 		return nil, err
 	}
@@ -76,12 +84,9 @@ func Meta(obj runtime.Object) (*metav1.ObjectMeta, error) {
 
 // DecodeMeta decodes the metadata of what [JSON] returned.
 func DecodeMeta(data []byte) (*metav1.ObjectMeta, error) {
-	value, err := firstMember(data, "metadata")
-	if err != nil {
-		return nil, err
-	}
+	value := firstMember(data, "metadata")
 	out := &metav1.ObjectMeta{}
-	if value != nil && utiljson.Unmarshal(value, out) != nil {
+	if value != nil && validjson.Unmarshal(value, out) != nil {
 		return nil, errors.New("metadata has a field of the wrong type")
 	}
 	return out, nil

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/watchwright/watchwright/internal/validjson"
 )
 
 // lenient accepts what encoding/json accepts, and spares the tokenizer a set of names per object.
@@ -27,18 +29,15 @@ var (
 
 var scanners = sync.Pool{New: func() any { return new(scanner) }}
 
-// scan lets read consume the one value in data, which must be of the given kind.
-func scan(data []byte, kind jsontext.Kind, read func(*scanner) error) error {
+// scan lets read consume the object in data.
+func scan(data []byte, read func(*scanner) error) error {
 	s := scanners.Get().(*scanner)
 	s.load(data)
 	defer func() {
 		s.load(nil)
 		scanners.Put(s)
 	}()
-	if s.PeekKind() != kind {
-		if kind == '[' {
-			return errNotArray
-		}
+	if s.PeekKind() != '{' {
 		return errNotObject
 	}
 	if err := read(s); err != nil {
@@ -82,33 +81,22 @@ type member struct{ name, value []byte }
 
 func (m member) is(name string) bool { return string(unquote(m.name)) == name }
 
-// members appends the members of a JSON object to dst.
-func members(dst []member, object []byte) ([]member, error) {
-	err := scan(object, '{', func(s *scanner) error {
-		return each(&s.Decoder, func() error {
-			name, err := s.ReadValue()
-			if err != nil {
-				return err
-			}
-			value, err := s.ReadValue()
-			dst = append(dst, member{name, value})
-			return err
-		})
-	})
-	return dst, err
+// members appends the members of a valid JSON object to dst.
+func members(dst []member, object []byte) []member {
+	for name, value := range validjson.Members(object) {
+		dst = append(dst, member{name, value})
+	}
+	return dst
 }
 
-// elements calls visit with each element of a JSON array.
-func elements(array []byte, visit func([]byte) error) error {
-	return scan(array, '[', func(s *scanner) error {
-		return each(&s.Decoder, func() error {
-			value, err := s.ReadValue()
-			if err != nil {
-				return err
-			}
-			return visit(value)
-		})
-	})
+// firstMember returns the value of the first member of that name, or nil. It does not look beyond it.
+func firstMember(object []byte, name string) []byte {
+	for found, value := range validjson.Members(object) {
+		if string(unquote(found)) == name {
+			return value
+		}
+	}
+	return nil
 }
 
 // find returns the value of the last member of that name, or nil.
@@ -128,20 +116,10 @@ func isObject(value []byte) bool { return len(value) > 0 && value[0] == '{' }
 
 func isArray(value []byte) bool { return len(value) > 0 && value[0] == '[' }
 
-// unquote returns the content of a tokenized JSON string, and nil for any other value.
-func unquote(value []byte) []byte {
-	if len(value) < 2 || value[0] != '"' {
-		return nil
-	}
-	if bytes.IndexByte(value, '\\') < 0 {
-		return value[1 : len(value)-1]
-	}
-	out, _ := jsontext.AppendUnquote(nil, value) // fails only on invalid UTF-8, which it replaces
-	return out
-}
+func unquote(value []byte) []byte { return validjson.Unquote(value) }
 
 func quote(s string) []byte {
-	out, _ := jsontext.AppendQuote(make([]byte, 0, len(s)+2), s) // as in unquote
+	out, _ := jsontext.AppendQuote(make([]byte, 0, len(s)+2), s) // It fails only on invalid UTF-8, which it replaces.
 	return out
 }
 

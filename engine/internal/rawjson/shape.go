@@ -53,7 +53,8 @@ func (p paths) add(path []string) {
 	}
 }
 
-// JSON is like the function [JSON], but keeps only the shape, and always has apiVersion and kind.
+// JSON is like the function [JSON], but keeps only the shape, and always has apiVersion and kind. The result
+// may share the object's memory, and must not be changed.
 func (s Shape) JSON(obj runtime.Object) ([]byte, error) {
 	if partial, ok := obj.(*metav1.PartialObjectMetadata); ok {
 		return encode(&metav1.PartialObjectMetadata{
@@ -71,16 +72,12 @@ func (s Shape) JSON(obj runtime.Object) ([]byte, error) {
 	if u, ok := obj.(*unstructured.Unstructured); ok && u.GetAPIVersion() != "" && u.GetKind() != "" {
 		return data, nil
 	}
-	top, err := members(nil, data)
-	if err != nil {
-		return nil, err
-	}
-	return join(withKind(top, s.apiVersion, s.kind)), nil
+	return join(withKind(members(nil, data), s.apiVersion, s.kind)), nil
 }
 
 func (p paths) project(object []byte) ([]byte, error) {
 	c := copier{out: make([]byte, 0, min(len(object), 2048))}
-	err := scan(object, '{', func(s *scanner) error {
+	err := scan(object, func(s *scanner) error {
 		c.in = &s.Decoder
 		return p.copy(&c)
 	})

@@ -60,7 +60,7 @@ func (d *document) copyText(dst map[string]any, name string, part int) {
 // parse calls use with the document in data, which is valid only during the call.
 // If item is not nil it gets each element of the member "items", which the document then lacks.
 func parse(data []byte, untrimmed bool, item, use func(*document) error) error {
-	return scan(data, '{', func(s *scanner) error {
+	return scan(data, func(s *scanner) error {
 		t := trimmer{copier: copier{&s.Decoder, s.scratch[:0]}, item: item, untrimmed: untrimmed}
 		doc, err := t.document()
 		s.scratch = t.out

@@ -10,10 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine/internal/rawjson"
+	"github.com/watchwright/watchwright/internal/validjson"
 )
 
 // Entry is one version of one object. It never changes, so it may be read without a lock and be in
-// several stores. Only JSON, Metadata and AppendBody unpack it.
+// several stores. Only JSON, Decode, Metadata and AppendBody unpack it.
 type Entry struct {
 	// identity is a list of the name, UID and version, followed by the creation time and whether the object is being
 	// deleted. It is apart from body so that a queued name does not keep an old body alive.
@@ -106,6 +107,13 @@ func (e *Entry) AppendBody(dst []byte) []byte {
 
 // JSON returns a fresh copy of the object, with apiVersion and kind.
 func (e *Entry) JSON() ([]byte, error) { return e.AppendBody(nil), nil }
+
+// Decode decodes the object as [validjson.Unmarshal] does.
+func (e *Entry) Decode(into any) error {
+	c := codecs.Get().(*codec)
+	defer codecs.Put(c)
+	return validjson.Unmarshal(c.text(e), into)
+}
 
 // Metadata returns a fresh copy of the object's metadata.
 func (e *Entry) Metadata() (*metav1.ObjectMeta, error) {

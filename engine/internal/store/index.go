@@ -12,6 +12,7 @@ import (
 // Object is an entry, or an object from the server that has not been packed. Each call returns a new copy.
 type Object interface {
 	JSON() ([]byte, error)
+	Decode(into any) error
 	Metadata() (*metav1.ObjectMeta, error)
 }
 

@@ -67,16 +67,12 @@ func (p *Packer) Pack(obj runtime.Object) (*Entry, error) {
 	if e, ok := obj.(*Entry); ok {
 		return e, nil
 	}
-	var header rawjson.Header
 	text, err := p.shape.JSON(obj)
-	if err == nil {
-		header, err = rawjson.ReadHeader(text)
-	}
 	if err != nil {
 		namespace, name, _, _ := rawjson.Identity(obj)
 		return nil, fmt.Errorf("packing %s %s/%s: %w", p.kind.Kind, namespace, name, err)
 	}
-	return p.pack(header, text), nil
+	return p.pack(rawjson.ReadHeader(text), text), nil
 }
 
 // PackBytes packs an object that is already encoded, in any way. Unless that is JSON, only [Entry.AppendBody] can read

@@ -1,0 +1,211 @@
+package validjson
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"reflect"
+	"strconv"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+)
+
+// Unmarshal replaces what into points to. The result and the error are those of apimachinery's Unmarshal into a zero
+// value: names are case-sensitive, and a whole number in an interface is an int64. It keeps no part of data.
+//
+// It decodes only the common types itself. It leaves the others, and every document that does not fit its type, to
+// apimachinery. The quick libraries that exist either ignore case or read whole numbers as floats.
+func Unmarshal(data []byte, into any) error {
+	if pointer := reflect.ValueOf(into); pointer.Kind() == reflect.Pointer && !pointer.IsNil() {
+		target := pointer.Elem()
+		target.SetZero()
+		if decoderFor(target.Type())(&cursor{data: data}, target) {
+			return nil
+		}
+		target.SetZero()
+	}
+	return kjson.Unmarshal(bytes.Clone(data), into)
+}
+
+// decoder reads the next value into an addressable v. It returns false if the value does not fit.
+type decoder func(c *cursor, v reflect.Value) bool
+
+// null takes a null, if one comes next.
+func (c *cursor) null() bool { return c.peek() == 'n' && c.value() != nil }
+
+func decodeStock(c *cursor, v reflect.Value) bool {
+	return kjson.Unmarshal(bytes.Clone(c.value()), v.Addr().Interface()) == nil
+}
+
+func decodeUnmarshaler(c *cursor, v reflect.Value) bool {
+	u, ok := v.Addr().Interface().(json.Unmarshaler)
+	return ok && u.UnmarshalJSON(bytes.Clone(c.value())) == nil
+}
+
+// decodeTime does what Time's UnmarshalJSON does, without starting another decoder. A Pod has a dozen.
+func decodeTime(c *cursor, v reflect.Value) bool {
+	t, ok := v.Addr().Interface().(*metav1.Time)
+	if !ok || c.peek() != '"' {
+		return decodeUnmarshaler(c, v)
+	}
+	parsed, err := time.Parse(time.RFC3339, string(Unquote(c.value())))
+	t.Time = parsed.Local()
+	return err == nil
+}
+
+func decodeString(c *cursor, v reflect.Value) bool {
+	if c.peek() != '"' {
+		return c.null()
+	}
+	v.SetString(string(Unquote(c.value())))
+	return true
+}
+
+func decodeBytes(c *cursor, v reflect.Value) bool {
+	if c.peek() != '"' {
+		return decodeStock(c, v)
+	}
+	data, err := base64.StdEncoding.AppendDecode([]byte{}, Unquote(c.value()))
+	v.SetBytes(data)
+	return err == nil
+}
+
+func decodeBool(c *cursor, v reflect.Value) bool {
+	kind := c.peek()
+	if kind != 't' && kind != 'f' {
+		return c.null()
+	}
+	c.value()
+	v.SetBool(kind == 't')
+	return true
+}
+
+func decodeInt(c *cursor, v reflect.Value) bool {
+	if c.null() {
+		return true
+	}
+	n, err := strconv.ParseInt(string(c.value()), 10, v.Type().Bits())
+	v.SetInt(n)
+	return err == nil
+}
+
+func decodeInterface(c *cursor, v reflect.Value) bool {
+	value, ok := c.untyped()
+	v.Set(reflect.ValueOf(&value).Elem())
+	return ok
+}
+
+// untyped decodes a value whose type is not known.
+func (c *cursor) untyped() (value any, ok bool) {
+	switch kind := c.peek(); kind {
+	case '{':
+		object := map[string]any{}
+		for c.at++; c.more(); {
+			name := string(Unquote(c.name()))
+			if object[name], ok = c.untyped(); !ok {
+				return nil, false
+			}
+		}
+		return object, true
+	case '[':
+		array := []any{}
+		for c.at++; c.more(); array = append(array, value) {
+			if value, ok = c.untyped(); !ok {
+				return nil, false
+			}
+		}
+		return array, true
+	case '"':
+		return string(Unquote(c.value())), true
+	case 't', 'f':
+		c.value()
+		return kind == 't', true
+	case 'n':
+		return nil, c.null()
+	}
+	number := string(c.value())
+	if whole, err := strconv.ParseInt(number, 10, 64); err == nil {
+		return whole, true
+	}
+	fraction, err := strconv.ParseFloat(number, 64)
+	return fraction, err == nil
+}
+
+// nilable makes a null set a pointer, slice or map to nil.
+func nilable(decode decoder) decoder {
+	return func(c *cursor, v reflect.Value) bool {
+		if c.null() {
+			v.SetZero()
+			return true
+		}
+		return decode(c, v)
+	}
+}
+
+func pointerDecoder(element *decoder) decoder {
+	return nilable(func(c *cursor, v reflect.Value) bool {
+		if v.IsNil() {
+			v.Set(reflect.New(v.Type().Elem()))
+		}
+		return (*element)(c, v.Elem())
+	})
+}
+
+func sliceDecoder(element *decoder) decoder {
+	return nilable(func(c *cursor, v reflect.Value) bool {
+		// A slice that is already set has its name twice in the object, and is left to apimachinery.
+		if !v.IsNil() || !c.open('[') {
+			return false
+		}
+		for n := 0; c.more(); n++ {
+			v.Grow(1)
+			v.SetLen(n + 1)
+			if !(*element)(c, v.Index(n)) {
+				return false
+			}
+		}
+		if v.IsNil() {
+			v.Set(reflect.MakeSlice(v.Type(), 0, 0))
+		}
+		return true
+	})
+}
+
+func mapDecoder(element *decoder) decoder {
+	return nilable(func(c *cursor, v reflect.Value) bool {
+		if !c.open('{') {
+			return false
+		}
+		if v.IsNil() {
+			v.Set(reflect.MakeMap(v.Type()))
+		}
+		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		for c.more() {
+			key.SetString(string(Unquote(c.name())))
+			value.SetZero()
+			if !(*element)(c, value) {
+				return false
+			}
+			v.SetMapIndex(key, value)
+		}
+		return true
+	})
+}
+
+func structDecoder(fields map[string]field) decoder {
+	return func(c *cursor, v reflect.Value) bool {
+		if !c.open('{') {
+			return c.null()
+		}
+		for c.more() {
+			if f, wanted := fields[string(Unquote(c.name()))]; !wanted {
+				c.value()
+			} else if !(*f.decode)(c, v.FieldByIndex(f.index)) {
+				return false
+			}
+		}
+		return true
+	}
+}
