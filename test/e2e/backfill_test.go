@@ -195,6 +195,9 @@ func TestBackfillLeavesAReplacedObjectAlone(t *testing.T) {
 	replacement := r.object("ConfigMap", "child")
 	close(proceed)
 	r.waitBackfill("configmaps")
+	r.until("the replacement has been examined", func() bool {
+		return r.proxy.Count(func(q cluster.Request) bool { return q.Verb == "get" && q.Name == "child" }) == 1
+	})
 	r.untouched(replacement)
 }
 

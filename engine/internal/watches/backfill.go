@@ -7,6 +7,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/watchwright/watchwright/engine/internal/cache"
@@ -40,7 +41,7 @@ type backfiller struct {
 	scans map[string]error
 }
 
-// task is one object to check, with its controller's name. With no name, it is a namespace to scan.
+// task is one object to check, with its controller's name if known. With no name, it is a namespace to scan.
 type task struct{ namespace, name, controller string }
 
 func newBackfiller(w *watch) *backfiller {
@@ -163,7 +164,7 @@ func (b *backfiller) scan(ctx context.Context, t task) error {
 func (b *backfiller) check(ctx context.Context, t task) error {
 	// Most objects leave the cache because their owner was deleted, and the owner's cache can say so without a
 	// request.
-	if owner := b.Owner; len(owner.Through) == 0 && t.namespace != "" && b.set.Reader.Clients.Kinds.Namespaced(owner.GroupVersionKind().GroupKind()) {
+	if owner := b.Owner; len(owner.Through) == 0 && t.controller != "" && t.namespace != "" && b.set.Reader.Clients.Kinds.Namespaced(owner.GroupVersionKind().GroupKind()) {
 		need := cache.Need{MetadataOnly: true}
 		if _, answer := b.set.Reader.Caches.Get(ctx, owner.GroupVersionKind(), t.namespace, t.controller, need); answer == cache.Absent {
 			return nil
@@ -187,6 +188,11 @@ func (b *backfiller) label(ctx context.Context, f finding) (wrote bool, err erro
 	b.set.Metrics.Backfill(b.Name, observe.Scanned)
 	if err = f.Err; f.Value != "" {
 		wrote, err = b.scanner.patch(ctx, b.set.Writer, f)
+	}
+	if cause, ok := apierrors.StatusCause(err, metav1.CauseTypeFieldValueInvalid); ok && cause.Field == "metadata.uid" {
+		// The name now belongs to another object, which may have another owner or none.
+		b.tasks.Add(task{namespace: f.Object.Namespace, name: f.Object.Name})
+		return false, nil
 	}
 	if wrote {
 		b.set.Metrics.Backfill(b.Name, observe.Labelled)
