@@ -70,6 +70,15 @@ func (c *Client) startWatch(w watchconfig.Watch, toKeys MapFunc) error {
 	return nil
 }
 
+// AwaitWatch blocks until a watch that the handler started has synced, so that reads of what it selects send no request,
+// and no later change is missed. It returns an error at once if the watch is failing or its kind is not served.
+func (c *Client) AwaitWatch(ctx context.Context, name string) error {
+	if err := c.checkRunning(); err != nil {
+		return err
+	}
+	return c.watches.Await(ctx, c.watchName(name))
+}
+
 // StopWatch stops a watch that the handler started. An unknown name is ignored.
 func (c *Client) StopWatch(name string) {
 	c.mu.Lock()

@@ -53,7 +53,9 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 		}
 		sighting := report.Sighting{Watch: w.Name}
 		if sighting.Cached, sighting.Note = w.Holds(ctx, namespace, name); sighting.Cached {
-			sighting.Note = strings.Trim(sighting.Note+"; "+e.obstacles(w.Handlers, namespace, held), "; ")
+			notes := append([]string{sighting.Note, e.obstacles(w.Handlers, namespace, held)},
+				e.handlerNotes(w.Handlers, Ref{w.GroupVersionKind(), namespace, name}.Key())...)
+			sighting.Note = strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
 		}
 		out.Watches = append(out.Watches, sighting)
 	}
@@ -64,6 +66,25 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 	}
 	slices.Sort(out.Looping)
 	return out
+}
+
+// handlerNotes returns what each [Explainer] among the handlers says about a key.
+func (e *Engine) handlerNotes(handlers []string, key Key) (notes []string) {
+	for _, name := range handlers {
+		var explainer Explainer
+		e.mu.Lock()
+		if r := (*e.runners.Load())[name]; r != nil && r.instance != nil {
+			explainer, _ = r.instance.handler.(Explainer)
+		}
+		e.mu.Unlock()
+		if explainer == nil {
+			continue
+		}
+		if note := explainer.Explain(key); note != "" {
+			notes = append(notes, name+": "+note)
+		}
+	}
+	return notes
 }
 
 // obstacles says what keeps a cached object from being reconciled.

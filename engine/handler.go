@@ -25,7 +25,7 @@ func (k Key) String() string { return object.Key(k).String() }
 // Handle is called concurrently, but never twice at once for one key. An error or a panic retries the key with
 // backoff. The context ends at the handler's timeout, and when the process stops being the leader.
 //
-// A handler may also implement [Runner], [Validator], [Defaulter], [Requirer], [Indexer], [ProgressReporter],
+// A handler may also implement [Runner], [Validator], [Defaulter], [Requirer], [Indexer], [Explainer], [ProgressReporter],
 // [FieldReader], [Exporter] and prometheus.Collector. A collector is
 // registered while the handler is in the spec, with the label "handler" added.
 type Handler interface {
@@ -85,6 +85,12 @@ type Runner interface {
 	// it is called again with backoff. It must return when ctx ends: the engine waits five seconds for that before it
 	// calls a new instance's Run or releases the Lease.
 	Run(ctx context.Context) error
+}
+
+// Explainer is a handler that can say what an object is waiting for. The explain command shows that.
+type Explainer interface {
+	// Explain returns one line, or "" if there is nothing to say. It must not block, or quote a Secret.
+	Explain(key Key) string
 }
 
 // Requirer is a handler that declares the RBAC permissions that it needs beyond reading what its watches select.

@@ -46,7 +46,7 @@ func (i *Informer) expectWrite(kind schema.GroupVersionKind, w object.Observatio
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	r := i.reflectorFor(w.Namespace)
-	if r == nil {
+	if r == nil || i.onlyName != "" && i.onlyName != w.Name {
 		return
 	}
 	entry, known := i.store.Get(w.Namespace, w.Name), i.freshness.pending[nameOf(w)]

@@ -33,9 +33,11 @@ type Informer struct {
 	scope     Scope
 	labels    labels.Selector
 	annotated func(runtime.Object) bool
-	pool      *Pool
-	stop      context.CancelFunc
-	users     int // guarded by the pool's mu
+	// onlyName is set if the field selector requires a name. The cache then need not wait for writes to other objects.
+	onlyName string
+	pool     *Pool
+	stop     context.CancelFunc
+	users    int // guarded by the pool's mu
 	// retries is used only by the goroutine of run.
 	retries backoff
 	// plainLists says that the server has been found to ignore requests for a streamed list.

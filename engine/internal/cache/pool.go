@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -56,6 +57,9 @@ func (p *Pool) start(scope Scope) *Informer {
 	i := &Informer{
 		scope: scope, labels: selector, annotated: scope.AnnotationFilter(), pool: p,
 		store: store.New(), reflectors: map[string]*reflector{}, status: Status{State: Syncing},
+	}
+	if byField, err := fields.ParseSelector(scope.Fields); err == nil {
+		i.onlyName, _ = byField.RequiresExactMatch("metadata.name")
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	i.stop = stop

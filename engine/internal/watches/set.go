@@ -45,6 +45,8 @@ type Set struct {
 	mu      sync.Mutex
 	entries map[string]*entry
 	stopped bool
+	// advanced is closed by the next Advance. It is nil while nobody waits.
+	advanced chan struct{}
 }
 
 type entry struct {
@@ -157,6 +159,10 @@ func (w *watch) canTakeOver(previous *watch, leading bool) bool {
 func (s *Set) Advance() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.advanced != nil {
+		close(s.advanced)
+		s.advanced = nil
+	}
 	leading := s.Leader.Term() != nil
 	for name, e := range s.entries {
 		if e.previous != nil && e.current.canTakeOver(e.previous, leading) {
