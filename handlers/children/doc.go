@@ -1,6 +1,6 @@
 // Package children keeps a parent's child objects in line with a desired set. It creates the missing ones, repairs
-// drift, and deletes those that are no longer wanted, across namespaces and scopes. The hook and kfdef handlers
-// are built on it.
+// drift, and deletes those that are no longer wanted, across namespaces and scopes. The template, hook and
+// kfdef handlers are built on it.
 //
 // Use it when the set of children depends on the parent, or when some child cannot have an owner reference. For a
 // fixed child in the parent's own namespace, [engine.Client.Apply] with an owner reference is enough.

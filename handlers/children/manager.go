@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -30,6 +31,12 @@ type Options struct {
 	OnForget func(parent engine.Key)
 	// Predecessor, if set, is a controller that this handler replaces.
 	Predecessor *Predecessor
+	// ParentFields, if set, are the only paths beside metadata that the handler needs in [Parent.Object], so that a watch
+	// that keeps just those can answer. The path "metadata" alone suits a metadata-only watch.
+	ParentFields []string
+	// AwaitWatches makes [Parent.Children] wait for the watches on the children to sync. Otherwise it reads each child from
+	// the server until then, as after a restart.
+	AwaitWatches bool
 }
 
 // Manager manages the children of one handler's parents.
@@ -107,7 +114,7 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 		return engine.Result{}, nil // The key may come from a child's annotation, which anyone can write.
 	}
 	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, writer: m.client, observed: map[id]*unstructured.Unstructured{}}
-	err := m.client.Get(ctx, p.Ref, p.Object)
+	err := m.readParent(ctx, p.Ref, p.Object)
 	if apierrors.IsNotFound(err) {
 		m.forget(key)
 		return engine.Result{}, nil
@@ -141,6 +148,19 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 		err = watchErr
 	}
 	return result, err
+}
+
+func (m *Manager) readParent(ctx context.Context, ref engine.Ref, into *unstructured.Unstructured) error {
+	if !slices.Equal(m.options.ParentFields, []string{"metadata"}) {
+		return m.client.Get(ctx, ref, into, engine.Fields(m.options.ParentFields...))
+	}
+	meta, err := m.client.GetMetadata(ctx, ref)
+	if err != nil {
+		return err
+	}
+	into.SetGroupVersionKind(ref.Kind)
+	into.Object["metadata"], err = runtime.DefaultUnstructuredConverter.ToUnstructured(meta)
+	return err
 }
 
 func (m *Manager) forget(key engine.Key) {

@@ -22,6 +22,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/internal/redact"
 )
 
 // UpdateStrategy says what happens to an existing child that differs from the desired object.
@@ -48,7 +49,12 @@ type Child struct {
 	// Hold leaves an existing child as it is, neither updated nor pruned. One that does not exist is still created. With
 	// [Parent.UpToDate], it lets a handler update its children a few at a time.
 	Hold bool
+	// Sensitive keeps the object's values out of errors and Events, as those of a Secret always are. Set it if some of them
+	// come from a Secret.
+	Sensitive bool
 }
+
+func (c Child) strategy() UpdateStrategy { return cmp.Or(c.UpdateStrategy, InPlace) }
 
 // PlanOptions says what a desired set may hold and how it is applied. The zero value works.
 type PlanOptions struct {
@@ -70,7 +76,13 @@ type Plan struct {
 	// unserved holds the kinds that the server does not serve and the set does not define. Their objects get no entries,
 	// because it is unknown whether they are namespaced.
 	unserved []schema.GroupVersionKind
+	// spared holds the existing children that are neither desired nor pruned.
+	spared map[id]bool
 }
+
+// Spare leaves an existing child that is not in the plan exactly as it is. Use it for a child whose desired form cannot be
+// worked out yet.
+func (p *Plan) Spare(child *unstructured.Unstructured) { p.spared[idOf(child)] = true }
 
 // Len returns the number of desired children, without duplicates and without those whose kind is not served.
 func (p *Plan) Len() int { return len(p.children) }
@@ -79,9 +91,19 @@ type child struct {
 	entry
 	strategy UpdateStrategy
 	hold     bool
+	// sensitive says that errors must not quote the body.
+	sensitive bool
 	// body is the desired object with no marks, and desired is its digest.
 	body    *unstructured.Unstructured
 	desired string
+}
+
+// redact removes the values from the server's error about a sensitive child.
+func (c *child) redact(err error) error {
+	if c.sensitive {
+		return redact.Rejection("it", err)
+	}
+	return err
 }
 
 // ErrInvalid matches, with [errors.Is], an error from [Parent.Plan] that is the fault of the desired children.
@@ -108,14 +130,13 @@ func (p *Parent) plan(ctx context.Context, desired []Child, options PlanOptions)
 	if err != nil {
 		return nil, invalidError{err}
 	}
-	plan := &Plan{options: options, entries: inventory{}}
+	plan := &Plan{options: options, entries: inventory{}, spared: map[id]bool{}}
 	resources := definedResources(objects)
 	for i, obj := range objects {
 		invalid := func(err error) error {
 			return invalidError{fmt.Errorf("object %d (%s %q): %w", i+1, obj.GetKind(), obj.GetName(), err)}
 		}
-		strategy := cmp.Or(desired[i].UpdateStrategy, InPlace)
-		if err := checkShape(obj, strategy); err != nil {
+		if err := checkShape(obj, desired[i]); err != nil {
 			return nil, invalid(err)
 		}
 		kind := obj.GroupVersionKind()
@@ -134,11 +155,10 @@ func (p *Parent) plan(ctx context.Context, desired []Child, options PlanOptions)
 			}
 			resources[kind] = resource
 		}
-		c, err := p.prepare(obj, resource, options)
+		c, err := p.prepare(obj, desired[i], resource, options)
 		if err != nil {
 			return nil, invalid(err)
 		}
-		c.strategy, c.hold = strategy, desired[i].Hold
 		if _, twice := plan.entries[c.id]; twice {
 			if !options.AllowDuplicates {
 				return nil, invalid(errors.New("it is listed twice"))
@@ -231,8 +251,8 @@ func countMetadataEntries(metadata map[string]any) (n int) {
 }
 
 // checkShape makes the checks that need no API server.
-func checkShape(obj *unstructured.Unstructured, strategy UpdateStrategy) error {
-	kind := obj.GroupVersionKind()
+func checkShape(obj *unstructured.Unstructured, desired Child) error {
+	kind, strategy := obj.GroupVersionKind(), desired.strategy()
 	if kind.Kind == "" || kind.Version == "" {
 		return errors.New("it needs an apiVersion and a kind")
 	}
@@ -243,6 +263,9 @@ func checkShape(obj *unstructured.Unstructured, strategy UpdateStrategy) error {
 	delete(metadata, "managedFields") // They are never applied, so they need no validation.
 	var meta metav1.ObjectMeta
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(metadata, &meta); err != nil {
+		if desired.Sensitive {
+			return errors.New("its metadata is malformed")
+		}
 		return fmt.Errorf("its metadata is malformed: %w", err)
 	}
 	if meta.Name == "" {
@@ -251,6 +274,9 @@ func checkShape(obj *unstructured.Unstructured, strategy UpdateStrategy) error {
 	// Each kind has its own rule for names. This is the one that they share.
 	validName := func(name string, _ bool) []string { return content.IsPathSegmentName(name) }
 	if errs := validation.ValidateObjectMeta(&meta, meta.Namespace != "", validName, field.NewPath("metadata")); len(errs) > 0 {
+		if desired.Sensitive {
+			return fmt.Errorf("%s: %s", errs[0].Field, errs[0].Type)
+		}
 		return errs[0]
 	}
 	// GetLabels and GetAnnotations can fail on a map that holds a null, so store the decoded maps.
@@ -266,7 +292,7 @@ func checkShape(obj *unstructured.Unstructured, strategy UpdateStrategy) error {
 }
 
 // prepare defaults an object's namespace and converts it to the form in which it is compared and applied.
-func (p *Parent) prepare(obj *unstructured.Unstructured, resource engine.Resource, options PlanOptions) (*child, error) {
+func (p *Parent) prepare(obj *unstructured.Unstructured, desired Child, resource engine.Resource, options PlanOptions) (*child, error) {
 	switch own := p.Ref.Namespace; {
 	case resource.Kind.Kind != obj.GetKind():
 		return nil, fmt.Errorf("the kind is spelled %s", resource.Kind.Kind)
@@ -290,8 +316,9 @@ func (p *Parent) prepare(obj *unstructured.Unstructured, resource engine.Resourc
 		}
 	}
 	return &child{
-		entry: entry{id: id{kind.GroupKind(), body.GetNamespace(), body.GetName()}, version: kind.Version, resource: resource.Plural},
+		entry: entry{id: idOf(body), version: kind.Version, resource: resource.Plural},
 		body:  body, desired: digest(body.Object),
+		strategy: desired.strategy(), hold: desired.Hold, sensitive: desired.Sensitive,
 	}, nil
 }
 

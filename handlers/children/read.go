@@ -34,6 +34,9 @@ func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind)
 			continue
 		}
 		e.version = version
+		if p.m.options.AwaitWatches {
+			p.awaitWatch(ctx, e)
+		}
 		live, err := p.read(ctx, e)
 		if err == nil && e.uid != shared && !p.owns(e.id, live) {
 			// The cache may not show yet that the child was adopted. If it is hidden from the handler, it could be pruned.

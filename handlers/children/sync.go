@@ -57,7 +57,7 @@ func (s *syncer) unwanted(e entry) bool {
 	for _, kind := range s.plan.unserved {
 		wanted = wanted || kind.GroupKind() == e.GroupKind
 	}
-	return !wanted
+	return !wanted && !s.plan.spared[e.id]
 }
 
 // applyStage returns an error only if the reconcile cannot continue. A single child's error goes to recordError.
@@ -73,7 +73,7 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 			continue
 		}
 		absent, err := s.syncChild(ctx, c)
-		s.recordError(c.id, err)
+		s.recordError(c.id, c.redact(err))
 		if absent {
 			missing = append(missing, c)
 		}
@@ -90,7 +90,7 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 		return err
 	}
 	for _, c := range missing {
-		s.recordError(c.id, s.createChild(ctx, c))
+		s.recordError(c.id, c.redact(s.createChild(ctx, c)))
 	}
 	return ctx.Err()
 }
@@ -233,19 +233,25 @@ func (s *syncer) orphaned(ctx context.Context, c *child, live metav1.Object) (bo
 	return err == nil && (parent.DeletionTimestamp != nil || parent.UID != s.Object.GetUID()), err
 }
 
+const nameTaken = "it exists and was not made for this parent, so it is left alone"
+
+// canShare reports whether an object that is not this parent's child may be used as it is in the child's place.
+func (c *child) canShare(live metav1.Object) bool {
+	return wellknown.IsNamespaceOrCRD(c.GroupKind) || kept(live) && kept(c.body)
+}
+
 // handleTakenName deals with a desired name that belongs to an object that is not this parent's child.
 func (s *syncer) handleTakenName(c *child, live metav1.Object) error {
 	s.forgetChild(c.id)
-	if !wellknown.IsNamespaceOrCRD(c.GroupKind) && (!kept(live) || !kept(c.body)) {
-		const taken = "it exists and was not made for this parent, so it is left alone"
+	if !c.canShare(live) {
 		annotations := live.GetAnnotations()
 		if live.GetLabels()[handlerLabel] != s.m.setup.Name || annotations[parentAnnotation] != s.name() ||
 			annotations[parentUIDAnnotation] == string(s.Object.GetUID()) {
-			return errors.New(taken)
+			return errors.New(nameTaken)
 		}
 		// Watch it, to hear when someone gives it an owner reference.
 		s.blocked = append(s.blocked, c.entry)
-		return errors.Join(errors.New(taken+`. It names a parent with another UID: after a restore, run "watchwright adopt"`), s.watch(c.entry))
+		return errors.Join(errors.New(nameTaken+`. It names a parent with another UID: after a restore, run "watchwright adopt"`), s.watch(c.entry))
 	}
 	c.uid = shared
 	s.inventory[c.id] = c.entry

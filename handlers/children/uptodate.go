@@ -38,7 +38,7 @@ func (p *Parent) UpToDate(ctx context.Context, desired Child) (bool, error) {
 	}
 	after, err := p.update(ctx, c, live, true)
 	if err != nil && !apierrors.IsInvalid(err) {
-		return false, err
+		return false, c.redact(err)
 	}
 	current := err == nil && p.sameContent(after, live)
 	if !current && verified {

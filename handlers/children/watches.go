@@ -1,6 +1,7 @@
 package children
 
 import (
+	"context"
 	"maps"
 	"slices"
 
@@ -27,6 +28,17 @@ func (p *Parent) childWatch(e entry) watchconfig.Watch {
 // watch is called only for a child that is verified or desired, so that a forged inventory cannot start a watch.
 func (p *Parent) watch(e entry) error {
 	return p.m.childWatches.Acquire(p.Ref.Key(), p.childWatch(e))
+}
+
+// awaitWatch starts the watch on a child of a kind that the handler asked for, and waits for it. After a failure, which the
+// watch's status reports, reads go to the server.
+func (p *Parent) awaitWatch(ctx context.Context, e entry) {
+	if e.uid == shared || p.m.limitedToNamespaces() && e.namespace != p.Ref.Namespace && e.namespace != "" {
+		return // A forged inventory must not start a watch in another namespace.
+	}
+	if w := p.childWatch(e); p.m.childWatches.Acquire(p.Ref.Key(), w) == nil {
+		_ = p.m.childWatches.Await(ctx, w)
+	}
 }
 
 // updateWatches runs after each reconcile. It releases the watches on kinds of which the parent has no children left. It

@@ -60,7 +60,7 @@ func (p *Parent) create(ctx context.Context, c *child) (*unstructured.Unstructur
 
 // warnNotApplied is how the user learns of a misspelt field, which any write but an apply drops.
 func (p *Parent) warnNotApplied(ctx context.Context, c *child, refusal error) {
-	p.Warn(ctx, "ApplyRefused", fmt.Errorf("%s was written without server-side apply, which refuses it: %w", c, refusal))
+	p.Warn(ctx, "ApplyRefused", fmt.Errorf("%s was written without server-side apply, which refuses it: %w", c, c.redact(refusal)))
 }
 
 // update brings an existing child to its desired form, and returns the result. Where an apply cannot get there, it merges

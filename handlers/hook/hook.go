@@ -20,7 +20,9 @@ import (
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
+	"github.com/watchwright/watchwright/handlers/internal/related"
 	"github.com/watchwright/watchwright/handlers/internal/rollout"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -39,7 +41,7 @@ type handler struct {
 	manager        *children.Manager
 	outage         outage
 	states         keystate.Map[*parentState]
-	related        *relatedIndex
+	related        *related.Index
 	relatedWatches *ondemand.Watches
 	// clusterWide is set if some watch is not limited to a list of namespaces.
 	clusterWide bool
@@ -67,7 +69,7 @@ func (s *parentState) statusDelay() time.Duration {
 
 // New builds the handler.
 func New(setup engine.Setup) (engine.Handler, error) {
-	h := &handler{client: setup.Client, related: newRelatedIndex(), relatedWatches: ondemand.New(setup.Client, "related")}
+	h := &handler{client: setup.Client, related: related.NewIndex(), relatedWatches: ondemand.New(setup.Client, "related")}
 	err := setup.DecodeConfig(&h.config)
 	if err != nil {
 		return nil, err
@@ -87,7 +89,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 func (h *handler) forget(parent engine.Key) {
 	h.states.Delete(parent)
 	h.outage.forget(parent)
-	h.related.forget(parent)
+	h.related.Forget(parent)
 	h.relatedWatches.Release(parent)
 }
 
@@ -243,8 +245,8 @@ func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing b
 	if finalizing {
 		name, address, version = "finalize", h.config.FinalizeURL, h.config.FinalizeVersion
 	}
-	related, observed := newCollection(version, p.Ref.Namespace), newCollection(version, p.Ref.Namespace)
-	if err := h.gatherRelated(ctx, p, related); err != nil {
+	relatedObjects, observed := newCollection(version, p.Ref.Namespace), newCollection(version, p.Ref.Namespace)
+	if err := h.gatherRelated(ctx, p, relatedObjects); err != nil {
 		return nil, nil, err
 	}
 	live, err := h.gatherChildren(ctx, p)
@@ -257,7 +259,7 @@ func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing b
 	for ref, obj := range live {
 		observed.add(ref, obj)
 	}
-	req := request{Controller: h.controller, Parent: withoutInventory(p.Object), Children: observed.kinds, Related: related.kinds, Finalizing: finalizing}
+	req := request{Controller: h.controller, Parent: wellknown.WithoutInventory(p.Object), Children: observed.kinds, Related: relatedObjects.kinds, Finalizing: finalizing}
 	r := &reply{}
 	switch {
 	case h.config.Mode == composite:

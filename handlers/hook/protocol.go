@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validation"
@@ -18,7 +16,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/rollout"
-	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
 // controller imitates the CompositeController or DecoratorController that Metacontroller sends to a hook.
@@ -69,18 +66,6 @@ func (c collection) add(ref engine.Ref, obj any) {
 		name = ref.Namespace + "/" + name
 	}
 	c.declare(ref.Kind)[name] = obj
-}
-
-// withoutInventory returns a copy of a parent without the inventory annotations, which are large and of no use to a hook.
-func withoutInventory(parent *unstructured.Unstructured) *unstructured.Unstructured {
-	parent = parent.DeepCopy()
-	annotations := parent.GetAnnotations()
-	maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, wellknown.InventoryPrefix) })
-	if len(annotations) == 0 {
-		annotations = nil
-	}
-	parent.SetAnnotations(annotations)
-	return parent
 }
 
 // request is what a sync or finalize hook is sent, except a decorator's hook of version v1.

@@ -12,6 +12,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
+	"github.com/watchwright/watchwright/handlers/internal/related"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -29,7 +30,7 @@ func (h *handler) gatherRelated(ctx context.Context, p *children.Parent, found c
 		return nil
 	}
 	var reply customizeReply
-	if err := h.caller.call(ctx, "customize", h.config.CustomizeURL, customizeRequest{h.controller, withoutInventory(p.Object)}, &reply); err != nil {
+	if err := h.caller.call(ctx, "customize", h.config.CustomizeURL, customizeRequest{h.controller, wellknown.WithoutInventory(p.Object)}, &reply); err != nil {
 		return eventError{reasonHookFailed, err}
 	}
 	rules, err := reply.rules()
@@ -44,9 +45,9 @@ func (h *handler) gatherRelated(ctx context.Context, p *children.Parent, found c
 	}
 
 	r := &relatedReader{client: h.client, config: &h.config, index: h.related, parent: p.Ref.Key(), found: found}
-	h.related.beginRead(r.parent)
+	h.related.BeginRead(r.parent)
 	defer func() {
-		if h.related.endRead(r.parent) {
+		if h.related.EndRead(r.parent) {
 			h.client.Enqueue(r.parent)
 		}
 	}()
@@ -73,7 +74,7 @@ func (h *handler) resolveScope(ctx context.Context, rule relatedRule, parentName
 type relatedReader struct {
 	client *engine.Client
 	config *config
-	index  *relatedIndex
+	index  *related.Index
 	parent engine.Key
 
 	found        collection
@@ -96,8 +97,8 @@ func (r *relatedReader) readRule(ctx context.Context, rule relatedRule, scope en
 	}
 	for _, name := range names {
 		for _, namespace := range namespaces {
-			s := selection{scope: engine.Ref{Kind: scope.Kind, Namespace: namespace, Name: name}, selector: rule.selector}
-			r.watches = append(r.watches, ondemand.MetadataWatch(s.scope, s.selector.String()))
+			s := related.Selection{Scope: engine.Ref{Kind: scope.Kind, Namespace: namespace, Name: name}, Selector: rule.selector}
+			r.watches = append(r.watches, ondemand.MetadataWatch(s.Scope, s.Selector.String()))
 			if err := r.readObjects(ctx, s); err != nil {
 				return err
 			}
@@ -111,29 +112,29 @@ func (r *relatedReader) selectNamespaces(ctx context.Context, rule relatedRule, 
 	if rule.namespaceSelector.Empty() {
 		return []string{namespace}, nil
 	}
-	s := selection{scope: engine.Ref{Kind: wellknown.Namespace, Name: namespace}, selector: rule.namespaceSelector, matchOnly: true}
-	r.index.addSelection(r.parent, s)
-	r.watches = append(r.watches, ondemand.MetadataWatch(s.scope, s.selector.String()))
+	s := related.Selection{Scope: engine.Ref{Kind: wellknown.Namespace, Name: namespace}, Selector: rule.namespaceSelector, MatchOnly: true}
+	r.index.AddSelection(r.parent, s)
+	r.watches = append(r.watches, ondemand.MetadataWatch(s.Scope, s.Selector.String()))
 	var names []string
-	for meta, err := range r.client.ListMetadata(ctx, s.query()) {
+	for meta, err := range r.client.ListMetadata(ctx, s.Query()) {
 		if err != nil {
 			return nil, fmt.Errorf("listing Namespaces for a namespaceSelector: %w", err)
 		}
 		if !r.config.allowsNamespace(r.parent.Namespace, meta.Name) {
 			return nil, refused("customize", fmt.Errorf("namespaceSelector: %w", namespaceNotAllowed(meta.Name, r.parent.Namespace)))
 		}
-		r.index.addObject(r.parent, engine.Ref{Kind: wellknown.Namespace, Name: meta.Name}.Key(), meta)
+		r.index.AddObject(r.parent, engine.Ref{Kind: wellknown.Namespace, Name: meta.Name}.Key(), meta)
 		names = append(names, meta.Name)
 	}
 	return names, nil
 }
 
 // readObjects leaves the objects as JSON, which takes a fraction of the memory of decoded maps.
-func (r *relatedReader) readObjects(ctx context.Context, s selection) error {
-	r.index.addSelection(r.parent, s)
-	for data, err := range r.client.List(ctx, s.query()) {
+func (r *relatedReader) readObjects(ctx context.Context, s related.Selection) error {
+	r.index.AddSelection(r.parent, s)
+	for data, err := range r.client.List(ctx, s.Query()) {
 		if err != nil {
-			return fmt.Errorf("reading related %s: %w", s.scope.Kind.Kind, err)
+			return fmt.Errorf("reading related %s: %w", s.Scope.Kind.Kind, err)
 		}
 		if r.bytes += len(data); r.bytes > maxRelatedBytes {
 			return refused("customize", fmt.Errorf("the related objects take more than %d MiB", maxRelatedBytes>>20))
@@ -142,47 +143,33 @@ func (r *relatedReader) readObjects(ctx context.Context, s selection) error {
 		if err := kjson.Unmarshal(data, &obj); err != nil {
 			return err
 		}
-		ref := engine.Ref{Kind: s.scope.Kind, Namespace: obj.Namespace, Name: obj.Name}
+		ref := engine.Ref{Kind: s.Scope.Kind, Namespace: obj.Namespace, Name: obj.Name}
 		r.found.add(ref, data)
-		r.index.addObject(r.parent, ref.Key(), &obj.ObjectMeta)
+		r.index.AddObject(r.parent, ref.Key(), &obj.ObjectMeta)
 	}
 	return nil
-}
-
-func (s selection) query() engine.Query {
-	w := ondemand.MetadataWatch(s.scope, s.selector.String())
-	return engine.Query{Kind: s.scope.Kind, Namespace: s.scope.Namespace, LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector}
 }
 
 // enqueueRelatedParents enqueues the parents whose hook was last sent an outdated view of this object.
 func (h *handler) enqueueRelatedParents(ctx context.Context, key engine.Key) error {
-	ref, selected := h.related.ref(key)
-	if !selected {
-		return nil
-	}
-	meta, err := h.client.GetMetadata(ctx, ref)
-	if apierrors.IsNotFound(err) || errors.Is(err, engine.ErrKindNotServed) {
-		meta = nil
-	} else if err != nil {
-		return err
-	}
-	for _, parent := range h.related.observe(key, meta) {
+	parents, err := h.related.Outdated(ctx, h.client, key)
+	for _, parent := range parents {
 		h.client.Enqueue(parent)
 	}
-	return nil
+	return err
 }
 
 // auditRelated finds the objects that were deleted, or left a selector, after they were read and before their
 // watch's first list. The watch sends no event for those.
 func (h *handler) auditRelated(ctx context.Context) {
-	for _, key := range h.related.objects() {
-		ref, selected := h.related.ref(key)
+	for _, key := range h.related.Objects() {
+		ref, selected := h.related.Ref(key)
 		if !selected {
 			continue
 		}
 		meta, err := h.client.GetMetadata(ctx, ref, engine.TrustMiss())
 		// The miss may come from another watch's cache, so enqueueRelatedParents confirms it with the server.
-		if (apierrors.IsNotFound(err) || err == nil && h.related.changed(key, meta)) && h.enqueueRelatedParents(ctx, key) != nil {
+		if (apierrors.IsNotFound(err) || err == nil && h.related.Changed(key, meta)) && h.enqueueRelatedParents(ctx, key) != nil {
 			h.client.Enqueue(key)
 		}
 	}

@@ -134,5 +134,5 @@ func (w Writer) asLeader(ctx context.Context, t Target, request func(context.Con
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(term, cancel)()
-	return redact(t.Resource.Kind, w.Clients.Kinds.ClassifyNotFound(t.Resource.Kind, request(ctx)))
+	return redactSecret(t.Resource.Kind, w.Clients.Kinds.ClassifyNotFound(t.Resource.Kind, request(ctx)))
 }

@@ -6,6 +6,8 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"math"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -22,6 +24,8 @@ type Watches struct {
 	client  *engine.Client
 	prefix  string
 	started chan struct{}
+	// toKeys is nil unless the watches are mapped.
+	toKeys engine.MapFunc
 
 	mu    sync.Mutex
 	users map[string]int
@@ -38,6 +42,13 @@ func New(client *engine.Client, prefix string) *Watches {
 	}
 }
 
+// NewMapped is [New] for watches whose keys go to toKeys. See [engine.Client.StartMappedWatch].
+func NewMapped(client *engine.Client, prefix string, toKeys engine.MapFunc) *Watches {
+	ws := New(client, prefix)
+	ws.toKeys = toKeys
+	return ws
+}
+
 // MetadataWatch describes a metadata-only watch. An empty namespace or name in scope matches any.
 func MetadataWatch(scope engine.Ref, labelSelector string) watchconfig.Watch {
 	w := watchconfig.Watch{APIVersion: scope.Kind.GroupVersion().String(), Kind: scope.Kind.Kind, LabelSelector: labelSelector, MetadataOnly: true}
@@ -45,10 +56,12 @@ func MetadataWatch(scope engine.Ref, labelSelector string) watchconfig.Watch {
 		w.Namespaces = []string{scope.Namespace}
 	}
 	if scope.Name != "" {
-		w.FieldSelector = fields.OneTermEqualSelector("metadata.name", scope.Name).String()
+		w.FieldSelector = byName(scope.Name)
 	}
 	return w
 }
+
+func byName(name string) string { return fields.OneTermEqualSelector("metadata.name", name).String() }
 
 // Set acquires the wanted watches for a parent and releases its others.
 func (ws *Watches) Set(parent engine.Key, wanted ...watchconfig.Watch) error {
@@ -72,12 +85,21 @@ func (ws *Watches) name(w watchconfig.Watch) string {
 // Acquire records that a parent needs a watch, and starts the watch if no other parent does. Once a parent has
 // asked for whole objects, the watch caches them until it stops.
 func (ws *Watches) Acquire(parent engine.Key, w watchconfig.Watch) error {
+	_, err := ws.TryAcquire(parent, w, math.MaxInt)
+	return err
+}
+
+// TryAcquire is [Watches.Acquire], except that it starts no watch while limit or more are running.
+func (ws *Watches) TryAcquire(parent engine.Key, w watchconfig.Watch, limit int) (acquired bool, err error) {
 	w.Name = ws.name(w)
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
+	if ws.users[w.Name] == 0 && len(ws.users) >= limit {
+		return false, nil
+	}
 	if ws.users[w.Name] == 0 || !w.MetadataOnly && !ws.whole.Has(w.Name) {
-		if err := ws.client.StartWatch(w); err != nil {
-			return fmt.Errorf("watching %s: %w", w.Kind, err)
+		if err := ws.start(w); err != nil {
+			return false, fmt.Errorf("watching %s: %w", w.Kind, err)
 		}
 		if !w.MetadataOnly {
 			ws.whole.Insert(w.Name)
@@ -85,14 +107,34 @@ func (ws *Watches) Acquire(parent engine.Key, w watchconfig.Watch) error {
 		ws.AuditSoon()
 	}
 	if ws.held[parent].Has(w.Name) {
-		return nil
+		return true, nil
 	}
 	ws.users[w.Name]++
 	if ws.held[parent] == nil {
 		ws.held[parent] = sets.New[string]()
 	}
 	ws.held[parent].Insert(w.Name)
-	return nil
+	return true, nil
+}
+
+func (ws *Watches) start(w watchconfig.Watch) error {
+	if ws.toKeys == nil {
+		return ws.client.StartWatch(w)
+	}
+	// The engine gives each watch's function the keys of all the watches of its kind.
+	return ws.client.StartMappedWatch(w, func(ctx context.Context, key engine.Key) ([]engine.Key, error) {
+		if len(w.Namespaces) > 0 && !slices.Contains(w.Namespaces, key.Namespace) || w.FieldSelector != "" && w.FieldSelector != byName(key.Name) {
+			return nil, nil
+		}
+		// The events of the first list come just before the cache answers reads. After a failure, toKeys asks the server.
+		_ = ws.client.AwaitWatch(ctx, w.Name)
+		return ws.toKeys(ctx, key)
+	})
+}
+
+// Await blocks until a watch that has been acquired has synced. See [engine.Client.AwaitWatch].
+func (ws *Watches) Await(ctx context.Context, w watchconfig.Watch) error {
+	return ws.client.AwaitWatch(ctx, ws.name(w))
 }
 
 // Release gives up all of a parent's watches except those given, and stops the ones that no parent needs.

@@ -36,7 +36,7 @@ type Condition struct {
 
 // Validate checks the policy for children of a kind.
 func (p Policy) Validate(kind schema.GroupKind) error {
-	switch method := p.method(); {
+	switch method := p.Method(); {
 	case method != children.OnDelete && method != children.InPlace && method != children.Recreate:
 		return fmt.Errorf("updateStrategy %q is not OnDelete, InPlace, Recreate, RollingInPlace or RollingRecreate", p.UpdateStrategy)
 	case method == children.Recreate && wellknown.IsNamespaceOrCRD(kind):
@@ -50,10 +50,10 @@ func (p Policy) Validate(kind schema.GroupKind) error {
 }
 
 // Rolling reports whether children are updated one at a time.
-func (p Policy) Rolling() bool { return p.method() != p.UpdateStrategy }
+func (p Policy) Rolling() bool { return p.Method() != p.UpdateStrategy }
 
-// method returns how a child is updated when its turn comes.
-func (p Policy) method() children.UpdateStrategy {
+// Method returns how a child is updated when its turn comes.
+func (p Policy) Method() children.UpdateStrategy {
 	switch p.UpdateStrategy {
 	case rollingInPlace:
 		return children.InPlace

@@ -19,6 +19,10 @@ type Child struct {
 	// Live is the existing child, or nil if there is none.
 	Live   *unstructured.Unstructured
 	Policy Policy
+	// Sensitive is that of [children.Child].
+	Sensitive bool
+	// Unready says that Live fails a check of the handler's own, which counts like those of the policy.
+	Unready bool
 }
 
 func (c Child) String() string { return c.Object.GetKind() + " " + c.Object.GetName() }
@@ -40,7 +44,7 @@ const (
 func Plan(ctx context.Context, p *children.Parent, desired []Child, options children.PlanOptions) (*children.Plan, Progress, error) {
 	set := make([]children.Child, len(desired))
 	for i, c := range desired {
-		set[i] = children.Child{Object: c.Object, UpdateStrategy: c.Policy.method()}
+		set[i] = children.Child{Object: c.Object, UpdateStrategy: c.Policy.Method(), Sensitive: c.Sensitive}
 	}
 	// Validate the whole set first, so that an error gives the child's position in it.
 	plan, err := p.Plan(ctx, set, options)
@@ -61,7 +65,11 @@ func Plan(ctx context.Context, p *children.Parent, desired []Child, options chil
 				continue
 			}
 		}
-		if why := c.Policy.unhealthy(c.Live); why != "" && obstacle == "" {
+		why := c.Policy.unhealthy(c.Live)
+		if why == "" && c.Unready {
+			why = "is not ready"
+		}
+		if why != "" && obstacle == "" {
 			obstacle = c.String() + " " + why
 		}
 	}

@@ -1,4 +1,4 @@
-package hook
+package related
 
 import (
 	"fmt"
@@ -20,36 +20,36 @@ func configMapRef(namespace, name string) engine.Ref {
 
 func parentKey(i int) engine.Key { return engine.Key{Kind: "Thing", Name: fmt.Sprint(i)} }
 
-func selecting(t *testing.T, scope engine.Ref, selector string) selection {
+func selecting(t *testing.T, scope engine.Ref, selector string) Selection {
 	t.Helper()
 	parsed, err := labels.Parse(selector)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return selection{scope: scope, selector: parsed}
+	return Selection{Scope: scope, Selector: parsed}
 }
 
 func TestIndexAgreesWithAScanOfAllParents(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
-	x, objects, selections := newRelatedIndex(), map[engine.Key]*metav1.ObjectMeta{}, map[engine.Key][]selection{}
+	x, objects, selections := NewIndex(), map[engine.Key]*metav1.ObjectMeta{}, map[engine.Key][]Selection{}
 	selects := func(parent, key engine.Key, meta *metav1.ObjectMeta) bool {
-		return meta != nil && slices.ContainsFunc(selections[parent], func(s selection) bool {
-			return (s.scope.Namespace == "" || s.scope.Namespace == key.Namespace) && (s.scope.Name == "" || s.scope.Name == key.Name) &&
-				s.selector.Matches(labels.Set(meta.Labels))
+		return meta != nil && slices.ContainsFunc(selections[parent], func(s Selection) bool {
+			return (s.Scope.Namespace == "" || s.Scope.Namespace == key.Namespace) && (s.Scope.Name == "" || s.Scope.Name == key.Name) &&
+				s.Selector.Matches(labels.Set(meta.Labels))
 		})
 	}
 	read := func(parent engine.Key) {
-		x.beginRead(parent)
+		x.BeginRead(parent)
 		for _, s := range selections[parent] {
-			x.addSelection(parent, s)
+			x.AddSelection(parent, s)
 		}
 		for key, meta := range objects {
 			if selects(parent, key, meta) {
-				x.addObject(parent, key, meta)
+				x.AddObject(parent, key, meta)
 			}
 		}
-		x.endRead(parent)
+		x.EndRead(parent)
 	}
 	for step := range 2000 {
 		parent := parentKey(random.IntN(20))
@@ -72,18 +72,18 @@ func TestIndexAgreesWithAScanOfAllParents(t *testing.T) {
 				want.Insert(parent)
 			}
 		}
-		if got := sets.New(x.observe(key, after)...); !got.Equal(want) {
+		if got := sets.New(x.Observe(key, after)...); !got.Equal(want) {
 			t.Fatalf("step %d: enqueued %v, want %v", step, got, want)
 		}
 		for parent := range want {
 			read(parent)
 		}
-		if again := x.observe(key, after); len(again) > 0 {
+		if again := x.Observe(key, after); len(again) > 0 {
 			t.Fatalf("step %d: the same version enqueued %v again", step, again)
 		}
 	}
 	for parent := range selections {
-		x.forget(parent)
+		x.Forget(parent)
 	}
 	if left := len(x.parents) + len(x.byScope) + len(x.byLabel) + len(x.byObject) + len(x.reading); left > 0 {
 		t.Errorf("%d entries outlive their parents", left)
@@ -91,12 +91,12 @@ func TestIndexAgreesWithAScanOfAllParents(t *testing.T) {
 }
 
 func TestIndexLooksOnlyAtMatchingParents(t *testing.T) {
-	x := newRelatedIndex()
+	x := NewIndex()
 	for i := range 1000 {
-		x.beginRead(parentKey(i))
-		x.addSelection(parentKey(i), selecting(t, configMapRef("a", ""), fmt.Sprint("app=shared,for=", i)))
-		x.addSelection(parentKey(i), selecting(t, configMapRef("a", fmt.Sprint("named-", i)), ""))
-		x.endRead(parentKey(i))
+		x.BeginRead(parentKey(i))
+		x.AddSelection(parentKey(i), selecting(t, configMapRef("a", ""), fmt.Sprint("app=shared,for=", i)))
+		x.AddSelection(parentKey(i), selecting(t, configMapRef("a", fmt.Sprint("named-", i)), ""))
+		x.EndRead(parentKey(i))
 	}
 	got := x.candidates(configMapRef("a", "named-7").Key(), &metav1.ObjectMeta{Labels: map[string]string{"app": "shared", "for": "9"}})
 	// Parent 0 came first, when the shared label was as rare as its own.
@@ -106,12 +106,12 @@ func TestIndexLooksOnlyAtMatchingParents(t *testing.T) {
 }
 
 func TestIndexNoticesADeletionDuringARead(t *testing.T) {
-	x, parent, ref := newRelatedIndex(), parentKey(0), configMapRef("a", "x")
-	x.beginRead(parent)
-	x.addSelection(parent, selecting(t, ref, ""))
-	x.observe(ref.Key(), nil)
-	x.addObject(parent, ref.Key(), &metav1.ObjectMeta{ResourceVersion: "1"})
-	if !x.endRead(parent) {
+	x, parent, ref := NewIndex(), parentKey(0), configMapRef("a", "x")
+	x.BeginRead(parent)
+	x.AddSelection(parent, selecting(t, ref, ""))
+	x.Observe(ref.Key(), nil)
+	x.AddObject(parent, ref.Key(), &metav1.ObjectMeta{ResourceVersion: "1"})
+	if !x.EndRead(parent) {
 		t.Error("the read holds a deleted object, and counts as current")
 	}
 }
