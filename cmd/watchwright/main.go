@@ -13,6 +13,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/log"
 	"github.com/watchwright/watchwright/handlers/metrics"
 	"github.com/watchwright/watchwright/handlers/mpi"
+	"github.com/watchwright/watchwright/handlers/template"
 	"github.com/watchwright/watchwright/handlers/trainjob"
 )
 
@@ -27,6 +28,7 @@ func main() {
 	registry.Register("log", log.New)
 	registry.Register("metrics", metrics.New)
 	registry.Register("mpi", mpi.New)
+	registry.Register("template", template.New)
 	registry.Register("trainjob", trainjob.New)
 	cli.Main(&registry, cli.WithVersion(stamped), trainercmd.Add, childrencmd.Add, hookcmd.Add)
 }

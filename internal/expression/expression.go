@@ -127,16 +127,21 @@ func CompileList(source string, vars ...string) (*Expression, error) {
 	return compileAs(types.ListKind, "a list", source, vars)
 }
 
+// CompileTimestamp is [Compile] for an expression that must yield a timestamp, null or an optional timestamp.
+func CompileTimestamp(source string, vars ...string) (*Expression, error) {
+	return compileAs(types.TimestampKind, "a timestamp or null", source, vars)
+}
+
 func compileAs(kind types.Kind, want, source string, vars []string) (*Expression, error) {
 	e, err := Compile(source, vars...)
 	if err != nil {
 		return nil, err
 	}
 	t := e.ast.OutputType()
-	if kind == types.ListKind && t.TypeName() == types.OptionalType.TypeName() {
+	if kind != types.BoolKind && t.TypeName() == types.OptionalType.TypeName() {
 		t = t.Parameters()[0]
 	}
-	if t.Kind() != kind && t.Kind() != types.DynKind {
+	if t.Kind() != kind && t.Kind() != types.DynKind && (kind != types.TimestampKind || t.Kind() != types.NullTypeKind) {
 		return nil, fmt.Errorf("the expression yields %s, not %s", t, want)
 	}
 	return e, nil

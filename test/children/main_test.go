@@ -1,4 +1,4 @@
-// Package children_test runs the hook and kfdef handlers against one control plane with its garbage collector.
+// Package children_test runs the template, hook and kfdef handlers against one control plane with its garbage collector.
 package children_test
 
 import (
@@ -23,6 +23,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/hook"
 	"github.com/watchwright/watchwright/handlers/kfdef"
+	"github.com/watchwright/watchwright/handlers/template"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/enginetest"
 	"github.com/watchwright/watchwright/watchconfig"
@@ -39,7 +40,8 @@ const quiet = time.Second
 func TestMain(m *testing.M) {
 	opts := cluster.Options{APIServerFlags: []string{"--enable-admission-plugins=OwnerReferencesPermissionEnforcement"}}
 	cluster.Main(m, &c, opts, func(ctx context.Context, c *cluster.Cluster) error {
-		err := c.ApplyFiles(ctx, "", "testdata/crds.yaml", "../../examples/hook/crd.yaml", "../../examples/kfdef/crd.yaml")
+		err := c.ApplyFiles(ctx, "", "testdata/crds.yaml", "../../examples/hook/crd.yaml", "../../examples/kfdef/crd.yaml",
+			"../../examples/recipes/objects/webapp-crd.yaml")
 		if err != nil {
 			return err
 		}
@@ -53,7 +55,7 @@ func startControllerManager(ctx context.Context) (err error) {
 }
 
 func registry() *engine.Registry {
-	return enginetest.Registry(map[string]engine.Factory{"hook": hook.New, "kfdef": kfdef.New})
+	return enginetest.Registry(map[string]engine.Factory{"hook": hook.New, "kfdef": kfdef.New, "template": template.New})
 }
 
 // rig is one test's namespace and engine. In every text that it is given, NS stands for the namespace, which
@@ -103,6 +105,8 @@ var apiVersions = map[string]string{
 	"Thing": "children.test/v1", "Bare": "children.test/v1", "Global": "children.test/v1", "Strict": "children.test/v1",
 	"KfDef": "kfdef.apps.kubeflow.org/v1", "Site": "example.watchwright.dev/v1", "Widget": "NS.test/v1",
 	"Deployment": "apps/v1", "ClusterRole": "rbac.authorization.k8s.io/v1", "CustomResourceDefinition": "apiextensions.k8s.io/v1",
+	"WebApp": "example.watchwright.dev/v1", "Job": "batch/v1", "Ingress": "networking.k8s.io/v1", "NetworkPolicy": "networking.k8s.io/v1",
+	"Role": "rbac.authorization.k8s.io/v1", "RoleBinding": "rbac.authorization.k8s.io/v1",
 }
 
 // locate takes "Kind name", in the rig's namespace, or "Kind namespace/name".

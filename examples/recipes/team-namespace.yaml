@@ -1,0 +1,39 @@
+# Gives each namespace that has the label "team" a quota, a RoleBinding for the group of that name, and a NetworkPolicy
+# that admits traffic only from the same team's namespaces.
+apiVersion: watchwright.dev/v1alpha1
+kind: WatchSpec
+watches:
+  - {name: team-namespaces, apiVersion: v1, kind: Namespace, labelSelector: team, metadataOnly: true, handlers: [team-namespace]}
+handlers:
+  - name: team-namespace
+    type: template
+    config:
+      variables:
+        team: object.metadata.labels.team
+      children:
+        quota:
+          object:
+            apiVersion: v1
+            kind: ResourceQuota
+            metadata: {name: team, namespace: "${object.metadata.name}"}
+            spec:
+              hard: {pods: "50", requests.cpu: "20", requests.memory: 64Gi}
+        editors:
+          object:
+            apiVersion: rbac.authorization.k8s.io/v1
+            kind: RoleBinding
+            metadata: {name: team, namespace: "${object.metadata.name}"}
+            roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edit}
+            subjects:
+              - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "${variables.team}"}
+        isolation:
+          object:
+            apiVersion: networking.k8s.io/v1
+            kind: NetworkPolicy
+            metadata: {name: team, namespace: "${object.metadata.name}"}
+            spec:
+              podSelector: {}
+              policyTypes: [Ingress]
+              ingress:
+                - from:
+                    - namespaceSelector: {matchLabels: {team: "${variables.team}"}}

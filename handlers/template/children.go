@@ -1,0 +1,290 @@
+package template
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/internal/expression"
+)
+
+// childAnnotation holds a child's name in the template. It tells which children to spare while that one cannot be worked out.
+const childAnnotation = "watchwright.dev/template-child"
+
+// desiredChild is one object that a child of the template stands for.
+type desiredChild struct {
+	node     *node
+	object   *unstructured.Unstructured
+	resource engine.Resource
+	// live is nil if the object has no such child yet.
+	live *unstructured.Unstructured
+	// vars has the item and the index.
+	vars expression.Vars
+	// unready says that live exists and does not meet its readyWhen. It is worked out only for a rolling update.
+	unready bool
+	// after is set if this was worked out by looking ahead.
+	after *problem
+}
+
+func (c *desiredChild) sensitive() bool { return holdsSecret(c.node.child.object) }
+
+func (c *desiredChild) asChild() children.Child {
+	return children.Child{Object: c.object, UpdateStrategy: c.node.child.policy.Method(), Sensitive: c.sensitive()}
+}
+
+// evaluateChild returns the problem that whatever refers to the child must wait for.
+func (e *evaluation) evaluateChild(ctx context.Context, n *node) error {
+	desired, err := e.desire(ctx, n)
+	if err != nil {
+		// The status can still report on the children that exist.
+		e.setObjects(n, slices.DeleteFunc(slices.Clone(e.existing), func(live *unstructured.Unstructured) bool { return !n.made(live) }))
+		if fatal := e.noteWait(n.at(), err); fatal != nil {
+			return fatal
+		}
+		return err
+	}
+	if e.desired = append(e.desired, desired...); len(e.desired) > maxChildren {
+		return limitf(n.at(), "the template makes more than its limit of %d children", maxChildren)
+	}
+	var seen []*unstructured.Unstructured
+	for _, c := range desired {
+		e.names[keyOf(c.object)], c.after = n.name, e.assumed
+		if e.readsChildren && e.lookAhead {
+			seen = append(seen, c.expected())
+		} else if e.readsChildren && c.live != nil {
+			seen = append(seen, c.live)
+		}
+	}
+	e.setObjects(n, seen)
+	for _, c := range desired {
+		if n.child.policy.Rolling() && c.live != nil {
+			err := e.checkReadyWhen(c)
+			if _, c.unready = e.asProblem(err); err != nil && !c.unready {
+				return err
+			}
+		}
+	}
+	if !n.child.awaited {
+		return nil
+	}
+	for _, c := range desired {
+		if err := e.checkReady(ctx, c); err != nil {
+			return err
+		}
+	}
+	if e.assumed != nil {
+		return e.assumed
+	}
+	return nil
+}
+
+// made reports whether an existing child was made for this child of the template.
+func (n *node) made(live *unstructured.Unstructured) bool {
+	return live.GroupVersionKind() == n.kind && live.GetAnnotations()[childAnnotation] == n.name
+}
+
+// desire returns all the objects that a child stands for, or none and an error.
+func (e *evaluation) desire(ctx context.Context, n *node) ([]*desiredChild, error) {
+	if !n.child.whenPerItem {
+		if wanted, err := e.test(n.child.when, e.vars); !wanted {
+			return nil, err
+		}
+	}
+	scopes, err := e.scopes(n.child.forEach)
+	if err != nil {
+		return nil, err
+	}
+	var desired []*desiredChild
+	own := map[engine.Key]bool{}
+	for _, vars := range scopes {
+		if n.child.whenPerItem {
+			if wanted, err := e.test(n.child.when, vars); err != nil {
+				return nil, err
+			} else if !wanted {
+				continue
+			}
+		}
+		c, err := e.buildChild(ctx, n, vars)
+		if err != nil {
+			return nil, err
+		}
+		key := keyOf(c.object)
+		if other := e.names[key]; other != "" {
+			return nil, problemf(n.at(), failed, "it makes %s, as children.%s does", key, other)
+		} else if own[key] {
+			return nil, problemf(n.at(), failed, "it makes %s for more than one item", key)
+		}
+		own[key], c.live, desired = true, e.byKey[key], append(desired, c)
+	}
+	return desired, nil
+}
+
+// scopes returns the variables for each item of forEach, or one set if there is no forEach.
+func (e *evaluation) scopes(forEach *value) ([]expression.Vars, error) {
+	if forEach == nil {
+		return []expression.Vars{e.vars}, nil
+	}
+	if err := e.await(forEach); err != nil {
+		return nil, err
+	}
+	var items []any
+	if forEach.bare != nil {
+		values, err := forEach.bare.List(e.vars, maxForEach)
+		if err != nil {
+			return nil, classify(forEach.at, err)
+		}
+		for _, v := range values {
+			items = append(items, v)
+		}
+	} else {
+		out, _, err := e.build(forEach, e.vars, keepEmptied)
+		if items, _ = out.([]any); err != nil {
+			return nil, err
+		}
+	}
+	scopes := make([]expression.Vars, len(items))
+	for i, item := range items {
+		scopes[i] = maps.Clone(e.vars)
+		scopes[i][varItem], scopes[i][varIndex] = item, int64(i)
+	}
+	return scopes, nil
+}
+
+func (e *evaluation) buildChild(ctx context.Context, n *node, vars expression.Vars) (*desiredChild, error) {
+	template := n.child.object
+	if err := e.await(template); err != nil {
+		return nil, err
+	}
+	resource, err := e.resourceOf(ctx, n)
+	if err != nil {
+		return nil, err
+	}
+	before := e.outputBytes
+	fields, err := e.buildMap(template, vars, keepEmptied)
+	if err != nil {
+		return nil, err
+	}
+	if e.outputBytes-before > maxChildBytes {
+		return nil, limitf(template.at, "the object is over its limit of %d MiB", maxChildBytes>>20)
+	}
+	metadata, _ := fields["metadata"].(map[string]any)
+	name, _ := metadata["name"].(string)
+	switch inMetadata := template.get("metadata"); {
+	case name == "":
+		return nil, problemf(inMetadata.at, failed, "the name is empty, or is not a string")
+	case len(name) > validation.DNS1123SubdomainMaxLength,
+		// Errors name the child, so a name that the server would refuse must not come from a Secret.
+		(inMetadata.secret || holdsSecret(inMetadata.get("name"))) && len(validation.IsDNS1123Subdomain(name)) > 0:
+		return nil, problemf(inMetadata.at, failed, "the name is not valid")
+	}
+	namespace, err := e.reach(n, resource, n.child.namespace(), metadata["namespace"])
+	if err != nil {
+		return nil, err
+	}
+	obj := &unstructured.Unstructured{Object: fields}
+	obj.SetNamespace(namespace)
+	if metadata["annotations"] == nil {
+		metadata["annotations"] = map[string]any{}
+	}
+	if unstructured.SetNestedField(metadata, n.name, "annotations", childAnnotation) != nil {
+		return nil, problemf(template.at, failed, "its annotations are not a map")
+	}
+	return &desiredChild{node: n, object: obj, resource: resource, vars: vars}, nil
+}
+
+// checkReady also holds back what refers to a child that is about to be updated, because its status describes its old spec.
+func (e *evaluation) checkReady(ctx context.Context, c *desiredChild) error {
+	n, key := c.node, keyOf(c.object)
+	if c.live == nil {
+		return problemf(n.at(), notReady, "%s does not exist yet", key)
+	}
+	// A Namespace or a CRD that already existed is used as it is.
+	if !wellknown.IsNamespaceOrCRD(n.kind.GroupKind()) {
+		current, err := e.source.upToDate(ctx, c)
+		if err != nil || !current {
+			// The sync that follows runs into the same error, and reports it.
+			return problemf(n.at(), notReady, "%s is not up to date yet", key)
+		}
+	}
+	return e.checkReadyWhen(c)
+}
+
+// checkReadyWhen takes a field that the child does not have yet to mean that it is not ready.
+func (e *evaluation) checkReadyWhen(c *desiredChild) error {
+	n, key, vars := c.node, keyOf(c.object), maps.Clone(c.vars)
+	vars[varSelf] = c.live.Object
+	ready, err := e.test(n.child.readyWhen, vars)
+	if p, isProblem := errors.AsType[*problem](err); err != nil && (!isProblem || p.severity != missing || e.blocker(n.child.readyWhen) != nil) {
+		return err
+	} else if !ready {
+		return problemf(n.at(), notReady, "%s does not meet its readyWhen yet", key)
+	}
+	return nil
+}
+
+// expected returns the child as it will probably be once it has been applied.
+func (c *desiredChild) expected() *unstructured.Unstructured {
+	if c.live == nil {
+		return c.object
+	}
+	return &unstructured.Unstructured{Object: overlay(c.live.Object, c.object.Object)}
+}
+
+func overlay(base, top map[string]any) map[string]any {
+	out := maps.Clone(base)
+	for key, value := range top {
+		below, wasMap := base[key].(map[string]any)
+		if above, isMap := value.(map[string]any); isMap && wasMap {
+			value = overlay(below, above)
+		}
+		out[key] = value
+	}
+	return out
+}
+
+// sortExisting decides, for each existing child that is not desired, whether it only waits or is no longer wanted.
+func (e *evaluation) sortExisting() {
+	var waiting []func(*unstructured.Unstructured) bool
+	for _, n := range e.nodes {
+		if n.child != nil && slices.ContainsFunc(e.waits, func(w wait) bool { return slices.Equal(w.what, n.at()) }) {
+			waiting = append(waiting, e.mayStandFor(n))
+		}
+	}
+	for _, live := range e.existing {
+		switch {
+		case e.names[keyOf(live)] != "":
+		case slices.ContainsFunc(waiting, func(standsFor func(*unstructured.Unstructured) bool) bool { return standsFor(live) }):
+			e.spared = append(e.spared, live)
+		default:
+			e.pruned = append(e.pruned, live)
+		}
+	}
+}
+
+// mayStandFor returns a test for the existing children that a child of the template, which cannot be worked out, may want.
+// Beside those that it made, that is one whose annotation is lost or is out of date, because the template has been edited.
+func (e *evaluation) mayStandFor(n *node) func(*unstructured.Unstructured) bool {
+	var name string
+	if v := n.child.object.get("metadata", "name"); v != nil && !refersTo(v, varItem, varIndex) && e.blocker(v) == nil {
+		out, _, _ := e.build(v, e.vars, keepEmptied) // After an error the name is unknown.
+		name, _ = out.(string)
+	}
+	return func(live *unstructured.Unstructured) bool {
+		switch {
+		case live.GroupVersionKind() != n.kind:
+			return false
+		case n.made(live):
+			return true
+		case name != "":
+			return live.GetName() == name
+		}
+		return !slices.ContainsFunc(e.nodes, func(other *node) bool { return other.child != nil && other.made(live) })
+	}
+}

@@ -1,0 +1,32 @@
+package template
+
+import "github.com/watchwright/watchwright/handlers/children"
+
+// config is the handler's config as written. A field of type any may hold expressions, at any depth.
+type config struct {
+	Inputs       map[string]inputConfig `json:"inputs"`
+	Variables    map[string]any         `json:"variables"`
+	Children     map[string]childConfig `json:"children"`
+	Status       map[string]any         `json:"status"`
+	Patch        any                    `json:"patch"`
+	DeleteAt     *string                `json:"deleteAt"`
+	AllowSecrets bool                   `json:"allowSecrets"`
+}
+
+type inputConfig struct {
+	APIVersion    string `json:"apiVersion"`
+	Kind          string `json:"kind"`
+	Namespace     string `json:"namespace"`
+	Name          string `json:"name"`
+	Names         any    `json:"names"`
+	LabelSelector any    `json:"labelSelector"`
+	Optional      bool   `json:"optional"`
+}
+
+type childConfig struct {
+	Object         map[string]any          `json:"object"`
+	When           any                     `json:"when"`
+	ForEach        any                     `json:"forEach"`
+	ReadyWhen      any                     `json:"readyWhen"`
+	UpdateStrategy children.UpdateStrategy `json:"updateStrategy"`
+}

@@ -1,0 +1,111 @@
+// Package template is a handler that is written in the spec itself. From CEL expressions over the watched object and the
+// objects that it names, it makes children, sets the object's status, patches it, or deletes it when it is due. See
+// docs/template.md.
+//
+// The config is compiled and ordered once, into a program (compile.go, order.go). An evaluation runs the program for one
+// object and writes nothing (evaluate.go). A reconcile then carries out the result (reconcile.go), and [Render] and [Diff]
+// only describe it.
+package template
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/ondemand"
+	"github.com/watchwright/watchwright/handlers/internal/related"
+)
+
+// The reasons of the Events on a watched object.
+const (
+	reasonTemplateFailed = "TemplateFailed"
+	reasonSyncFailed     = "SyncFailed"
+	reasonDeleted        = "Deleted"
+)
+
+// conflictDelay is the wait before a reconcile that lost a race with another writer is repeated.
+const conflictDelay = 100 * time.Millisecond
+
+type handler struct {
+	*program
+	name    string
+	client  *engine.Client
+	manager *children.Manager
+	// namespaces are those that the handler's watches list. It is nil if one of them looks in all.
+	namespaces   []string
+	inputs       *related.Index
+	inputWatches *ondemand.Watches
+	// notes maps the key of each object that waits for something to a string that says what.
+	notes sync.Map
+}
+
+// New builds the handler.
+func New(setup engine.Setup) (engine.Handler, error) {
+	p, err := compile(setup, setup.Watches())
+	if err != nil {
+		return nil, err
+	}
+	h := &handler{program: p, name: setup.Name, client: setup.Client, inputs: related.NewIndex()}
+	h.inputWatches = ondemand.NewMapped(setup.Client, "input", func(ctx context.Context, key engine.Key) ([]engine.Key, error) {
+		return h.inputs.Outdated(ctx, h.client, key)
+	})
+	for _, w := range parentWatches(setup.Watches()) {
+		if len(w.Namespaces) == 0 {
+			h.namespaces = nil
+			break
+		}
+		h.namespaces = append(h.namespaces, w.Namespaces...)
+	}
+	slices.Sort(h.namespaces)
+	h.namespaces = slices.Compact(h.namespaces)
+	h.manager, err = children.New(setup, children.Options{OnForget: h.forget, ParentFields: p.objectFields(), AwaitWatches: true})
+	return h, err
+}
+
+func (h *handler) forget(parent engine.Key) {
+	h.inputs.Forget(parent)
+	h.inputWatches.Release(parent)
+	h.notes.Delete(parent)
+}
+
+// Run implements [engine.Runner].
+func (h *handler) Run(ctx context.Context) error { return h.manager.Run(ctx) }
+
+// Explain implements [engine.Explainer].
+func (h *handler) Explain(key engine.Key) string {
+	stored, _ := h.notes.Load(key)
+	note, _ := stored.(string)
+	return note
+}
+
+// Handle implements [engine.Handler].
+func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
+	return h.manager.Handle(ctx, key, func(ctx context.Context, p *children.Parent) (engine.Result, error) {
+		if p.Deleting() {
+			h.forget(key)
+			outcome, err := p.Remove(ctx)
+			return outcome.Result(), err
+		}
+		if !p.Selected {
+			h.forget(key)
+			return engine.Result{}, nil
+		}
+		r := &reconciler{handler: h, parent: p}
+		err := r.run(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return engine.Result{}, ctx.Err()
+		case errors.Is(err, children.ErrParentChanged):
+			return engine.Result{RequeueAfter: conflictDelay}, nil
+		case apierrors.IsConflict(err):
+			return engine.Result{}, err // The retry reads the other writer's version.
+		}
+		return r.report(ctx, err)
+	})
+}

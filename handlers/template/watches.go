@@ -1,0 +1,82 @@
+package template
+
+import (
+	"context"
+	"encoding/json"
+	"iter"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/ondemand"
+	"github.com/watchwright/watchwright/handlers/internal/related"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// maxExactWatches is how many watches a handler runs on inputs before it shares wider ones. A watch costs several goroutines
+// and their buffers, which is as much as the metadata of a few hundred objects.
+const maxExactWatches = 50
+
+// watchedSource reads through the engine for one evaluation, and sees to it that a change to what was read reconciles the
+// object again.
+type watchedSource struct {
+	*reconciler
+	options []engine.ReadOption
+	watches []watchconfig.Watch
+}
+
+func (s *watchedSource) describe(ctx context.Context, kind schema.GroupVersionKind) (engine.Resource, error) {
+	return s.client.Describe(ctx, kind.GroupVersion(), kind.Kind)
+}
+
+func (s *watchedSource) upToDate(ctx context.Context, c *desiredChild) (bool, error) {
+	return s.parent.UpToDate(ctx, c.asChild())
+}
+
+// list reads only once the watch has synced. An earlier read would cost a request, and could miss a deletion.
+func (s *watchedSource) list(ctx context.Context, in *input, selection related.Selection, resource engine.Resource) iter.Seq2[json.RawMessage, error] {
+	parent := s.parent.Ref.Key()
+	s.inputs.AddSelection(parent, selection)
+	w := ondemand.MetadataWatch(selection.Scope, selection.Selector.String())
+	w.MetadataOnly = false
+	acquired, err := s.inputWatches.TryAcquire(parent, w, maxExactWatches)
+	if !acquired && err == nil {
+		w = s.sharedWatch(in, selection, resource)
+		err = s.inputWatches.Acquire(parent, w)
+	}
+	if s.watches = append(s.watches, w); err == nil {
+		err = s.inputWatches.Await(ctx, w)
+	}
+	if err != nil {
+		return func(yield func(json.RawMessage, error) bool) { yield(nil, err) }
+	}
+	return s.client.List(ctx, selection.Query(), s.options...)
+}
+
+// sharedWatch returns a watch that covers an input for every object: it selects only by what the spec has as plain text. If
+// that is neither a name nor labels, it caches only metadata, and the input is read from the server.
+func (h *handler) sharedWatch(in *input, selection related.Selection, resource engine.Resource) watchconfig.Watch {
+	scope, selector := engine.Ref{Kind: selection.Scope.Kind}, ""
+	if in.name.isLiteral() || in.names.isLiteral() {
+		scope.Name = selection.Scope.Name
+	}
+	if in.selector.isLiteral() {
+		selector = selection.Selector.String()
+	}
+	w := ondemand.MetadataWatch(scope, selector)
+	w.MetadataOnly = scope.Name == "" && selector == ""
+	switch namespace := in.namespace.plain(); {
+	case !resource.Namespaced:
+	case namespace != "":
+		w.Namespaces = []string{namespace}
+	default:
+		w.Namespaces = h.namespaces
+	}
+	return w
+}
+
+func (s *watchedSource) saw(obj *unstructured.Unstructured) {
+	s.inputs.AddObject(s.parent.Ref.Key(), keyOf(obj), &metav1.ObjectMeta{ResourceVersion: obj.GetResourceVersion(), Labels: obj.GetLabels()})
+}
