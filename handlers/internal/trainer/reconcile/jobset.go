@@ -108,7 +108,8 @@ func (r *jobReconcile) recordInSync() {
 
 func (r *jobReconcile) patchDigest() uint64 {
 	digest := fnv.New64a()
-	_ = json.NewEncoder(digest).Encode(r.job.Spec.RuntimePatches) // They were decoded from JSON.
+	patches, _ := api.Encode(r.job.Spec.RuntimePatches) // They were decoded from JSON.
+	digest.Write(patches)
 	return digest.Sum64()
 }
 

@@ -65,18 +65,24 @@ func (h *mpiHandler) Handle(ctx context.Context, key engine.Key) (engine.Result,
 	if key.Group != api.Group || key.Kind != api.TrainJobKind.Kind {
 		return engine.Result{}, nil
 	}
-	job, err := readCachedJob(ctx, h.client, key)
-	if err != nil {
+	// Most events of a new job come before its JobSet, so that is looked for first. If it only lacks its label, the
+	// trainjob handler restores that.
+	var job *api.TrainJob
+	set, err := h.client.GetMetadata(ctx, engine.Ref{Kind: api.JobSetKind, Namespace: key.Namespace, Name: key.Name}, engine.TrustMiss())
+	if err == nil {
+		job, err = readCachedJob(ctx, h.client, key)
+	}
+	if ignoreNotFound(err) != nil && !errors.Is(err, engine.ErrKindNotServed) {
 		return engine.Result{}, err
 	}
-	if job == nil || job.Status.Outcome() != nil || !job.Spec.RuntimeRef.Supported() {
+	if job == nil || job.Status.Outcome() != nil || !job.Spec.RuntimeRef.Supported() || !metav1.IsControlledBy(set, job) {
 		h.states.Delete(key)
 		return engine.Result{}, nil
 	}
 	r := mpiReconcile{h: h}
 	r.state, _ = h.states.Get(key, job.UID)
 	r.childClient = childClient{client: h.client, job: job}
-	err = r.sync(ctx)
+	err = r.sync(ctx, set.UID)
 	h.states.Set(key, job.UID, r.state)
 	if errors.Is(err, errStale) {
 		err = nil
@@ -93,16 +99,8 @@ type mpiReconcile struct {
 	snapshot *runtimeSnapshot
 }
 
-func (r *mpiReconcile) sync(ctx context.Context) error {
-	var opts []engine.ReadOption
-	if r.job.NeverStarted() {
-		opts = append(opts, engine.TrustMiss())
-	}
-	// The trainjob handler reports a JobSet or a snapshot that is missing or unusable.
-	set, err := r.metadata(ctx, r.jobSetRef(), opts...)
-	if set == nil {
-		return ignoreUnusable(err)
-	}
+func (r *mpiReconcile) sync(ctx context.Context, jobSet types.UID) error {
+	// The trainjob handler reports a snapshot that is missing or unusable.
 	meta, err := r.metadata(ctx, r.ref(api.ConfigMapKind, r.job.SnapshotName()))
 	if meta == nil {
 		return ignoreUnusable(err)
@@ -120,7 +118,7 @@ func (r *mpiReconcile) sync(ctx context.Context) error {
 	if errors.Is(err, errNameTaken) {
 		err = nil // Trainer lets a user supply the keys.
 	}
-	return errors.Join(err, r.ensureHostfile(ctx, set.UID))
+	return errors.Join(err, r.ensureHostfile(ctx, jobSet))
 }
 
 func ignoreUnusable(err error) error {

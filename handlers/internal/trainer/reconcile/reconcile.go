@@ -314,7 +314,7 @@ func (r *jobReconcile) checkSupported(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if errs := render.Unsupported(r.job, snapshot.Runtime, r.h.config.FeatureGates); len(errs) > 0 {
+	if errs := slices.Concat(render.UnsupportedInJob(r.job, r.h.config.FeatureGates), snapshot.unsupported()); len(errs) > 0 {
 		return invalidError{errs.ToAggregate()}
 	}
 	return nil

@@ -9,16 +9,19 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 
 	yamlv3 "go.yaml.in/yaml/v3"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/yaml"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
 const (
@@ -42,6 +45,8 @@ type runtimeSnapshot struct {
 	Options api.Options
 
 	text string
+	// unsupported checks the runtime once for all the jobs that share it.
+	unsupported func() field.ErrorList
 }
 
 // configMap returns the object that stores the snapshot.
@@ -69,6 +74,8 @@ func (s *snapshotCache) getOrBuild(content []byte, build func([]byte) (runtimeSn
 	}
 	snapshot, err := build(content)
 	if err == nil {
+		runtime := snapshot.Runtime
+		snapshot.unsupported = sync.OnceValue(func() field.ErrorList { return render.UnsupportedInRuntime(runtime) })
 		s.recent.Add(digest, snapshot)
 	}
 	return snapshot, err

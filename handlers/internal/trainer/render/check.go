@@ -23,7 +23,7 @@ type Result struct {
 
 // Check applies every rule for a TrainJob that needs no cluster.
 func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options, gates api.FeatureGates) Result {
-	v := Result{Errors: slices.Concat(api.ValidateAnnotations(job.Annotations), Unsupported(job, runtime, gates), checkPatches(job))}
+	v := Result{Errors: slices.Concat(api.ValidateAnnotations(job.Annotations), UnsupportedInJob(job, gates), UnsupportedInRuntime(runtime), checkPatches(job))}
 	b, err := begin(job, runtime, options)
 	if err != nil {
 		v.Errors = append(v.Errors, err)
@@ -49,18 +49,23 @@ func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options, gates a
 	return v
 }
 
-// Unsupported returns what must keep a job from getting a JobSet even though it can be rendered: a bad quantity, or
-// a feature whose gate is off.
-func Unsupported(job *api.TrainJob, runtime *api.Runtime, gates api.FeatureGates) field.ErrorList {
+// UnsupportedInJob returns what must keep a job from getting a JobSet even though it can be rendered: a bad quantity,
+// or a feature whose gate is off.
+func UnsupportedInJob(job *api.TrainJob, gates api.FeatureGates) field.ErrorList {
 	errs := checkJobQuantities(job)
+	if !gates.ResourceClaims {
+		errs = append(errs, refuseClaims(job)...)
+	}
+	return errs
+}
+
+// UnsupportedInRuntime is [UnsupportedInJob] for the job's runtime.
+func UnsupportedInRuntime(runtime *api.Runtime) (errs field.ErrorList) {
 	for _, err := range checkRuntimeQuantities(runtime) {
 		errs = append(errs, field.Invalid(runtimePath, runtime.Name, "in the runtime, "+err.Error()))
 	}
 	if len(runtime.Spec.Scheduling) > 0 {
 		errs = append(errs, field.Invalid(runtimePath, runtime.Name, "the runtime's spec.scheduling "+noWorkloads))
-	}
-	if !gates.ResourceClaims {
-		errs = append(errs, refuseClaims(job)...)
 	}
 	return errs
 }
