@@ -28,11 +28,7 @@ func TestProgramLinksNothingThatMakesItLarge(t *testing.T) {
 	}
 
 	// Each API group that is imported brings all of its types.
-	want := []string{
-		"admission/v1", "admissionregistration/v1", "authentication/v1", "authorization/v1",
-		"batch/v1", "coordination/v1", "core/v1", "rbac/v1",
-		"scheduling/v1alpha3", // batch/v1 imports it.
-	}
+	want := []string{"admission/v1", "authentication/v1", "authorization/v1", "coordination/v1", "core/v1", "rbac/v1"}
 	var groups []string
 	for _, match := range regexp.MustCompile(` T k8s\.io/api/(\w+/\w+)\.`).FindAllSubmatch(symbols, -1) {
 		groups = append(groups, string(match[1]))

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 
-	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -130,7 +129,7 @@ func (j *job) desiredWorkload() (*desiredWorkload, error) {
 		set.Template.Metadata = *ps.pod.ObjectMeta.DeepCopy()
 		if j.kind.gvk == batchJobKind {
 			// Kueue may create pods from this template to provision nodes. The Job's selector must not match them.
-			for _, key := range []string{"job-name", "controller-uid", batchv1.ControllerUidLabel} {
+			for _, key := range []string{"job-name", "controller-uid", "batch.kubernetes.io/controller-uid"} {
 				delete(set.Template.Metadata.Labels, key)
 			}
 		}

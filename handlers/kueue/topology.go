@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -26,7 +25,7 @@ const (
 
 // podIndexLabels name the label that holds a pod's rank. Kueue puts pods with adjacent ranks in the same domain.
 var podIndexLabels = map[schema.GroupVersionKind]string{
-	batchJobKind: batchv1.JobCompletionIndexAnnotation,
+	batchJobKind: "batch.kubernetes.io/job-completion-index",
 	mpiJobKind:   "training.kubeflow.org/replica-index",
 }
 

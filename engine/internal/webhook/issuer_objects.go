@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"slices"
 
-	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,7 +36,8 @@ func (t Target) configuration() namedObject {
 	if t.Mutating {
 		kind, plural = "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
 	}
-	return namedObject{kind: admissionregistrationv1.SchemeGroupVersion.WithKind(kind), plural: plural, name: t.Configuration}
+	version := schema.GroupVersion{Group: "admissionregistration.k8s.io", Version: "v1"}
+	return namedObject{kind: version.WithKind(kind), plural: plural, name: t.Configuration}
 }
 
 func (o namedObject) in(client *apiclient.Clients) dynamic.ResourceInterface {

@@ -6,8 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	batchv1 "k8s.io/api/batch/v1"
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -28,7 +27,12 @@ type batchJob struct {
 		Completions *int32 `json:"completions"`
 		Suspend     bool   `json:"suspend"`
 	} `json:"spec"`
-	Status batchv1.JobStatus `json:"status"`
+	Status struct {
+		Active     int32              `json:"active"`
+		Ready      int32              `json:"ready"`
+		Succeeded  int32              `json:"succeeded"`
+		Conditions []metav1.Condition `json:"conditions"`
+	} `json:"status"`
 
 	pods []podSummary
 }
@@ -96,9 +100,9 @@ func (in *inspection) inspectJob(job *batchJob) {
 	if job.Spec.Completions != nil {
 		wanted = min(wanted, *job.Spec.Completions-job.Status.Succeeded)
 	}
-	state := fmt.Sprintf("%d of %d Pods exist, %d ready", job.Status.Active, wanted, ptr.Deref(job.Status.Ready, 0))
+	state := fmt.Sprintf("%d of %d Pods exist, %d ready", job.Status.Active, wanted, job.Status.Ready)
 	own := Cause{Object: "Job " + job.Name}
-	complete, failed := job.condition(batchv1.JobComplete), cmp.Or(job.condition(batchv1.JobFailed), job.condition(batchv1.JobFailureTarget))
+	complete, failed := job.condition("Complete"), cmp.Or(job.condition("Failed"), job.condition("FailureTarget"))
 	switch {
 	case complete != nil:
 		state = "Complete"
@@ -133,11 +137,10 @@ func (in *inspection) inspectJob(job *batchJob) {
 	in.causes = append(in.causes, own)
 }
 
-func (j *batchJob) condition(kind batchv1.JobConditionType) *batchv1.JobCondition {
-	for i, c := range j.Status.Conditions {
-		if c.Type == kind && c.Status == corev1.ConditionTrue {
-			return &j.Status.Conditions[i]
-		}
+// condition returns a condition if it is true.
+func (j *batchJob) condition(kind string) *metav1.Condition {
+	if !meta.IsStatusConditionTrue(j.Status.Conditions, kind) {
+		return nil
 	}
-	return nil
+	return meta.FindStatusCondition(j.Status.Conditions, kind)
 }

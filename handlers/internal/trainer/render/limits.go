@@ -7,7 +7,6 @@ import (
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -70,7 +69,11 @@ func checkJobQuantities(job *api.TrainJob) field.ErrorList {
 func checkRuntimeQuantities(runtime *api.Runtime) field.ErrorList {
 	var typed struct {
 		ReplicatedJobs []struct {
-			Template batchv1.JobTemplateSpec `json:"template"`
+			Template struct {
+				Spec struct {
+					Template corev1.PodTemplateSpec `json:"template"`
+				} `json:"spec"`
+			} `json:"template"`
 		} `json:"replicatedJobs"`
 		VolumeClaimPolicies []struct {
 			Templates []corev1.PersistentVolumeClaim `json:"templates"`
