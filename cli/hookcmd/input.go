@@ -5,24 +5,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 
 	"github.com/spf13/cobra"
-	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation"
-	kubeyaml "sigs.k8s.io/yaml"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/cli/internal/command"
+	"github.com/watchwright/watchwright/cli/internal/manifest"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/restjson"
 )
-
-const maxFileBytes = 64 << 20
 
 // object is any manifest, or a list of them.
 type object struct {
@@ -46,7 +41,7 @@ type input struct {
 func readInput(cmd *cobra.Command, cluster *command.Cluster, files []string) (*input, error) {
 	in := &input{defined: map[schema.GroupResource]string{}}
 	for _, file := range files {
-		if err := in.readFile(file); err != nil {
+		if err := manifest.ReadFile(file, in.addDocument); err != nil {
 			return nil, err
 		}
 	}
@@ -74,44 +69,12 @@ func readInput(cmd *cobra.Command, cluster *command.Cluster, files []string) (*i
 	return in, nil
 }
 
-// readFile reads every document of a YAML or JSON file.
-func (in *input) readFile(name string) error {
-	file, err := os.Open(name)
-	if err != nil {
+func (in *input) addDocument(data []byte) error {
+	var obj object
+	if err := kjson.Unmarshal(data, &obj); err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }()
-	limited := &io.LimitedReader{R: file, N: maxFileBytes + 1}
-	for decoder := yaml.NewDecoder(limited); ; {
-		var document yaml.Node
-		switch err := decoder.Decode(&document); {
-		case limited.N == 0:
-			return fmt.Errorf("%s is larger than %d MiB", name, maxFileBytes>>20)
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return fmt.Errorf("%s: %w", name, err)
-		}
-		if err := in.addDocument(document.Content[0]); err != nil {
-			return fmt.Errorf("%s: the document at line %d: %w", name, document.Content[0].Line, err)
-		}
-	}
-}
-
-// addDocument converts a document with kubectl's YAML library, so that its values mean what they meant when it was applied.
-func (in *input) addDocument(document *yaml.Node) error {
-	data, err := yaml.Marshal(document)
-	if err != nil {
-		return err
-	}
-	if data, err = kubeyaml.YAMLToJSON(data); err != nil {
-		return err
-	}
-	var obj *object
-	if err := kjson.Unmarshal(data, &obj); err != nil || obj == nil {
-		return err
-	}
-	return in.add(*obj)
+	return in.add(obj)
 }
 
 // add keeps the controllers and the CRDs, and ignores the other manifests that usually come with them.

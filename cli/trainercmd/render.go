@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,17 +25,18 @@ func Add(root *cobra.Command, registry *engine.Registry) {
 }
 
 func renderCommand(registry *engine.Registry) *cobra.Command {
-	var spec string
+	var specs []string
 	cmd := &cobra.Command{
 		Use:   "render TRAINJOB_FILE RUNTIME_FILE",
 		Short: "Print the objects that a TrainJob would produce, with no cluster",
 		Long: `Print the objects that a TrainJob and its runtime would produce, or why the job would be refused.
-It needs no cluster. Secrets hold placeholders, and what the server would default is left out.`,
+It needs no cluster. Secrets hold placeholders, and what the server would default is left out.
+With --spec, that spec's trainjob settings apply.`,
 		Example: `  kubectl get clustertrainingruntime deepspeed-distributed -o yaml > runtime.yaml
   watchwright render trainjob.yaml runtime.yaml`,
 		Args: command.Args("TRAINJOB_FILE", "RUNTIME_FILE"),
 		RunE: func(cmd *cobra.Command, files []string) error {
-			config, err := trainJobConfig(cmd, registry, spec)
+			config, err := trainJobConfig(cmd, registry, specs)
 			if err != nil {
 				return err
 			}
@@ -55,15 +58,15 @@ It needs no cluster. Secrets hold placeholders, and what the server would defaul
 			return display.YAML(cmd.OutOrStdout(), objects)
 		},
 	}
-	cmd.Flags().StringVar(&spec, "spec", "", "watch spec `file` whose trainjob settings apply (default: none)")
+	command.AddOptionalSpecFlag(cmd, &specs)
 	return cmd
 }
 
-func trainJobConfig(cmd *cobra.Command, registry *engine.Registry, file string) (json.RawMessage, error) {
-	if file == "" {
+func trainJobConfig(cmd *cobra.Command, registry *engine.Registry, paths []string) (json.RawMessage, error) {
+	if paths = slices.DeleteFunc(paths, func(path string) bool { return path == "" }); len(paths) == 0 {
 		return nil, nil
 	}
-	spec, err := command.LoadSpec(cmd, registry, file)
+	spec, err := command.LoadSpec(cmd, registry, paths...)
 	if err != nil {
 		return nil, err
 	}
@@ -72,5 +75,5 @@ func trainJobConfig(cmd *cobra.Command, registry *engine.Registry, file string) 
 			return h.Config, nil
 		}
 	}
-	return nil, fmt.Errorf("%s has no trainjob handler", file)
+	return nil, fmt.Errorf("%s has no trainjob handler", strings.Join(paths, ", "))
 }

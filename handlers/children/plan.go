@@ -3,7 +3,6 @@ package children
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
@@ -311,7 +310,7 @@ func (p *Parent) prepare(obj *unstructured.Unstructured, desired Child, resource
 	}
 	kind := body.GroupVersionKind()
 	if kind.GroupKind() == wellknown.Secret.GroupKind() {
-		if err := foldStringData(body.Object); err != nil {
+		if err := wellknown.FoldStringData(body.Object); err != nil {
 			return nil, err
 		}
 	}
@@ -341,22 +340,4 @@ func (p *Parent) appliedFields(obj *unstructured.Unstructured) *unstructured.Uns
 		delete(body.Object, "rules")
 	}
 	return body
-}
-
-// foldStringData merges a Secret's stringData into its data, as the server does. Reads never return stringData.
-func foldStringData(secret map[string]any) error {
-	plain, _, err := unstructured.NestedStringMap(secret, "stringData")
-	if err != nil && secret["stringData"] != nil {
-		return errors.New("its stringData must hold strings") // err would quote the value.
-	}
-	delete(secret, "stringData")
-	if secret["data"] == nil {
-		delete(secret, "data")
-	}
-	for key, value := range plain {
-		if unstructured.SetNestedField(secret, base64.StdEncoding.EncodeToString([]byte(value)), "data", key) != nil {
-			return errors.New("its data must be an object")
-		}
-	}
-	return nil
 }

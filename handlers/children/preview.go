@@ -42,13 +42,13 @@ func (v *Preview) Compare(desired Child, resource engine.Resource, live *unstruc
 		err = checkShape(objects[0], desired)
 	}
 	if err != nil {
-		return nil, false, err
+		return nil, false, invalidError{err}
 	}
 	p := v.parent
 	c, err := p.prepare(objects[0], desired, resource, PlanOptions{AllowOtherNamespaces: true})
 	switch {
 	case err != nil:
-		return nil, false, err
+		return nil, false, invalidError{err}
 	case live == nil:
 		return c.body, true, nil
 	case p.owns(c.id, live) || p.adoptable(live):

@@ -131,6 +131,8 @@ func (c *compiler) addInput(n *node, written inputConfig, allowSecrets bool) {
 		c.failf(at.in("optional"), "applies only to an input with a name; a list may always be empty")
 	case in.names != nil && !in.names.isList && !in.names.computed():
 		c.failf(in.names.at, "must be a list, or one ${…} that yields a list")
+	case in.names != nil && slices.ContainsFunc(in.names.items, func(name *value) bool { return !name.computed() && name.plain() == "" }):
+		c.failf(in.names.at, "each name must be a string that is not empty")
 	case in.selector.isLiteral():
 		_, err := toSelector(written.LabelSelector)
 		c.check(in.selector.at, err)

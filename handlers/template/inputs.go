@@ -107,7 +107,9 @@ func (e *evaluation) setObjects(n *node, objects []*unstructured.Unstructured) {
 
 func (e *evaluation) readSelection(ctx context.Context, n *node, s related.Selection, resource engine.Resource, found []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
 	for data, err := range e.source.list(ctx, n.input, s, resource) {
-		if err != nil {
+		if err != nil && holdsSecret(n.settings()...) {
+			return nil, fmt.Errorf("%s: it cannot be read; the reason is withheld, as it may quote a name that comes from a Secret", n.at())
+		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", n.at(), err)
 		}
 		// These are not limitErrors, which wait for an event: none would come if an object that was not read went away.

@@ -77,8 +77,10 @@ func (r *reconciler) decide(ctx context.Context) error {
 		return nil
 	}
 	current := []*unstructured.Unstructured{r.parent.Object}
-	if r.readsChildren {
-		current = append(current, existing...)
+	for _, live := range existing {
+		if slices.ContainsFunc(r.nodes, func(n *node) bool { return n.child != nil && n.child.awaited && n.made(live) }) {
+			current = append(current, live)
+		}
 	}
 	for _, obj := range current {
 		live, err := r.client.GetMetadata(ctx, refOf(obj), engine.Live())

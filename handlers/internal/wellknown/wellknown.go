@@ -1,13 +1,7 @@
 // Package wellknown names the kinds and the annotation that several handlers treat specially.
 package wellknown
 
-import (
-	"maps"
-	"strings"
-
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-)
+import "k8s.io/apimachinery/pkg/runtime/schema"
 
 // InventoryPrefix begins the key of the annotation in which a parent lists its children. The handler's name follows.
 const InventoryPrefix = "inventory.watchwright.dev/"
@@ -22,21 +16,4 @@ var (
 // IsNamespaceOrCRD reports whether deleting an object of this kind also deletes the objects in it.
 func IsNamespaceOrCRD(kind schema.GroupKind) bool {
 	return kind == Namespace.GroupKind() || kind == CRD.GroupKind()
-}
-
-// WithoutInventory returns a parent, or a copy of it, without the inventory annotations, which are large, and change
-// as the children do.
-func WithoutInventory(parent *unstructured.Unstructured) *unstructured.Unstructured {
-	annotations := parent.GetAnnotations()
-	before := len(annotations)
-	maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, InventoryPrefix) })
-	if len(annotations) == before {
-		return parent
-	}
-	parent = parent.DeepCopy()
-	if len(annotations) == 0 {
-		annotations = nil
-	}
-	parent.SetAnnotations(annotations)
-	return parent
 }

@@ -1,0 +1,91 @@
+package template
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// Diff returns what a spec's handlers of this type would change in a cluster. It sends only reads.
+func Diff(ctx context.Context, spec *watchconfig.Spec, handlerType string, config *rest.Config) ([]Change, error) {
+	resolver, err := kinds.Connect(config)
+	if err != nil {
+		return nil, err
+	}
+	client, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return (&previewer{objects: server{resolver, client}}).run(ctx, spec, handlerType)
+}
+
+type server struct {
+	kinds  *kinds.Resolver
+	client dynamic.Interface
+}
+
+func (s server) describe(ctx context.Context, kind schema.GroupVersionKind) (engine.Resource, error) {
+	resource, err := s.kinds.Resolve(ctx, kind)
+	return engine.Resource(resource), err
+}
+
+func (s server) resource(ctx context.Context, kind schema.GroupVersionKind, namespace string) (dynamic.ResourceInterface, error) {
+	resource, err := s.kinds.Resolve(ctx, kind)
+	if err != nil {
+		return nil, err
+	}
+	return s.client.Resource(resource.GVR()).Namespace(resource.Scope(namespace)), nil
+}
+
+func (s server) each(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error {
+	client, err := s.resource(ctx, q.Kind, q.Namespace)
+	if err != nil {
+		return err
+	}
+	const pageSize = 100
+	for options := (metav1.ListOptions{LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector, Limit: pageSize}); ; {
+		page, err := client.List(ctx, options)
+		if err != nil {
+			return err
+		}
+		for _, item := range page.Items {
+			item.SetManagedFields(nil)
+			if err := visit(withoutLastApplied(&item)); err != nil {
+				return err
+			}
+		}
+		if options.Continue = page.GetContinue(); options.Continue == "" {
+			return nil
+		}
+	}
+}
+
+func (s server) child(ctx context.Context, ref engine.Ref) (*unstructured.Unstructured, error) {
+	client, err := s.resource(ctx, ref.Kind, ref.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	obj, err := client.Get(ctx, ref.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil //nolint:nilnil // The interface says so.
+	} else if err != nil {
+		return nil, err
+	}
+	return withoutLastApplied(obj), nil
+}
+
+// withoutLastApplied drops kubectl's copy of an object, as the engine does. That of a Secret holds its values.
+func withoutLastApplied(obj *unstructured.Unstructured) *unstructured.Unstructured {
+	unstructured.RemoveNestedField(obj.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+	return obj
+}
