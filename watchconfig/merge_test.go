@@ -21,7 +21,7 @@ handlers:
 - name: second
   type: log
   config:
-    levle: 1`)
+    lvel: 1`)
 	merged := Merge(Merge(a), b)
 	must(t, merged.Validate())
 	if len(merged.Watches) != 2 || len(merged.Instances()) != 3 {
@@ -37,7 +37,7 @@ handlers:
 	})
 	const want = `a.yaml:4: watches[0].handlers[0]: handler log: no
 b.yaml:4: watches[0].handlers[1]: unknown handler "lgo"; did you mean "log"?
-b.yaml:9: handlers[0].config.levle: unknown field; did you mean "level"?`
+b.yaml:9: handlers[0].config.lvel: unknown field; did you mean "level"?`
 	if fmt.Sprint(got) != want {
 		t.Errorf("got\n%v\nwant\n%s", got, want)
 	}

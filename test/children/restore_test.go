@@ -52,7 +52,8 @@ func (r *rig) adopt(through *cluster.Proxy, args ...string) (string, error) {
 	childrencmd.Add(root, registry())
 	root.SetOut(&out)
 	root.SetErr(&out)
-	root.SetArgs(append([]string{"adopt", "--spec", spec, "--kubeconfig", through.Kubeconfig}, args...))
+	otherTeam := enginetest.SpecFile(r.t, "watches: [{name: unrelated, apiVersion: v1, kind: Pod}]")
+	root.SetArgs(append([]string{"adopt", "--spec", otherTeam, "--spec", spec, "--kubeconfig", through.Kubeconfig}, args...))
 	err = root.ExecuteContext(r.t.Context())
 	if strings.Contains(out.String(), "\nError: the search was incomplete") && !strings.Contains(out.String(), "forbidden") {
 		err = nil // Other tests add and remove kinds meanwhile.
