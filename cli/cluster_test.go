@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -206,10 +207,10 @@ spec:
 func TestGuessesAreRightForEveryBuiltInKind(t *testing.T) {
 	_, lists, err := c.Kube.Discovery().ServerGroupsAndResources()
 	cluster.Must(t, err)
-	checked := 0
+	checked, custom := 0, regexp.MustCompile(`^(zoo\.|example\.|cert-manager\.)`) // Other tests install these.
 	for _, list := range lists {
 		for _, served := range list.APIResources {
-			if strings.Contains(served.Name, "/") || strings.HasPrefix(list.GroupVersion, "zoo.") {
+			if strings.Contains(served.Name, "/") || custom.MatchString(list.GroupVersion) {
 				continue
 			}
 			kind := schema.FromAPIVersionAndKind(list.GroupVersion, served.Kind)

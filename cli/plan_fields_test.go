@@ -4,12 +4,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/metrics"
+	"github.com/watchwright/watchwright/handlers/template"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/enginetest"
 	"github.com/watchwright/watchwright/watchconfig"
@@ -42,7 +45,7 @@ spec:
                 template: {type: object, x-kubernetes-embedded-resource: true, properties: {spec: {type: string}}}`
 
 func expressionRegistry() *engine.Registry {
-	return enginetest.Registry(map[string]engine.Factory{"metrics": metrics.New})
+	return enginetest.Registry(map[string]engine.Factory{"metrics": metrics.New, "template": template.New})
 }
 
 func fieldProblems(t *testing.T, text string) string {
@@ -54,16 +57,22 @@ func fieldProblems(t *testing.T, text string) string {
 	return strings.Join(append(report.Problems, report.Unchecked...), "\n")
 }
 
-func TestFieldsAgainstTheClustersSchemas(t *testing.T) {
-	t.Parallel()
-	c.MustApply(t, "", cageCRD)
-	const deployment, cage = "apiVersion: apps/v1, kind: Deployment", "apiVersion: zoo.example/v1, kind: Cage"
+// waitForSchema is needed because the server publishes a CRD's schema a moment after it serves the kind.
+func waitForSchema(t *testing.T, kind string) {
+	t.Helper()
 	cluster.Eventually(t, func() error {
-		if got := fieldProblems(t, "watches: [{name: w, "+cage+", when: has(object.none)}]"); !strings.Contains(got, "no field none") {
+		if got := fieldProblems(t, "watches: [{name: w, "+kind+", when: has(object.none)}]"); !strings.Contains(got, "no field none") {
 			return fmt.Errorf("the schema is not published: %q", got)
 		}
 		return nil
 	})
+}
+
+func TestFieldsAgainstTheClustersSchemas(t *testing.T) {
+	t.Parallel()
+	c.MustApply(t, "", cageCRD)
+	const deployment, cage = "apiVersion: apps/v1, kind: Deployment", "apiVersion: zoo.example/v1, kind: Cage"
+	waitForSchema(t, cage)
 	cases := []struct{ watch, read, want string }{
 		{deployment, "object.spec.replicas", ""},
 		{deployment, "object.spec.replcas", `Deployment has no field spec.replcas; did you mean "replicas"?`},
@@ -146,6 +155,83 @@ line 15: handlers[0].config.gauges[1].labels.type: Job has no field status.condi
 line 20: handlers[0].config.gauges[2].labels.reason: Job has no field status.conditions[*].resaon; did you mean "reason"?`
 	if got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func TestFieldsOfATemplate(t *testing.T) {
+	t.Parallel()
+	got := fieldProblems(t, `watches: [{name: apps, apiVersion: apps/v1, kind: Deployment, fields: [spec.template], handlers: [template]}]
+handlers:
+- name: template
+  config:
+    inputs:
+      one: {apiVersion: v1, kind: ConfigMap, name: "${object.metadata.nmae}"}
+      many: {apiVersion: v1, kind: Service, labelSelector: a}
+      later: {apiVersion: absent.example/v1, kind: Widget, name: a}
+    variables:
+      pod: object.spec.template.spec
+      fine: "[inputs.one.data.anything, inputs.later.any.thing, children.job.status.succeeded]"
+      input: inputs.one.dta
+      list: inputs.many.map(s, s.spec.clusterIp)
+      through: variables.pod.contianers
+      narrow: object.spec.replicas
+    children:
+      job:
+        readyWhen: self.status.succeded > 0
+        object: {apiVersion: batch/v1, kind: Job, metadata: {name: a}, spec: {paralelism: 2}}
+      each:
+        forEach: variables.pod.containers
+        when: children.job.status.faild == 0
+        object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "${item.nam}"}, data: {any.key: x}}`)
+	wanted := map[int]string{
+		8: `metadata.nmae; did you mean "name"?`, 14: `ConfigMap has no field dta; did you mean "data"?`,
+		15: `Service has no field spec.clusterIp; did you mean "clusterIP"?`, 16: `did you mean "containers"?`,
+		17: "the watch apps does not keep spec.replicas", 20: `Job has no field status.succeded; did you mean "succeeded"?`,
+		21: `did you mean "parallelism"?`, 24: `did you mean "failed"?`, 25: `containers[*].nam; did you mean "name"?`,
+	}
+	for problem := range strings.Lines(got) {
+		var line int
+		_, _ = fmt.Sscanf(problem, "line %d:", &line)
+		if want, ok := wanted[line]; !ok || !strings.Contains(problem, want) {
+			t.Errorf("unexpected: %s", problem)
+		}
+		delete(wanted, line)
+	}
+	if len(wanted) > 0 {
+		t.Errorf("not found: %v", wanted)
+	}
+}
+
+func TestRecipesNameOnlyFieldsThatExist(t *testing.T) {
+	t.Parallel()
+	for _, crd := range []string{"webapp-crd.yaml", "certificate-crd.yaml"} {
+		cluster.Must(t, c.ApplyFiles(t.Context(), "", cluster.Path("examples", "recipes", "objects", crd)))
+	}
+	for _, kind := range []string{"example.watchwright.dev/v1, kind: WebApp", "cert-manager.io/v1, kind: Certificate"} {
+		waitForSchema(t, "apiVersion: "+kind)
+	}
+	files, err := filepath.Glob(cluster.Path("examples", "recipes", "*.yaml"))
+	if err != nil || len(files) == 0 {
+		t.Fatalf("no recipes: %v", err)
+	}
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		cluster.Must(t, err)
+		if got := fieldProblems(t, string(text)); got != "" {
+			t.Errorf("%s:\n%s", file, got)
+		}
+	}
+}
+
+func TestWatchesOfOneHandlerMayListTheSameFields(t *testing.T) {
+	t.Parallel()
+	got := fieldProblems(t, `watches:
+- {name: jobs, apiVersion: batch/v1, kind: Job, fields: [status.phase], handlers: [metrics]}
+- {name: pods, apiVersion: v1, kind: Pod, fields: [status.phase], handlers: [metrics]}
+- {name: apart, apiVersion: batch/v1, kind: Job, fields: [status.phase]}
+handlers: [{name: metrics, config: {gauges: [{name: a}]}}]`)
+	if !strings.HasPrefix(got, "line 6: watches[2].fields[0]: Job has no field status.phase") || strings.Contains(got, "\n") {
+		t.Errorf("got %s", got)
 	}
 }
 

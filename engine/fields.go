@@ -59,10 +59,10 @@ func (r *Registry) CheckFields(ctx context.Context, config *rest.Config, spec *w
 			add(spec.WatchError(i, checker.Cached(ctx, w.Watch, path), "when"))
 		}
 		for j, field := range w.Fields {
-			add(spec.WatchError(i, checker.Named(ctx, w.GroupVersionKind(), field), "fields", strconv.Itoa(j)))
+			add(spec.WatchError(i, checker.Named(ctx, w.Watch, spec.Watches, field), "fields", strconv.Itoa(j)))
 		}
 		for j, field := range w.Indexes {
-			add(spec.WatchError(i, checker.Named(ctx, w.GroupVersionKind(), field), "indexes", strconv.Itoa(j)))
+			add(spec.WatchError(i, checker.Named(ctx, w.Watch, nil, field), "indexes", strconv.Itoa(j)))
 		}
 	}
 	for _, in := range b.instances {

@@ -39,8 +39,21 @@ func (c *Checker) Declared(ctx context.Context, kind schema.GroupVersionKind, pa
 	return c.Cached(ctx, watchconfig.Watch{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind}, path)
 }
 
-// Named checks a path as a watch's fields and indexes spell it, which passes through lists without saying so.
-func (c *Checker) Named(ctx context.Context, kind schema.GroupVersionKind, field string) error {
+// Named checks one of a watch's fields or indexes. Watches that feed one handler often list the same fields, so the kind
+// of any of the others that shares a handler may have it instead.
+func (c *Checker) Named(ctx context.Context, w watchconfig.Watch, others []watchconfig.Watch, field string) error {
+	err := c.named(ctx, w.GroupVersionKind(), field)
+	for _, other := range others {
+		shares := slices.ContainsFunc(other.Handlers, func(name string) bool { return slices.Contains(w.Handlers, name) })
+		if err != nil && shares && slices.Contains(other.Fields, field) && c.named(ctx, other.GroupVersionKind(), field) == nil {
+			return nil
+		}
+	}
+	return err
+}
+
+// named checks a path that passes through lists without saying so.
+func (c *Checker) named(ctx context.Context, kind schema.GroupVersionKind, field string) error {
 	path, err := fieldpath.Parse(field)
 	if err != nil {
 		return err
