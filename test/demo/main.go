@@ -1,7 +1,8 @@
-// Command demo runs an MPI TrainJob through Watchwright on a throwaway control plane. See "make demo".
+// Command demo runs an MPI TrainJob and a recipe through Watchwright on a throwaway control plane. See "make demo".
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -17,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
 	"github.com/watchwright/watchwright/test/cluster"
@@ -64,8 +66,8 @@ func run(stay bool) error {
 		heading("Cleaning up")
 		c.Stop()
 	}()
-	d := &demo{cluster: c, specFile: filepath.Join(c.Dir, "spec.yaml")}
-	steps := []func(context.Context) error{d.fill, d.startController, d.submit, d.showCaches, d.addKind}
+	d := &demo{cluster: c, specFile: filepath.Join(c.Dir, "specs", "trainer.yaml")}
+	steps := []func(context.Context) error{d.fill, d.startController, d.submit, d.showCaches, d.addKind, d.addRecipe}
 	if stay {
 		steps = append(steps, d.stay)
 	}
@@ -98,14 +100,17 @@ func (d *demo) fill(ctx context.Context) error {
 }
 
 func (d *demo) startController(ctx context.Context) (err error) {
-	heading("Building Watchwright and running it on a copy of examples/trainer/spec.yaml")
+	heading("Building Watchwright and running it on a directory with a copy of examples/trainer/spec.yaml")
 	if d.spec, err = os.ReadFile(cluster.Path("examples", "trainer", "spec.yaml")); err != nil {
+		return err
+	}
+	if err := os.Mkdir(filepath.Dir(d.specFile), 0o700); err != nil {
 		return err
 	}
 	if err := cluster.ReplaceFile(d.specFile, d.spec); err != nil {
 		return err
 	}
-	if d.watchwright, err = d.cluster.StartWatchwright(ctx, cluster.WatchwrightOptions{Spec: d.specFile}); err != nil {
+	if d.watchwright, err = d.cluster.StartWatchwright(ctx, cluster.WatchwrightOptions{Spec: filepath.Dir(d.specFile)}); err != nil {
 		return err
 	}
 	return d.watchwright.WaitSynced(ctx)
@@ -192,6 +197,50 @@ func (d *demo) addKind(ctx context.Context) error {
 	})
 }
 
+func (d *demo) addRecipe(ctx context.Context) error {
+	const file = "copy-secret.yaml"
+	heading("Putting examples/recipes/%s in the directory, again with no restart", file)
+	recipe, err := os.ReadFile(cluster.Path("examples", "recipes", file))
+	if err != nil {
+		return err
+	}
+	fmt.Print(string(recipe))
+	if err := cluster.ReplaceFile(filepath.Join(filepath.Dir(d.specFile), file), recipe); err != nil {
+		return err
+	}
+	heading("Creating the Secret infra/registry and the team namespace \"search\", and then changing the Secret")
+	if err := d.cluster.ApplyFiles(ctx, "", cluster.Path("examples", "recipes", "objects", "team.yaml")); err != nil {
+		return err
+	}
+	if err := d.showCopy(ctx); err != nil {
+		return err
+	}
+	patch := []byte(`{"stringData":{"token":"rotated"}}`)
+	if _, err := d.cluster.Kube.CoreV1().Secrets("infra").Patch(ctx, "registry", types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+		return err
+	}
+	return d.showCopy(ctx)
+}
+
+// showCopy waits until the recipe's copy has the token of its source.
+func (d *demo) showCopy(ctx context.Context) error {
+	source, err := d.cluster.Kube.CoreV1().Secrets("infra").Get(ctx, "registry", metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	return d.watchwright.WaitUntil(ctx, func() error {
+		copied, err := d.cluster.Kube.CoreV1().Secrets("search").Get(ctx, "registry", metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if !bytes.Equal(copied.Data["token"], source.Data["token"]) {
+			return errors.New("the copy differs from its source")
+		}
+		fmt.Printf("search/registry has the token %q\n", copied.Data["token"])
+		return nil
+	})
+}
+
 func (d *demo) stay(ctx context.Context) error {
 	if _, err := d.cluster.StartControllerManager(ctx, "garbagecollector", "namespace", "deployment", "replicaset", "job"); err != nil {
 		return err
@@ -199,11 +248,11 @@ func (d *demo) stay(ctx context.Context) error {
 	heading("Staying up until Ctrl-C. There is no kubelet, so no Pod runs")
 	fmt.Printf(`export KUBECONFIG=%s
 
-Spec, which you can edit:  %s
+Specs, which you can edit: %s
 Log:                       %s
 Status page:               http://%s/
 Metrics:                   http://%s/metrics
-`, d.cluster.Kubeconfig, d.specFile, d.watchwright.LogFile, d.watchwright.DebugAddress, d.watchwright.MetricsAddress)
+`, d.cluster.Kubeconfig, filepath.Dir(d.specFile), d.watchwright.LogFile, d.watchwright.DebugAddress, d.watchwright.MetricsAddress)
 	<-ctx.Done()
 	return nil
 }
