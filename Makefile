@@ -58,13 +58,13 @@ lint: ## Run golangci-lint, which includes go vet
 	cd test/bench/peers && $(GOLANGCI_LINT) run --disable depguard $(ARGS)
 	cd hack/image && $(GOLANGCI_LINT) run $(ARGS)
 
-demo: ## Run an MPI TrainJob on a throwaway control plane
+demo: ## Run an MPI TrainJob and a recipe on a throwaway control plane
 	go run ./test/demo $(ARGS)
 
 demo-up: ## The same, then stay up and print a kubeconfig
 	go run ./test/demo -stay $(ARGS)
 
-bench: bin/etcd bin/kube-apiserver bin/trainer-controller-manager ## Measure memory and time beside Trainer and other caches
+bench: bin/etcd bin/kube-apiserver bin/trainer-controller-manager bin/reloader ## Measure memory and time beside Trainer and other caches
 	go run ./test/bench $(ARGS)
 
 soak: ## Run 1,000 TrainJobs under kills, restarts and faults

@@ -33,7 +33,7 @@ func TestRecipeUnderThePrintedRoles(t *testing.T) {
 	}
 
 	// cert-manager is installed after the process has started.
-	cluster.Must(t, c.ApplyFiles(ctx, "", "testdata/certificates.yaml"))
+	cluster.Must(t, c.ApplyFiles(ctx, "", cluster.Path("examples", "recipes", "objects", "certificate-crd.yaml")))
 	c.MustApply(t, ns, `
 {apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: new}, spec: {issuerRef: {name: ca}}}
 ---

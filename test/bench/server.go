@@ -96,11 +96,18 @@ func (s *server) put(ctx context.Context, objects []keyValue) error {
 }
 
 func (s *server) remove(ctx context.Context, folder string) error {
-	return post(ctx, s.etcd+"/v3/kv/deleterange", under(folder), &struct{}{})
+	return s.removeRange(ctx, under(folder))
+}
+
+func (s *server) removeRange(ctx context.Context, keys keyRange) error {
+	return post(ctx, s.etcd+"/v3/kv/deleterange", keys, &struct{}{})
 }
 
 func (s *server) count(ctx context.Context, folder string) (int, error) {
-	request := under(folder)
+	return s.countRange(ctx, under(folder))
+}
+
+func (s *server) countRange(ctx context.Context, request keyRange) (int, error) {
 	request.CountOnly = true
 	var reply struct {
 		Count int `json:"count,string"`

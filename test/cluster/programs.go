@@ -32,6 +32,7 @@ var pinned = map[string]struct {
 	"kubectl":                    {"1 to 4 minutes", false},
 	"trainer-controller-manager": {"5 minutes", false},
 	"jobset":                     {"1 to 5 minutes", false},
+	"reloader":                   {"4 minutes", false},
 	"kueue":                      {"6 minutes", false},
 }
 

@@ -29,3 +29,16 @@ bin/jobset: test/tools/trainer/go.mod
 # Kueue shares no package with the others and is never timed, so it is built without optimization, which is quicker.
 bin/kueue: test/tools/kueue/go.mod
 	$(call build-tool,kueue,sigs.k8s.io/kueue/cmd/kueue,,,-N -l)
+
+# Only the benchmark runs Reloader. It listens on every interface, at an address that no flag changes, so it is built
+# from a copy in which that one constant is on loopback. Like Trainer, it needs a newer Go than the product does.
+bin/reloader: export GOTOOLCHAIN := go1.27.3
+bin/reloader: test/tools/reloader/go.mod
+	@echo "building $@"
+	@set -e; cd test/tools/reloader; go mod download github.com/stakater/Reloader; \
+		copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \
+		cp -R "$$(go list -m -f '{{.Dir}}' github.com/stakater/Reloader)/." "$$copy"; chmod -R u+w "$$copy"; cd "$$copy"; \
+		constants=internal/pkg/constants/constants.go; \
+		sed -i 's/DefaultHttpListenAddr = ":9090"/DefaultHttpListenAddr = "127.0.0.1:0"/' $$constants; \
+		grep -q 'DefaultHttpListenAddr = "127.0.0.1:0"' $$constants; \
+		CGO_ENABLED=0 GOGC=400 go build -gcflags=all=-dwarf=false -ldflags '-s -w' -o $(CURDIR)/$@ .

@@ -1,4 +1,4 @@
-# A stand-in for cert-manager's CRD, with the fields that the recipe reads.
+# A stand-in for cert-manager's CRD, with the fields that export-conditions.yaml reads. Do not apply it where cert-manager runs.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: certificates.cert-manager.io}
