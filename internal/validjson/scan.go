@@ -46,12 +46,25 @@ func Unquote(value []byte) []byte {
 	if len(value) < 2 || value[0] != '"' {
 		return nil
 	}
-	if bytes.IndexByte(value, '\\') < 0 && utf8.Valid(value) {
+	if plain(value) {
 		return value[1 : len(value)-1]
 	}
 	out, _ := jsontext.AppendUnquote(nil, value) // It fails only on invalid UTF-8, which it replaces.
 	return out
 }
+
+// plain reports whether a string has no escape and is valid UTF-8. For the short strings that most are, one loop is
+// quicker than two calls.
+func plain(value []byte) bool {
+	for i, b := range value {
+		if b == '\\' || b >= utf8.RuneSelf || i == shortString {
+			return bytes.IndexByte(value[i:], '\\') < 0 && utf8.Valid(value[i:])
+		}
+	}
+	return true
+}
+
+const shortString = 24
 
 // cursor is a place in a document.
 type cursor struct {

@@ -27,29 +27,58 @@ type Header struct {
 type Reference struct{ APIVersion, Kind, Name, UID string }
 
 // ReadHeader reads the header of what [JSON] returned. It does not look beyond the metadata.
-func ReadHeader(data []byte) Header {
-	metadata := members(make([]member, 0, 12), firstMember(data, "metadata"))
-	h := Header{
-		Namespace:       text(metadata, "namespace"),
-		Name:            text(metadata, "name"),
-		UID:             text(metadata, "uid"),
-		ResourceVersion: text(metadata, "resourceVersion"),
-		Deleting:        text(metadata, "deletionTimestamp") != "",
-	}
-	if created, err := time.Parse(time.RFC3339, text(metadata, "creationTimestamp")); err == nil {
-		h.Created = created.Unix()
-	}
-	h.Labels = make([]string, 0, 16)
-	for name, value := range validjson.Members(find(metadata, "labels")) {
-		h.Labels = append(h.Labels, string(unquote(name)), string(unquote(value)))
-	}
-	for value := range validjson.Elements(find(metadata, "ownerReferences")) {
-		if ref := members(make([]member, 0, 6), value); string(find(ref, "controller")) == "true" {
-			h.Controller = &Reference{text(ref, "apiVersion"), text(ref, "kind"), text(ref, "name"), text(ref, "uid")}
-			break
+func ReadHeader(data []byte) (h Header) {
+	for name, value := range validjson.Members(firstMember(data, "metadata")) {
+		switch string(unquote(name)) {
+		case "namespace":
+			h.Namespace = string(unquote(value))
+		case "name":
+			h.Name = string(unquote(value))
+		case "uid":
+			h.UID = string(unquote(value))
+		case "resourceVersion":
+			h.ResourceVersion = string(unquote(value))
+		case "creationTimestamp":
+			if created, err := time.Parse(time.RFC3339, string(unquote(value))); err == nil {
+				h.Created = created.Unix()
+			}
+		case "deletionTimestamp":
+			h.Deleting = len(unquote(value)) > 0
+		case "labels":
+			h.Labels = make([]string, 0, 12)
+			for name, value := range validjson.Members(value) {
+				h.Labels = append(h.Labels, string(unquote(name)), string(unquote(value)))
+			}
+		case "ownerReferences":
+			h.Controller = readController(value)
 		}
 	}
 	return h
+}
+
+func readController(references []byte) *Reference {
+	for reference := range validjson.Elements(references) {
+		var ref Reference
+		var controller bool
+		for name, value := range validjson.Members(reference) {
+			switch string(unquote(name)) {
+			case "apiVersion":
+				ref.APIVersion = string(unquote(value))
+			case "kind":
+				ref.Kind = string(unquote(value))
+			case "name":
+				ref.Name = string(unquote(value))
+			case "uid":
+				ref.UID = string(unquote(value))
+			case "controller":
+				controller = string(value) == "true"
+			}
+		}
+		if controller {
+			return new(ref)
+		}
+	}
+	return nil
 }
 
 // HeaderOf returns the header of a decoded object.

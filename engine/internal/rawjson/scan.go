@@ -109,9 +109,6 @@ func find(all []member, name string) []byte {
 	return nil
 }
 
-// text returns the string member of that name, or "".
-func text(all []member, name string) string { return string(unquote(find(all, name))) }
-
 func isObject(value []byte) bool { return len(value) > 0 && value[0] == '{' }
 
 func isArray(value []byte) bool { return len(value) > 0 && value[0] == '[' }

@@ -32,6 +32,8 @@ const (
 	longCopy = 32
 	// maxNear is the largest difference between distances that fits in a byte.
 	maxNear = 63
+	// distanceSize is how many bytes a new distance usually takes.
+	distanceSize = 2
 	// word is how many bytes are loaded at once.
 	word = 8
 )
@@ -87,7 +89,7 @@ func (d *differ) diff(sharedEnd, start int) delta {
 	for at := start; at+word <= len(w); {
 		best := d.bestCopy(at)
 		if best.gain <= 0 {
-			at += 1 + (at-start)>>7 // Text that repeats nothing is searched less and less closely.
+			at += 1 + (at-start)>>5 // Text that repeats nothing is searched less and less closely.
 			continue
 		}
 		for best.length < longCopy && at+1+word <= len(w) {
@@ -114,23 +116,37 @@ type candidate struct{ distance, length, gain int }
 func (d *differ) bestCopy(at int) (best candidate) {
 	w := d.window
 	text := binary.LittleEndian.Uint64(w[at:])
+	starts := func(distance int) bool {
+		return distance > 0 && distance <= at && binary.LittleEndian.Uint32(w[at-distance:]) == uint32(text)
+	}
+	if starts(d.last) {
+		best = best.orBetter(w, at, d.last, 0)
+	}
+	if starts(d.beforeLast) {
+		best = best.orBetter(w, at, d.beforeLast, 0)
+	}
 	own := d.own.slot(text)
-	distances := [...]int{d.last, d.beforeLast, at - int(*d.shared.slot(text)), at - int(*own)}
+	earlier := at - int(*own)
 	*own = int32(at)
-	for i, distance := range distances {
-		if distance <= 0 || distance > at || binary.LittleEndian.Uint32(w[at-distance:]) != uint32(text) {
-			continue
-		}
-		length := commonPrefix(w[at-distance:], w[at:])
-		gain := length - minCopy + 1
-		if i >= 2 {
-			gain -= 2
-		}
-		if gain > best.gain {
-			best = candidate{distance, length, gain}
-		}
+	if best.length >= longCopy {
+		return best
+	}
+	if distance := at - int(*d.shared.slot(text)); starts(distance) {
+		best = best.orBetter(w, at, distance, distanceSize)
+	}
+	if starts(earlier) {
+		best = best.orBetter(w, at, earlier, distanceSize)
 	}
 	return best
+}
+
+// orBetter returns the copy from a distance that takes cost bytes to give, if that saves more than c does.
+func (c candidate) orBetter(window []byte, at, distance, cost int) candidate {
+	length := commonPrefix(window[at-distance:], window[at:])
+	if gain := length - minCopy + 1 - cost; gain > c.gain {
+		return candidate{distance, length, gain}
+	}
+	return c
 }
 
 func (d *differ) addStep(literals []byte, c candidate) {
