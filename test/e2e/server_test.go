@@ -135,3 +135,17 @@ func TestAbsentKindsShareOneWatchOnEachRegistry(t *testing.T) {
 		return r.proxy.OpenWatches(cluster.On("watch", "customresourcedefinitions")) == 0
 	})
 }
+
+func TestABusyWatchIsRenewedWithoutAListOrALostEvent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.run(configMapsSpec)
+	const objects = 120
+	for i := range objects {
+		r.object("ConfigMap", fmt.Sprint("busy-", i))
+	}
+	r.until("every object is cached", func() bool { return r.Status().Watches[0].Objects == objects })
+	equal(t, "lists", r.proxy.Count(listsOf("configmaps")), 1)
+	equal(t, "watches", r.proxy.Count(cluster.On("watch", "configmaps")), 2)
+	equal(t, "errors", r.Metrics().Sum("watchwright_watch_errors_total"), 0)
+}

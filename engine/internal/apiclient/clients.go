@@ -31,8 +31,10 @@ type Clients struct {
 func Connect(config *rest.Config, observe func(verb, code string)) (*Clients, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = 0 // It would end every watch.
-	// As in kube-controller-manager. The server would gzip every event of a streamed list's watch, for as long as it lasts.
-	config.DisableCompression = true
+	if !config.DisableCompression {
+		config.DisableCompression = true
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return gzipTransport{next} })
+	}
 	if config.UserAgent == "" {
 		config.UserAgent = "watchwright"
 	}

@@ -15,6 +15,10 @@ import (
 // A streamed list is given up once it has been silent for maxSilence in all, counted in steps of silenceStep.
 const silenceStep, maxSilence = 250 * time.Millisecond, 10 * time.Second
 
+// renewAfter is how many events may follow a streamed list before its watch is renewed. The server compresses each of
+// them by itself, which costs more than the event does. It does not compress an ordinary watch.
+const renewAfter = 100
+
 // errClosedAtOnce is for a watch that the Reflector answers with a new list: one that ends within a second, with no event.
 var errClosedAtOnce = errors.New("the server closed the watch at once")
 
@@ -30,6 +34,8 @@ type stream struct {
 	started   time.Time
 	// err is from an ERROR event after the initial events. During them, the Reflector falls back to a plain list.
 	err atomic.Pointer[error]
+	// renewed says that the watch was ended on purpose.
+	renewed atomic.Bool
 }
 
 func (r *reflector) newStream(source watch.Interface, streamedList bool) *stream {
@@ -47,6 +53,9 @@ func (s *stream) ResultChan() <-chan watch.Event { return s.events }
 func (s *stream) Stop() {
 	s.stop.Do(func() {
 		close(s.stopped)
+		if s.renewed.Load() {
+			s.reflector.timeout = time.Time{}
+		}
 		// An expired resourceVersion only calls for a new list, unless a list has just returned it.
 		if err := s.err.Load(); err != nil && (!expired(*err) || s.afterList && time.Since(s.started) < healthyAfter) {
 			s.reflector.fail("watch", *err)
@@ -58,6 +67,7 @@ func (s *stream) relay(source watch.Interface, listing bool) {
 	defer close(s.events)
 	defer source.Stop()
 	var steps <-chan time.Time
+	streamedList, events := listing, 0
 	if listing {
 		steps = time.Tick(silenceStep)
 	}
@@ -81,7 +91,7 @@ func (s *stream) relay(source watch.Interface, listing bool) {
 			case !listing && event.Type == watch.Error:
 				s.err.Store(new(apierrors.FromObject(event.Object)))
 			case !listing:
-				quietSince = time.Time{}
+				quietSince, events = time.Time{}, events+1
 			case endsInitialEvents(event):
 				listing, steps, quietSince = false, nil, time.Now()
 			case event.Type != watch.Added && event.Type != watch.Error:
@@ -90,6 +100,10 @@ func (s *stream) relay(source watch.Interface, listing bool) {
 			select {
 			case s.events <- event:
 			case <-s.stopped:
+				return
+			}
+			if streamedList && events == renewAfter {
+				s.renewed.Store(true)
 				return
 			}
 		}
