@@ -15,7 +15,7 @@ import (
 
 const (
 	toolsMakefile = "test/tools/tools.mk"
-	condaPackage  = "kubernetes-server=1.34.3"
+	condaVersion  = "1.34.3"
 	// Trainer's module refuses an older Go even for a download. Keep this equal to the one in toolsMakefile.
 	trainerToolchain = "go1.27.3"
 )
@@ -29,7 +29,7 @@ var pinned = map[string]struct {
 	"kube-apiserver":             {"6 minutes", true},
 	"kube-controller-manager":    {"2 to 8 minutes", true},
 	"kube-scheduler":             {"1 to 7 minutes", true},
-	"kubectl":                    {"1 to 4 minutes", false},
+	"kubectl":                    {"1 to 4 minutes", true},
 	"trainer-controller-manager": {"5 minutes", false},
 	"jobset":                     {"1 to 5 minutes", false},
 	"reloader":                   {"4 minutes", false},
@@ -75,7 +75,10 @@ func Program(ctx context.Context, name string) (string, error) {
 
 func provide(ctx context.Context, name string) (string, error) {
 	path := Path("bin", name)
-	if target, err := os.Readlink(path); err == nil && !exists(path) {
+	if exists(path) {
+		return path, nil
+	}
+	if target, err := os.Readlink(path); err == nil {
 		return "", fmt.Errorf("%s links to %s, which does not exist", path, target)
 	}
 	notice := fmt.Sprintf("building bin/%s, once: about %s on two cores", name, pinned[name].buildTime)
@@ -84,8 +87,9 @@ func provide(ctx context.Context, name string) (string, error) {
 	if _, err := exec.LookPath("micromamba"); err == nil && pinned[name].inConda && !exists(Path("bin", "kube-apiserver")) {
 		prefix := Path("bin", "conda")
 		path = filepath.Join(prefix, "bin", name)
-		notice = "installing " + condaPackage + " from conda-forge into " + prefix
-		cmd = exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", condaPackage, "etcd")
+		notice = "installing Kubernetes " + condaVersion + " from conda-forge into " + prefix
+		cmd = exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge",
+			"kubernetes-server="+condaVersion, "kubernetes-client="+condaVersion, "etcd")
 	}
 	if exists(path) {
 		return path, nil
