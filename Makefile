@@ -1,7 +1,7 @@
 # `make` alone lists the targets: each comment that starts with ## is a line of that list.
 
 .DEFAULT_GOAL := help
-.PHONY: help build image push tools test test-interop test-node compat lint demo demo-up bench soak
+.PHONY: help build install image push tools test test-interop test-node compat lint demo demo-up bench soak
 
 TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl trainer-controller-manager jobset kueue)
 
@@ -29,6 +29,9 @@ help: ## List the targets. ARGS adds flags to those that run something
 
 build: ## Build bin/watchwright
 	go build -tags $(BUILD_TAGS) -o bin/watchwright ./cmd/watchwright
+
+install: ## Install watchwright where go install does
+	go install -tags $(BUILD_TAGS) ./cmd/watchwright
 
 image: ## Write the container image to bin/watchwright-image.tar, with no container engine
 	$(BUILD_IMAGE) -archive '$(abspath $(ARCHIVE))' $(ARGS)
