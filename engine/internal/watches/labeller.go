@@ -151,18 +151,23 @@ func (l *Labeller) scanAndWatch(ctx context.Context, namespace string) error {
 			end(err)
 		}
 	})
-	for event := range events.ResultChan() {
-		partial, ok := event.Object.(*metav1.PartialObjectMetadata)
-		switch {
-		case !ok:
-			return errors.Join(context.Cause(ctx), apierrors.FromObject(event.Object))
-		case !l.covers(namespace):
-			return nil
-		case event.Type == apiwatch.Added, event.Type == apiwatch.Modified:
-			l.enqueue(&partial.ObjectMeta)
+	// A namespace that is no longer covered may never send another event.
+	for recheck := time.Tick(lastRelabelDelay); l.covers(namespace); {
+		select {
+		case <-recheck:
+		case event, open := <-events.ResultChan():
+			partial, ok := event.Object.(*metav1.PartialObjectMetadata)
+			switch {
+			case !open:
+				return context.Cause(ctx)
+			case !ok:
+				return errors.Join(context.Cause(ctx), apierrors.FromObject(event.Object))
+			case event.Type == apiwatch.Added, event.Type == apiwatch.Modified:
+				l.enqueue(&partial.ObjectMeta)
+			}
 		}
 	}
-	return context.Cause(ctx)
+	return nil
 }
 
 // enqueue queues an object if its controller is of the kind that leads to the owner.
