@@ -1,0 +1,50 @@
+package crcache
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/watchwright/watchwright/internal/cacheapi"
+)
+
+// startBackfill labels owned objects from the time that this replica leads until the view stops.
+func (p *partition) startBackfill(ctx context.Context, v *view) {
+	if v.watch.Backfill == nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	v.stopBackfill = func() {
+		cancel()
+		running.Wait()
+	}
+	c := p.source.informer.cache
+	running.Go(func() {
+		select {
+		case <-ctx.Done():
+		case <-c.elected():
+			v.Backfill(ctx, cacheapi.Backfill{
+				Within: p.source.within, CachedUID: c.cachedUID, Gone: p.onUnlabelledGone,
+				Count: func(result string) { backfills.WithLabelValues(v.watch.Name, result).Inc() },
+			})
+		}
+	})
+}
+
+// onUnlabelledGone reports the deletion of an owned object that no view was holding, so that its owner is reconciled.
+func (p *partition) onUnlabelledGone(meta *metav1.ObjectMeta) {
+	obj := &cacheapi.Object{PartialObjectMetadata: metav1.PartialObjectMetadata{ObjectMeta: *meta}}
+	var err error
+	if obj.Body, err = json.Marshal(obj); err != nil {
+		p.source.informer.log.Error(err, "Dropping an event")
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if d := p.departures.waiting[meta.Namespace][meta.Name]; d == nil || d.last.UID() != meta.UID {
+		p.notify(notification{what: foundMissing, old: obj})
+	}
+}

@@ -1,0 +1,187 @@
+package crcache
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	toolscache "k8s.io/client-go/tools/cache"
+
+	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+type objectName = toolscache.ObjectName
+
+func keyOfEntry(e cacheapi.Entry) objectName {
+	return objectName{Namespace: e.Namespace(), Name: e.Name()}
+}
+
+// partition is the part of an informer that has one set of the manager's options. It caches them through one view at a
+// time. When the spec changes, a new view lists beside the current one and then takes over.
+//
+// Locks are taken in this order: switching, a view's Snapshot or event, mu, a handler's.
+type partition struct {
+	source source
+	pool   cacheapi.Pool
+	// changed is notified when the spec or a view's status may have changed.
+	changed async.Signal
+	// synced is closed once there is a current view.
+	synced  chan struct{}
+	current atomic.Pointer[view]
+	// switching keeps the current view from being replaced.
+	switching sync.Mutex
+
+	mu         sync.Mutex
+	handlers   []*handler
+	departures departures
+}
+
+// view is an informer of the engine, with the scope that one version of the spec gives it.
+type view struct {
+	cacheapi.Informer
+	source *source
+	watch  watchconfig.Watch
+	// reported is the last problem that was logged. Only the partition's goroutine uses it.
+	reported string
+	// stopBackfill is nil unless the view is current and has a backfill.
+	stopBackfill func()
+}
+
+func newPartition(s source) *partition {
+	return &partition{source: s, pool: s.informer.cache.engine.NewPool(), changed: async.NewSignal(), synced: make(chan struct{})}
+}
+
+func (p *partition) run(ctx context.Context) {
+	var next *view
+	var confirming sync.WaitGroup
+	p.departures.init()
+	defer func() {
+		next.stop()
+		p.current.Load().stop()
+		confirming.Wait()
+		p.pool.Wait()
+	}()
+	confirming.Go(func() { p.confirmDepartures(ctx) })
+
+	for {
+		current := p.current.Load()
+		if wanted := p.wanted(); !next.is(wanted) {
+			if next.stop(); current.is(wanted) {
+				next = nil
+			} else {
+				next = p.startView(wanted)
+			}
+		}
+		if next != nil && next.Status().Listed {
+			p.switchTo(next)
+			current.stop()
+			p.startBackfill(ctx, next)
+			current, next = next, nil
+		}
+		current.report()
+		next.report()
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.changed:
+		}
+	}
+}
+
+// wanted returns the spec's watch for the informer's kind, narrowed to the partition.
+func (p *partition) wanted() watchconfig.Watch {
+	i := p.source.informer
+	w := (*i.cache.spec.Load())[i.kind.GroupKind()]
+	w.Name, w.APIVersion, w.Kind = i.kind.GroupKind().String(), i.kind.GroupVersion().String(), i.kind.Kind
+	w.MetadataOnly = w.MetadataOnly || i.form == metadataForm
+	switch only := p.source.within.Namespace; {
+	case only == "":
+	case w.NamespaceSelector != "":
+		w.NamespaceSelector = cacheapi.And(w.NamespaceSelector, labels.Set{corev1.LabelMetadataName: only}.String())
+	case len(w.Namespaces) > 0:
+		if !slices.Contains(w.Namespaces, only) {
+			w.FieldSelector = nothingIn(only)
+		}
+		w.Namespaces = nil
+	}
+	return w
+}
+
+// startView returns nil if the engine refuses the watch, which it does for no valid spec.
+func (p *partition) startView(w watchconfig.Watch) *view {
+	v := &view{source: new(p.source), watch: w}
+	v.source.dropManagedFields = w.DropManagedFields
+	var err error
+	v.Informer, err = p.pool.Start(w, v.source, cacheapi.Listener{Changed: p.changed, OnEvent: func(e cacheapi.Event) {
+		// A view is made current within its Snapshot, so it has either all of an event or none.
+		if p.current.Load() == v {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.onEvent(v, e)
+		}
+	}})
+	if err != nil {
+		p.source.informer.log.Error(err, "Cannot start the informer")
+		return nil
+	}
+	return v
+}
+
+func (v *view) is(w watchconfig.Watch) bool { return v != nil && reflect.DeepEqual(v.watch, w) }
+
+// stop leaves the store readable, for the reads that are in progress.
+func (v *view) stop() {
+	if v == nil {
+		return
+	}
+	if v.stopBackfill != nil {
+		v.stopBackfill()
+	}
+	v.Stop()
+}
+
+// report logs each new problem, such as a cache that is over its maxBytes.
+func (v *view) report() {
+	if v == nil {
+		return
+	}
+	status := v.Status()
+	if status.Reason != "" && status.Reason != v.reported {
+		v.source.informer.log.Info("The cache has a problem", "state", status.State, "reason", status.Reason)
+	}
+	v.reported = status.Reason
+}
+
+// switchTo makes a view current, and tells the handlers how it differs from the one before.
+func (p *partition) switchTo(next *view) {
+	p.switching.Lock()
+	defer p.switching.Unlock()
+	previous := p.current.Load()
+	if previous == nil {
+		next.Snapshot(func(entries []cacheapi.Entry) {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.current.Store(next)
+			for _, h := range p.handlers {
+				p.greet(h, entries)
+			}
+		})
+		close(p.synced)
+		return
+	}
+	previous.Snapshot(func(before []cacheapi.Entry) {
+		next.Snapshot(func(after []cacheapi.Entry) {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.current.Store(next)
+			p.handOver(before, after, next.watch)
+		})
+	})
+	p.source.informer.log.Info("The cache has its new scope")
+}

@@ -1,0 +1,190 @@
+package crcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/selection"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/watchwright/watchwright/internal/cacheapi"
+)
+
+// The errors in this file are worded as controller-runtime's are, because operators and their tests match on them.
+
+// reader returns an informer that has synced.
+func (c *packedCache) reader(ctx context.Context, key informerKey) (*informer, error) {
+	i, err := c.informerFor(key, !c.settings.ReaderFailOnMissingInformer)
+	if err != nil {
+		return nil, err
+	}
+	if !c.hasStarted() {
+		return nil, &cache.ErrCacheNotStarted{}
+	}
+	return i, i.syncError(ctx)
+}
+
+// Get decodes one object into out.
+func (c *packedCache) Get(ctx context.Context, name client.ObjectKey, out client.Object, _ ...client.GetOption) error {
+	key, err := c.keyOf(out)
+	if err != nil {
+		return err
+	}
+	i, err := c.reader(ctx, key)
+	if err != nil {
+		return err
+	}
+	namespace := i.scoped(name.Namespace)
+	p := i.partitionFor(namespace)
+	if p == nil {
+		return fmt.Errorf("unable to get: %v because of unknown namespace for the cache", name)
+	}
+	v := p.current.Load()
+	body, live, err := v.Get(ctx, namespace, name.Name, i.form == metadataForm)
+	if live {
+		liveReads.WithLabelValues(v.watch.Name, "get").Inc()
+	}
+	switch {
+	case err != nil:
+		return err
+	case body == nil:
+		return apierrors.NewNotFound(schema.GroupResource{Group: i.kind.Group, Resource: i.kind.Kind}, name.Name)
+	}
+	if i.form != unstructuredForm {
+		reflect.ValueOf(out).Elem().SetZero()
+	}
+	return i.decodeInto(body, out)
+}
+
+// List decodes the matching objects, and no others, into out.
+func (c *packedCache) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
+	key, err := c.keyOf(out)
+	if err != nil {
+		return err
+	}
+	key.kind.Kind = strings.TrimSuffix(key.kind.Kind, "List")
+	i, err := c.reader(ctx, key)
+	if err != nil {
+		return err
+	}
+	q, err := i.query((&client.ListOptions{}).ApplyOptions(opts))
+	if err != nil {
+		return err
+	}
+	bodies, err := i.list(ctx, q)
+	if err != nil {
+		return err
+	}
+	if err := i.setItems(out, bodies); err != nil {
+		return err
+	}
+	// This makes a caller that pages fail, where it would otherwise take a limited list for the whole.
+	out.SetContinue("continue-not-supported")
+	return nil
+}
+
+func (i *informer) query(options *client.ListOptions) (q cacheapi.Query, err error) {
+	if options.Continue != "" {
+		return q, errors.New("continue list option is not supported by the cache")
+	}
+	q = cacheapi.Query{
+		Namespace: options.Namespace, Labels: options.LabelSelector,
+		Limit: int(max(options.Limit, 0)), MetadataOnly: i.form == metadataForm,
+	}
+	if q.Labels == nil {
+		q.Labels = labels.Everything()
+	}
+	if options.FieldSelector == nil {
+		return q, nil
+	}
+	requirements := options.FieldSelector.Requirements()
+	inexact := func(r fields.Requirement) bool {
+		return r.Operator != selection.Equals && r.Operator != selection.DoubleEquals
+	}
+	if len(requirements) == 0 || slices.ContainsFunc(requirements, inexact) {
+		return q, errors.New("non-exact field matches are not supported by the cache")
+	}
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	// The engine looks the last term up, and controller-runtime the first.
+	for _, r := range slices.Backward(requirements) {
+		name := fieldIndexPrefix + r.Field
+		if i.indexes[name] == nil {
+			return q, fmt.Errorf("Index with name %s does not exist", name) //nolint:staticcheck // client-go's wording
+		}
+		q.Terms = append(q.Terms, cacheapi.Term{Index: name, Values: i.indexes[name], Value: r.Value})
+	}
+	return q, nil
+}
+
+func (i *informer) list(ctx context.Context, q cacheapi.Query) (bodies []cacheapi.Body, err error) {
+	// labels.Nothing has no form that the server could be sent.
+	if _, selectable := q.Labels.Requirements(); !selectable || q.Namespace != "" && !i.namespaced {
+		return nil, nil
+	}
+	partitions := []*partition{i.partitionFor(q.Namespace)}
+	if q.Namespace == "" {
+		partitions = slices.Collect(maps.Values(i.partitions))
+	} else if partitions[0] == nil {
+		return nil, fmt.Errorf("unable to list: %v because of unknown namespace for the cache", q.Namespace)
+	}
+	for _, p := range partitions {
+		v, q := p.current.Load(), q
+		if q.Namespace == "" {
+			q.Namespace = p.source.within.Namespace
+		}
+		if q.Limit > 0 {
+			if q.Limit -= len(bodies); q.Limit == 0 {
+				break
+			}
+		}
+		found, live, err := v.List(ctx, q)
+		if live {
+			liveReads.WithLabelValues(v.watch.Name, "list").Inc()
+		}
+		if err != nil {
+			return nil, err
+		}
+		bodies = append(bodies, found...)
+	}
+	return bodies, nil
+}
+
+// setItems decodes each body straight into its place in the list, whose items are structs or pointers to them.
+func (i *informer) setItems(out client.ObjectList, bodies []cacheapi.Body) error {
+	pointer, err := meta.GetItemsPtr(out)
+	if err != nil {
+		return err
+	}
+	field := reflect.ValueOf(pointer).Elem()
+	items := reflect.MakeSlice(field.Type(), len(bodies), len(bodies))
+	for at, body := range bodies {
+		item := items.Index(at)
+		if item.Kind() == reflect.Pointer {
+			item.Set(reflect.New(item.Type().Elem()))
+		} else {
+			item = item.Addr()
+		}
+		obj, ok := reflect.TypeAssert[runtime.Object](item)
+		if !ok {
+			return fmt.Errorf("the items of a %T are not objects", out)
+		}
+		if err := i.decodeInto(body, obj); err != nil {
+			return err
+		}
+	}
+	field.Set(items)
+	return nil
+}

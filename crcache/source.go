@@ -1,0 +1,217 @@
+package crcache
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/watchwright/watchwright/internal/cacheapi"
+)
+
+const nameField, namespaceField = "metadata.name", "metadata.namespace"
+
+// source is the API server as the manager's options show it. It applies their namespace, selectors and transform to
+// every request, so an object that they exclude is missing from live reads just as it is from the cache.
+type source struct {
+	informer *informer
+	config   cache.Config
+	within   cacheapi.Selection
+	// dropManagedFields comes from the spec.
+	dropManagedFields bool
+}
+
+func newSource(i *informer, namespace string, config cache.Config) source {
+	s := source{informer: i, config: config, within: cacheapi.Selection{Namespace: namespace}}
+	if config.LabelSelector != nil {
+		s.within.Labels = config.LabelSelector.String()
+	}
+	if config.FieldSelector != nil {
+		s.within.Fields = config.FieldSelector.String()
+		// The operator may have permissions in that namespace alone.
+		if only, ok := config.FieldSelector.RequiresExactMatch(namespaceField); ok && namespace == "" {
+			s.within.Namespace = i.scoped(only)
+		}
+	}
+	return s
+}
+
+func newRESTClient(s *settings, kind schema.GroupVersionKind) (rest.Interface, error) {
+	config := rest.CopyConfig(s.connection)
+	config.GroupVersion, config.APIPath = new(kind.GroupVersion()), "/apis"
+	if kind.Group == "" {
+		config.APIPath = "/api"
+	}
+	config.NegotiatedSerializer = bodySerializer{scheme.Codecs.WithoutConversion()}
+	return rest.RESTClientForConfigAndClient(config, s.HTTPClient)
+}
+
+// request starts a GET. metadataAs is the kind to ask for in place of whole objects.
+func (s *source) request(namespace string, metadataOnly bool, metadataAs string) *rest.Request {
+	var as string
+	if metadataOnly {
+		as = ";as=" + metadataAs + ";g=meta.k8s.io;v=v1"
+	}
+	accept := runtime.ContentTypeJSON + as
+	if i := s.informer; i.knowsProtobuf() && i.cache.settings.contentType != runtime.ContentTypeJSON {
+		accept = runtime.ContentTypeProtobuf + as + "," + accept
+	}
+	if metadataOnly {
+		accept += "," + runtime.ContentTypeJSON // An aggregated API may serve only whole objects.
+	}
+	return s.informer.client.Get().NamespaceIfScoped(namespace, namespace != "").Resource(s.informer.resource).SetHeader("Accept", accept)
+}
+
+// collection starts a list or a watch.
+func (s *source) collection(selection cacheapi.Selection, opts metav1.ListOptions, metadataAs string) *rest.Request {
+	opts.LabelSelector = cacheapi.And(s.within.Labels, selection.Labels)
+	opts.FieldSelector = cacheapi.And(s.within.Fields, selection.Fields)
+	namespace := cmp.Or(s.within.Namespace, selection.Namespace)
+	if selection.Namespace != "" && selection.Namespace != namespace {
+		opts.FieldSelector = cacheapi.And(opts.FieldSelector, nothingIn(namespace))
+	}
+	return s.request(namespace, selection.MetadataOnly, metadataAs).
+		SpecificallyVersionedParams(&opts, scheme.ParameterCodec, schema.GroupVersion{Version: "v1"})
+}
+
+// nothingIn returns a field selector that matches no object of a namespace.
+func nothingIn(namespace string) string {
+	return fields.OneTermNotEqualSelector(namespaceField, namespace).String()
+}
+
+func (s *source) Watch(ctx context.Context, selection cacheapi.Selection, opts metav1.ListOptions) (watch.Interface, error) {
+	// A streamed list ends with a bookmark.
+	opts.Watch, opts.AllowWatchBookmarks = true, *s.config.EnableWatchBookmarks || opts.SendInitialEvents != nil
+	return s.collection(selection, opts, "PartialObjectMetadata").Watch(ctx)
+}
+
+func (s *source) Each(ctx context.Context, selection cacheapi.Selection, pageSize int64, visit func(*cacheapi.Object) error) (string, error) {
+	for opts := (metav1.ListOptions{Limit: pageSize}); ; {
+		result := s.collection(selection, opts, "PartialObjectMetadataList").Do(ctx)
+		reply, err := result.Raw()
+		if err != nil {
+			return "", result.Error()
+		}
+		page, items, err := readList(reply)
+		if err != nil {
+			return "", fmt.Errorf("decoding a list of %s: %w", s.informer.resource, err)
+		}
+		for _, item := range items {
+			obj, err := readObject(item)
+			if err != nil {
+				return "", fmt.Errorf("decoding a list of %s: %w", s.informer.resource, err)
+			}
+			if err := visit(obj); err != nil {
+				return "", err
+			}
+		}
+		if opts.Continue = page.Continue; opts.Continue == "" {
+			return page.ResourceVersion, nil
+		}
+	}
+}
+
+func (s *source) Get(ctx context.Context, namespace, name string, metadataOnly bool) (found *cacheapi.Object, err error) {
+	if s.informer.namespaced && namespace == "" || len(rest.IsValidPathSegmentName(name))+len(rest.IsValidPathSegmentName(namespace)) > 0 {
+		return nil, nil
+	}
+	// Only the server can apply a field selector, and only to a list.
+	if s.within.Fields != "" {
+		selection := cacheapi.Selection{Namespace: namespace, Fields: fields.OneTermEqualSelector(nameField, name).String(), MetadataOnly: metadataOnly}
+		_, err = s.Each(ctx, selection, 0, func(obj *cacheapi.Object) error {
+			found = obj
+			return nil
+		})
+		return found, err
+	}
+	reply, err := s.request(namespace, metadataOnly, "PartialObjectMetadata").Name(name).Do(ctx).Get()
+	if objectNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	found, ok := reply.(*cacheapi.Object)
+	switch {
+	case !ok:
+		return nil, apierrors.FromObject(reply)
+	case s.within.Labels != "" && !s.config.LabelSelector.Matches(labels.Set(found.Labels)):
+		return nil, nil
+	}
+	return found, nil
+}
+
+// objectNotFound is false for the 404 of a kind that is not served, whose objects may still exist.
+func objectNotFound(err error) bool {
+	var status *apierrors.StatusError
+	if !apierrors.IsNotFound(err) || !errors.As(err, &status) || apierrors.IsUnexpectedServerError(err) {
+		return false
+	}
+	return status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != ""
+}
+
+// Transform leaves out an object that the transform refuses, as client-go does.
+func (s *source) Transform(sent *cacheapi.Object) *cacheapi.Object {
+	if s.config.Transform == nil && (!s.dropManagedFields || sent.ManagedFields == nil) {
+		return sent
+	}
+	changed, err := s.transform(sent)
+	if err != nil {
+		s.informer.log.Error(err, "Leaving out an object that could not be transformed", "object", klog.KObj(sent))
+	}
+	return changed
+}
+
+func (s *source) transform(sent *cacheapi.Object) (*cacheapi.Object, error) {
+	obj, err := s.informer.decode(sent)
+	if err != nil {
+		return nil, err
+	}
+	if s.dropManagedFields {
+		obj.SetManagedFields(nil)
+	}
+	if s.config.Transform != nil {
+		result, err := s.config.Transform(obj)
+		if err != nil {
+			return nil, err
+		}
+		if reflect.TypeOf(result) != reflect.TypeOf(obj) || reflect.ValueOf(result).IsNil() {
+			return nil, fmt.Errorf("the transform was given a %T, and returned nil or another type: %T", obj, result)
+		}
+		obj = result.(client.Object)
+	}
+	body, err := encodeLike(sent.Body, obj)
+	if err != nil {
+		return nil, err
+	}
+	changed := meta.AsPartialObjectMetadata(obj)
+	// The informer must go on knowing which version of which object this is, whatever the transform removed.
+	changed.Namespace, changed.Name, changed.UID, changed.ResourceVersion = sent.Namespace, sent.Name, sent.UID, sent.ResourceVersion
+	return &cacheapi.Object{PartialObjectMetadata: *changed, Body: body}, nil
+}
+
+// Failed calls the manager's watch error handler. The Reflector that it is given only describes the informer.
+func (s *source) Failed(ctx context.Context, err error) {
+	i := s.informer
+	handle := i.cache.settings.DefaultWatchErrorHandler
+	if handle == nil {
+		handle = toolscache.DefaultWatchErrorHandler
+	}
+	options := toolscache.ReflectorOptions{Name: i.Name(), TypeDescription: i.kind.String()}
+	handle(klog.NewContext(ctx, i.log), toolscache.NewReflectorWithOptions(&toolscache.ListWatch{}, nil, nil, options), err)
+}
