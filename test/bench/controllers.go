@@ -70,8 +70,10 @@ func (s *server) prepareJobs(ctx context.Context) error {
 	if _, err := cluster.Binary(ctx); err != nil {
 		return err
 	}
-	if _, err := cluster.Program(ctx, "trainer-controller-manager"); err != nil {
-		return err
+	for _, name := range []string{"trainer-controller-manager", "trainer-controller-manager-crcache"} {
+		if _, err := cluster.Program(ctx, name); err != nil {
+			return err
+		}
 	}
 	if err := s.createNamespace(ctx, jobNamespace); err != nil {
 		return err

@@ -45,7 +45,7 @@ func (s *server) runEach(ctx context.Context, controllers []controller, n int) (
 
 func neighbours(ctx context.Context, s *server, set settings) (report, error) {
 	const jobs = 10
-	controllers := []controller{watchwright, trainer}
+	controllers := []controller{watchwright, trainer, trainerWithCRCache}
 	if err := s.prepareJobs(ctx); err != nil {
 		return report{}, err
 	}
@@ -87,7 +87,7 @@ func jobSpeed(ctx context.Context, s *server, set settings) (report, error) {
 		return report{}, err
 	}
 	n := set.size(500)
-	controllers := set.contenders(trainer, trainerLifted)
+	controllers := set.contenders(trainer, trainerWithCRCache, trainerLifted, trainerLiftedWithCRCache)
 	// The bare POSTs take their turn after the controllers, as a contender that starts no process.
 	const bare = "bare POSTs"
 	first, restarts := map[string]jobRun{}, map[string]jobRun{}

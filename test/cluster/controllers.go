@@ -35,17 +35,57 @@ type Controller struct {
 	Unregister func(context.Context) error
 }
 
+// CRCache chooses the build of a released controller that has crcache as its cache. Setting TEST_CRCACHE makes that the
+// default, with [TrainerCacheSpec] for Trainer and no spec for JobSet.
+type CRCache struct {
+	// Spec is the path of the cache's spec. Default: none.
+	Spec string
+}
+
+// TrainerCacheSpec returns the path of the spec that scopes Trainer's cache.
+func TrainerCacheSpec() string { return Path("examples", "operator", "trainer.yaml") }
+
+// apply changes a command to the build that was chosen. The receiver may be nil.
+func (cache *CRCache) apply(command Command, defaultSpec string) Command {
+	if cache == nil && os.Getenv("TEST_CRCACHE") != "" {
+		cache = &CRCache{Spec: defaultSpec}
+	}
+	if cache != nil {
+		command.Program, command.Env = command.Program+withCRCache, append(command.Env, "CACHE_SPEC="+cache.Spec)
+	}
+	return command
+}
+
+// JobSetOptions changes the released JobSet controller.
+type JobSetOptions struct {
+	CRCache *CRCache
+	// MetricsAddress is where it serves metrics, over TLS and to users of the cluster. Default: nowhere.
+	MetricsAddress string
+	// NoWebhooks leaves its webhooks unregistered.
+	NoWebhooks bool
+}
+
 // StartJobSet starts the JobSet controller and registers its webhooks. It needs [JobSetCRDs].
 func (c *Cluster) StartJobSet(ctx context.Context) (*Controller, error) {
-	return c.startController(ctx, Command{Program: "jobset", Args: []string{"--kubeconfig=" + c.Kubeconfig}}, &JobSetWebhooks, fmt.Sprintf(`
+	return c.StartJobSetWith(ctx, JobSetOptions{})
+}
+
+// StartJobSetWith is StartJobSet with options.
+func (c *Cluster) StartJobSetWith(ctx context.Context, opts JobSetOptions) (*Controller, error) {
+	webhooks := &JobSetWebhooks
+	if opts.NoWebhooks {
+		webhooks = nil
+	}
+	command := opts.CRCache.apply(Command{Program: "jobset", Args: []string{"--kubeconfig=" + c.Kubeconfig}}, "")
+	return c.startController(ctx, command, webhooks, fmt.Sprintf(`
 apiVersion: config.jobset.x-k8s.io/v1alpha1
 kind: Configuration
 webhook: {host: 127.0.0.1, port: WEBHOOK_PORT, certDir: %q}
 health: {healthProbeBindAddress: "HEALTH_ADDRESS"}
-metrics: {bindAddress: "0"}
+metrics: {bindAddress: %q}
 leaderElection: {leaderElect: false}
 internalCertManagement: {enable: false}
-`, c.Cert.Dir))
+`, c.Cert.Dir, cmp.Or(opts.MetricsAddress, "0")))
 }
 
 // TrainerOptions changes the released Trainer controller. The zero value is as shipped, but for admission
@@ -61,6 +101,8 @@ type TrainerOptions struct {
 	Kubeconfig string
 	// Config is more YAML for its configuration file. The gate TrainJobStatus makes it listen on every interface.
 	Config string
+	// CRCache, if not nil, runs the build that has crcache as its cache.
+	CRCache *CRCache
 }
 
 // StartTrainer starts the released Kubeflow Trainer controller. It needs [TrainerCRDs] and [JobSetCRDs].
@@ -80,11 +122,11 @@ func (c *Cluster) StartTrainer(ctx context.Context, opts TrainerOptions) (*Contr
 		webhooks = &TrainerWebhooks
 	}
 	qps := cmp.Or(opts.QPS, 50)
-	return c.startController(ctx, Command{
+	return c.startController(ctx, opts.CRCache.apply(Command{
 		Program: "trainer-controller-manager",
 		Args:    []string{"--kubeconfig=" + cmp.Or(opts.Kubeconfig, c.Kubeconfig)},
 		Env:     []string{"TMPDIR=" + tmp},
-	}, webhooks, fmt.Sprintf(`
+	}, TrainerCacheSpec()), webhooks, fmt.Sprintf(`
 apiVersion: config.trainer.kubeflow.org/v1alpha1
 kind: Configuration
 webhook: {host: 127.0.0.1, port: WEBHOOK_PORT}

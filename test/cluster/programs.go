@@ -18,6 +18,8 @@ const (
 	condaVersion  = "1.34.3"
 	// Trainer's module refuses an older Go even for a download. Keep this equal to the one in toolsMakefile.
 	trainerToolchain = "go1.27.3"
+	// withCRCache ends the name of a released controller that is built with crcache as its cache.
+	withCRCache = "-crcache"
 )
 
 // pinned describes each program that toolsMakefile builds.
@@ -34,6 +36,9 @@ var pinned = map[string]struct {
 	"jobset":                     {"1 to 5 minutes", false},
 	"reloader":                   {"4 minutes", false},
 	"kueue":                      {"6 minutes", false},
+
+	"trainer-controller-manager" + withCRCache: {"1 to 6 minutes", false},
+	"jobset" + withCRCache:                     {"1 to 6 minutes", false},
 }
 
 var root = sync.OnceValue(func() string {

@@ -26,6 +26,23 @@ bin/trainer-controller-manager: test/tools/trainer/go.mod
 bin/jobset: test/tools/trainer/go.mod
 	$(call build-tool,trainer,sigs.k8s.io/jobset,,GOTOOLCHAIN=go1.27.3)
 
+# The same two programs with crcache as their cache, and CACHE_SPEC as its spec. They are built from the working tree, so
+# only Go can tell whether they are up to date. Argument: package.
+define build-with-crcache
+	@echo "building $@"
+	@cd test/tools/trainer && GOTOOLCHAIN=go1.27.3 ../with-crcache.sh $(1) '$(CURDIR)/$@.src'
+	@cd $@.src && CGO_ENABLED=0 GOGC=400 GOTOOLCHAIN=go1.27.3 go build -mod=mod -gcflags='all=-dwarf=false ' \
+		-ldflags '-s -w' -o '$(CURDIR)/$@' .
+endef
+
+.PHONY: bin/trainer-controller-manager-crcache bin/jobset-crcache
+
+bin/trainer-controller-manager-crcache:
+	$(call build-with-crcache,github.com/kubeflow/trainer/v2/cmd/trainer-controller-manager)
+
+bin/jobset-crcache:
+	$(call build-with-crcache,sigs.k8s.io/jobset)
+
 # Kueue shares no package with the others and is never timed, so it is built without optimization, which is quicker.
 bin/kueue: test/tools/kueue/go.mod
 	$(call build-tool,kueue,sigs.k8s.io/kueue/cmd/kueue,,,-N -l)
