@@ -1,9 +1,10 @@
 # `make` alone lists the targets: each comment that starts with ## is a line of that list.
 
 .DEFAULT_GOAL := help
-.PHONY: help build install image push tools test test-interop test-node compat lint demo demo-up bench soak
+.PHONY: help build install image push tools test test-interop test-crcache test-node compat lint demo demo-up bench soak
 
 TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl trainer-controller-manager jobset kueue)
+WITH_CRCACHE := bin/trainer-controller-manager-crcache bin/jobset-crcache
 
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
 # The linter's cache holds absolute paths, and ignores nolint comments in a checkout that has since been removed.
@@ -43,12 +44,19 @@ tools: $(TOOLS) ## Build the pinned control plane, Trainer, JobSet and Kueue int
 
 test: ## Run the tests, with the race detector and a real API server
 	$(GO_TEST) -race $(ARGS) ./...
+	cd crcache && $(GO_TEST) -race $(ARGS) .
 	cd hack/image && $(GO_TEST) $(ARGS) .
 
 # Where a package also has tests that need no other program, those that do are named TestWithPROGRAM.
 test-interop: $(filter-out bin/kube-scheduler,$(TOOLS)) ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
 	$(GO_TEST) -tags interop $(ARGS) ./test/interop/... ./deploy/monitoring
 	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/observe ./test/children
+
+# INTEROP chooses among the tests that run Trainer or JobSet.
+INTEROP := .
+test-crcache: bin/etcd bin/kube-apiserver bin/kube-controller-manager bin/kubectl $(WITH_CRCACHE) ## Run controller-runtime's suite on crcache, and Trainer and JobSet built with it
+	cd test/crcache && $(GO_TEST) $(ARGS) .
+	TEST_CRCACHE=1 $(GO_TEST) -tags interop -run '$(INTEROP)' $(ARGS) ./test/interop/dropin ./test/interop/differential
 
 compat: ## Check the Go API, the flags and an upgrade against the released commit (needs the git history)
 	$(GO_TEST) -tags compat $(ARGS) ./test/compat
@@ -58,7 +66,9 @@ test-node: ## Run the image in Pods, on a kubelet in a virtual machine. Needs ro
 
 lint: ## Run golangci-lint, which includes go vet
 	$(GOLANGCI_LINT) run $(ARGS)
-	cd test/bench/peers && $(GOLANGCI_LINT) run --disable depguard $(ARGS)
+	for module in crcache examples/operator test/crcache test/bench/peers; do \
+		(cd $$module && $(GOLANGCI_LINT) run --disable depguard $(ARGS)) || exit; \
+	done
 	cd hack/image && $(GOLANGCI_LINT) run $(ARGS)
 
 demo: ## Run an MPI TrainJob and a recipe on a throwaway control plane
@@ -67,7 +77,7 @@ demo: ## Run an MPI TrainJob and a recipe on a throwaway control plane
 demo-up: ## The same, then stay up and print a kubeconfig
 	go run ./test/demo -stay $(ARGS)
 
-bench: bin/etcd bin/kube-apiserver bin/trainer-controller-manager bin/reloader ## Measure memory and time beside Trainer and other caches
+bench: bin/etcd bin/kube-apiserver bin/trainer-controller-manager bin/jobset $(WITH_CRCACHE) bin/reloader ## Measure memory and time beside Trainer and other caches
 	go run ./test/bench $(ARGS)
 
 soak: ## Run 1,000 TrainJobs under kills, restarts and faults
