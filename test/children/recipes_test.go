@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/test/cluster"
+	"github.com/watchwright/watchwright/test/cluster/enginetest"
 )
 
 // watchwright runs the program and returns its standard output. The error has its standard error.
@@ -237,4 +238,19 @@ func TestRecipeWebApp(t *testing.T) {
 	}
 	r.delete("WebApp shop")
 	r.gone("Deployment shop", "Service shop")
+}
+
+func TestPlanChecksTheFieldsOfTemplates(t *testing.T) {
+	t.Parallel()
+	const dir = "../../examples/recipes/"
+	if out, err := watchwright(t, "plan", "--spec", dir, "--kubeconfig", c.Kubeconfig); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+
+	misspelt := strings.NewReplacer("spec.?replicas", "spec.?replcas", "self.status.available", "self.status.availble", "targetPort", "targetPrt")
+	out, err := watchwright(t, "plan", "--spec", enginetest.SpecFile(t, misspelt.Replace(readFile(t, dir+"webapp.yaml"))), "--kubeconfig", c.Kubeconfig)
+	if err == nil {
+		t.Fatalf("it found nothing wrong:\n%s", out)
+	}
+	wantParts(t, out+err.Error(), `WebApp has no field spec.replcas; did you mean "replicas"?`, `did you mean "availableReplicas"?`, `did you mean "targetPort"?`)
 }

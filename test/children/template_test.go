@@ -350,3 +350,53 @@ status:
 	r.delete("Thing a")
 	r.onDemand()
 }
+
+func TestTemplateWaitsForAKind(t *testing.T) {
+	t.Parallel()
+	r := startTemplate(t, `
+inputs:
+  widgets: {apiVersion: NS.test/v1, kind: Widget, labelSelector: copied}
+children:
+  copies:
+    forEach: inputs.widgets
+    object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "${item.metadata.name}"}}`)
+	r.apply(thingWith("a", "{}"))
+	r.warned("a", "TemplateFailed", "children.copies waits for inputs.widgets: the server does not serve")
+	r.apply(widgetCRD)
+	r.apply(strings.Replace(widget, "name: w", "name: w, labels: {copied: x}", 1))
+	copied := r.await("ConfigMap w")
+
+	// The Widget still exists, so the list must not count as empty.
+	r.apply(strings.Replace(widgetCRD, "served: true", "served: false", 1))
+	cluster.Eventually(t, func() error {
+		r.patch("Thing a", fmt.Sprintf("spec: {poke: %d}", time.Now().UnixNano()))
+		return explains(r, "Thing", r.ns, "a", `"note":"`+r.ns+": ")
+	})
+	r.untouched(copied)
+}
+
+func TestTemplateMakesANamespaceForAClusterScopedObject(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	const spec = `
+watches: [{name: globals, apiVersion: children.test/v1, kind: Global, labelSelector: test=NS, handlers: [NS]}]
+handlers:
+  - name: NS
+    type: template
+    config:
+      children:
+        spaces:
+          forEach: [NS, "${object.metadata.name}-new"]
+          object: {apiVersion: v1, kind: Namespace, metadata: {name: "${item}"}}
+        contents:
+          forEach: children.spaces
+          object: {apiVersion: v1, kind: ConfigMap, metadata: {name: c, namespace: "${item.metadata.name}"}}`
+	r.run(spec, r.leastRights(spec))
+	r.apply("{apiVersion: children.test/v1, kind: Global, metadata: {name: NS, labels: {test: NS}}}")
+	r.await("ConfigMap NS/c")
+	r.await("ConfigMap NS-new/c")
+	r.restsAcrossRestart()
+	r.delete("Global NS")
+	r.gone("Global NS", "Namespace NS-new", "ConfigMap NS/c")
+	r.alive("Namespace NS")
+}
