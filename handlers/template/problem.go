@@ -64,7 +64,7 @@ type wait struct {
 
 func (w wait) String() string {
 	if len(w.at) >= len(w.what) && slices.Equal(w.at[:len(w.what)], w.what) {
-		return w.problem.Error()
+		return w.Error()
 	}
 	return fmt.Sprintf("%s waits for %v", w.what, w.problem)
 }

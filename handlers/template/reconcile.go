@@ -152,7 +152,7 @@ func (r *reconciler) write(ctx context.Context) (objectChanged bool, err error) 
 		return false, errors.Join(patchErr, err)
 	}
 	version = r.parent.Object.GetResourceVersion()
-	statusErr := withoutSecrets(r.program.status, r.parent.SetSharedStatus(ctx, r.latest.status))
+	statusErr := withoutSecrets(r.status, r.parent.SetSharedStatus(ctx, r.latest.status))
 	return r.readsStatus && r.parent.Object.GetResourceVersion() != version, errors.Join(patchErr, err, statusErr)
 }
 

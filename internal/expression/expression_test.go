@@ -180,3 +180,23 @@ func TestText(t *testing.T) {
 		}
 	}
 }
+
+// FuzzTextNeverQuotesAValue also finds the expressions that make compiling or evaluating panic.
+func FuzzTextNeverQuotesAValue(f *testing.F) {
+	for _, seed := range []string{
+		"a${o[o.s]}", "${int(o.s)}", "${fromJSON(o.s)}", "${{o.s: 1, o.s: 2}}", "${[o.s, 1].sort()}", "${base64.decode(o.s + '!')}",
+		"${quantity(1).add(o.s)}", "${'%d'.format([o.s])}", "${o.map(k, o[k]).slice(2, 1)}", "$${${'''}", "${r'",
+	} {
+		f.Add(seed)
+	}
+	const secret = "hunter2"
+	f.Fuzz(func(t *testing.T, source string) {
+		text, err := CompileText(source, "o")
+		if err != nil || strings.Contains(source, secret) {
+			return
+		}
+		if _, _, err := text.Eval(Vars{"o": map[string]any{"s": secret}}); err != nil && strings.Contains(err.Error(), secret) {
+			t.Errorf("%s: %v", source, err)
+		}
+	})
+}
