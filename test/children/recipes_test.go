@@ -206,7 +206,9 @@ func TestRecipeWebApp(t *testing.T) {
 	cluster.Must(t, c.ApplyFiles(t.Context(), r.ns, "../../examples/recipes/objects/webapp.yaml"))
 	r.await("Deployment shop", has("2", "spec", "replicas"))
 	r.await("WebApp shop", upToDate, available("False"), has("<nil>", "status", "url"))
-	cluster.Must(t, explains(r, "WebApp", r.ns, "shop", "children.service waits for children.deployment: Deployment.apps "+r.ns+"/shop does not meet its readyWhen"))
+	cluster.Eventually(t, func() error {
+		return explains(r, "WebApp", r.ns, "shop", "children.service waits for children.deployment: Deployment.apps "+r.ns+"/shop does not meet its readyWhen")
+	})
 	r.onlyWatchesAcrossRestart()
 	r.gone("Service shop", "Ingress shop")
 
