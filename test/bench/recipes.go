@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"log"
@@ -27,9 +28,10 @@ type recipeRun struct {
 	// elapsed ends when the last child exists, and cpu when the process is idle after that.
 	elapsed, cpu    float64
 	peak, anonymous float64
-	// spread is the time that a change takes to reach every copy of the Secret, and bare that of a PATCH to each.
-	spread, bare      float64
-	atRest, onRestart requests
+	// spread is the time that a change takes to reach every copy of the Secret, and bare that of a merge patch to each.
+	// The handler sends a server-side apply, which costs the server more: bareApply is the time of one to each.
+	spread, bare, bareApply float64
+	atRest, onRestart       requests
 }
 
 func recipes(ctx context.Context, s *server, set settings) (report, error) {
@@ -74,8 +76,9 @@ func recipes(ctx context.Context, s *server, set settings) (report, error) {
 		{"CPU with " + grouped(teams), seconds, cpu[2:]},
 		{"Growth of the CPU above that with none", times, []float64{(cpu[2] - cpu[0]) / (cpu[1] - cpu[0])}},
 		{"Time until a change to the source Secret is in every copy", seconds, spread},
-		{"Time of a bare PATCH to every copy", seconds, bare},
+		{"Time of a bare merge PATCH to every copy", seconds, bare},
 		{"The first of those over the second", times, []float64{spread[0] / bare[0]}},
+		{"Time of a bare server-side apply to every copy", seconds, of(func(r recipeRun) float64 { return r.bareApply })},
 		{fmt.Sprintf("Requests in %.0f seconds at rest, other than watches", restPeriod.Seconds()), whole, most(func(r recipeRun) int { return r.atRest.reads() + r.atRest.writes() })},
 		{"Requests on a restart, other than lists and watches", whole, most(func(r recipeRun) int { return r.onRestart.total("GET") + r.onRestart.writes() })},
 		{"Lists on a restart, other than streamed ones", whole, most(func(r recipeRun) int { return r.onRestart.total("LIST") })},
@@ -137,7 +140,7 @@ func (s *server) runRecipes(ctx context.Context, teams int, everything bool) (ru
 		return run, err
 	}
 	changing, err := s.requestsDuring(ctx, func() (err error) {
-		run.spread, err = s.timeCopies(ctx, teams, func(patch []byte) error { return s.patchRegistry(ctx, "infra", patch) })
+		run.spread, err = s.timeCopies(ctx, teams, func(token string) error { return s.setToken(ctx, "infra", token, types.MergePatchType) })
 		if err == nil {
 			_, err = s.waitForRest(ctx, w.Process)
 		}
@@ -157,9 +160,15 @@ func (s *server) runRecipes(ctx context.Context, teams int, everything bool) (ru
 	if run.onRestart, err = s.requestsDuring(ctx, func() error { return s.restartRecipes(ctx) }); err != nil {
 		return run, err
 	}
-	run.bare, err = s.timeCopies(ctx, teams, func(patch []byte) error {
-		return inParallel(ctx, teams, func(ctx context.Context, i int) error { return s.patchRegistry(ctx, teamName(i), patch) })
-	})
+	bare := func(how types.PatchType) (float64, error) {
+		return s.timeCopies(ctx, teams, func(token string) error {
+			return inParallel(ctx, teams, func(ctx context.Context, i int) error { return s.setToken(ctx, teamName(i), token, how) })
+		})
+	}
+	if run.bare, err = bare(types.MergePatchType); err != nil {
+		return run, err
+	}
+	run.bareApply, err = bare(types.ApplyYAMLPatchType)
 	log.Printf("the change: %s, bare %s, CPU %s, requests %v; at rest %v; on a restart %v",
 		seconds(run.spread), seconds(run.bare), afterChange-cpu, changing, run.atRest, run.onRestart)
 	return run, err
@@ -193,13 +202,18 @@ func memoryOf(p *cluster.Process) (peak, anonymous float64, err error) {
 	return float64(highest), float64(now), errors.Join(peakErr, err)
 }
 
-func (s *server) patchRegistry(ctx context.Context, namespace string, patch []byte) error {
-	_, err := s.Kube.CoreV1().Secrets(namespace).Patch(ctx, "registry", types.MergePatchType, patch, metav1.PatchOptions{})
+func (s *server) setToken(ctx context.Context, namespace, token string, how types.PatchType) error {
+	patch := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Secret","metadata":{"name":"registry"},"data":{"token":%q}}`, base64.StdEncoding.EncodeToString([]byte(token)))
+	options := metav1.PatchOptions{FieldManager: "bench"}
+	if how == types.ApplyYAMLPatchType {
+		options.Force = new(true)
+	}
+	_, err := s.Kube.CoreV1().Secrets(namespace).Patch(ctx, "registry", how, patch, options)
 	return err
 }
 
-// timeCopies calls change with a patch, and returns the seconds until a watch has seen its value in every copy.
-func (s *server) timeCopies(ctx context.Context, copies int, change func(patch []byte) error) (float64, error) {
+// timeCopies calls change with a new token, and returns the seconds until a watch has seen that in every copy.
+func (s *server) timeCopies(ctx context.Context, copies int, change func(token string) error) (float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	client, options := s.Kube.CoreV1().Secrets(""), metav1.ListOptions{FieldSelector: "metadata.name=registry,metadata.namespace!=infra"}
@@ -217,7 +231,7 @@ func (s *server) timeCopies(ctx context.Context, copies int, change func(patch [
 	began := time.Now()
 	token, changed := fmt.Sprint(began.UnixNano()), make(chan error, 1)
 	go func() {
-		err := change(fmt.Appendf(nil, `{"stringData":{"token":%q}}`, token))
+		err := change(token)
 		if changed <- err; err != nil {
 			cancel()
 		}
