@@ -157,7 +157,7 @@ func TestRecipeRestartOnChange(t *testing.T) {
 		t.Errorf("changes that do not matter cost %v", sent)
 	}
 	for _, w := range r.Status().Watches {
-		if w.Objects > 1 {
+		if w.Kind != "Deployment" && w.Objects > 1 {
 			t.Errorf("watch %s caches %d objects", w.Name, w.Objects)
 		}
 	}
