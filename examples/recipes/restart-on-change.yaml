@@ -19,13 +19,11 @@ handlers:
         configMaps:
           apiVersion: v1
           kind: ConfigMap
-          names: >-
-            ${variables.sources.map(s, [?s.?configMap.name, ?s.?configMapRef.name, ?s.?valueFrom.configMapKeyRef.name]).flatten()}
+          names: ${variables.configMapRefs.map(r, r.name)}
         secrets:
           apiVersion: v1
           kind: Secret
-          names: >-
-            ${variables.sources.map(s, [?s.?secret.secretName, ?s.?secret.name, ?s.?secretRef.name, ?s.?valueFrom.secretKeyRef.name]).flatten()}
+          names: ${variables.secretRefs.map(r, r.?secretName.orValue(r.?name.orValue("")))}
       variables:
         pod: object.spec.template.spec
         volumes: variables.pod.?volumes.orValue([])
@@ -34,8 +32,16 @@ handlers:
           variables.volumes + variables.volumes.map(v, v.?projected.sources.orValue([])).flatten() +
           (variables.pod.containers + variables.pod.?initContainers.orValue([]))
             .map(c, c.?env.orValue([]) + c.?envFrom.orValue([])).flatten()
-        digest: sha256((inputs.configMaps + inputs.secrets).map(o, sha256([?o.?data, ?o.?binaryData])))
-        noted: object.metadata.?annotations[?"restart-on-change/digest"].orValue(variables.digest)
+        configMapRefs: variables.sources.map(s, [?s.?configMap, ?s.?configMapRef, ?s.?valueFrom.configMapKeyRef]).flatten().filter(r, has(r.name))
+        secretRefs: variables.sources.map(s, [?s.?secret, ?s.?secretRef, ?s.?valueFrom.secretKeyRef]).flatten()
+        # New Pods could not start without something that they need, so the running ones are left alone until it is back.
+        complete: >-
+          variables.configMapRefs.all(r, r.?optional.orValue(false) || inputs.configMaps.exists(o, o.metadata.name == r.name)) &&
+          variables.secretRefs.all(r, r.?optional.orValue(false) ||
+            inputs.secrets.exists(o, o.metadata.name == r.?secretName.orValue(r.?name.orValue(""))))
+        current: sha256((inputs.configMaps + inputs.secrets).map(o, sha256([?o.?data, ?o.?binaryData])))
+        noted: object.metadata.?annotations[?"restart-on-change/digest"].orValue(variables.current)
+        digest: "variables.complete ? variables.current : variables.noted"
       patch:
         metadata:
           annotations:

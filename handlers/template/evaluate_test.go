@@ -98,6 +98,7 @@ inputs:
 variables:
   alias: inputs.one
   plain: string(base64.decode(variables.alias.data.password))
+  fallback: object.spec.?none.orValue(variables.plain)
   nested: {inner: ["${variables.plain}"]}
 children:
   copies:
@@ -106,6 +107,9 @@ children:
   items:
     forEach: "[variables.plain]"
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: items}, data: {"${item}": a}}
+  fallbacks:
+    forEach: object.spec.?none.orValue([variables.plain])
+    object: {apiVersion: v1, kind: ConfigMap, metadata: {name: fallbacks}, data: {a: "${item}", b: "${variables.fallback}"}}
   first:
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: first}, data: {a: "${variables.nested.inner[0]}", b: visible}}
   second:

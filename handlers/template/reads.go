@@ -26,8 +26,8 @@ func (p *program) trace() {
 // traceExpression takes the node that v belongs to, if any.
 func (p *program) traceExpression(v *value, owner *node) {
 	for _, path := range v.paths() {
-		path = p.resolve(path, owner)
-		v.reads, v.secret = append(v.reads, path), v.secret || p.isSecret(path, owner)
+		path, secret := p.resolve(path, owner)
+		v.reads, v.secret = append(v.reads, path), v.secret || secret
 		p.readsStatus = p.readsStatus || path.Variable == varObject && (len(path.Fields) == 0 || path.Fields[0] == "status" || path.Fields[0] == expression.Each)
 	}
 	p.readsChildren = p.readsChildren || slices.ContainsFunc(v.needs, func(n *node) bool { return n.child != nil })
@@ -43,8 +43,9 @@ func (p *program) nodeOf(path expression.Path) *node {
 	return nil
 }
 
-// resolve replaces the start of a path by what it stands for, where that is no more than another path.
-func (p *program) resolve(path expression.Path, owner *node) expression.Path {
+// resolve replaces the start of a path by what it stands for, where that is no more than another path. It also reports
+// whether the value may hold a Secret's values.
+func (p *program) resolve(path expression.Path, owner *node) (_ expression.Path, secret bool) {
 	var alias *value
 	rest := path.Fields
 	switch n := p.nodeOf(path); {
@@ -53,18 +54,27 @@ func (p *program) resolve(path expression.Path, owner *node) expression.Path {
 		if owner.isList() {
 			self = self.Select(expression.Each)
 		}
-		return self.Select(rest...)
+		path = self.Select(rest...)
 	case path.Variable == varItem:
 		alias, rest = owner.child.forEach, slices.Concat([]string{expression.Each}, rest)
 	case n != nil && n.variable != nil:
 		alias, rest = n.variable, rest[1:]
 	}
-	if alias != nil && alias.bare != nil {
-		if origin, isPath := alias.bare.Result(); isPath {
-			return p.resolve(origin.Select(rest...), owner)
+	if alias == nil || alias.bare == nil {
+		return path, p.isSecret(path, owner)
+	}
+	origin, isPath := alias.bare.Result()
+	if !isPath {
+		return path, p.isSecret(path, owner)
+	}
+	path, secret = p.resolve(origin.Select(rest...), owner)
+	// The value may come from elsewhere too, as in a.orValue(b).
+	for _, other := range alias.bare.Paths() {
+		if other.String() != origin.String() && !secret {
+			_, secret = p.resolve(other, owner)
 		}
 	}
-	return path
+	return path, secret
 }
 
 // inObject returns the part of a path that lies inside one of the node's objects.

@@ -21,6 +21,10 @@ import (
 // maxOwnChanges is how often one reconcile may write the object and find that the result has changed because of that.
 const maxOwnChanges = 5
 
+// unsettledPause is how long an object is not patched after that. Otherwise another controller's answer to the writes
+// would start the next round at once.
+const unsettledPause = time.Hour
+
 var errUnsettled = errors.New("the patch or the status changes each time that it is written, because it depends on a field that it sets")
 
 // reconciler holds the state of one reconcile.
@@ -30,13 +34,14 @@ type reconciler struct {
 	// latest is the result of the last evaluation, and outcome that of the last sync.
 	latest  *result
 	outcome children.Outcome
+	// replacing says that the last plan kept a child until its successor exists.
+	replacing bool
 }
 
 // run evaluates and writes until the writes leave nothing to do. They are quiet, so no event would bring it back for that.
 func (r *reconciler) run(ctx context.Context) error {
 	r.parent.WantFinalizer(false)
-	// Each child may have to be deleted and then created before the next can start.
-	for ownChanges, childChanges := 0, 0; childChanges <= 2*len(r.nodes)+1; {
+	for ownChanges, childChanges := 0, 0; ; {
 		if err := r.decide(ctx); err != nil {
 			return err
 		}
@@ -49,15 +54,18 @@ func (r *reconciler) run(ctx context.Context) error {
 			return err
 		case objectChanged:
 			if ownChanges++; ownChanges > maxOwnChanges {
+				r.unsettled.Set(r.parent.Ref.Key(), r.parent.Object.GetUID(), time.Now().Add(unsettledPause))
 				return limitError{errUnsettled}
 			}
-		case r.outcome.Changed && (r.readsChildren || r.rolls()):
-			childChanges++
+		case r.outcome.Changed && (r.readsChildren || r.replacing || r.rolls()):
+			// Each child may have to be deleted and then created before the next can start.
+			if childChanges++; childChanges > 2*max(len(r.nodes), len(r.latest.desired))+1 {
+				return errors.New("the children keep changing; another controller may be writing the same fields")
+			}
 		default:
 			return err
 		}
 	}
-	return errors.New("the children keep changing; another controller may be writing the same fields")
 }
 
 func (p *program) rolls() bool {
@@ -168,6 +176,9 @@ func (r *reconciler) patchObject(ctx context.Context) error {
 		return nil
 	}
 	p := r.parent
+	if until, _ := r.unsettled.Get(p.Ref.Key(), p.Object.GetUID()); time.Now().Before(until) {
+		return limitError{errUnsettled}
+	}
 	patch := &unstructured.Unstructured{Object: maps.Clone(r.latest.patch)}
 	patch.SetUID(p.Object.GetUID())
 	patch.SetResourceVersion(p.Object.GetResourceVersion())
@@ -199,6 +210,14 @@ func (r *reconciler) plan(ctx context.Context) (*children.Plan, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	// A child whose name has changed stays until its successor exists, since the server may refuse that.
+	r.replacing = false
+	for _, c := range desired {
+		if c.live == nil && c.node.child.forEach == nil {
+			old := r.latest.existingOf(c.node)
+			spared, r.replacing = append(spared, old...), r.replacing || len(old) > 0
+		}
 	}
 	for _, live := range spared {
 		plan.Spare(live)

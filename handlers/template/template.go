@@ -18,6 +18,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/handlers/internal/related"
 )
@@ -43,6 +44,8 @@ type handler struct {
 	inputWatches *ondemand.Watches
 	// notes maps the key of each object that waits for something to a string that says what.
 	notes sync.Map
+	// unsettled holds the time until which an object whose patch never settles is not patched.
+	unsettled keystate.Map[time.Time]
 }
 
 // New builds the handler.
@@ -72,6 +75,7 @@ func (h *handler) forget(parent engine.Key) {
 	h.inputs.Forget(parent)
 	h.inputWatches.Release(parent)
 	h.notes.Delete(parent)
+	h.unsettled.Delete(parent)
 }
 
 // Run implements [engine.Runner].

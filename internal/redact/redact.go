@@ -5,10 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
+
+// admissionDenial finds the webhook or policy that a message names, in kube-apiserver's words.
+var admissionDenial = regexp.MustCompile(`admission webhook "[^"]*"|ValidatingAdmissionPolicy '[^']*'`)
 
 // Rejection removes values from the error of a write. The server quotes what it rejects, sometimes the whole object. The
 // reason and the names of the invalid fields stay. what names the object, as in "the Secret".
@@ -19,12 +24,16 @@ func Rejection(what string, err error) error {
 	}
 	status := api.Status()
 	status = *status.DeepCopy()
-	switch status.Code {
-	case http.StatusBadRequest, http.StatusUnprocessableEntity, http.StatusInternalServerError:
-	default:
+	// The server's own 403 quotes nothing, but a webhook or a policy may deny with any code and any words.
+	quotesData := slices.Contains([]int32{http.StatusBadRequest, http.StatusUnprocessableEntity, http.StatusInternalServerError}, status.Code)
+	denier := admissionDenial.FindString(status.Message)
+	if !quotesData && denier == "" {
 		return err
 	}
 	var faults []string
+	if denier != "" {
+		faults = append(faults, "denied by "+denier)
+	}
 	if status.Details != nil {
 		for i, cause := range status.Details.Causes {
 			faults = append(faults, fmt.Sprintf("%s: %s", cause.Field, cause.Type))

@@ -125,7 +125,7 @@ func TestRecipeRestartOnChange(t *testing.T) {
 	r.apply(secret)
 	r.apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: app, labels: {restart-on-change: "true"}},
   spec: {selector: {matchLabels: {app: a}}, template: {metadata: {labels: {app: a}}, spec: {
-    volumes: [{name: a, configMap: {name: volume}}, {name: b, projected: {sources: [{configMap: {name: projected}}, {secret: {name: late}}]}},
+    volumes: [{name: a, configMap: {name: volume}}, {name: b, projected: {sources: [{configMap: {name: projected}}, {secret: {name: late, optional: true}}]}},
       {name: c, secret: {secretName: s}}, {name: d, emptyDir: {}}],
     initContainers: [{name: i, image: a, envFrom: [{configMapRef: {name: init}}]}],
     containers: [{name: a, image: a, env: [{name: A, value: a}, {name: B, valueFrom: {configMapKeyRef: {name: env, key: k}}}]}]}}}}`)
@@ -148,6 +148,14 @@ func TestRecipeRestartOnChange(t *testing.T) {
 		obj := awaitNewDigest()
 		cluster.Must(t, has(noted, "spec", "template", "metadata", "annotations", key)(obj))
 	}
+	// A required ConfigMap that is deleted and made again restarts nothing.
+	generation := r.await("Deployment app").GetGeneration()
+	r.delete("ConfigMap env")
+	r.settle()
+	r.apply(configMap("env", "2"))
+	r.settle()
+	cluster.Must(t, equal("the generation", r.await("Deployment app").GetGeneration(), generation))
+
 	r.onlyWatchesAcrossRestart()
 	r.proxy.Reset()
 	r.apply(configMap("unused", "2"))

@@ -307,6 +307,45 @@ func TestTemplateThatNeverSettlesStops(t *testing.T) {
 	r.apply(thingWith("a", "{count: 0}"))
 	r.warned("a", "TemplateFailed", "depends on a field that it sets")
 	r.settle()
+	// Another writer's answer to those writes does not start them again.
+	r.proxy.Reset()
+	r.patch("Thing a", "spec: {other: 1}")
+	r.settle()
+	cluster.Must(t, equal("patches", r.proxy.Count(cluster.On("patch", "things")), 0))
+}
+
+func TestTemplateKeepsAChildUntilItsSuccessorExists(t *testing.T) {
+	t.Parallel()
+	r := startTemplate(t, ` {children: {c: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "${object.spec.name}"}}}}}`)
+	r.apply(configMap("taken", "1"))
+	r.apply(thingWith("a", "{name: first}"))
+	first := r.await("ConfigMap first")
+	r.patch("Thing a", "spec: {name: taken}")
+	r.warned("a", "SyncFailed", "not made for this parent")
+	cluster.Must(t, equal("the UID", r.await("ConfigMap first").GetUID(), first.GetUID()))
+	r.patch("Thing a", "spec: {name: second}")
+	r.await("ConfigMap second")
+	r.gone("ConfigMap first")
+}
+
+func TestTemplateRollsManyChildrenInOneReconcile(t *testing.T) {
+	t.Parallel()
+	r := startTemplate(t, `
+children:
+  c:
+    forEach: lists.range(12)
+    updateStrategy: RollingInPlace
+    object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "c${item}"}, data: {k: "${object.spec.k}"}}`)
+	r.apply(thingWith("a", "{k: old}"))
+	r.await("ConfigMap c11")
+	r.settle()
+	r.patch("Thing a", "spec: {k: new}")
+	for i := range 12 {
+		r.await(fmt.Sprint("ConfigMap c", i), has("new", "data", "k"))
+	}
+	if log := r.Log(); strings.Contains(log, "keep changing") {
+		t.Errorf("a rolling update was taken for a fight: %s", log)
+	}
 }
 
 func TestTemplateGrantsRolesByName(t *testing.T) {
