@@ -48,13 +48,13 @@ test: ## Run the tests, with the race detector and a real API server
 	cd hack/image && $(GO_TEST) $(ARGS) .
 
 # Where a package also has tests that need no other program, those that do are named TestWithPROGRAM.
-test-interop: $(filter-out bin/kube-scheduler,$(TOOLS)) ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
+test-interop: bin/etcd bin/trainer-controller-manager bin/jobset bin/kueue ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
 	$(GO_TEST) -tags interop $(ARGS) ./test/interop/... ./deploy/monitoring
 	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/observe ./test/children
 
 # INTEROP chooses among the tests that run Trainer or JobSet.
 INTEROP := .
-test-crcache: bin/etcd bin/kube-apiserver bin/kube-controller-manager bin/kubectl $(WITH_CRCACHE) ## Run controller-runtime's suite on crcache, and Trainer and JobSet built with it
+test-crcache: bin/etcd $(WITH_CRCACHE) ## Run controller-runtime's suite on crcache, and Trainer and JobSet built with it
 	cd test/crcache && $(GO_TEST) $(ARGS) .
 	TEST_CRCACHE=1 $(GO_TEST) -tags interop -run '$(INTEROP)' $(ARGS) ./test/interop/dropin ./test/interop/differential
 
