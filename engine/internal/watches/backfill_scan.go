@@ -33,6 +33,8 @@ type backfillScanner struct {
 	labels string
 	// cachedUID, if not nil, looks an owner up in caches that Reader does not have.
 	cachedUID func(kind schema.GroupKind, namespace, name string) types.UID
+	// exactVersion makes a patch fail with a conflict if the object has changed since it was examined.
+	exactVersion bool
 }
 
 // finding is an object that lacks the label.
@@ -120,11 +122,15 @@ func (s backfillScanner) patch(ctx context.Context, writer apiclient.Writer, f f
 	}
 	var patch struct {
 		Metadata struct {
-			UID    types.UID         `json:"uid"`
-			Labels map[string]string `json:"labels"`
+			UID             types.UID         `json:"uid"`
+			ResourceVersion string            `json:"resourceVersion,omitempty"`
+			Labels          map[string]string `json:"labels"`
 		} `json:"metadata"`
 	}
 	patch.Metadata.UID, patch.Metadata.Labels = f.Object.UID, map[string]string{s.Watch.Backfill.Label: f.Value}
+	if s.exactVersion {
+		patch.Metadata.ResourceVersion = f.Object.ResourceVersion
+	}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return false, err

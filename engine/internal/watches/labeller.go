@@ -11,6 +11,8 @@ import (
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -28,6 +30,8 @@ import (
 
 const (
 	labellerWorkers = 4
+	// conflictRetries is how often an object that keeps changing is read again before it has to wait its turn.
+	conflictRetries = 3
 	// An object that needs its label again waits between these two, so that the labeller cannot get into a tight loop
 	// with a controller that removes labels that it does not know.
 	firstRelabelDelay, lastRelabelDelay = 100 * time.Millisecond, time.Minute
@@ -56,7 +60,7 @@ type Labeller struct {
 
 // Run labels objects in each namespace that the informer syncs, until ctx ends.
 func (l *Labeller) Run(ctx context.Context) {
-	l.scanner = backfillScanner{Watch: l.Watch, Reader: l.Reader, labels: l.Within.Labels, cachedUID: l.CachedUID}
+	l.scanner = backfillScanner{Watch: l.Watch, Reader: l.Reader, labels: l.Within.Labels, cachedUID: l.CachedUID, exactVersion: true}
 	l.scanner.Watch.FieldSelector = cacheapi.And(l.Watch.FieldSelector, l.Within.Fields)
 	l.queue = workqueue.NewTypedDelayingQueue[types.UID]()
 	l.backoff = flowcontrol.NewBackOff(firstRelabelDelay, lastRelabelDelay)
@@ -190,13 +194,7 @@ func (l *Labeller) enqueue(meta *metav1.ObjectMeta) {
 
 // label acts on a finding, and queues the object again if that fails.
 func (l *Labeller) label(ctx context.Context, f finding) {
-	wrote, err := false, f.Err
-	if f.Value != "" {
-		if wrote, err = l.scanner.patch(ctx, l.Writer, f); !wrote && l.gone(ctx, f.Object) {
-			l.Gone(f.Object)
-			return
-		}
-	}
+	wrote, err := l.patch(ctx, f)
 	uid := string(f.Object.UID)
 	switch {
 	case wrote:
@@ -212,7 +210,46 @@ func (l *Labeller) label(ctx context.Context, f finding) {
 	}
 }
 
-func (l *Labeller) gone(ctx context.Context, meta *metav1.ObjectMeta) bool {
-	now, err := l.Reader.Metadata(ctx, l.Watch.GroupVersionKind(), meta.Namespace, meta.Name, cache.ReadOptions{Live: true})
-	return apierrors.IsNotFound(err) || err == nil && now.UID != meta.UID
+// patch labels an object if the finding says so. An object that has changed is examined again, because it may have been
+// orphaned or labelled since.
+func (l *Labeller) patch(ctx context.Context, f finding) (wrote bool, err error) {
+	for retries := 0; f.Value != ""; retries++ {
+		if wrote, err = l.scanner.patch(ctx, l.Writer, f); wrote {
+			return true, nil
+		}
+		if now, err := l.reread(ctx, f.Object, false); err == nil && now == nil {
+			l.Gone(f.Object)
+			return false, nil
+		}
+		if !apierrors.IsConflict(err) || retries == conflictRetries {
+			return false, err
+		}
+		now, err := l.reread(ctx, f.Object, true)
+		if now == nil {
+			return false, err
+		}
+		f = l.scanner.examine(ctx, now)
+	}
+	return false, f.Err
+}
+
+// reread returns an object's present metadata. It returns nil if the object is gone or, with ifUnlabelled, if a scan
+// would no longer find it. It lists by name, because an operator need not have the verb get on what it caches.
+func (l *Labeller) reread(ctx context.Context, meta *metav1.ObjectMeta, ifUnlabelled bool) (now *metav1.ObjectMeta, err error) {
+	resource, err := l.Reader.Clients.Kinds.Resolve(ctx, l.Watch.GroupVersionKind())
+	if err != nil {
+		return nil, err
+	}
+	selection := apiclient.Selection{Resource: resource, Namespace: meta.Namespace, MetadataOnly: true}
+	if ifUnlabelled {
+		selection = l.scanner.unlabelled(resource, meta.Namespace)
+	}
+	selection.Fields = cacheapi.And(selection.Fields, fields.OneTermEqualSelector("metadata.name", meta.Name).String())
+	_, err = l.Reader.Clients.Each(ctx, selection, apiclient.ScanPage, func(obj runtime.Object) error {
+		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && partial.UID == meta.UID {
+			now = &partial.ObjectMeta
+		}
+		return nil
+	})
+	return now, err
 }
