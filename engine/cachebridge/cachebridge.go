@@ -94,7 +94,10 @@ func (i *informer) Snapshot(use func([]cacheapi.Entry)) {
 func (i *informer) Status() cacheapi.Status {
 	status := i.Informer.Status()
 	objects, bytes := i.Size()
-	return cacheapi.Status{Listed: i.Listed(), State: string(status.State), Reason: status.Reason, Objects: objects, Bytes: bytes}
+	return cacheapi.Status{
+		Listed: i.Listed(), OverBudget: i.OverBudget(),
+		State: string(status.State), Reason: status.Reason, Objects: objects, Bytes: bytes,
+	}
 }
 
 func (i *informer) Backfill(ctx context.Context, b cacheapi.Backfill) {

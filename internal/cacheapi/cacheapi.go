@@ -91,7 +91,7 @@ type Source interface {
 	Each(ctx context.Context, s Selection, pageSize int64, visit func(*Object) error) (version string, err error)
 	// Watch opens a watch whose events, other than errors, hold an *Object.
 	Watch(ctx context.Context, s Selection, opts metav1.ListOptions) (watch.Interface, error)
-	// Transform returns an object as it is to be cached or read, or nil to leave it out.
+	// Transform returns an object as it is to be cached or read, or nil to leave that version of it out.
 	Transform(*Object) *Object
 	// Failed is told of each list or watch of an informer that fails.
 	Failed(context.Context, error)
@@ -116,6 +116,8 @@ type Listener struct {
 type Status struct {
 	// Listed says that the store holds a list of the whole scope.
 	Listed bool
+	// OverBudget says that not even metadata fits in maxBytes. The store stays empty, and every read is live.
+	OverBudget bool
 	// State and Reason are those of a watch of the engine.
 	State, Reason string
 	Objects       int
@@ -150,6 +152,9 @@ type Informer interface {
 	CachedUID(namespace, name string) types.UID
 	// Snapshot calls use with every entry. No event is delivered until it returns.
 	Snapshot(use func([]Entry))
+	// Behind returns nil if the store is as new as all that the pool's other informers have delivered or read.
+	// Otherwise it returns a channel that is closed when it is worth asking again.
+	Behind() <-chan struct{}
 	Status() Status
 	// Backfill labels owned objects, as the watch's backfill says, until ctx ends.
 	Backfill(context.Context, Backfill)

@@ -38,6 +38,13 @@ func (i *Informer) checkBudget(s *session) {
 	}
 }
 
+// OverBudget reports whether the informer has ended because not even metadata fits in maxBytes.
+func (i *Informer) OverBudget() bool {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	return i.overBudget
+}
+
 // dropOverBudget empties a cache that is over budget, and reports whether there is a smaller form to try.
 func (i *Informer) dropOverBudget() bool {
 	i.delivery.Lock()
@@ -51,6 +58,7 @@ func (i *Informer) dropOverBudget() bool {
 			i.degraded = true
 			return
 		}
+		i.overBudget = true
 		i.failure = Status{State: Failed, Reason: fmt.Sprintf(
 			"metadata alone exceeds maxBytes (%d): narrow the watch, or raise maxBytes", i.scope.MaxBytes)}
 	})

@@ -89,7 +89,9 @@ func (i *Informer) expectSeen(w object.Observation, sent time.Time, oldLabels bo
 	if oldLabels {
 		p.Labels = nil
 	}
-	if p.visible && p.ahead(r, entry) && !later(known.Version, w.Version) {
+	// A first list that is on its way may hold an earlier state of the object, which this cache does select.
+	mayBeListed := i.scope.Source != nil && !r.listed
+	if (p.visible || mayBeListed) && p.ahead(r, entry) && !later(known.Version, w.Version) {
 		i.freshness.put(p)
 	}
 }
@@ -110,6 +112,20 @@ func (i *Informer) expectMissing(name types.NamespacedName, uid types.UID, selec
 	if r := i.reflectorFor(name.Namespace); r != nil && p.ahead(r, entry) {
 		i.freshness.put(p)
 	}
+}
+
+// Behind returns nil if the cache has passed every observation that it expects an event for. Otherwise it returns a
+// channel that is closed when the cache moves towards one.
+func (i *Informer) Behind() <-chan struct{} {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for name, p := range i.freshness.pending {
+		r, entry := i.reflectorFor(name.Namespace), i.store.Get(name.Namespace, name.Name)
+		if r != nil && (p.visible || entry != nil) && p.ahead(r, entry) {
+			return i.freshness.wait()
+		}
+	}
+	return nil
 }
 
 func (i *Informer) selects(w object.Observation) bool {
@@ -169,6 +185,7 @@ func (f *freshness) sweep(r *reflector) {
 
 // forget drops all of a reflector's observations as it starts to list. It answers no read until the list is in, and a
 // consistent list is newer than all of them. Otherwise a reflector that cannot list would collect them without end.
+// It is not for a reflector with a Source that has listed before, because that one goes on answering reads.
 func (f *freshness) forget(r *reflector) { f.drop(r, func(pending) bool { return true }) }
 
 func (f *freshness) drop(r *reflector, done func(pending) bool) {

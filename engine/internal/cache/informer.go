@@ -60,6 +60,8 @@ type Informer struct {
 	// serving says that the reflectors have been started. established says that they have all synced since.
 	serving, established bool
 	degraded             bool
+	// overBudget says that not even metadata fits in maxBytes, so the informer has ended.
+	overBudget bool
 	// allowedIndexes names the field indexes that the informer's watches ask for, once for each.
 	allowedIndexes []string
 	// labelIndexes are the label keys that lists have used. noRoomForIndexes says that they exceeded maxBytes.

@@ -25,7 +25,9 @@ func (r *reflector) beginListing() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	r.streaming = false
-	i.freshness.forget(r)
+	if i.scope.Source == nil || !r.listed {
+		i.freshness.forget(r)
+	}
 	if i.scope.MaxBytes == 0 {
 		return
 	}
@@ -48,7 +50,10 @@ func (r *reflector) collect(obj runtime.Object) *store.Entry {
 	i.mu.RUnlock()
 	// Reusing what has not changed keeps a relist from building a second copy of the cache.
 	if entry == nil || !samePacker || version == "" || entry.Version() != version || entry.UID() != uid {
-		if entry = r.pack(obj); entry == nil {
+		// If the source refuses a new version, the last one stays, as it does after an event. The object is not gone.
+		if packed := r.pack(obj); packed != nil {
+			entry = packed
+		} else if entry == nil || !samePacker || entry.UID() != uid {
 			return nil
 		}
 	}

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
+	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/store"
 	"github.com/watchwright/watchwright/internal/cacheapi"
 	"github.com/watchwright/watchwright/internal/kinds"
@@ -112,10 +114,14 @@ func (i *Informer) GetBody(ctx context.Context, namespace, name string, need Nee
 		return nil, true, nil
 	}
 	read.found(&obj.PartialObjectMetadata)
-	if obj = i.scope.Source.Transform(obj); obj == nil {
-		return nil, true, nil
+	if transformed := i.scope.Source.Transform(obj); transformed != nil {
+		return transformed, true, nil
 	}
-	return obj, true, nil
+	// An object that is cached must not seem to be gone.
+	if uid := i.CachedUID(namespace, name); uid != "" && uid == obj.UID {
+		return nil, true, fmt.Errorf("the transform failed on %s", object.NewKey(i.scope.Kind, namespace, name))
+	}
+	return nil, true, nil
 }
 
 // ListBodies answers a query from the cache or, unless that is sure to hold every match, live from the source.
