@@ -44,6 +44,10 @@ func (p *partition) onUnlabelledGone(meta *metav1.ObjectMeta) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// The view reports whatever it holds by that name. A delete now would follow the add of a successor.
+	if p.current.Load().CachedUID(meta.Namespace, meta.Name) != "" {
+		return
+	}
 	if d := p.departures.waiting[meta.Namespace][meta.Name]; d == nil || d.last.UID() != meta.UID {
 		p.notify(notification{what: foundMissing, old: obj})
 	}

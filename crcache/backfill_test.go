@@ -3,7 +3,6 @@ package crcache_test
 import (
 	"fmt"
 	"net/http"
-	"sync"
 	"testing"
 	"time"
 
@@ -93,15 +92,10 @@ func TestAnObjectDeletedBeforeItsLabelIsReported(t *testing.T) {
 	events := r.start().record()
 	events.expect("added first:1")
 
-	arrived, proceed := make(chan struct{}), make(chan struct{})
-	r.proxy.Inject(cluster.Fault{Match: patches, Times: 1, Before: func(cluster.Request) {
-		close(arrived)
-		<-proceed
-	}})
-	release := sync.OnceFunc(func() { close(proceed) })
-	defer release()
+	r.proxy.Inject(cluster.Fault{Match: cluster.On("get", "configmaps"), Status: http.StatusForbidden})
+	awaitPatch, release := r.block(patches)
 	r.create(child("brief"))
-	<-arrived
+	awaitPatch()
 	r.delete("brief")
 	release()
 	equal(t, "the owner", events.expect("missing brief:").OwnerReferences[0].Name, "parent")
@@ -163,4 +157,50 @@ func TestBackfillFollowsANamespaceSelector(t *testing.T) {
 	events.expect("added old:1")
 	r.create(child("new"))
 	events.expect("added new:1")
+}
+
+func TestALateDeleteDoesNotFollowASuccessor(t *testing.T) {
+	r := newRig(t).scope(backfillScope)
+	child := r.owner()
+	awaitPatch, release := r.block(patches)
+	r.create(child("a"))
+	events := r.start().record()
+	awaitPatch()
+	r.delete("a")
+	r.create(child("a"))
+	events.expect("added a:1")
+	r.proxy.Reset()
+	release()
+	waitFor(t, "the check that the first is gone", func() bool { return r.liveReads() > 0 })
+	events.noEventsForAWhile()
+}
+
+func TestBackfillExaminesAChangedObjectAgain(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct{ change, label string }{
+		"orphaned": {`{"metadata": {"ownerReferences": null}}`, ""},
+		"labelled": {`{"metadata": {"labels": {"owner": "another"}}}`, "another"},
+		"edited":   {`{"data": {"v": "2"}}`, "parent"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t).scope(backfillScope)
+			// Only reading again can tell the labeller of the change.
+			r.proxy.HoldEvents(func(req cluster.Request) bool { return watches(req) && req.MetadataOnly })
+			awaitPatch, release := r.block(patches)
+			obj := r.owner()("a")
+			r.create(obj)
+			r.start().record()
+			awaitPatch()
+			r.patch("a", test.change)
+			release()
+			waitFor(t, "the conflict", func() bool { return r.proxy.Requests(patches)[0].Code == http.StatusConflict })
+			if test.label == "parent" {
+				r.awaitLabel("a")
+			}
+			r.proxy.Reset()
+			r.noWritesForAWhile()
+			cluster.Must(t, admin.Get(t.Context(), client.ObjectKeyFromObject(obj), obj))
+			equal(t, "the label", obj.Labels["owner"], test.label)
+		})
+	}
 }

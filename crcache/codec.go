@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/internal/validjson"
 )
 
 // form is the Go representation in which an operator asks for a kind.
@@ -81,20 +81,24 @@ func isJSON(body []byte) bool { return len(body) > 0 && body[0] == '{' }
 // buffers are for unpacking. Both decoders copy what they keep.
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// decodeInto fills an empty object, and sets its kind.
+// decodeInto fills an empty object, and sets its kind. A JSON body is valid: it has passed readObject, or was marshalled
+// here.
 func (c codec) decodeInto(body cacheapi.Body, obj runtime.Object) (err error) {
 	buffer := buffers.Get().(*[]byte)
-	defer buffers.Put(buffer)
+	defer func() {
+		clear(*buffer) // The pool may outlive a Secret.
+		buffers.Put(buffer)
+	}()
 	*buffer = body.AppendBody((*buffer)[:0])
 
 	if u, ok := obj.(runtime.Unstructured); ok {
 		var content map[string]any
-		err = utiljson.Unmarshal(*buffer, &content)
+		err = validjson.Unmarshal(*buffer, &content)
 		u.SetUnstructuredContent(content)
 	} else if message, ok := obj.(protoMessage); ok && !isJSON(*buffer) {
 		err = message.Unmarshal(*buffer)
 	} else {
-		err = utiljson.Unmarshal(*buffer, obj)
+		err = validjson.Unmarshal(*buffer, obj)
 	}
 	if err != nil {
 		return fmt.Errorf("decoding %s %s: %w", c.kind.GroupKind(), describe(body), err)

@@ -22,6 +22,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -75,6 +76,8 @@ type packedCache struct {
 	handling    chan struct{}
 	noteHandler func()
 	running     sync.WaitGroup
+	// catchUpLimit is defaultCatchUpLimit, except in a test.
+	catchUpLimit time.Duration
 
 	mu        sync.RWMutex
 	informers map[informerKey]*informer
@@ -95,7 +98,7 @@ func newPackedCache(config *rest.Config, managerOptions cache.Options, options O
 		return nil, err
 	}
 	c := &packedCache{
-		options: options, settings: settings, log: logf.Log.WithName("crcache"),
+		options: options, settings: settings, log: logf.Log.WithName("crcache"), catchUpLimit: defaultCatchUpLimit,
 		started: make(chan struct{}), handling: make(chan struct{}), informers: map[informerKey]*informer{},
 	}
 	c.noteHandler = sync.OnceFunc(func() { close(c.handling) })

@@ -37,9 +37,11 @@ func (p *partition) arrive(before *departure, entry cacheapi.Entry) {
 	switch {
 	case before == nil:
 		p.notify(notification{what: added, new: entry})
+	case !newer(entry.Version(), before.last.Version()):
+		// The handlers know this state, or a later one. If theirs has another UID, it is the one that is alive.
 	case before.last.UID() != entry.UID():
 		p.notify(before.asDelete(), notification{what: added, new: entry})
-	case newer(entry.Version(), before.last.Version()):
+	default:
 		p.notify(notification{updated, before.last, entry})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -16,6 +17,10 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
+// defaultCatchUpLimit is how long a new view that has listed may stay behind the current one before it takes over anyway.
+// Its selectors can hide the event that it waits for, and a busy kind can keep it a step behind.
+const defaultCatchUpLimit = 30 * time.Second
+
 type objectName = toolscache.ObjectName
 
 func keyOfEntry(e cacheapi.Entry) objectName {
@@ -23,7 +28,7 @@ func keyOfEntry(e cacheapi.Entry) objectName {
 }
 
 // partition is the part of an informer that has one set of the manager's options. It caches them through one view at a
-// time. When the spec changes, a new view lists beside the current one and then takes over.
+// time. When the spec changes, a new view lists beside the current one, catches up with it, and then takes over.
 //
 // Locks are taken in this order: switching, a view's Snapshot or event, mu, a handler's.
 type partition struct {
@@ -49,6 +54,8 @@ type view struct {
 	watch  watchconfig.Watch
 	// reported is the last problem that was logged. Only the partition's goroutine uses it.
 	reported string
+	// overdue is nil until the view has listed, and is closed once it has had its time to catch up.
+	overdue chan struct{}
 	// stopBackfill is nil unless the view is current and has a backfill.
 	stopBackfill func()
 }
@@ -78,11 +85,15 @@ func (p *partition) run(ctx context.Context) {
 				next = p.startView(wanted)
 			}
 		}
-		if next != nil && next.Status().Listed {
-			p.switchTo(next)
-			current.stop()
-			p.startBackfill(ctx, next)
-			current, next = next, nil
+		var moved, overdue <-chan struct{}
+		if next.canReplace(current) {
+			if moved = p.switchTo(next); moved != nil {
+				overdue = next.overdue
+			} else {
+				current.stop()
+				p.startBackfill(ctx, next)
+				current, next = next, nil
+			}
 		}
 		current.report()
 		next.report()
@@ -90,6 +101,8 @@ func (p *partition) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-p.changed:
+		case <-moved:
+		case <-overdue:
 		}
 	}
 }
@@ -135,6 +148,33 @@ func (p *partition) startView(w watchconfig.Watch) *view {
 
 func (v *view) is(w watchconfig.Watch) bool { return v != nil && reflect.DeepEqual(v.watch, w) }
 
+// canReplace reports whether the view has listed. One that never will, because nothing fits in its maxBytes, still
+// serves live reads. That is better than no view, but worse than one that has events.
+func (v *view) canReplace(current *view) bool {
+	if v == nil {
+		return false
+	}
+	status := v.Status()
+	if status.OverBudget {
+		return current == nil
+	}
+	return status.Listed
+}
+
+// catchingUp returns nil if the view has caught up with the current one, or has run out of time to. Otherwise it returns
+// a channel that is closed when the view has moved.
+func (v *view) catchingUp() <-chan struct{} {
+	if v.overdue == nil {
+		overdue := make(chan struct{})
+		time.AfterFunc(v.source.informer.cache.catchUpLimit, func() { close(overdue) })
+		v.overdue = overdue
+	}
+	if closed(v.overdue) {
+		return nil
+	}
+	return v.Behind()
+}
+
 // stop leaves the store readable, for the reads that are in progress.
 func (v *view) stop() {
 	if v == nil {
@@ -158,8 +198,9 @@ func (v *view) report() {
 	v.reported = status.Reason
 }
 
-// switchTo makes a view current, and tells the handlers how it differs from the one before.
-func (p *partition) switchTo(next *view) {
+// switchTo makes a view current, and tells the handlers how it differs from the one before. If the view is still
+// catching up, which would take the handlers back in time, it only returns a channel to wait on.
+func (p *partition) switchTo(next *view) (moved <-chan struct{}) {
 	p.switching.Lock()
 	defer p.switching.Unlock()
 	previous := p.current.Load()
@@ -173,15 +214,25 @@ func (p *partition) switchTo(next *view) {
 			}
 		})
 		close(p.synced)
-		return
+		return nil
+	}
+	if moved = next.catchingUp(); moved != nil {
+		return moved // This saves the snapshots.
 	}
 	previous.Snapshot(func(before []cacheapi.Entry) {
 		next.Snapshot(func(after []cacheapi.Entry) {
+			// Only here can neither view deliver an event.
+			if moved = next.catchingUp(); moved != nil {
+				return
+			}
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.current.Store(next)
 			p.handOver(before, after, next.watch)
 		})
 	})
-	p.source.informer.log.Info("The cache has its new scope")
+	if moved == nil {
+		p.source.informer.log.Info("The cache has its new scope")
+	}
+	return moved
 }

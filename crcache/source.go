@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -35,10 +36,13 @@ type source struct {
 	within   cacheapi.Selection
 	// dropManagedFields comes from the spec.
 	dropManagedFields bool
+	// transforming is shared by a partition's views and live reads, because client-go calls a transform for one object
+	// at a time.
+	transforming *sync.Mutex
 }
 
 func newSource(i *informer, namespace string, config cache.Config) source {
-	s := source{informer: i, config: config, within: cacheapi.Selection{Namespace: namespace}}
+	s := source{informer: i, config: config, within: cacheapi.Selection{Namespace: namespace}, transforming: &sync.Mutex{}}
 	if config.LabelSelector != nil {
 		s.within.Labels = config.LabelSelector.String()
 	}
@@ -127,23 +131,21 @@ func (s *source) Each(ctx context.Context, selection cacheapi.Selection, pageSiz
 	}
 }
 
-func (s *source) Get(ctx context.Context, namespace, name string, metadataOnly bool) (found *cacheapi.Object, err error) {
+func (s *source) Get(ctx context.Context, namespace, name string, metadataOnly bool) (*cacheapi.Object, error) {
 	if s.informer.namespaced && namespace == "" || len(rest.IsValidPathSegmentName(name))+len(rest.IsValidPathSegmentName(namespace)) > 0 {
 		return nil, nil
 	}
 	// Only the server can apply a field selector, and only to a list.
 	if s.within.Fields != "" {
-		selection := cacheapi.Selection{Namespace: namespace, Fields: fields.OneTermEqualSelector(nameField, name).String(), MetadataOnly: metadataOnly}
-		_, err = s.Each(ctx, selection, 0, func(obj *cacheapi.Object) error {
-			found = obj
-			return nil
-		})
-		return found, err
+		return s.listOne(ctx, namespace, name, metadataOnly)
 	}
 	reply, err := s.request(namespace, metadataOnly, "PartialObjectMetadata").Name(name).Do(ctx).Get()
-	if objectNotFound(err) {
+	switch {
+	case objectNotFound(err):
 		return nil, nil
-	} else if err != nil {
+	case apierrors.IsForbidden(err): // controller-runtime's cache needs only the verbs list and watch.
+		return s.listOne(ctx, namespace, name, metadataOnly)
+	case err != nil:
 		return nil, err
 	}
 	found, ok := reply.(*cacheapi.Object)
@@ -156,6 +158,16 @@ func (s *source) Get(ctx context.Context, namespace, name string, metadataOnly b
 	return found, nil
 }
 
+// listOne reads an object with a list on its name. It returns nil if there is none.
+func (s *source) listOne(ctx context.Context, namespace, name string, metadataOnly bool) (found *cacheapi.Object, err error) {
+	selection := cacheapi.Selection{Namespace: namespace, Fields: fields.OneTermEqualSelector(nameField, name).String(), MetadataOnly: metadataOnly}
+	_, err = s.Each(ctx, selection, 0, func(obj *cacheapi.Object) error {
+		found = obj
+		return nil
+	})
+	return found, err
+}
+
 // objectNotFound is false for the 404 of a kind that is not served, whose objects may still exist.
 func objectNotFound(err error) bool {
 	var status *apierrors.StatusError
@@ -165,28 +177,35 @@ func objectNotFound(err error) bool {
 	return status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != ""
 }
 
-// Transform leaves out an object that the transform refuses, as client-go does.
+// Transform leaves out a version of an object that the transform refuses, as client-go does.
 func (s *source) Transform(sent *cacheapi.Object) *cacheapi.Object {
 	if s.config.Transform == nil && (!s.dropManagedFields || sent.ManagedFields == nil) {
 		return sent
 	}
-	changed, err := s.transform(sent)
+	obj, err := s.informer.decode(sent)
 	if err != nil {
-		s.informer.log.Error(err, "Leaving out an object that could not be transformed", "object", klog.KObj(sent))
+		return sent // The object exists, so each read of it must get this error, and not NotFound.
+	}
+	changed, err := s.transform(sent, obj)
+	if err != nil {
+		s.informer.log.Error(err, "Leaving out a version of an object that could not be transformed", "object", klog.KObj(sent))
 	}
 	return changed
 }
 
-func (s *source) transform(sent *cacheapi.Object) (*cacheapi.Object, error) {
-	obj, err := s.informer.decode(sent)
-	if err != nil {
-		return nil, err
-	}
+func (s *source) callTransform(obj client.Object) (any, error) {
+	s.transforming.Lock()
+	defer s.transforming.Unlock()
+	return s.config.Transform(obj)
+}
+
+// transform takes what was sent, and the same decoded.
+func (s *source) transform(sent *cacheapi.Object, obj client.Object) (*cacheapi.Object, error) {
 	if s.dropManagedFields {
 		obj.SetManagedFields(nil)
 	}
 	if s.config.Transform != nil {
-		result, err := s.config.Transform(obj)
+		result, err := s.callTransform(obj)
 		if err != nil {
 			return nil, err
 		}

@@ -114,7 +114,7 @@ func TestOnlyWhatTheCacheCannotAnswerGoesToTheServer(t *testing.T) {
 	equal(t, "a list that is not covered", r.names(r), "in:1 out:1")
 	equal(t, "live reads", r.liveReads(), 2)
 
-	r.proxy.Inject(cluster.Fault{Match: cluster.On("get", "configmaps"), Status: http.StatusForbidden})
+	r.proxy.Inject(cluster.Fault{Match: cluster.On("", "configmaps"), Status: http.StatusForbidden})
 	_, err = r.get("out")
 	equal(t, "a failed read is not a missing object", apierrors.IsForbidden(err), true)
 }
@@ -348,4 +348,52 @@ func TestMetrics(t *testing.T) {
 		series := []string{"kind", "LimitRange", "reason", reason}
 		equal(t, reason, m.Sum("watchwright_cache_live_reads_total", series...)-before.Sum("watchwright_cache_live_reads_total", series...), want)
 	}
+}
+
+func TestAMaxBytesThatNothingFitsStillServesReads(t *testing.T) {
+	r := newRig(t).scope("maxBytes: 32Ki")
+	r.create(r.largeMetadata("a"))
+	events := r.start().record()
+	equal(t, "the list", r.names(r), "a:1")
+	_, err := r.get("a")
+	cluster.Must(t, err)
+	events.expect()
+}
+
+func TestAReloadToAMaxBytesThatNothingFitsKeepsTheOldScope(t *testing.T) {
+	r := newRig(t).scope("labelSelector: keep")
+	r.create(r.largeMetadata("a"))
+	events := r.start().record()
+	events.expect("listed a:1")
+	r.scope("maxBytes: 32Ki")
+	waitFor(t, "the new scope to give up", func() bool {
+		return r.proxy.Count(func(req cluster.Request) bool {
+			return unscopedWatches(req) && req.MetadataOnly && req.Code == http.StatusOK
+		}) > 0 &&
+			r.proxy.OpenWatches(unscopedWatches) == 0
+	})
+	events.noEventsForAWhile()
+	r.patch("a", `{"data": {"v": "2"}}`)
+	events.expect("updated a:1>2")
+}
+
+func (r *rig) largeMetadata(name string) *corev1.ConfigMap {
+	obj := r.configMap(name, "keep", "yes")
+	obj.Annotations = map[string]string{"pad": incompressible(100_000)}
+	return obj
+}
+
+func TestListAndWatchAreTheOnlyVerbsNeeded(t *testing.T) {
+	r := newRig(t).scope("labelSelector: keep")
+	r.proxy.Inject(cluster.Fault{Match: cluster.On("get", "configmaps"), Status: http.StatusForbidden})
+	r.create(r.configMap("leaves", "keep", "yes"), r.configMap("deleted", "keep", "yes"))
+	events := r.start().record()
+	r.patch("leaves", `{"metadata": {"labels": null}, "data": {"v": "2"}}`)
+	r.delete("deleted")
+	events.expect("listed leaves:1", "listed deleted:1", "updated leaves:1>2", "deleted deleted:1")
+	obj, err := r.get("leaves")
+	cluster.Must(t, err)
+	equal(t, "the data", obj.Data["v"], "2")
+	_, err = r.get("deleted")
+	equal(t, "not found", apierrors.IsNotFound(err), true)
 }
