@@ -14,8 +14,9 @@ type spiedBody struct {
 }
 
 func (b *spiedBody) AppendBody(dst []byte) []byte {
-	b.buffer = append(dst, b.text...)
-	return b.buffer
+	dst = append(dst, b.text...)
+	b.buffer = dst
+	return dst
 }
 
 // This test is not parallel, because it reads a buffer that is back in the pool.
