@@ -311,6 +311,20 @@ func TestFluxObjects(t *testing.T) {
 	})
 }
 
+// Backfill may reach a job's snapshot and PodGroup before its JobSet.
+func TestAPodGroupIsNotChangedUnderAJobSetThatIsNotCached(t *testing.T) {
+	r := newRig(t, noBackfill)
+	c.MustApply(t, r.ns, runtimeYAML("podGroupPolicy: {volcano: {}}"))
+	r.submit("j", onOwn)
+	r.jobSet("j")
+	r.engine.Stop()
+	r.patch(api.VolcanoGroupKind, "j", "{spec: {minMember: 7}}")
+	r.patch(api.JobSetKind, "j", "{metadata: {labels: null}}")
+	r.start()
+	r.jobSet("j", func(set *api.JobSet) bool { return len(set.Labels) > 0 })
+	r.equal("minMember", await[api.PodGroup](r, api.VolcanoGroupKind, "j").Spec.MinMember, 7)
+}
+
 func TestVolcanoGroupExistsOnlyWhileTheJobRuns(t *testing.T) {
 	r := newRig(t)
 	c.MustApply(t, r.ns, runtimeYAML("mlPolicy: {numNodes: 3}, podGroupPolicy: {volcano: {}}"))

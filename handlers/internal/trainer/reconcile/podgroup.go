@@ -48,6 +48,9 @@ func (r *jobReconcile) ensurePodGroup(ctx context.Context) error {
 		(want.Spec.Queue == "" || want.Spec.Queue == have.Spec.Queue) {
 		return nil
 	}
+	if err := r.ruleOutUncachedJobSet(ctx); err != nil {
+		return err
+	}
 	return r.apply(ctx, ref, have.UID, want, engine.WriteOptions{})
 }
 

@@ -244,15 +244,23 @@ func (r *jobReconcile) ensureConfigMap(ctx context.Context, want *corev1.ConfigM
 	if err := r.label(ctx, ref, &have.ObjectMeta); err != nil || hasData(&have, want) || !revertEdits {
 		return err
 	}
-	if r.jobSet == nil {
-		// A JobSet that is not cached yet may be running with the present data.
-		if found, err := r.metadata(ctx, r.jobSetRef(), engine.Live()); err != nil {
-			return err
-		} else if found != nil {
-			return r.retryWithLiveReads()
-		}
+	if err := r.ruleOutUncachedJobSet(ctx); err != nil {
+		return err
 	}
 	return r.patch(ctx, ref, have.UID, mergePatch{Data: want.Data})
+}
+
+// ruleOutUncachedJobSet must succeed before an existing child is changed, because a JobSet that is not cached yet may be
+// running with the child as it is.
+func (r *jobReconcile) ruleOutUncachedJobSet(ctx context.Context) error {
+	if r.jobSet != nil {
+		return nil
+	}
+	found, err := r.metadata(ctx, r.jobSetRef(), engine.Live())
+	if err == nil && found != nil {
+		return r.retryWithLiveReads()
+	}
+	return err
 }
 
 // retryWithLiveReads ends a reconcile that was wrong about which children exist. The next one checks each cache miss.
