@@ -29,6 +29,7 @@ linters:
     depguard:
       rules:
         black-boxes:
+          files: ["$all", "!**/crcache/**", "!**/examples/operator/**", "!**/test/bench/peers/**"]
           deny:
             - pkg: sigs.k8s.io/controller-runtime
               desc: the engine is built on client-go alone

@@ -1,7 +1,7 @@
 # `make` alone lists the targets: each comment that starts with ## is a line of that list.
 
 .DEFAULT_GOAL := help
-.PHONY: help build install image push tools test test-interop test-crcache test-node compat lint demo demo-up bench soak
+.PHONY: help build install image push tools test test-interop test-crcache test-node compat vet lint demo demo-up bench soak
 
 TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl trainer-controller-manager jobset kueue)
 WITH_CRCACHE := bin/trainer-controller-manager-crcache bin/jobset-crcache
@@ -11,7 +11,7 @@ GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golang
 export GOLANGCI_LINT_CACHE ?= $(CURDIR)/bin/lint-cache
 
 # Go's test cache cannot see the programs that the tests run. The timeout leaves room to build one of them.
-# Vet is left to `make lint`: here it would analyse every dependency once more.
+# Vet is left to `make vet`: here it would analyse every dependency once more.
 GO_TEST := go test -count=1 -timeout=30m -vet=off
 
 # kustomize imports package plugin unless told not to, and then the linker keeps every method of every type.
@@ -64,11 +64,18 @@ compat: ## Check the Go API, the flags and an upgrade against the released commi
 test-node: ## Run the image in Pods, on a kubelet in a virtual machine. Needs root
 	$(GO_TEST) -timeout=2h -tags node -v ./test/node $(ARGS)
 
-lint: ## Run golangci-lint, which includes go vet
-	$(GOLANGCI_LINT) run $(ARGS)
-	for module in crcache examples/operator test/crcache test/bench/peers; do \
-		(cd $$module && $(GOLANGCI_LINT) run --disable depguard $(ARGS)) || exit; \
-	done
+# In one workspace, the dependencies that these modules share are analysed once.
+MODULES := . crcache examples/operator test/bench/peers test/crcache
+IN_WORKSPACE := GOWORK='$(CURDIR)/bin/all.work'
+
+bin/all.work: $(MODULES:=/go.mod)
+	mkdir -p bin && rm -f $@ && $(IN_WORKSPACE) go work init $(MODULES)
+
+vet: bin/all.work ## Run go vet
+	$(IN_WORKSPACE) go vet -tags compat,interop,memory,node work
+
+lint: bin/all.work ## Run golangci-lint
+	$(IN_WORKSPACE) $(GOLANGCI_LINT) run $(ARGS) $(MODULES:%=./%/...)
 	cd hack/image && $(GOLANGCI_LINT) run $(ARGS)
 
 demo: ## Run an MPI TrainJob and a recipe on a throwaway control plane
