@@ -19,15 +19,6 @@ import (
 // NewDynamic returns a dynamic client whose replies and watch events are raw objects.
 // To apply, call Patch: the Apply method encodes its argument's map by itself.
 func NewDynamic(cfg *rest.Config, httpClient *http.Client) (dynamic.Interface, error) {
-	return newDynamic(cfg, httpClient, false)
-}
-
-// NewUntrimmedDynamic is [NewDynamic], but its objects keep managedFields and the last-applied annotation.
-func NewUntrimmedDynamic(cfg *rest.Config, httpClient *http.Client) (dynamic.Interface, error) {
-	return newDynamic(cfg, httpClient, true)
-}
-
-func newDynamic(cfg *rest.Config, httpClient *http.Client, untrimmed bool) (dynamic.Interface, error) {
 	cfg = dynamic.ConfigFor(cfg)
 	cfg.GroupVersion = nil
 	cfg.ContentType, cfg.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
@@ -35,12 +26,12 @@ func newDynamic(cfg *rest.Config, httpClient *http.Client, untrimmed bool) (dyna
 	if !ok {
 		return nil, errors.New("the dynamic client has no JSON serializer")
 	}
-	info.Serializer = serializer{info.Serializer, untrimmed}
+	info.Serializer = serializer{info.Serializer}
 	info.PrettySerializer = nil
 	info.StreamSerializer = &runtime.StreamSerializerInfo{
 		EncodesAsText: true,
 		Serializer:    eventSerializer{info.StreamSerializer.Serializer},
-		Framer:        framer{info.StreamSerializer.Framer, untrimmed},
+		Framer:        framer{info.StreamSerializer.Framer},
 	}
 	cfg.NegotiatedSerializer = negotiator{cfg.NegotiatedSerializer, info}
 	client, err := rest.UnversionedRESTClientForConfigAndClient(cfg, httpClient)
@@ -61,10 +52,7 @@ func (n negotiator) SupportedMediaTypes() []runtime.SerializerInfo {
 }
 
 // serializer reads and writes raw objects, and leaves other request bodies to the stock serializer.
-type serializer struct {
-	runtime.Serializer
-	untrimmed bool
-}
+type serializer struct{ runtime.Serializer }
 
 func (s serializer) Encode(obj runtime.Object, w io.Writer) error {
 	if data, ok := payload(obj); ok {
@@ -74,8 +62,8 @@ func (s serializer) Encode(obj runtime.Object, w io.Writer) error {
 	return s.Serializer.Encode(obj, w)
 }
 
-func (s serializer) Decode(data []byte, _ *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
-	obj, err := s.decode(data, into)
+func (serializer) Decode(data []byte, _ *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
+	obj, err := decode(data, into)
 	if err != nil {
 		return nil, nil, fmt.Errorf("decoding the server's reply: %w", err)
 	}
@@ -83,7 +71,7 @@ func (s serializer) Decode(data []byte, _ *schema.GroupVersionKind, into runtime
 	return obj, &kind, nil
 }
 
-func (s serializer) decode(data []byte, into runtime.Object) (obj runtime.Object, err error) {
+func decode(data []byte, into runtime.Object) (obj runtime.Object, err error) {
 	if doc, ok := readFrame(data); ok {
 		return decodeDocument(&doc, into)
 	}
@@ -95,7 +83,7 @@ func (s serializer) decode(data []byte, into runtime.Object) (obj runtime.Object
 			return nil
 		}
 	}
-	err = parse(data, s.untrimmed, item, func(doc *document) (err error) {
+	err = parse(data, item, func(doc *document) (err error) {
 		obj, err = decodeDocument(doc, into)
 		return err
 	})

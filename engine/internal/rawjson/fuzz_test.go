@@ -35,11 +35,11 @@ func FuzzAnyInputIsReadOrRefused(f *testing.F) {
 		_ = ReadHeader(data)
 		_, _ = DecodeMeta(data)
 		objects := decodeEvents(data)
-		if obj, err := (serializer{}).decode(data, nil); err == nil {
+		if obj, err := decode(data, nil); err == nil {
 			objects = append(objects, obj)
 		}
 		list := &unstructured.UnstructuredList{}
-		if _, err := (serializer{}).decode(data, list); err == nil {
+		if _, err := decode(data, list); err == nil {
 			for i := range list.Items {
 				objects = append(objects, &list.Items[i])
 			}
@@ -60,7 +60,7 @@ func FuzzAnEventEqualsItsObject(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		want, err := (serializer{}).decode(data, nil)
+		want, err := decode(data, nil)
 		if err != nil || len(data) > 9000 { // The event adds one level to the limit of 10,000 on nesting.
 			return
 		}
@@ -87,7 +87,7 @@ func decodeEvents(body []byte) (objects []runtime.Object) {
 		}
 		var obj runtime.Object
 		if err == nil {
-			obj, err = (serializer{}).decode(event.Object.Raw, nil)
+			obj, err = decode(event.Object.Raw, nil)
 		}
 		if err != nil {
 			return objects

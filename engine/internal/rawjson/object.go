@@ -4,8 +4,8 @@
 // identity and the JSON itself, and nothing more. Read them with [JSON], [Meta] and [Identity], which
 // take ordinary objects too. Changing a raw object's map does not change its JSON.
 //
-// Unless a client or a shape is untrimmed, nothing that leaves this package holds metadata.managedFields or kubectl's
-// last-applied annotation. No error quotes an object.
+// Nothing that leaves this package holds metadata.managedFields or kubectl's last-applied annotation,
+// and no error quotes an object.
 package rawjson
 
 import (
@@ -37,20 +37,18 @@ func JSON(obj runtime.Object) ([]byte, error) {
 	if data, ok := payload(obj); ok {
 		return []byte(data), nil
 	}
-	return encode(obj, false)
+	return encode(obj)
 }
 
 // encode returns JSON that must not be changed.
-func encode(obj runtime.Object, untrimmed bool) ([]byte, error) {
+func encode(obj runtime.Object) ([]byte, error) {
 	if data, ok := payload(obj); ok {
 		return unsafe.Slice(unsafe.StringData(data), len(data)), nil
 	}
 	var value any = obj
 	switch o := obj.(type) {
 	case *metav1.PartialObjectMetadata:
-		if !untrimmed {
-			value = &metav1.PartialObjectMetadata{TypeMeta: o.TypeMeta, ObjectMeta: trimmedMeta(o.ObjectMeta)}
-		}
+		value = &metav1.PartialObjectMetadata{TypeMeta: o.TypeMeta, ObjectMeta: trimmedMeta(o.ObjectMeta)}
 	case *unstructured.Unstructured:
 		value = o.Object
 	}
@@ -62,7 +60,7 @@ func encode(obj runtime.Object, untrimmed bool) ([]byte, error) {
 		return data, nil
 	}
 	var trimmed []byte
-	err = parse(data, untrimmed, nil, func(doc *document) error {
+	err = parse(data, nil, func(doc *document) error {
 		trimmed = bytes.Clone(doc[partWhole])
 		return nil
 	})
@@ -75,7 +73,7 @@ func Meta(obj runtime.Object) (*metav1.ObjectMeta, error) {
 		trimmed := trimmedMeta(partial.ObjectMeta)
 		return trimmed.DeepCopy(), nil
 	}
-	data, err := encode(obj, false)
+	data, err := encode(obj)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +103,7 @@ func Identity(obj runtime.Object) (namespace, name string, uid types.UID, resour
 // Any other client, a fake for example, needs an ordinary object.
 func Object(data []byte) (*unstructured.Unstructured, error) {
 	obj := &unstructured.Unstructured{}
-	err := parse(data, false, nil, func(doc *document) error {
+	err := parse(data, nil, func(doc *document) error {
 		obj.Object = doc.rawObject()
 		return nil
 	})

@@ -10,9 +10,6 @@ import (
 
 // Shape says what to keep of the objects of one kind. It is safe for concurrent use.
 type Shape struct {
-	// Untrimmed keeps managedFields and the last-applied annotation.
-	Untrimmed bool
-
 	apiVersion, kind string
 	keep             paths
 }
@@ -60,9 +57,9 @@ func (s Shape) JSON(obj runtime.Object) ([]byte, error) {
 		return encode(&metav1.PartialObjectMetadata{
 			TypeMeta:   metav1.TypeMeta{APIVersion: s.apiVersion, Kind: s.kind},
 			ObjectMeta: partial.ObjectMeta,
-		}, s.Untrimmed)
+		})
 	}
-	data, err := encode(obj, s.Untrimmed)
+	data, err := encode(obj)
 	if err == nil && s.keep != nil {
 		data, err = s.keep.project(data)
 	}

@@ -59,9 +59,9 @@ func (d *document) copyText(dst map[string]any, name string, part int) {
 
 // parse calls use with the document in data, which is valid only during the call.
 // If item is not nil it gets each element of the member "items", which the document then lacks.
-func parse(data []byte, untrimmed bool, item, use func(*document) error) error {
+func parse(data []byte, item, use func(*document) error) error {
 	return scan(data, func(s *scanner) error {
-		t := trimmer{copier: copier{&s.Decoder, s.scratch[:0]}, item: item, untrimmed: untrimmed}
+		t := trimmer{copier: copier{&s.Decoder, s.scratch[:0]}, item: item}
 		doc, err := t.document()
 		s.scratch = t.out
 		if err != nil {
@@ -74,9 +74,8 @@ func parse(data []byte, untrimmed bool, item, use func(*document) error) error {
 // trimmer makes a document in one pass, because tokenizing is the largest cost of a first sync.
 type trimmer struct {
 	copier
-	untrimmed bool
-	item      func(*document) error
-	spans     [partCount]struct{ start, end int }
+	item  func(*document) error
+	spans [partCount]struct{ start, end int }
 }
 
 // document appends the object that comes next to t.out.
@@ -119,7 +118,7 @@ func (t *trimmer) topMember(name jsontext.Value) error {
 
 func (t *trimmer) metadataMember(name jsontext.Value) error {
 	key := unquote(name)
-	if string(key) == "managedFields" && !t.untrimmed {
+	if string(key) == "managedFields" {
 		return t.skip()
 	}
 	part, wanted := metadataParts[string(key)]
@@ -139,7 +138,7 @@ func (t *trimmer) metadataMember(name jsontext.Value) error {
 func (t *trimmer) annotations(before int) error {
 	start, dropped := len(t.out), false
 	err := t.object(func(name jsontext.Value) error {
-		if string(unquote(name)) == lastApplied && !t.untrimmed {
+		if string(unquote(name)) == lastApplied {
 			dropped = true
 			return t.skip()
 		}
@@ -167,7 +166,7 @@ func (t *trimmer) items() error {
 	case 'n':
 		return t.skip()
 	case '[':
-		inner := trimmer{copier: copier{in: t.in}, untrimmed: t.untrimmed}
+		inner := trimmer{copier: copier{in: t.in}}
 		return each(t.in, func() error {
 			inner.out = inner.out[:0]
 			doc, err := inner.document()

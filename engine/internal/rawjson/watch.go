@@ -17,16 +17,13 @@ import (
 // framer splits a watch into events. Finding an event's end takes a pass over it, so the same pass takes it apart. A
 // frame is the object's whole document, its other parts, frameMark and the event's type, divided by NULs, which JSON
 // never holds.
-type framer struct {
-	runtime.Framer
-	untrimmed bool
-}
+type framer struct{ runtime.Framer }
 
 // frameMark is random, so that no reply from a server can be taken for a frame, which is not validated again.
 var frameMark = []byte("\x00" + rand.Text())
 
-func (f framer) NewFrameReader(body io.ReadCloser) io.ReadCloser {
-	r := &frameReader{Closer: body, body: errorKeeper{Reader: body}, untrimmed: f.untrimmed}
+func (framer) NewFrameReader(body io.ReadCloser) io.ReadCloser {
+	r := &frameReader{Closer: body, body: errorKeeper{Reader: body}}
 	r.tokens = jsontext.NewDecoder(&r.body, lenient...)
 	return r
 }
@@ -36,8 +33,6 @@ type frameReader struct {
 	body   errorKeeper
 	tokens *jsontext.Decoder
 	rest   []byte // what of the current frame did not fit the caller's buffer
-
-	untrimmed bool
 }
 
 // Read returns one frame, or a part of it and io.ErrShortBuffer.
@@ -65,7 +60,7 @@ func (r *frameReader) next(frame []byte) ([]byte, error) {
 	}
 	var eventType []byte
 	var doc document
-	t := trimmer{copier: copier{r.tokens, frame}, untrimmed: r.untrimmed}
+	t := trimmer{copier: copier{r.tokens, frame}}
 	err := each(r.tokens, func() error {
 		name, err := r.tokens.ReadValue()
 		if err != nil {

@@ -20,9 +20,6 @@ type Options struct {
 	MetadataOnly bool
 	// Fields keeps these paths as well as those three. Default: the whole object.
 	Fields [][]string
-	// KeepAll keeps managedFields and kubectl's last-applied annotation. A raw object has them only if it came from
-	// [rawjson.NewUntrimmedDynamic].
-	KeepAll bool
 }
 
 // Packer turns the objects of one watch into entries. It is safe for concurrent use.
@@ -57,7 +54,6 @@ func NewPacker(opts Options) *Packer {
 	default:
 		p.shape = rawjson.WholeShape(opts.Kind)
 	}
-	p.shape.Untrimmed = opts.KeepAll
 	return p
 }
 

@@ -114,18 +114,12 @@ func TestBytesFollowsSiblings(t *testing.T) {
 	}
 }
 
-func TestKeepAll(t *testing.T) {
-	plain, partial := &unstructured.Unstructured{}, &metav1.PartialObjectMetadata{}
+func TestPackBytesGivesTheSameHeader(t *testing.T) {
+	plain := &unstructured.Unstructured{}
 	if err := plain.UnmarshalJSON([]byte(full)); err != nil {
 		t.Fatal(err)
 	}
-	partial.Annotations, partial.ManagedFields = plain.GetAnnotations(), plain.GetManagedFields()
-	p := NewPacker(Options{Kind: widgetKind, KeepAll: true})
-	for _, e := range []*Entry{pack(t, p, plain), pack(t, p, partial)} {
-		if m, err := e.Metadata(); err != nil || len(m.ManagedFields) != 1 || m.Annotations[lastApplied] == "" {
-			t.Errorf("metadata %+v, %v", m, err)
-		}
-	}
+	p := NewPacker(Options{Kind: widgetKind})
 	packed, err := p.PackBytes(plain, nil)
 	if want := pack(t, p, plain); err != nil || packed.identity != want.identity || packed.sharedMeta != want.sharedMeta {
 		t.Errorf("PackBytes gave the header %+v (%v), want %+v", packed, err, want)
