@@ -39,30 +39,12 @@ var (
 	c *cluster.Cluster
 )
 
-// setUp has a class that runtimes name. JobSet's webhook sees every JobSet, but to save CPU its controller
-// makes Jobs for only one in ten: the policy gives the others another manager.
-const setUp = `
+// priorityClass is named by some of the generated runtimes.
+const priorityClass = `
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata: {name: high}
 value: 10
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingAdmissionPolicy
-metadata: {name: idle-jobsets}
-spec:
-  reinvocationPolicy: Never
-  matchConstraints:
-    resourceRules: [{apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], resources: [jobsets], operations: [CREATE]}]
-  matchConditions: [{name: most, expression: "!request.name.endsWith('1')"}]
-  mutations:
-    - patchType: JSONPatch
-      jsonPatch: {expression: '[JSONPatch{op: "add", path: "/spec/managedBy", value: "example.com/nobody"}]'}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingAdmissionPolicyBinding
-metadata: {name: idle-jobsets}
-spec: {policyName: idle-jobsets}
 `
 
 func TestMain(m *testing.M) {
@@ -76,7 +58,10 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	cluster.Main(m, &c, cluster.Options{Install: install}, func(ctx context.Context, c *cluster.Cluster) error {
-		if _, err := c.Apply(ctx, "", setUp); err != nil {
+		if _, err := c.Apply(ctx, "", priorityClass); err != nil {
+			return err
+		}
+		if err := idleMostJobSets(ctx, c); err != nil {
 			return err
 		}
 		if err := c.ApplyFiles(ctx, "", cluster.Path("handlers", "trainjob", "testdata", "volcano-crd.yaml")); err != nil {
