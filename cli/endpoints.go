@@ -37,10 +37,8 @@ func (f *runFlags) buildEndpoints(e *engine.Engine, gatherer prometheus.Gatherer
 		if err != nil {
 			return nil, fmt.Errorf("metrics certificate: %w", err)
 		}
-		metrics.TLS = &tls.Config{
-			MinVersion: f.tls.minVersion, CipherSuites: f.tls.suites,
-			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() },
-		}
+		metrics.TLS = f.tls.config()
+		metrics.TLS.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() }
 	}
 	if f.replica.checksScrapers() {
 		if metrics.Handler, err = serve.RequireAuth(plain, config, log); err != nil {

@@ -103,12 +103,11 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	f.replica.defaultNamespace(namespace)
-	f.replica.webhooks.MinTLSVersion, f.replica.webhooks.CipherSuites = f.tls.minVersion, f.tls.suites
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := engine.Options{
 		Config: config, Registry: f.registry, Log: log, Metrics: metrics,
-		Webhooks: f.replica.webhooks, Shard: engine.Shard(f.replica.shard),
+		Webhooks: f.replica.webhooks, TLS: f.tls.config(), Shard: engine.Shard(f.replica.shard),
 	}
 	f.sources.configure(&opts, namespace)
 	if f.replica.leaderElect {

@@ -3,8 +3,10 @@ package cli
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -147,17 +149,27 @@ func TestTLSFlagsApplyToEveryListener(t *testing.T) {
 		"1.2/256": {MaxVersion: tls.VersionTLS12, CipherSuites: []uint16{tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384}},
 		"1.3":     {MinVersion: tls.VersionTLS13},
 	}
+	certificate, err := os.ReadFile(c.Cert.CertFile)
+	cluster.Must(t, err)
+	key, err := os.ReadFile(c.Cert.KeyFile)
+	cluster.Must(t, err)
+	ns := c.Namespace(t)
+	c.MustApply(t, ns, fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: cert}, stringData: {ca.crt: %q, tls.crt: %q, tls.key: %q}}", c.Cert.CA, certificate, key))
 	for flag, accepted := range map[string][]string{
 		"--log-level=info":               {"1.2/128", "1.2/256", "1.3"},
 		"--tls-min-version=VersionTLS13": {"1.3"},
 
 		"--tls-cipher-suites=TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305": {"1.2/256", "1.3"},
 	} {
-		webhooks := freeAddress(t)
-		w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: enginetest.SpecFile(t, podSpec), Args: []string{
+		webhooks, progress := freeAddress(t), freeAddress(t)
+		spec := fmt.Sprintf(`
+watches: [{name: pods, apiVersion: v1, kind: Pod, handlers: [trainjob]}]
+handlers: [{name: trainjob, config: {featureGates: {TrainJobStatus: true}, statusServerAddress: %q, statusServerSecret: %s/cert}}]`, progress, ns)
+		w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: enginetest.SpecFile(t, spec), Args: []string{
 			flag, "--metrics-secure", "--webhook-bind-address", webhooks, "--webhook-cert-dir", c.Cert.Dir,
 		}})
-		for listener, address := range map[string]string{"webhooks": webhooks, "metrics": w.MetricsAddress} {
+		cluster.Eventually(t, func() error { return handshake(progress, trusting(c.Cert.CA)) })
+		for listener, address := range map[string]string{"webhooks": webhooks, "metrics": w.MetricsAddress, "status server": progress} {
 			for name, client := range clients {
 				client.RootCAs = trusting(c.Cert.CA).RootCAs
 				if err := handshake(address, client); (err == nil) != slices.Contains(accepted, name) {

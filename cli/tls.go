@@ -27,8 +27,13 @@ var tls13Suites = []uint16{tls.TLS_AES_128_GCM_SHA256, tls.TLS_AES_256_GCM_SHA38
 
 func (f *tlsFlags) add(cmd *cobra.Command) {
 	f.versionName = "VersionTLS12"
-	command.AddChoice(cmd, &f.versionName, "tls-min-version", "", "minimum TLS `version` of the webhooks and secure metrics", "VersionTLS12", "VersionTLS13")
+	command.AddChoice(cmd, &f.versionName, "tls-min-version", "", "minimum TLS `version` of every TLS listener", "VersionTLS12", "VersionTLS13")
 	cmd.Flags().StringSliceVar(&f.suiteNames, "tls-cipher-suites", nil, "IANA `names` of the cipher suites allowed with TLS 1.2 (default: Go's)")
+}
+
+// config returns new settings for a listener, which has to add its certificate.
+func (f *tlsFlags) config() *tls.Config {
+	return &tls.Config{MinVersion: f.minVersion, CipherSuites: f.suites}
 }
 
 func (f *tlsFlags) parse() error {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -38,11 +39,12 @@ type Client struct {
 	impersonating bool
 }
 
-// clientDeps is what a Client needs of the engine. It is zero while a spec is checked without a cluster.
+// clientDeps is what a handler needs of the engine. It is zero while a spec is checked without a cluster.
 type clientDeps struct {
 	reader  cache.Reader
 	writer  apiclient.Writer
 	watches *watches.Set
+	tls     *tls.Config
 }
 
 // binding is the state of one handler instance. A client and those that [Client.As] derives from it share it.

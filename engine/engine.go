@@ -81,6 +81,7 @@ func New(options Options) (*Engine, error) {
 	if e.leader, err = options.elector(); err != nil {
 		return nil, err
 	}
+	e.tls = options.TLS
 	e.reader = cache.Reader{Clients: clients, Caches: cache.NewPool(clients, options.Log)}
 	e.writer = apiclient.Writer{Clients: clients, Leader: e.leader, Caches: e.reader.Caches}
 	e.watches = watches.NewSet(watches.Config{
@@ -90,8 +91,7 @@ func New(options Options) (*Engine, error) {
 	if o := options.Webhooks; o.BindAddress != "" {
 		e.webhooks, err = webhook.New(webhook.Options{
 			BindAddress: o.BindAddress, CertDir: o.CertDir, Secret: o.Secret, Hosts: o.Hosts,
-			MinTLSVersion: o.MinTLSVersion, CipherSuites: o.CipherSuites,
-			Cluster: e.reader, Log: options.Log, Metrics: options.Metrics,
+			TLS: options.TLS, Cluster: e.reader, Log: options.Log, Metrics: options.Metrics,
 		})
 		if err != nil {
 			return nil, err

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -39,6 +40,9 @@ type Options struct {
 	// Metrics receives the engine's and the handlers' collectors. Default: they are not exported.
 	Metrics  prometheus.Registerer
 	Webhooks WebhookOptions
+	// TLS has the settings that the webhooks and the handlers' own servers share, such as the minimum version. Each
+	// server adds its certificate to a copy. Default: Go's settings.
+	TLS *tls.Config
 	// LeaderElection lets only one replica reconcile. Default: this process always does.
 	LeaderElection *LeaderElection
 	// Shard is this process's part of the namespaces. Default: all of them.

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+	"crypto/tls"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -46,6 +48,11 @@ func (s Setup) DecodeConfig(into any) error {
 // with others. The setting is given as its keys, with a list's index in decimal. It returns nil if err is nil.
 func (s Setup) ConfigError(err error, setting ...string) error {
 	return s.inputs.entry.ConfigError(err, setting...)
+}
+
+// TLSConfig returns a copy of [Options.TLS], for a handler that runs a server of its own. It is never nil.
+func (s Setup) TLSConfig() *tls.Config {
+	return cmp.Or(s.Client.tls, &tls.Config{}).Clone()
 }
 
 // Watches returns the spec's watches that feed this instance.

@@ -45,9 +45,6 @@ type WebhookOptions struct {
 	Secret string
 	// Hosts are the DNS names and IP addresses that an issued certificate is valid for.
 	Hosts []string
-	// MinTLSVersion and CipherSuites are as in [tls.Config]. Default: TLS 1.2, with Go's cipher suites.
-	MinTLSVersion uint16
-	CipherSuites  []uint16
 }
 
 // WebhookCertificate returns the certificate that the webhooks are served with now, so that another listener

@@ -29,9 +29,8 @@ type Options struct {
 	CertDir, Secret string
 	Hosts           []string
 	Cluster         cache.Reader
-	// MinTLSVersion is raised to TLS 1.2 if it is lower.
-	MinTLSVersion uint16
-	CipherSuites  []uint16
+	// TLS is optional. The server adds its certificate to a copy.
+	TLS *tls.Config
 	// Log defaults to slog's default logger.
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
@@ -57,10 +56,8 @@ type Server struct {
 // New checks the options. It starts nothing.
 func New(opts Options) (*Server, error) {
 	s := &Server{address: opts.BindAddress, log: cmp.Or(opts.Log, slog.Default())}
-	s.tls = &tls.Config{
-		MinVersion: max(opts.MinTLSVersion, tls.VersionTLS12), CipherSuites: opts.CipherSuites,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.Certificate() },
-	}
+	s.tls = cmp.Or(opts.TLS, &tls.Config{}).Clone()
+	s.tls.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.Certificate() }
 	s.hooks.Store(&map[string]Hook{})
 	_, _, err := net.SplitHostPort(opts.BindAddress)
 	switch {

@@ -68,8 +68,8 @@ func Permissions() []engine.Permission {
 	}
 }
 
-// Serve listens on address until ctx ends, and then returns nil.
-func (s *Server) Serve(ctx context.Context, address string, certificate *Certificate) error {
+// Serve listens on address until ctx ends, and then returns nil. It adds the certificate to a copy of settings.
+func (s *Server) Serve(ctx context.Context, address string, settings *tls.Config, certificate *Certificate) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /apis/"+api.StatusAudience("{namespace}", "{name}"), func(w http.ResponseWriter, r *http.Request) {
 		body, err := s.update(w, r)
@@ -81,10 +81,11 @@ func (s *Server) Serve(ctx context.Context, address string, certificate *Certifi
 	server := &http.Server{
 		Addr: address, Handler: mux, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 		ReadTimeout: requestTimeout, WriteTimeout: requestTimeout + time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
-		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			pair, _, err := certificate.Get(ctx)
-			return pair, err
-		}},
+		TLSConfig: settings.Clone(),
+	}
+	server.TLSConfig.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		pair, _, err := certificate.Get(ctx)
+		return pair, err
 	}
 	// There is nothing to drain: once ctx ends, the process no longer leads and its writes are refused.
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -27,6 +28,7 @@ type jobHandler struct {
 	states      keystate.Map[jobState]
 	diagnoser   *diagnoser
 	certificate *progress.Certificate
+	tls         *tls.Config
 	// terms is above zero while the process leads. It is a count because one term can begin before Run has returned from the last.
 	terms atomic.Int32
 }
@@ -40,6 +42,7 @@ func NewJobHandler(setup engine.Setup) (engine.Handler, error) {
 	if err := h.config.validate(); err != nil {
 		return nil, err
 	}
+	h.tls = setup.TLSConfig()
 	h.certificate = &progress.Certificate{Client: setup.Client, Secret: h.config.statusServerSecret()}
 	return h, nil
 }

@@ -24,7 +24,7 @@ func (h *jobHandler) serveProgress(ctx context.Context) {
 	server := progress.NewServer(h.client, h.log)
 	group.Start(func() {
 		wait.UntilWithContext(ctx, func(ctx context.Context) {
-			if err := server.Serve(ctx, h.config.statusServerAddress(), h.certificate); err != nil {
+			if err := server.Serve(ctx, h.config.statusServerAddress(), h.tls, h.certificate); err != nil {
 				h.log.Error("The status server cannot listen, and will try again", "error", err)
 			}
 		}, 5*time.Second)
