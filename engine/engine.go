@@ -197,8 +197,7 @@ func (e *Engine) pauseOrResume() {
 	term, held := e.leader.Term(), e.watches.Holding()
 	for name, r := range *e.runners.Load() {
 		if term == nil || len(held[name].Watches) > 0 {
-			r.queue.Pause()
-			r.mapQueue.Pause()
+			r.pause()
 		} else {
 			r.resume(term, held[name].Namespaces, &e.background)
 		}

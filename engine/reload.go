@@ -62,10 +62,14 @@ func (r specRuntime) Update(sources []specs.Status, builds []*build) {
 // The caller must hold e.mu.
 func (e *Engine) apply(b *build) (replaced []string) {
 	before, after := *e.runners.Load(), make(map[string]*handlerRunner, len(b.instances))
+	var reconfigured []string
 	for _, in := range b.instances {
 		name := in.inputs.entry.Name
 		if after[name] = before[name]; after[name] == nil {
 			after[name] = e.newRunner(name)
+		}
+		if old := after[name].instance; old == nil || !old.sameConfig(in) {
+			reconfigured = append(reconfigured, name)
 		}
 		if after[name].setInstance(in) {
 			replaced = append(replaced, name)
@@ -89,7 +93,7 @@ func (e *Engine) apply(b *build) (replaced []string) {
 		}
 		e.webhooks.SetHooks(hooks(kept))
 	}
-	e.watches.Apply(b.watches)
+	e.watches.Apply(b.watches, reconfigured)
 	e.pauseOrResume()
 	return replaced
 }

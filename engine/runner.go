@@ -77,12 +77,14 @@ func (m mapFailures) Reconciled(_ string, outcome report.Outcome, took time.Dura
 func (r *handlerRunner) queues() [2]*queue.Queue { return [2]*queue.Queue{r.queue, r.mapQueue} }
 
 // setInstance replaces the running instance, unless that was built from the same inputs. It reports whether it did.
+// A new instance is left paused, because the watches that belong to it have not been started yet.
 func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
 	old := r.instance
 	if old != nil {
 		r.formerKinds = r.formerKinds.Union(old.queuedKinds()).Difference(in.queuedKinds())
 	}
 	if replaced = old == nil || !old.sameAs(in); replaced {
+		r.pause()
 		r.stopInstance()
 		r.instance = in
 		in.client.attach(r.queue)
@@ -116,9 +118,12 @@ func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
 }
 
 func (in *instance) sameAs(other *instance) bool {
-	a, b := in.inputs, other.inputs
-	return a.entry.Type == b.entry.Type && bytes.Equal(a.entry.Config, b.entry.Config) &&
-		(!in.sawWatches || reflect.DeepEqual(a.watches.Load(), b.watches.Load()))
+	return in.sameConfig(other) && (!in.sawWatches || reflect.DeepEqual(in.inputs.watches.Load(), other.inputs.watches.Load()))
+}
+
+func (in *instance) sameConfig(other *instance) bool {
+	a, b := in.inputs.entry, other.inputs.entry
+	return a.Type == b.Type && bytes.Equal(a.Config, b.Config)
 }
 
 func (in *instance) queuedKinds() sets.Set[schema.GroupKind] {
@@ -141,6 +146,11 @@ func (r *handlerRunner) stopInstance() {
 	if collector, ok := r.instance.handler.(prometheus.Collector); ok {
 		r.registerer.Unregister(collector)
 	}
+}
+
+func (r *handlerRunner) pause() {
+	r.queue.Pause()
+	r.mapQueue.Pause()
 }
 
 func (r *handlerRunner) resume(term context.Context, heldNamespaces []string, runs *backgroundRuns) {

@@ -42,14 +42,20 @@ func (counts *connections) awaitAtMost(t *testing.T, limit int32) {
 	})
 }
 
+// load puts a spec in effect without the file, and so without its delay.
+func (r *rig) load(spec string) {
+	r.t.Helper()
+	parsed, err := watchconfig.Parse([]byte(enginetest.Spec(r.fill(spec))))
+	cluster.Must(r.t, err)
+	cluster.Must(r.t, r.Load(parsed))
+}
+
 // reloadOften loads the spec for each i, and waits for the new handler to connect to the server.
 func (r *rig) reloadOften(times int, counts *connections, spec func(i int) string) {
 	r.t.Helper()
 	for i := range times {
-		parsed, err := watchconfig.Parse([]byte(enginetest.Spec(r.fill(spec(i)))))
-		cluster.Must(r.t, err)
 		before := counts.opened.Load()
-		cluster.Must(r.t, r.Load(parsed))
+		r.load(spec(i))
 		cluster.Eventually(r.t, func() error { return equal("it has connected", counts.opened.Load() > before, true) })
 	}
 }

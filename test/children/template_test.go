@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -270,6 +271,48 @@ deleteAt: "inputs.trigger != null && inputs.hold == null && has(object.spec.at) 
 	r.settle()
 	r.alive("Thing extended", "Thing held")
 	r.untouched(wanted, needed)
+}
+
+func TestANewTemplateNeverRunsOnTheOldSelector(t *testing.T) {
+	t.Parallel()
+	const (
+		marking  = "\npatch: {metadata: {annotations: {seen: 'yes'}}}"
+		deleting = "\ndeleteAt: timestamp('2020-01-01T00:00:00Z')"
+	)
+	narrowed := func(config string) string {
+		return strings.Replace(templateSpec(config), "namespaces: [NS]", "namespaces: [NS], labelSelector: cleanup", 1)
+	}
+	for name, edits := range map[string][]string{
+		"in one edit": {narrowed(deleting)},
+		"in two":      {narrowed(marking), narrowed(deleting)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.run(templateSpec(marking), c.Config)
+			r.apply(thingWith("chosen, labels: {cleanup: 'yes'}", "{}"))
+			r.apply(thingWith("other", "{}"))
+			r.await("Thing other", has("yes", "metadata", "annotations", "seen"))
+
+			unblock := make(chan struct{})
+			r.proxy.Inject(cluster.Fault{
+				Match: func(q cluster.Request) bool {
+					return q.Query.Get("labelSelector") == "cleanup" && !q.Query.Has("fieldSelector")
+				},
+				Before: func(cluster.Request) { <-unblock },
+			})
+			for _, spec := range edits {
+				r.load(spec)
+			}
+			if waitsFor := r.Status().Handlers[0].HeldBy; !slices.Equal(waitsFor, []string{"things"}) {
+				t.Errorf("the handler waits for %q, want the changed watch", waitsFor)
+			}
+			close(unblock)
+			r.gone("Thing chosen")
+			r.settle()
+			r.alive("Thing other")
+		})
+	}
 }
 
 func TestTemplatesShareAnObject(t *testing.T) {

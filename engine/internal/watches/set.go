@@ -2,7 +2,8 @@
 // change to the spec as a diff.
 //
 // An unchanged watch is not touched. A changed one is started beside its last working version, which keeps feeding
-// handlers until the new one has synced.
+// handlers until the new one has synced. A handler whose config has changed as well waits for the new one, because that
+// config was not written for the objects that the old version selects.
 package watches
 
 import (
@@ -11,6 +12,8 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/cache"
@@ -53,7 +56,14 @@ type entry struct {
 	current *watch
 	// previous is the last version that worked. It runs until current does.
 	previous *watch
-	logged   cache.Status
+	// reconfigured names the handlers whose config has changed since previous was in the spec.
+	reconfigured sets.Set[string]
+	logged       cache.Status
+}
+
+// previousFeeds reports whether a handler may work on what the previous version selects.
+func (e *entry) previousFeeds(handler string) bool {
+	return e.previous != nil && slices.Contains(e.previous.Handlers, handler) && !e.reconfigured.Has(handler)
 }
 
 // NewSet returns an empty set.
@@ -61,8 +71,9 @@ func NewSet(config Config) *Set {
 	return &Set{Config: config, entries: map[string]*entry{}}
 }
 
-// Apply replaces the spec's watches with these. It leaves the watches that handlers started.
-func (s *Set) Apply(definitions []Definition) {
+// Apply replaces the spec's watches with these. It leaves the watches that handlers started. reconfigured names the
+// handlers that the same spec gives a new config.
+func (s *Set) Apply(definitions []Definition, reconfigured []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, d := range definitions {
@@ -71,6 +82,8 @@ func (s *Set) Apply(definitions []Definition) {
 	for name, e := range s.entries {
 		if !e.current.OnDemand && !slices.ContainsFunc(definitions, func(d Definition) bool { return d.Name == name }) {
 			s.remove(name)
+		} else if e.previous != nil {
+			e.reconfigured.Insert(reconfigured...)
 		}
 	}
 }
@@ -118,7 +131,7 @@ func (s *Set) put(d Definition) {
 	case e.previous != nil:
 		e.current.stop()
 	default:
-		e.previous = e.current
+		e.previous, e.reconfigured = e.current, sets.New[string]()
 		e.previous.superseded.Store(true)
 	}
 	s.Metrics.AddWatch(d.Name, d.Backfill != nil)
@@ -204,7 +217,7 @@ func (s *Set) Holding() map[string]Hold {
 		}
 		for _, handler := range e.current.Handlers {
 			hold, w := held[handler], e.current
-			if !w.ready() && e.previous != nil && slices.Contains(e.previous.Handlers, handler) {
+			if !w.ready() && e.previousFeeds(handler) {
 				w = e.previous
 			}
 			if !w.ready() {
@@ -227,11 +240,12 @@ func (s *Set) Holding() map[string]Hold {
 func (s *Set) Routing(handler string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	routes := func(w *watch) bool {
-		return w != nil && slices.Contains(w.Handlers, handler) && w.ready() && w.routing.Load()
-	}
+	routes := func(w *watch) bool { return w.ready() && w.routing.Load() }
 	for _, e := range s.entries {
-		if !e.current.OnDemand && slices.Contains(e.current.Handlers, handler) && !routes(e.current) && !routes(e.previous) {
+		if e.current.OnDemand || !slices.Contains(e.current.Handlers, handler) {
+			continue
+		}
+		if routing := routes(e.current) || e.previousFeeds(handler) && routes(e.previous); !routing {
 			return false
 		}
 	}
@@ -251,10 +265,11 @@ func (s *Set) feeding(handler string) []*watch {
 	defer s.mu.Unlock()
 	var watches []*watch
 	for _, e := range s.entries {
-		for _, w := range []*watch{e.current, e.previous} {
-			if w != nil && slices.Contains(w.Handlers, handler) {
-				watches = append(watches, w)
-			}
+		if slices.Contains(e.current.Handlers, handler) {
+			watches = append(watches, e.current)
+		}
+		if e.previousFeeds(handler) {
+			watches = append(watches, e.previous)
 		}
 	}
 	return watches
