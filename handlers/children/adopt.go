@@ -24,8 +24,8 @@ type Predecessor struct {
 	// one write, or removes it if the parent needs none. A parent that is being deleted cannot get a new finalizer, so
 	// there it stays until [Parent.Remove] has finished.
 	Finalizer string
-	// Created reports whether the predecessor created an object that the parent controls. Nil means that it created them
-	// all, which is wrong for a parent that has other controllers too.
+	// Created reports whether the predecessor created an object that the parent controls. It is given the object's metadata,
+	// with its managedFields. Nil means that it created them all, which is wrong for a parent that has other controllers too.
 	Created func(child metav1.Object) bool
 	// Annotations are removed from a child when it is taken over. Name those that hold a copy of the child, which would
 	// go stale.
@@ -45,11 +45,10 @@ func (p *Parent) inherit(ctx context.Context, kinds []schema.GroupVersionKind) e
 	if !p.state.inheriting {
 		return nil
 	}
-	created := p.m.options.Predecessor.Created
 	for _, kind := range kinds {
 		err := p.eachAdoptable(ctx, kind, func(e entry, live *unstructured.Unstructured) error {
-			if created != nil && !created(live) {
-				return nil
+			if created, err := p.createdByPredecessor(ctx, e, live); !created {
+				return err
 			}
 			p.observed[e.id] = live
 			return p.recordOwned(e, live)
@@ -60,6 +59,19 @@ func (p *Parent) inherit(ctx context.Context, kinds []schema.GroupVersionKind) e
 	}
 	p.state.inheriting = false
 	return nil
+}
+
+func (p *Parent) createdByPredecessor(ctx context.Context, e entry, live metav1.Object) (bool, error) {
+	created := p.m.options.Predecessor.Created
+	if created == nil {
+		return true, nil
+	}
+	var meta *metav1.ObjectMeta
+	err := p.readWithFallback(func(c *engine.Client) (err error) {
+		meta, err = c.GetManagedFields(ctx, e.ref())
+		return err
+	})
+	return err == nil && meta.UID == live.GetUID() && created(meta), err
 }
 
 // Adoptable returns the objects of a kind that an earlier controller created for this parent, and that are not in the

@@ -1,6 +1,8 @@
 package hook
 
 import (
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -14,6 +16,8 @@ const (
 	lastAppliedAnnotation = "metacontroller.k8s.io/last-applied-configuration"
 	// controllerUIDLabel holds the parent's UID, if the CompositeController sets generateSelector.
 	controllerUIDLabel = "controller-uid"
+	// metacontrollerManager is its default field manager. With server-side apply it writes no lastAppliedAnnotation.
+	metacontrollerManager = "metacontroller"
 )
 
 // predecessor describes the Metacontroller controller that the handler replaces, if any.
@@ -21,16 +25,23 @@ func (c *config) predecessor() *children.Predecessor {
 	if c.TakeOver == "" {
 		return nil
 	}
-	// A parent can have one composite controller and any number of decorators, and it controls the children of them all.
-	decoratorName := ""
-	if c.Mode == decorator {
-		decoratorName = c.TakeOver
-	}
 	return &children.Predecessor{
 		Finalizer:   "metacontroller.io/" + c.Mode + "controller-" + c.TakeOver,
 		Annotations: []string{lastAppliedAnnotation, decoratorAnnotation},
-		Created:     func(child metav1.Object) bool { return child.GetAnnotations()[decoratorAnnotation] == decoratorName },
+		Created:     c.createdByPredecessor,
 	}
+}
+
+// createdByPredecessor asks for a trace of the replaced controller, because a parent can also control the objects of any
+// number of decorators, and of other tools.
+func (c *config) createdByPredecessor(child metav1.Object) bool {
+	annotations := child.GetAnnotations()
+	if c.Mode == decorator {
+		return annotations[decoratorAnnotation] == c.TakeOver
+	}
+	byMetacontroller := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == metacontrollerManager }
+	return annotations[decoratorAnnotation] == "" &&
+		(annotations[lastAppliedAnnotation] != "" || slices.ContainsFunc(child.GetManagedFields(), byMetacontroller))
 }
 
 // labelWithParentUID adds the label that Metacontroller would, unless the hook has set it.
