@@ -2,10 +2,12 @@ package children
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -128,9 +130,32 @@ func (p *Parent) restoreMarks(ctx context.Context, c *child, live *unstructured.
 		metav1.IsControlledBy(want, p.Object) == metav1.IsControlledBy(live, p.Object) {
 		return live, nil
 	}
-	return p.patchChild(ctx, c.entry, live, map[string]any{
-		"labels": want.Labels, "annotations": want.Annotations, "ownerReferences": want.OwnerReferences,
+	return p.patchMarks(ctx, c.entry, live, want)
+}
+
+func (p *Parent) patchMarks(ctx context.Context, e entry, live, want metav1.Object) (*unstructured.Unstructured, error) {
+	return p.patchChild(ctx, e, live, map[string]any{
+		"labels": want.GetLabels(), "annotations": want.GetAnnotations(), "ownerReferences": want.GetOwnerReferences(),
 	})
+}
+
+// detachIfKept removes a kept child's owner reference, so that the annotation holds even if no sync reaches the child. It
+// returns the child as it is afterwards. A failure is only reported, because it must not stop the other children.
+func (p *Parent) detachIfKept(ctx context.Context, e entry, live *unstructured.Unstructured) *unstructured.Unstructured {
+	if !kept(live) || !metav1.IsControlledBy(live, p.Object) {
+		return live
+	}
+	// The annotation is all that ties it to the parent from here on.
+	want := &metav1.ObjectMeta{Labels: live.GetLabels(), Annotations: live.GetAnnotations(), OwnerReferences: live.GetOwnerReferences()}
+	p.mark(want, e.id, true)
+	detached, err := p.patchMarks(ctx, e, live, want)
+	if err == nil {
+		return detached
+	}
+	if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) { // After those, an event brings another reconcile.
+		p.Warn(ctx, "KeepFailed", fmt.Errorf("%s still has its owner reference, and would be deleted with the parent: %w", e.id, err))
+	}
+	return live
 }
 
 // release removes the marks from a child that must outlive its parent.

@@ -17,7 +17,8 @@ import (
 )
 
 // Children returns the parent's existing children of the given kinds, as whole objects. Do not modify them. It makes the
-// watches on those kinds cache whole objects, so that later calls send no request.
+// watches on those kinds cache whole objects, so that later calls send no request. It removes the owner reference of a child
+// that someone has given the keep annotation.
 func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
 	p.shown = map[schema.GroupKind]string{}
 	for _, kind := range kinds {
@@ -55,6 +56,7 @@ func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind)
 		case err != nil:
 			return nil, fmt.Errorf("%s: %w", e.id, err)
 		case p.owns(e.id, live):
+			live = p.detachIfKept(ctx, e, live)
 			if e.uid != live.GetUID() {
 				e.deviation = ""
 			}

@@ -106,6 +106,28 @@ status:
 	r.gone("ConfigMap reader")
 }
 
+func TestAWaitingChildCanBeKept(t *testing.T) {
+	t.Parallel()
+	r := startTemplate(t, `
+inputs:
+  settings: {apiVersion: v1, kind: ConfigMap, name: settings}
+children:
+  kept: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: kept}, data: "${inputs.settings.data}"}}
+  goes: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: goes}, data: "${inputs.settings.data}"}}`)
+	r.apply(configMap("settings", "1"))
+	r.apply(thingWith("a", "{}"))
+	r.await("ConfigMap kept")
+	r.await("ConfigMap goes")
+	r.delete("ConfigMap settings")
+	r.warned("a", "TemplateFailed", "children.kept waits for inputs.settings")
+
+	r.patch("ConfigMap kept", "metadata: {annotations: {watchwright.dev/keep: 'true'}}")
+	r.await("ConfigMap kept", noOwner)
+	r.delete("Thing a")
+	r.gone("Thing a", "ConfigMap goes")
+	r.alive("ConfigMap kept")
+}
+
 func TestTemplateOrder(t *testing.T) {
 	t.Parallel()
 	r := startTemplate(t, `
