@@ -114,6 +114,27 @@ func TestTheDeadline(t *testing.T) {
 	r.conditions("far")
 }
 
+// The webhook refuses this edit, but the CRD allows it.
+func TestADeadlineThatIsAddedLaterCountsFromTheResumption(t *testing.T) {
+	r := newRig(t)
+	r.submit("j", onTorch+", suspend: true")
+	r.conditions("j", "Suspended=True/Suspended")
+	r.edit("j", "suspend: false")
+	r.jobSet("j", suspended(false))
+	r.conditions("j")
+
+	// The time is ahead of the clock, as if the job had spent the seconds between in a queue.
+	resumed := time.Now().Add(3 * time.Second).Truncate(time.Second)
+	r.patch(api.JobSetKind, "j", fmt.Sprintf(`{status: {replicatedJobsStatus: [{name: node, active: 1, ready: 1, succeeded: 0, failed: 0, suspended: 0}],
+  conditions: [{type: Suspended, status: 'False', reason: ResumeJobs, message: resumed, lastTransitionTime: '%s'}]}}`, resumed.UTC().Format(time.RFC3339)), "status")
+	r.active("j", 1)
+	r.edit("j", "activeDeadlineSeconds: 1")
+	failed := r.conditions("j", "Failed=True/DeadlineExceeded").Status.Conditions[0].LastTransitionTime
+	if ran := failed.Sub(resumed); ran < time.Second {
+		t.Errorf("the job failed %v after it was resumed", ran)
+	}
+}
+
 func TestJobsThatAreNotRun(t *testing.T) {
 	r := newRig(t)
 	r.submit("remote", onMPI+", suspend: true, managedBy: kueue.x-k8s.io/multikueue")

@@ -110,7 +110,12 @@ func (r *jobReconcile) deadline() (at time.Time, running bool) {
 	if seconds == nil || r.job.Spec.Suspend {
 		return at, false
 	}
-	if c := meta.FindStatusCondition(r.status.Conditions, api.Suspended); c != nil {
+	c := meta.FindStatusCondition(r.status.Conditions, api.Suspended)
+	if c == nil && r.job.Generation > 1 && r.jobSet != nil {
+		// Without the webhook, a deadline can be added after a resumption that only the JobSet still records.
+		c = meta.FindStatusCondition(r.jobSet.Status.Conditions, api.Suspended)
+	}
+	if c != nil {
 		if c.Status == metav1.ConditionTrue {
 			return at, false
 		}
