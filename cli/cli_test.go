@@ -111,6 +111,9 @@ func TestValidate(t *testing.T) {
 		_, stderr = call(t, 0, "validate", enginetest.SpecFile(t, strings.Replace(podSpec, "Pod", kind, 1)))
 		contains(t, stderr, "warning: watch pods: v1 has no built-in kind "+kind+"; "+want)
 	}
+
+	_, stderr = call(t, 0, "validate", enginetest.SpecFile(t, strings.Replace(podSpec, "kind: Pod", `kind: Pod, when: "object.metadata.labels.a == 'b'"`, 1)))
+	contains(t, stderr, "warning: watch pods: when only saves work and selects nothing", "use labelSelector")
 }
 
 func TestSettingsReachRequiredFlags(t *testing.T) {

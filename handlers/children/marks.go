@@ -130,25 +130,19 @@ func (p *Parent) restoreMarks(ctx context.Context, c *child, live *unstructured.
 		metav1.IsControlledBy(want, p.Object) == metav1.IsControlledBy(live, p.Object) {
 		return live, nil
 	}
-	return p.patchMarks(ctx, c.entry, live, want)
-}
-
-func (p *Parent) patchMarks(ctx context.Context, e entry, live, want metav1.Object) (*unstructured.Unstructured, error) {
-	return p.patchChild(ctx, e, live, map[string]any{
-		"labels": want.GetLabels(), "annotations": want.GetAnnotations(), "ownerReferences": want.GetOwnerReferences(),
+	return p.patchChild(ctx, c.entry, live, map[string]any{
+		"labels": want.Labels, "annotations": want.Annotations, "ownerReferences": want.OwnerReferences,
 	})
 }
 
 // detachIfKept removes a kept child's owner reference, so that the annotation holds even if no sync reaches the child. It
 // returns the child as it is afterwards. A failure is only reported, because it must not stop the other children.
 func (p *Parent) detachIfKept(ctx context.Context, e entry, live *unstructured.Unstructured) *unstructured.Unstructured {
-	if !kept(live) || !metav1.IsControlledBy(live, p.Object) {
+	// Until a child has been claimed, nothing but the reference may tie it to the parent.
+	if !kept(live) || !metav1.IsControlledBy(live, p.Object) || p.needsClaim(live) {
 		return live
 	}
-	// The annotation is all that ties it to the parent from here on.
-	want := &metav1.ObjectMeta{Labels: live.GetLabels(), Annotations: live.GetAnnotations(), OwnerReferences: live.GetOwnerReferences()}
-	p.mark(want, e.id, true)
-	detached, err := p.patchMarks(ctx, e, live, want)
+	detached, err := p.patchChild(ctx, e, live, map[string]any{"ownerReferences": p.otherOwners(live)})
 	if err == nil {
 		return detached
 	}

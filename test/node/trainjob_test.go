@@ -43,6 +43,9 @@ func TestTrainJobsReportProgressAndWhyTheyDoNotRun(t *testing.T) {
 		{"volume", busybox, `runtimePatches: [{manager: a.b/c, trainingRuntimeSpec: {template: {spec: {replicatedJobs: [{name: node, template: {spec: {template: {spec: {
 			volumes: [{name: data, secret: {secretName: absent}}], containers: [{name: node, volumeMounts: [{name: data, mountPath: /data}]}]}}}}}]}}}}]`,
 			"FailedMount", `secret "absent" not found`},
+		{"claim", busybox, `runtimePatches: [{manager: a.b/c, trainingRuntimeSpec: {template: {spec: {replicatedJobs: [{name: node, template: {spec: {template: {spec: {
+			volumes: [{name: data, persistentVolumeClaim: {claimName: absent}}], containers: [{name: node, volumeMounts: [{name: data, mountPath: /data}]}]}}}}}]}}}}]`,
+			"Unschedulable", `persistentvolumeclaim "absent" not found`},
 		{"memory", busybox + "command: [dd, if=/dev/zero, of=/dev/null, bs=256M, count=1], resourcesPerNode: {limits: {memory: 64Mi}}", "", "OOMKilled", "too much memory"},
 	}
 	for _, cause := range causes {
