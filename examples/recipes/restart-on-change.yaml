@@ -39,9 +39,12 @@ handlers:
           variables.configMapRefs.all(r, r.?optional.orValue(false) || inputs.configMaps.exists(o, o.metadata.name == r.name)) &&
           variables.secretRefs.all(r, r.?optional.orValue(false) ||
             inputs.secrets.exists(o, o.metadata.name == r.?secretName.orValue(r.?name.orValue(""))))
-        current: sha256((inputs.configMaps + inputs.secrets).map(o, sha256([?o.?data, ?o.?binaryData])))
+        # The digest starts with one of the references, because an edit of those starts a rollout by itself.
+        references: sha256([variables.configMapRefs, variables.secretRefs]).substring(0, 8)
+        current: variables.references + "-" + sha256((inputs.configMaps + inputs.secrets).map(o, sha256([?o.?data, ?o.?binaryData])))
         noted: object.metadata.?annotations[?"restart-on-change/digest"].orValue(variables.current)
         digest: "variables.complete ? variables.current : variables.noted"
+        restart: variables.digest != variables.noted && variables.noted.startsWith(variables.references)
       patch:
         metadata:
           annotations:
@@ -50,4 +53,4 @@ handlers:
           template:
             metadata:
               annotations:
-                restart-on-change/digest: "${variables.noted == variables.digest ? optional.none() : optional.of(variables.digest)}"
+                restart-on-change/digest: "${variables.restart ? optional.of(variables.digest) : optional.none()}"

@@ -148,6 +148,11 @@ func TestRecipeRestartOnChange(t *testing.T) {
 		obj := awaitNewDigest()
 		cluster.Must(t, has(noted, "spec", "template", "metadata", "annotations", key)(obj))
 	}
+	// An edit of the references is a rollout already, and no second one follows.
+	restartedFor := noted
+	r.patch("Deployment app", "spec: {template: {spec: {initContainers: null}}}")
+	cluster.Must(t, has(restartedFor, "spec", "template", "metadata", "annotations", key)(awaitNewDigest()))
+
 	// A required ConfigMap that is deleted and made again restarts nothing.
 	generation := r.await("Deployment app").GetGeneration()
 	r.delete("ConfigMap env")
