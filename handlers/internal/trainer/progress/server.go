@@ -81,8 +81,10 @@ func (s *Server) Serve(ctx context.Context, address string, settings *tls.Config
 	server := &http.Server{
 		Addr: address, Handler: mux, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 		ReadTimeout: requestTimeout, WriteTimeout: requestTimeout + time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
-		TLSConfig: settings.Clone(),
+		TLSConfig: settings.Clone(), Protocols: new(http.Protocols),
 	}
+	// HTTP/2's streams make floods cheap, and it refuses to start with some lists of cipher suites.
+	server.Protocols.SetHTTP1(true)
 	server.TLSConfig.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		pair, _, err := certificate.Get(ctx)
 		return pair, err
