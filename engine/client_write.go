@@ -177,7 +177,9 @@ func (c *Client) write(ctx context.Context, ref Ref, patchType types.PatchType, 
 	}
 	var name, version string
 	if !opts.DryRun {
-		done := c.queue.Load().Writing(ctx, target.Key(), opts.Quiet)
+		// An instance that replaces this one knows nothing of the write, so it must get the event.
+		quiet := opts.Quiet
+		done := c.queue.Load().Writing(ctx, target.Key(), func() bool { return quiet && !c.retired.Load() })
 		defer func() { done(name, version) }()
 	}
 	reply, err := c.writer.Write(ctx, apiclient.Request{

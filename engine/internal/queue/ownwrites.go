@@ -57,17 +57,19 @@ type delivery struct {
 }
 
 type write struct {
-	version          string
-	quiet, eventSeen bool
-	by               *attempt // nil for a write outside a reconcile
-	expiry           *time.Timer
+	version   string
+	quiet     func() bool
+	eventSeen bool
+	by        *attempt // nil for a write outside a reconcile
+	expiry    *time.Timer
 	// An event can arrive before the reply that says whose it is. deferred holds the events that wait for this reply.
 	deferred []*delivery
 }
 
 // Writing must be called before the handler writes an object. The name is empty if the server will generate it. Call
-// the returned function with the reply's name and resourceVersion, which are empty after an error.
-func (q *Queue) Writing(ctx context.Context, obj object.Key, quiet bool) (done func(name, version string)) {
+// the returned function with the reply's name and resourceVersion, which are empty after an error. When the write's
+// event comes, it is dropped if quiet returns true.
+func (q *Queue) Writing(ctx context.Context, obj object.Key, quiet func() bool) (done func(name, version string)) {
 	o, w := &q.ownWrites, &write{quiet: quiet}
 	w.by, _ = ctx.Value(attemptKey{}).(*attempt)
 	o.mu.Lock()
@@ -176,7 +178,7 @@ func (o *ownWrites) classify(d delivery) origin {
 	// Only the key whose reconcile made the write knows about it. Any other key that the event routes to is queued.
 	w, key := finished[at], d.key
 	sameKey := w.by != nil && w.by.key == key
-	if w.quiet && (sameKey || w.by == nil) {
+	if w.quiet() && (sameKey || w.by == nil) {
 		if !w.eventSeen && w.expiry.Stop() {
 			w.eventSeen = true
 			w.expiry.Reset(otherWatchWait)

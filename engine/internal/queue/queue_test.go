@@ -190,7 +190,7 @@ func TestAnEventThatOvertakesItsReplyIsStillRecognised(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSubject(t, 1, nil)
 		s.Resume(t.Context())
-		done := s.Writing(t.Context(), key("child"), true)
+		done := s.Writing(t.Context(), key("child"), func() bool { return true })
 		s.Deliver(key("theirs"), object.Cause{Object: key("child"), Version: "6"})
 		s.Deliver(key("ours"), object.Cause{Object: key("child"), Version: "7"})
 		s.expect(t, "")
