@@ -26,12 +26,17 @@ type row struct {
 
 // cell shows a column's value and, after the first column, its ratio to that.
 func (r row) cell(column int) string {
-	text := r.format(r.values[column])
-	// A first value that is shown as zero, or is under a hundredth of this one, is mostly noise, and so would the ratio be.
-	if first := r.values[0]; column > 0 && first > 0 && r.format(first) != r.format(0) && r.values[column] < 100*first {
-		text += fmt.Sprintf(" (%.1f×)", r.values[column]/first)
+	first, value := r.values[0], r.values[column]
+	text := r.format(value)
+	// A value that is shown as zero or less, or is under a hundredth of the other, is mostly noise, and so would the ratio be.
+	least := min(first, value)
+	switch {
+	case column == 0, least <= 0, r.format(least) == r.format(0), max(first, value) >= 100*least:
+		return text
+	case value < 0.15*first:
+		return fmt.Sprintf("%s (1/%.0f)", text, first/value)
 	}
-	return text
+	return fmt.Sprintf("%s (%.1f×)", text, value/first)
 }
 
 func kilobytes(bytes float64) string { return fmt.Sprintf("%.2f KB", bytes/1000) }

@@ -17,6 +17,8 @@ func TestPublishReplacesOnlyItsSection(t *testing.T) {
 	rows := []row{
 		{"Time", seconds, []float64{1, 4}},
 		{"Writes", number, []float64{4.3}},
+		{"Reads", number, []float64{26, 1}},
+		{"Change", number, []float64{1.6, -2.4}},
 	}
 	r := report{work: "Work.", setting: "Here.", columns: []string{"Ours", "<Theirs>"}, rows: rows, charted: rows[:1]}
 	cluster.Must(t, r.publish(page, "a"))
@@ -32,6 +34,8 @@ Work.
 |---|--:|--:|
 | Time | 1.00 s | 4.00 s (4.0×) |
 | Writes | 4.30 |  |
+| Reads | 26.00 | 1.00 (1/26) |
+| Change | 1.60 | -2.40 |
 
 Here.
 
