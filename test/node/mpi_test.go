@@ -24,7 +24,7 @@ import (
 // mpiImage has Debian's Open MPI and OpenSSH, laid out as Trainer's stock MPI runtimes expect.
 var mpiImage = Image{Name: "images.test/mpi:1", Fill: func(t *Tree) {
 	t.Busybox()
-	t.Programs("/usr/sbin/sshd", "/usr/bin/ssh", "/usr/bin/orted")
+	t.Programs("/usr/sbin/sshd", "/usr/bin/ssh", "/usr/bin/orted", "/usr/bin/getent")
 	t.Program("/usr/bin/mpirun", "/usr/bin/mpirun.openmpi")
 	t.Copy("/usr/share/openmpi", "/usr/share/openmpi")
 	plugins, err := filepath.Glob("/usr/lib/x86_64-linux-gnu/openmpi/lib/openmpi3/mca_*.so")
@@ -48,13 +48,23 @@ var mpiImage = Image{Name: "images.test/mpi:1", Fill: func(t *Tree) {
 }}
 
 // The command names no host and no key: they come from the hostfile and the Secret that Watchwright makes.
+// It waits for DNS, because the launcher can start before its own name resolves, and mpirun then fails.
 const mpiJob = `
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainJob
 metadata: {name: sum}
 spec:
   runtimeRef: {name: deepspeed-distributed}
-  trainer: {image: "images.test/mpi:1", numNodes: 3, numProcPerNode: 2, command: [mpirun, /allreduce]}
+  trainer:
+    image: images.test/mpi:1
+    numNodes: 3
+    numProcPerNode: 2
+    command:
+      - sh
+      - -c
+      - |
+        while read -r host slots; do until getent hosts "$host"; do sleep 1; done; done <"$OMPI_MCA_orte_default_hostfile"
+        exec mpirun /allreduce
 `
 
 func TestMPIJobCompletes(t *testing.T) {
@@ -82,8 +92,12 @@ func TestMPIJobCompletes(t *testing.T) {
 	waitForCondition(t, ns, "sum", "Complete=True")
 
 	launchers := n.Pods(t, ns, "jobset.sigs.k8s.io/replicatedjob-name=launcher")
-	if len(launchers) != 1 || launchers[0].Status.ContainerStatuses[0].RestartCount != 0 {
-		t.Fatalf("the launcher did not succeed at its first attempt: %v", launchers)
+	if len(launchers) != 1 {
+		t.Fatalf("the job had %d launchers, want 1", len(launchers))
+	}
+	if status := launchers[0].Status.ContainerStatuses[0]; status.RestartCount != 0 {
+		log, err := n.Kube.CoreV1().Pods(ns).GetLogs(launchers[0].Name, &corev1.PodLogOptions{Previous: true}).DoRaw(t.Context())
+		t.Fatalf("the launcher's first attempt failed: %v\nIts log (error: %v):\n%s", status.LastTerminationState.Terminated, err, log)
 	}
 	// Six ranks add up 1 to 6.
 	var want []string
