@@ -4,6 +4,7 @@ import (
 	"maps"
 	"math/bits"
 	"reflect"
+	"slices"
 )
 
 // This file models the Go runtime's use of memory. TestBytesMatchesHeap holds it to the real heap.
@@ -55,6 +56,7 @@ func (t *table[K, V]) delete(key K) {
 }
 
 func (t *table[K, V]) appendValues(dst []V) []V {
+	dst = slices.Grow(dst, len(t.items))
 	for _, value := range t.items {
 		dst = append(dst, value)
 	}

@@ -7,7 +7,7 @@ import "strings"
 // Store holds entries by namespace and name. The caller locks: Get, List, Len and Bytes may run together, and the
 // other methods need the store to themselves.
 type Store struct {
-	namespaces  table[string, *table[string, *Entry]]
+	namespaces  table[string, *namespaceEntries]
 	sharedMetas uses[*sharedMeta]
 	// bases counts the entries that use each base. A base need not be in the store itself.
 	bases   uses[*Entry]
@@ -22,7 +22,7 @@ func New() *Store { return &Store{} }
 // Get returns the entry, or nil.
 func (s *Store) Get(namespace, name string) *Entry {
 	if names := s.namespaces.items[namespace]; names != nil {
-		return names.items[name]
+		return names.get(name)
 	}
 	return nil
 }
@@ -31,16 +31,16 @@ func (s *Store) Get(namespace, name string) *Entry {
 func (s *Store) Put(e *Entry) (old *Entry) {
 	names := s.namespaces.items[e.Namespace()]
 	if names == nil {
-		names = &table[string, *Entry]{}
+		names = &namespaceEntries{}
 		s.namespaces.set(strings.Clone(e.Namespace()), names)
 	}
-	old = names.items[e.Name()]
+	old = names.get(e.Name())
 	if old == e {
 		return old // A relist puts unchanged entries back.
 	}
 	s.account(e, 1)
 	s.bytes -= names.size()
-	names.set(e.Name(), e) // replaces the key too, which is a part of the old entry
+	names.put(e)
 	s.bytes += names.size()
 	if old != nil {
 		s.account(old, -1)
@@ -60,7 +60,7 @@ func (s *Store) Delete(namespace, name string) (old *Entry) {
 	s.bytes -= names.size()
 	names.delete(name)
 	s.bytes += names.size()
-	if len(names.items) == 0 {
+	if names.empty() {
 		s.namespaces.delete(namespace)
 	}
 	s.account(old, -1)
@@ -77,11 +77,11 @@ func (s *Store) List(namespace string) []*Entry {
 		if names == nil {
 			return nil
 		}
-		return names.appendValues(make([]*Entry, 0, len(names.items)))
+		return names.appendEntries(nil)
 	}
 	all := make([]*Entry, 0, s.count)
 	for _, names := range s.namespaces.items {
-		all = names.appendValues(all)
+		all = names.appendEntries(all)
 	}
 	return all
 }

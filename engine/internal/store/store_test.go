@@ -15,6 +15,9 @@ func TestStoreAgreesWithAMap(t *testing.T) {
 	model := map[[2]string]*Entry{}
 	for step := range 2000 {
 		key := [2]string{[]string{"", "a", "b"}[r.IntN(3)], fmt.Sprint(r.IntN(60))}
+		if key[0] == "b" {
+			key[1] = fmt.Sprint(r.IntN(2)) // This namespace often has one entry, or none.
+		}
 		var old *Entry
 		want := model[key]
 		// Filling and draining in turn makes the tables shrink.
