@@ -58,7 +58,7 @@ func (p *Parent) owns(child id, live metav1.Object) bool {
 		return false
 	}
 	// The in-memory state cannot be forged, so it is enough even for a child that has lost all its marks.
-	if known, ok := p.state.children[child]; ok && known.uid == live.GetUID() {
+	if known, ok := p.state.children.get(child); ok && known.uid == live.GetUID() {
 		return true
 	}
 	recorded := p.inventory[child].uid

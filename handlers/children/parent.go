@@ -50,22 +50,13 @@ type parentState struct {
 	mu sync.Mutex
 	// active is set while the parent is selected and not being deleted.
 	active   bool
-	children map[id]verifiedChild
+	children verifiedChildren
 	// synced is set once a desired set has been applied.
 	synced bool
 	// inheriting is set until the predecessor's children have been entered in the inventory.
 	inheriting bool
 	// status is a digest of the last status that was written and of what the server stored.
 	status string
-}
-
-// verifiedChild is a child whose ownership this process has checked.
-type verifiedChild struct {
-	entry
-	// resourceVersion, if set, is the version that matched the desired object whose digest is desired.
-	resourceVersion, desired string
-	// mismatch is a digest of a live and a desired object that a dry run has shown to differ.
-	mismatch string
 }
 
 func (p *Parent) loadInventory(state *parentState) error {
@@ -76,9 +67,9 @@ func (p *Parent) loadInventory(state *parentState) error {
 		return fmt.Errorf("annotation %s cannot be read: %w", p.m.inventoryKey(), err)
 	}
 	// Restore the entries that are missing: kubectl replace, for example, drops the annotation.
-	for child, known := range state.children {
-		if _, ok := p.inventory[child]; !ok {
-			p.inventory[child] = known.entry
+	for _, known := range state.children {
+		if _, ok := p.inventory[known.id]; !ok {
+			p.inventory[known.id] = known.entry
 		}
 	}
 	return nil

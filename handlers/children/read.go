@@ -45,7 +45,7 @@ func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind)
 		}
 		switch {
 		case apierrors.IsNotFound(err):
-			delete(p.state.children, e.id)
+			p.state.children.delete(e.id)
 			continue
 		case errors.Is(err, engine.ErrKindNotServed):
 			// Reporting an existing child as absent could make the handler replace it, so make sure that it is gone.
@@ -138,12 +138,14 @@ func (p *Parent) getLiveMetadata(ctx context.Context, e *entry) (*metav1.ObjectM
 // recordOwned records that live is the parent's child, and watches its kind.
 func (p *Parent) recordOwned(e entry, live metav1.Object) error {
 	e.uid = live.GetUID()
-	p.inventory[e.id], p.state.children[e.id] = e, verifiedChild{entry: e, mismatch: p.state.children[e.id].mismatch}
+	p.inventory[e.id] = e
+	before, _ := p.state.children.get(e.id)
+	p.state.children.set(verifiedChild{entry: e, mismatch: before.mismatch})
 	return p.watch(e)
 }
 
 // forgetChild removes a child from the inventory and from the in-memory state.
 func (p *Parent) forgetChild(child id) {
 	delete(p.inventory, child)
-	delete(p.state.children, child)
+	p.state.children.delete(child)
 }

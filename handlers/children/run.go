@@ -3,7 +3,6 @@ package children
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -75,5 +74,5 @@ func (state *parentState) upToDateChildren() []verifiedChild {
 	if !state.active {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Collect(maps.Values(state.children)), func(v verifiedChild) bool { return v.resourceVersion == "" })
+	return slices.DeleteFunc(slices.Clone(state.children), func(v verifiedChild) bool { return v.resourceVersion == "" })
 }

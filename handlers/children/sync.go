@@ -207,7 +207,7 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 
 // unchanged checks the cached metadata, so that a reconcile reads only the children that have changed.
 func (s *syncer) unchanged(ctx context.Context, c *child) bool {
-	known := s.state.children[c.id]
+	known, _ := s.state.children.get(c.id)
 	if known.desired != c.desired || s.observed[c.id] != nil {
 		return false
 	}
@@ -287,9 +287,10 @@ func (s *syncer) recordUpToDate(c *child, live metav1.Object) {
 	s.inventory[c.id] = c.entry
 	known := verifiedChild{entry: c.entry, resourceVersion: live.GetResourceVersion(), desired: c.desired}
 	if c.hold {
-		known.desired, known.mismatch = "", s.state.children[c.id].mismatch
+		before, _ := s.state.children.get(c.id)
+		known.desired, known.mismatch = "", before.mismatch
 	}
-	s.state.children[c.id] = known
+	s.state.children.set(known)
 }
 
 func (s *syncer) recordError(child id, err error) {

@@ -31,7 +31,7 @@ func (p *Parent) UpToDate(ctx context.Context, desired Child) (bool, error) {
 	if !p.outdated(c, live) {
 		return true, nil
 	}
-	known, verified := p.state.children[c.id]
+	known, verified := p.state.children.get(c.id)
 	mismatch := digest([]any{c.desired, p.appliedFields(live).Object})
 	if known.mismatch == mismatch {
 		return false, nil
@@ -43,7 +43,7 @@ func (p *Parent) UpToDate(ctx context.Context, desired Child) (bool, error) {
 	current := err == nil && p.sameContent(after, live)
 	if !current && verified {
 		known.mismatch = mismatch
-		p.state.children[c.id] = known
+		p.state.children.set(known)
 	}
 	return current, nil
 }

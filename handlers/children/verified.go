@@ -1,0 +1,45 @@
+package children
+
+import (
+	"cmp"
+	"slices"
+)
+
+// verifiedChild is a child whose ownership this process has checked.
+type verifiedChild struct {
+	entry
+	// resourceVersion, if set, is the version that matched the desired object whose digest is desired.
+	resourceVersion, desired string
+	// mismatch is a digest of a live and a desired object that a dry run has shown to differ.
+	mismatch string
+}
+
+// verifiedChildren is sorted by id. Most parents have few children, and a map would take room for eight.
+type verifiedChildren []verifiedChild
+
+func (vs verifiedChildren) search(child id) (int, bool) {
+	return slices.BinarySearchFunc(vs, child, func(v verifiedChild, c id) int {
+		return cmp.Or(cmp.Compare(v.Group, c.Group), cmp.Compare(v.Kind, c.Kind), cmp.Compare(v.namespace, c.namespace), cmp.Compare(v.name, c.name))
+	})
+}
+
+func (vs verifiedChildren) get(child id) (verifiedChild, bool) {
+	if i, found := vs.search(child); found {
+		return vs[i], true
+	}
+	return verifiedChild{}, false
+}
+
+func (vs *verifiedChildren) set(v verifiedChild) {
+	if i, found := vs.search(v.id); found {
+		(*vs)[i] = v
+	} else {
+		*vs = slices.Insert(*vs, i, v)
+	}
+}
+
+func (vs *verifiedChildren) delete(child id) {
+	if i, found := vs.search(child); found {
+		*vs = slices.Delete(*vs, i, i+1)
+	}
+}
