@@ -27,18 +27,23 @@ type Watches struct {
 	// toKeys is nil unless the watches are mapped.
 	toKeys engine.MapFunc
 
-	mu    sync.Mutex
-	users map[string]int
-	// whole names the running watches that cache whole objects.
-	whole sets.Set[string]
-	held  map[engine.Key]sets.Set[string]
+	mu      sync.Mutex
+	running map[string]*runningWatch
+	held    map[engine.Key][]*runningWatch
+}
+
+type runningWatch struct {
+	name    string
+	parents int
+	// whole is set if the watch caches whole objects.
+	whole bool
 }
 
 // New returns an empty set of watches. Their names begin with prefix, which must be unique within the handler.
 func New(client *engine.Client, prefix string) *Watches {
 	return &Watches{
 		client: client, prefix: prefix, started: make(chan struct{}, 1),
-		users: map[string]int{}, whole: sets.New[string](), held: map[engine.Key]sets.Set[string]{},
+		running: map[string]*runningWatch{}, held: map[engine.Key][]*runningWatch{},
 	}
 }
 
@@ -94,26 +99,25 @@ func (ws *Watches) TryAcquire(parent engine.Key, w watchconfig.Watch, limit int)
 	w.Name = ws.name(w)
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if ws.users[w.Name] == 0 && len(ws.users) >= limit {
+	running := ws.running[w.Name]
+	if running == nil && len(ws.running) >= limit {
 		return false, nil
 	}
-	if ws.users[w.Name] == 0 || !w.MetadataOnly && !ws.whole.Has(w.Name) {
+	if running == nil || !w.MetadataOnly && !running.whole {
 		if err := ws.start(w); err != nil {
 			return false, fmt.Errorf("watching %s: %w", w.Kind, err)
 		}
-		if !w.MetadataOnly {
-			ws.whole.Insert(w.Name)
+		if running == nil {
+			running = &runningWatch{name: w.Name}
+			ws.running[w.Name] = running
 		}
+		running.whole = !w.MetadataOnly
 		ws.AuditSoon()
 	}
-	if ws.held[parent].Has(w.Name) {
-		return true, nil
+	if !slices.Contains(ws.held[parent], running) {
+		running.parents++
+		ws.held[parent] = append(ws.held[parent], running)
 	}
-	ws.users[w.Name]++
-	if ws.held[parent] == nil {
-		ws.held[parent] = sets.New[string]()
-	}
-	ws.held[parent].Insert(w.Name)
 	return true, nil
 }
 
@@ -145,14 +149,16 @@ func (ws *Watches) Release(parent engine.Key, except ...watchconfig.Watch) {
 	}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	for name := range ws.held[parent].Difference(keep) {
-		ws.held[parent].Delete(name)
-		if ws.users[name]--; ws.users[name] == 0 {
-			delete(ws.users, name)
-			ws.whole.Delete(name)
-			ws.client.StopWatch(name)
+	ws.held[parent] = slices.DeleteFunc(ws.held[parent], func(running *runningWatch) bool {
+		if keep.Has(running.name) {
+			return false
 		}
-	}
+		if running.parents--; running.parents == 0 {
+			delete(ws.running, running.name)
+			ws.client.StopWatch(running.name)
+		}
+		return true
+	})
 	if len(ws.held[parent]) == 0 {
 		delete(ws.held, parent)
 	}

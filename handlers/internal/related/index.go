@@ -47,10 +47,11 @@ func scopesOf(key engine.Key) []engine.Key {
 type Index struct {
 	mu      sync.Mutex
 	parents map[engine.Key]*parentView
-	// byScope, byLabel and byObject lead from an object to the parents that it may concern.
-	byScope  multimap[engine.Key]
-	byLabel  multimap[scopedLabel]
-	byObject multimap[engine.Key]
+	// byScope, byLabel and byObject lead from an object to the parents that it may concern. With each parent, byScope
+	// holds its selections in that scope, and byObject the version that it read.
+	byScope  multimap[engine.Key, []Selection]
+	byLabel  multimap[scopedLabel, sets.Empty]
+	byObject multimap[engine.Key, string]
 	// reading holds, for each parent whose objects are being read, the changes observed meanwhile.
 	reading map[engine.Key]map[engine.Key]*metav1.ObjectMeta
 }
@@ -61,21 +62,20 @@ type scopedLabel struct {
 	key, value string
 }
 
-// parentView is what one parent selected in its last reconcile, and what it found.
+// parentView lists where the index holds what one parent selected and found in its last reconcile.
 type parentView struct {
-	selections map[engine.Key][]Selection
-	labels     []scopedLabel
-	versions   map[engine.Key]string
+	labels  []scopedLabel
+	objects []engine.Key
 }
 
 // version returns what the parent would record for an object if it read it now: the resource version, "match" for a
 // MatchOnly selection, or nothing if the object is not selected. Meta is nil for an object that is gone.
-func (v *parentView) version(key engine.Key, meta *metav1.ObjectMeta) (version string) {
+func (x *Index) version(parent, key engine.Key, meta *metav1.ObjectMeta) (version string) {
 	if meta == nil {
 		return ""
 	}
 	for _, scope := range scopesOf(key) {
-		for _, s := range v.selections[scope] {
+		for _, s := range x.byScope[scope][parent] {
 			if !s.Selector.Matches(labels.Set(meta.Labels)) {
 				continue
 			}
@@ -88,15 +88,15 @@ func (v *parentView) version(key engine.Key, meta *metav1.ObjectMeta) (version s
 	return version
 }
 
-func (v *parentView) outdated(key engine.Key, meta *metav1.ObjectMeta) bool {
-	return v.versions[key] != v.version(key, meta)
+func (x *Index) outdated(parent, key engine.Key, meta *metav1.ObjectMeta) bool {
+	return x.byObject[key][parent] != x.version(parent, key, meta)
 }
 
 // NewIndex returns an empty index.
 func NewIndex() *Index {
 	return &Index{
 		parents: map[engine.Key]*parentView{}, reading: map[engine.Key]map[engine.Key]*metav1.ObjectMeta{},
-		byScope: multimap[engine.Key]{}, byLabel: multimap[scopedLabel]{}, byObject: multimap[engine.Key]{},
+		byScope: multimap[engine.Key, []Selection]{}, byLabel: multimap[scopedLabel, sets.Empty]{}, byObject: multimap[engine.Key, string]{},
 	}
 }
 
@@ -105,7 +105,7 @@ func (x *Index) BeginRead(parent engine.Key) {
 	x.Forget(parent)
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.parents[parent] = &parentView{selections: map[engine.Key][]Selection{}, versions: map[engine.Key]string{}}
+	x.parents[parent] = &parentView{}
 	x.reading[parent] = map[engine.Key]*metav1.ObjectMeta{}
 }
 
@@ -123,9 +123,9 @@ func (x *Index) AddSelection(parent engine.Key, s Selection) {
 			rarest = label
 		}
 	}
-	view.selections[scope], view.labels = append(view.selections[scope], s), append(view.labels, rarest)
-	x.byScope.insert(scope, parent)
-	x.byLabel.insert(rarest, parent)
+	view.labels = append(view.labels, rarest)
+	x.byScope.set(scope, parent, append(x.byScope[scope][parent], s))
+	x.byLabel.set(rarest, parent, sets.Empty{})
 }
 
 // AddObject records the version of an object that the parent read.
@@ -133,8 +133,8 @@ func (x *Index) AddObject(parent, key engine.Key, meta *metav1.ObjectMeta) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	view := x.parents[parent]
-	view.versions[key] = view.version(key, meta)
-	x.byObject.insert(key, parent)
+	view.objects = append(view.objects, key)
+	x.byObject.set(key, parent, x.version(parent, key, meta))
 }
 
 // EndRead reports whether a change that was observed during the read may be missing from it.
@@ -142,7 +142,7 @@ func (x *Index) EndRead(parent engine.Key) (outdated bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for key, meta := range x.reading[parent] {
-		outdated = outdated || x.parents[parent].outdated(key, meta)
+		outdated = outdated || x.outdated(parent, key, meta)
 	}
 	delete(x.reading, parent)
 	return outdated
@@ -160,7 +160,7 @@ func (x *Index) Forget(parent engine.Key) {
 		x.byScope.remove(label.scope, parent)
 		x.byLabel.remove(label, parent)
 	}
-	for key := range view.versions {
+	for _, key := range view.objects {
 		x.byObject.remove(key, parent)
 	}
 	delete(x.parents, parent)
@@ -171,8 +171,8 @@ func (x *Index) Ref(key engine.Key) (ref engine.Ref, inScope bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, scope := range scopesOf(key) {
-		for parent := range x.byScope[scope] {
-			return engine.Ref{Kind: x.parents[parent].selections[scope][0].Scope.Kind, Namespace: key.Namespace, Name: key.Name}, true
+		for _, selections := range x.byScope[scope] {
+			return engine.Ref{Kind: selections[0].Scope.Kind, Namespace: key.Namespace, Name: key.Name}, true
 		}
 	}
 	return ref, false
@@ -187,7 +187,7 @@ func (x *Index) Observe(key engine.Key, meta *metav1.ObjectMeta) (parents []engi
 	}
 	for parent := range x.candidates(key, meta) {
 		// An object that is its own parent is about to be reconciled anyway.
-		if parent != key && x.reading[parent] == nil && x.parents[parent].outdated(key, meta) {
+		if parent != key && x.reading[parent] == nil && x.outdated(parent, key, meta) {
 			parents = append(parents, parent)
 		}
 	}
@@ -211,7 +211,7 @@ func (x *Index) Outdated(ctx context.Context, client *engine.Client, key engine.
 
 // candidates returns the parents that read the object or may select it now. The caller holds x.mu.
 func (x *Index) candidates(key engine.Key, meta *metav1.ObjectMeta) sets.Set[engine.Key] {
-	parents := x.byObject[key].Clone()
+	parents := sets.KeySet(x.byObject[key])
 	if meta == nil {
 		return parents
 	}
@@ -236,25 +236,25 @@ func (x *Index) Changed(key engine.Key, meta *metav1.ObjectMeta) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for parent := range x.byObject[key] {
-		if x.parents[parent].outdated(key, meta) {
+		if x.outdated(parent, key, meta) {
 			return true
 		}
 	}
 	return false
 }
 
-// multimap maps a key to a set of parents, and holds no empty set.
-type multimap[K comparable] map[K]sets.Set[engine.Key]
+// multimap maps a key to some parents, each with a value. It holds no key without a parent.
+type multimap[K comparable, V any] map[K]map[engine.Key]V
 
-func (m multimap[K]) insert(key K, parent engine.Key) {
+func (m multimap[K, V]) set(key K, parent engine.Key, value V) {
 	if m[key] == nil {
-		m[key] = sets.New[engine.Key]()
+		m[key] = map[engine.Key]V{}
 	}
-	m[key].Insert(parent)
+	m[key][parent] = value
 }
 
-func (m multimap[K]) remove(key K, parent engine.Key) {
-	if m[key].Delete(parent).Len() == 0 {
+func (m multimap[K, V]) remove(key K, parent engine.Key) {
+	if delete(m[key], parent); len(m[key]) == 0 {
 		delete(m, key)
 	}
 }
