@@ -94,6 +94,9 @@ func run(s settings) (err error) {
 	if err := w.audit(ctx); err != nil {
 		return err
 	}
+	if err := w.reportReady(ctx); err != nil {
+		return err
+	}
 	if err := checkLevels(ctx, s, f, w); err != nil {
 		return err
 	}
