@@ -11,7 +11,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // podReader returns a token that may run podSpec. It is a JWT with an expiry, so it can stand in for an ID token.
@@ -60,7 +60,7 @@ func TestOIDCTokensAreRefreshedAndSaved(t *testing.T) {
 	t.Parallel()
 	token := podReader(t)
 	kubeconfig := oidcKubeconfig(t, "good", token)
-	w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: enginetest.SpecFile(t, podSpec), Kubeconfig: kubeconfig})
+	w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: testengine.SpecFile(t, podSpec), Kubeconfig: kubeconfig})
 	cluster.Must(t, w.WaitSynced(t.Context(), "pods"))
 
 	// An issuer may accept a refresh token only once, so kubectl needs the new one.
@@ -74,7 +74,7 @@ func TestOIDCTokensAreRefreshedAndSaved(t *testing.T) {
 
 func TestCredentialsWorkAsInKubectl(t *testing.T) {
 	t.Parallel()
-	token, spec := podReader(t), enginetest.SpecFile(t, podSpec)
+	token, spec := podReader(t), testengine.SpecFile(t, podSpec)
 	tokenFile, err := c.WriteFile("token-*", []byte(token+"\n"))
 	cluster.Must(t, err)
 	provider := func(name string) string {

@@ -18,7 +18,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/mpi"
 	"github.com/watchwright/watchwright/handlers/trainjob"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 var c *cluster.Cluster
@@ -97,28 +97,28 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 }
 
 func TestValidate(t *testing.T) {
-	good := enginetest.SpecFile(t, podSpec)
+	good := testengine.SpecFile(t, podSpec)
 	stdout, _ := call(t, 0, "validate", good)
 	contains(t, stdout, good+": valid (watches: 1, handlers: 1)")
 
-	field := enginetest.SpecFile(t, strings.Replace(podSpec, "handlers", "handler", 1))
-	handler := enginetest.SpecFile(t, strings.Replace(podSpec, "[log]", "[lgo]", 1))
+	field := testengine.SpecFile(t, strings.Replace(podSpec, "handlers", "handler", 1))
+	handler := testengine.SpecFile(t, strings.Replace(podSpec, "[log]", "[lgo]", 1))
 	_, stderr := call(t, 1, "validate", field, good, handler, "absent.yaml")
 	contains(t, stderr, field+`:3: watches[0].handler: unknown field; did you mean "handlers"?`,
 		handler+`:3: watches[0].handlers[0]: unknown handler "lgo"; did you mean "log"?`, "absent.yaml: no such file")
 
 	for kind, want := range map[string]string{"ConfigMpa": "did you mean ConfigMap?", "Deployment": "did you mean apiVersion apps/v1?"} {
-		_, stderr = call(t, 0, "validate", enginetest.SpecFile(t, strings.Replace(podSpec, "Pod", kind, 1)))
+		_, stderr = call(t, 0, "validate", testengine.SpecFile(t, strings.Replace(podSpec, "Pod", kind, 1)))
 		contains(t, stderr, "warning: watch pods: v1 has no built-in kind "+kind+"; "+want)
 	}
 
-	_, stderr = call(t, 0, "validate", enginetest.SpecFile(t, strings.Replace(podSpec, "kind: Pod", `kind: Pod, when: "object.metadata.labels.a == 'b'"`, 1)))
+	_, stderr = call(t, 0, "validate", testengine.SpecFile(t, strings.Replace(podSpec, "kind: Pod", `kind: Pod, when: "object.metadata.labels.a == 'b'"`, 1)))
 	contains(t, stderr, "warning: watch pods: when only saves work and selects nothing", "use labelSelector")
 }
 
 func TestSettingsReachRequiredFlags(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "settings.yaml")
-	cluster.Must(t, os.WriteFile(file, []byte("leader-elect: true\nlog-level: debug\nspec: "+enginetest.SpecFile(t, podSpec)), 0o600))
+	cluster.Must(t, os.WriteFile(file, []byte("leader-elect: true\nlog-level: debug\nspec: "+testengine.SpecFile(t, podSpec)), 0o600))
 	t.Setenv("WATCHWRIGHT_SHARD", "1/2")
 	stdout, _ := call(t, 0, "rbac", "--config", file)
 	contains(t, stdout, "- pods", "- watchwright-0-of-2 - watchwright-1-of-2")
@@ -190,8 +190,8 @@ func TestAProgramOfYourOwn(t *testing.T) {
 		args   []string
 		want   string
 	}{
-		{0, []string{"validate", enginetest.SpecFile(t, strings.Replace(podSpec, "log", "mine", 1))}, "valid"},
-		{1, []string{"validate", enginetest.SpecFile(t, podSpec)}, `unknown handler "log"`},
+		{0, []string{"validate", testengine.SpecFile(t, strings.Replace(podSpec, "log", "mine", 1))}, "valid"},
+		{1, []string{"validate", testengine.SpecFile(t, podSpec)}, `unknown handler "log"`},
 		{0, []string{"--version"}, "greeter version v1.2.3 (go"},
 		{0, []string{"plan", "--help"}, "Examples: greeter plan --spec"},
 		{1, []string{"greet"}, "cannot find anyone"},
@@ -230,10 +230,10 @@ func TestRender(t *testing.T) {
 	}
 	text, err := os.ReadFile(job)
 	cluster.Must(t, err)
-	_, stderr := call(t, 0, "render", enginetest.SpecFile(t, strings.Replace(string(text), "numNodes: 3", "numNodes: 0", 1)), files["deepspeed-distributed"])
+	_, stderr := call(t, 0, "render", testengine.SpecFile(t, strings.Replace(string(text), "numNodes: 3", "numNodes: 0", 1)), files["deepspeed-distributed"])
 	contains(t, stderr, "Warning: spec.trainer.numNodes is 0")
 	_, stderr = call(t, 1, "render", job, files["torch-distributed"])
 	contains(t, stderr, "spec.runtimeRef")
-	_, stderr = call(t, 1, "render", job, job, "--spec", enginetest.SpecFile(t, podSpec))
+	_, stderr = call(t, 1, "render", job, job, "--spec", testengine.SpecFile(t, podSpec))
 	contains(t, stderr, "has no trainjob handler")
 }

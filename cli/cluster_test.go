@@ -16,7 +16,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // ownedSpec watches the ConfigMaps that Secrets own in one namespace.
@@ -72,7 +72,7 @@ func eventually(t *testing.T, args []string, parts ...string) {
 func TestRunWithOnlyThePrintedRoles(t *testing.T) {
 	t.Parallel()
 	ns := ownerAndChildren(t)
-	spec := enginetest.SpecFile(t, ownedSpec(ns))
+	spec := testengine.SpecFile(t, ownedSpec(ns))
 	roles, _ := call(t, 0, "rbac", "--spec", spec, "-n", ns, "--leader-elect")
 	if strings.Contains(roles, "ClusterRole") || strings.Contains(roles, "*") {
 		t.Errorf("more than Roles:\n%s", roles)
@@ -90,7 +90,7 @@ func TestRunWithOnlyThePrintedRoles(t *testing.T) {
 	eventually(t, ask("explain", "Node", "a"), "No watch has this kind")
 	contains(t, w.Log(), `{"apiVersion":"v1","kind":"Secret","namespace":"`+ns+`","name":"parent","exists":true}`)
 
-	cluster.Must(t, cluster.ReplaceFile(spec, []byte(enginetest.Spec(ownedSpec(ns)+"  resinc: 1m"))))
+	cluster.Must(t, cluster.ReplaceFile(spec, []byte(testengine.Spec(ownedSpec(ns)+"  resinc: 1m"))))
 	eventually(t, ask("status"), spec+":12: watches[0].resinc: unknown field", "Synced")
 	stdout, _ := call(t, 0, ask("status", "-o", "json")...)
 	var status engine.Status
@@ -137,14 +137,14 @@ func TestRunFailsAtOnce(t *testing.T) {
 	binary, err := cluster.Binary(t.Context())
 	cluster.Must(t, err)
 	for want, flag := range map[string]string{
-		"spec.yaml:3: watches: must be a list": "--spec=" + enginetest.SpecFile(t, "watches: none"),
+		"spec.yaml:3: watches: must be a list": "--spec=" + testengine.SpecFile(t, "watches: none"),
 		"absent.yaml: no such file":            "--spec=absent.yaml",
 		"address already in use":               "--health-probe-bind-address=" + taken.Addr().String(),
 		"absent/tls.crt: no such file":         "--metrics-secure --metrics-cert-dir=absent",
 		`context "absent" does not exist`:      "--context=absent",
 	} {
 		// A --spec among the flags takes the place of this one.
-		env := []string{"WATCHWRIGHT_SPEC=" + enginetest.SpecFile(t, podSpec)}
+		env := []string{"WATCHWRIGHT_SPEC=" + testengine.SpecFile(t, podSpec)}
 		p, err := c.StartProcess(t.Context(), cluster.Command{Program: binary, Env: env, Args: append([]string{
 			"run", "--kubeconfig=" + c.Kubeconfig,
 			"--metrics-bind-address=0", "--health-probe-bind-address=0",
@@ -161,18 +161,18 @@ func TestPlan(t *testing.T) {
 	const absent = "- {name: later, apiVersion: absent.example/v1, kind: Widget, optional: %v}"
 	plan := []string{"plan", "--kubeconfig", proxy.Kubeconfig, "--spec"}
 
-	stdout, stderr := call(t, 0, append(plan, enginetest.SpecFile(t, ownedSpec(ns)+fmt.Sprintf(absent, true)), "-o", "json")...)
+	stdout, stderr := call(t, 0, append(plan, testengine.SpecFile(t, ownedSpec(ns)+fmt.Sprintf(absent, true)), "-o", "json")...)
 	var preview display.Preview
 	cluster.Must(t, json.Unmarshal([]byte(stdout), &preview))
 	if w := preview.Watches[0]; w.Objects != 1 || w.Bytes > 100_000 || w.UnscopedBytes < 200_000 || w.Backfill != 1 || stderr != "" {
 		t.Errorf("got %+v, and on standard error %q", w, stderr)
 	}
-	stdout, _ = call(t, 1, append(plan, enginetest.SpecFile(t, ownedSpec(ns)+fmt.Sprintf(absent, false)))...)
+	stdout, _ = call(t, 1, append(plan, testengine.SpecFile(t, ownedSpec(ns)+fmt.Sprintf(absent, false)))...)
 	contains(t, stdout, "TOTAL 1", "owned: backfill would label 1, such as "+ns+"/old", "later: ", "not served")
 
 	user := account(t, ns)
 	cluster.Must(t, user.Grant(t.Context(), ns, cluster.Rule("", "configmaps", "get", "list", "watch")))
-	stdout, _ = call(t, 1, append(plan, enginetest.SpecFile(t, ownedSpec(ns)), "--as", user.Name)...)
+	stdout, _ = call(t, 1, append(plan, testengine.SpecFile(t, ownedSpec(ns)), "--as", user.Name)...)
 	contains(t, stdout, "would grant: patch configmaps in "+ns+" get secrets in "+ns)
 
 	for _, r := range proxy.Requests(cluster.Writes) {
@@ -193,7 +193,7 @@ spec:
   scope: Cluster
   names: {kind: Mouse, plural: mice}
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]`)
-	spec := enginetest.SpecFile(t, `watches:
+	spec := testengine.SpecFile(t, `watches:
 - {name: a, apiVersion: v1, kind: Pod, namespaces: [a], owner: {apiVersion: zoo.example/v1, kind: Mouse}, handlers: [log]}`)
 	stdout, stderr := call(t, 0, "rbac", "--spec", spec)
 	contains(t, stdout+stderr, "- mouses", "guessed the plural and scope of Mouse.zoo.example")

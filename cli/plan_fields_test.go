@@ -14,7 +14,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/metrics"
 	"github.com/watchwright/watchwright/handlers/template"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -45,12 +45,12 @@ spec:
                 template: {type: object, x-kubernetes-embedded-resource: true, properties: {spec: {type: string}}}`
 
 func expressionRegistry() *engine.Registry {
-	return enginetest.Registry(map[string]engine.Factory{"metrics": metrics.New, "template": template.New})
+	return testengine.Registry(map[string]engine.Factory{"metrics": metrics.New, "template": template.New})
 }
 
 func fieldProblems(t *testing.T, text string) string {
 	t.Helper()
-	spec, err := watchconfig.Parse([]byte(enginetest.Spec(text)))
+	spec, err := watchconfig.Parse([]byte(testengine.Spec(text)))
 	cluster.Must(t, err)
 	report, err := expressionRegistry().CheckFields(t.Context(), c.Config, spec)
 	cluster.Must(t, err)
@@ -237,7 +237,7 @@ handlers: [{name: metrics, config: {gauges: [{name: a}]}}]`)
 
 func TestPlanFailsOnAMisspeltField(t *testing.T) {
 	t.Parallel()
-	spec := enginetest.SpecFile(t, "watches:\n- name: w\n  apiVersion: apps/v1\n  kind: Deployment\n  when: object.spec.replcas > 1")
+	spec := testengine.SpecFile(t, "watches:\n- name: w\n  apiVersion: apps/v1\n  kind: Deployment\n  when: object.spec.replcas > 1")
 	proxy := c.Proxy(t, c.Config)
 	plan := []string{"plan", "--kubeconfig", proxy.Kubeconfig, "--spec", spec}
 	want := spec + `:7: watches[0].when: Deployment has no field spec.replcas; did you mean "replicas"?`

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 func trusting(ca []byte) *tls.Config {
@@ -48,7 +48,7 @@ func freeAddress(t *testing.T) string {
 
 func TestSecureMetricsCheckTheScraper(t *testing.T) {
 	t.Parallel()
-	ns, spec := c.Namespace(t), enginetest.SpecFile(t, podSpec)
+	ns, spec := c.Namespace(t), testengine.SpecFile(t, podSpec)
 	roles, _ := call(t, 0, "rbac", "--spec", spec, "-n", ns, "--service-account", ns, "--metrics-secure")
 	c.MustApply(t, ns, roles+"---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: "+ns+"}}")
 	self, err := c.ServiceAccount(t.Context(), ns, ns)
@@ -97,7 +97,7 @@ func TestSecureMetricsCheckTheScraper(t *testing.T) {
 // This is how Trainer's ServiceMonitor scrapes: with no token, trusting the CA in the webhooks' Secret.
 func TestTLSAloneUsesTheWebhookCertificate(t *testing.T) {
 	t.Parallel()
-	ns, spec, plain := c.Namespace(t), enginetest.SpecFile(t, podSpec), freeAddress(t)
+	ns, spec, plain := c.Namespace(t), testengine.SpecFile(t, podSpec), freeAddress(t)
 	if roles, _ := call(t, 0, "rbac", "--spec", spec, "--metrics-secure", "--metrics-auth=false"); strings.Contains(roles, "reviews") {
 		t.Errorf("TLS alone needs no reviews:\n%s", roles)
 	}
@@ -121,7 +121,7 @@ func TestProbesOnTheSecureAddressNeedNoToken(t *testing.T) {
 	binary, err := cluster.Binary(t.Context())
 	cluster.Must(t, err)
 	p, err := c.StartProcess(t.Context(), cluster.Command{Program: binary, Args: []string{
-		"run", "--spec", enginetest.SpecFile(t, podSpec), "--kubeconfig", c.Kubeconfig,
+		"run", "--spec", testengine.SpecFile(t, podSpec), "--kubeconfig", c.Kubeconfig,
 		"--metrics-secure", "--metrics-bind-address", address, "--health-probe-bind-address", address,
 	}})
 	cluster.Must(t, err)
@@ -165,7 +165,7 @@ func TestTLSFlagsApplyToEveryListener(t *testing.T) {
 		spec := fmt.Sprintf(`
 watches: [{name: pods, apiVersion: v1, kind: Pod, handlers: [trainjob]}]
 handlers: [{name: trainjob, config: {featureGates: {TrainJobStatus: true}, statusServerAddress: %q, statusServerSecret: %s/cert}}]`, progress, ns)
-		w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: enginetest.SpecFile(t, spec), Args: []string{
+		w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: testengine.SpecFile(t, spec), Args: []string{
 			flag, "--metrics-secure", "--webhook-bind-address", webhooks, "--webhook-cert-dir", c.Cert.Dir,
 		}})
 		cluster.Eventually(t, func() error { return handshake(progress, trusting(c.Cert.CA)) })

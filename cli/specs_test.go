@@ -11,12 +11,12 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // teamSpec has a watch and a handler that are named after the team.
 func teamSpec(team, kind, namespace string) string {
-	return enginetest.Spec(fmt.Sprintf(`watches: [{name: %[1]s, apiVersion: v1, kind: %[2]s, namespaces: [%[3]s], handlers: [%[1]s]}]
+	return testengine.Spec(fmt.Sprintf(`watches: [{name: %[1]s, apiVersion: v1, kind: %[2]s, namespaces: [%[3]s], handlers: [%[1]s]}]
 handlers: [{name: %[1]s, type: log}]`, team, kind, namespace))
 }
 
@@ -40,7 +40,7 @@ func TestValidateSeveralSpecs(t *testing.T) {
 		t.Errorf("got %q, want %q", stdout, want)
 	}
 
-	copied := enginetest.SpecFile(t, teamSpec("a", "Secret", "x"))
+	copied := testengine.SpecFile(t, teamSpec("a", "Secret", "x"))
 	conflict := copied + `:3: watches[0].name: the watch name "a" is already used at ` + a + ":3"
 	_, stderr := call(t, 1, "validate", "--spec", dir, "--spec", copied)
 	contains(t, stderr, conflict, copied+`:4: handlers[0].name: the handler name "a" is already used at `+a+":4")
@@ -72,7 +72,7 @@ func TestEveryCommandReportsTheProblemsOfAllSpecs(t *testing.T) {
 func TestPlanAndRBACCoverSeveralSpecs(t *testing.T) {
 	t.Parallel()
 	ns := ownerAndChildren(t)
-	first, second := enginetest.SpecFile(t, teamSpec("a", "Secret", ns)), directory(t, map[string]string{"b.yaml": teamSpec("b", "ConfigMap", ns)})
+	first, second := testengine.SpecFile(t, teamSpec("a", "Secret", ns)), directory(t, map[string]string{"b.yaml": teamSpec("b", "ConfigMap", ns)})
 	stdout, _ := call(t, 0, "plan", "--kubeconfig", c.Kubeconfig, "--spec", first, "--spec", second)
 	contains(t, stdout, "BACKFILL a 1 ", " b 3 ", "TOTAL 4 ")
 
@@ -88,7 +88,7 @@ func TestPlanAndRBACCoverSeveralSpecs(t *testing.T) {
 func TestRunWithASpecForEachTeam(t *testing.T) {
 	t.Parallel()
 	ns := c.Namespace(t)
-	good := enginetest.SpecFile(t, teamSpec("a", "Secret", ns))
+	good := testengine.SpecFile(t, teamSpec("a", "Secret", ns))
 	const selector = "--spec-selector=watchwright.dev/spec"
 	roles, _ := call(t, 0, "rbac", "--spec", good, selector, "-n", ns)
 	if strings.Contains(roles, "ClusterRole") {
@@ -101,7 +101,7 @@ func TestRunWithASpecForEachTeam(t *testing.T) {
 	config.Contexts[config.CurrentContext].Namespace = ns
 	cluster.Must(t, clientcmd.WriteToFile(*config, kubeconfig))
 
-	dir := directory(t, map[string]string{"broken.yaml": enginetest.Spec("watches: none")})
+	dir := directory(t, map[string]string{"broken.yaml": testengine.Spec("watches: none")})
 	w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: dir, Kubeconfig: kubeconfig, Args: []string{"--spec", good, selector}})
 	c.MustApply(t, ns, fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap",
 		"metadata": {"name": "b", "labels": {"watchwright.dev/spec": ""}}, "data": {"spec.yaml": %q}}`, teamSpec("b", "Secret", ns)))

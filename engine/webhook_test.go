@@ -13,7 +13,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -45,7 +45,7 @@ func (gate) Default(context.Context, *admissionv1.AdmissionRequest) ([]byte, err
 }
 
 // startGate runs a replica with only the RBAC permissions that the engine declares. It never leads, and its cache never syncs.
-func startGate(t *testing.T, namespace string, webhooks engine.WebhookOptions, ca []byte) *enginetest.Engine {
+func startGate(t *testing.T, namespace string, webhooks engine.WebhookOptions, ca []byte) *testengine.Engine {
 	t.Helper()
 	server.MustApply(t, namespace, `
 apiVersion: v1
@@ -77,21 +77,21 @@ webhooks:
 		cluster.Must(t, err)
 	}
 
-	registry := enginetest.Registry(map[string]engine.Factory{"gate": func(s engine.Setup) (engine.Handler, error) {
+	registry := testengine.Registry(map[string]engine.Factory{"gate": func(s engine.Setup) (engine.Handler, error) {
 		return gate{client: s.Client, namespace: namespace}, nil
 	}})
-	text := enginetest.Spec(fmt.Sprintf("watches: [{name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [%s], handlers: [gate]}]", namespace))
+	text := testengine.Spec(fmt.Sprintf("watches: [{name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [%s], handlers: [gate]}]", namespace))
 	spec, err := watchconfig.Parse([]byte(text))
 	cluster.Must(t, err)
 	permissions, err := registry.Permissions(spec, webhooks)
 	cluster.Must(t, err)
-	user, err := enginetest.NewUser(t.Context(), server, permissions)
+	user, err := testengine.NewUser(t.Context(), server, permissions)
 	cluster.Must(t, err)
 	cluster.Must(t, user.Grant(t.Context(), namespace, cluster.Rule("coordination.k8s.io", "leases", "get", "create", "update")))
 	proxy := server.Proxy(t, user.Config)
 	proxy.HoldEvents(cluster.On("watch", "configmaps"))
 
-	e := enginetest.Start(t, text, engine.Options{
+	e := testengine.Start(t, text, engine.Options{
 		Config: proxy.Config, Registry: registry, Webhooks: webhooks,
 		LeaderElection: &engine.LeaderElection{Namespace: namespace, Name: "leader", Identity: "standby"},
 	})

@@ -9,7 +9,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // It starts its own control plane, because a TestMain would start one in every fuzzing worker.
@@ -19,9 +19,9 @@ func TestExampleHandler(t *testing.T) {
 	t.Cleanup(c.Stop)
 	cluster.Must(t, c.ApplyFiles(t.Context(), "", "../../examples/hook/crd.yaml"))
 	ns := c.Namespace(t)
-	registry := enginetest.Registry(map[string]engine.Factory{"sites": newSites})
+	registry := testengine.Registry(map[string]engine.Factory{"sites": newSites})
 	_, withoutHeader, _ := strings.Cut(spec, "kind: WatchSpec\n")
-	enginetest.Start(t, withoutHeader, engine.Options{Config: c.Config, Registry: registry})
+	testengine.Start(t, withoutHeader, engine.Options{Config: c.Config, Registry: registry})
 
 	for _, step := range []struct{ pages, want string }{{"{a: one, b: two}", "map[s-a:one s-b:two]"}, {"{a: changed}", "map[s-a:changed]"}} {
 		c.MustApply(t, ns, "apiVersion: example.watchwright.dev/v1\nkind: Site\nmetadata: {name: s}\nspec: {pages: "+step.pages+"}")

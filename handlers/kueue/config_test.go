@@ -7,7 +7,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	. "github.com/watchwright/watchwright/test/kueuetest"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -41,7 +41,7 @@ func inNamespace(t *testing.T, spec string) *World {
 	t.Parallel()
 	w := &World{T: t, Cluster: c, Scheduler: fakeKueue{}, Namespace: c.Namespace(t)}
 	spec = strings.ReplaceAll(spec, "    handlers: [kueue]", "    namespaces: ["+w.Namespace+"]\n    handlers: [kueue]")
-	w.Engine = enginetest.Start(t, spec, engine.Options{Config: c.Config, Registry: Registry()})
+	w.Engine = testengine.Start(t, spec, engine.Options{Config: c.Config, Registry: Registry()})
 	return w
 }
 

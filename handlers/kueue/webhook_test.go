@@ -10,7 +10,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/kueue"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	. "github.com/watchwright/watchwright/test/kueuetest"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -113,7 +113,7 @@ func TestExamplesListTheDeclaredWebhooks(t *testing.T) {
 		spec, err := watchconfig.Parse([]byte(example(t, folder+"/spec.yaml")))
 		cluster.Must(t, err)
 		var declared []string
-		cluster.Must(t, enginetest.Registry(map[string]engine.Factory{"kueue": func(s engine.Setup) (engine.Handler, error) {
+		cluster.Must(t, testengine.Registry(map[string]engine.Factory{"kueue": func(s engine.Setup) (engine.Handler, error) {
 			h, err := kueue.New(s)
 			if err == nil {
 				for _, hook := range append(h.(engine.Defaulter).MutatingWebhooks(), h.(engine.Validator).ValidatingWebhooks()...) {

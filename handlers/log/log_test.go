@@ -16,7 +16,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 type lines chan string
@@ -32,7 +32,7 @@ func TestWritesALineForEachKey(t *testing.T) {
 		"apiVersion": "apps/v1", "kind": "Deployment", "metadata": map[string]any{"namespace": "a", "name": "web"},
 	}})
 	out := make(lines, 10)
-	enginetest.Start(t, "watches: [{name: d, apiVersion: apps/v1, kind: Deployment, handlers: [log]}]", engine.Options{
+	testengine.Start(t, "watches: [{name: d, apiVersion: apps/v1, kind: Deployment, handlers: [log]}]", engine.Options{
 		Clients: &engine.Clients{
 			Dynamic: client, Metadata: metadatafake.NewSimpleMetadataClient(metadatafake.NewTestScheme()),
 			Discovery: &discoveryfake.FakeDiscovery{Fake: &clienttesting.Fake{Resources: []*metav1.APIResourceList{{
@@ -40,7 +40,7 @@ func TestWritesALineForEachKey(t *testing.T) {
 				APIResources: []metav1.APIResource{{Name: "deployments", Kind: "Deployment", Namespaced: true, Verbs: []string{"get", "list", "watch"}}},
 			}}}},
 		},
-		Registry: enginetest.Registry(map[string]engine.Factory{"log": func(setup engine.Setup) (engine.Handler, error) {
+		Registry: testengine.Registry(map[string]engine.Factory{"log": func(setup engine.Setup) (engine.Handler, error) {
 			return handler{setup: setup, out: out}, nil
 		}}),
 	})

@@ -9,7 +9,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -23,7 +23,7 @@ func (collector) Handle(context.Context, engine.Key) (engine.Result, error) {
 // check validates a spec whose gauges start on line 8.
 func check(t *testing.T, watch, gauges string) error {
 	t.Helper()
-	spec, err := watchconfig.Parse([]byte(enginetest.Spec(`watches: [{name: w, apiVersion: v1, ` + watch + `, handlers: [metrics, other]}]
+	spec, err := watchconfig.Parse([]byte(testengine.Spec(`watches: [{name: w, apiVersion: v1, ` + watch + `, handlers: [metrics, other]}]
 handlers:
 - name: metrics
   config:
@@ -72,7 +72,7 @@ func TestMistakesHaveALine(t *testing.T) {
 }
 
 func TestTwoHandlersCannotShareAName(t *testing.T) {
-	spec, err := watchconfig.Parse([]byte(enginetest.Spec(`watches: []
+	spec, err := watchconfig.Parse([]byte(testengine.Spec(`watches: []
 handlers:
 - {name: first, type: metrics, config: {gauges: [{name: a}]}}
 - {name: second, type: metrics, config: {gauges: [{name: b}, {name: a}]}}`)))

@@ -15,7 +15,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/log"
 	"github.com/watchwright/watchwright/handlers/metrics"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 var c *cluster.Cluster
@@ -38,12 +38,12 @@ func TestMain(m *testing.M) {
 }
 
 func registry() *engine.Registry {
-	return enginetest.Registry(map[string]engine.Factory{"metrics": metrics.New, "log": log.New})
+	return testengine.Registry(map[string]engine.Factory{"metrics": metrics.New, "log": log.New})
 }
 
 // rig is a namespace, and an engine behind a proxy.
 type rig struct {
-	*enginetest.Engine
+	*testengine.Engine
 	t     *testing.T
 	ns    string
 	proxy *cluster.Proxy
@@ -65,7 +65,7 @@ watches:
 
 func (r *rig) start(spec string, opts engine.Options) {
 	opts.Config, opts.Registry = r.proxy.Config, registry()
-	r.Engine = enginetest.Start(r.t, spec, opts)
+	r.Engine = testengine.Start(r.t, spec, opts)
 }
 
 func (r *rig) thing(metadata, spec string) {

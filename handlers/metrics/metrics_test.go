@@ -11,7 +11,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 func TestEveryTypeOfValueAndLabel(t *testing.T) {
@@ -203,7 +203,7 @@ func TestOnlyTheLeaderExports(t *testing.T) {
 	r := newRig(t)
 	r.thing("name: a", "")
 	r.thing("name: b", "")
-	r.start(r.spec("", "gauges: [{name: info}]"), engine.Options{LeaderElection: enginetest.Election(r.ns, "one", 4*time.Second)})
+	r.start(r.spec("", "gauges: [{name: info}]"), engine.Options{LeaderElection: testengine.Election(r.ns, "one", 4*time.Second)})
 	r.expect("info{name=a,namespace=NS} 1", "info{name=b,namespace=NS} 1")
 	r.WhileDeposed(r.proxy, func() {
 		cluster.Must(t, compare(lines(r.Metrics(), r.ns), nil))
@@ -221,9 +221,9 @@ func TestShardsShareTheSeriesOut(t *testing.T) {
 	for range objects {
 		c.MustApply(t, c.Namespace(t), "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {"+label+": x}}}")
 	}
-	var engines []*enginetest.Engine
+	var engines []*testengine.Engine
 	for i := range shards {
-		engines = append(engines, enginetest.Start(t, `
+		engines = append(engines, testengine.Start(t, `
 watches: [{name: maps, apiVersion: v1, kind: ConfigMap, labelSelector: `+label+`, handlers: [metrics]}]
 handlers: [{name: metrics, config: {gauges: [{name: info}, {name: maps, sum: true}]}}]`,
 			engine.Options{Config: c.Config, Registry: registry(), Shard: engine.Shard{Index: i, Count: shards}}))

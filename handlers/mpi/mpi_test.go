@@ -19,7 +19,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 	"github.com/watchwright/watchwright/handlers/mpi"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // These tests use fakes. Package trainjob tests both handlers together against a real server.
@@ -113,7 +113,7 @@ func TestWhatOneReconcileWrites(t *testing.T) {
 			clients, dynamic := fakes(t, test.objects, test.withKey)
 			var handler engine.Handler
 			var first sync.Once
-			e := enginetest.Start(t, spec, engine.Options{Clients: clients, Registry: enginetest.Registry(map[string]engine.Factory{
+			e := testengine.Start(t, spec, engine.Options{Clients: clients, Registry: testengine.Registry(map[string]engine.Factory{
 				"mpi": func(s engine.Setup) (engine.Handler, error) {
 					h, err := mpi.New(s)
 					first.Do(func() { handler = h })

@@ -13,7 +13,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 const withVolcano = "mlPolicy: {}, podGroupPolicy: {volcano: {}}"
@@ -43,7 +43,7 @@ func TestOnlyTheLeaderCountsAndOnlyWhatIsLeft(t *testing.T) {
 	r := newRig(t)
 	r.engine.Stop()
 	r.proxy = c.Proxy(t, c.Config)
-	r.engine = enginetest.Start(t, r.spec, engine.Options{Config: r.proxy.Config, Registry: r.registry(), LeaderElection: enginetest.Election(r.ns, "only", 4*time.Second)})
+	r.engine = testengine.Start(t, r.spec, engine.Options{Config: r.proxy.Config, Registry: r.registry(), LeaderElection: testengine.Election(r.ns, "only", 4*time.Second)})
 	r.submit("stays", onMPI)
 	r.submit("goes", onMPI)
 	r.jobSet("stays")

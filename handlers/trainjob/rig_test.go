@@ -25,7 +25,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/mpi"
 	"github.com/watchwright/watchwright/handlers/trainjob"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -51,7 +51,7 @@ type rig struct {
 	ns      string
 	spec    string
 	proxy   *cluster.Proxy
-	engine  *enginetest.Engine
+	engine  *testengine.Engine
 	handler engine.Handler
 }
 
@@ -81,7 +81,7 @@ func newRig(t *testing.T, edits ...func(string) string) *rig {
 	cluster.Must(t, err)
 	permissions, err := r.registry().Permissions(spec, engine.WebhookOptions{})
 	cluster.Must(t, err)
-	user, err := enginetest.NewUser(t.Context(), c, permissions)
+	user, err := testengine.NewUser(t.Context(), c, permissions)
 	cluster.Must(t, err)
 	r.proxy = c.Proxy(t, user.Config)
 	r.start()
@@ -98,7 +98,7 @@ func bothWays(t *testing.T, test func(*rig), edits ...func(string) string) {
 // registry keeps the first trainjob handler that it builds, which is the one that an engine runs.
 func (r *rig) registry() *engine.Registry {
 	var first sync.Once
-	return enginetest.Registry(map[string]engine.Factory{"mpi": mpi.New, "trainjob": func(s engine.Setup) (engine.Handler, error) {
+	return testengine.Registry(map[string]engine.Factory{"mpi": mpi.New, "trainjob": func(s engine.Setup) (engine.Handler, error) {
 		h, err := trainjob.New(s)
 		first.Do(func() { r.handler = h })
 		return h, err
@@ -106,7 +106,7 @@ func (r *rig) registry() *engine.Registry {
 }
 
 func (r *rig) start() {
-	r.engine = enginetest.Start(r.T, r.spec, engine.Options{Config: r.proxy.Config, Registry: r.registry()})
+	r.engine = testengine.Start(r.T, r.spec, engine.Options{Config: r.proxy.Config, Registry: r.registry()})
 	r.engine.WaitSynced()
 }
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -46,7 +46,7 @@ func TestBadConfigsAreRefused(t *testing.T) {
 		{"kfdef", kfdef, allowed + "maxArchiveSize: 0", "must be positive"},
 		{"kfdef", site, allowed, "not example.watchwright.dev/v1 Site"},
 	} {
-		spec, err := watchconfig.Parse([]byte(enginetest.Spec("watches: [{name: w, handlers: [h], " + c.watch + "}]\n" +
+		spec, err := watchconfig.Parse([]byte(testengine.Spec("watches: [{name: w, handlers: [h], " + c.watch + "}]\n" +
 			"handlers: [{name: h, type: " + c.handler + ", config: {" + c.config + "}}]")))
 		cluster.Must(t, err)
 		if err := registry().Check(spec); err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {

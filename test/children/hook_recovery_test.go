@@ -9,7 +9,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 func TestHookRecreatesOnlyWhatCanBeCreated(t *testing.T) {
@@ -104,7 +104,7 @@ func TestHookForgetsAParentThatWentUnderAnotherLeader(t *testing.T) {
 	r := newHookRig(t, fromSpec)
 	r.proxy = c.Proxy(t, c.Config)
 	spec := r.fill(r.specFor(things, "customizeURL: 'HOOK/customize', related: [{apiVersion: v1, kind: ConfigMap}]"))
-	r.Engine = enginetest.Start(t, spec, engine.Options{Config: r.proxy.Config, Registry: registry(), LeaderElection: enginetest.Election(r.ns, "only", 4*time.Second)})
+	r.Engine = testengine.Start(t, spec, engine.Options{Config: r.proxy.Config, Registry: registry(), LeaderElection: testengine.Election(r.ns, "only", 4*time.Second)})
 	r.apply(parent("Thing", "p", "{sync: {}, customize: {relatedResources: [{apiVersion: v1, resource: configmaps, names: [absent]}]}}"))
 	r.await("Thing p", upToDate)
 	r.onDemand("ConfigMap")

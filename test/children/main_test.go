@@ -25,7 +25,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/kfdef"
 	"github.com/watchwright/watchwright/handlers/template"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -55,13 +55,13 @@ func startControllerManager(ctx context.Context) (err error) {
 }
 
 func registry() *engine.Registry {
-	return enginetest.Registry(map[string]engine.Factory{"hook": hook.New, "kfdef": kfdef.New, "template": template.New})
+	return testengine.Registry(map[string]engine.Factory{"hook": hook.New, "kfdef": kfdef.New, "template": template.New})
 }
 
 // rig is one test's namespace and engine. In every text that it is given, NS stands for the namespace, which
 // also names the handler and the test's cluster-scoped objects.
 type rig struct {
-	*enginetest.Engine
+	*testengine.Engine
 	t     *testing.T
 	ns    string
 	spec  string
@@ -75,11 +75,11 @@ func (r *rig) fill(text string) string { return strings.ReplaceAll(text, "NS", r
 // leastRights returns a user with the RBAC permissions that the spec's handlers declare, and those in more.
 func (r *rig) leastRights(spec string, more ...engine.Permission) *rest.Config {
 	r.t.Helper()
-	parsed, err := watchconfig.Parse([]byte(enginetest.Spec(r.fill(spec))))
+	parsed, err := watchconfig.Parse([]byte(testengine.Spec(r.fill(spec))))
 	cluster.Must(r.t, err)
 	rights, err := registry().Permissions(parsed, engine.WebhookOptions{})
 	cluster.Must(r.t, err)
-	user, err := enginetest.NewUser(r.t.Context(), c, append(rights, more...))
+	user, err := testengine.NewUser(r.t.Context(), c, append(rights, more...))
 	cluster.Must(r.t, err)
 	return user.Config
 }
@@ -92,7 +92,7 @@ func (r *rig) run(spec string, as *rest.Config) {
 // start runs a new engine, with no in-memory state.
 func (r *rig) start() {
 	r.t.Helper()
-	r.Engine = enginetest.Start(r.t, r.spec, engine.Options{Config: r.proxy.Config, Registry: registry()})
+	r.Engine = testengine.Start(r.t, r.spec, engine.Options{Config: r.proxy.Config, Registry: registry()})
 	r.WaitSynced()
 }
 

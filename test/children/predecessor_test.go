@@ -11,7 +11,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // holder is a handler on package children. It wants the ConfigMaps in spec.sync.children, holds them while spec.hold is
@@ -54,12 +54,12 @@ func (h holder) Handle(ctx context.Context, key engine.Key) (engine.Result, erro
 }
 
 func (r *rig) runHolder(options children.Options) {
-	registry := enginetest.Registry(map[string]engine.Factory{"holder": func(setup engine.Setup) (engine.Handler, error) {
+	registry := testengine.Registry(map[string]engine.Factory{"holder": func(setup engine.Setup) (engine.Handler, error) {
 		manager, err := children.New(setup, options)
 		return holder{manager}, err
 	}})
 	r.proxy = c.Proxy(r.t, c.Config)
-	r.Engine = enginetest.Start(r.t, r.fill("watches: [{name: parents, apiVersion: children.test/v1, handlers: [NS], "+things+"}]\n"+
+	r.Engine = testengine.Start(r.t, r.fill("watches: [{name: parents, apiVersion: children.test/v1, handlers: [NS], "+things+"}]\n"+
 		"handlers: [{name: NS, type: holder}]"), engine.Options{Config: r.proxy.Config, Registry: registry})
 }
 

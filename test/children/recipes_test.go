@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // watchwright runs the program and returns its standard output. The error has its standard error.
@@ -263,7 +263,7 @@ func TestPlanChecksTheFieldsOfTemplates(t *testing.T) {
 	}
 
 	misspelt := strings.NewReplacer("spec.?replicas", "spec.?replcas", "self.status.available", "self.status.availble", "targetPort", "targetPrt")
-	out, err := watchwright(t, "plan", "--spec", enginetest.SpecFile(t, misspelt.Replace(readFile(t, dir+"webapp.yaml"))), "--kubeconfig", c.Kubeconfig)
+	out, err := watchwright(t, "plan", "--spec", testengine.SpecFile(t, misspelt.Replace(readFile(t, dir+"webapp.yaml"))), "--kubeconfig", c.Kubeconfig)
 	if err == nil {
 		t.Fatalf("it found nothing wrong:\n%s", out)
 	}

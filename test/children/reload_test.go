@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -45,7 +45,7 @@ func (counts *connections) awaitAtMost(t *testing.T, limit int32) {
 // load puts a spec in effect without the file, and so without its delay.
 func (r *rig) load(spec string) {
 	r.t.Helper()
-	parsed, err := watchconfig.Parse([]byte(enginetest.Spec(r.fill(spec))))
+	parsed, err := watchconfig.Parse([]byte(testengine.Spec(r.fill(spec))))
 	cluster.Must(r.t, err)
 	cluster.Must(r.t, r.Load(parsed))
 }

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 func wantParts(t *testing.T, text string, parts ...string) {
@@ -73,7 +73,7 @@ deleteAt: object.spec.?at.optMap(at, timestamp(at))`
 
 	reader := c.Proxy(t, c.Config)
 	render := func() (string, error) {
-		return watchwright(t, "render", "--spec", enginetest.SpecFile(t, r.spec), "--kubeconfig", reader.Kubeconfig)
+		return watchwright(t, "render", "--spec", testengine.SpecFile(t, r.spec), "--kubeconfig", reader.Kubeconfig)
 	}
 	out, err := render()
 	cluster.Must(t, err)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/watchwright/watchwright/cli/childrencmd"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // restore stops the engine, and replaces a parent and its children with copies that have new UIDs and no owner references.
@@ -45,14 +45,14 @@ func (r *rig) restore(whats ...string) {
 // adopt runs the command through a proxy, and returns all that it printed.
 func (r *rig) adopt(through *cluster.Proxy, args ...string) (string, error) {
 	r.t.Helper()
-	spec, err := c.WriteFile("spec-*.yaml", []byte(enginetest.Spec(r.spec)))
+	spec, err := c.WriteFile("spec-*.yaml", []byte(testengine.Spec(r.spec)))
 	cluster.Must(r.t, err)
 	var out bytes.Buffer
 	root := &cobra.Command{SilenceUsage: true}
 	childrencmd.Add(root, registry())
 	root.SetOut(&out)
 	root.SetErr(&out)
-	otherTeam := enginetest.SpecFile(r.t, "watches: [{name: unrelated, apiVersion: v1, kind: Pod}]")
+	otherTeam := testengine.SpecFile(r.t, "watches: [{name: unrelated, apiVersion: v1, kind: Pod}]")
 	root.SetArgs(append([]string{"adopt", "--spec", otherTeam, "--spec", spec, "--kubeconfig", through.Kubeconfig}, args...))
 	err = root.ExecuteContext(r.t.Context())
 	if strings.Contains(out.String(), "\nError: the search was incomplete") && !strings.Contains(out.String(), "forbidden") {

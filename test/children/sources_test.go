@@ -8,16 +8,16 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 func TestChildrenStayWhileTheirSourceIsBrokenOrGone(t *testing.T) {
 	r, dir := newHookRig(t, fromSpec), t.TempDir()
 	write := func(name, spec string) {
-		cluster.Must(t, cluster.ReplaceFile(filepath.Join(dir, name), []byte(enginetest.Spec(r.fill(spec)))))
+		cluster.Must(t, cluster.ReplaceFile(filepath.Join(dir, name), []byte(testengine.Spec(r.fill(spec)))))
 	}
 	start := func() {
-		r.Engine = enginetest.Start(t, "", engine.Options{Config: r.proxy.Config, Registry: registry(), SpecPaths: []string{dir}})
+		r.Engine = testengine.Start(t, "", engine.Options{Config: r.proxy.Config, Registry: registry(), SpecPaths: []string{dir}})
 		r.WaitSynced()
 	}
 	states := func(want string) {

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 func example(t *testing.T, file string) string {
@@ -30,7 +30,7 @@ func (r *rig) waitLog(p *cluster.Process, text string) {
 func TestExampleNewCRD(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	spec := enginetest.SpecFile(t, example(t, "new-crd/spec.yaml"))
+	spec := testengine.SpecFile(t, example(t, "new-crd/spec.yaml"))
 	w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: spec})
 	r.waitLog(w.Process, `"kind":"Namespace"`)
 

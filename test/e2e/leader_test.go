@@ -14,14 +14,14 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // replica returns a rig that stands for election in the namespace.
 func replica(t *testing.T, namespace, identity string, lease time.Duration) *rig {
 	t.Helper()
 	r := newRigIn(t, namespace, c.Config)
-	r.options.LeaderElection = enginetest.Election(namespace, identity, lease)
+	r.options.LeaderElection = testengine.Election(namespace, identity, lease)
 	return r
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -37,7 +37,7 @@ watches:
 			if listed {
 				r.run(text)
 			}
-			spec, err := watchconfig.Parse([]byte(enginetest.Spec(r.expand(text))))
+			spec, err := watchconfig.Parse([]byte(testengine.Spec(r.expand(text))))
 			cluster.Must(t, err)
 			plans, err := engine.Plan(t.Context(), c.Config, spec, nil)
 			cluster.Must(t, err)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 const (
@@ -59,7 +59,7 @@ func TestKubeletSwapAddsAKind(t *testing.T) {
 		version++
 		next := fmt.Sprint("..v", version)
 		cluster.Must(t, os.Mkdir(filepath.Join(dir, next), 0o700))
-		cluster.Must(t, os.WriteFile(filepath.Join(dir, next, "spec.yaml"), []byte(enginetest.Spec(r.expand(spec))), 0o600))
+		cluster.Must(t, os.WriteFile(filepath.Join(dir, next, "spec.yaml"), []byte(testengine.Spec(r.expand(spec))), 0o600))
 		cluster.Must(t, os.Symlink(next, filepath.Join(dir, "..data_tmp")))
 		cluster.Must(t, os.Rename(filepath.Join(dir, "..data_tmp"), filepath.Join(dir, "..data")))
 		cluster.Must(t, os.RemoveAll(filepath.Join(dir, old)))

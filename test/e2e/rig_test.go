@@ -19,7 +19,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -63,7 +63,7 @@ spec:
 // rig is a namespace, a proxy, and an engine with two recording handlers, "first" and "second".
 // In specs and objects, $NS is the namespace, and $GROUP an API group that no other test uses.
 type rig struct {
-	*enginetest.Engine
+	*testengine.Engine
 	t             *testing.T
 	ns, group     string
 	proxy         *cluster.Proxy
@@ -88,7 +88,7 @@ func newRigIn(t *testing.T, namespace string, config *rest.Config) *rig {
 		}
 	})
 	r.options.Config = r.proxy.Config
-	r.options.Registry = enginetest.Registry(map[string]engine.Factory{"first": r.first.build, "second": r.second.build})
+	r.options.Registry = testengine.Registry(map[string]engine.Factory{"first": r.first.build, "second": r.second.build})
 	return r
 }
 
@@ -99,7 +99,7 @@ func (r *rig) expand(text string) string {
 // start runs the engine; run also waits until it is idle.
 func (r *rig) start(spec string) {
 	r.t.Helper()
-	r.Engine = enginetest.Start(r.t, r.expand(spec), r.options)
+	r.Engine = testengine.Start(r.t, r.expand(spec), r.options)
 }
 
 func (r *rig) run(spec string) {
@@ -111,13 +111,13 @@ func (r *rig) run(spec string) {
 // startBinary runs the program in place of an engine in this process.
 func (r *rig) startBinary(spec string) *cluster.Watchwright {
 	r.t.Helper()
-	return c.Watchwright(r.t, cluster.WatchwrightOptions{Spec: enginetest.SpecFile(r.t, r.expand(spec)), Kubeconfig: r.proxy.Kubeconfig})
+	return c.Watchwright(r.t, cluster.WatchwrightOptions{Spec: testengine.SpecFile(r.t, r.expand(spec)), Kubeconfig: r.proxy.Kubeconfig})
 }
 
 // load reloads without the file, and so without its delay.
 func (r *rig) load(text string) {
 	r.t.Helper()
-	spec, err := watchconfig.Parse([]byte(enginetest.Spec(r.expand(text))))
+	spec, err := watchconfig.Parse([]byte(testengine.Spec(r.expand(text))))
 	cluster.Must(r.t, err)
 	cluster.Must(r.t, r.Load(spec))
 }

@@ -18,12 +18,12 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // secretsFor is a spec whose one watch sends the rig's Secrets to a handler.
 func (r *rig) secretsFor(watch, handler string) string {
-	return enginetest.Spec(r.expand(fmt.Sprintf("watches: [{name: %s, apiVersion: v1, kind: Secret, namespaces: [$NS], handlers: [%s]}]", watch, handler)))
+	return testengine.Spec(r.expand(fmt.Sprintf("watches: [{name: %s, apiVersion: v1, kind: Secret, namespaces: [$NS], handlers: [%s]}]", watch, handler)))
 }
 
 // waitSource waits for a source, given by the end of its name, to be in a state. The empty state means gone.
@@ -227,12 +227,12 @@ func TestTwoSourcesCannotShareAWebhookOrAMetric(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.options.Registry.Register("exclusive", func(engine.Setup) (engine.Handler, error) { return exclusive{}, nil })
-	a := enginetest.SpecFile(t, "watches: []\nhandlers: [{name: a, type: exclusive}]")
-	b := enginetest.SpecFile(t, "watches: []\nhandlers: [{name: b, type: exclusive}]")
+	a := testengine.SpecFile(t, "watches: []\nhandlers: [{name: a, type: exclusive}]")
+	b := testengine.SpecFile(t, "watches: []\nhandlers: [{name: b, type: exclusive}]")
 	r.options.SpecPaths = []string{a, b}
 	r.start("")
 	r.waitSource(a, engine.SourceLoaded)
 	r.waitSource(b, engine.SourceRefused, b+" cannot run beside "+a, "path /mutate--v1-secret is taken", b+":4: handlers[0].config: the handler a already exports")
-	cluster.Must(t, cluster.ReplaceFile(a, []byte(enginetest.Spec("watches: []"))))
+	cluster.Must(t, cluster.ReplaceFile(a, []byte(testengine.Spec("watches: []"))))
 	r.waitSource(b, engine.SourceLoaded)
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/kueue"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -56,7 +56,7 @@ spec:
 
 // Registry has the handler under test.
 func Registry() *engine.Registry {
-	return enginetest.Registry(map[string]engine.Factory{"kueue": kueue.New})
+	return testengine.Registry(map[string]engine.Factory{"kueue": kueue.New})
 }
 
 // World is a namespace, and an engine that runs an example's spec there with only the RBAC permissions it declares.
@@ -67,7 +67,7 @@ type World struct {
 	Namespace string
 	// Proxy records the engine's requests and can inject faults.
 	Proxy  *cluster.Proxy
-	Engine *enginetest.Engine
+	Engine *testengine.Engine
 
 	example, spec string
 	webhooks      engine.WebhookOptions
@@ -92,7 +92,7 @@ func NewWorld(t *testing.T, c *cluster.Cluster, s Scheduler, example string, edi
 	for _, edit := range edits {
 		edit(permissions)
 	}
-	user, err := enginetest.NewUser(t.Context(), c, permissions)
+	user, err := testengine.NewUser(t.Context(), c, permissions)
 	w.Must(err)
 	w.Proxy = c.Proxy(t, user.Config)
 	w.Start()
@@ -102,16 +102,16 @@ func NewWorld(t *testing.T, c *cluster.Cluster, s Scheduler, example string, edi
 // Start runs a new engine, as after a restart.
 func (w *World) Start() {
 	w.Helper()
-	w.Engine = enginetest.Start(w.T, w.spec, engine.Options{Config: w.Proxy.Config, Registry: Registry(), Webhooks: w.webhooks})
+	w.Engine = testengine.Start(w.T, w.spec, engine.Options{Config: w.Proxy.Config, Registry: Registry(), Webhooks: w.webhooks})
 	w.Engine.WaitSynced()
 	w.Eventually(w.Engine.Ready)
 }
 
 // Narrowed starts another engine, whose watches of jobs have a further requirement such as "team=a".
-func (w *World) Narrowed(requirement string) *enginetest.Engine {
+func (w *World) Narrowed(requirement string) *testengine.Engine {
 	w.Helper()
 	spec := strings.ReplaceAll(w.spec, "labelSelector: "+QueueLabel, "labelSelector: "+QueueLabel+","+requirement)
-	e := enginetest.Start(w.T, spec, engine.Options{Config: w.Proxy.Config, Registry: Registry()})
+	e := testengine.Start(w.T, spec, engine.Options{Config: w.Proxy.Config, Registry: Registry()})
 	e.WaitSynced()
 	return e
 }

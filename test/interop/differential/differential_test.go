@@ -24,7 +24,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/mpi"
 	"github.com/watchwright/watchwright/handlers/trainjob"
 	"github.com/watchwright/watchwright/test/cluster"
-	"github.com/watchwright/watchwright/test/cluster/enginetest"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 const (
@@ -101,7 +101,7 @@ func isolateNetwork(manifests []cluster.Manifests) error {
 }
 
 // startOurs runs the shipped spec on the TrainJobs of one namespace, with its webhooks in place of Trainer's.
-func startOurs(t *testing.T, namespace, config string) *enginetest.Engine {
+func startOurs(t *testing.T, namespace, config string) *testengine.Engine {
 	text, err := os.ReadFile(cluster.Path("examples", "trainer", "spec.yaml"))
 	cluster.Must(t, err)
 	spec := string(text) + "handlers:\n  - name: trainjob\n    config: {diagnoseAfterSeconds: 0, " + config + "}\n"
@@ -111,9 +111,9 @@ func startOurs(t *testing.T, namespace, config string) *enginetest.Engine {
 	}
 	address, err := cluster.FreeAddress()
 	cluster.Must(t, err)
-	e := enginetest.Start(t, spec, engine.Options{
+	e := testengine.Start(t, spec, engine.Options{
 		Config:   c.Config,
-		Registry: enginetest.Registry(map[string]engine.Factory{"trainjob": trainjob.New, "mpi": mpi.New}),
+		Registry: testengine.Registry(map[string]engine.Factory{"trainjob": trainjob.New, "mpi": mpi.New}),
 		Webhooks: engine.WebhookOptions{BindAddress: address, CertDir: c.Cert.Dir},
 	})
 	cluster.Eventually(t, e.Ready)

@@ -1,4 +1,4 @@
-package enginetest
+package testengine
 
 import (
 	"context"

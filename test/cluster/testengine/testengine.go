@@ -1,6 +1,6 @@
-// Package enginetest adds to the public engine/enginetest what this project's own tests need: a spec file to edit,
+// Package testengine adds to the public engine/enginetest what this project's own tests need: a spec file to edit,
 // metrics, elections, and users of a control plane from package cluster.
-package enginetest
+package testengine
 
 import (
 	"fmt"
@@ -12,14 +12,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/watchwright/watchwright/engine"
-	public "github.com/watchwright/watchwright/engine/enginetest"
+	"github.com/watchwright/watchwright/engine/enginetest"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // Engine is an engine that runs until Stop, or the end of the test.
 type Engine struct {
-	*public.Engine
+	*enginetest.Engine
 	// SpecFile is the file that it follows.
 	SpecFile string
 
@@ -36,7 +36,7 @@ func Start(t testing.TB, spec string, opts engine.Options) *Engine {
 	}
 	metrics := prometheus.NewRegistry()
 	opts.Metrics = metrics
-	return &Engine{Engine: public.Start(t, "", opts), SpecFile: opts.SpecFile, t: t, metrics: metrics}
+	return &Engine{Engine: enginetest.Start(t, "", opts), SpecFile: opts.SpecFile, t: t, metrics: metrics}
 }
 
 // Registry returns a registry of these handler types.
