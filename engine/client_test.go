@@ -53,7 +53,7 @@ func TestWhoAnswersAGet(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, &probe{}, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], handlers: [probe], "+tc.watch+"}")
+			r := newProbedEngine(t, &probe{}, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], handlers: [probe], "+tc.watch+"}")
 			r.put(t, "theirs", "", "v")
 			r.put(t, "mine", "app: a", "v")
 			r.await(t, "mine", 1)
@@ -77,7 +77,7 @@ func TestWhoAnswersAGet(t *testing.T) {
 
 func TestListUsesOnlyACacheThatCoversTheQuery(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	r.put(t, "theirs", "", "v")
 	r.put(t, "b", "app: b", "v")
 	r.put(t, "a", "app: a", "v")
@@ -107,7 +107,7 @@ func TestListUsesOnlyACacheThatCoversTheQuery(t *testing.T) {
 
 func TestReadsSeeOwnWritesWhileEventsAreHeld(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	ctx, client, ref := t.Context(), r.client(), r.ref(configMaps, "a")
 	expect := func(want string) {
 		t.Helper()
@@ -154,7 +154,7 @@ func TestReadsSeeOwnWritesWhileEventsAreHeld(t *testing.T) {
 
 func TestTakingTheLastFinalizerIsSeenAtOnce(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	ctx, ref := t.Context(), r.ref(configMaps, "a")
 	server.MustApply(t, r.namespace, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {app: a}, finalizers: [example.com/f]}}")
 	r.await(t, "a", 1)
@@ -170,7 +170,7 @@ func TestTakingTheLastFinalizerIsSeenAtOnce(t *testing.T) {
 
 func TestWritesThatCannotHarm(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	ctx, client, createOnly := t.Context(), r.client(), engine.WriteOptions{CreateOnly: true}
 
 	cluster.Must(t, client.Apply(ctx, configMap(r.namespace, "a", "first"), createOnly))
@@ -192,7 +192,7 @@ func TestWritesThatCannotHarm(t *testing.T) {
 
 func TestAnUnservedKindIsNotAMissingObject(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	_, err := r.client().GetMetadata(t.Context(), r.ref(schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Unicorn"}, "a"))
 	if !errors.Is(err, engine.ErrKindNotServed) || apierrors.IsNotFound(err) {
 		t.Errorf("error is %v", err)
@@ -201,7 +201,7 @@ func TestAnUnservedKindIsNotAMissingObject(t *testing.T) {
 
 func TestARejectedSecretIsNotQuoted(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	const data = "aHVudGVyMg=="
 	server.MustApply(t, r.namespace, "{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {key: "+data+"}}")
 	// The server answers a patch that does not decode with the whole patched object.
@@ -213,7 +213,7 @@ func TestARejectedSecretIsNotQuoted(t *testing.T) {
 
 func TestAQuietWriteCausesNoRun(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{act: func(ctx context.Context, client *engine.Client, key engine.Key) error {
+	r := newProbedEngine(t, &probe{act: func(ctx context.Context, client *engine.Client, key engine.Key) error {
 		patch := []byte(`{"metadata":{"annotations":{"seen":"yes"}}}`)
 		ref := engine.Ref{Kind: configMaps, Namespace: key.Namespace, Name: key.Name}
 		return client.Patch(ctx, ref, types.MergePatchType, patch, engine.WriteOptions{Quiet: key.Name == "quiet"})
@@ -233,7 +233,7 @@ func TestAQuietWriteCausesNoRun(t *testing.T) {
 
 func TestWatchOnDemand(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	watch := watchconfig.Watch{Name: "keys", APIVersion: "v1", Kind: "Secret", Namespaces: []string{r.namespace}, MetadataOnly: true}
 	for range 2 {
 		cluster.Must(t, r.client().StartWatch(watch))
@@ -263,7 +263,7 @@ func TestWatchOnDemand(t *testing.T) {
 
 func TestSelected(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	defer r.proxy.HoldEvents(nil)() // The cache must not be taken at its word.
 	r.put(t, "mine", "app: a", "v")
 	r.put(t, "theirs", "", "v")
@@ -290,7 +290,7 @@ func TestAnImpersonatedUserCannotReadTheCaches(t *testing.T) {
 
 func TestRepeatsOfAnEventAreCounted(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	events := server.Kube.CoreV1().Events(r.namespace)
 	for _, name := range []string{"a", "system:a", strings.Repeat("a", 253)} {
 		for count := int32(1); count <= 5; count++ {

@@ -21,7 +21,7 @@ import (
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
-func (r rig) explain(t *testing.T, kind, name string) (out report.Explanation) {
+func (r probedEngine) explain(t *testing.T, kind, name string) (out report.Explanation) {
 	t.Helper()
 	reply := httptest.NewRecorder()
 	url := fmt.Sprintf("/explain?kind=%s&namespace=%s&name=%s", kind, r.namespace, name)
@@ -33,7 +33,7 @@ func (r rig) explain(t *testing.T, kind, name string) (out report.Explanation) {
 func TestExplainFollowsAnEventToItsRuns(t *testing.T) {
 	t.Parallel()
 	var failed atomic.Bool
-	r := newRig(t, &probe{act: func(_ context.Context, _ *engine.Client, key engine.Key) error {
+	r := newProbedEngine(t, &probe{act: func(_ context.Context, _ *engine.Client, key engine.Key) error {
 		if key.Name == "boss" && !failed.Swap(true) {
 			return errors.New("not yet")
 		}
@@ -85,7 +85,7 @@ func TestExplainFollowsAnEventToItsRuns(t *testing.T) {
 
 func TestExplainNamesTheFinalizerThatHoldsADeletedObject(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	server.MustApply(t, r.namespace, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {app: a}, finalizers: [example.com/theirs]}}")
 	r.await(t, "a", 1)
 	cluster.Must(t, server.Kube.CoreV1().ConfigMaps(r.namespace).Delete(t.Context(), "a", metav1.DeleteOptions{}))
@@ -98,7 +98,7 @@ func TestExplainNamesTheFinalizerThatHoldsADeletedObject(t *testing.T) {
 func TestStatusShowsKeysInBackoff(t *testing.T) {
 	t.Parallel()
 	var healed atomic.Bool
-	r := newRig(t, &probe{act: func(_ context.Context, _ *engine.Client, key engine.Key) error {
+	r := newProbedEngine(t, &probe{act: func(_ context.Context, _ *engine.Client, key engine.Key) error {
 		if healed.Load() || key.Name == "fine" {
 			return nil
 		}
@@ -125,7 +125,7 @@ func TestStatusShowsKeysInBackoff(t *testing.T) {
 
 func TestStatusNamesAMisspeltOwner(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], owner: {apiVersion: apps/v1, kind: Replicaset}, handlers: [probe]}")
+	r := newProbedEngine(t, &probe{}, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], owner: {apiVersion: apps/v1, kind: Replicaset}, handlers: [probe]}")
 	cluster.Eventually(t, func() error {
 		if w := r.engine.Status().Watches[0]; w.State != engine.Synced || !strings.Contains(w.Reason, "apps/v1 Replicaset, was not found") {
 			return fmt.Errorf("the watch is %s: %q", w.State, w.Reason)
@@ -138,7 +138,7 @@ func TestAKeyThatTriggersItselfIsFlagged(t *testing.T) {
 	t.Parallel()
 	var count atomic.Int64
 	var calm atomic.Bool
-	r := newRig(t, &probe{act: func(ctx context.Context, client *engine.Client, key engine.Key) error {
+	r := newProbedEngine(t, &probe{act: func(ctx context.Context, client *engine.Client, key engine.Key) error {
 		if calm.Load() {
 			return nil
 		}

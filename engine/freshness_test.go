@@ -17,7 +17,7 @@ import (
 )
 
 // listed returns the ConfigMaps that match, as sorted "name=value" words.
-func (r rig) listed(t *testing.T, selector string, opts ...engine.ReadOption) string {
+func (r probedEngine) listed(t *testing.T, selector string, opts ...engine.ReadOption) string {
 	t.Helper()
 	var words []string
 	for data, err := range r.client().List(t.Context(), engine.Query{Kind: configMaps, Namespace: r.namespace, LabelSelector: selector}, opts...) {
@@ -31,7 +31,7 @@ func (r rig) listed(t *testing.T, selector string, opts ...engine.ReadOption) st
 
 func TestACachedListIncludesPendingWritesWithoutARequest(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	for _, name := range []string{"edited", "leaves", "moved", "same"} {
 		r.put(t, name, "app: a", "old")
 	}
@@ -59,19 +59,19 @@ func TestACachedListIncludesPendingWritesWithoutARequest(t *testing.T) {
 
 func TestACachedReadIsNeverOlderThanALiveOne(t *testing.T) {
 	t.Parallel()
-	for name, readLive := range map[string]func(*testing.T, rig){
-		"get": func(t *testing.T, r rig) {
+	for name, readLive := range map[string]func(*testing.T, probedEngine){
+		"get": func(t *testing.T, r probedEngine) {
 			for _, name := range []string{"changed", "deleted", "new"} {
 				if _, err := r.client().GetMetadata(t.Context(), r.ref(configMaps, name), engine.Live()); err != nil && name != "deleted" {
 					t.Fatal(err)
 				}
 			}
 		},
-		"list": func(t *testing.T, r rig) { r.listed(t, "app=a", engine.Live()) },
+		"list": func(t *testing.T, r probedEngine) { r.listed(t, "app=a", engine.Live()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, &probe{}, scopedMaps)
+			r := newProbedEngine(t, &probe{}, scopedMaps)
 			r.put(t, "deleted", "app: a", "old")
 			r.put(t, "changed", "app: a", "old")
 			r.await(t, "changed", 1)

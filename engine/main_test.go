@@ -112,30 +112,30 @@ func awaitSynced(t *testing.T, e *engine.Engine) {
 	})
 }
 
-// rig is an engine with one probe, behind a proxy, in a namespace of its own.
-type rig struct {
+// probedEngine is an engine with one probe, behind a proxy, in a namespace of its own.
+type probedEngine struct {
 	*probe
 	engine    *engine.Engine
 	proxy     *cluster.Proxy
 	namespace string
 }
 
-// newRig puts the namespace in place of NS in the watches.
-func newRig(t *testing.T, p *probe, watches string) rig {
+// newProbedEngine puts the namespace in place of NS in the watches.
+func newProbedEngine(t *testing.T, p *probe, watches string) probedEngine {
 	t.Helper()
-	r := rig{probe: p, proxy: server.Proxy(t, server.Config), namespace: server.Namespace(t)}
+	r := probedEngine{probe: p, proxy: server.Proxy(t, server.Config), namespace: server.Namespace(t)}
 	registry := &engine.Registry{}
 	registry.Register("probe", p.factory)
 	r.engine = start(t, engine.Options{Config: r.proxy.Config, Registry: registry}, parse(t, strings.ReplaceAll(watches, "NS", r.namespace)))
 	return r
 }
 
-func (r rig) ref(kind schema.GroupVersionKind, name string) engine.Ref {
+func (r probedEngine) ref(kind schema.GroupVersionKind, name string) engine.Ref {
 	return engine.Ref{Kind: kind, Namespace: r.namespace, Name: name}
 }
 
 // put applies a ConfigMap as someone else.
-func (r rig) put(t *testing.T, name, labels, value string) {
+func (r probedEngine) put(t *testing.T, name, labels, value string) {
 	t.Helper()
 	server.MustApply(t, r.namespace, fmt.Sprintf(
 		"{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, labels: {%s}}, data: {value: %q}}", name, labels, value))

@@ -18,7 +18,7 @@ func withSelector(selector string) cluster.Match {
 	return func(r cluster.Request) bool { return r.Query.Get("labelSelector") == selector }
 }
 
-func (r rig) awaitWatch(t *testing.T, want string, ok func(engine.WatchStatus) bool) {
+func (r probedEngine) awaitWatch(t *testing.T, want string, ok func(engine.WatchStatus) bool) {
 	t.Helper()
 	cluster.Eventually(t, func() error {
 		if w := r.engine.Status().Watches[0]; !ok(w) {
@@ -30,7 +30,7 @@ func (r rig) awaitWatch(t *testing.T, want string, ok func(engine.WatchStatus) b
 
 func TestACacheThatLagsDoesNotAnswerForOneThatWokeTheHandler(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, `
+	r := newProbedEngine(t, &probe{}, `
 - {name: bystander, apiVersion: v1, kind: ConfigMap, namespaces: [NS], labelSelector: tier}
 - {name: feeder, apiVersion: v1, kind: ConfigMap, namespaces: [NS], labelSelector: app, metadataOnly: true, handlers: [probe]}`)
 	r.put(t, "a", "app: a, tier: t", "old")
@@ -53,7 +53,7 @@ func TestACacheThatLagsDoesNotAnswerForOneThatWokeTheHandler(t *testing.T) {
 
 func TestAListFindsAnObjectThatAnotherCacheSawRelabelled(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, `
+	r := newProbedEngine(t, &probe{}, `
 - {name: bystander, apiVersion: v1, kind: ConfigMap, namespaces: [NS], labelSelector: app}
 - {name: feeder, apiVersion: v1, kind: ConfigMap, namespaces: [NS], labelSelector: app=a, handlers: [probe]}`)
 	r.put(t, "a", "app: a", "v")
@@ -70,7 +70,7 @@ func TestAListFindsAnObjectThatAnotherCacheSawRelabelled(t *testing.T) {
 
 func TestAReloadDeliversADeleteThatTheOldWatchHadNotHeardOf(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	r.put(t, "a", "app: a", "v")
 	r.await(t, "a", 1)
 	defer r.proxy.HoldEvents(withSelector("app"))()
@@ -83,7 +83,7 @@ func TestAReloadDeliversADeleteThatTheOldWatchHadNotHeardOf(t *testing.T) {
 
 func TestARouteThatIsRefusedSaysSoAndRecovers(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, `
+	r := newProbedEngine(t, &probe{}, `
 - name: maps
   apiVersion: v1
   kind: ConfigMap

@@ -42,10 +42,10 @@ func (h indexing) Indexes() []engine.Index {
 	}}}
 }
 
-// newTypedRig is newRig with client-go's Scheme and the index above.
-func newTypedRig(t *testing.T, watches string) (r rig, indexCalls *atomic.Int32) {
+// newTypedEngine is newProbedEngine with client-go's Scheme and the index above.
+func newTypedEngine(t *testing.T, watches string) (r probedEngine, indexCalls *atomic.Int32) {
 	t.Helper()
-	r, indexCalls = rig{probe: &probe{}, proxy: server.Proxy(t, server.Config), namespace: server.Namespace(t)}, &atomic.Int32{}
+	r, indexCalls = probedEngine{probe: &probe{}, proxy: server.Proxy(t, server.Config), namespace: server.Namespace(t)}, &atomic.Int32{}
 	registry := &engine.Registry{Scheme: scheme.Scheme}
 	registry.Register("probe", func(s engine.Setup) (engine.Handler, error) {
 		h, err := r.factory(s)
@@ -55,7 +55,7 @@ func newTypedRig(t *testing.T, watches string) (r rig, indexCalls *atomic.Int32)
 	return r, indexCalls
 }
 
-func (r rig) names(t *testing.T, q engine.Query, opts ...engine.ReadOption) string {
+func (r probedEngine) names(t *testing.T, q engine.Query, opts ...engine.ReadOption) string {
 	t.Helper()
 	q.Namespace = r.namespace
 	var names []string
@@ -75,7 +75,7 @@ func TestAnIndexedListGivesTheSameAnswerHoweverTheWatchIsScoped(t *testing.T) {
 	}{"indexed": {"indexes: [data.value]", true}, "scanned": {"optional: false", true}, "metadata": {"metadataOnly: true", false}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r, _ := newTypedRig(t, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], handlers: [probe], "+tc.watch+"}")
+			r, _ := newTypedEngine(t, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], handlers: [probe], "+tc.watch+"}")
 			const owned = "{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, labels: {app: %s}, ownerReferences: [%s]}, data: {value: %q}}"
 			owner := func(uid string) string { return "{apiVersion: v1, kind: Service, name: s, uid: " + uid + "}" }
 			server.MustApply(t, r.namespace, fmt.Sprintf(owned, "a", "web", owner("u1"), "apple"))
@@ -120,7 +120,7 @@ func TestAnIndexedListGivesTheSameAnswerHoweverTheWatchIsScoped(t *testing.T) {
 
 func TestAnIndexedListLooksOnlyAtItsMatches(t *testing.T) {
 	t.Parallel()
-	r, calls := newTypedRig(t, scopedMaps)
+	r, calls := newTypedEngine(t, scopedMaps)
 	for i := range 20 {
 		r.put(t, fmt.Sprint("other-", i), "app: a", "other")
 	}
@@ -136,7 +136,7 @@ func TestAnIndexedListLooksOnlyAtItsMatches(t *testing.T) {
 
 func TestQueriesCannotGrowACacheWithoutBound(t *testing.T) {
 	t.Parallel()
-	r, _ := newTypedRig(t, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], handlers: [probe]}")
+	r, _ := newTypedEngine(t, "- {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: [NS], handlers: [probe]}")
 	var labels []string
 	for i := range 20 {
 		labels = append(labels, fmt.Sprintf("key%d: v", i))
@@ -157,7 +157,7 @@ func TestQueriesCannotGrowACacheWithoutBound(t *testing.T) {
 
 func TestTypedObjectsNeedNoKind(t *testing.T) {
 	t.Parallel()
-	r, _ := newTypedRig(t, scopedMaps)
+	r, _ := newTypedEngine(t, scopedMaps)
 	ctx, client := t.Context(), r.client()
 	made := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.namespace, Name: "a"}, Data: map[string]string{"value": "1"}}
 	cluster.Must(t, client.Create(ctx, made, engine.WriteOptions{}))
@@ -181,7 +181,7 @@ func TestTypedObjectsNeedNoKind(t *testing.T) {
 
 func TestSubresources(t *testing.T) {
 	t.Parallel()
-	r, _ := newTypedRig(t, "- {name: pods, apiVersion: v1, kind: Pod, namespaces: [NS], handlers: [probe]}")
+	r, _ := newTypedEngine(t, "- {name: pods, apiVersion: v1, kind: Pod, namespaces: [NS], handlers: [probe]}")
 	ctx, client := t.Context(), r.client()
 	const pod = "{containers: [{name: c, image: none}]}"
 	server.MustApply(t, r.namespace, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: a}}")
@@ -207,7 +207,7 @@ func TestSubresources(t *testing.T) {
 
 func TestAMappedWatchQueuesWhatItsFunctionReturns(t *testing.T) {
 	t.Parallel()
-	r, _ := newTypedRig(t, scopedMaps)
+	r, _ := newTypedEngine(t, scopedMaps)
 	r.put(t, "user", "app: a", "password")
 	r.put(t, "bystander", "app: a", "other")
 	r.await(t, "user", 1)
@@ -239,7 +239,7 @@ func TestAMappedWatchQueuesWhatItsFunctionReturns(t *testing.T) {
 
 func TestFinalizersKeepOtherControllersEntries(t *testing.T) {
 	t.Parallel()
-	r, _ := newTypedRig(t, scopedMaps)
+	r, _ := newTypedEngine(t, scopedMaps)
 	ctx, client, ref := t.Context(), r.client(), r.ref(configMaps, "a")
 	r.put(t, "a", "app: a", "v")
 	stale, err := client.GetMetadata(ctx, ref)

@@ -17,7 +17,7 @@ import (
 
 func TestAReusedTargetKeepsNothingOfTheLastObject(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	r.put(t, "full", "app: a", "v")
 	server.MustApply(t, r.namespace, "{apiVersion: v1, kind: ConfigMap, metadata: {name: empty}}")
 	ctx, client, empty := t.Context(), r.client(), r.ref(configMaps, "empty")
@@ -41,7 +41,7 @@ func TestAReusedTargetKeepsNothingOfTheLastObject(t *testing.T) {
 
 func TestOnlyAnExistingObjectMakesACreateOnlyApplyAlreadyExist(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	createOnly := engine.WriteOptions{CreateOnly: true}
 
 	// Quota admission answers with a conflict of its own when it loses a race for the quota's status.
@@ -59,7 +59,7 @@ func TestOnlyAnExistingObjectMakesACreateOnlyApplyAlreadyExist(t *testing.T) {
 
 func TestCreateOrGetNeverOverwrites(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	for name, opts := range map[string]engine.WriteOptions{"posted": {}, "applied": {CreateOnly: true}} {
 		for i, value := range []string{"first", "second"} {
 			existing, err := r.client().CreateOrGet(t.Context(), configMap(r.namespace, name, value), opts)
@@ -75,7 +75,7 @@ func TestCreateOrGetNeverOverwrites(t *testing.T) {
 
 func TestCreateSendsItsSubresource(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, &probe{}, scopedMaps)
+	r := newProbedEngine(t, &probe{}, scopedMaps)
 	err := r.client().Create(t.Context(), configMap(r.namespace, "a", "v"), engine.WriteOptions{Subresource: "status"})
 	if _, getErr := server.Kube.CoreV1().ConfigMaps(r.namespace).Get(t.Context(), "a", metav1.GetOptions{}); err == nil || getErr == nil {
 		t.Errorf("a create on a subresource that does not exist gave %v, and made the object itself", err)
@@ -85,7 +85,7 @@ func TestCreateSendsItsSubresource(t *testing.T) {
 func TestAQuietCreateWithAGeneratedNameCausesNoReconcile(t *testing.T) {
 	t.Parallel()
 	const children = 20 // Some of the events arrive before their replies, and some after.
-	r := newRig(t, &probe{act: func(ctx context.Context, client *engine.Client, key engine.Key) error {
+	r := newProbedEngine(t, &probe{act: func(ctx context.Context, client *engine.Client, key engine.Key) error {
 		for i := 0; i < children && key.Name == "parent"; i++ {
 			child := configMap(key.Namespace, "", "v")
 			child.GenerateName, child.Labels["owner"] = "child-", key.Name

@@ -41,21 +41,21 @@ func registry() *engine.Registry {
 	return testengine.Registry(map[string]engine.Factory{"metrics": metrics.New, "log": log.New})
 }
 
-// rig is a namespace, and an engine behind a proxy.
-type rig struct {
+// gaugeEngine is a namespace, and an engine behind a proxy.
+type gaugeEngine struct {
 	*testengine.Engine
 	t     *testing.T
 	ns    string
 	proxy *cluster.Proxy
 }
 
-func newRig(t *testing.T) *rig {
+func newGaugeEngine(t *testing.T) *gaugeEngine {
 	t.Parallel()
-	return &rig{t: t, ns: c.Namespace(t), proxy: c.Proxy(t, c.Config)}
+	return &gaugeEngine{t: t, ns: c.Namespace(t), proxy: c.Proxy(t, c.Config)}
 }
 
 // spec feeds the namespace's Things to the handler "gauges". The first argument is added to the watch.
-func (r *rig) spec(watch, config string) string {
+func (r *gaugeEngine) spec(watch, config string) string {
 	return fmt.Sprintf(`
 handlers: [{name: gauges, type: metrics, config: {%s}}]
 watches:
@@ -63,17 +63,17 @@ watches:
 `, config, r.ns, watch)
 }
 
-func (r *rig) start(spec string, opts engine.Options) {
+func (r *gaugeEngine) start(spec string, opts engine.Options) {
 	opts.Config, opts.Registry = r.proxy.Config, registry()
 	r.Engine = testengine.Start(r.t, spec, opts)
 }
 
-func (r *rig) thing(metadata, spec string) {
+func (r *gaugeEngine) thing(metadata, spec string) {
 	r.t.Helper()
 	c.MustApply(r.t, r.ns, fmt.Sprintf("{apiVersion: metrics.test/v1, kind: Thing, metadata: {%s}, spec: {%s}}", metadata, spec))
 }
 
-func (r *rig) remove(name string) {
+func (r *gaugeEngine) remove(name string) {
 	r.t.Helper()
 	cluster.Must(r.t, c.Client(r.t, "metrics.test/v1", "Thing", r.ns).Delete(r.t.Context(), name, metav1.DeleteOptions{}))
 }
@@ -102,12 +102,12 @@ func compare(got, want []string) error {
 }
 
 // expect waits until these are all the series.
-func (r *rig) expect(want ...string) {
+func (r *gaugeEngine) expect(want ...string) {
 	r.t.Helper()
 	cluster.Eventually(r.t, func() error { return compare(lines(r.Metrics(), r.ns), want) })
 }
 
-func (r *rig) expectOwn(name string, want float64) {
+func (r *gaugeEngine) expectOwn(name string, want float64) {
 	r.t.Helper()
 	cluster.Eventually(r.t, func() error {
 		if got := r.Metrics().Select(name, "handler", "gauges"); len(got) != 1 || got[0].Value != want {
@@ -118,7 +118,7 @@ func (r *rig) expectOwn(name string, want float64) {
 }
 
 // warnings returns the namespace's Warning Events, as "NAME REASON: MESSAGE".
-func (r *rig) warnings() (all string) {
+func (r *gaugeEngine) warnings() (all string) {
 	r.t.Helper()
 	events, err := c.Kube.CoreV1().Events(r.ns).List(r.t.Context(), metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.uid!="})
 	cluster.Must(r.t, err)
@@ -128,7 +128,7 @@ func (r *rig) warnings() (all string) {
 	return all
 }
 
-func (r *rig) expectText(get func() string, parts ...string) {
+func (r *gaugeEngine) expectText(get func() string, parts ...string) {
 	r.t.Helper()
 	cluster.Eventually(r.t, func() error {
 		text := get()

@@ -15,7 +15,7 @@ import (
 )
 
 func TestEveryTypeOfValueAndLabel(t *testing.T) {
-	r := newRig(t)
+	r := newGaugeEngine(t)
 	r.thing("name: a", `count: 3, ratio: 0.5, paused: true, at: "2030-01-01T00:00:00Z", wait: 1m30s, cpu: 700m, memory: 1Ki, text: "a\"b"`)
 	r.start(r.spec("", `gauges: [
       {name: info, labels: {text: object.spec.text, count: object.spec.count, ratio: object.spec.ratio, paused: object.spec.paused, none: "object.spec.?none"}},
@@ -38,7 +38,7 @@ func TestEveryTypeOfValueAndLabel(t *testing.T) {
 }
 
 func TestSeriesGoWithTheirObject(t *testing.T) {
-	r := newRig(t)
+	r := newGaugeEngine(t)
 	r.thing("name: a, labels: {shown: 'yes'}", "parts: [{colour: red, size: 1}, {colour: red, size: 2}]")
 	r.thing("name: b, labels: {shown: 'yes'}", "parts: [{colour: red, size: 4}, {colour: blue, size: 8}]")
 	// The second watch keeps an object cached after it has left the first.
@@ -61,7 +61,7 @@ func TestSeriesGoWithTheirObject(t *testing.T) {
 func TestNarrowWatchesAnswerEveryRead(t *testing.T) {
 	for _, watch := range []string{"", "metadataOnly: true", "fields: [spec.size]", "labelSelector: team"} {
 		t.Run(watch, func(t *testing.T) {
-			r := newRig(t)
+			r := newGaugeEngine(t)
 			r.thing("name: a, labels: {team: red}", "size: 1")
 			r.start(r.spec(watch, "gauges: [{name: info, labels: {team: object.metadata.labels.team, kind: object.kind}}]"), engine.Options{})
 			r.expect("info{kind=Thing,name=a,namespace=NS,team=red} 1")
@@ -77,7 +77,7 @@ func TestNarrowWatchesAnswerEveryRead(t *testing.T) {
 }
 
 func TestAFailureIsReportedAndCostsOnlyItsSeries(t *testing.T) {
-	r := newRig(t)
+	r := newGaugeEngine(t)
 	r.thing("name: a", "size: 1, parts: [{id: x}, {}, {id: z}], twins: [1, 1], long: "+strings.Repeat("x", 1025)+", word: hunter2, many: ["+strings.Repeat("0,", 1001)+"]")
 	r.start(r.spec("", `gauges: [
       {name: size, value: object.spec.size},
@@ -113,7 +113,7 @@ func TestAFailureIsReportedAndCostsOnlyItsSeries(t *testing.T) {
 }
 
 func TestMaxSeries(t *testing.T) {
-	r := newRig(t)
+	r := newGaugeEngine(t)
 	r.thing("name: a", "")
 	r.thing("name: b", "")
 	r.start(r.spec("", "maxSeries: 3, gauges: [{name: things, sum: true}, {name: info}]"), engine.Options{})
@@ -135,7 +135,7 @@ func TestMaxSeries(t *testing.T) {
 }
 
 func TestTwoKindsWithOneNameNeverBreakAScrape(t *testing.T) {
-	r := newRig(t)
+	r := newGaugeEngine(t)
 	r.thing("name: a", "")
 	r.start(r.spec("", "gauges: [{name: kind_length, value: object.kind.size()}, {name: info, labels: {kind: object.kind}}]")+
 		"  - {name: maps, apiVersion: v1, kind: ConfigMap, namespaces: ["+r.ns+"], handlers: [gauges]}", engine.Options{})
@@ -148,7 +148,7 @@ func TestTwoKindsWithOneNameNeverBreakAScrape(t *testing.T) {
 }
 
 func TestReloads(t *testing.T) {
-	r := newRig(t)
+	r := newGaugeEngine(t)
 	r.thing("name: a, labels: {team: red}", "size: 1")
 	r.thing("name: b", "size: 2")
 	r.start(r.spec("", "gauges: [{name: size, help: Old., value: object.spec.size}, {name: old, sum: true}]"), engine.Options{})
@@ -172,7 +172,7 @@ func TestReloads(t *testing.T) {
 }
 
 func TestNoScrapeSeesASumOfSomeObjects(t *testing.T) {
-	r := newRig(t)
+	r := newGaugeEngine(t)
 	for _, name := range []string{"a", "b", "c"} {
 		r.thing("name: "+name, "")
 	}
@@ -200,7 +200,7 @@ func TestNoScrapeSeesASumOfSomeObjects(t *testing.T) {
 }
 
 func TestOnlyTheLeaderExports(t *testing.T) {
-	r := newRig(t)
+	r := newGaugeEngine(t)
 	r.thing("name: a", "")
 	r.thing("name: b", "")
 	r.start(r.spec("", "gauges: [{name: info}]"), engine.Options{LeaderElection: testengine.Election(r.ns, "one", 4*time.Second)})

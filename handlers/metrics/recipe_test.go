@@ -56,7 +56,7 @@ status:
 
 	// The roles also cover the Event of a failure.
 	c.MustApply(t, ns, `{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: odd}, status: {notAfter: "2030-01-01T00:00:00Z"}}`)
-	r := &rig{t: t, ns: ns}
+	r := &gaugeEngine{t: t, ns: ns}
 	r.expectText(r.warnings, "odd ExpressionFailed: ", "gauges[2].labels.issuer")
 
 	if out, err := exec.CommandContext(ctx, binary, "plan", "--spec", recipe, "--kubeconfig", account.Kubeconfig).CombinedOutput(); err != nil {

@@ -18,13 +18,13 @@ import (
 
 // These call the handler as the webhook server does. test/interop/differential goes through the API server.
 
-func (r *rig) toJSON(text string) []byte {
+func (r *trainerEngine) toJSON(text string) []byte {
 	data, err := yaml.YAMLToJSON([]byte(text))
 	cluster.Must(r.T, err)
 	return data
 }
 
-func (r *rig) request(object, old []byte) *admissionv1.AdmissionRequest {
+func (r *trainerEngine) request(object, old []byte) *admissionv1.AdmissionRequest {
 	var head metav1.TypeMeta
 	cluster.Must(r.T, json.Unmarshal(object, &head))
 	req := &admissionv1.AdmissionRequest{Kind: metav1.GroupVersionKind(head.GroupVersionKind()), Namespace: r.ns, Operation: admissionv1.Create}
@@ -35,7 +35,7 @@ func (r *rig) request(object, old []byte) *admissionv1.AdmissionRequest {
 }
 
 // verdict checks that the refusal, or else the warning, has the wanted words. No words means neither.
-func (r *rig) verdict(req *admissionv1.AdmissionRequest, want string) {
+func (r *trainerEngine) verdict(req *admissionv1.AdmissionRequest, want string) {
 	r.Helper()
 	validator, _ := r.handler.(engine.Validator)
 	warnings, err := validator.Validate(r.Context(), req)
@@ -49,7 +49,7 @@ func (r *rig) verdict(req *admissionv1.AdmissionRequest, want string) {
 }
 
 // update is the request for a merge patch of a job.
-func (r *rig) update(name, patch string) *admissionv1.AdmissionRequest {
+func (r *trainerEngine) update(name, patch string) *admissionv1.AdmissionRequest {
 	job, err := r.client(api.TrainJobKind).Get(r.Context(), name, metav1.GetOptions{})
 	cluster.Must(r.T, err)
 	old, err := job.MarshalJSON()
@@ -60,7 +60,7 @@ func (r *rig) update(name, patch string) *admissionv1.AdmissionRequest {
 }
 
 func TestAdmittingNewObjects(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	c.MustApply(t, r.ns, "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: taken-runtime-snapshot}}")
 	deprecated := strings.Replace(runtimeYAML("mlPolicy: {}"), "{name: own}", "{name: own, labels: {trainer.kubeflow.org/support: deprecated}}", 1)
 	c.MustApply(t, r.ns, deprecated)
@@ -83,7 +83,7 @@ func TestAdmittingNewObjects(t *testing.T) {
 }
 
 func TestAdmittingUpdates(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	moved := podPatch("spec: {nodeSelector: {zone: b}}")
 	for name, spec := range map[string]string{"held": ", suspend: true", "running": "", "active": ", suspend: true", "late": ""} {
 		r.submit(name, onTorch+spec)
@@ -127,7 +127,7 @@ func TestAdmittingUpdates(t *testing.T) {
 }
 
 func TestPatchesAreStampedWhenTheyChange(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	const (
 		then    = "time: '2020-01-01T00:00:00Z', "
 		other   = "time: '2021-01-01T00:00:00Z', "

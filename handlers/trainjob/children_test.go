@@ -26,7 +26,7 @@ func readyJob(name string) string {
 }
 
 func TestTheExampleCostsFourWrites(t *testing.T) {
-	bothWays(t, func(r *rig) {
+	bothWays(t, func(r *trainerEngine) {
 		cluster.Must(r.T, c.ApplyFiles(r.Context(), r.ns, cluster.Path("examples", "trainer", "trainjob.yaml")))
 		set := r.jobSet("hello-mpi")
 		r.wantWrites("apply jobsets", "create configmaps", "create configmaps", "create secrets")
@@ -58,7 +58,7 @@ func TestTheExampleCostsFourWrites(t *testing.T) {
 }
 
 func TestAnMPIJobStartsWithoutTheMPIHandler(t *testing.T) {
-	r := newRig(t, func(spec string) string { return strings.ReplaceAll(spec, ", mpi]", "]") })
+	r := newTrainerEngine(t, func(spec string) string { return strings.ReplaceAll(spec, ", mpi]", "]") })
 	r.submit("j", onMPI)
 	r.jobSet("j")
 	var order []string
@@ -75,7 +75,7 @@ func TestAnMPIJobStartsWithoutTheMPIHandler(t *testing.T) {
 }
 
 func TestAJobSetDoesNotStartWithAnEditedHostfile(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	allow := r.proxy.Inject(cluster.Fault{Match: cluster.On("apply", "jobsets"), Status: 403})
 	r.submit("j", onMPI)
 	r.conditions("j", "Stalled=True/RequestFailed")
@@ -90,7 +90,7 @@ func TestAJobSetDoesNotStartWithAnEditedHostfile(t *testing.T) {
 }
 
 func TestARestartCostsNoRequest(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	c.MustApply(t, r.ns, runtimeYAML("mlPolicy: {flux: {}}, podGroupPolicy: {volcano: {}}"))
 	r.submit("running", onMPI)
 	r.submit("held", onMPI+", suspend: true, "+podPatch("metadata: {labels: {a: b}}, spec: {nodeSelector: {zone: a}, tolerations: [{operator: Exists}]}"))
@@ -115,7 +115,7 @@ func TestARestartCostsNoRequest(t *testing.T) {
 }
 
 func TestChildrenAreRepaired(t *testing.T) {
-	bothWays(t, func(r *rig) {
+	bothWays(t, func(r *trainerEngine) {
 		r.submit("j", onMPI)
 		set, key := r.jobSet("j"), r.secret("j-mpi-ssh-auth")
 		right := hostfileIs(r.configMap("j-mpi-hostfile").Data["hostfile"])
@@ -137,7 +137,7 @@ func TestALostLabelComesBack(t *testing.T) {
 	children := map[string]schema.GroupVersionKind{
 		"j": api.JobSetKind, "j-runtime-snapshot": api.ConfigMapKind, "j-mpi-hostfile": api.ConfigMapKind, "j-mpi-ssh-auth": api.SecretKind,
 	}
-	test := func(r *rig) {
+	test := func(r *trainerEngine) {
 		r.submit("j", onMPI)
 		r.jobSet("j")
 		key := r.secret("j-mpi-ssh-auth")
@@ -164,12 +164,12 @@ func TestALostLabelComesBack(t *testing.T) {
 		}
 	}
 	t.Parallel()
-	t.Run("backfill", func(t *testing.T) { test(newRig(t)) })
+	t.Run("backfill", func(t *testing.T) { test(newTrainerEngine(t)) })
 	t.Run("handlers", func(t *testing.T) { bothWays(t, test, noBackfill) })
 }
 
 func TestHeldEventsRepeatNoWrite(t *testing.T) {
-	bothWays(t, func(r *rig) {
+	bothWays(t, func(r *trainerEngine) {
 		// Each kind in turn falls behind the write that makes it, while the job is poked.
 		var releases []func()
 		for _, resource := range []string{"configmaps", "secrets", "jobsets"} {
@@ -202,7 +202,7 @@ func TestHeldEventsRepeatNoWrite(t *testing.T) {
 }
 
 func TestAnObjectWithAnotherOwnerIsLeftAlone(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	for job, text := range map[string]string{
 		"snap":   "{apiVersion: v1, kind: ConfigMap, metadata: {name: snap-runtime-snapshot}}",
 		"hosts":  "{apiVersion: v1, kind: ConfigMap, metadata: {name: hosts-mpi-hostfile}, data: {hostfile: mine}}",
@@ -221,7 +221,7 @@ func TestAnObjectWithAnotherOwnerIsLeftAlone(t *testing.T) {
 }
 
 func TestALeftoverJobSetDoesNotEndANewJob(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onTorch)
 	r.jobSet("j")
 	r.report("j", 0, "Completed")
@@ -236,7 +236,7 @@ func TestALeftoverJobSetDoesNotEndANewJob(t *testing.T) {
 }
 
 func TestNothingReturnsWhileAJobIsDeleted(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onMPI)
 	r.jobSet("j")
 	r.writes()
@@ -251,7 +251,7 @@ func TestNothingReturnsWhileAJobIsDeleted(t *testing.T) {
 }
 
 func TestARefusedSecretStallsTheJob(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	allow := r.proxy.Inject(cluster.Fault{Match: cluster.On("create", "secrets"), Status: 403})
 	r.submit("j", onMPI)
 	if job := r.conditions("j", "Stalled=True/RequestFailed"); !strings.Contains(job.Status.Conditions[0].Message, "j-mpi-ssh-auth") {
@@ -266,7 +266,7 @@ func TestARefusedSecretStallsTheJob(t *testing.T) {
 }
 
 func TestOptionsReachOnlyNewJobs(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("old", onMPI)
 	r.jobSet("old")
 	r.writes()
@@ -288,13 +288,13 @@ func TestOptionsReachOnlyNewJobs(t *testing.T) {
 }
 
 func TestStockTorchtuneNodesMeetAtTheFirstNode(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", "runtimeRef: {name: torchtune-llama3.2-1b}, trainer: {numNodes: 2}")
 	r.equal("the flag", r.jobSet("j").Spec.Job("node").Container("node").Command[2], "--rdzv_endpoint=j-node-0-0.j:29500")
 }
 
 func TestFluxObjects(t *testing.T) {
-	bothWays(t, func(r *rig) {
+	bothWays(t, func(r *trainerEngine) {
 		c.MustApply(r.T, r.ns, runtimeYAML("mlPolicy: {flux: {}}"))
 		r.submit("j", onOwn)
 		r.jobSet("j")
@@ -313,7 +313,7 @@ func TestFluxObjects(t *testing.T) {
 
 // Backfill may reach a job's snapshot and PodGroup before its JobSet.
 func TestAPodGroupIsNotChangedUnderAJobSetThatIsNotCached(t *testing.T) {
-	r := newRig(t, noBackfill)
+	r := newTrainerEngine(t, noBackfill)
 	c.MustApply(t, r.ns, runtimeYAML("podGroupPolicy: {volcano: {}}"))
 	r.submit("j", onOwn)
 	r.jobSet("j")
@@ -326,7 +326,7 @@ func TestAPodGroupIsNotChangedUnderAJobSetThatIsNotCached(t *testing.T) {
 }
 
 func TestVolcanoGroupExistsOnlyWhileTheJobRuns(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	c.MustApply(t, r.ns, runtimeYAML("mlPolicy: {numNodes: 3}, podGroupPolicy: {volcano: {}}"))
 	r.submit("j", onOwn+", suspend: true")
 	r.jobSet("j")
@@ -345,7 +345,7 @@ func TestVolcanoGroupExistsOnlyWhileTheJobRuns(t *testing.T) {
 }
 
 func TestASchedulerMayBeInstalledLater(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	c.MustApply(t, r.ns, runtimeYAML("podGroupPolicy: {coscheduling: {}}"))
 	r.submit("j", onOwn)
 	r.conditions("j", "Stalled=True/KindNotServed")

@@ -19,7 +19,7 @@ import (
 const withVolcano = "mlPolicy: {}, podGroupPolicy: {volcano: {}}"
 
 // saw waits for a request of the handlers'.
-func (r *rig) saw(verb, resource string) {
+func (r *trainerEngine) saw(verb, resource string) {
 	r.Helper()
 	cluster.Eventually(r.T, func() error {
 		if r.proxy.Count(cluster.On(verb, resource)) == 0 {
@@ -30,7 +30,7 @@ func (r *rig) saw(verb, resource string) {
 }
 
 // block holds the next such request. reached waits for it, and letGo sends it on.
-func (r *rig) block(verb, resource string) (reached, letGo func()) {
+func (r *trainerEngine) block(verb, resource string) (reached, letGo func()) {
 	r.writes()
 	proceed := make(chan struct{})
 	r.proxy.Inject(cluster.Fault{Match: cluster.On(verb, resource), Times: 1, Before: func(cluster.Request) { <-proceed }})
@@ -40,7 +40,7 @@ func (r *rig) block(verb, resource string) (reached, letGo func()) {
 }
 
 func TestOnlyTheLeaderCountsAndOnlyWhatIsLeft(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.engine.Stop()
 	r.proxy = c.Proxy(t, c.Config)
 	r.engine = testengine.Start(t, r.spec, engine.Options{Config: r.proxy.Config, Registry: r.registry(), LeaderElection: testengine.Election(r.ns, "only", 4*time.Second)})
@@ -66,7 +66,7 @@ func TestOnlyTheLeaderCountsAndOnlyWhatIsLeft(t *testing.T) {
 	r.counted(1)
 }
 
-func (r *rig) runWithTTL(name string) {
+func (r *trainerEngine) runWithTTL(name string) {
 	c.MustApply(r.T, r.ns, strings.Replace(runtimeYAML("mlPolicy: {}"), "{replicatedJobs:", "{ttlSecondsAfterFinished: 0, replicatedJobs:", 1))
 	r.submit(name, onOwn)
 	r.jobSet(name)
@@ -75,7 +75,7 @@ func (r *rig) runWithTTL(name string) {
 }
 
 func TestFaultAnOutcomeOutlivesItsJobSet(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.runWithTTL("j")
 	r.writes()
 	allow := r.proxy.Inject(cluster.Fault{Match: cluster.On("patch", "trainjobs/status"), Status: 409})
@@ -91,7 +91,7 @@ func TestFaultAnOutcomeOutlivesItsJobSet(t *testing.T) {
 }
 
 func TestFaultAJobSetThatWentUnseenIsNotRunAgain(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.runWithTTL("j")
 	r.engine.Stop()
 	r.remove(api.JobSetKind, "j")
@@ -105,7 +105,7 @@ func TestFaultAJobSetThatWentUnseenIsNotRunAgain(t *testing.T) {
 }
 
 func TestFaultARefusedLabelBlocksNothing(t *testing.T) {
-	r := newRig(t, noBackfill)
+	r := newTrainerEngine(t, noBackfill)
 	r.submit("j", onTorch)
 	r.jobSet("j")
 	r.proxy.Inject(cluster.Fault{Match: cluster.On("patch", "jobsets"), Status: 403})
@@ -116,7 +116,7 @@ func TestFaultARefusedLabelBlocksNothing(t *testing.T) {
 }
 
 func TestFaultAnOvertakenSuspensionStopsNothing(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	c.MustApply(t, r.ns, runtimeYAML(withVolcano))
 	r.submit("j", onOwn)
 	r.jobSet("j")
@@ -136,7 +136,7 @@ func TestFaultAnOvertakenSuspensionStopsNothing(t *testing.T) {
 
 // No write can depend on the TrainJob and change the JobSet, so a suspension that is on its way still lands.
 func TestFaultASlowSuspensionIsUndoneUnlessTheJobHasEnded(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onTorch)
 	before := r.jobSet("j")
 	overtake := func() (letGo func()) {
@@ -160,7 +160,7 @@ func TestFaultASlowSuspensionIsUndoneUnlessTheJobHasEnded(t *testing.T) {
 }
 
 func TestFaultAVolcanoGroupGoesWithoutASnapshot(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	c.MustApply(t, r.ns, runtimeYAML(withVolcano))
 	names := []string{"held", "done"}
 	for _, name := range names {
@@ -181,7 +181,7 @@ func TestFaultAVolcanoGroupGoesWithoutASnapshot(t *testing.T) {
 }
 
 func TestFaultAJobKeepsTheUsersOwnKeys(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onMPI)
 	r.jobSet("j")
 	r.report("j", 1, "")
@@ -211,7 +211,7 @@ func TestFaultAWatchThatMissesTheChildren(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{"Secret", "ConfigMap"} {
 		t.Run(kind, func(t *testing.T) {
-			r := newRig(t, noBackfill, func(spec string) string {
+			r := newTrainerEngine(t, noBackfill, func(spec string) string {
 				before, after, _ := strings.Cut(spec, "kind: "+kind+"\n")
 				return before + "kind: " + kind + "\n" + strings.Replace(after, api.NameLabel, "example.com/other", 1)
 			})
@@ -229,7 +229,7 @@ func TestFaultAWatchThatMissesTheChildren(t *testing.T) {
 }
 
 func TestFaultASlowResumeGetsTheNewerPatches(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	zone := func(want string) func(*api.JobSet) bool {
 		return func(s *api.JobSet) bool { return s.Spec.Job("node").Pod().Spec.NodeSelector["zone"] == want }
 	}
@@ -255,7 +255,7 @@ func TestFaultASlowResumeGetsTheNewerPatches(t *testing.T) {
 }
 
 func TestFaultAPatchOfAnImmutableFieldIsReported(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onTorch+", suspend: true")
 	r.conditions("j", "Suspended=True/Suspended")
 	// This is the answer of JobSet's webhook.

@@ -19,7 +19,7 @@ var diagnoseSoon = withConfig("{diagnoseAfterSeconds: 1}")
 const oomKilled = "containerStatuses: [{name: node, image: i, imageID: i, ready: true, restartCount: 1, lastState: {terminated: {reason: OOMKilled, exitCode: 137}}}]"
 
 // startPod creates the Job and the Pod of a TrainJob with one node.
-func (r *rig) startPod(name, status string) {
+func (r *trainerEngine) startPod(name, status string) {
 	r.Helper()
 	const spec = "{restartPolicy: Never, containers: [{name: node, image: i}]}"
 	metadata := func(ownerVersion, ownerKind string, owner metav1.Object) string {
@@ -32,7 +32,7 @@ func (r *rig) startPod(name, status string) {
 }
 
 // event waits for a Warning Event about a job, in the form that the SDK lists.
-func (r *rig) event(name, reason, text string) {
+func (r *trainerEngine) event(name, reason, text string) {
 	r.Helper()
 	cluster.Eventually(r.T, func() error {
 		events, err := c.Kube.CoreV1().Events(r.ns).List(r.Context(), metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.kind=TrainJob,involvedObject.name=" + name + ",reason=" + reason})
@@ -43,7 +43,7 @@ func (r *rig) event(name, reason, text string) {
 	})
 }
 
-func (r *rig) waitForDiagnoses(n int) {
+func (r *trainerEngine) waitForDiagnoses(n int) {
 	r.Helper()
 	want := r.proxy.Count(cluster.On("list", "jobs")) + n
 	cluster.Eventually(r.T, func() error {
@@ -55,7 +55,7 @@ func (r *rig) waitForDiagnoses(n int) {
 }
 
 func TestALateJobGetsAnEventForEachNewCause(t *testing.T) {
-	r := newRig(t, diagnoseSoon)
+	r := newTrainerEngine(t, diagnoseSoon)
 	r.submit("j", onTorch)
 	r.startPod("j", "phase: Pending")
 	r.writes()
@@ -77,7 +77,7 @@ func TestALateJobGetsAnEventForEachNewCause(t *testing.T) {
 }
 
 func TestAJobThatStartsInTimeIsNotDiagnosed(t *testing.T) {
-	r := newRig(t, withConfig("{diagnoseAfterSeconds: 3600}"))
+	r := newTrainerEngine(t, withConfig("{diagnoseAfterSeconds: 3600}"))
 	r.submit("j", onTorch)
 	r.jobSet("j")
 	r.report("j", 1, "")
@@ -94,7 +94,7 @@ func diagnosisReads(q cluster.Request) bool {
 }
 
 func TestAContainerKilledForMemoryIsReportedEvenIfItRecovers(t *testing.T) {
-	r := newRig(t, withConfig("{diagnoseAfterSeconds: 3}"))
+	r := newTrainerEngine(t, withConfig("{diagnoseAfterSeconds: 3}"))
 	r.submit("j", onTorch)
 	r.jobSet("j")
 	r.report("j", 1, "")
@@ -107,7 +107,7 @@ func TestAContainerKilledForMemoryIsReportedEvenIfItRecovers(t *testing.T) {
 }
 
 func TestAFailedJobIsDiagnosedAtOnce(t *testing.T) {
-	r := newRig(t, withConfig("{diagnoseAfterSeconds: 3600}"))
+	r := newTrainerEngine(t, withConfig("{diagnoseAfterSeconds: 3600}"))
 	r.submit("j", onTorch)
 	r.startPod("j", "phase: Failed, "+oomKilled)
 	r.report("j", 0, "Failed")
@@ -115,7 +115,7 @@ func TestAFailedJobIsDiagnosedAtOnce(t *testing.T) {
 }
 
 func TestWithoutPermissionToListOnlyTheEventsAreLost(t *testing.T) {
-	r := newRig(t, diagnoseSoon)
+	r := newTrainerEngine(t, diagnoseSoon)
 	r.proxy.Inject(cluster.Fault{Match: cluster.On("list", "jobs"), Status: 403})
 	r.submit("j", onTorch)
 	r.saw("list", "jobs")
@@ -128,7 +128,7 @@ func TestWithoutPermissionToListOnlyTheEventsAreLost(t *testing.T) {
 }
 
 func TestAnInvalidPodTemplateStallsTheJobUntilItsJobsExist(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	spec := onTorch + ", trainer: {resourcesPerNode: {requests: {nvidia.com/gpu: 1}}}"
 	const field = "replicatedJobs[node].containers[node].resources.limits[nvidia.com/gpu]"
 	r.verdict(r.request(r.toJSON(jobYAML("j", spec)), nil), "will refuse its pod template: "+field)

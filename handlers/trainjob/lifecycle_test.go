@@ -15,7 +15,7 @@ import (
 )
 
 func TestSuspendPatchAndResume(t *testing.T) {
-	bothWays(t, func(r *rig) {
+	bothWays(t, func(r *trainerEngine) {
 		pod := func(s *api.JobSet) *api.PodTemplate { return s.Spec.Job("node").Pod() }
 		r.submit("j", onMPI+", "+podPatch("metadata: {labels: {queue: a}}, spec: {nodeSelector: {zone: a}, tolerations: [{key: a, operator: Exists}]}"))
 		r.jobSet("j", suspended(false))
@@ -37,7 +37,7 @@ func TestSuspendPatchAndResume(t *testing.T) {
 }
 
 func TestAnOvertakenResumeIsNotActedOn(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onTorch+", suspend: true")
 	r.conditions("j", "Suspended=True/Suspended")
 	r.writes()
@@ -60,7 +60,7 @@ func TestAnOvertakenResumeIsNotActedOn(t *testing.T) {
 }
 
 func TestAJobIsResumedOnlyOnceItsJobSetIs(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onTorch+", suspend: true")
 	r.conditions("j", "Suspended=True/Suspended")
 	allow := r.proxy.Inject(cluster.Fault{Match: cluster.On("apply", "jobsets"), Status: 500})
@@ -71,7 +71,7 @@ func TestAJobIsResumedOnlyOnceItsJobSetIs(t *testing.T) {
 }
 
 func TestAnOutcomeIsFinal(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onMPI)
 	r.jobSet("j")
 	r.patch(api.TrainJobKind, "j", "{status: {trainerStatus: {lastUpdatedTime: '2026-01-01T00:00:00Z', progressPercentage: 40}}}", "status")
@@ -93,7 +93,7 @@ func TestAnOutcomeIsFinal(t *testing.T) {
 }
 
 func TestTheDeadline(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onTorch+", activeDeadlineSeconds: 2, suspend: true")
 	r.submit("far", onTorch+", activeDeadlineSeconds: 9223372036854775807")
 	r.jobSet("j")
@@ -116,7 +116,7 @@ func TestTheDeadline(t *testing.T) {
 
 // The webhook refuses this edit, but the CRD allows it.
 func TestADeadlineThatIsAddedLaterCountsFromTheResumption(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onTorch+", suspend: true")
 	r.conditions("j", "Suspended=True/Suspended")
 	r.edit("j", "suspend: false")
@@ -136,7 +136,7 @@ func TestADeadlineThatIsAddedLaterCountsFromTheResumption(t *testing.T) {
 }
 
 func TestJobsThatAreNotRun(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("remote", onMPI+", suspend: true, managedBy: kueue.x-k8s.io/multikueue")
 	r.submit("odd", "runtimeRef: {name: x, kind: Other, apiGroup: example.com}")
 	job := r.conditions("odd", "Failed=True/TrainingRuntimeNotSupported")
@@ -149,7 +149,7 @@ func TestJobsThatAreNotRun(t *testing.T) {
 }
 
 func TestAJobWaitsForItsRuntimeAndThenKeepsIt(t *testing.T) {
-	bothWays(t, func(r *rig) {
+	bothWays(t, func(r *trainerEngine) {
 		r.submit("j", onOwn)
 		r.conditions("j", "Stalled=True/RuntimeNotFound")
 		cluster.Eventually(r.T, func() error {
@@ -173,7 +173,7 @@ func TestAJobWaitsForItsRuntimeAndThenKeepsIt(t *testing.T) {
 }
 
 func TestABadSnapshotIsKeptAndTheJobCanStillBeSuspended(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onTorch)
 	r.jobSet("j")
 	for text, complaint := range map[string]string{
@@ -195,7 +195,7 @@ func TestABadSnapshotIsKeptAndTheJobCanStillBeSuspended(t *testing.T) {
 }
 
 func TestTimeToLive(t *testing.T) {
-	r := newRig(t, withConfig("{ttlSecondsAfterFinished: 1}"))
+	r := newTrainerEngine(t, withConfig("{ttlSecondsAfterFinished: 1}"))
 	c.MustApply(t, r.ns, strings.Replace(runtimeYAML("mlPolicy: {}"), "{name: own}", "{name: own, annotations: {watchwright.dev/ttl-seconds-after-finished: never}}", 1))
 	for name, spec := range map[string]string{"config": onTorch, "unfinished": onTorch, "typo": onTorch, "runtime": onOwn, "job": onOwn} {
 		r.submit(name, spec)
@@ -215,7 +215,7 @@ func TestTimeToLive(t *testing.T) {
 }
 
 func TestJobsAreHandledSideBySide(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	var arrived sync.WaitGroup
 	arrived.Add(3)
 	all := make(chan struct{})

@@ -13,7 +13,7 @@ import (
 const endlessLimit = "{limits: {memory: '1e-1000000000'}}"
 
 func TestAnEndlessQuantityStallsOnlyItsOwnJob(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	const moreThanTheWorkers = 17
 	for i := range moreThanTheWorkers {
 		r.submit(fmt.Sprint("bad", i), []string{onTorch, onMPI}[i%2]+", trainer: {resourcesPerNode: "+endlessLimit+"}")
@@ -38,7 +38,7 @@ func TestAnEndlessQuantityStallsOnlyItsOwnJob(t *testing.T) {
 }
 
 func TestAnEndlessQuantityDoesNotHarmARunningJob(t *testing.T) {
-	r := newRig(t)
+	r := newTrainerEngine(t)
 	r.submit("j", onMPI)
 	before := r.jobSet("j")
 	r.edit("j", podPatch("spec: {containers: [{name: node, resources: "+endlessLimit+"}]}"))

@@ -21,22 +21,22 @@ import (
 
 // test/interop/differential compares the protocol with Trainer's, and test/node posts from a real Pod.
 
-// statusRig is a rig with the status server, whose certificate is in a namespace of its own.
-type statusRig struct {
-	*rig
+// statusEngine is a trainerEngine with the status server, whose certificate is in a namespace of its own.
+type statusEngine struct {
+	*trainerEngine
 
 	home   string
 	client *http.Client
 }
 
-func newStatusRig(t *testing.T) statusRig {
+func newStatusEngine(t *testing.T) statusEngine {
 	address, err := cluster.FreeAddress()
 	cluster.Must(t, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(c.Cert.CA)
-	s := statusRig{home: c.Namespace(t), client: &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}}
+	s := statusEngine{home: c.Namespace(t), client: &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}}
 	s.storeCertificate(t, string(c.Cert.CA))
-	s.rig = newRig(t, withConfig(fmt.Sprintf("{featureGates: {TrainJobStatus: true}, statusServerAddress: %q, statusServerURL: 'https://%[1]s', statusServerSecret: %s/cert}", address, s.home)))
+	s.trainerEngine = newTrainerEngine(t, withConfig(fmt.Sprintf("{featureGates: {TrainJobStatus: true}, statusServerAddress: %q, statusServerURL: 'https://%[1]s', statusServerSecret: %s/cert}", address, s.home)))
 	cluster.Eventually(t, func() error {
 		reply, err := s.client.Get("https://" + address)
 		if err == nil {
@@ -47,7 +47,7 @@ func newStatusRig(t *testing.T) statusRig {
 	return s
 }
 
-func (s statusRig) storeCertificate(t *testing.T, ca string) {
+func (s statusEngine) storeCertificate(t *testing.T, ca string) {
 	certificate, err := os.ReadFile(c.Cert.CertFile)
 	cluster.Must(t, err)
 	key, err := os.ReadFile(c.Cert.KeyFile)
@@ -56,13 +56,13 @@ func (s statusRig) storeCertificate(t *testing.T, ca string) {
 }
 
 // start creates a job and returns the URL that its Pods get.
-func (s statusRig) start(name string) string {
+func (s statusEngine) start(name string) string {
 	s.submit(name, onTorch)
 	return s.jobSet(name).Spec.Job("node").Container("node").Getenv("KUBEFLOW_TRAINER_SERVER_URL")
 }
 
 // token returns what the kubelet would give a Pod of the job podOf that asks for the audience of the job name.
-func (s statusRig) token(namespace, podOf, name string) string {
+func (s statusEngine) token(namespace, podOf, name string) string {
 	c.MustApply(s.T, namespace, "---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}")
 	pod := c.MustApply(s.T, namespace, fmt.Sprintf("---\n{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {%s: %[1]s}}, spec: {serviceAccountName: default, containers: [{name: c, image: i}]}}", podOf, api.JobSetNameLabel))
 	reply, err := c.Kube.CoreV1().ServiceAccounts(namespace).CreateToken(s.Context(), "default", &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
@@ -73,7 +73,7 @@ func (s statusRig) token(namespace, podOf, name string) string {
 	return reply.Status.Token
 }
 
-func (s statusRig) post(url, token string, percent int) int {
+func (s statusEngine) post(url, token string, percent int) int {
 	body := fmt.Sprintf(`{"trainerStatus": {"lastUpdatedTime": "2026-01-01T00:00:00Z", "progressPercentage": %d, "estimatedRemainingSeconds": 90, "metrics": [{"name": "loss", "value": "0.5"}]}}`, percent)
 	req, _ := http.NewRequestWithContext(s.Context(), http.MethodPost, url, strings.NewReader(body))
 	req.Header.Set("Authorization", "Bearer "+token)
@@ -87,7 +87,7 @@ func (s statusRig) post(url, token string, percent int) int {
 	return reply.StatusCode
 }
 
-func (s statusRig) gauge(name string, want float64) {
+func (s statusEngine) gauge(name string, want float64) {
 	s.Helper()
 	cluster.Eventually(s.T, func() error {
 		if got := s.engine.Metrics().Sum(name, "trainjob_namespace", s.ns, "trainjob", "j"); got != want {
@@ -98,7 +98,7 @@ func (s statusRig) gauge(name string, want float64) {
 }
 
 func TestAJobReportsItsProgress(t *testing.T) {
-	s := newStatusRig(t)
+	s := newStatusEngine(t)
 	s.equal("the reply", s.post(s.start("j"), s.token(s.ns, "j", "j"), 40), http.StatusOK)
 	if got := string(s.conditions("j").Status.TrainerStatus); !strings.Contains(got, `"progressPercentage":40`) || !strings.Contains(got, "loss") {
 		t.Errorf("trainerStatus = %s", got)
@@ -114,7 +114,7 @@ func TestAJobReportsItsProgress(t *testing.T) {
 }
 
 func TestOneJobsTokenNeverWritesAnothersStatus(t *testing.T) {
-	s := newStatusRig(t)
+	s := newStatusEngine(t)
 	url, otherURL := s.start("j"), s.start("other")
 	others := s.token(s.ns, "other", "other")
 	s.equal("the other job's own update", s.post(otherURL, others, 1), http.StatusOK)
@@ -131,7 +131,7 @@ func TestOneJobsTokenNeverWritesAnothersStatus(t *testing.T) {
 }
 
 func TestAChattyJobIsSlowedDownAndOthersAreNot(t *testing.T) {
-	s := newStatusRig(t)
+	s := newStatusEngine(t)
 	url, token := s.start("j"), s.token(s.ns, "j", "j")
 	otherURL, otherToken := s.start("other"), s.token(s.ns, "other", "other")
 	for percent := range 8 {
@@ -150,7 +150,7 @@ func TestAChattyJobIsSlowedDownAndOthersAreNot(t *testing.T) {
 }
 
 func TestAJobsCopyOfTheCAIsKeptUpToDate(t *testing.T) {
-	s := newStatusRig(t)
+	s := newStatusEngine(t)
 	has := func(ca string) func(*corev1.ConfigMap) bool {
 		return func(cm *corev1.ConfigMap) bool { return cm.Data["ca.crt"] == ca }
 	}
@@ -164,12 +164,12 @@ func TestAJobsCopyOfTheCAIsKeptUpToDate(t *testing.T) {
 	s.patch(api.ConfigMapKind, "j-runtime-snapshot", "{metadata: {annotations: null}}")
 	both := strings.Repeat(string(c.Cert.CA), 2)
 	s.storeCertificate(t, both)
-	s.rig.start()
+	s.trainerEngine.start()
 	s.configMap("j-tls-config", has(both))
 }
 
 func TestResourceClaimsWithTheirGateOn(t *testing.T) {
-	r := newRig(t, withConfig("{featureGates: {TrainJobDynamicResourceAllocation: true}}"))
+	r := newTrainerEngine(t, withConfig("{featureGates: {TrainJobDynamicResourceAllocation: true}}"))
 	spec := onMPI + ", trainer: {resourceClaimsPerNode: [{name: gpu, resourceClaimTemplateName: gpus}]}"
 	r.verdict(r.request(r.toJSON(jobYAML("j", spec)), nil), "")
 	r.submit("j", spec)

@@ -37,7 +37,7 @@ watches:
     handlers: [%[1]s]`, handler, parentLabel)
 }
 
-func (r *rig) waitBackfill(watches ...string) {
+func (r *recordedEngine) waitBackfill(watches ...string) {
 	r.t.Helper()
 	for _, name := range watches {
 		r.until("backfill of "+name+" is done", func() bool { return r.Watch(name).Backfill == "Done" })
@@ -56,7 +56,7 @@ func waitBackfillOf(t *testing.T, w *cluster.Watchwright) (m cluster.Metrics) {
 }
 
 // onlyLabelled waits for an object to get the label, and fails if anything else about it has changed.
-func (r *rig) onlyLabelled(before *unstructured.Unstructured, value string) {
+func (r *recordedEngine) onlyLabelled(before *unstructured.Unstructured, value string) {
 	r.t.Helper()
 	r.until(before.GetName()+" is labelled "+value, func() bool { return r.get(before).GetLabels()[parentLabel] == value })
 	want, got := before.DeepCopy(), r.get(before)
@@ -70,7 +70,7 @@ func (r *rig) onlyLabelled(before *unstructured.Unstructured, value string) {
 	}
 }
 
-func (r *rig) untouched(objects ...*unstructured.Unstructured) {
+func (r *recordedEngine) untouched(objects ...*unstructured.Unstructured) {
 	r.t.Helper()
 	for _, obj := range objects {
 		equal(r.t, "version of "+obj.GetName(), r.get(obj).GetResourceVersion(), obj.GetResourceVersion())
@@ -79,7 +79,7 @@ func (r *rig) untouched(objects ...*unstructured.Unstructured) {
 
 func TestBackfillOfTwoHopsSurvivesAKill(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	parent := r.object("Parent", "top")
 	var owned []*unstructured.Unstructured
 	for i := range 5 {
@@ -130,7 +130,7 @@ func TestBackfillOfOneKindIsForbidden(t *testing.T) {
 		cluster.Rule("", "configmaps", "get", "list", "watch"),
 		cluster.Rule("batch", "jobs", "get", "list", "watch", "patch"))
 	cluster.Must(t, err)
-	r := newRigIn(t, c.Namespace(t), user.Config)
+	r := newRecordedEngineIn(t, c.Namespace(t), user.Config)
 	middle := r.object("ConfigMap", "middle", ownedBy(r.object("Parent", "top")))
 	job := r.object("Job", "job", ownedBy(middle))
 	r.start(backfillSpec("first"))
@@ -150,7 +150,7 @@ func TestBackfillOfOneKindIsForbidden(t *testing.T) {
 
 func TestChildGetsItsLabelBack(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	// The name does not fit a label.
 	parent := r.object("Parent", strings.Repeat("long-", 20)+"name")
 	value := engine.LabelValue(parent.GetName())
@@ -184,7 +184,7 @@ func TestChildGetsItsLabelBack(t *testing.T) {
 
 func TestBackfillLeavesAReplacedObjectAlone(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	child := r.object("ConfigMap", "child", ownedBy(r.object("Parent", "top")))
 	proceed := make(chan struct{})
 	r.proxy.Inject(cluster.Fault{Match: cluster.Writes, Times: 1, Before: func(cluster.Request) { <-proceed }})
@@ -203,7 +203,7 @@ func TestBackfillLeavesAReplacedObjectAlone(t *testing.T) {
 
 func TestBackfillShortensPagesOfHeavyObjects(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.fill("heavy", 45, 0, 150<<10)
 	child := r.object("ConfigMap", "last", ownedBy(r.object("Parent", "top")))
 	r.start(backfillSpec("first"))
@@ -217,7 +217,7 @@ func TestBackfillShortensPagesOfHeavyObjects(t *testing.T) {
 
 func TestBackfillRunsWhenAReloadTurnsItOn(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	child := r.object("ConfigMap", "child", ownedBy(r.object("Parent", "top")))
 	r.run(strings.ReplaceAll(backfillSpec("first"), "backfill:", "#"))
 	r.untouched(child)

@@ -24,12 +24,12 @@ func listing(streams bool) string {
 }
 
 // refuseStreamedLists answers as a server does whose WatchList gate is off.
-func (r *rig) refuseStreamedLists() {
+func (r *recordedEngine) refuseStreamedLists() {
 	r.proxy.Inject(cluster.Fault{Status: http.StatusUnprocessableEntity, Match: func(q cluster.Request) bool { return q.Query.Has("sendInitialEvents") }})
 }
 
 // fill makes ConfigMaps PREFIX-0 and so on. Each has these many bytes that do not compress in its data, and in its metadata.
-func (r *rig) fill(prefix string, n, data, annotation int) {
+func (r *recordedEngine) fill(prefix string, n, data, annotation int) {
 	r.t.Helper()
 	source := rand.NewChaCha8([32]byte{})
 	noise := func(size int) string {
@@ -53,7 +53,7 @@ func (r *rig) fill(prefix string, n, data, annotation int) {
 
 func TestFields(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.fill("big", 4, 100<<10, 0)
 	r.run(`
 watches:
@@ -85,21 +85,21 @@ watches:
 func TestMaxBytes(t *testing.T) {
 	t.Parallel()
 	// Each way of passing the budget is given a function that makes too many objects.
-	ways := map[string]func(r *rig, overflow func()){
-		"first list": func(r *rig, overflow func()) {
+	ways := map[string]func(r *recordedEngine, overflow func()){
+		"first list": func(r *recordedEngine, overflow func()) {
 			overflow()
 			r.start(budgetSpec)
 		},
-		"paged first list": func(r *rig, overflow func()) {
+		"paged first list": func(r *recordedEngine, overflow func()) {
 			r.refuseStreamedLists()
 			overflow()
 			r.start(budgetSpec)
 		},
-		"growth": func(r *rig, overflow func()) {
+		"growth": func(r *recordedEngine, overflow func()) {
 			r.run(budgetSpec)
 			overflow()
 		},
-		"relist": func(r *rig, overflow func()) {
+		"relist": func(r *recordedEngine, overflow func()) {
 			r.run(budgetSpec)
 			r.until("both watches are open", func() bool { return r.proxy.OpenWatches(nil) == 2 })
 			release := r.proxy.HoldEvents(nil)
@@ -111,7 +111,7 @@ func TestMaxBytes(t *testing.T) {
 	for name, way := range ways {
 		t.Run("Degraded on "+name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newRecordedEngine(t)
 			way(r, func() { r.fill("big", 10, 64<<10, 0) })
 			contains(t, "the reason", r.WaitState("bounded", engine.Degraded).Reason, "maxBytes")
 			r.WaitObjects("bounded", 10)
@@ -126,7 +126,7 @@ func TestMaxBytes(t *testing.T) {
 		})
 		t.Run("Failed on "+name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newRecordedEngine(t)
 			way(r, func() { r.fill("big", 10, 0, 64<<10) })
 			contains(t, "the reason", r.WaitState("bounded", engine.Failed).Reason, "maxBytes")
 			r.withinBudget()
@@ -142,7 +142,7 @@ func TestMaxBytes(t *testing.T) {
 	}
 }
 
-func (r *rig) withinBudget() {
+func (r *recordedEngine) withinBudget() {
 	r.t.Helper()
 	m := r.Metrics()
 	equal(r.t, "cache_max_bytes", m.Sum("watchwright_cache_max_bytes", "watch", "bounded"), budget)
@@ -153,7 +153,7 @@ func (r *rig) withinBudget() {
 
 func TestListIsPagedWhereTheServerDoesNotStream(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	const objects = 520 // above client-go's own page size
 	r.fill("small", objects, 0, 0)
 	r.refuseStreamedLists()

@@ -25,7 +25,7 @@ watches:
   - {name: ours, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], labelSelector: ours, handlers: [first]}`
 
 // names returns what a handler's List finds.
-func (r *rig) names(q engine.Query) string {
+func (r *recordedEngine) names(q engine.Query) string {
 	r.t.Helper()
 	var names []string
 	for meta, err := range r.first.client().ListMetadata(r.t.Context(), q) {
@@ -36,7 +36,7 @@ func (r *rig) names(q engine.Query) string {
 	return strings.Join(names, " ")
 }
 
-func (r *rig) value(name string, opts ...engine.ReadOption) string {
+func (r *recordedEngine) value(name string, opts ...engine.ReadOption) string {
 	r.t.Helper()
 	var cm corev1.ConfigMap
 	cluster.Must(r.t, r.first.client().Get(r.t.Context(), r.ref(configMaps, name), &cm, opts...))
@@ -45,7 +45,7 @@ func (r *rig) value(name string, opts ...engine.ReadOption) string {
 
 func TestReadsNeverStartAnInformer(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.object("ConfigMap", "users")
 	r.object("ConfigMap", "ours", "labels: {ours: x}")
 	r.object("Secret", "unwatched")
@@ -67,7 +67,7 @@ func TestReadsNeverStartAnInformer(t *testing.T) {
 
 func TestNothingButWatchesAtRest(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.object("Job", "job", ownedBy(r.object("ConfigMap", "middle", ownedBy(r.object("Parent", "top")))))
 	r.start(backfillSpec("first"))
 	r.waitBackfill("configmaps", "jobs")
@@ -88,7 +88,7 @@ func TestNothingButWatchesAtRest(t *testing.T) {
 
 func TestHandlerSeesItsOwnWrites(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	old, doomed := r.object("ConfigMap", "old", "labels: {ours: x}"), r.object("ConfigMap", "doomed", "labels: {ours: x}")
 	r.run(scopedSpec)
 	client, ctx := r.first.client(), t.Context()
@@ -116,7 +116,7 @@ func TestHandlerSeesItsOwnWrites(t *testing.T) {
 	r.noRequests(func(q cluster.Request) bool { return q.Name != "doomed" })
 }
 
-func (r *rig) configMap(name, value string) *corev1.ConfigMap {
+func (r *recordedEngine) configMap(name, value string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: r.ns, Name: name, Labels: map[string]string{"ours": "x"}},
@@ -127,7 +127,7 @@ func (r *rig) configMap(name, value string) *corev1.ConfigMap {
 // Kubernetes does not document that an apply at resourceVersion "1" can only create. This is the alarm.
 func TestCreateOnlyApply(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.run(scopedSpec)
 	for _, kind := range [][2]string{{"v1", "ConfigMap"}, {"e2e.test/v1", "Parent"}} {
 		build := func(name, value string) *unstructured.Unstructured {
@@ -178,7 +178,7 @@ func TestBookkeepingReachesNoHandler(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newRecordedEngine(t)
 			secret := r.apply(leakySecret)
 			r.run(spec)
 			check := func(what string, obj any, err error) {
@@ -209,7 +209,7 @@ func TestBookkeepingReachesNoHandler(t *testing.T) {
 // The program, because client-go logs by a way of its own.
 func TestSecretDataIsNeverShown(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	secret := r.apply(leakySecret)
 	// Each rule fails in a way that could quote the value.
 	w := r.startBinary(`

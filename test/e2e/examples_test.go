@@ -22,14 +22,14 @@ func example(t *testing.T, file string) string {
 	return string(text)
 }
 
-func (r *rig) waitLog(p *cluster.Process, text string) {
+func (r *recordedEngine) waitLog(p *cluster.Process, text string) {
 	r.t.Helper()
 	r.until("the log has "+text, func() bool { return strings.Contains(p.Log(), text) })
 }
 
 func TestExampleNewCRD(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	spec := testengine.SpecFile(t, example(t, "new-crd/spec.yaml"))
 	w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: spec})
 	r.waitLog(w.Process, `"kind":"Namespace"`)
@@ -53,7 +53,7 @@ func TestExampleNewCRD(t *testing.T) {
 
 func TestExampleBackfill(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, "backfill-example", c.Config)
+	r := newRecordedEngineIn(t, "backfill-example", c.Config)
 	manager, err := c.StartControllerManager(t.Context(), "deployment", "replicaset")
 	cluster.Must(t, err)
 	manager.EndWith(t)
@@ -78,7 +78,7 @@ func TestExampleEmbed(t *testing.T) {
 	if lines := strings.Count(example(t, "embed/main.go"), "\n"); lines >= 40 {
 		t.Errorf("the example has grown to %d lines", lines)
 	}
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	program := filepath.Join(t.TempDir(), "embed")
 	if out, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", program, cluster.Path("examples", "embed")).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)

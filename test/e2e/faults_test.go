@@ -20,7 +20,7 @@ func TestDeleteInTheGapBeforeA410(t *testing.T) {
 	for _, streams := range []bool{true, false} {
 		t.Run(listing(streams), func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newRecordedEngine(t)
 			if !streams {
 				r.refuseStreamedLists()
 			}
@@ -48,7 +48,7 @@ func TestDeleteInTheGapBeforeA410(t *testing.T) {
 	}
 }
 
-func (r *rig) everyCacheCarriesOn() {
+func (r *recordedEngine) everyCacheCarriesOn() {
 	r.t.Helper()
 	r.object("ConfigMap", "next-whole")
 	r.object("Secret", "next-meta")
@@ -59,7 +59,7 @@ func (r *rig) everyCacheCarriesOn() {
 
 // Not parallel: it takes the server from every other test.
 func TestAPIServerRestart(t *testing.T) {
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.options.Config = c.Config // with no proxy, so that connections are refused
 	whole, meta, custom := r.object("ConfigMap", "whole"), r.object("Secret", "meta"), r.object("Parent", "custom")
 	r.object("Parent", "stays")
@@ -85,7 +85,7 @@ func TestHandlerFailureStaysInside(t *testing.T) {
 	} {
 		t.Run(result, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newRecordedEngine(t)
 			var runs atomic.Int32
 			r.register("bad", func(ctx context.Context, _ engine.Setup, _ engine.Key) error {
 				if runs.Add(1) <= 2 {
@@ -112,7 +112,7 @@ handlers:
 
 func TestHandlerThatIgnoresItsTimeout(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	stuck, unstick := context.WithCancel(t.Context())
 	defer unstick()
 	var runs atomic.Int32
@@ -138,7 +138,7 @@ func TestHandlerThatIgnoresItsTimeout(t *testing.T) {
 }
 
 // register adds a handler type before the engine starts.
-func (r *rig) register(name string, handle func(context.Context, engine.Setup, engine.Key) error) {
+func (r *recordedEngine) register(name string, handle func(context.Context, engine.Setup, engine.Key) error) {
 	r.options.Registry.Register(name, func(s engine.Setup) (engine.Handler, error) {
 		return engine.HandlerFunc(func(ctx context.Context, key engine.Key) (engine.Result, error) {
 			return engine.Result{}, handle(ctx, s, key)
@@ -146,7 +146,7 @@ func (r *rig) register(name string, handle func(context.Context, engine.Setup, e
 	})
 }
 
-func (r *rig) reconciles(handler, result string) int {
+func (r *recordedEngine) reconciles(handler, result string) int {
 	r.t.Helper()
 	return int(r.Metrics().Sum("watchwright_reconcile_total", "handler", handler, "result", result))
 }

@@ -9,7 +9,7 @@ import (
 
 func TestSelectorsGoToTheServer(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.run(`
 watches:
   - {name: picked, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], labelSelector: ours, fieldSelector: metadata.name!=skipped, handlers: [first]}`)
@@ -30,7 +30,7 @@ watches:
 
 func TestNamespaceSelectorIsFollowedLive(t *testing.T) {
 	t.Parallel()
-	r, late := newRig(t), newRig(t)
+	r, late := newRecordedEngine(t), newRecordedEngine(t)
 	label := func(namespace, labels string) {
 		r.apply("apiVersion: v1\nkind: Namespace\nmetadata: {name: " + namespace + ", labels: {" + labels + "}}")
 	}
@@ -62,7 +62,7 @@ func TestAnnotationSelector(t *testing.T) {
 	for _, form := range []string{"metadataOnly: true", "metadataOnly: false"} {
 		t.Run(form, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newRecordedEngine(t)
 			leaves, joins := r.object("ConfigMap", "leaves", "annotations: {share: 'yes'}"), r.object("ConfigMap", "joins")
 			r.run("watches: [{name: shared, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], annotationSelector: share=yes, handlers: [first], " + form + "}]")
 			r.expect("leaves")
@@ -84,7 +84,7 @@ func TestAnnotationSelector(t *testing.T) {
 
 func TestWhen(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.run(`
 watches:
   - name: picky
@@ -111,7 +111,7 @@ watches:
 
 func TestResyncQueuesFromTheCache(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.object("ConfigMap", "a")
 	r.start(`
 watches:

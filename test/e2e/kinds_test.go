@@ -23,12 +23,12 @@ watches:
   - {name: configmaps, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], handlers: [second]}`
 )
 
-func (r *rig) widgets(version string) schema.GroupVersionKind {
+func (r *recordedEngine) widgets(version string) schema.GroupVersionKind {
 	return schema.GroupVersionKind{Group: r.group, Version: version, Kind: "Widget"}
 }
 
 // listError returns how a handler's List ends. An empty list is nil.
-func (r *rig) listError(kind schema.GroupVersionKind) error {
+func (r *recordedEngine) listError(kind schema.GroupVersionKind) error {
 	for _, err := range r.first.client().List(r.t.Context(), engine.Query{Kind: kind, Namespace: r.ns}) {
 		if err != nil {
 			return err
@@ -39,7 +39,7 @@ func (r *rig) listError(kind schema.GroupVersionKind) error {
 
 func TestCRDComesAndGoesFiveTimes(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.start(widgetsSpec)
 	const rounds = 5
 	for round := 1; round <= rounds; round++ {
@@ -71,7 +71,7 @@ func TestCRDComesAndGoesFiveTimes(t *testing.T) {
 
 func TestKindChangesScope(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	definition := r.apply(crd(r.group, "Widget", "Namespaced", "v1"))
 	r.apply(widget)
 	r.start(widgetsSpec)
@@ -91,7 +91,7 @@ func TestKindChangesScope(t *testing.T) {
 
 func TestOneVersionStopsBeingServed(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.apply(crd(r.group, "Widget", "Namespaced", "v1", "v2"))
 	w := r.apply(widget)
 	r.run(`
@@ -121,7 +121,7 @@ func TestForbiddenKind(t *testing.T) {
 	t.Parallel()
 	user, err := c.NewUser(t.Context(), cluster.Rule("", "configmaps", "get", "list", "watch"))
 	cluster.Must(t, err)
-	r := newRigIn(t, c.Namespace(t), user.Config)
+	r := newRecordedEngineIn(t, c.Namespace(t), user.Config)
 	r.object("ConfigMap", "open")
 	r.object("Secret", "locked")
 	// Optional excuses a missing kind, but not a refusal.
@@ -148,7 +148,7 @@ watches:
 
 func TestAggregatedAPIIsDown(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.object("ConfigMap", "a")
 	// The Service does not exist, so the server answers 503 without calling anything.
 	service := r.apply(`
@@ -179,7 +179,7 @@ watches:
 
 func TestOnlyARequiredKindHoldsBack(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.object("ConfigMap", "a")
 	r.start(widgetsSpec + `
   - {name: spare, apiVersion: $GROUP/v1, kind: Widget, optional: true, handlers: [second]}

@@ -17,10 +17,10 @@ import (
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
-// replica returns a rig that stands for election in the namespace.
-func replica(t *testing.T, namespace, identity string, lease time.Duration) *rig {
+// replica returns an engine that stands for election in the namespace.
+func replica(t *testing.T, namespace, identity string, lease time.Duration) *recordedEngine {
 	t.Helper()
-	r := newRigIn(t, namespace, c.Config)
+	r := newRecordedEngineIn(t, namespace, c.Config)
 	r.options.LeaderElection = testengine.Election(namespace, identity, lease)
 	return r
 }
@@ -64,7 +64,7 @@ func TestHandoverSurvivesFailedRequests(t *testing.T) {
 			ns := c.Namespace(t)
 			leader, standby := replica(t, ns, "leader", time.Hour), replica(t, ns, "standby", time.Hour)
 			leader.options.LeaderElection.RetryPeriod = 10 * time.Minute // No renewal uses up the faults.
-			for _, r := range []*rig{leader, standby} {
+			for _, r := range []*recordedEngine{leader, standby} {
 				r.start(`
 watches:
   - {name: configmaps, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], handlers: [first]}`)
@@ -81,12 +81,12 @@ watches:
 func TestHalfTakenLeaseIsGivenBack(t *testing.T) {
 	t.Parallel()
 	// The Lease and the pause between attempts both outlast the test.
-	candidate := func(t *testing.T) *rig {
+	candidate := func(t *testing.T) *recordedEngine {
 		r := replica(t, c.Namespace(t), "candidate", time.Hour)
 		r.options.LeaderElection.RetryPeriod = 10 * time.Minute
 		return r
 	}
-	waitTaken := func(r *rig) {
+	waitTaken := func(r *recordedEngine) {
 		r.until("the Lease is taken", func() bool {
 			_, err := c.Kube.CoordinationV1().Leases(r.ns).Get(r.t.Context(), "lease", metav1.GetOptions{})
 			return err == nil
@@ -131,7 +131,7 @@ func TestLeaderThatLosesItsLeaseStopsWriting(t *testing.T) {
 	old, next := replica(t, ns, "old", 6*time.Second), replica(t, ns, "next", 6*time.Second)
 	old.object("ConfigMap", "a")
 	// This handler pays no heed to its context, so the client has to stop it.
-	for _, r := range []*rig{old, next} {
+	for _, r := range []*recordedEngine{old, next} {
 		r.register("writer", func(ctx context.Context, s engine.Setup, key engine.Key) error {
 			for t.Context().Err() == nil {
 				_ = s.Client.Patch(context.WithoutCancel(ctx), s.Ref(key), types.MergePatchType, []byte(`{}`), engine.WriteOptions{})
@@ -176,7 +176,7 @@ func TestShardsSplitNamespaces(t *testing.T) {
 	}
 	c.MustApply(t, "", objects)
 
-	var rigs []*rig
+	var rigs []*recordedEngine
 	for i := range shards {
 		r := replica(t, ns, "only", time.Hour)
 		r.options.Shard = engine.Shard{Index: i, Count: shards}

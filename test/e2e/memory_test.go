@@ -16,7 +16,7 @@ import (
 // Annotations are metadata, so even a metadata list of these strangers is 300 MB.
 func TestBackfillMemoryBesideHugeAnnotations(t *testing.T) {
 	const strangers, size, limit = 1500, 200 << 10, 110 << 20
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	for i := range strangers {
 		_, err := c.Kube.CoreV1().ConfigMaps(r.ns).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
 			Name: fmt.Sprint("stranger-", i), Annotations: map[string]string{"filler": strings.Repeat("x", size)},

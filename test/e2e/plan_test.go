@@ -24,7 +24,7 @@ watches:
 	for _, listed := range []bool{true, false} {
 		t.Run(fmt.Sprint("listed=", listed), func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newRecordedEngine(t)
 			if !listed { // The objects arrive as events, in another order than a list's, and are then changed.
 				r.run(text)
 			}

@@ -23,7 +23,7 @@ watches:
 
 func TestBrokenSpecKeepsTheLastGoodOne(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.run(configMapsSpec)
 	r.proxy.Reset()
 	for i, broken := range []struct{ spec, says string }{
@@ -51,7 +51,7 @@ func TestBrokenSpecKeepsTheLastGoodOne(t *testing.T) {
 
 func TestKubeletSwapAddsAKind(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.object("Secret", "s")
 	dir, version := t.TempDir(), 0
 	swap := func(spec string) {
@@ -78,7 +78,7 @@ func TestKubeletSwapAddsAKind(t *testing.T) {
 
 func TestSharedInformerOutlivesItsFirstEntry(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	const stays = `
   - {name: stays, apiVersion: v1, kind: ConfigMap, namespaces: [$NS], labelSelector: "a,b", handlers: [first]}`
 	r.run(`
@@ -111,7 +111,7 @@ func selects(selector string) cluster.Match {
 
 func TestChangedWatchServesUntilItsReplacementSyncs(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.object("ConfigMap", "blue", "labels: {colour: blue}")
 	r.run(selectorSpec("red"))
 	release := r.proxy.HoldEvents(selects("colour=blue"))
@@ -131,7 +131,7 @@ func TestChangedWatchServesUntilItsReplacementSyncs(t *testing.T) {
 
 // Not parallel: it counts this process's goroutines.
 func TestHundredReloadsLeakNothing(t *testing.T) {
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.object("Secret", "s")
 	colours := []string{"red", "blue"}
 	for _, colour := range colours {

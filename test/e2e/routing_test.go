@@ -18,7 +18,7 @@ watches:
 
 func TestRouteByOwnerReference(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	a, b, other := r.object("Parent", "a"), r.object("Parent", "b"), r.object("Secret", "other-kind")
 	r.run(routeSpec(""))
 
@@ -39,13 +39,13 @@ func TestRouteByOwnerReference(t *testing.T) {
 func TestOnlyAMissingOwnerKindIsLoggedAsNotFound(t *testing.T) {
 	t.Parallel()
 	const warning = "the owner's kind was not found"
-	misspelt := newRig(t)
+	misspelt := newRecordedEngine(t)
 	misspelt.run(routeSpec("s"))
 	if !strings.Contains(misspelt.Log(), warning) {
 		t.Error("a misspelt kind gave no warning")
 	}
 
-	failing := newRig(t)
+	failing := newRecordedEngine(t)
 	failing.proxy.Inject(cluster.Fault{Status: http.StatusInternalServerError, Match: func(r cluster.Request) bool {
 		return r.Verb == "discovery" && r.Group == "e2e.test"
 	}})
@@ -57,7 +57,7 @@ func TestOnlyAMissingOwnerKindIsLoggedAsNotFound(t *testing.T) {
 
 func TestRouteByLabel(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.object("Parent", "a")
 	r.run(routeSpec(", label: parent"))
 
@@ -73,7 +73,7 @@ func TestRouteByLabel(t *testing.T) {
 
 func TestRouteByAnnotation(t *testing.T) {
 	t.Parallel()
-	r, elsewhere := newRig(t), newRig(t)
+	r, elsewhere := newRecordedEngine(t), newRecordedEngine(t)
 	r.object("Parent", "near")
 	elsewhere.object("Parent", "far")
 	r.run(routeSpec(", annotation: e2e.test/parent"))
@@ -104,24 +104,24 @@ const watchJobs = `
   - {name: jobs, apiVersion: batch/v1, kind: Job, namespaces: [$NS], metadataOnly: true}`
 
 // withAndWithoutCachedJobs runs a test where the nearest hop is read live, and where a cache holds it.
-func withAndWithoutCachedJobs(t *testing.T, test func(t *testing.T, r *rig, spec string)) {
+func withAndWithoutCachedJobs(t *testing.T, test func(t *testing.T, r *recordedEngine, spec string)) {
 	t.Parallel()
 	for name, spec := range map[string]string{"live": throughSpec, "cached": throughSpec + watchJobs} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, newRig(t), spec)
+			test(t, newRecordedEngine(t), spec)
 		})
 	}
 }
 
 // chain makes a Parent, a ConfigMap and a Job of one name, each owning the next, and returns a Pod's reference.
-func (r *rig) chain(name string) string {
+func (r *recordedEngine) chain(name string) string {
 	r.t.Helper()
 	return ownedBy(r.object("Job", name, ownedBy(r.object("ConfigMap", name, ownedBy(r.object("Parent", name))))))
 }
 
 func TestRouteThrough(t *testing.T) {
-	withAndWithoutCachedJobs(t, func(_ *testing.T, r *rig, spec string) {
+	withAndWithoutCachedJobs(t, func(_ *testing.T, r *recordedEngine, spec string) {
 		a, b := r.chain("a"), r.chain("b")
 		r.object("Pod", "pod", a)
 		r.run(spec)
@@ -134,7 +134,7 @@ func TestRouteThrough(t *testing.T) {
 }
 
 func TestDeleteRoutesAfterTheMiddleHasGone(t *testing.T) {
-	withAndWithoutCachedJobs(t, func(_ *testing.T, r *rig, spec string) {
+	withAndWithoutCachedJobs(t, func(_ *testing.T, r *recordedEngine, spec string) {
 		middle := r.object("ConfigMap", "middle", ownedBy(r.object("Parent", "top")))
 		job := r.object("Job", "job", ownedBy(middle))
 		pod := r.object("Pod", "pod", ownedBy(job))
@@ -149,7 +149,7 @@ func TestDeleteRoutesAfterTheMiddleHasGone(t *testing.T) {
 }
 
 func TestLateMiddleIsRetried(t *testing.T) {
-	withAndWithoutCachedJobs(t, func(t *testing.T, r *rig, spec string) {
+	withAndWithoutCachedJobs(t, func(t *testing.T, r *recordedEngine, spec string) {
 		r.run(spec)
 		for _, code := range []int{http.StatusNotFound, http.StatusInternalServerError} {
 			name := fmt.Sprint("after-", code)
@@ -170,7 +170,7 @@ func TestLateMiddleIsRetried(t *testing.T) {
 
 func TestOwnerCycleEnds(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	a := r.object("ConfigMap", "a")
 	r.object("ConfigMap", "a", ownedBy(r.object("ConfigMap", "b", ownedBy(a))))
 	r.object("ConfigMap", "self", ownedBy(r.object("ConfigMap", "self")))

@@ -20,7 +20,7 @@ func TestWatchesThatEndInAnErrorBackOffAndAreReported(t *testing.T) {
 	for _, code := range []int{http.StatusInternalServerError, http.StatusGone, http.StatusTooManyRequests} {
 		t.Run(strconv.Itoa(code), func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newRecordedEngine(t)
 			heal := r.proxy.Inject(cluster.Fault{Match: cluster.On("watch", "configmaps"), WatchError: code})
 			r.start(configMapsSpec)
 			r.until("the status has the error", func() bool {
@@ -38,7 +38,7 @@ func TestWatchesThatEndInAnErrorBackOffAndAreReported(t *testing.T) {
 
 func TestWatchesThatCloseAtOnceAreReported(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.start(configMapsSpec)
 	r.until("the log has the cause", func() bool {
 		r.proxy.CutWatches(nil)
@@ -51,7 +51,7 @@ func TestAServerThatIgnoresSendInitialEventsIsListed(t *testing.T) {
 	for _, busy := range []bool{false, true} {
 		t.Run(fmt.Sprint("busy=", busy), func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newRecordedEngine(t)
 			existing := r.object("ConfigMap", "existing")
 			r.proxy.Inject(cluster.Fault{Match: cluster.On("watch", ""), EditQuery: func(q url.Values) {
 				q.Del("sendInitialEvents")
@@ -81,7 +81,7 @@ func TestAForbiddenNamespaceHoldsBackOnlyItself(t *testing.T) {
 	for _, scope := range []string{"namespaceSelector: team=$NS", "namespaces: [$NS, $NS-b]"} {
 		t.Run(scope[:11], func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newRecordedEngine(t)
 			closed := r.ns + "-b"
 			join := func(name string) {
 				r.apply(fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {team: $NS}}}", name))
@@ -114,7 +114,7 @@ watches:
 
 func TestAbsentKindsShareOneWatchOnEachRegistry(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	spec, names := "watches:", []string{"Ant", "Bee", "Cat"}
 	for _, kind := range names {
 		spec += fmt.Sprintf("\n  - {name: %s, apiVersion: $GROUP/v1, kind: %s, optional: true}", strings.ToLower(kind), kind)
@@ -138,7 +138,7 @@ func TestAbsentKindsShareOneWatchOnEachRegistry(t *testing.T) {
 
 func TestABusyWatchIsRenewedWithoutAListOrALostEvent(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.run(configMapsSpec)
 	const objects = 120
 	for i := range objects {

@@ -21,13 +21,13 @@ import (
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
-// secretsFor is a spec whose one watch sends the rig's Secrets to a handler.
-func (r *rig) secretsFor(watch, handler string) string {
+// secretsFor is a spec whose one watch sends the test's Secrets to a handler.
+func (r *recordedEngine) secretsFor(watch, handler string) string {
 	return testengine.Spec(r.expand(fmt.Sprintf("watches: [{name: %s, apiVersion: v1, kind: Secret, namespaces: [$NS], handlers: [%s]}]", watch, handler)))
 }
 
 // waitSource waits for a source, given by the end of its name, to be in a state. The empty state means gone.
-func (r *rig) waitSource(name string, state engine.SourceState, errorHas ...string) {
+func (r *recordedEngine) waitSource(name string, state engine.SourceState, errorHas ...string) {
 	r.t.Helper()
 	cluster.Eventually(r.t, func() error {
 		var source engine.SourceStatus
@@ -44,7 +44,7 @@ func (r *rig) waitSource(name string, state engine.SourceState, errorHas ...stri
 
 func TestADirectoryWithASpecForEachTeam(t *testing.T) {
 	t.Parallel()
-	r, dir := newRig(t), t.TempDir()
+	r, dir := newRecordedEngine(t), t.TempDir()
 	write := func(name, text string) { cluster.Must(t, cluster.ReplaceFile(filepath.Join(dir, name), []byte(text))) }
 	r.options.Registry.Register("fails", func(engine.Setup) (engine.Handler, error) { return nil, errors.New("no luck") })
 	r.options.Registry.Register("hangs", func(engine.Setup) (engine.Handler, error) {
@@ -98,7 +98,7 @@ func TestADirectoryWithASpecForEachTeam(t *testing.T) {
 	equal(t, "reload_success", r.Metrics().Sum("watchwright_reload_success"), 1)
 }
 
-func (r *rig) specConfigMap(name, data string) *unstructured.Unstructured {
+func (r *recordedEngine) specConfigMap(name, data string) *unstructured.Unstructured {
 	r.t.Helper()
 	return r.apply(fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s, labels: {spec: team}}\n%s", name, data))
 }
@@ -108,7 +108,7 @@ func specKey(text string) string {
 }
 
 // waitEvents waits until the Events of an object are exactly these. Each is the start of "Type Reason message".
-func (r *rig) waitEvents(about *unstructured.Unstructured, want ...string) {
+func (r *recordedEngine) waitEvents(about *unstructured.Unstructured, want ...string) {
 	r.t.Helper()
 	cluster.Eventually(r.t, func() error {
 		events, err := c.Kube.CoreV1().Events(r.ns).List(r.t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(about.GetUID())})
@@ -128,7 +128,7 @@ func (r *rig) waitEvents(about *unstructured.Unstructured, want ...string) {
 
 func TestSpecsFromConfigMaps(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.options.SpecConfigMaps = engine.SpecConfigMaps{Namespace: r.ns, LabelSelector: "spec=team"}
 	r.object("Secret", "s")
 	r.object("ConfigMap", "unlabelled")
@@ -168,7 +168,7 @@ func TestSpecsFromConfigMaps(t *testing.T) {
 
 func TestSpecsRunOnWhileTheirConfigMapsCannotBeRead(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	forbid := cluster.Fault{Match: cluster.On("", "configmaps"), Status: 403}
 	allow := r.proxy.Inject(forbid)
 	r.specConfigMap("b", specKey(r.secretsFor("b", "second")))
@@ -191,10 +191,10 @@ func TestSpecsRunOnWhileTheirConfigMapsCannotBeRead(t *testing.T) {
 
 func TestAStandbyLoadsConfigMapsAndOnlyTheLeaderRecordsEvents(t *testing.T) {
 	t.Parallel()
-	leader := newRig(t)
-	standby := newRigIn(t, leader.ns, c.Config)
+	leader := newRecordedEngine(t)
+	standby := newRecordedEngineIn(t, leader.ns, c.Config)
 	m := leader.specConfigMap("m", specKey(leader.secretsFor("m", "first")))
-	for _, r := range []*rig{leader, standby} {
+	for _, r := range []*recordedEngine{leader, standby} {
 		r.options.SpecConfigMaps = engine.SpecConfigMaps{Namespace: r.ns, LabelSelector: "spec"}
 		r.options.LeaderElection = &engine.LeaderElection{Namespace: r.ns, Name: "lease"}
 		r.start("")
@@ -225,7 +225,7 @@ func (exclusive) Export(chan<- prometheus.Metric) {}
 
 func TestTwoSourcesCannotShareAWebhookOrAMetric(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.options.Registry.Register("exclusive", func(engine.Setup) (engine.Handler, error) { return exclusive{}, nil })
 	a := testengine.SpecFile(t, "watches: []\nhandlers: [{name: a, type: exclusive}]")
 	b := testengine.SpecFile(t, "watches: []\nhandlers: [{name: b, type: exclusive}]")

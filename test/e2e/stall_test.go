@@ -19,7 +19,7 @@ func hangForTheTest(t *testing.T) { <-t.Context().Done() }
 
 func TestAStalledReconcileIsReportedAndDoesNotHoldUpShutdown(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.register("bad", func(_ context.Context, _ engine.Setup, key engine.Key) error {
 		if key.Name == "stuck" {
 			hangForTheTest(t)
@@ -41,7 +41,7 @@ func TestAStalledReconcileIsReportedAndDoesNotHoldUpShutdown(t *testing.T) {
 
 func TestASlowReloadBlocksNeitherProbesNorShutdown(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	var building atomic.Bool
 	r.options.Registry.Register("slow", func(engine.Setup) (engine.Handler, error) {
 		building.Store(true)
@@ -80,7 +80,7 @@ func (h lingering) Run(ctx context.Context) error {
 	return nil
 }
 
-func (r *rig) registerRunner(run func(context.Context)) {
+func (r *recordedEngine) registerRunner(run func(context.Context)) {
 	r.options.Registry.Register("runner", func(s engine.Setup) (engine.Handler, error) {
 		var config struct {
 			Tag int `json:"tag"`
@@ -96,7 +96,7 @@ func TestTwoRunsOfAHandlerNeverOverlap(t *testing.T) {
 	ns := c.Namespace(t)
 	var started, running atomic.Int32
 	leader, standby := replica(t, ns, "leader", time.Hour), replica(t, ns, "standby", time.Hour)
-	for _, r := range []*rig{leader, standby} {
+	for _, r := range []*recordedEngine{leader, standby} {
 		r.registerRunner(func(ctx context.Context) {
 			if started.Add(1); running.Add(1) > 1 {
 				t.Error("Run was called while another was still running")

@@ -19,7 +19,7 @@ import (
 
 func TestEventsAreHeldAfterOurOwnWrites(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRecordedEngine(t)
 	r.options.Registry.Register("trainjob", trainjob.New)
 	r.options.Registry.Register("mpi", mpi.New)
 	// The shipped spec, with a resync that makes the handlers run again and again on the stale caches.

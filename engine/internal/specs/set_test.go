@@ -15,8 +15,8 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// rig is a set whose builds are the names of a spec's watches. Some names make the build misbehave.
-type rig struct {
+// observedSet is a set whose builds are the names of a spec's watches. Some names make the build misbehave.
+type observedSet struct {
 	*Set[string]
 	t *testing.T
 
@@ -26,15 +26,15 @@ type rig struct {
 }
 
 // inBubble runs a test on a fake clock, so that timeouts pass at once.
-func inBubble(t *testing.T, test func(*rig)) {
+func inBubble(t *testing.T, test func(*observedSet)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t}
+		r := &observedSet{t: t}
 		r.Set = NewSet[string](r, slog.New(slog.DiscardHandler))
 		test(r)
 	})
 }
 
-func (r *rig) Build(spec *watchconfig.Spec) (string, error) {
+func (r *observedSet) Build(spec *watchconfig.Spec) (string, error) {
 	var names []string
 	for _, w := range spec.Watches {
 		names = append(names, w.Name)
@@ -52,16 +52,16 @@ func (r *rig) Build(spec *watchconfig.Spec) (string, error) {
 	return strings.Join(names, ","), nil
 }
 
-func (*rig) Conflict(a, b string) error {
+func (*observedSet) Conflict(a, b string) error {
 	if strings.Contains(a, "webhook") && strings.Contains(b, "webhook") {
 		return errors.New("the path is taken")
 	}
 	return nil
 }
 
-func (*rig) Loaded(error) {}
+func (*observedSet) Loaded(error) {}
 
-func (r *rig) Update(statuses []Status, builds []string) {
+func (r *observedSet) Update(statuses []Status, builds []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.statuses = statuses; builds != nil {
@@ -70,7 +70,7 @@ func (r *rig) Update(statuses []Status, builds []string) {
 }
 
 // sync takes each source as "name=watch,watch".
-func (r *rig) sync(sources ...string) {
+func (r *observedSet) sync(sources ...string) {
 	var documents []Document
 	for _, source := range sources {
 		name, watches, _ := strings.Cut(source, "=")
@@ -84,7 +84,7 @@ func (r *rig) sync(sources ...string) {
 }
 
 // want checks what runs, and part of each source's error, or "" for none.
-func (r *rig) want(running string, errs ...string) {
+func (r *observedSet) want(running string, errs ...string) {
 	r.t.Helper()
 	synctest.Wait()
 	r.mu.Lock()
@@ -100,7 +100,7 @@ func (r *rig) want(running string, errs ...string) {
 }
 
 func TestEachSourceHasItsOwnLastGoodVersion(t *testing.T) {
-	inBubble(t, func(r *rig) {
+	inBubble(t, func(r *observedSet) {
 		r.sync("a=fails", "b=panics", "c=!", "d=d1")
 		r.want("d1", "the factory failed", "panic: in a factory", "c:4: ", "")
 		r.sync("a=a1", "b=panics", "c=c1", "d=fails")
@@ -116,7 +116,7 @@ func TestEachSourceHasItsOwnLastGoodVersion(t *testing.T) {
 }
 
 func TestAStalledLoadHoldsUpNoOther(t *testing.T) {
-	inBubble(t, func(r *rig) {
+	inBubble(t, func(r *observedSet) {
 		start := time.Now()
 		r.sync("a=hangs", "b=b1")
 		r.sync("a=hangs", "b=b2")
@@ -130,7 +130,7 @@ func TestAStalledLoadHoldsUpNoOther(t *testing.T) {
 }
 
 func TestASlowLoadUndoesNothingThatFollowedIt(t *testing.T) {
-	inBubble(t, func(r *rig) {
+	inBubble(t, func(r *observedSet) {
 		r.sync("a=slow", "b=hangs")
 		r.sync("b=b1")
 		time.Sleep(watchdog.LoadTimeout)
@@ -143,7 +143,7 @@ func TestASlowLoadUndoesNothingThatFollowedIt(t *testing.T) {
 }
 
 func TestANewcomerCannotTakeARunningName(t *testing.T) {
-	inBubble(t, func(r *rig) {
+	inBubble(t, func(r *observedSet) {
 		r.sync("m=m1", "z=x")
 		r.sync("a=a1,x", "m=x,m2", "z=x")
 		const refusal = `the watch name "x" is already used at z:4`
@@ -163,7 +163,7 @@ func TestANewcomerCannotTakeARunningName(t *testing.T) {
 }
 
 func TestAVersionThatWaitsIsDroppedByALaterEdit(t *testing.T) {
-	inBubble(t, func(r *rig) {
+	inBubble(t, func(r *observedSet) {
 		r.sync("a=x", "b=x")
 		r.sync("a=x", "b=fails")
 		r.sync("b=fails")
@@ -172,7 +172,7 @@ func TestAVersionThatWaitsIsDroppedByALaterEdit(t *testing.T) {
 }
 
 func TestAtTheStartTheOrderDecidesEvenForASlowOrBrokenSource(t *testing.T) {
-	inBubble(t, func(r *rig) {
+	inBubble(t, func(r *observedSet) {
 		r.sync("a=slow,x", "b=x", "c=fails,y", "d=y")
 		time.Sleep(watchdog.LoadTimeout)
 		r.want("slow,x", "", "already used at a:5", "the factory failed", "already used at c:5")
@@ -182,7 +182,7 @@ func TestAtTheStartTheOrderDecidesEvenForASlowOrBrokenSource(t *testing.T) {
 }
 
 func TestTwoSourcesCanSwapNames(t *testing.T) {
-	inBubble(t, func(r *rig) {
+	inBubble(t, func(r *observedSet) {
 		r.sync("a=x", "b=y", "c=c1")
 		r.sync("a=y", "b=x", "c=c1")
 		r.want("y x c1", "", "", "")
@@ -190,7 +190,7 @@ func TestTwoSourcesCanSwapNames(t *testing.T) {
 }
 
 func TestBuildsThatCannotRunTogether(t *testing.T) {
-	inBubble(t, func(r *rig) {
+	inBubble(t, func(r *observedSet) {
 		r.sync("a=webhook1", "b=webhook2")
 		r.want("webhook1", "", "b cannot run beside a: the path is taken")
 		r.sync("a=a1", "b=webhook2")
@@ -199,7 +199,7 @@ func TestBuildsThatCannotRunTogether(t *testing.T) {
 }
 
 func TestLoadLeavesTheOtherSourcesAlone(t *testing.T) {
-	inBubble(t, func(r *rig) {
+	inBubble(t, func(r *observedSet) {
 		r.sync("a=x")
 		err := r.Load("program", &watchconfig.Spec{Watches: []watchconfig.Watch{{Name: "x"}, {Name: "mine"}}})
 		if !strings.Contains(fmt.Sprint(err), "already used at a:4") {

@@ -44,8 +44,8 @@ func TestMain(m *testing.M) {
 // quiet is long enough for a write that should not happen to show itself.
 const quiet = 400 * time.Millisecond
 
-// rig runs the shipped spec in one namespace, behind a proxy, with only the RBAC permissions that it declares.
-type rig struct {
+// trainerEngine runs the shipped spec in one namespace, behind a proxy, with only the RBAC permissions that it declares.
+type trainerEngine struct {
 	*testing.T
 
 	ns      string
@@ -67,9 +67,9 @@ func noBackfill(spec string) string {
 	return regexp.MustCompile(` +backfill: .*\n`).ReplaceAllString(spec, "")
 }
 
-func newRig(t *testing.T, edits ...func(string) string) *rig {
+func newTrainerEngine(t *testing.T, edits ...func(string) string) *trainerEngine {
 	t.Parallel()
-	r := &rig{T: t, ns: c.Namespace(t)}
+	r := &trainerEngine{T: t, ns: c.Namespace(t)}
 	text, err := os.ReadFile(cluster.Path("examples", "trainer", "spec.yaml"))
 	cluster.Must(t, err)
 	r.spec = regexp.MustCompile(`(?m)^    kind: (TrainJob|TrainingRuntime|JobSet|ConfigMap|Secret|PodGroup)$`).
@@ -89,14 +89,14 @@ func newRig(t *testing.T, edits ...func(string) string) *rig {
 }
 
 // bothWays runs a test with whole ConfigMaps in the cache, and with their metadata alone.
-func bothWays(t *testing.T, test func(*rig), edits ...func(string) string) {
+func bothWays(t *testing.T, test func(*trainerEngine), edits ...func(string) string) {
 	t.Parallel()
-	t.Run("whole", func(t *testing.T) { test(newRig(t, edits...)) })
-	t.Run("metadata", func(t *testing.T) { test(newRig(t, append(edits, metadataOnly)...)) })
+	t.Run("whole", func(t *testing.T) { test(newTrainerEngine(t, edits...)) })
+	t.Run("metadata", func(t *testing.T) { test(newTrainerEngine(t, append(edits, metadataOnly)...)) })
 }
 
 // registry keeps the first trainjob handler that it builds, which is the one that an engine runs.
-func (r *rig) registry() *engine.Registry {
+func (r *trainerEngine) registry() *engine.Registry {
 	var first sync.Once
 	return testengine.Registry(map[string]engine.Factory{"mpi": mpi.New, "trainjob": func(s engine.Setup) (engine.Handler, error) {
 		h, err := trainjob.New(s)
@@ -105,12 +105,12 @@ func (r *rig) registry() *engine.Registry {
 	}})
 }
 
-func (r *rig) start() {
+func (r *trainerEngine) start() {
 	r.engine = testengine.Start(r.T, r.spec, engine.Options{Config: r.proxy.Config, Registry: r.registry()})
 	r.engine.WaitSynced()
 }
 
-func (r *rig) client(kind schema.GroupVersionKind) dynamic.ResourceInterface {
+func (r *trainerEngine) client(kind schema.GroupVersionKind) dynamic.ResourceInterface {
 	return c.Client(r.T, kind.GroupVersion().String(), kind.Kind, r.ns)
 }
 
@@ -125,7 +125,7 @@ const (
 )
 
 // submit makes a TrainJob from the members of its spec, in YAML's flow style.
-func (r *rig) submit(name, spec string) *unstructured.Unstructured {
+func (r *trainerEngine) submit(name, spec string) *unstructured.Unstructured {
 	return c.MustApply(r.T, r.ns, "---\n"+jobYAML(name, spec))
 }
 
@@ -142,7 +142,7 @@ func podPatch(template string) string {
 	return "runtimePatches: [{manager: example.com/queue, trainingRuntimeSpec: {template: {spec: {replicatedJobs: [{name: node, template: {spec: {template: {" + template + "}}}}]}}}}]"
 }
 
-func (r *rig) patch(kind schema.GroupVersionKind, name, patch string, subresource ...string) {
+func (r *trainerEngine) patch(kind schema.GroupVersionKind, name, patch string, subresource ...string) {
 	r.Helper()
 	data, err := yaml.YAMLToJSON([]byte(patch))
 	cluster.Must(r.T, err)
@@ -150,18 +150,18 @@ func (r *rig) patch(kind schema.GroupVersionKind, name, patch string, subresourc
 	cluster.Must(r.T, err)
 }
 
-func (r *rig) edit(name, spec string) {
+func (r *trainerEngine) edit(name, spec string) {
 	r.Helper()
 	r.patch(api.TrainJobKind, name, "{spec: {"+spec+"}}")
 }
 
-func (r *rig) remove(kind schema.GroupVersionKind, name string) {
+func (r *trainerEngine) remove(kind schema.GroupVersionKind, name string) {
 	r.Helper()
 	cluster.Must(r.T, r.client(kind).Delete(r.Context(), name, metav1.DeleteOptions{}))
 }
 
 // report writes the JobSet's status for the job "node".
-func (r *rig) report(name string, active int, condition string) {
+func (r *trainerEngine) report(name string, active int, condition string) {
 	r.Helper()
 	if condition != "" {
 		condition = fmt.Sprintf("{type: %s, status: 'True', reason: Done, message: over, lastTransitionTime: '%s'}", condition, time.Now().UTC().Format(time.RFC3339))
@@ -171,7 +171,7 @@ func (r *rig) report(name string, active int, condition string) {
 }
 
 // await returns an object once it exists and satisfies every condition.
-func await[T any](r *rig, kind schema.GroupVersionKind, name string, conditions ...func(*T) bool) *T {
+func await[T any](r *trainerEngine, kind schema.GroupVersionKind, name string, conditions ...func(*T) bool) *T {
 	r.Helper()
 	var object *T
 	client := r.client(kind)
@@ -192,7 +192,7 @@ func await[T any](r *rig, kind schema.GroupVersionKind, name string, conditions 
 	return object
 }
 
-func (r *rig) jobSet(name string, conditions ...func(*api.JobSet) bool) *api.JobSet {
+func (r *trainerEngine) jobSet(name string, conditions ...func(*api.JobSet) bool) *api.JobSet {
 	r.Helper()
 	return await(r, api.JobSetKind, name, conditions...)
 }
@@ -201,18 +201,18 @@ func suspended(want bool) func(*api.JobSet) bool {
 	return func(s *api.JobSet) bool { return *s.Spec.Suspend == want }
 }
 
-func (r *rig) configMap(name string, conditions ...func(*corev1.ConfigMap) bool) *corev1.ConfigMap {
+func (r *trainerEngine) configMap(name string, conditions ...func(*corev1.ConfigMap) bool) *corev1.ConfigMap {
 	r.Helper()
 	return await(r, api.ConfigMapKind, name, conditions...)
 }
 
-func (r *rig) secret(name string, conditions ...func(*corev1.Secret) bool) *corev1.Secret {
+func (r *trainerEngine) secret(name string, conditions ...func(*corev1.Secret) bool) *corev1.Secret {
 	r.Helper()
 	return await(r, api.SecretKind, name, conditions...)
 }
 
 // conditions waits until the job has exactly these, each as "Type=Status/Reason".
-func (r *rig) conditions(name string, want ...string) *api.TrainJob {
+func (r *trainerEngine) conditions(name string, want ...string) *api.TrainJob {
 	r.Helper()
 	return await(r, api.TrainJobKind, name, func(j *api.TrainJob) bool {
 		return slices.EqualFunc(j.Status.Conditions, want, func(c metav1.Condition, w string) bool {
@@ -221,7 +221,7 @@ func (r *rig) conditions(name string, want ...string) *api.TrainJob {
 	})
 }
 
-func (r *rig) active(name string, want int32) {
+func (r *trainerEngine) active(name string, want int32) {
 	r.Helper()
 	await(r, api.TrainJobKind, name, func(j *api.TrainJob) bool {
 		return len(j.Status.JobsStatus) == 1 && j.Status.JobsStatus[0].Active == want
@@ -229,7 +229,7 @@ func (r *rig) active(name string, want int32) {
 }
 
 // counted waits for the gauge of jobs with these labels.
-func (r *rig) counted(want float64, labels ...string) {
+func (r *trainerEngine) counted(want float64, labels ...string) {
 	r.Helper()
 	cluster.Eventually(r.T, func() error {
 		if got := r.engine.Metrics().Sum("watchwright_trainjobs", labels...); got != want {
@@ -239,7 +239,7 @@ func (r *rig) counted(want float64, labels ...string) {
 	})
 }
 
-func (r *rig) absent(kind schema.GroupVersionKind, name string) func() error {
+func (r *trainerEngine) absent(kind schema.GroupVersionKind, name string) func() error {
 	client := r.client(kind)
 	return func() error {
 		if _, err := client.Get(r.Context(), name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
@@ -250,7 +250,7 @@ func (r *rig) absent(kind schema.GroupVersionKind, name string) func() error {
 }
 
 // writes returns the writes since the last call, sorted, once the handlers have had time for more.
-func (r *rig) writes() []string {
+func (r *trainerEngine) writes() []string {
 	r.engine.WaitIdle()
 	time.Sleep(quiet)
 	r.engine.WaitIdle()
@@ -265,14 +265,14 @@ func (r *rig) writes() []string {
 	return writes
 }
 
-func (r *rig) wantWrites(want ...string) {
+func (r *trainerEngine) wantWrites(want ...string) {
 	r.Helper()
 	if got := r.writes(); !slices.Equal(got, want) {
 		r.Errorf("writes = %q, want %q", got, want)
 	}
 }
 
-func (r *rig) equal(what string, got, want any) {
+func (r *trainerEngine) equal(what string, got, want any) {
 	r.Helper()
 	if fmt.Sprint(got) != fmt.Sprint(want) {
 		r.Errorf("%s = %v, want %v", what, got, want)

@@ -60,9 +60,9 @@ spec:
 	return text
 }
 
-// rig is a namespace, a proxy, and an engine with two recording handlers, "first" and "second".
+// recordedEngine is a namespace, a proxy, and an engine with two recording handlers, "first" and "second".
 // In specs and objects, $NS is the namespace, and $GROUP an API group that no other test uses.
-type rig struct {
+type recordedEngine struct {
 	*testengine.Engine
 	t             *testing.T
 	ns, group     string
@@ -71,14 +71,14 @@ type rig struct {
 	options       engine.Options
 }
 
-func newRig(t *testing.T) *rig {
+func newRecordedEngine(t *testing.T) *recordedEngine {
 	t.Helper()
-	return newRigIn(t, c.Namespace(t), c.Config)
+	return newRecordedEngineIn(t, c.Namespace(t), c.Config)
 }
 
-func newRigIn(t *testing.T, namespace string, config *rest.Config) *rig {
+func newRecordedEngineIn(t *testing.T, namespace string, config *rest.Config) *recordedEngine {
 	t.Helper()
-	r := &rig{t: t, ns: namespace, group: namespace + ".test", proxy: c.Proxy(t, config), first: &recorder{t: t}, second: &recorder{t: t}}
+	r := &recordedEngine{t: t, ns: namespace, group: namespace + ".test", proxy: c.Proxy(t, config), first: &recorder{t: t}, second: &recorder{t: t}}
 	t.Cleanup(func() {
 		if t.Failed() {
 			requests := r.proxy.Requests(nil)
@@ -92,43 +92,43 @@ func newRigIn(t *testing.T, namespace string, config *rest.Config) *rig {
 	return r
 }
 
-func (r *rig) expand(text string) string {
+func (r *recordedEngine) expand(text string) string {
 	return strings.NewReplacer("$NS", r.ns, "$GROUP", r.group).Replace(text)
 }
 
 // start runs the engine; run also waits until it is idle.
-func (r *rig) start(spec string) {
+func (r *recordedEngine) start(spec string) {
 	r.t.Helper()
 	r.Engine = testengine.Start(r.t, r.expand(spec), r.options)
 }
 
-func (r *rig) run(spec string) {
+func (r *recordedEngine) run(spec string) {
 	r.t.Helper()
 	r.start(spec)
 	r.WaitIdle()
 }
 
 // startBinary runs the program in place of an engine in this process.
-func (r *rig) startBinary(spec string) *cluster.Watchwright {
+func (r *recordedEngine) startBinary(spec string) *cluster.Watchwright {
 	r.t.Helper()
 	return c.Watchwright(r.t, cluster.WatchwrightOptions{Spec: testengine.SpecFile(r.t, r.expand(spec)), Kubeconfig: r.proxy.Kubeconfig})
 }
 
 // load reloads without the file, and so without its delay.
-func (r *rig) load(text string) {
+func (r *recordedEngine) load(text string) {
 	r.t.Helper()
 	spec, err := watchconfig.Parse([]byte(testengine.Spec(r.expand(text))))
 	cluster.Must(r.t, err)
 	cluster.Must(r.t, r.Load(spec))
 }
 
-func (r *rig) apply(text string) *unstructured.Unstructured {
+func (r *recordedEngine) apply(text string) *unstructured.Unstructured {
 	r.t.Helper()
 	return c.MustApply(r.t, r.ns, r.expand(text))
 }
 
 // object applies a Parent, ConfigMap, Secret, Job or Pod. Each of meta is an entry of its metadata.
-func (r *rig) object(kind, name string, meta ...string) *unstructured.Unstructured {
+func (r *recordedEngine) object(kind, name string, meta ...string) *unstructured.Unstructured {
 	r.t.Helper()
 	const pod = "{restartPolicy: Never, containers: [{name: c, image: none}]}"
 	body := map[string]string{
@@ -146,26 +146,26 @@ func ownedBy(owner *unstructured.Unstructured) string {
 		owner.GetAPIVersion(), owner.GetKind(), owner.GetName(), owner.GetUID())
 }
 
-func (r *rig) clientFor(obj *unstructured.Unstructured) dynamic.ResourceInterface {
+func (r *recordedEngine) clientFor(obj *unstructured.Unstructured) dynamic.ResourceInterface {
 	r.t.Helper()
 	return c.Client(r.t, obj.GetAPIVersion(), obj.GetKind(), obj.GetNamespace())
 }
 
-func (r *rig) get(obj *unstructured.Unstructured) *unstructured.Unstructured {
+func (r *recordedEngine) get(obj *unstructured.Unstructured) *unstructured.Unstructured {
 	r.t.Helper()
 	live, err := r.clientFor(obj).Get(r.t.Context(), obj.GetName(), metav1.GetOptions{})
 	cluster.Must(r.t, err)
 	return live
 }
 
-func (r *rig) patch(obj *unstructured.Unstructured, patch string) {
+func (r *recordedEngine) patch(obj *unstructured.Unstructured, patch string) {
 	r.t.Helper()
 	_, err := r.clientFor(obj).Patch(r.t.Context(), obj.GetName(), types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	cluster.Must(r.t, err)
 }
 
 // remove deletes an object and waits until it is gone.
-func (r *rig) remove(obj *unstructured.Unstructured) {
+func (r *recordedEngine) remove(obj *unstructured.Unstructured) {
 	r.t.Helper()
 	client := r.clientFor(obj)
 	cluster.Must(r.t, client.Delete(r.t.Context(), obj.GetName(), metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
@@ -175,11 +175,11 @@ func (r *rig) remove(obj *unstructured.Unstructured) {
 	})
 }
 
-func (r *rig) ref(kind schema.GroupVersionKind, name string) engine.Ref {
+func (r *recordedEngine) ref(kind schema.GroupVersionKind, name string) engine.Ref {
 	return engine.Ref{Kind: kind, Namespace: r.ns, Name: name}
 }
 
-func (r *rig) until(what string, condition func() bool) {
+func (r *recordedEngine) until(what string, condition func() bool) {
 	r.t.Helper()
 	cluster.Eventually(r.t, func() error {
 		if !condition() {
@@ -189,12 +189,12 @@ func (r *rig) until(what string, condition func() bool) {
 	})
 }
 
-func (r *rig) events(watch, eventType string) int {
+func (r *recordedEngine) events(watch, eventType string) int {
 	r.t.Helper()
 	return int(r.Metrics().Sum("watchwright_events_total", "watch", watch, "type", eventType))
 }
 
-func (r *rig) handler(name string) engine.HandlerStatus {
+func (r *recordedEngine) handler(name string) engine.HandlerStatus {
 	handlers := r.Status().Handlers
 	if i := slices.IndexFunc(handlers, func(h engine.HandlerStatus) bool { return h.Name == name }); i >= 0 {
 		return handlers[i]
@@ -203,7 +203,7 @@ func (r *rig) handler(name string) engine.HandlerStatus {
 }
 
 // noRequests fails the test if the proxy has seen a matching request.
-func (r *rig) noRequests(m cluster.Match) {
+func (r *recordedEngine) noRequests(m cluster.Match) {
 	r.t.Helper()
 	if requests := r.proxy.Requests(m); len(requests) > 0 {
 		r.t.Errorf("unwanted requests: %v", requests)
@@ -306,7 +306,7 @@ func (h *recorder) wait(want ...string) {
 
 // expect waits for these reconciles of the first handler, fails if there were others, and resets. Events of one watch
 // keep their order, so a test shows that a change queued nothing by following it with one that does.
-func (r *rig) expect(want ...string) {
+func (r *recordedEngine) expect(want ...string) {
 	r.t.Helper()
 	r.first.wait(want...)
 	r.until("the first handler is idle", func() bool { h := r.handler("first"); return h.QueueDepth+h.Running == 0 })
