@@ -1,4 +1,4 @@
-package trainjob_test
+package reconcile_test
 
 import (
 	"bytes"
