@@ -12,13 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/events"
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/object"
 )
 
 // ErrKindNotServed is wrapped by the error of any call for a kind that the server does not serve. The server answers
@@ -42,7 +42,7 @@ type Client struct {
 // clientDeps is what a handler needs of the engine. It is zero while a spec is checked without a cluster.
 type clientDeps struct {
 	reader  cache.Reader
-	writer  apiclient.Writer
+	writer  connection.Writer
 	watches *watches.Set
 	tls     *tls.Config
 }

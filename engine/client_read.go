@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 )
 

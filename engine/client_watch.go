@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/rawjson"
+	"github.com/watchwright/watchwright/internal/cache/rawjson"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/validjson"
 )
@@ -157,15 +157,15 @@ func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID, opts Delete
 }
 
 // target resolves a reference for a write.
-func (c *Client) target(ctx context.Context, ref Ref) (apiclient.Target, error) {
+func (c *Client) target(ctx context.Context, ref Ref) (connection.Target, error) {
 	if err := c.checkRunning(); err != nil {
-		return apiclient.Target{}, err
+		return connection.Target{}, err
 	}
 	resource, err := c.writer.Clients.Kinds.Resolve(ctx, ref.Kind)
 	if err == nil && resource.Namespaced && ref.Namespace == "" {
 		err = fmt.Errorf("writing %s: a namespace is required", ref)
 	}
-	return apiclient.Target{Resource: resource, Namespace: resource.Scope(ref.Namespace), Name: ref.Name}, err
+	return connection.Target{Resource: resource, Namespace: resource.Scope(ref.Namespace), Name: ref.Name}, err
 }
 
 // write sends a patch, or a create if patchType is empty. The caches learn of the reply before the queue does, so
@@ -182,7 +182,7 @@ func (c *Client) write(ctx context.Context, ref Ref, patchType types.PatchType, 
 		done := c.queue.Load().Writing(ctx, target.Key(), func() bool { return quiet && !c.retired.Load() })
 		defer func() { done(name, version) }()
 	}
-	reply, err := c.writer.Write(ctx, apiclient.Request{
+	reply, err := c.writer.Write(ctx, connection.Request{
 		Target: target, Subresource: opts.Subresource, PatchType: patchType, Body: body,
 		FieldManager: cmp.Or(opts.FieldManager, defaultName), DryRun: opts.DryRun,
 	})

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/report"
 )
 

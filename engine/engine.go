@@ -13,15 +13,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/leader"
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/engine/internal/specs"
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/engine/internal/webhook"
 	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/specfile"
 )
 
@@ -83,7 +83,7 @@ func New(options Options) (*Engine, error) {
 	}
 	e.tls = options.TLS
 	e.reader = cache.Reader{Clients: clients, Caches: cache.NewPool(clients, options.Log)}
-	e.writer = apiclient.Writer{Clients: clients, Leader: e.leader, Caches: e.reader.Caches}
+	e.writer = connection.Writer{Clients: clients, Leader: e.leader, Caches: e.reader.Caches}
 	e.watches = watches.NewSet(watches.Config{
 		Reader: e.reader, Writer: e.writer, Leader: e.leader, Shard: object.Shard(options.Shard),
 		Log: options.Log, History: &e.history, Metrics: e.metrics, Queues: &e.runners, Changed: e.changed,

@@ -3,8 +3,8 @@ package engine
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/internal/cache"
 )
 
 // statusMetrics lists every metric that [gauges] exports.

@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
+	"github.com/watchwright/watchwright/internal/object"
 )
 
 // Key names an object that may have changed. It is controller-runtime's reconcile.Request with the kind added. It

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 

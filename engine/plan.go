@@ -5,8 +5,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -33,7 +33,7 @@ func Plan(ctx context.Context, config *rest.Config, spec *watchconfig.Spec, prog
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	clients, err := apiclient.Connect(config, nil)
+	clients, err := connection.Connect(config, nil)
 	if err != nil {
 		return nil, err
 	}

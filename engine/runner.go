@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/queue"
+	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/report"
 )
 

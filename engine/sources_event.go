@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
 	"github.com/watchwright/watchwright/engine/internal/events"
 	"github.com/watchwright/watchwright/engine/internal/specs"
+	"github.com/watchwright/watchwright/internal/connection"
 )
 
 var eventKind = schema.GroupVersionKind{Version: "v1", Kind: "Event"}
@@ -63,7 +63,7 @@ func (e *Engine) recordLoad(ctx context.Context, source specs.Status) error {
 	if err != nil {
 		return err
 	}
-	target := apiclient.Target{Resource: resource, Namespace: namespace, Name: event.name(now)}
-	_, err = e.writer.Write(ctx, apiclient.Request{Target: target, Body: body, FieldManager: defaultName})
+	target := connection.Target{Resource: resource, Namespace: namespace, Name: event.name(now)}
+	_, err = e.writer.Write(ctx, connection.Request{Target: target, Body: body, FieldManager: defaultName})
 	return err
 }

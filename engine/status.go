@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/object"
 )
 
 // WatchState is the one state that a watch is in.

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache"
 )
 
 // Get is [Client.Get] into a new T. The reference's kind may be left out if T is in the registry's Scheme.

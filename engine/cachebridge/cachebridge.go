@@ -6,33 +6,33 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
-	"github.com/watchwright/watchwright/engine/internal/store"
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // Connect sends no request.
 func Connect(config cacheapi.Config) (cacheapi.Engine, error) {
-	clients, err := apiclient.Connect(config.REST, nil)
+	clients, err := connection.Connect(config.REST, nil)
 	if err != nil {
 		return nil, err
 	}
-	return connection{clients, config.Log}, nil
+	return bridge{clients, config.Log}, nil
 }
 
-type connection struct {
-	clients *apiclient.Clients
+type bridge struct {
+	clients *connection.Clients
 	log     *slog.Logger
 }
 
-func (c connection) NewPool() cacheapi.Pool { return pool{cache.NewPool(c.clients, c.log), c} }
+func (c bridge) NewPool() cacheapi.Pool { return pool{cache.NewPool(c.clients, c.log), c} }
 
 type pool struct {
 	*cache.Pool
-	connection
+	bridge
 }
 
 func (p pool) Start(w watchconfig.Watch, source cacheapi.Source, l cacheapi.Listener) (cacheapi.Informer, error) {
@@ -105,7 +105,7 @@ func (i *informer) Backfill(ctx context.Context, b cacheapi.Backfill) {
 	labeller := &watches.Labeller{
 		Backfill: b, Watch: i.watch, Informer: i.Informer, Log: log.With("watch", i.watch.Name),
 		Reader: cache.Reader{Clients: clients, Caches: cache.NewPool(clients, log)},
-		Writer: apiclient.Writer{Clients: clients, Leader: term{ctx}, Caches: i.pool},
+		Writer: connection.Writer{Clients: clients, Leader: term{ctx}, Caches: i.pool},
 	}
 	labeller.Run(ctx)
 }

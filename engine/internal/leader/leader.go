@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/restjson"
 )
 

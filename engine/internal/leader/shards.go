@@ -9,7 +9,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/restjson"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/object"
 )
 
 func TestHistoryKeepsTheLatestStepsInOrder(t *testing.T) {

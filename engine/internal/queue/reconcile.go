@@ -10,8 +10,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
+	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/report"
 	"github.com/watchwright/watchwright/internal/watchdog"
 )

@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/watchwright/watchwright/engine/internal/object"
+	"github.com/watchwright/watchwright/internal/object"
 )
 
 // asking returns a running queue whose runs ask for these delays in turn, and then for none.

@@ -12,9 +12,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/cache"
-	"github.com/watchwright/watchwright/engine/internal/store"
 	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/specfile"
 )
 

@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/watchwright/watchwright/engine/internal/cache"
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/object"
 )
 
 const (

@@ -12,12 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
-	"github.com/watchwright/watchwright/engine/internal/object"
-	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -52,7 +52,7 @@ func (s backfillScanner) scan(ctx context.Context, namespace string, visit func(
 	if err != nil {
 		return err
 	}
-	_, err = s.Reader.Clients.Each(ctx, s.unlabelled(resource, namespace), apiclient.ScanPage, func(obj runtime.Object) error {
+	_, err = s.Reader.Clients.Each(ctx, s.unlabelled(resource, namespace), connection.ScanPage, func(obj runtime.Object) error {
 		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && s.Shard.Has(partial.Namespace) {
 			visit(s.examine(ctx, &partial.ObjectMeta))
 		}
@@ -64,8 +64,8 @@ func (s backfillScanner) scan(ctx context.Context, namespace string, visit func(
 	return nil
 }
 
-func (s backfillScanner) unlabelled(resource kinds.Resource, namespace string) apiclient.Selection {
-	return apiclient.Selection{
+func (s backfillScanner) unlabelled(resource kinds.Resource, namespace string) connection.Selection {
+	return connection.Selection{
 		Resource: resource, Namespace: namespace, MetadataOnly: true, AllowInconsistent: true,
 		Labels: cacheapi.And("!"+s.Watch.Backfill.Label, s.labels), Fields: s.Watch.FieldSelector,
 	}
@@ -115,7 +115,7 @@ func (s backfillScanner) verified(ctx context.Context, kind schema.GroupVersionK
 }
 
 // patch sets only the label. The UID keeps it off a new object with the same name.
-func (s backfillScanner) patch(ctx context.Context, writer apiclient.Writer, f finding) (wrote bool, err error) {
+func (s backfillScanner) patch(ctx context.Context, writer connection.Writer, f finding) (wrote bool, err error) {
 	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, s.Watch.GroupVersionKind())
 	if err != nil {
 		return false, err
@@ -135,8 +135,8 @@ func (s backfillScanner) patch(ctx context.Context, writer apiclient.Writer, f f
 	if err != nil {
 		return false, err
 	}
-	_, err = writer.Write(ctx, apiclient.Request{
-		Target:    apiclient.Target{Resource: resource, Namespace: f.Object.Namespace, Name: f.Object.Name},
+	_, err = writer.Write(ctx, connection.Request{
+		Target:    connection.Target{Resource: resource, Namespace: f.Object.Namespace, Name: f.Object.Name},
 		PatchType: types.MergePatchType, Body: body, FieldManager: "watchwright-backfill", MetadataOnly: true,
 	})
 	if err != nil && !apierrors.IsNotFound(err) {

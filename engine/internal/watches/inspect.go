@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -166,13 +166,13 @@ func (w *watch) selects(ctx context.Context, namespace, name string) (bool, erro
 
 // existsOnServer reports whether an object exists and matches a scope's selectors. It lists by name, because only the
 // server can apply a field selector.
-func existsOnServer(ctx context.Context, clients *apiclient.Clients, kind schema.GroupVersionKind, namespace, name string, scope cache.Scope) (found bool, err error) {
-	s := apiclient.Selection{Namespace: namespace, Labels: scope.Labels, MetadataOnly: true}
+func existsOnServer(ctx context.Context, clients *connection.Clients, kind schema.GroupVersionKind, namespace, name string, scope cache.Scope) (found bool, err error) {
+	s := connection.Selection{Namespace: namespace, Labels: scope.Labels, MetadataOnly: true}
 	if s.Resource, err = clients.Kinds.Resolve(ctx, kind); err != nil {
 		return false, err
 	}
 	s.Fields = strings.TrimSuffix(fields.OneTermEqualSelector("metadata.name", name).String()+","+scope.Fields, ",")
-	_, err = clients.Each(ctx, s, apiclient.ScanPage, func(obj runtime.Object) error {
+	_, err = clients.Each(ctx, s, connection.ScanPage, func(obj runtime.Object) error {
 		found = scope.AnnotationFilter()(obj)
 		return nil
 	})

@@ -20,11 +20,11 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -46,7 +46,7 @@ type Labeller struct {
 	Informer *cache.Informer
 	// Reader is for owners. It must not have the informer among its caches.
 	Reader cache.Reader
-	Writer apiclient.Writer
+	Writer connection.Writer
 	Log    *slog.Logger
 
 	scanner backfillScanner
@@ -240,12 +240,12 @@ func (l *Labeller) reread(ctx context.Context, meta *metav1.ObjectMeta, ifUnlabe
 	if err != nil {
 		return nil, err
 	}
-	selection := apiclient.Selection{Resource: resource, Namespace: meta.Namespace, MetadataOnly: true}
+	selection := connection.Selection{Resource: resource, Namespace: meta.Namespace, MetadataOnly: true}
 	if ifUnlabelled {
 		selection = l.scanner.unlabelled(resource, meta.Namespace)
 	}
 	selection.Fields = cacheapi.And(selection.Fields, fields.OneTermEqualSelector("metadata.name", meta.Name).String())
-	_, err = l.Reader.Clients.Each(ctx, selection, apiclient.ScanPage, func(obj runtime.Object) error {
+	_, err = l.Reader.Clients.Each(ctx, selection, connection.ScanPage, func(obj runtime.Object) error {
 		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && partial.UID == meta.UID {
 			now = &partial.ObjectMeta
 		}

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 

@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
-	"github.com/watchwright/watchwright/engine/internal/rawjson"
-	"github.com/watchwright/watchwright/engine/internal/store"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/rawjson"
+	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -50,7 +50,7 @@ type size struct {
 }
 
 // NewPlanner returns a planner. Progress may be nil.
-func NewPlanner(clients *apiclient.Clients, progress func(watch string, objects int)) *Planner {
+func NewPlanner(clients *connection.Clients, progress func(watch string, objects int)) *Planner {
 	if progress == nil {
 		progress = func(string, int) {}
 	}
@@ -168,10 +168,10 @@ func (s *watchPlanner) pack(ctx context.Context, scope cache.Scope, namespaces [
 	packer := store.NewPacker(store.Options{Kind: scope.Kind, MetadataOnly: scope.MetadataOnly, Fields: scope.Keep})
 	batch, annotated := store.New(), scope.AnnotationFilter()
 	for _, namespace := range namespaces {
-		_, err := s.reader.Clients.Each(ctx, apiclient.Selection{
+		_, err := s.reader.Clients.Each(ctx, connection.Selection{
 			Resource: s.resource, Namespace: namespace, Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly,
 			AllowInconsistent: true,
-		}, apiclient.ScanPage, func(obj runtime.Object) error {
+		}, connection.ScanPage, func(obj runtime.Object) error {
 			if s.tick(); !annotated(obj) {
 				return nil
 			}
@@ -196,7 +196,7 @@ func (s *watchPlanner) pack(ctx context.Context, scope cache.Scope, namespaces [
 func (s *watchPlanner) measureUnscoped(ctx context.Context) error {
 	all, known := s.unscoped[s.resource.Kind]
 	if !known {
-		_, err := s.reader.Clients.Each(ctx, apiclient.Selection{Resource: s.resource, AllowInconsistent: true}, apiclient.ScanPage, func(obj runtime.Object) error {
+		_, err := s.reader.Clients.Each(ctx, connection.Selection{Resource: s.resource, AllowInconsistent: true}, connection.ScanPage, func(obj runtime.Object) error {
 			data, err := rawjson.JSON(obj)
 			s.tick()
 			all.objects, all.bytes = all.objects+1, all.bytes+int64(len(data))

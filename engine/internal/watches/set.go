@@ -15,12 +15,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/engine/internal/leader"
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/internal/object"
 )
 
 // Config is what every watch shares.
@@ -30,7 +30,7 @@ type Config struct {
 	Log     *slog.Logger
 	History *observe.History
 	Metrics *observe.Metrics
-	Writer  apiclient.Writer
+	Writer  connection.Writer
 	Leader  *leader.Elector
 	Queues  interface {
 		// Deliver queues a key for a handler. It must not block.

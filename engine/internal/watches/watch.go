@@ -9,14 +9,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/watchwright/watchwright/engine/internal/cache"
-	"github.com/watchwright/watchwright/engine/internal/object"
 	"github.com/watchwright/watchwright/engine/internal/observe"
-	"github.com/watchwright/watchwright/engine/internal/store"
 	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/report"
 	"github.com/watchwright/watchwright/watchconfig"
 )

@@ -17,9 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
 	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/connection"
 )
 
 const (
@@ -43,7 +43,7 @@ type Target struct {
 // Every replica runs one, with no leader. Each write names the version that it read, so of two that race
 // one wins and the other adopts its work. At rest an Issuer only watches.
 type Issuer struct {
-	client    *apiclient.Clients
+	client    *connection.Clients
 	informers *cache.Pool
 	secret    namedObject
 	policy    policy

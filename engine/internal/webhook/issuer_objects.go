@@ -16,16 +16,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
-	"github.com/watchwright/watchwright/engine/internal/rawjson"
 	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/rawjson"
+	"github.com/watchwright/watchwright/internal/connection"
 )
 
 const fieldManager = "watchwright"
 
 // namedObject is one of the few objects that an Issuer reads and writes. Standbys write them too, so these writes do
-// not go through apiclient.Writer.
+// not go through connection.Writer.
 type namedObject struct {
 	kind                    schema.GroupVersionKind
 	plural, namespace, name string
@@ -40,12 +40,12 @@ func (t Target) configuration() namedObject {
 	return namedObject{kind: version.WithKind(kind), plural: plural, name: t.Configuration}
 }
 
-func (o namedObject) in(client *apiclient.Clients) dynamic.ResourceInterface {
+func (o namedObject) in(client *connection.Clients) dynamic.ResourceInterface {
 	return client.Dynamic.Resource(o.kind.GroupVersion().WithResource(o.plural)).Namespace(o.namespace)
 }
 
 // get leaves into alone if the object does not exist.
-func (o namedObject) get(ctx context.Context, client *apiclient.Clients, into any) error {
+func (o namedObject) get(ctx context.Context, client *connection.Clients, into any) error {
 	u, err := o.in(client).Get(ctx, o.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -60,7 +60,7 @@ func (o namedObject) get(ctx context.Context, client *apiclient.Clients, into an
 	return json.Unmarshal(data, into)
 }
 
-func (o namedObject) patch(ctx context.Context, client *apiclient.Clients, kind types.PatchType, patch any) error {
+func (o namedObject) patch(ctx context.Context, client *connection.Clients, kind types.PatchType, patch any) error {
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
@@ -107,7 +107,7 @@ type secret struct {
 }
 
 // write fails with Conflict or AlreadyExists if another replica was first.
-func (s secret) write(ctx context.Context, client *apiclient.Clients, o namedObject) error {
+func (s secret) write(ctx context.Context, client *connection.Clients, o namedObject) error {
 	if s.Metadata.ResourceVersion != "" {
 		return o.patch(ctx, client, types.MergePatchType, s)
 	}

@@ -22,8 +22,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/rest"
 
-	"github.com/watchwright/watchwright/engine/internal/apiclient"
-	"github.com/watchwright/watchwright/engine/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
@@ -42,7 +42,7 @@ type service struct {
 }
 
 func connect(t *testing.T, config *rest.Config) cache.Reader {
-	clients, err := apiclient.Connect(config, nil)
+	clients, err := connection.Connect(config, nil)
 	cluster.Must(t, err)
 	return cache.Reader{Clients: clients, Caches: cache.NewPool(clients, slog.Default())}
 }

@@ -1,0 +1,55 @@
+package cache
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	discoveryfake "k8s.io/client-go/discovery/fake"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+	metadatafake "k8s.io/client-go/metadata/fake"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/object"
+)
+
+func TestACacheThatCannotListCollectsNoWrites(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kind := schema.GroupVersionKind{Version: "v1", Kind: "Pod"}
+		metadata := metadatafake.NewSimpleMetadataClient(metadatafake.NewTestScheme())
+		metadata.PrependReactor("list", "pods", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return true, nil, apierrors.NewForbidden(schema.GroupResource{Resource: "pods"}, "", errors.New("no permission"))
+		})
+		discovery := &discoveryfake.FakeDiscovery{Fake: &clienttesting.Fake{Resources: []*metav1.APIResourceList{{
+			GroupVersion: "v1", APIResources: []metav1.APIResource{{Name: "pods", Kind: "Pod", Namespaced: true}},
+		}}}}
+		pool := NewPool(&connection.Clients{
+			Dynamic: dynamicfake.NewSimpleDynamicClient(runtime.NewScheme()), Metadata: metadata, Kinds: kinds.NewResolver(discovery),
+		}, slog.Default())
+		defer pool.Wait()
+		informer, release := pool.Acquire(Scope{Kind: kind, MetadataOnly: true})
+		defer release()
+
+		for i := range 1000 {
+			time.Sleep(time.Second)
+			pool.RecordWrite(kind, object.Observation{Namespace: "ns", Name: fmt.Sprint("pod-", i), Version: fmt.Sprint(i + 1)})
+		}
+		if state := informer.Status().State; state != Forbidden {
+			t.Fatalf("the cache is %s", state)
+		}
+		informer.mu.RLock()
+		defer informer.mu.RUnlock()
+		if held := len(informer.freshness.pending); held > 10 {
+			t.Errorf("it holds %d writes, want only those since its last attempt", held)
+		}
+	})
+}

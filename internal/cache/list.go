@@ -1,0 +1,98 @@
+package cache
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/internal/cache/store"
+)
+
+// filter is a parsed [Query].
+type filter struct {
+	namespace string
+	labels    labels.Selector
+	fields    string
+	terms     []Term
+}
+
+func (q filter) inNamespace(namespace string) bool {
+	return q.namespace == "" || q.namespace == namespace
+}
+
+func (q filter) matches(entry *store.Entry) bool {
+	return entry != nil && q.labels.Matches(entry.Labels()) && q.termsMatch(entry)
+}
+
+func (q filter) termsMatch(obj store.Object) bool {
+	return !slices.ContainsFunc(q.terms, func(t Term) bool { return !t.matches(obj) })
+}
+
+// list returns the entries that match a query, from the first of these caches that is sure to hold them all.
+func list(ctx context.Context, caches []*Informer, q filter, need Need) (entries []*store.Entry, ok bool) {
+	awaitCatchUp(ctx, func() (behind <-chan struct{}) {
+		for _, i := range caches {
+			var moved <-chan struct{}
+			if entries, ok, moved = i.list(q, need); ok {
+				return nil
+			} else if moved != nil {
+				behind = moved
+			}
+		}
+		return behind
+	})
+	return entries, ok
+}
+
+// listReflector returns the reflector whose entries can answer a list, or nil. The caller must hold i.mu.
+func (i *Informer) listReflector(q filter, need Need) *reflector {
+	r := i.reflectorFor(q.namespace)
+	if !r.usable() || !r.holds(need) || q.namespace == "" && r.session.resource.Namespaced && !i.scope.Shard.Whole() {
+		return nil
+	}
+	return r
+}
+
+// list merges the pending writes into the cached matches. If it does not know the content of one that matters, it
+// returns a channel to wait on.
+func (i *Informer) list(q filter, need Need) (entries []*store.Entry, ok bool, behind <-chan struct{}) {
+	if q.fields != i.scope.Fields || i.scope.Annotations != "" || !covers(i.labels, q.labels) {
+		return nil, false, nil
+	}
+	i.buildIndex(q, need)
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	r := i.listReflector(q, need)
+	if r == nil {
+		return nil, false, nil
+	}
+
+	var written []*store.Entry
+	outdated := map[types.NamespacedName]bool{}
+	for name, p := range i.freshness.pending {
+		cached := i.store.Get(name.Namespace, name.Name)
+		if !q.inNamespace(name.Namespace) || !p.ahead(r, cached) {
+			continue
+		}
+		switch outdated[name] = true; {
+		case p.notFound(), p.Labels != nil && !q.labels.Matches(p.Labels):
+		case p.Object != nil:
+			entry, err := r.session.packer.Pack(p.Object)
+			if err != nil {
+				return nil, false, nil
+			}
+			p.Object = entry // An entry is not packed again.
+			if i.freshness.pending[name] = p; q.matches(entry) {
+				written = append(written, entry)
+			}
+		case q.matches(cached), p.visible && p.Version != "":
+			return nil, false, i.freshness.wait()
+		}
+	}
+	entries = slices.DeleteFunc(i.matching(q, true), func(e *store.Entry) bool {
+		return len(outdated) > 0 && outdated[types.NamespacedName{Namespace: e.Namespace(), Name: e.Name()}]
+	})
+	return append(entries, written...), true, nil
+}

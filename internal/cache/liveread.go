@@ -1,0 +1,94 @@
+package cache
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/internal/cache/rawjson"
+	"github.com/watchwright/watchwright/internal/object"
+)
+
+// liveRead tells the caches of a kind what one GET or LIST found, and what it did not, so that a later cached read
+// cannot go back in time.
+type liveRead struct {
+	informers []*Informer
+	sent      time.Time
+	// expected holds the objects that the caches knew of before the request, and that it has not returned so far.
+	// An object that a cache learns of later may be newer than the reply, so its absence would prove nothing.
+	expected map[types.NamespacedName][]knownObject
+}
+
+type knownObject struct {
+	informer *Informer
+	uid      types.UID
+}
+
+// beginLiveRead must be called before the request is sent. An empty name means a list.
+func (p *Pool) beginLiveRead(kind schema.GroupVersionKind, name string, q filter) *liveRead {
+	l := &liveRead{informers: p.of(kind), expected: map[types.NamespacedName][]knownObject{}}
+	for _, i := range l.informers {
+		// A cache cannot tell which of its objects match a field selector, unless that is its own.
+		if q.fields == "" || q.fields == i.scope.Fields {
+			for name, uid := range i.known(name, q) {
+				l.expected[name] = append(l.expected[name], knownObject{i, uid})
+			}
+		}
+	}
+	l.sent = time.Now()
+	return l
+}
+
+// known returns the UIDs of the matching objects that the informer holds, or is waiting to receive.
+func (i *Informer) known(name string, q filter) map[types.NamespacedName]types.UID {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	uids := map[types.NamespacedName]types.UID{}
+	if name != "" {
+		key := types.NamespacedName{Namespace: q.namespace, Name: name}
+		if p, ok := i.freshness.pending[key]; ok && !p.Deleted {
+			uids[key] = p.UID
+		} else if entry := i.store.Get(q.namespace, name); entry != nil {
+			uids[key] = entry.UID()
+		}
+		return uids
+	}
+	for _, entry := range i.matching(q, false) {
+		uids[types.NamespacedName{Namespace: entry.Namespace(), Name: entry.Name()}] = entry.UID()
+	}
+	for key, p := range i.freshness.pending {
+		if p.visible && !p.Deleted && q.inNamespace(key.Namespace) && p.Labels != nil && q.labels.Matches(p.Labels) {
+			uids[key] = p.UID
+		}
+	}
+	return uids
+}
+
+// found records an object of the reply.
+func (l *liveRead) found(obj runtime.Object) {
+	if len(l.informers) == 0 {
+		return
+	}
+	meta, err := rawjson.Meta(obj)
+	if err != nil {
+		return // The caller finds that out when it decodes the object.
+	}
+	seen := object.Observation{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion, Labels: labels.Set(meta.Labels)}
+	delete(l.expected, nameOf(seen))
+	for _, i := range l.informers {
+		i.expectSeen(seen, l.sent, false)
+	}
+}
+
+// complete records that the objects not found do not exist or, after a list, do not match its selector at its
+// resourceVersion.
+func (l *liveRead) complete(selector labels.Selector, listVersion string) {
+	for name, objects := range l.expected {
+		for _, o := range objects {
+			o.informer.expectMissing(name, o.uid, selector, listVersion)
+		}
+	}
+}

@@ -1,0 +1,128 @@
+package cache
+
+import (
+	"context"
+	"log/slog"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/internal/object"
+)
+
+// Pool runs one informer for each scope in use. It is safe for concurrent use.
+type Pool struct {
+	clients *connection.Clients
+	log     *slog.Logger
+	running sync.WaitGroup
+
+	mu sync.RWMutex
+	// byKind's slices are replaced, never edited.
+	byKind map[schema.GroupKind][]*Informer
+}
+
+// NewPool returns a pool with no informer.
+func NewPool(clients *connection.Clients, log *slog.Logger) *Pool {
+	return &Pool{clients: clients, log: log, byKind: map[schema.GroupKind][]*Informer{}}
+}
+
+// Acquire returns the informer of a scope, starting it if need be. It stops with the last release.
+func (p *Pool) Acquire(scope Scope) (i *Informer, release func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	kind := scope.Kind.GroupKind()
+	equal := func(i *Informer) bool { return i.scope.Source == scope.Source && reflect.DeepEqual(i.scope, scope) }
+	if at := slices.IndexFunc(p.byKind[kind], equal); at >= 0 {
+		i = p.byKind[kind][at]
+	} else {
+		i = p.start(scope)
+		p.byKind[kind] = append(slices.Clip(p.byKind[kind]), i)
+	}
+	i.users++
+	return i, sync.OnceFunc(func() { p.release(i) })
+}
+
+func (p *Pool) start(scope Scope) *Informer {
+	selector, err := labels.Parse(scope.Labels)
+	if err != nil {
+		selector = labels.Nothing() // The server refuses it too, which sets the status.
+	}
+	i := &Informer{
+		scope: scope, labels: selector, annotated: scope.AnnotationFilter(), pool: p,
+		store: store.New(), reflectors: map[string]*reflector{}, status: Status{State: Syncing},
+	}
+	if byField, err := fields.ParseSelector(scope.Fields); err == nil {
+		i.onlyName, _ = byField.RequiresExactMatch("metadata.name")
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	i.stop = stop
+	p.running.Go(func() { i.run(ctx) })
+	return i
+}
+
+func (p *Pool) release(i *Informer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i.users--; i.users > 0 {
+		return
+	}
+	i.stop()
+	kind := i.scope.Kind.GroupKind()
+	p.byKind[kind] = slices.DeleteFunc(slices.Clone(p.byKind[kind]), func(other *Informer) bool { return other == i })
+	if len(p.byKind[kind]) == 0 {
+		delete(p.byKind, kind)
+	}
+}
+
+// Wait blocks until every released informer has stopped. All must have been released.
+func (p *Pool) Wait() { p.running.Wait() }
+
+func (p *Pool) of(kind schema.GroupVersionKind) []*Informer {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.byKind[kind.GroupKind()]
+}
+
+// serving returns the caches that may have what is needed. Metadata is the same in every version of a kind.
+func (p *Pool) serving(kind schema.GroupVersionKind, need Need) []*Informer {
+	otherVersion := func(i *Informer) bool { return i.scope.Kind != kind }
+	caches := p.of(kind)
+	if need.MetadataOnly || !slices.ContainsFunc(caches, otherVersion) {
+		return caches
+	}
+	return slices.DeleteFunc(slices.Clone(caches), otherVersion)
+}
+
+// Get returns the best answer that any cache has.
+func (p *Pool) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, need Need) (*store.Entry, Answer) {
+	return lookup(ctx, p.serving(kind, need), namespace, name, need)
+}
+
+// RecordWrite keeps every cache of a kind from answering with anything older than a write of this process.
+func (p *Pool) RecordWrite(kind schema.GroupVersionKind, w object.Observation) {
+	for _, i := range p.of(kind) {
+		i.expectWrite(kind, w)
+	}
+}
+
+// recordEvent does the same for an event that one cache is about to deliver. The handler that the event wakes may read
+// from another cache, which would not wake it again after catching up.
+// After a delete, the entry's labels are those from before: the object may only have been relabelled.
+func (p *Pool) recordEvent(from *Informer, entry *store.Entry, version string, deleted bool) {
+	if from.scope.watchOnly {
+		return // Its deletes are not real.
+	}
+	for _, i := range p.of(from.scope.Kind) {
+		if i != from {
+			w := object.Observation{Namespace: entry.Namespace(), Name: entry.Name(), UID: entry.UID(), Version: version, Labels: entry.Labels()}
+			i.expectSeen(w, time.Time{}, deleted)
+		}
+	}
+}
