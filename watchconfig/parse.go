@@ -104,6 +104,7 @@ func (r reader) handler(n *node) Handler {
 		"type":    r.text(&h.Type),
 		"workers": r.count(&h.Workers),
 		"timeout": r.duration(&h.Timeout),
+		"confirm": r.text(&h.Confirm),
 		"config":  orNull(r.json(&h.Config)),
 	})
 	return h

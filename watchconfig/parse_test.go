@@ -59,7 +59,7 @@ func TestEveryFieldInEverySpelling(t *testing.T) {
 			Name: "services", APIVersion: "v1", Kind: "Service", Owner: deployment(Owner{Label: "app"}), Handlers: []string{"log", "notify"},
 		}},
 		Handlers: []Handler{{
-			Name: "notify", Type: "hook", Workers: 4, Timeout: 30 * time.Second,
+			Name: "notify", Type: "hook", Workers: 4, Timeout: 30 * time.Second, Confirm: "e123456789",
 			Config: json.RawMessage(`{"big":9007199254740993,"list":[1.5,true,null],"text":"é😀","url":"http://notify.tools/sync"}`),
 		}},
 	}

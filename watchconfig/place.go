@@ -1,6 +1,7 @@
 package watchconfig
 
 import (
+	"slices"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
@@ -10,6 +11,29 @@ import (
 // list's index in decimal, such as "gauges", "0", "value". It returns nil if err is nil.
 func (h Handler) ConfigError(err error, setting ...string) error {
 	return placeError(h.source, h.entry.field("config"), setting, err)
+}
+
+// EmptySettings returns the settings in Config that the file gives no value, as in "annotations:" with nothing below it. Config
+// has null for those, just as for a null that was written out. Each is given as [Handler.ConfigError] takes it.
+func (h Handler) EmptySettings() (settings [][]string) {
+	var visit func(n *node, setting []string)
+	visit = func(n *node, setting []string) {
+		if n.isNull() && n.text == "" && len(setting) > 0 {
+			settings = append(settings, slices.Clone(setting))
+		}
+		for _, key := range n.keys {
+			visit(n.fields[key], append(setting, key))
+		}
+		for i, item := range n.items {
+			visit(item, append(setting, strconv.Itoa(i)))
+		}
+	}
+	if h.source != nil && h.source.root != nil {
+		if config, found := h.source.find(h.entry.field("config")); found {
+			visit(config, nil)
+		}
+	}
+	return settings
 }
 
 // WatchError is [Handler.ConfigError] for a setting of the watch at an index of Watches.

@@ -123,6 +123,9 @@ type Handler struct {
 	Workers int
 	// Timeout is the deadline for one reconcile. Default: two minutes.
 	Timeout time.Duration
+	// Confirm lets the handler make the deletions that follow from an edit of the spec. It is the [Handler.Digest] of the
+	// edited spec, or [ConfirmAlways]. Default: they are held.
+	Confirm string
 	// Config holds the handler's own settings, as JSON.
 	Config json.RawMessage
 

@@ -70,6 +70,9 @@ func (s *Spec) validate(ps *problems) {
 		if h.Timeout < 0 {
 			ps.add(at.field("timeout"), "must be above zero")
 		}
+		if h.Confirm != "" && h.Confirm != ConfirmAlways && !digestFormat.MatchString(h.Confirm) {
+			ps.add(at.field("confirm"), `must be the digest that "watchwright render" or "watchwright status" prints, or always, not %s`, quote(h.Confirm))
+		}
 		if len(h.Config) > 0 && !json.Valid(h.Config) {
 			ps.add(at.field("config"), "is not JSON")
 		}

@@ -45,6 +45,7 @@ handlers:
     type: hook
     workers: 4
     timeout: 30s
+    confirm: e123456789
     config:
       url: http://notify.tools/sync
       text: é😀

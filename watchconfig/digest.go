@@ -1,0 +1,43 @@
+package watchconfig
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// ConfirmAlways, as a handler's Confirm, confirms every edit in advance.
+const ConfirmAlways = "always"
+
+// digestFormat begins with a letter, so that no YAML tool takes a digest for a number.
+var digestFormat = regexp.MustCompile(`^[a-f][0-9a-f]{9}$`)
+
+// Digest identifies what decides which objects the handler wants: its type, its config, and the objects that its watches
+// select. Comments, formatting, and settings that only change the cost, such as workers or fields, do not count. watches may
+// include those of other handlers.
+//
+// Digests are stored on parents and written in specs, so the way that they are worked out must never change.
+func (h Handler) Digest(watches []Watch) string {
+	var scopes []string
+	for _, w := range watches {
+		if w.Owner == nil && slices.Contains(w.Handlers, h.Name) {
+			namespaces := strings.Join(slices.Sorted(slices.Values(w.Namespaces)), ",")
+			scopes = append(scopes, strings.Join([]string{
+				w.APIVersion, w.Kind, w.LabelSelector, w.FieldSelector, w.AnnotationSelector, w.NamespaceSelector, namespaces,
+			}, "\x00"))
+		}
+	}
+	slices.Sort(scopes)
+	data, _ := json.Marshal(append([]string{cmp.Or(h.Type, h.Name), string(h.Config)}, slices.Compact(scopes)...)) // Strings cannot fail.
+	sum := sha256.Sum256(data)
+	return string('a'+rune(sum[0]%6)) + hex.EncodeToString(sum[1:])[:9]
+}
+
+// Confirms reports whether the handler's entry confirms the deletions that follow from the spec with this digest.
+func (h Handler) Confirms(digest string) bool {
+	return h.Confirm == ConfirmAlways || h.Confirm == digest
+}
