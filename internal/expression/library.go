@@ -42,6 +42,7 @@ func (library) CompileOptions() []cel.EnvOption {
 			}
 			return types.DefaultTypeAdapter.NativeToValue(decoded)
 		}),
+		function("ready", cel.DynType, cel.BoolType, ready),
 		function(inOrderFunction, cel.DynType, cel.DynType, inOrder),
 	)
 }
