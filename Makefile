@@ -50,7 +50,7 @@ test: ## Run the tests, with the race detector and a real API server
 # Where a package also has tests that need no other program, those that do are named TestWithPROGRAM.
 test-interop: bin/etcd bin/trainer-controller-manager bin/jobset bin/kueue ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
 	$(GO_TEST) -tags interop $(ARGS) ./test/interop/... ./deploy/monitoring
-	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/observe ./test/children
+	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/observe ./handlers/hook
 
 # INTEROP chooses among the tests that run Trainer or JobSet.
 INTEROP := .

@@ -8,17 +8,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchwright/watchwright/engine"
+	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
-// It starts its own control plane, because a TestMain would start one in every fuzzing worker.
 func TestExampleHandler(t *testing.T) {
-	c, err := cluster.Start(t.Context(), cluster.Options{})
-	cluster.Must(t, err)
-	t.Cleanup(c.Stop)
-	cluster.Must(t, c.ApplyFiles(t.Context(), "", "../../examples/hook/crd.yaml"))
-	ns := c.Namespace(t)
+	t.Parallel()
+	r := NewScenario(t)
+	c, ns := r.Cluster, r.NS
 	registry := testengine.Registry(map[string]engine.Factory{"sites": newSites})
 	_, withoutHeader, _ := strings.Cut(spec, "kind: WatchSpec\n")
 	testengine.Start(t, withoutHeader, engine.Options{Config: c.Config, Registry: registry})

@@ -1,4 +1,4 @@
-package children_test
+package template_test
 
 import (
 	"fmt"
@@ -10,10 +10,11 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
-// templateSpec is a spec whose one handler runs a template on the Things in the rig's namespace.
+// templateSpec is a spec whose one handler runs a template on the Things in the scenario's namespace.
 func templateSpec(config string) string {
 	return `
 watches: [{name: things, apiVersion: children.test/v1, kind: Thing, namespaces: [NS], handlers: [NS]}]
@@ -24,10 +25,10 @@ handlers:
 }
 
 // startTemplate runs a template with only the RBAC permissions that it declares.
-func startTemplate(t *testing.T, config string) *rig {
+func startTemplate(t *testing.T, config string) *Scenario {
 	t.Helper()
-	r := newRig(t)
-	r.run(templateSpec(config), r.leastRights(templateSpec(config)))
+	r := NewScenario(t)
+	r.Run(templateSpec(config), r.LeastRights(templateSpec(config)))
 	return r
 }
 
@@ -35,13 +36,13 @@ func thingWith(name, spec string) string {
 	return "{apiVersion: children.test/v1, kind: Thing, metadata: {name: " + name + "}, spec: " + spec + "}"
 }
 
-func explanation(r *rig, kind, namespace, name string) string {
+func explanation(r *Scenario, kind, namespace, name string) string {
 	reply, query := httptest.NewRecorder(), url.Values{"kind": {kind}, "namespace": {namespace}, "name": {name}}
-	r.DebugHandler().ServeHTTP(reply, httptest.NewRequestWithContext(r.t.Context(), http.MethodGet, "/explain?"+query.Encode(), nil))
+	r.DebugHandler().ServeHTTP(reply, httptest.NewRequestWithContext(r.T.Context(), http.MethodGet, "/explain?"+query.Encode(), nil))
 	return reply.Body.String()
 }
 
-func explains(r *rig, kind, namespace, name, part string) error {
+func explains(r *Scenario, kind, namespace, name, part string) error {
 	if got := explanation(r, kind, namespace, name); !strings.Contains(got, part) {
 		return fmt.Errorf("explain does not say %q: %s", part, got)
 	}
@@ -67,43 +68,43 @@ status:
   parts: ${children.parts.map(c, c.metadata.name)}
   nested: {reader: "${children.reader.data.k}"}`
 	r := startTemplate(t, config)
-	r.apply(configMap("settings", "1"))
-	r.apply(thingWith("a", "{settings: settings, parts: [x, skipped, z], extra: true}"))
-	r.await("Thing a", has("map[nested:map[reader:1] parts:[part-x part-z]]", "status"))
-	x, extra := r.await("ConfigMap part-x"), r.await("ConfigMap extra")
-	z := r.await("ConfigMap part-z", has("map[z:2]", "data"))
-	r.onlyWatchesAcrossRestart()
+	r.Apply(ConfigMap("settings", "1"))
+	r.Apply(thingWith("a", "{settings: settings, parts: [x, skipped, z], extra: true}"))
+	r.Await("Thing a", Has("map[nested:map[reader:1] parts:[part-x part-z]]", "status"))
+	x, extra := r.Await("ConfigMap part-x"), r.Await("ConfigMap extra")
+	z := r.Await("ConfigMap part-z", Has("map[z:2]", "data"))
+	onlyWatchesAcrossRestart(r)
 
 	// A write of another ConfigMap in the namespace does not send the input's read to the server.
-	r.proxy.Reset()
-	r.apply(configMap("settings", "2"))
-	r.await("Thing a", has("2", "status", "nested", "reader"))
-	if n := r.proxy.Count(cluster.Lists); n > 0 {
+	r.Proxy.Reset()
+	r.Apply(ConfigMap("settings", "2"))
+	r.Await("Thing a", Has("2", "status", "nested", "reader"))
+	if n := r.Proxy.Count(cluster.Lists); n > 0 {
 		t.Errorf("following the input took %d lists", n)
 	}
-	reader := r.await("ConfigMap reader")
+	reader := r.Await("ConfigMap reader")
 
-	r.delete("ConfigMap settings")
-	r.warned("a", "TemplateFailed", "children.reader waits for inputs.settings: ConfigMap "+r.ns+"/settings does not exist")
-	r.patch("Thing a", "spec: {parts: null, label: 'not a label'}")
-	r.warned("a", "TemplateFailed", "children.parts.forEach: at column 12 of the expression: no such key: parts")
-	r.warned("a", "TemplateFailed", "children.extra: ")
-	r.restsAcrossRestart()
-	r.untouched(x, z, extra, reader)
+	r.Delete("ConfigMap settings")
+	r.Warned("a", "TemplateFailed", "children.reader waits for inputs.settings: ConfigMap "+r.NS+"/settings does not exist")
+	r.Patch("Thing a", "spec: {parts: null, label: 'not a label'}")
+	r.Warned("a", "TemplateFailed", "children.parts.forEach: at column 12 of the expression: no such key: parts")
+	r.Warned("a", "TemplateFailed", "children.extra: ")
+	r.RestsAcrossRestart()
+	r.Untouched(x, z, extra, reader)
 
 	// A child of the same kind that is no longer wanted does not wait with the others.
-	r.patch("Thing a", "spec: {extra: false}")
-	r.gone("ConfigMap extra")
-	r.patch("Thing a", "spec: {parts: [x]}")
-	r.gone("ConfigMap part-z")
+	r.Patch("Thing a", "spec: {extra: false}")
+	r.Gone("ConfigMap extra")
+	r.Patch("Thing a", "spec: {parts: [x]}")
+	r.Gone("ConfigMap part-z")
 
 	// A new name in the template does not prune a child that waits, and removal from the template does.
-	r.WriteSpec(r.fill(templateSpec(strings.NewReplacer("  reader:", "  renamed:", "children.reader", "children.renamed", `"skipped"`, `"x"`).Replace(config))))
-	r.gone("ConfigMap part-x")
-	r.settle()
-	r.untouched(reader)
-	r.WriteSpec(r.fill(templateSpec(" {children: {}}")))
-	r.gone("ConfigMap reader")
+	r.WriteSpec(r.Fill(templateSpec(strings.NewReplacer("  reader:", "  renamed:", "children.reader", "children.renamed", `"skipped"`, `"x"`).Replace(config))))
+	r.Gone("ConfigMap part-x")
+	r.Settle()
+	r.Untouched(reader)
+	r.WriteSpec(r.Fill(templateSpec(" {children: {}}")))
+	r.Gone("ConfigMap reader")
 }
 
 func TestAWaitingChildCanBeKept(t *testing.T) {
@@ -114,18 +115,18 @@ inputs:
 children:
   kept: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: kept}, data: "${inputs.settings.data}"}}
   goes: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: goes}, data: "${inputs.settings.data}"}}`)
-	r.apply(configMap("settings", "1"))
-	r.apply(thingWith("a", "{}"))
-	r.await("ConfigMap kept")
-	r.await("ConfigMap goes")
-	r.delete("ConfigMap settings")
-	r.warned("a", "TemplateFailed", "children.kept waits for inputs.settings")
+	r.Apply(ConfigMap("settings", "1"))
+	r.Apply(thingWith("a", "{}"))
+	r.Await("ConfigMap kept")
+	r.Await("ConfigMap goes")
+	r.Delete("ConfigMap settings")
+	r.Warned("a", "TemplateFailed", "children.kept waits for inputs.settings")
 
-	r.patch("ConfigMap kept", "metadata: {annotations: {watchwright.dev/keep: 'true'}}")
-	r.await("ConfigMap kept", noOwner)
-	r.delete("Thing a")
-	r.gone("Thing a", "ConfigMap goes")
-	r.alive("ConfigMap kept")
+	r.Patch("ConfigMap kept", "metadata: {annotations: {watchwright.dev/keep: 'true'}}")
+	r.Await("ConfigMap kept", NoOwner)
+	r.Delete("Thing a")
+	r.Gone("Thing a", "ConfigMap goes")
+	r.Alive("ConfigMap kept")
 }
 
 func TestTemplateOrder(t *testing.T) {
@@ -138,20 +139,20 @@ children:
     updateStrategy: Recreate
     readyWhen: self.status.done
     object: {apiVersion: children.test/v1, kind: Bare, metadata: {name: migration}, spec: {version: "${object.spec.version}"}}`)
-	r.apply(thingWith("a", "{version: one}"))
-	first := r.await("Bare migration")
-	r.settle()
-	r.gone("ConfigMap app")
-	r.patch("Bare migration", "status: {done: true}")
-	app := r.await("ConfigMap app", has("one", "data", "k"))
+	r.Apply(thingWith("a", "{version: one}"))
+	first := r.Await("Bare migration")
+	r.Settle()
+	r.Gone("ConfigMap app")
+	r.Patch("Bare migration", "status: {done: true}")
+	app := r.Await("ConfigMap app", Has("one", "data", "k"))
 
 	// The first migration is still done when the version changes, which must not let the app go ahead.
-	r.patch("Thing a", "spec: {version: two}")
-	r.await("Bare migration", replaces(first))
-	r.settle()
-	r.untouched(app)
-	r.patch("Bare migration", "status: {done: true}")
-	r.await("ConfigMap app", has("two", "data", "k"))
+	r.Patch("Thing a", "spec: {version: two}")
+	r.Await("Bare migration", Replaces(first))
+	r.Settle()
+	r.Untouched(app)
+	r.Patch("Bare migration", "status: {done: true}")
+	r.Await("ConfigMap app", Has("two", "data", "k"))
 }
 
 func TestTemplateRollsOneChildAtATime(t *testing.T) {
@@ -163,20 +164,20 @@ children:
     updateStrategy: RollingInPlace
     readyWhen: self.status.version == self.spec.version
     object: {apiVersion: children.test/v1, kind: Bare, metadata: {name: "${item}"}, spec: {version: "${object.spec.version}"}}`)
-	r.apply(thingWith("a", "{version: 1}"))
-	r.await("Bare a")
-	second := r.await("Bare b")
-	r.patch("Thing a", "spec: {version: 2}")
-	r.await("Bare a", has("2", "spec", "version"))
-	r.settle()
-	r.untouched(second)
-	r.patch("Bare a", "status: {version: 2}")
-	r.await("Bare b", has("2", "spec", "version"))
+	r.Apply(thingWith("a", "{version: 1}"))
+	r.Await("Bare a")
+	second := r.Await("Bare b")
+	r.Patch("Thing a", "spec: {version: 2}")
+	r.Await("Bare a", Has("2", "spec", "version"))
+	r.Settle()
+	r.Untouched(second)
+	r.Patch("Bare a", "status: {version: 2}")
+	r.Await("Bare b", Has("2", "spec", "version"))
 }
 
 func TestTemplateReach(t *testing.T) {
 	t.Parallel()
-	r, other := newRig(t), c.Namespace(t)
+	r, other := NewScenario(t), NewScenario(t).NS
 	spec := templateSpec(`
 allowSecrets: true
 inputs:
@@ -189,19 +190,19 @@ children:
     object: {apiVersion: v1, kind: ConfigMap, metadata: "${object.spec.metadata}"}
   allowed:
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: allowed, namespace: ` + other + `}, data: {k: "${inputs.named.map(c, c.metadata.name).join()}"}}`)
-	r.run(spec, r.leastRights(spec))
-	c.MustApply(t, other, "---\n"+secret)
-	r.apply(configMap(other+"/b, labels: {shared: 'yes'}", "1"))
-	r.apply(thingWith("a", "{share: 'yes', from: "+other+", metadata: {name: planted, namespace: "+other+"}}"))
-	r.warned("a", "TemplateFailed", "children.stolen waits for inputs.chosen: it must be in the watched object's namespace")
-	r.warned("a", "TemplateFailed", "children.planted: it must be in the watched object's namespace")
-	r.apply(configMap(other+"/a, labels: {shared: 'yes'}", "1"))
-	r.await("ConfigMap "+other+"/allowed", has("ab", "data", "k"))
-	r.patch("ConfigMap "+other+"/b", "metadata: {labels: {shared: null}}")
-	r.await("ConfigMap "+other+"/allowed", has("a", "data", "k"))
-	r.gone("Secret stolen", "ConfigMap "+other+"/planted")
-	r.delete("Thing a")
-	r.gone("Thing a", "ConfigMap "+other+"/allowed")
+	r.Run(spec, r.LeastRights(spec))
+	r.Cluster.MustApply(t, other, "---\n"+Secret)
+	r.Apply(ConfigMap(other+"/b, labels: {shared: 'yes'}", "1"))
+	r.Apply(thingWith("a", "{share: 'yes', from: "+other+", metadata: {name: planted, namespace: "+other+"}}"))
+	r.Warned("a", "TemplateFailed", "children.stolen waits for inputs.chosen: it must be in the watched object's namespace")
+	r.Warned("a", "TemplateFailed", "children.planted: it must be in the watched object's namespace")
+	r.Apply(ConfigMap(other+"/a, labels: {shared: 'yes'}", "1"))
+	r.Await("ConfigMap "+other+"/allowed", Has("ab", "data", "k"))
+	r.Patch("ConfigMap "+other+"/b", "metadata: {labels: {shared: null}}")
+	r.Await("ConfigMap "+other+"/allowed", Has("a", "data", "k"))
+	r.Gone("Secret stolen", "ConfigMap "+other+"/planted")
+	r.Delete("Thing a")
+	r.Gone("Thing a", "ConfigMap "+other+"/allowed")
 }
 
 func TestTemplateErrorsHoldNoSecret(t *testing.T) {
@@ -226,14 +227,14 @@ children:
     object: {apiVersion: v1, kind: Service, metadata: {name: refused}, spec: {type: "${variables.password}"}}
 patch:
   metadata: {labels: {a: "!${variables.password}"}}`)
-	r.apply(secret)
-	r.apply(thingWith("a", "{}"))
+	r.Apply(Secret)
+	r.Apply(thingWith("a", "{}"))
 	for _, child := range []string{"label", "name", "number", "reader"} {
-		r.warned("a", "TemplateFailed", "children."+child)
+		r.Warned("a", "TemplateFailed", "children."+child)
 	}
-	r.warned("a", "SyncFailed", "patch: the server rejected the patch")
-	cluster.Must(t, explains(r, "Thing", r.ns, "a", "spec.type: FieldValueNotSupported"))
-	if all := r.events() + r.Log() + explanation(r, "Thing", r.ns, "a"); strings.Contains(all, "hunter2") {
+	r.Warned("a", "SyncFailed", "patch: the server rejected the patch")
+	cluster.Must(t, explains(r, "Thing", r.NS, "a", "spec.type: FieldValueNotSupported"))
+	if all := r.Events() + r.Log() + explanation(r, "Thing", r.NS, "a"); strings.Contains(all, "hunter2") {
 		t.Errorf("the password is in:\n%s", all)
 	}
 }
@@ -248,16 +249,16 @@ children:
   parts:
     forEach: lists.range(object.spec.count)
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "part-${item}"}, data: {k: "${variables.text}"}}`)
-	r.apply(thingWith("a", "{count: 1, size: 1, spin: 0}"))
-	part := r.await("ConfigMap part-0")
+	r.Apply(thingWith("a", "{count: 1, size: 1, spin: 0}"))
+	part := r.Await("ConfigMap part-0")
 	for spec, want := range map[string]string{
 		"{count: 1001, size: 2, spin: 0}":     "children.parts.forEach: the list has 1001 items; the limit is 1000",
 		"{count: 1000, size: 10000, spin: 0}": "the template's output is over its limit of 16 MiB",
 		"{count: 0, size: 2, spin: 1000}":     "variables.spin: the expression ",
 	} {
-		r.patch("Thing a", "spec: "+spec)
-		r.warned("a", "TemplateFailed", want)
-		r.untouched(part)
+		r.Patch("Thing a", "spec: "+spec)
+		r.Warned("a", "TemplateFailed", want)
+		r.Untouched(part)
 	}
 }
 
@@ -274,25 +275,25 @@ children:
 deleteAt: "inputs.trigger != null && inputs.hold == null && has(object.spec.at) ? timestamp(object.spec.at) : null"`)
 	const past = `{keep: true, at: "2020-01-01T00:00:00Z"}`
 	for name, spec := range map[string]string{"due": past, "extended": past, "held": past, "wanted": "{keep: false}", "needed": "{keep: false}"} {
-		r.apply(thingWith(name, spec))
-		r.await("Bare " + name)
+		r.Apply(thingWith(name, spec))
+		r.Await("Bare " + name)
 	}
-	r.settle()
+	r.Settle()
 
 	// The caches miss these changes, and then the trigger makes everything look due.
-	release := r.proxy.HoldEvents(func(req cluster.Request) bool { return req.Resource == "things" || req.Resource == "configmaps" })
-	r.patch("Thing extended", `spec: {at: "`+time.Now().Add(time.Hour).UTC().Format(time.RFC3339)+`"}`)
-	r.patch("Thing wanted", "spec: {keep: true}")
-	r.apply(configMap("hold-held", "1"))
-	r.apply(configMap("hold-needed", "1"))
-	wanted, needed := r.await("Bare wanted"), r.await("Bare needed")
-	r.apply("{apiVersion: v1, kind: ServiceAccount, metadata: {name: trigger}}")
-	r.gone("Thing due")
-	r.settle()
+	release := r.Proxy.HoldEvents(func(req cluster.Request) bool { return req.Resource == "things" || req.Resource == "configmaps" })
+	r.Patch("Thing extended", `spec: {at: "`+time.Now().Add(time.Hour).UTC().Format(time.RFC3339)+`"}`)
+	r.Patch("Thing wanted", "spec: {keep: true}")
+	r.Apply(ConfigMap("hold-held", "1"))
+	r.Apply(ConfigMap("hold-needed", "1"))
+	wanted, needed := r.Await("Bare wanted"), r.Await("Bare needed")
+	r.Apply("{apiVersion: v1, kind: ServiceAccount, metadata: {name: trigger}}")
+	r.Gone("Thing due")
+	r.Settle()
 	release()
-	r.settle()
-	r.alive("Thing extended", "Thing held")
-	r.untouched(wanted, needed)
+	r.Settle()
+	r.Alive("Thing extended", "Thing held")
+	r.Untouched(wanted, needed)
 }
 
 func TestANewTemplateNeverRunsOnTheOldSelector(t *testing.T) {
@@ -310,36 +311,36 @@ func TestANewTemplateNeverRunsOnTheOldSelector(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
-			r.run(templateSpec(marking), c.Config)
-			r.apply(thingWith("chosen, labels: {cleanup: 'yes'}", "{}"))
-			r.apply(thingWith("other", "{}"))
-			r.await("Thing other", has("yes", "metadata", "annotations", "seen"))
+			r := NewScenario(t)
+			r.Run(templateSpec(marking), r.Cluster.Config)
+			r.Apply(thingWith("chosen, labels: {cleanup: 'yes'}", "{}"))
+			r.Apply(thingWith("other", "{}"))
+			r.Await("Thing other", Has("yes", "metadata", "annotations", "seen"))
 
 			unblock := make(chan struct{})
-			r.proxy.Inject(cluster.Fault{
+			r.Proxy.Inject(cluster.Fault{
 				Match: func(q cluster.Request) bool {
 					return q.Query.Get("labelSelector") == "cleanup" && !q.Query.Has("fieldSelector")
 				},
 				Before: func(cluster.Request) { <-unblock },
 			})
 			for _, spec := range edits {
-				r.load(spec)
+				r.LoadSpec(spec)
 			}
 			if waitsFor := r.Status().Handlers[0].HeldBy; !slices.Equal(waitsFor, []string{"things"}) {
 				t.Errorf("the handler waits for %q, want the changed watch", waitsFor)
 			}
 			close(unblock)
-			r.gone("Thing chosen")
-			r.settle()
-			r.alive("Thing other")
+			r.Gone("Thing chosen")
+			r.Settle()
+			r.Alive("Thing other")
 		})
 	}
 }
 
 func TestTemplatesShareAnObject(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := NewScenario(t)
 	const spec = `
 watches: [{name: things, apiVersion: children.test/v1, kind: Thing, namespaces: [NS], handlers: [NS-a, NS-b]}]
 handlers:
@@ -355,42 +356,42 @@ handlers:
       children: {c: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: b}}}}
       patch: {metadata: {labels: {b: "${object.metadata.?labels.a}"}}}
       status: {b: "${object.status.a}", conditions: [{type: B, status: "False", reason: Done}]}`
-	r.run(spec, r.leastRights(spec))
-	r.apply(thingWith("a, labels: {stale: x}", "{}"))
-	r.setStatus("Thing a", "{others: kept}")
-	obj := r.await("Thing a", has("map[a:1 b:1]", "metadata", "labels"), has("a", "status", "b"), has("kept", "status", "others"))
+	r.Run(spec, r.LeastRights(spec))
+	r.Apply(thingWith("a, labels: {stale: x}", "{}"))
+	setStatus(r, "Thing a", "{others: kept}")
+	obj := r.Await("Thing a", Has("map[a:1 b:1]", "metadata", "labels"), Has("a", "status", "b"), Has("kept", "status", "others"))
 	if got := cluster.Conditions(obj); !strings.Contains(got, "A=True") || !strings.Contains(got, "B=False") {
 		t.Errorf("the conditions are %s", got)
 	}
-	r.await("ConfigMap b")
-	r.onlyWatchesAcrossRestart()
+	r.Await("ConfigMap b")
+	onlyWatchesAcrossRestart(r)
 }
 
 func TestTemplateThatNeverSettlesStops(t *testing.T) {
 	t.Parallel()
 	r := startTemplate(t, ` {patch: {spec: {count: "${object.spec.count + 1}"}}}`)
-	r.apply(thingWith("a", "{count: 0}"))
-	r.warned("a", "TemplateFailed", "depends on a field that it sets")
-	r.settle()
+	r.Apply(thingWith("a", "{count: 0}"))
+	r.Warned("a", "TemplateFailed", "depends on a field that it sets")
+	r.Settle()
 	// Another writer's answer to those writes does not start them again.
-	r.proxy.Reset()
-	r.patch("Thing a", "spec: {other: 1}")
-	r.settle()
-	cluster.Must(t, equal("patches", r.proxy.Count(cluster.On("patch", "things")), 0))
+	r.Proxy.Reset()
+	r.Patch("Thing a", "spec: {other: 1}")
+	r.Settle()
+	cluster.Must(t, Equal("patches", r.Proxy.Count(cluster.On("patch", "things")), 0))
 }
 
 func TestTemplateKeepsAChildUntilItsSuccessorExists(t *testing.T) {
 	t.Parallel()
 	r := startTemplate(t, ` {children: {c: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "${object.spec.name}"}}}}}`)
-	r.apply(configMap("taken", "1"))
-	r.apply(thingWith("a", "{name: first}"))
-	first := r.await("ConfigMap first")
-	r.patch("Thing a", "spec: {name: taken}")
-	r.warned("a", "SyncFailed", "not made for this parent")
-	cluster.Must(t, equal("the UID", r.await("ConfigMap first").GetUID(), first.GetUID()))
-	r.patch("Thing a", "spec: {name: second}")
-	r.await("ConfigMap second")
-	r.gone("ConfigMap first")
+	r.Apply(ConfigMap("taken", "1"))
+	r.Apply(thingWith("a", "{name: first}"))
+	first := r.Await("ConfigMap first")
+	r.Patch("Thing a", "spec: {name: taken}")
+	r.Warned("a", "SyncFailed", "not made for this parent")
+	cluster.Must(t, Equal("the UID", r.Await("ConfigMap first").GetUID(), first.GetUID()))
+	r.Patch("Thing a", "spec: {name: second}")
+	r.Await("ConfigMap second")
+	r.Gone("ConfigMap first")
 }
 
 func TestTemplateRollsManyChildrenInOneReconcile(t *testing.T) {
@@ -401,12 +402,12 @@ children:
     forEach: lists.range(12)
     updateStrategy: RollingInPlace
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "c${item}"}, data: {k: "${object.spec.k}"}}`)
-	r.apply(thingWith("a", "{k: old}"))
-	r.await("ConfigMap c11")
-	r.settle()
-	r.patch("Thing a", "spec: {k: new}")
+	r.Apply(thingWith("a", "{k: old}"))
+	r.Await("ConfigMap c11")
+	r.Settle()
+	r.Patch("Thing a", "spec: {k: new}")
 	for i := range 12 {
-		r.await(fmt.Sprint("ConfigMap c", i), has("new", "data", "k"))
+		r.Await(fmt.Sprint("ConfigMap c", i), Has("new", "data", "k"))
 	}
 	if log := r.Log(); strings.Contains(log, "keep changing") {
 		t.Errorf("a rolling update was taken for a fight: %s", log)
@@ -427,10 +428,10 @@ children:
       metadata: {name: "${children.role.metadata.name}"}
       roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: reader}
       subjects: [{kind: ServiceAccount, name: default}]`)
-	r.apply(thingWith("a", "{verbs: [get]}"))
-	r.await("RoleBinding reader")
-	r.patch("Thing a", "spec: {verbs: [list]}")
-	r.await("Role reader", has("[map[apiGroups:[] resources:[pods] verbs:[list]]]", "rules"))
+	r.Apply(thingWith("a", "{verbs: [get]}"))
+	r.Await("RoleBinding reader")
+	r.Patch("Thing a", "spec: {verbs: [list]}")
+	r.Await("Role reader", Has("[map[apiGroups:[] resources:[pods] verbs:[list]]]", "rules"))
 }
 
 func TestTemplateSharesAWatchAmongManyInputs(t *testing.T) {
@@ -440,19 +441,19 @@ inputs:
   all: {apiVersion: v1, kind: ConfigMap, names: "${lists.range(object.spec.count).map(i, 'c' + string(i))}"}
 status:
   seen: ${inputs.all.map(c, c.metadata.name + "=" + c.data.k)}`)
-	r.apply(configMap("c0", "1"))
-	r.apply(configMap("c59", "1"))
-	r.apply(thingWith("a", "{count: 60}"))
-	r.await("Thing a", has("[c0=1 c59=1]", "status", "seen"))
-	cluster.Must(t, equal("watches", len(r.Status().Watches), 1+50+1))
-	r.apply(configMap("c59", "2"))
-	r.await("Thing a", has("[c0=1 c59=2]", "status", "seen"))
-	r.apply(configMap("c58", "1"))
-	r.delete("ConfigMap c59")
-	r.await("Thing a", has("[c0=1 c58=1]", "status", "seen"))
-	r.onlyWatchesAcrossRestart()
-	r.delete("Thing a")
-	r.onDemand()
+	r.Apply(ConfigMap("c0", "1"))
+	r.Apply(ConfigMap("c59", "1"))
+	r.Apply(thingWith("a", "{count: 60}"))
+	r.Await("Thing a", Has("[c0=1 c59=1]", "status", "seen"))
+	cluster.Must(t, Equal("watches", len(r.Status().Watches), 1+50+1))
+	r.Apply(ConfigMap("c59", "2"))
+	r.Await("Thing a", Has("[c0=1 c59=2]", "status", "seen"))
+	r.Apply(ConfigMap("c58", "1"))
+	r.Delete("ConfigMap c59")
+	r.Await("Thing a", Has("[c0=1 c58=1]", "status", "seen"))
+	onlyWatchesAcrossRestart(r)
+	r.Delete("Thing a")
+	r.OnDemand()
 }
 
 func TestTemplateWaitsForAKind(t *testing.T) {
@@ -464,24 +465,24 @@ children:
   copies:
     forEach: inputs.widgets
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "${item.metadata.name}"}}`)
-	r.apply(thingWith("a", "{}"))
-	r.warned("a", "TemplateFailed", "children.copies waits for inputs.widgets: the server does not serve")
-	r.apply(widgetCRD)
-	r.apply(strings.Replace(widget, "name: w", "name: w, labels: {copied: x}", 1))
-	copied := r.await("ConfigMap w")
+	r.Apply(thingWith("a", "{}"))
+	r.Warned("a", "TemplateFailed", "children.copies waits for inputs.widgets: the server does not serve")
+	r.Apply(WidgetCRD)
+	r.Apply(strings.Replace(Widget, "name: w", "name: w, labels: {copied: x}", 1))
+	copied := r.Await("ConfigMap w")
 
 	// The Widget still exists, so the list must not count as empty.
-	r.apply(strings.Replace(widgetCRD, "served: true", "served: false", 1))
+	r.Apply(strings.Replace(WidgetCRD, "served: true", "served: false", 1))
 	cluster.Eventually(t, func() error {
-		r.patch("Thing a", fmt.Sprintf("spec: {poke: %d}", time.Now().UnixNano()))
-		return explains(r, "Thing", r.ns, "a", `"note":"`+r.ns+": ")
+		r.Patch("Thing a", fmt.Sprintf("spec: {poke: %d}", time.Now().UnixNano()))
+		return explains(r, "Thing", r.NS, "a", `"note":"`+r.NS+": ")
 	})
-	r.untouched(copied)
+	r.Untouched(copied)
 }
 
 func TestTemplateMakesANamespaceForAClusterScopedObject(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := NewScenario(t)
 	const spec = `
 watches: [{name: globals, apiVersion: children.test/v1, kind: Global, labelSelector: test=NS, handlers: [NS]}]
 handlers:
@@ -495,12 +496,12 @@ handlers:
         contents:
           forEach: children.spaces
           object: {apiVersion: v1, kind: ConfigMap, metadata: {name: c, namespace: "${item.metadata.name}"}}`
-	r.run(spec, r.leastRights(spec))
-	r.apply("{apiVersion: children.test/v1, kind: Global, metadata: {name: NS, labels: {test: NS}}}")
-	r.await("ConfigMap NS/c")
-	r.await("ConfigMap NS-new/c")
-	r.restsAcrossRestart()
-	r.delete("Global NS")
-	r.gone("Global NS", "Namespace NS-new", "ConfigMap NS/c")
-	r.alive("Namespace NS")
+	r.Run(spec, r.LeastRights(spec))
+	r.Apply("{apiVersion: children.test/v1, kind: Global, metadata: {name: NS, labels: {test: NS}}}")
+	r.Await("ConfigMap NS/c")
+	r.Await("ConfigMap NS-new/c")
+	r.RestsAcrossRestart()
+	r.Delete("Global NS")
+	r.Gone("Global NS", "Namespace NS-new", "ConfigMap NS/c")
+	r.Alive("Namespace NS")
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
+	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
@@ -53,55 +54,50 @@ func (h holder) Handle(ctx context.Context, key engine.Key) (engine.Result, erro
 	})
 }
 
-func (r *rig) runHolder(options children.Options) {
+func runHolder(r *Scenario, options children.Options) {
 	registry := testengine.Registry(map[string]engine.Factory{"holder": func(setup engine.Setup) (engine.Handler, error) {
 		manager, err := children.New(setup, options)
 		return holder{manager}, err
 	}})
-	r.proxy = c.Proxy(r.t, c.Config)
-	r.Engine = testengine.Start(r.t, r.fill("watches: [{name: parents, apiVersion: children.test/v1, handlers: [NS], "+things+"}]\n"+
-		"handlers: [{name: NS, type: holder}]"), engine.Options{Config: r.proxy.Config, Registry: registry})
-}
-
-// controlledBy returns the field of metadata that makes a Thing an object's controller.
-func controlledBy(thing metav1.Object) string {
-	return fmt.Sprintf("ownerReferences: [{apiVersion: children.test/v1, kind: Thing, name: %s, controller: true, uid: %s}]", thing.GetName(), thing.GetUID())
+	r.Proxy = r.Cluster.Proxy(r.T, r.Cluster.Config)
+	r.Engine = testengine.Start(r.T, r.Fill("watches: [{name: parents, apiVersion: children.test/v1, handlers: [NS], "+Things+"}]\n"+
+		"handlers: [{name: NS, type: holder}]"), engine.Options{Config: r.Proxy.Config, Registry: registry})
 }
 
 func TestHeldChildrenAreNeitherUpdatedNorPruned(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.runHolder(children.Options{})
-	r.apply(parent("Thing", "p", wanting(configMap("a", "1"), configMap("b", "1"))))
-	r.await("Thing p", has("2 shown, 2 up to date", "status", "seen"))
-	a, b := r.await("ConfigMap a"), r.await("ConfigMap b")
+	r := NewScenario(t)
+	runHolder(r, children.Options{})
+	r.Apply(Parent("Thing", "p", Wanting(ConfigMap("a", "1"), ConfigMap("b", "1"))))
+	r.Await("Thing p", Has("2 shown, 2 up to date", "status", "seen"))
+	a, b := r.Await("ConfigMap a"), r.Await("ConfigMap b")
 
-	r.patch("Thing p", "spec: {hold: true, sync: {children: ["+configMap("a", "2")+", "+configMap("b", "1")+", "+configMap("c", "2")+"]}}")
-	r.await("Thing p", has("3 shown, 2 up to date", "status", "seen"))
-	r.untouched(a, b)
+	r.Patch("Thing p", "spec: {hold: true, sync: {children: ["+ConfigMap("a", "2")+", "+ConfigMap("b", "1")+", "+ConfigMap("c", "2")+"]}}")
+	r.Await("Thing p", Has("3 shown, 2 up to date", "status", "seen"))
+	r.Untouched(a, b)
 
-	r.patch("Thing p", "spec: {hold: false}")
-	r.await("ConfigMap a", has("2", "data", "k"))
-	r.await("Thing p", has("3 shown, 3 up to date", "status", "seen"))
+	r.Patch("Thing p", "spec: {hold: false}")
+	r.Await("ConfigMap a", Has("2", "data", "k"))
+	r.Await("Thing p", Has("3 shown, 3 up to date", "status", "seen"))
 }
 
 func TestPredecessorsChildrenAndFinalizerAreTakenOver(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := NewScenario(t)
 	const finalizer, theirs = ", finalizers: [old.test/controller]", ", annotations: {by: old}, "
-	thing := r.apply(parent("Thing", "p"+finalizer, wanting(configMap("wanted", "1"))))
-	wanted := r.apply(configMap("wanted"+theirs+controlledBy(thing), "1"))
-	r.apply(configMap("dropped"+theirs+controlledBy(thing), "1"))
-	ofAnother := r.apply(configMap("of-another, "+controlledBy(thing), "1"))
-	unowned := r.apply(configMap("unowned, annotations: {by: old}", "1"))
-	r.apply(configMap("of-deleted"+theirs+controlledBy(r.apply(parent("Thing", "deleted"+finalizer, "{}"))), "1"))
-	r.delete("Thing deleted")
+	thing := r.Apply(Parent("Thing", "p"+finalizer, Wanting(ConfigMap("wanted", "1"))))
+	wanted := r.Apply(ConfigMap("wanted"+theirs+ControlledBy(thing), "1"))
+	r.Apply(ConfigMap("dropped"+theirs+ControlledBy(thing), "1"))
+	ofAnother := r.Apply(ConfigMap("of-another, "+ControlledBy(thing), "1"))
+	unowned := r.Apply(ConfigMap("unowned, annotations: {by: old}", "1"))
+	r.Apply(ConfigMap("of-deleted"+theirs+ControlledBy(r.Apply(Parent("Thing", "deleted"+finalizer, "{}"))), "1"))
+	r.Delete("Thing deleted")
 
-	r.runHolder(children.Options{Predecessor: &children.Predecessor{
+	runHolder(r, children.Options{Predecessor: &children.Predecessor{
 		Finalizer: "old.test/controller", Created: func(child metav1.Object) bool { return child.GetAnnotations()["by"] == "old" },
 	}})
-	r.gone("ConfigMap dropped", "Thing deleted", "ConfigMap of-deleted")
-	r.await("Thing p", has("1 shown, 1 up to date", "status", "seen"), has("[children.watchwright.dev/"+r.ns+"]", "metadata", "finalizers"))
-	r.await("ConfigMap wanted", has(r.ns, "metadata", "labels", "watchwright.dev/handler"), has(string(wanted.GetUID()), "metadata", "uid"))
-	r.untouched(ofAnother, unowned)
+	r.Gone("ConfigMap dropped", "Thing deleted", "ConfigMap of-deleted")
+	r.Await("Thing p", Has("1 shown, 1 up to date", "status", "seen"), Has("[children.watchwright.dev/"+r.NS+"]", "metadata", "finalizers"))
+	r.Await("ConfigMap wanted", Has(r.NS, "metadata", "labels", "watchwright.dev/handler"), Has(string(wanted.GetUID()), "metadata", "uid"))
+	r.Untouched(ofAnother, unowned)
 }

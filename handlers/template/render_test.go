@@ -1,4 +1,4 @@
-package children_test
+package template_test
 
 import (
 	"os"
@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
@@ -30,7 +31,7 @@ func TestRenderFromFiles(t *testing.T) {
 	for _, obj := range objects {
 		kinds = append(kinds, obj.GetKind())
 	}
-	cluster.Must(t, equal("the kinds", strings.Join(kinds, " "), "Secret RoleBinding NetworkPolicy ResourceQuota Deployment Service Ingress"))
+	cluster.Must(t, Equal("the kinds", strings.Join(kinds, " "), "Secret RoleBinding NetworkPolicy ResourceQuota Deployment Service Ingress"))
 	wantParts(t, out, "token: (hidden)", "create Service default/shop, after children.deployment is ready", `status.url: "http://shop.example.com/"`)
 
 	broken := filepath.Join(t.TempDir(), "webapp.yaml")
@@ -64,31 +65,31 @@ patch: {metadata: {labels: {value: "${object.spec.value}"}}}
 status: {value: "${object.spec.value}"}
 deleteAt: object.spec.?at.optMap(at, timestamp(at))`
 	r := startTemplate(t, config)
-	r.apply(secret)
-	r.apply(thingWith("a", "{parts: [changed, pruned, kept], value: one, extra: x, copy: true}"))
-	r.await("Thing a", has("one", "status", "value"))
-	r.patch("ConfigMap kept", "metadata: {annotations: {watchwright.dev/keep: 'true'}}")
-	r.settle()
+	r.Apply(Secret)
+	r.Apply(thingWith("a", "{parts: [changed, pruned, kept], value: one, extra: x, copy: true}"))
+	r.Await("Thing a", Has("one", "status", "value"))
+	r.Patch("ConfigMap kept", "metadata: {annotations: {watchwright.dev/keep: 'true'}}")
+	r.Settle()
 	r.Stop()
 
-	reader := c.Proxy(t, c.Config)
+	reader := r.Cluster.Proxy(t, r.Cluster.Config)
 	render := func() (string, error) {
-		return watchwright(t, "render", "--spec", testengine.SpecFile(t, r.spec), "--kubeconfig", reader.Kubeconfig)
+		return watchwright(t, "render", "--spec", testengine.SpecFile(t, r.Spec), "--kubeconfig", reader.Kubeconfig)
 	}
 	out, err := render()
 	cluster.Must(t, err)
-	cluster.Must(t, equal("the output", out, "Nothing would change.\n"))
+	cluster.Must(t, Equal("the output", out, "Nothing would change.\n"))
 
-	r.apply(strings.Replace(secret, "hunter2", "hunter3", 1))
-	r.apply(configMap("taken", "1"))
-	r.patch("Thing a", "spec: {parts: [changed, new, taken], value: two, extra: null}")
-	r.apply(thingWith("due", "{at: '2020-01-01T00:00:00Z'}"))
-	r.apply(thingWith("later", "{at: '2999-01-01T00:00:00Z', parts: [], value: x}"))
+	r.Apply(strings.Replace(Secret, "hunter2", "hunter3", 1))
+	r.Apply(ConfigMap("taken", "1"))
+	r.Patch("Thing a", "spec: {parts: [changed, new, taken], value: two, extra: null}")
+	r.Apply(thingWith("due", "{at: '2020-01-01T00:00:00Z'}"))
+	r.Apply(thingWith("later", "{at: '2999-01-01T00:00:00Z', parts: [], value: x}"))
 	out, err = render()
 	if err == nil {
 		t.Error("a name that is taken did not make it fail")
 	}
-	wantParts(t, strings.ReplaceAll(out, r.ns, "NS"),
+	wantParts(t, strings.ReplaceAll(out, r.NS, "NS"),
 		`patch Thing.children.test NS/a metadata.labels.value: "one" → "two"`,
 		`change ConfigMap NS/copy data.url: "(hidden)"`,
 		`change ConfigMap NS/changed data.k: "one" → "two" data.extra: removed create ConfigMap NS/new`,

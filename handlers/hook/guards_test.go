@@ -1,4 +1,4 @@
-package children_test
+package hook_test
 
 import (
 	"crypto/tls"
@@ -10,13 +10,14 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
 func TestHookBadRepliesChangeNothing(t *testing.T) {
 	// Each would create a child, prune another and write a status, were it not for its flaw.
 	with := func(flaw string) string {
-		return "{status: {a: 1}, children: [" + configMap("new", "1") + ", " + flaw + "]}"
+		return "{status: {a: 1}, children: [" + ConfigMap("new", "1") + ", " + flaw + "]}"
 	}
 	raw := func(text string) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) }
@@ -39,7 +40,7 @@ func TestHookBadRepliesChangeNothing(t *testing.T) {
 			reason: "HookFailed", part: "more than 200000 JSON objects"},
 		"deep": {reply: "{children: [], status: " + strings.Repeat("{a: ", 300) + "1" + strings.Repeat("}", 301),
 			reason: "HookFailed", part: "more than 256 levels"},
-		"many-owners": {reply: with(configMap("b, ownerReferences: ["+strings.Repeat("null, ", 10_001)+"]", "1")),
+		"many-owners": {reply: with(ConfigMap("b, ownerReferences: ["+strings.Repeat("null, ", 10_001)+"]", "1")),
 			reason: "ReplyRefused", part: "more than 10000 labels"},
 		"late":       {serve: func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() }, reason: "HookFailed", part: "within 3s"},
 		"redirected": {serve: http.RedirectHandler("/elsewhere", http.StatusTemporaryRedirect).ServeHTTP, reason: "HookFailed", part: "redirects are not followed"},
@@ -48,82 +49,82 @@ func TestHookBadRepliesChangeNothing(t *testing.T) {
 		"too-many":    {serve: raw(`{"children": [` + strings.Join(many, ",") + `]}`), reason: "ReplyRefused", part: "the limit is 204800"},
 		"no-list":     {reply: "{status: {a: 1}}", reason: "ReplyRefused", part: "no list of children"},
 		"null-list":   {reply: "{children: null, finalized: true}", reason: "ReplyRefused", part: "no list of children"},
-		"undeclared":  {reply: with(secret), reason: "ReplyRefused", part: "Secret is not a declared kind"},
-		"elsewhere":   {reply: with(configMap("default/a", "1")), reason: "ReplyRefused", part: `namespace "default"`},
-		"twice":       {reply: with(configMap("NS/new", "2")), reason: "ReplyRefused", part: "listed twice"},
+		"undeclared":  {reply: with(Secret), reason: "ReplyRefused", part: "Secret is not a declared kind"},
+		"elsewhere":   {reply: with(ConfigMap("default/a", "1")), reason: "ReplyRefused", part: `namespace "default"`},
+		"twice":       {reply: with(ConfigMap("NS/new", "2")), reason: "ReplyRefused", part: "listed twice"},
 		"null-child":  {reply: with("null"), reason: "ReplyRefused", part: "needs an apiVersion"},
 		"nameless":    {reply: with("{apiVersion: v1, kind: ConfigMap}"), reason: "ReplyRefused", part: "needs a metadata.name"},
-		"path-name":   {reply: with(configMap("'..'", "1")), reason: "ReplyRefused", part: "metadata.name"},
-		"bad-label":   {reply: with(configMap("b, labels: {a: 'b c'}", "1")), reason: "ReplyRefused", part: "metadata.labels"},
-		"typed-label": {reply: with(configMap("b, labels: {a: 1}", "1")), reason: "ReplyRefused", part: "metadata is malformed"},
+		"path-name":   {reply: with(ConfigMap("'..'", "1")), reason: "ReplyRefused", part: "metadata.name"},
+		"bad-label":   {reply: with(ConfigMap("b, labels: {a: 'b c'}", "1")), reason: "ReplyRefused", part: "metadata.labels"},
+		"typed-label": {reply: with(ConfigMap("b, labels: {a: 1}", "1")), reason: "ReplyRefused", part: "metadata is malformed"},
 	}
-	r := newHookRig(t, func(c call, w http.ResponseWriter, req *http.Request) string {
+	r := NewHookScenario(t, func(c Call, w http.ResponseWriter, req *http.Request) string {
 		name := c.Parent.GetName()
 		if c.Parent.GetGeneration() == 1 {
-			return "{children: [" + configMap(name, "1") + "]}"
+			return "{children: [" + ConfigMap(name, "1") + "]}"
 		}
 		if cases[name].serve != nil {
 			cases[name].serve(w, req)
 		}
 		return cases[name].reply
 	})
-	r.serve(things, "timeout: 3s, "+configMaps)
+	r.Serve(Things, "timeout: 3s, "+ConfigMaps)
 	for name := range cases {
-		r.apply(parent("Thing", name, "{size: 1}"))
+		r.Apply(Parent("Thing", name, "{size: 1}"))
 	}
 	for name := range cases {
-		r.await("Thing "+name, upToDate)
+		r.Await("Thing "+name, UpToDate)
 	}
-	r.settle()
-	r.proxy.Reset()
+	r.Settle()
+	r.Proxy.Reset()
 	for name := range cases {
-		r.patch("Thing "+name, "spec: {size: 2}")
+		r.Patch("Thing "+name, "spec: {size: 2}")
 	}
 	for name, c := range cases {
-		r.warned(name, c.reason, c.part)
+		r.Warned(name, c.reason, c.part)
 	}
-	r.wantWrites()
-	cluster.Must(t, equal("calls that followed the redirect", len(r.callsTo("/elsewhere")), 0))
-	r.leaksNothing()
+	r.WantWrites()
+	cluster.Must(t, Equal("calls that followed the redirect", len(r.CallsTo("/elsewhere")), 0))
+	leaksNothing(r)
 }
 
-func (r *rig) leaksNothing() {
-	r.t.Helper()
-	if text := r.events() + r.Log(); strings.Contains(text, "hunter2") {
-		r.t.Errorf("a Secret's value is in the Events or the log:\n%s", text)
+func leaksNothing(r *HookScenario) {
+	r.T.Helper()
+	if text := r.Events() + r.Log(); strings.Contains(text, "hunter2") {
+		r.T.Errorf("a Secret's value is in the Events or the log:\n%s", text)
 	}
 }
 
 func TestHookSecrets(t *testing.T) {
-	r := newHookRig(t, fromSpec)
+	r := NewHookScenario(t, FromSpec)
 	const config = "customizeURL: 'HOOK/customize', children: [{apiVersion: v1, kind: Secret}]"
-	r.serve(things, config)
-	r.apply(secret)
-	r.apply(parent("Thing", "asks", "{sync: {children: []}, customize: {relatedResources: [{apiVersion: v1, resource: secrets}]}}"))
-	r.warned("asks", "ReplyRefused", "allowSecrets")
-	r.apply(parent("Thing", "far", "{customize: {relatedResources: [{apiVersion: v1, resource: configmaps, namespace: default}]}}"))
-	r.warned("far", "ReplyRefused", `namespace "default"`)
-	cluster.Must(t, equal("calls to the sync hook", len(r.callsTo("/sync")), 0))
+	r.Serve(Things, config)
+	r.Apply(Secret)
+	r.Apply(Parent("Thing", "asks", "{sync: {children: []}, customize: {relatedResources: [{apiVersion: v1, resource: secrets}]}}"))
+	r.Warned("asks", "ReplyRefused", "allowSecrets")
+	r.Apply(Parent("Thing", "far", "{customize: {relatedResources: [{apiVersion: v1, resource: configmaps, namespace: default}]}}"))
+	r.Warned("far", "ReplyRefused", `namespace "default"`)
+	cluster.Must(t, Equal("calls to the sync hook", len(r.CallsTo("/sync")), 0))
 
 	// Naming a Secret that is not the parent's does not get it sent either.
-	r.apply(parent("Thing", "names", "{customize: {}, sync: {children: ["+secret+"]}}"))
-	r.warned("names", "SyncFailed", "not made for this parent")
-	r.apply(parent("Thing", "invalid", "{customize: {}, sync: {children: [{apiVersion: v1, kind: Secret, metadata: {name: b}, data: {k: [hunter2]}}]}}"))
-	r.warned("invalid", "SyncFailed", "withheld")
-	for _, c := range r.callsTo("/sync") {
-		cluster.Must(t, equal("objects sent", fmt.Sprint(c.Children, c.Related), "map[Secret.v1:[]] map[]"))
+	r.Apply(Parent("Thing", "names", "{customize: {}, sync: {children: ["+Secret+"]}}"))
+	r.Warned("names", "SyncFailed", "not made for this parent")
+	r.Apply(Parent("Thing", "invalid", "{customize: {}, sync: {children: [{apiVersion: v1, kind: Secret, metadata: {name: b}, data: {k: [hunter2]}}]}}"))
+	r.Warned("invalid", "SyncFailed", "withheld")
+	for _, c := range r.CallsTo("/sync") {
+		cluster.Must(t, Equal("objects sent", fmt.Sprint(c.Children, c.Related), "map[Secret.v1:[]] map[]"))
 	}
-	r.leaksNothing()
+	leaksNothing(r)
 
 	for _, name := range []string{"far", "names", "invalid"} {
-		r.delete("Thing " + name)
+		r.Delete("Thing " + name)
 	}
-	r.WriteSpec(r.fill(r.specFor(things, "allowSecrets: true, "+config)))
-	r.shown(func(c call) error { return equal("related", c.Related.String(), "map[Secret.v1:[s]]") })
+	r.WriteSpec(r.Fill(r.SpecFor(Things, "allowSecrets: true, "+config)))
+	r.Shown(func(c Call) error { return Equal("related", c.Related.String(), "map[Secret.v1:[s]]") })
 }
 
 func TestHookRetryAfterTokenAndCA(t *testing.T) {
-	r := newHookRig(t, func(c call, w http.ResponseWriter, req *http.Request) string {
+	r := NewHookScenario(t, func(c Call, w http.ResponseWriter, req *http.Request) string {
 		if c.Parent.GetGeneration() == 1 {
 			w.Header().Set("Retry-After", "2")
 			w.WriteHeader(http.StatusTooManyRequests)
@@ -131,22 +132,22 @@ func TestHookRetryAfterTokenAndCA(t *testing.T) {
 		}
 		return "{status: {token: " + req.Header.Get("Authorization") + "}}"
 	})
-	cert, err := tls.LoadX509KeyPair(c.Cert.CertFile, c.Cert.KeyFile)
+	cert, err := tls.LoadX509KeyPair(r.Cluster.Cert.CertFile, r.Cluster.Cert.KeyFile)
 	cluster.Must(t, err)
-	r.server.TLS = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
-	r.server.StartTLS()
+	r.Server.TLS = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
+	r.Server.StartTLS()
 	token := filepath.Join(t.TempDir(), "token")
 	cluster.Must(t, cluster.ReplaceFile(token, []byte("one\n")))
-	r.serve(things, "caFile: "+c.Cert.CertFile+", bearerTokenFile: "+token)
+	r.Serve(Things, "caFile: "+r.Cluster.Cert.CertFile+", bearerTokenFile: "+token)
 
-	r.apply(parent("Thing", "p", "{size: 1}"))
-	r.shown(func(call) error { return nil })
-	r.patch("Thing p", "spec: {size: 2}")
-	r.await("Thing p", has("Bearer one", "status", "token"))
-	if calls := r.callsTo("/sync"); calls[1].At.Sub(calls[0].At) < 2*time.Second {
+	r.Apply(Parent("Thing", "p", "{size: 1}"))
+	r.Shown(func(Call) error { return nil })
+	r.Patch("Thing p", "spec: {size: 2}")
+	r.Await("Thing p", Has("Bearer one", "status", "token"))
+	if calls := r.CallsTo("/sync"); calls[1].At.Sub(calls[0].At) < 2*time.Second {
 		t.Errorf("it called again after %s", calls[1].At.Sub(calls[0].At))
 	}
 	cluster.Must(t, cluster.ReplaceFile(token, []byte("two")))
-	r.patch("Thing p", "spec: {size: 3}")
-	r.await("Thing p", has("Bearer two", "status", "token"))
+	r.Patch("Thing p", "spec: {size: 3}")
+	r.Await("Thing p", Has("Bearer two", "status", "token"))
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/retry"
 
+	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
@@ -193,15 +194,15 @@ func (f family) summary() (ours string, added []string) {
 	return b.String(), added
 }
 
-func (r *rig) family() (f family, err error) {
-	ctx := r.t.Context()
-	if f.service, err = c.Kube.CoreV1().Services(r.ns).Get(ctx, "s", metav1.GetOptions{}); err != nil {
+func readFamily(r *Scenario) (f family, err error) {
+	ctx := r.T.Context()
+	if f.service, err = r.Cluster.Kube.CoreV1().Services(r.NS).Get(ctx, "s", metav1.GetOptions{}); err != nil {
 		return f, err
 	}
-	if f.deployment, err = c.Kube.AppsV1().Deployments(r.ns).Get(ctx, "app", metav1.GetOptions{}); err != nil {
+	if f.deployment, err = r.Cluster.Kube.AppsV1().Deployments(r.NS).Get(ctx, "app", metav1.GetOptions{}); err != nil {
 		return f, err
 	}
-	list, err := c.Kube.CoreV1().ConfigMaps(r.ns).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=c"})
+	list, err := r.Cluster.Kube.CoreV1().ConfigMaps(r.NS).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=c"})
 	if err == nil && len(list.Items) > 0 {
 		f.configMap = &list.Items[0]
 	}
@@ -214,7 +215,7 @@ func TestChildrenConverge(t *testing.T) {
 	const rounds = 8
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			r, d := newHookRig(t, fromSpec), dice{rand.New(rand.NewPCG(seed, 0))}
+			r, d := NewHookScenario(t, FromSpec), dice{rand.New(rand.NewPCG(seed, 0))}
 			var want family
 			added := sets.New[string]()
 			desire := func() (texts []string) {
@@ -224,46 +225,46 @@ func TestChildrenConverge(t *testing.T) {
 						texts = append(texts, string(data))
 					}
 				}
-				r.apply(parent("Thing", "p", wanting(texts...)))
+				r.Apply(Parent("Thing", "p", Wanting(texts...)))
 				return texts
 			}
 			converge := func(step string) {
 				t.Helper()
 				wantOurs, _ := want.summary()
 				cluster.Eventually(t, func() error {
-					live, err := r.family()
+					live, err := readFamily(r.Scenario)
 					if err != nil {
 						return err
 					}
 					if ours, kept := live.summary(); ours != wantOurs || !slices.Equal(kept, sets.List(added)) {
-						return fmt.Errorf("after %s:\n%s%v\nwant:\n%s%v\nEvents:\n%s", step, ours, kept, wantOurs, sets.List(added), r.events())
+						return fmt.Errorf("after %s:\n%s%v\nwant:\n%s%v\nEvents:\n%s", step, ours, kept, wantOurs, sets.List(added), r.Events())
 					}
 					return nil
 				})
 			}
 			if first := desire(); seed%2 == 1 {
-				owner := controlledBy(r.await("Thing p"))
+				owner := ControlledBy(r.Await("Thing p"))
 				for _, text := range first {
-					r.create(strings.Replace(text, `"metadata":{`, `"metadata":{`+owner+", ", 1))
+					create(r.Scenario, strings.Replace(text, `"metadata":{`, `"metadata":{`+owner+", ", 1))
 				}
 			}
-			r.serve(things, inPlaceKinds)
-			r.await("Thing p", upToDate)
+			r.Serve(Things, inPlaceKinds)
+			r.Await("Thing p", UpToDate)
 			converge("the start")
 			for round := range rounds {
 				editSeed, other := d.Uint64(), metav1.UpdateOptions{FieldManager: "other"}
 				for _, write := range []func(family) error{
 					func(f family) error {
-						_, err := c.Kube.CoreV1().Services(r.ns).Update(t.Context(), f.service, other)
+						_, err := r.Cluster.Kube.CoreV1().Services(r.NS).Update(t.Context(), f.service, other)
 						return err
 					},
 					func(f family) error {
-						_, err := c.Kube.AppsV1().Deployments(r.ns).Update(t.Context(), f.deployment, other)
+						_, err := r.Cluster.Kube.AppsV1().Deployments(r.NS).Update(t.Context(), f.deployment, other)
 						return err
 					},
 				} {
 					cluster.Must(t, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-						live, err := r.family()
+						live, err := readFamily(r.Scenario)
 						if err != nil {
 							return err
 						}
@@ -277,7 +278,7 @@ func TestChildrenConverge(t *testing.T) {
 				desire()
 				converge(fmt.Sprint("desired set ", round))
 			}
-			r.restsAcrossRestart()
+			r.RestsAcrossRestart()
 		})
 	}
 }
