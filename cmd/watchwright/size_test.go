@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"os"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -36,5 +38,16 @@ func TestProgramLinksNothingThatMakesItLarge(t *testing.T) {
 	slices.Sort(groups)
 	if groups = slices.Compact(groups); !slices.Equal(groups, want) {
 		t.Errorf("the program has the API groups %v, want %v", groups, want)
+	}
+}
+
+// The image has no zone files, and getHours('Europe/Berlin') must work there too.
+func TestProgramHasTheTimeZones(t *testing.T) {
+	program, err := cluster.Binary(t.Context())
+	cluster.Must(t, err)
+	contents, err := os.ReadFile(program)
+	cluster.Must(t, err)
+	if !bytes.Contains(contents, []byte("Europe/BerlinTZif")) {
+		t.Error("the program does not embed the time zone database")
 	}
 }
