@@ -135,13 +135,17 @@ func number(value any) (float64, error) {
 	case resource.Quantity:
 		return strconv.ParseFloat(v.AsDec().String(), 64) // AsApproximateFloat64 would make 0.7000000000000001 of 700m.
 	case string:
+		// A quantity would round 2.5e-12 up to 1n. Prometheus also has NaN and Inf.
+		if f, err := strconv.ParseFloat(v, 64); err == nil && !strings.ContainsAny(v, "xX") {
+			return f, nil
+		}
 		if q, err := quantity.Parse(v); err == nil {
 			return number(q)
 		}
 		if t, err := time.Parse(time.RFC3339, v); err == nil {
 			return number(t)
 		}
-		return 0, errors.New(`the value is text, but not a quantity or a timestamp; compare it, as in item.status == "True", or use duration()`)
+		return 0, errors.New(`the value is text, but not a number, a quantity or a timestamp; compare it, as in item.status == "True", or use duration()`)
 	}
 	return 0, errors.New("the value must be a number, a bool, a timestamp, a duration or a quantity")
 }

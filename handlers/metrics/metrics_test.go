@@ -16,7 +16,8 @@ import (
 
 func TestEveryTypeOfValueAndLabel(t *testing.T) {
 	r := newGaugeEngine(t)
-	r.thing("name: a", `count: 3, ratio: 0.5, paused: true, at: "2030-01-01T00:00:00Z", wait: 1m30s, cpu: 700m, memory: 1Ki, text: "a\"b"`)
+	r.thing("name: a", `count: 3, ratio: 0.5, paused: true, at: "2030-01-01T00:00:00Z", wait: 1m30s, cpu: 700m, memory: 1Ki, text: "a\"b",
+      rate: "2.5e-12", loss: "0.12345678912345", drift: "-1e-10", diverged: NaN`)
 	r.start(r.spec("", `gauges: [
       {name: info, labels: {text: object.spec.text, count: object.spec.count, ratio: object.spec.ratio, paused: object.spec.paused, none: "object.spec.?none"}},
       {name: constant, value: 2.5},
@@ -27,11 +28,16 @@ func TestEveryTypeOfValueAndLabel(t *testing.T) {
       {name: wait, value: duration(object.spec.wait)},
       {name: cpu, value: quantity(object.spec.cpu)},
       {name: memory_as_text, value: object.spec.memory},
+      {name: rate, value: object.spec.rate},
+      {name: loss, value: object.spec.loss},
+      {name: drift, value: object.spec.drift},
+      {name: diverged, value: object.spec.diverged},
       {name: absent, value: "object.spec.?none", labels: {guarded: object.spec.none}},
       {name: nothing, value: "null"}]`), engine.Options{})
 	const a = "{name=a,namespace=NS} "
 	r.expect(`info{count=3,name=a,namespace=NS,none=,paused=true,ratio=0.5,text=a"b} 1`, "constant"+a+"2.5", "count"+a+"3", "paused"+a+"1",
-		"at"+a+"1893456000", "at_as_text"+a+"1893456000", "wait"+a+"90", "cpu"+a+"0.7", "memory_as_text"+a+"1024")
+		"at"+a+"1893456000", "at_as_text"+a+"1893456000", "wait"+a+"90", "cpu"+a+"0.7", "memory_as_text"+a+"1024",
+		"rate"+a+"0.0000000000025", "loss"+a+"0.12345678912345", "drift"+a+"-0.0000000001", "diverged"+a+"NaN")
 	if got := r.warnings(); got != "" {
 		t.Errorf("null counts as a failure: %s", got)
 	}
