@@ -14,3 +14,5 @@ configMapGenerator:
     options:
       disableNameSuffixHash: true
       labels: {grafana_dashboard: "1"}
+      # Flux's postBuild would substitute Grafana's variables.
+      annotations: {kustomize.toolkit.fluxcd.io/substitute: disabled}

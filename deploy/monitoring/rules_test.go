@@ -112,15 +112,24 @@ func TestAlertsPassPromtool(t *testing.T) {
 	}
 }
 
-func TestServiceMonitorFindsTheService(t *testing.T) {
-	monitor := decodeKind[struct {
-		Metadata metav1.ObjectMeta
-		Spec     struct {
-			Selector  metav1.LabelSelector
-			JobLabel  string
-			Endpoints []struct{ Port string }
+type monitorObject struct {
+	Metadata metav1.ObjectMeta
+	Spec     struct {
+		Selector  metav1.LabelSelector
+		JobLabel  string
+		Endpoints []struct {
+			Port        string
+			HonorLabels bool
 		}
-	}](t, "deploy/monitoring", "ServiceMonitor")[0]
+	}
+}
+
+func serviceMonitor(t *testing.T) monitorObject {
+	return decodeKind[monitorObject](t, "deploy/monitoring", "ServiceMonitor")[0]
+}
+
+func TestServiceMonitorFindsTheService(t *testing.T) {
+	monitor := serviceMonitor(t)
 	for _, dir := range []string{"deploy/base", "deploy/overlays/shards"} {
 		if !slices.ContainsFunc(decodeKind[corev1.Service](t, dir, "Service"), func(s corev1.Service) bool {
 			return s.Namespace == monitor.Metadata.Namespace && s.Labels[monitor.Spec.JobLabel] == job &&

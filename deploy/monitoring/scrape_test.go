@@ -40,6 +40,15 @@ func TestEveryQueryFindsItsMetrics(t *testing.T) {
 		})
 	}
 
+	// The Operator turns a ServiceMonitor into a scrape config, and gives each target its Pod's namespace.
+	cluster.Eventually(t, func() error {
+		_, err := p.evaluate(`job_info{name="hello-mpi", namespace="` + p.namespace + `"}`)
+		return err
+	})
+	if n, err := p.count(`{__name__=~"watchwright_.*", namespace!="ww"}`); n > 0 || err != nil {
+		t.Errorf("%d of the process's own series lack the installation's namespace: %v", n, err)
+	}
+
 	for _, wrong := range []string{
 		`watchwright_leader > 0 or rate(watchwright_absent_total[1m])`,
 		`watchwright_leader{shard="0"}`,
@@ -92,9 +101,12 @@ func dashboardQueries(t *testing.T) (queries []string) {
 type prometheus struct {
 	ctx context.Context
 	url string
+	// namespace is that of the TrainJob.
+	namespace string
 }
 
-// startPrometheus starts a Prometheus that scrapes the real program, which runs the Trainer spec with maxBytes and webhooks.
+// startPrometheus starts a Prometheus that scrapes the real program, which runs the Trainer spec with maxBytes and webhooks,
+// and a gauge about TrainJobs.
 func startPrometheus(t *testing.T, path string) prometheus {
 	t.Helper()
 	c, err := cluster.Start(t.Context(), cluster.Options{Install: cluster.Trainer})
@@ -103,6 +115,9 @@ func startPrometheus(t *testing.T, path string) prometheus {
 	webhooks, err := cluster.FreeAddress()
 	cluster.Must(t, err)
 	text := strings.Replace(string(read(t, "examples/trainer/spec.yaml")), "metadataOnly: true", "metadataOnly: true\n    maxBytes: 8Mi", 1)
+	text += `  - {name: gauged, apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, handlers: [gauges]}
+handlers: [{name: gauges, type: metrics, config: {gauges: [{name: job_info}]}}]
+`
 	spec, err := c.WriteFile("spec-*.yaml", []byte(text))
 	cluster.Must(t, err)
 	w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: spec, Args: []string{"--webhook-bind-address=" + webhooks, "--webhook-cert-dir=" + c.Cert.Dir}})
@@ -120,8 +135,9 @@ func startPrometheus(t *testing.T, path string) prometheus {
 scrape_configs:
   - job_name: %s
     scrape_interval: 1s
+    honor_labels: %t
     static_configs: [{targets: [%q], labels: {namespace: ww, pod: a}}]
-`, job, w.MetricsAddress))
+`, job, serviceMonitor(t).Spec.Endpoints[0].HonorLabels, w.MetricsAddress))
 	cluster.Must(t, err)
 	address, err := cluster.FreeAddress()
 	cluster.Must(t, err)
@@ -131,7 +147,7 @@ scrape_configs:
 	cluster.Must(t, err)
 	process.EndWith(t)
 	cluster.Must(t, process.WaitHTTP(t.Context(), "http://"+address+"/-/ready"))
-	return prometheus{t.Context(), "http://" + address + "/api/v1/"}
+	return prometheus{t.Context(), "http://" + address + "/api/v1/", ns}
 }
 
 func (p prometheus) get(path string, data any) error {

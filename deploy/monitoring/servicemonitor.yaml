@@ -11,3 +11,5 @@ spec:
   endpoints:
     - port: metrics
       interval: 30s
+      # A gauge about an object keeps the object's namespace. Watchwright's own series have none, and get the Pod's.
+      honorLabels: true
