@@ -17,8 +17,8 @@ import (
 	"github.com/watchwright/watchwright/internal/report"
 )
 
-// DebugHandler serves the status page at /, [Status] as JSON at /status, and the recent history of one
-// object at /explain?kind=KIND&namespace=NAMESPACE&name=NAME. It shows names and errors but no object's
+// DebugHandler serves the status page at /, [Status] and [Summary] as JSON at /status and /summary, and the history
+// of one object at /explain?kind=KIND&namespace=NAMESPACE&name=NAME. It shows names and errors but no object's
 // content, and has no authentication: serve it on loopback.
 func (e *Engine) DebugHandler() http.Handler {
 	reply := func(w http.ResponseWriter, body any) {
@@ -29,6 +29,7 @@ func (e *Engine) DebugHandler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", observe.PageHandler())
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) { reply(w, e.Status()) })
+	mux.HandleFunc("GET /summary", func(w http.ResponseWriter, _ *http.Request) { reply(w, e.Status().Summary()) })
 	mux.HandleFunc("GET /explain", func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
 		if query.Get("kind") == "" || query.Get("name") == "" {

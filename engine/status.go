@@ -49,6 +49,7 @@ type WatchStatus struct {
 	Kind       string     `json:"kind"`
 	State      WatchState `json:"state"`
 	Reason     string     `json:"reason,omitempty"`
+	Optional   bool       `json:"optional,omitempty"`
 	// Objects and Bytes are the cache's. Watches that share one each report all of it.
 	Objects  int   `json:"objects"`
 	Bytes    int64 `json:"bytes"`
@@ -122,7 +123,7 @@ func (e *Engine) Status() Status {
 	status.ReloadError = reloadError(status.Sources)
 	for _, w := range e.watches.Snapshots() {
 		s := WatchStatus{
-			Name: w.Name, APIVersion: w.APIVersion, Kind: w.Kind, State: WatchState(w.State), Reason: w.Reason,
+			Name: w.Name, APIVersion: w.APIVersion, Kind: w.Kind, State: WatchState(w.State), Reason: w.Reason, Optional: w.Optional,
 			Objects: w.Objects, Bytes: w.Bytes, MaxBytes: w.MaxBytes, Errors: w.Errors, Handlers: slices.Clone(w.Handlers),
 			Backfill: w.Progress, BackfillError: w.BackfillError,
 		}

@@ -11,9 +11,10 @@ import (
 	"github.com/watchwright/watchwright/internal/report"
 )
 
-// Status writes a running process's sources, watches and handlers.
+// Status writes a running process's problems, and then its sources, watches and handlers.
 func Status(w io.Writer, status engine.Status) error {
 	var p page
+	summary := status.Summary()
 	role := "Standby"
 	if status.Leading {
 		role = "Leading"
@@ -21,87 +22,79 @@ func Status(w io.Writer, status engine.Status) error {
 	if status.Shard != "" {
 		role += ", shard " + status.Shard
 	}
-	p.lines(role)
-	if status.ShardConflict != "" {
-		p.lines(fmt.Sprintf("It cannot lead while Lease %s is live, because that has another shard count.", status.ShardConflict))
+	if len(summary.Problems) == 0 {
+		role += ". No problems."
 	}
-	p.sources(status)
-	var watches, handlers [][]string
-	var warnings []string
-	for _, s := range status.Watches {
-		bytes := size(s.Bytes)
-		if s.MaxBytes > 0 {
-			bytes += " of " + size(s.MaxBytes)
+	p.lines(role)
+	p.problems(summary.Problems)
+
+	var sources, watches, handlers [][]string
+	for _, s := range status.Sources {
+		sources = append(sources, []string{s.Name, string(s.State), strings.Join(s.Watches, ","), strings.Join(s.Handlers, ",")})
+	}
+	for _, row := range summary.Rows {
+		name, bytes := row.Name, size(row.Bytes)
+		if row.Watches > 1 {
+			name += fmt.Sprintf(" (%d)", row.Watches)
 		}
-		reason := s.Reason
-		if s.BackfillError != "" {
-			reason = strings.TrimPrefix(reason+"; backfill: "+s.BackfillError, "; ")
+		if row.MaxBytes > 0 {
+			bytes += " of " + size(row.MaxBytes)
 		}
-		watches = append(watches, []string{
-			s.Name, s.Kind, string(s.State), strconv.Itoa(s.Objects), bytes, strings.Join(s.Handlers, ","), s.Backfill, reason,
-		})
+		watches = append(watches, []string{name, row.Kind, string(row.State), strconv.Itoa(row.Objects), bytes, strings.Join(row.Handlers, ","), row.Backfill})
 	}
 	for _, h := range status.Handlers {
 		handlers = append(handlers, []string{h.Name, h.Type, strconv.Itoa(h.QueueDepth), strconv.Itoa(h.Running), strings.Join(h.HeldBy, ",")})
-		if len(h.HeldNamespaces) > 0 {
-			warnings = append(warnings, fmt.Sprintf("Warning: handler %s is held back in the namespaces %s.", h.Name, strings.Join(h.HeldNamespaces, ", ")))
-		}
-		if h.Stalled > 0 {
-			warnings = append(warnings, fmt.Sprintf("Warning: %d reconciles of handler %s ignore their timeout. The log has their keys and stacks.", h.Stalled, h.Name))
-		}
-		if f := h.LatestFailure; f != nil {
-			retry := "no retry is waiting"
-			if !f.NextRetry.IsZero() {
-				retry = "next retry at " + f.NextRetry.UTC().Format(time.TimeOnly) + " UTC"
-			}
-			warnings = append(warnings, fmt.Sprintf("Warning: handler %s has %d failing keys. The latest is %s (%s): %s", h.Name, h.Failing, f.Key, retry, f.Error))
-		}
-		for _, key := range h.Looping {
-			warnings = append(warnings, loopWarning(key, h.Name))
-		}
 	}
-	p.table([]string{"WATCH", "KIND", "STATE", "OBJECTS", "BYTES", "HANDLERS", "BACKFILL", "REASON"}, watches)
+	p.table([]string{"SOURCE", "STATE", "WATCHES", "HANDLERS"}, sources)
+	p.table([]string{"WATCH", "KIND", "STATE", "OBJECTS", "BYTES", "HANDLERS", "BACKFILL"}, watches)
 	p.table([]string{"HANDLER", "TYPE", "QUEUED", "RUNNING", "HELD BY"}, handlers)
-	p.lines(warnings...)
 	return p.writeTo(w)
 }
 
-// sources adds a line for each source, and then why each refused spec is not in effect.
-func (p *page) sources(status engine.Status) {
-	var rows [][]string
-	for _, s := range status.Sources {
-		rows = append(rows, []string{s.Name, string(s.State), strings.Join(s.Watches, ","), strings.Join(s.Handlers, ",")})
-	}
-	p.table([]string{"SOURCE", "STATE", "WATCHES", "HANDLERS"}, rows)
-	explain := func(headline, problems string) { p.lines(strings.Split(headline+":\n"+problems, "\n")...) }
-	for _, s := range status.Sources {
-		if s.State == engine.SourceOutdated {
-			explain(Plain(s.Name)+" is refused, so its last good version is still running", s.Error)
-		} else if s.Error != "" {
-			explain(Plain(s.Name)+" is refused, and no version of it is running", s.Error)
+func (p *page) problems(problems []engine.Problem) {
+	var lines []string
+	for _, problem := range problems {
+		if problem.Detail == "" {
+			lines = append(lines, problem.Headline+".")
+			continue
+		}
+		lines = append(lines, problem.Headline+":")
+		for line := range strings.SplitSeq(problem.Detail, "\n") {
+			lines = append(lines, "  "+line)
 		}
 	}
-	// An older process reports no sources.
-	if len(status.Sources) == 0 && status.ReloadError != "" {
-		explain("The spec is invalid, so the last valid one is still running", status.ReloadError)
-	}
+	p.lines(lines...)
 }
 
-func loopWarning(key, handler string) string {
-	return fmt.Sprintf("Warning: %s keeps triggering itself in handler %s.", key, handler)
+// sightings leaves out a handler's own watches that lack the object, of which there can be one for each other object.
+func sightings(all []report.Sighting) (rows [][]string) {
+	started, cached := map[string]int{}, map[string]bool{}
+	for _, s := range all {
+		if handler, _, onDemand := strings.Cut(s.Watch, "/"); onDemand {
+			started[handler]++
+			cached[handler] = cached[handler] || s.Cached
+		}
+	}
+	for _, s := range all {
+		handler, _, onDemand := strings.Cut(s.Watch, "/")
+		switch {
+		case s.Cached:
+			rows = append(rows, []string{s.Watch, "yes", s.Note})
+		case !onDemand || started[handler] == 1:
+			rows = append(rows, []string{s.Watch, "no", s.Note})
+		case !cached[handler] && started[handler] > 1:
+			rows = append(rows, []string{fmt.Sprintf("%s/* (%d)", handler, started[handler]), "no", "-o json has the reason for each"})
+			delete(started, handler)
+		}
+	}
+	return rows
 }
 
 // Explanation writes which watches cache an object, and its recent events and reconciles.
 func Explanation(w io.Writer, e report.Explanation) error {
 	var p page
-	var watches, steps [][]string
-	for _, s := range e.Watches {
-		cached := "no"
-		if s.Cached {
-			cached = "yes"
-		}
-		watches = append(watches, []string{s.Watch, cached, s.Note})
-	}
+	var steps [][]string
+	watches := sightings(e.Watches)
 	for _, s := range e.Steps {
 		what := fmt.Sprintf("reconcile (%s)", s.Duration.Round(10*time.Microsecond))
 		if s.Event != "" {
@@ -122,7 +115,7 @@ func Explanation(w io.Writer, e report.Explanation) error {
 	}
 	p.table([]string{"TIME (UTC)", "STEP", "WATCH", "ROUTE", "KEY", "HANDLER", "OUTCOME", "DETAIL"}, steps)
 	for _, handler := range e.Looping {
-		p.lines(loopWarning("the object", handler))
+		p.lines(fmt.Sprintf("Warning: the object keeps triggering itself in handler %s.", handler))
 	}
 	return p.writeTo(w)
 }

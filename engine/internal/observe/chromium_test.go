@@ -4,6 +4,7 @@ package observe_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"html"
 	"net/http"
 	"net/http/httptest"
@@ -30,10 +31,10 @@ func render(t *testing.T, replies ...*engine.Status) string {
 	var polls atomic.Int64
 	mux := http.NewServeMux()
 	mux.Handle("/proxy/", http.StripPrefix("/proxy", observe.PageHandler()))
-	mux.HandleFunc("/proxy/status", func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("/proxy/summary", func(w http.ResponseWriter, _ *http.Request) {
 		if reply := replies[min(int(polls.Add(1)), len(replies))-1]; reply == nil {
 			w.WriteHeader(http.StatusBadGateway)
-		} else if err := json.NewEncoder(w).Encode(reply); err != nil {
+		} else if err := json.NewEncoder(w).Encode(reply.Summary()); err != nil {
 			t.Error(err)
 		}
 	})
@@ -79,7 +80,8 @@ func wantText(t *testing.T, document string, wants ...string) {
 
 func TestWithChromiumDrawsTheLatestStatus(t *testing.T) {
 	document := render(t, &engine.Status{}, nil, &engine.Status{
-		Leading: true, Shard: "1/4", ReloadError: "line 7: unknown field",
+		Leading: true, Shard: "1/4",
+		Sources: []engine.SourceStatus{{Name: "spec.yaml", State: engine.SourceOutdated, Error: "line 7: unknown field"}},
 		Watches: []engine.WatchStatus{
 			{Name: "nodes", APIVersion: "v1", Kind: "Node", State: engine.Synced, Objects: 1, Bytes: 900},
 			{Name: "pods", APIVersion: "v1", Kind: "Pod", State: engine.Forbidden, Reason: "cannot list", Owner: "Job.batch", Handlers: []string{"a"}},
@@ -95,14 +97,17 @@ func TestWithChromiumDrawsTheLatestStatus(t *testing.T) {
 		},
 	})
 	wantText(t, document,
-		"|Leading|Shard 1/4|2 of 3 watches synced|", "line 7: unknown field|",
-		"|nodes|Synced|Node · v1|1 object · 900 B|Only fills a cache|",
-		"|pods|Forbidden|Pod · v1|0 objects · 0 B|cannot list|",
+		"|Leading|Shard 1/4|5 problems|2 of 3 watches synced|",
+		"|spec.yaml is refused, so its last good version is still running:|line 7: unknown field|Watch pods is Forbidden:|cannot list|"+
+			"Handler a is held by pods|Handler b keeps triggering itself for 7 keys:|k1, k2, k3, k4, k5, and 2 more|"+
+			"Handler c has 1 reconcile past the timeout:|The log has their keys and stacks.|Sources|",
+		"|nodes|Synced|Node|1 object · 900 B|Only fills a cache|",
+		"|pods|Forbidden|Pod|0 objects · 0 B|",
 		"|1,200 objects · 1.5 MiB of 2 MiB|Backfill: Running|",
 		"|Owners|Job|batch|Handlers|",
-		"|a|Held|12 queued · 0 running|Held by pods|",
-		"|b|Looping|hook|0 queued · 2 running|Triggers itself: k1|", "k5|and 2 more|",
-		"|c|Stalled|0 queued · 1 running|1 reconcile past the timeout|")
+		"|a|12 queued · 0 running|Held|",
+		"|b|hook|0 queued · 2 running|Looping|",
+		"|c|0 queued · 1 running|Stalled|")
 	for markup, want := range map[string]int{
 		"<path ": 4, `class="broken"`: 1, `value="1572864"`: 1, "does not answer": 0, "NaN": 0,
 	} {
@@ -117,7 +122,7 @@ func TestWithChromiumShowsFailingKeysAndHeldNamespaces(t *testing.T) {
 		{Name: "a", Failing: 3, LatestFailure: &engine.Failure{Key: "Site shop/web", Error: "503", NextRetry: time.Now()}},
 		{Name: "b", HeldNamespaces: []string{"team-a"}},
 	}})
-	wantText(t, document, "|Failing|", "3 keys failing. Next retry at ", "Site shop/web: 503", "Held in 1 namespace: team-a", "Lease ww-0-of-2")
+	wantText(t, document, "|Failing|", "3 failing keys:|The latest is Site shop/web (next retry at ", " UTC): 503", "held in 1 namespace:|team-a", "Lease ww-0-of-2")
 }
 
 func TestWithChromiumShowsEachSource(t *testing.T) {
@@ -126,11 +131,11 @@ func TestWithChromiumShowsEachSource(t *testing.T) {
 		{Name: "<b>.yaml", State: engine.SourceOutdated, Watches: []string{"nodes"}, Error: "line 7: <i>"},
 		{Name: "configmap:c/spec.yaml", State: engine.SourceRefused, Error: "line 1"},
 	}})
-	wantText(t, document, "|Sources|a.yaml|Loaded|2 watches · 1 handler|",
-		"|<b>.yaml|Outdated|1 watch · 0 handlers|The last good version still runs.\nline 7: <i>|",
-		"|configmap:c/spec.yaml|Refused|No version runs.\nline 1|")
+	wantText(t, document, "|Sources|a.yaml|Loaded|<b>.yaml|Outdated|configmap:c/spec.yaml|Refused|",
+		"|<b>.yaml is refused, so its last good version is still running:|line 7: <i>|",
+		"|configmap:c/spec.yaml is refused, and no version of it is running:|line 1|")
 	if strings.Contains(document, "joined") || strings.Contains(document, `id="specs" hidden`) {
-		t.Errorf("the banner is shown in place of the sources:\n%s", document)
+		t.Errorf("the joined error is shown, or the sources are not:\n%s", document)
 	}
 }
 
@@ -138,7 +143,24 @@ func TestWithChromiumSaysWhyABackfillRetries(t *testing.T) {
 	document := render(t, &engine.Status{Watches: []engine.WatchStatus{
 		{Name: "jobs", APIVersion: "batch/v1", Kind: "Job", State: engine.Synced, Backfill: "Retrying", BackfillError: "cannot patch"},
 	}})
-	wantText(t, document, "|Backfill: Retrying|cannot patch|")
+	wantText(t, document, "|Backfill: Retrying|", "|The backfill of watch jobs is retrying:|cannot patch|")
+}
+
+func TestWithChromiumAHandlersOwnWatchesOfAKindAreOneRow(t *testing.T) {
+	status := &engine.Status{Leading: true, Handlers: []engine.HandlerStatus{{Name: "restart", Type: "template"}}, Watches: []engine.WatchStatus{
+		{Name: "deployments", APIVersion: "apps/v1", Kind: "Deployment", State: engine.Synced, Handlers: []string{"restart"}},
+	}}
+	for i := range 60 {
+		status.Watches = append(status.Watches, engine.WatchStatus{
+			Name: fmt.Sprint("restart/input-", i), APIVersion: "v1", Kind: []string{"ConfigMap", "Secret"}[i%2], State: engine.Synced,
+			Objects: 1, Bytes: 10, Handlers: []string{"restart"},
+		})
+	}
+	document := render(t, status)
+	wantText(t, document, "|No problems|61 of 61 watches synced|", "|Idle|ConfigMap · 30 watches|30 objects · 300 B|Secret · 30 watches|30 objects · 300 B|")
+	if cards := strings.Count(document, `class="card `); cards != 3 || strings.Contains(document, "input-") {
+		t.Errorf("got %d cards, want one each for the watch, its kind and the handler:\n%s", cards, document)
+	}
 }
 
 func TestWithChromiumShowsProgress(t *testing.T) {
@@ -151,12 +173,13 @@ func TestWithChromiumShowsProgress(t *testing.T) {
 func TestWithChromiumHostileNamesStayTextThroughAnOutage(t *testing.T) {
 	const markup = `"'></li><img src=/stolen onerror=alert(1)><script>alert(1)</script>`
 	document := render(t, &engine.Status{
-		Shard: markup, ReloadError: markup,
+		Shard: markup, Sources: []engine.SourceStatus{{Name: markup, State: markup, Error: markup}},
 		Watches: []engine.WatchStatus{
 			{
-				Name: markup, APIVersion: markup, Kind: markup, State: markup, Reason: markup, Owner: markup,
+				Name: strings.ReplaceAll(markup, "/", ""), APIVersion: "v1", Kind: markup, State: markup, Reason: markup, Owner: markup,
 				Backfill: markup, BackfillError: markup, Handlers: []string{markup},
 			},
+			{Name: "__proto__/a", APIVersion: "v1", Kind: markup, State: markup},
 			{Name: "__proto__", APIVersion: "v1", Kind: "__proto__", State: "constructor", Handlers: []string{"__proto__", "missing"}},
 		},
 		Handlers: []engine.HandlerStatus{
@@ -164,9 +187,9 @@ func TestWithChromiumHostileNamesStayTextThroughAnOutage(t *testing.T) {
 			{Name: "__proto__", Type: "log"},
 		},
 	}, nil)
-	wantText(t, document, "|__proto__|constructor|", "|__proto__|Standby|log|", "does not answer (HTTP 502)")
-	if got := strings.Count(document, "&lt;img src=/stolen"); got != 14 {
-		t.Errorf("the markup is shown as text %d times, want once for each of 14 fields", got)
+	wantText(t, document, "|__proto__|constructor|", "|__proto__|log|0 queued · 0 running|Standby|", "does not answer (HTTP 502)")
+	if got := strings.Count(document, "stolen onerror=alert(1)&gt;"); got != 25 {
+		t.Errorf("the markup is shown as text %d times, want 25: once for each place that shows a field", got)
 	}
 	if strings.Contains(document, "<img") || strings.Count(document, "<script") != 1 {
 		t.Errorf("a name became an element:\n%s", document)

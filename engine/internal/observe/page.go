@@ -15,7 +15,7 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect
 	"require-trusted-types-for 'script'; trusted-types 'none'"
 
 // PageHandler serves the status page at "/" and its files beside it. Any other path is a 404. The page is static: its
-// script polls "status", relative to itself, and draws watches, owners and handlers as a graph.
+// script polls "summary", relative to itself, lists the problems, and draws watches, owners and handlers as a graph.
 func PageHandler() http.Handler {
 	mux := http.NewServeMux()
 	for path, file := range map[string]string{

@@ -4,7 +4,6 @@
 
 const refreshMillis = 2000;
 const timeoutMillis = 10000;
-const maxListed = 5;
 const maxProgress = 20;
 const tones = new Map([
   ["Synced", "good"], ["Syncing", "busy"], ["WaitingForKind", "warn"],
@@ -27,6 +26,7 @@ function element(tag, className, ...children) {
 
 const span = (className, text) => element("span", className, text);
 const row = (...children) => element("div", "row", ...children);
+const badge = (text) => span("badge", text);
 const note = (tone, text) => element("p", `note ${tone}`, text);
 const count = (n, one, many = `${one}s`) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
 
@@ -52,38 +52,42 @@ function budget(watch) {
   return meter;
 }
 
-function sourceCard(source) {
-  const tone = tones.get(source.state) ?? "plain";
-  const effect = source.state === "Outdated" ? "The last good version still runs." : "No version runs.";
-  return card(tone,
-    row(span("name", source.name), span("badge", source.state)),
-    source.watches?.length && element("p", "detail", `${count(source.watches.length, "watch", "watches")} · ${count(source.handlers?.length ?? 0, "handler")}`),
-    source.error && note(tone, `${effect}\n${source.error}`));
+function drawProblems(problems) {
+  byId("problems").hidden = problems.length === 0;
+  byId("problems").replaceChildren(...problems.map(({ headline, detail }) =>
+    element("li", "", span("name", detail ? `${headline}: ` : headline), detail && span("", detail))));
 }
 
-// Draws the sources, and returns the card of each watch's source. A lone source that runs needs only the banner.
-function drawSources(status) {
-  const sources = status.sources ?? [];
-  const lone = sources.length === 0 || sources.length === 1 && ["Loaded", "Outdated"].includes(sources[0].state);
-  banner("reload", lone && status.reloadError ? `The last reload was refused. The spec before it still runs.\n${status.reloadError}` : "");
-  const cards = lone ? [] : sources.map(sourceCard);
-  byId("specs").hidden = lone;
+// Draws the sources, unless there is only one, and returns the card of each watch's source.
+function drawSources(sources) {
+  const cards = sources.map((source) => card(tones.get(source.state) ?? "plain", row(span("name", source.name), badge(source.state))));
+  byId("specs").hidden = sources.length < 2;
   byId("sources").replaceChildren(...cards);
   return new Map(sources.flatMap((source, i) => (source.watches ?? []).map((name) => [name, cards[i]])));
 }
 
+function watchTone(watch) {
+  if (watch.state === "WaitingForKind" && !watch.troubled) return "plain";
+  return watch.state === "Synced" && watch.troubled ? "warn" : tones.get(watch.state) ?? "plain";
+}
+
+const holdings = (watch) => `${count(watch.objects, "object")} · ${bytes(watch.bytes)}${watch.maxBytes ? ` of ${bytes(watch.maxBytes)}` : ""}`;
+
 function watchCard(watch) {
-  const tone = tones.get(watch.state) ?? "plain";
-  const size = bytes(watch.bytes) + (watch.maxBytes ? ` of ${bytes(watch.maxBytes)}` : "");
   const backfilling = watch.backfill && watch.backfill !== "Done" && watch.state !== "WaitingForKind";
-  return card(tone,
-    row(span("name", watch.name), span("badge", watch.state)),
-    row(span("detail", `${watch.kind} · ${watch.apiVersion}`), span("figure", `${count(watch.objects, "object")} · ${size}`)),
+  const kind = Object.assign(span("detail", watch.kind), { title: watch.apiVersion });
+  return card(watchTone(watch),
+    row(span("name", watch.name), badge(watch.state)),
+    row(kind, span("figure", holdings(watch))),
     watch.maxBytes && budget(watch),
-    watch.reason && note(tone, watch.reason),
     backfilling && note(watch.backfillError ? "warn" : "busy", `Backfill: ${watch.backfill}`),
-    backfilling && watch.backfillError && note("warn", watch.backfillError),
     !watch.handlers?.length && note("plain", "Only fills a cache"));
+}
+
+// The watches of one kind that a handler has started.
+function ownWatchesRow(watches) {
+  const kind = Object.assign(span("detail", watches.kind + (watches.watches > 1 ? ` · ${count(watches.watches, "watch", "watches")}` : "")), { title: watches.apiVersion });
+  return element("div", `row ${watchTone(watches)}`, kind, watches.state === "Synced" ? span("figure", holdings(watches)) : badge(watches.state));
 }
 
 // The kind whose keys a watch queues, as Kind.group: its owner's, or else its own.
@@ -107,11 +111,6 @@ function handlerState(handler, leading) {
   return handler.running || handler.queueDepth ? ["busy", "Working"] : ["good", "Idle"];
 }
 
-function failureNote(failing, latest) {
-  const retry = latest.nextRetry ? ` Next retry at ${new Date(latest.nextRetry).toLocaleTimeString("en-GB")}.` : "";
-  return note("bad", `${count(failing, "key")} failing.${retry}\n${latest.key}: ${latest.error}`);
-}
-
 function timeLeft(seconds) {
   const minutes = Math.ceil(seconds / 60);
   return minutes < 60 ? `${minutes} min left` : `${Math.floor(minutes / 60)} h ${minutes % 60} min left`;
@@ -123,20 +122,15 @@ function progressRow({ object, percent, remainingSeconds }) {
   return element("div", "", row(span("detail", object), span("figure", figures.filter(Boolean).join(" · "))), percent !== undefined && meter);
 }
 
-function handlerCard(handler, leading) {
+function handlerCard(handler, leading, ownWatches) {
   const [tone, state] = handlerState(handler, leading);
-  const looping = handler.looping ?? [];
   const progress = handler.progress ?? [];
   return card(tone,
-    row(span("name", handler.name), span("badge", state)),
-    handler.type !== handler.name && element("p", "detail", handler.type),
-    element("p", "figure", `${handler.queueDepth.toLocaleString("en")} queued · ${handler.running} running`),
-    handler.heldBy?.length && note("warn", `Held by ${handler.heldBy.join(", ")}`),
-    handler.heldNamespaces?.length && note("warn", `Held in ${count(handler.heldNamespaces.length, "namespace")}: ${handler.heldNamespaces.slice(0, maxListed).join(", ")}`),
-    handler.stalled && note("bad", `${count(handler.stalled, "reconcile")} past the timeout`),
-    handler.latestFailure && failureNote(handler.failing, handler.latestFailure),
-    ...looping.slice(0, maxListed).map((key) => note("bad", `Triggers itself: ${key}`)),
-    looping.length > maxListed && note("bad", `and ${looping.length - maxListed} more`),
+    row(span("name", handler.name),
+      handler.type !== handler.name && span("detail", handler.type),
+      span("figure", `${handler.queueDepth.toLocaleString("en")} queued · ${handler.running} running`),
+      badge(state)),
+    ...ownWatches.map(ownWatchesRow),
     ...progress.slice(0, maxProgress).map(progressRow),
     progress.length > maxProgress && note("plain", `and ${progress.length - maxProgress} more`));
 }
@@ -171,41 +165,45 @@ function banner(id, text) {
   byId(id).hidden = !text;
 }
 
-function drawHeader(status, watches) {
+function drawHeader(status) {
   byId("role").replaceChildren(status.leading ? span("badge good", "Leading") : span("badge plain", "Standby"));
   if (status.shard) byId("role").append(span("badge plain", `Shard ${status.shard}`));
-  if (status.shardConflict) byId("role").append(span("badge bad", `Waiting for Lease ${status.shardConflict}, of another shard count`));
+  const problems = status.problems.length;
+  byId("role").append(problems ? span("badge bad", count(problems, "problem")) : span("badge good", "No problems"));
+  const watches = status.watches ?? [];
   const synced = watches.filter((w) => w.state === "Synced").length;
   byId("totals").textContent = `${synced} of ${count(watches.length, "watch", "watches")} synced`;
 }
 
 function draw(status) {
-  const watches = status.watches ?? [];
-  drawHeader(status, watches);
-  const sources = drawSources(status);
-  const handlers = new Map((status.handlers ?? []).map((h) => [h.name, handlerCard(h, status.leading)]));
+  drawHeader(status);
+  drawProblems(status.problems);
+  const sources = drawSources(status.sources ?? []);
+  const handlers = new Map((status.handlers ?? []).map((h) =>
+    [h.name, handlerCard(h, status.leading, status.rows.filter((r) => r.startedBy === h.name))]));
   const owners = new Map();
-  // Watches of one owner stand together, so that their edges do not cross.
-  const groups = new Map();
+  const watches = [];
   routes = [];
-  for (const watch of watches) {
-    const name = subject(watch);
-    const from = watchCard(watch);
-    groups.set(name, [...(groups.get(name) ?? []), from]);
-    for (const handler of watch.handlers ?? []) {
-      if (!owners.has(name)) owners.set(name, ownerCard(name));
-      const cards = [from, owners.get(name), handlers.get(handler)].filter(Boolean);
-      routes.push({ cards, source: sources.get(watch.name), broken: watch.state !== "Synced" && watch.state !== "Degraded" });
+  // Watches of one owner stand together, and handlers follow their watches, so that few edges cross.
+  for (const [name, group] of Map.groupBy(status.rows.filter((r) => !r.startedBy), subject)) {
+    for (const watch of group) {
+      const from = watchCard(watch);
+      watches.push(from);
+      for (const handler of watch.handlers ?? []) {
+        if (!owners.has(name)) owners.set(name, ownerCard(name));
+        const cards = [from, owners.get(name), handlers.get(handler)].filter(Boolean);
+        routes.push({ cards, source: sources.get(watch.name), broken: watch.state !== "Synced" && watch.state !== "Degraded" });
+      }
     }
   }
-  byId("watches").replaceChildren(...[...groups.values()].flat());
+  byId("watches").replaceChildren(...watches);
   byId("owners").replaceChildren(...owners.values());
-  byId("handlers").replaceChildren(...handlers.values());
+  byId("handlers").replaceChildren(...new Set([...routes.flatMap((route) => route.cards.slice(2)), ...handlers.values()]));
 }
 
 async function refresh() {
   try {
-    const response = await fetch("status", { cache: "no-store", signal: AbortSignal.timeout(timeoutMillis) });
+    const response = await fetch("summary", { cache: "no-store", signal: AbortSignal.timeout(timeoutMillis) });
     if (!response.ok) throw new Error(`HTTP ${response.status}`);
     const text = await response.text();
     // Drawing only on a change keeps the reader's selection and focus.
