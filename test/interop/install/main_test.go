@@ -108,7 +108,8 @@ func (w world) waitForTakeover(t *testing.T) {
 // trainerObjects prints one field of each object that both Trainer's release and deploy/overlays/trainer hold.
 func (w world) trainerObjects(t *testing.T, field string) string {
 	t.Helper()
-	return w.Run(t, "kubectl -n kubeflow-system get -f deploy/overlays/beside-trainer/disown.yaml --show-managed-fields -o jsonpath='{.items[*]."+field+"}'")
+	const files = "-f deploy/overlays/trainer/webhooks.yaml -f deploy/overlays/trainer/version.yaml"
+	return w.Run(t, "kubectl -n kubeflow-system get "+files+" -o jsonpath='{.items[*]."+field+"}'")
 }
 
 func mustFail(t *testing.T, w world, script, want string) {

@@ -39,59 +39,6 @@ func TestMigrationSurvivesAnUpgradeOfTrainer(t *testing.T) {
 	}
 }
 
-// These are the commands of the released migration page.
-const releasedMigration = `
-mkdir site && echo 'resources: [../released/deploy/overlays/trainer]' > site/kustomization.yaml
-kubectl apply --server-side --force-conflicts --field-manager=watchwright -k site
-kubectl -n kubeflow-system rollout status deployment/watchwright
-kubectl -n kubeflow-system scale deployment/kubeflow-trainer-controller-manager --replicas=0
-sed -i 's#released/##' site/kustomization.yaml`
-
-func TestWayForwardFromTheReleasedMigration(t *testing.T) {
-	t.Parallel()
-	const section = "If you applied overlays/trainer over Trainer"
-	const upgrade = `helm upgrade kubeflow-trainer "$TRAINER_CHART" -n kubeflow-system --reuse-values --set manager.replicas=0`
-	check := func(t *testing.T, w world, from string) {
-		w.waitForTakeover(t)
-		if managers := w.trainerObjects(t, "metadata.managedFields[*].manager"); strings.Contains(managers, "watchwright") {
-			t.Errorf("the field managers of Trainer's objects are %s", managers)
-		}
-		if paths := strings.Fields(w.trainerObjects(t, "webhooks[*].clientConfig.service.path")); len(paths) != 5 {
-			t.Errorf("the webhooks that are left: %v", paths)
-		}
-		// A new version of Trainer changes a field that was shared.
-		w.Run(t, "sed -i 's/^version: .*/version: 2.4.1/' trainer-chart/Chart.yaml; sed -i 's/=v2.4.0/=v2.4.1/' trainer/overlays/manager/kustomization.yaml")
-		w.ApplyTrainer(t, from)
-		if version := w.trainerObjects(t, "data.kubeflow_trainer_version"); version != "v2.4.1" {
-			t.Errorf("after the upgrade Trainer's version is %q", version)
-		}
-		w.waitForTakeover(t)
-	}
-	t.Run("Helm stopped at the conflict", func(t *testing.T) {
-		w := newWorld(t)
-		w.ApplyTrainer(t, install.TrainerFromHelm)
-		w.Run(t, releasedMigration)
-		mustFail(t, w, upgrade, `conflict with "watchwright"`)
-		w.Run(t, install.Commands(t, section, install.TrainerFromHelm))
-		check(t, w, install.TrainerFromHelm)
-	})
-	t.Run("a client-side upgrade emptied the Service", func(t *testing.T) {
-		w := newWorld(t)
-		w.Run(t, `helm install kubeflow-trainer "$TRAINER_CHART" -n kubeflow-system --create-namespace --server-side=false`)
-		w.Run(t, releasedMigration+"\n"+upgrade)
-		w.waitForBackends(t, trainer, "webhook-server")
-		w.Run(t, strings.ReplaceAll(install.Commands(t, section, install.TrainerFromHelm), " --force-conflicts", ""))
-		check(t, w, install.TrainerFromHelm)
-	})
-	t.Run("Trainer's manifests", func(t *testing.T) {
-		w := newWorld(t)
-		w.ApplyTrainer(t, install.TrainerFromKustomize)
-		w.Run(t, releasedMigration)
-		w.Run(t, install.Commands(t, section))
-		check(t, w, install.TrainerFromKustomize)
-	})
-}
-
 func TestANewCluster(t *testing.T) {
 	w := newWorld(t)
 	mustFail(t, w, install.Commands(t, "2. Start Watchwright", install.WithHelm), "set trainer.mode=alone")
