@@ -45,6 +45,11 @@ type Elector struct {
 	shardConflict string
 }
 
+// Lease names the Lease that the process competes for. Both are empty if there is no election.
+func (e *Elector) Lease() (namespace, name string) {
+	return e.config.Namespace, LeaseName(e.config.Name, e.config.Shard)
+}
+
 // New checks the timing.
 func New(config Config) (*Elector, error) {
 	e := &Elector{config: config, nextTerm: make(chan struct{})}
