@@ -10,7 +10,6 @@ import (
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/cli/internal/rbac"
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/watchconfig"
 )
 
 type planFlags struct {
@@ -30,7 +29,8 @@ what backfill would label, and which kinds and permissions are missing. Check th
 read against the cluster's schemas, and against what each watch keeps.
 
 It reads every object of each watched kind once, in small pages, and changes nothing.
-The exit status is 1 if a permission or a field is missing, or a watch that is not optional has a problem.`,
+The exit status is 1 if a field or a required permission is missing, or a watch that is not optional has
+a problem. A permission that only one feature needs is reported with that feature.`,
 		Example: `  watchwright plan --spec spec.yaml
 
   # With the permissions of the deployed process, for a script
@@ -54,7 +54,11 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 		config.Impersonate = rest.ImpersonationConfig{UserName: f.as}
 	}
 	var preview display.Preview
-	if preview.MissingPermissions, err = f.missingPermissions(cmd, config, spec); err != nil {
+	permissions, err := f.registry.Permissions(spec, engine.WebhookOptions{})
+	if err != nil {
+		return err
+	}
+	if preview.MissingPermissions, preview.LostFeatures, err = rbac.Check(cmd.Context(), config, permissions); err != nil {
 		return err
 	}
 	if preview.Fields, err = f.registry.CheckFields(cmd.Context(), config, spec); err != nil {
@@ -77,20 +81,4 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 		return errors.New("the spec would not run as written")
 	}
 	return nil
-}
-
-func (f *planFlags) missingPermissions(cmd *cobra.Command, config *rest.Config, spec *watchconfig.Spec) ([]rbac.Grant, error) {
-	permissions, err := f.registry.Permissions(spec, engine.WebhookOptions{})
-	if err != nil {
-		return nil, err
-	}
-	grants, _, err := rbac.Grants(cmd.Context(), permissions, config)
-	if err != nil {
-		// If discovery fails for an API group, its watch reports that. Guess, so that the rest of the plan is shown.
-		grants, _, err = rbac.Grants(cmd.Context(), permissions, nil)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return rbac.Missing(cmd.Context(), config, grants)
 }

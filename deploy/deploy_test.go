@@ -8,11 +8,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -202,5 +204,28 @@ patches:
 	rules := fmt.Sprint(all["ClusterRole /watchwright"].Object["rules"])
 	if specOf(all, namespace) != spec || rules != "[map[apiGroups:[] resources:[pods] verbs:[list watch]]]" {
 		t.Errorf("got the rules %s and the spec %s", rules, specOf(all, namespace))
+	}
+}
+
+func TestPlanNamesTheFeatureThatOlderRolesLack(t *testing.T) {
+	binary, err := cluster.Binary(t.Context())
+	cluster.Must(t, err)
+	var role rbacv1.ClusterRole
+	cluster.Must(t, runtime.DefaultUnstructuredConverter.FromUnstructured(index(build(t, "base"))["ClusterRole /watchwright"].Object, &role))
+	plan := func(withhold ...string) (string, error) {
+		user, err := c.NewUser(t.Context())
+		cluster.Must(t, err)
+		cluster.Must(t, user.Grant(t.Context(), "", slices.DeleteFunc(slices.Clone(role.Rules), func(r rbacv1.PolicyRule) bool {
+			return slices.Contains(withhold, r.Resources[0])
+		})...))
+		out, err := exec.CommandContext(t.Context(), binary, "plan", "--spec", shippedSpec, "--kubeconfig", c.Kubeconfig, "--as", user.Name).CombinedOutput()
+		return string(out), err
+	}
+	const lost = "The spec would run without Events that say why a TrainJob's Pods are not ready. That needs:\n  list pods\n  list jobs.batch\n"
+	if out, err := plan("pods", "jobs", "leases", "apiservices"); err != nil || !strings.Contains(out, lost) || strings.Contains(out, "Missing permissions") {
+		t.Errorf("without the optional permissions: %v\n%s", err, out)
+	}
+	if out, err := plan("trainjobs/status"); err == nil || !strings.Contains(out, "Missing permissions") || strings.Contains(out, "would run without") {
+		t.Errorf("without a required permission: %v\n%s", err, out)
 	}
 }

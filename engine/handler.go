@@ -110,4 +110,7 @@ type Permission struct {
 	Namespaces []string
 	// ClusterWide is for a cluster-scoped kind, or a permission needed in every namespace.
 	ClusterWide bool
+	// OptionalFor names the feature that is lost without the permission, if the handler runs all the same. The plan
+	// command then reports that feature, and does not fail.
+	OptionalFor string
 }

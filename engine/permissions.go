@@ -24,7 +24,9 @@ func (r *Registry) Permissions(spec *watchconfig.Spec, webhooks WebhookOptions) 
 		// These make the wait for an absent kind free of requests, but do not justify a ClusterRole by themselves.
 		if w.Optional && len(w.Namespaces) == 0 {
 			for _, registry := range cache.APIRegistries {
-				all = append(all, Permission{Kind: registry, Verbs: []string{"watch"}, ClusterWide: true})
+				all = append(all, Permission{
+					Kind: registry, Verbs: []string{"watch"}, ClusterWide: true, OptionalFor: "waiting for an absent kind without polling",
+				})
 			}
 		}
 	}

@@ -57,7 +57,7 @@ func TestRequestsForEachNewJob(t *testing.T) {
 func TestWorksWithoutPermissionToWatchPriorityClasses(t *testing.T) {
 	t.Parallel()
 	w := NewWorld(t, c, fakeKueue{}, "kueue", func(permissions []engine.Permission) {
-		i := slices.IndexFunc(permissions, func(p engine.Permission) bool { return p.Kind.Kind == "PriorityClass" })
+		i := slices.IndexFunc(permissions, func(p engine.Permission) bool { return p.Kind.Kind == "PriorityClass" && p.OptionalFor != "" })
 		permissions[i].Verbs = []string{"get", "list"}
 	})
 	c.MustApply(t, "", `{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: unwatched}, value: 9}`)

@@ -76,7 +76,8 @@ func (h *handler) Permissions() []engine.Permission {
 		{Kind: workloadKind, Subresource: "status", Verbs: []string{"patch"}},
 		{Kind: flavorKind, Verbs: []string{"get"}, ClusterWide: true},
 		{Kind: workloadPriorityKind, Verbs: []string{"get"}, ClusterWide: true},
-		{Kind: podPriorityKind, Verbs: []string{"get", "list", "watch"}, ClusterWide: true},
+		{Kind: podPriorityKind, Verbs: []string{"get", "list"}, ClusterWide: true},
+		{Kind: podPriorityKind, Verbs: []string{"watch"}, ClusterWide: true, OptionalFor: "caching PriorityClasses"},
 		{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Event"}, Verbs: []string{"create", "patch"}},
 	}
 	for _, k := range h.kinds {

@@ -19,6 +19,7 @@ import (
 type Preview struct {
 	Watches            []engine.WatchPlan `json:"watches"`
 	MissingPermissions []rbac.Grant       `json:"missingPermissions"`
+	LostFeatures       []rbac.LostFeature `json:"lostFeatures,omitempty"`
 	Fields             engine.FieldReport `json:"fields,omitzero"`
 }
 
@@ -47,14 +48,22 @@ func Plan(w io.Writer, preview Preview) error {
 	p.lines(problems...)
 	p.lines(preview.Fields.Problems...)
 	p.lines(preview.Fields.Unchecked...)
-	if len(preview.MissingPermissions) > 0 {
-		lines := []string{`Missing permissions, which "watchwright rbac" would grant:`}
-		for _, grant := range preview.MissingPermissions {
-			lines = append(lines, "  "+grant.String())
-		}
-		p.lines(lines...)
+	p.grants(`Missing permissions, which "watchwright rbac" would grant:`, preview.MissingPermissions)
+	for _, lost := range preview.LostFeatures {
+		p.grants(fmt.Sprintf("The spec would run without %s. That needs:", lost.Feature), lost.MissingPermissions)
 	}
 	return p.writeTo(w)
+}
+
+func (p *page) grants(heading string, grants []rbac.Grant) {
+	if len(grants) == 0 {
+		return
+	}
+	lines := []string{heading}
+	for _, grant := range grants {
+		lines = append(lines, "  "+grant.String())
+	}
+	p.lines(lines...)
 }
 
 func planRow(plan engine.WatchPlan) []string {

@@ -10,14 +10,12 @@ import (
 	"slices"
 	"strings"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/kinds"
-	"github.com/watchwright/watchwright/internal/restjson"
 )
 
 // Grant is one verb on one resource. An empty Namespace or Name means all.
@@ -120,28 +118,4 @@ func LeasePermissions(namespace, name string, shards int) []engine.Permission {
 		}
 	}
 	return []engine.Permission{own, unnamed}
-}
-
-// Missing returns the grants that the config's user lacks. The API server does not store the access reviews that it sends.
-func Missing(ctx context.Context, config *rest.Config, grants []Grant) ([]Grant, error) {
-	client, err := restjson.New(config)
-	if err != nil {
-		return nil, err
-	}
-	missing := []Grant{}
-	for _, g := range grants {
-		resource, subresource, _ := strings.Cut(g.Resource, "/")
-		review, err := restjson.Create(ctx, client, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &authorizationv1.SelfSubjectAccessReview{
-			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Namespace: g.Namespace, Group: g.Group, Resource: resource, Subresource: subresource, Name: g.Name, Verb: g.Verb,
-			}},
-		})
-		if err != nil {
-			return nil, fmt.Errorf("checking the permission to %s: %w", g, err)
-		}
-		if !review.Status.Allowed {
-			missing = append(missing, g)
-		}
-	}
-	return missing, nil
 }

@@ -66,7 +66,7 @@ func (h *jobHandler) Permissions() []engine.Permission {
 	}
 	if h.config.diagnoseAfter() > 0 {
 		for _, kind := range []schema.GroupVersionKind{api.JobKind, api.PodKind, api.EventKind} {
-			permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"list"}})
+			permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"list"}, OptionalFor: "Events that say why a TrainJob's Pods are not ready"})
 		}
 	}
 	if h.config.FeatureGates.Status {
