@@ -3,6 +3,7 @@ package hook
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"runtime"
 	"strings"
 	"testing"
@@ -52,12 +53,23 @@ func secretsRule(fields string) string {
 	return `{"relatedResources":[{"apiVersion":"v1","resource":"secrets",` + fields + `}]}`
 }
 
+func unknownFields(n int) (text string) {
+	for i := range n {
+		text += fmt.Sprintf(`"x%d":0,`, i)
+	}
+	return text
+}
+
 // customizeReplies maps a reply to part of its error, or to nothing if it is accepted.
 var customizeReplies = map[string]string{
 	`{"relatedResources":null,"debug":1}`:                                                                  "",
 	secretsRule(`"labelSelector":null,"namespaceSelector":{},"names":null`):                                "",
 	secretsRule(`"namespaceSelector":{"matchExpressions":[{"key":"a","operator":"In","values":["b"]}]}`):   "",
 	secretsRule(`"fieldSelector":"type=a"`):                                                                `unknown field "fieldSelector"`,
+	secretsRule(`"kind":"Secret","group":"","comment":{"name":"a"}`):                                       "",
+	secretsRule(`"kind":"Secret","matchLabels":{"a":"b"}`):                                                 `unknown field "matchLabels"`,
+	secretsRule(`"resourceNames":["a"]`):                                                                   `unknown field "resourceNames"`,
+	secretsRule(unknownFields(100) + `"name":"a"`):                                                         `unknown field "x50"`,
 	secretsRule(`"name":"a"`):                                                                              `unknown field "name"`,
 	secretsRule(`"LabelSelector":{"matchLabels":{"a":"b"}}`):                                               `unknown field "LabelSelector"`,
 	secretsRule(`"labelSelector":{"app":"web"}`):                                                           `unknown field "labelSelector.app"`,

@@ -261,13 +261,10 @@ func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing b
 	}
 	req := request{Controller: h.controller, Parent: wellknown.WithoutInventory(p.Object), Children: observed.kinds, Related: relatedObjects.kinds, Finalizing: finalizing}
 	r := &reply{}
-	switch {
-	case h.config.Mode == composite:
+	if h.config.Mode == composite {
 		err = h.caller.call(ctx, name, address, req, r)
-	case version == v1:
-		err = h.caller.call(ctx, name, address, decoratorRequestV1(req), (*decoratorReply)(r))
-	default:
-		err = h.caller.call(ctx, name, address, req, (*decoratorReply)(r))
+	} else {
+		err = h.caller.call(ctx, name, address, decoratorRequest(req), (*decoratorReply)(r))
 	}
 	if err != nil {
 		return nil, nil, eventError{reasonHookFailed, err}

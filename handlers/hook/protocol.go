@@ -68,7 +68,7 @@ func (c collection) add(ref engine.Ref, obj any) {
 	c.declare(ref.Kind)[name] = obj
 }
 
-// request is what a sync or finalize hook is sent, except a decorator's hook of version v1.
+// request is what a composite sync or finalize hook is sent. A decorator's request is converted from it.
 type request struct {
 	Controller controller                 `json:"controller"`
 	Parent     *unstructured.Unstructured `json:"parent"`
@@ -77,7 +77,7 @@ type request struct {
 	Finalizing bool                       `json:"finalizing"`
 }
 
-type decoratorRequestV1 struct {
+type decoratorRequest struct {
 	Controller controller                 `json:"controller"`
 	Parent     *unstructured.Unstructured `json:"object"`
 	Children   map[string]map[string]any  `json:"attachments"`

@@ -100,7 +100,8 @@ func TestHookVersion2(t *testing.T) {
 			r.Serve(Things, "version: v2, finalizeVersion: v1, mode: "+mode+", "+finalizing)
 			r.Apply(Parent("Thing", "p", "{sync: {"+list+": ["+ConfigMap("a", "1")+"]}, finalize: {finalized: true}}"))
 			r.Shown(func(c Call) error {
-				return Equal("request", fmt.Sprint(c.Parent != nil, c.Object != nil, c.Children), r.Fill("true false map[ConfigMap.v1:[NS/a]]"))
+				want := map[string]string{"composite": "true false map[ConfigMap.v1:[NS/a]] map[]", "decorator": "false true map[] map[ConfigMap.v1:[NS/a]]"}[mode]
+				return Equal("request", fmt.Sprint(c.Parent != nil, c.Object != nil, c.Children, c.Attachments), r.Fill(want))
 			})
 			r.Delete("Thing p")
 			r.Gone("Thing p")

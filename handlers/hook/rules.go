@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,6 +24,8 @@ const (
 	maxSelectors = 100
 	// maxRuleBytes bounds a rule's selectors, which are sent to the API server in a URL.
 	maxRuleBytes = 64 << 10
+	// maxUnknownFields is below the 100 at which the decoder stops reporting them, so that none goes unchecked.
+	maxUnknownFields = 50
 )
 
 // customizeReply holds the top-level fields of a customize hook's reply.
@@ -78,9 +81,11 @@ func parseRule(data []byte) (rule relatedRule, err error) {
 	if err != nil {
 		return rule, err
 	}
-	if len(unknown) > 0 {
-		return rule, fmt.Errorf("%w; a rule has apiVersion, resource, namespace, names, labelSelector and namespaceSelector, "+
-			"and a selector has matchLabels and matchExpressions", unknown[0])
+	for i, problem := range unknown {
+		if i == maxUnknownFields || !harmless(problem) {
+			return rule, fmt.Errorf("%w; a rule has apiVersion, resource, namespace, names, labelSelector and namespaceSelector, "+
+				"and a selector has matchLabels and matchExpressions", problem)
+		}
 	}
 	if rule.version, err = schema.ParseGroupVersion(rule.APIVersion); err != nil || rule.version.Version == "" || rule.Resource == "" {
 		return rule, errors.New("the rule needs an apiVersion and a resource")
@@ -100,6 +105,15 @@ func parseRule(data []byte) (rule relatedRule, err error) {
 		return rule, fmt.Errorf("namespaceSelector: %w", err)
 	}
 	return rule, nil
+}
+
+// narrowing matches the path of a field that may be meant to narrow a rule, and of any field inside a selector.
+var narrowing = regexp.MustCompile(`(?i)name|label|annotation|field|select|match|filter`)
+
+// harmless reports whether a rule's unknown or repeated field can be ignored, as Metacontroller ignores them all.
+func harmless(problem error) bool {
+	var field strictjson.FieldError
+	return errors.As(problem, &field) && !narrowing.MatchString(field.FieldPath())
 }
 
 // parseSelector takes an absent selector to match everything, as Metacontroller does.
