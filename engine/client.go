@@ -19,6 +19,7 @@ import (
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
+	"github.com/watchwright/watchwright/internal/owners"
 )
 
 // ErrKindNotServed is wrapped by the error of any call for a kind that the server does not serve. The server answers
@@ -84,7 +85,7 @@ func (r Ref) String() string { return r.Key().String() }
 
 // LabelValue returns the label value that backfill uses for an owner's name. That is the name itself or, if it is not
 // a valid label value, its start and a hash. Label your children with it, so that the two agree.
-func LabelValue(name string) string { return watches.LabelValue(name) }
+func LabelValue(name string) string { return owners.LabelValue(name) }
 
 // Resource says how a kind is served.
 type Resource struct {

@@ -6,11 +6,11 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/cacheapi"
 	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/internal/owners"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -102,7 +102,7 @@ func (i *informer) Status() cacheapi.Status {
 
 func (i *informer) Backfill(ctx context.Context, b cacheapi.Backfill) {
 	clients, log := i.pool.clients, i.pool.log
-	labeller := &watches.Labeller{
+	labeller := &owners.Labeller{
 		Backfill: b, Watch: i.watch, Informer: i.Informer, Log: log.With("watch", i.watch.Name),
 		Reader: cache.Reader{Clients: clients, Caches: cache.NewPool(clients, log)},
 		Writer: connection.Writer{Clients: clients, Leader: term{ctx}, Caches: i.pool},

@@ -14,6 +14,7 @@ import (
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/object"
+	"github.com/watchwright/watchwright/internal/owners"
 )
 
 const (
@@ -21,7 +22,6 @@ const (
 	backfillWorkers = 2
 	// After a failed scan, the backoff is at least a multiple of the time that the scan took, up to a limit.
 	scanBackoffFactor = 10
-	maxScanBackoff    = 5 * time.Minute
 	progressPeriod    = 10 * time.Second
 )
 
@@ -32,7 +32,7 @@ const (
 // So it can be killed at any point.
 type backfiller struct {
 	*watch
-	scanner backfillScanner
+	scanner owners.Scanner
 	tasks   workqueue.TypedDelayingInterface[task]
 	retry   workqueue.TypedRateLimiter[task]
 
@@ -46,7 +46,7 @@ type task struct{ namespace, name, controller string }
 
 func newBackfiller(w *watch) *backfiller {
 	return &backfiller{
-		watch: w, scanner: backfillScanner{Watch: w.Watch, Reader: w.set.Reader, Shard: w.set.Shard},
+		watch: w, scanner: owners.Scanner{Watch: w.Watch, Reader: w.set.Reader, Shard: w.set.Shard},
 		tasks: workqueue.NewTypedDelayingQueue[task](),
 		retry: workqueue.NewTypedItemExponentialFailureRateLimiter[task](250*time.Millisecond, 10*time.Second),
 		scans: map[string]error{},
@@ -112,7 +112,7 @@ func (b *backfiller) attempt(ctx context.Context, t task) {
 		if b.retry.NumRequeues(t) == 0 {
 			b.log.Warn("backfill failed, and will retry", "namespace", t.namespace, "error", err)
 		}
-		b.tasks.AddAfter(t, max(b.retry.When(t), min(scanBackoffFactor*time.Since(start), maxScanBackoff)))
+		b.tasks.AddAfter(t, max(b.retry.When(t), min(scanBackoffFactor*time.Since(start), owners.MaxScanBackoff)))
 	}
 	b.recordResult(t, err)
 }
@@ -136,7 +136,7 @@ func (b *backfiller) scan(ctx context.Context, t task) error {
 	var scanned, labelled, failed int
 	var first error
 	logged := time.Now()
-	err := b.scanner.scan(ctx, t.namespace, func(f finding) {
+	err := b.scanner.Scan(ctx, t.namespace, func(f owners.Finding) {
 		scanned++
 		switch wrote, err := b.label(ctx, f); {
 		case wrote:
@@ -176,7 +176,7 @@ func (b *backfiller) check(ctx context.Context, t task) error {
 	} else if err != nil {
 		return err
 	}
-	wrote, err := b.label(ctx, b.scanner.examine(ctx, meta))
+	wrote, err := b.label(ctx, b.scanner.Examine(ctx, meta))
 	if wrote {
 		b.log.Info("gave an object its label back", "namespace", t.namespace, "name", t.name)
 	}
@@ -184,10 +184,10 @@ func (b *backfiller) check(ctx context.Context, t task) error {
 }
 
 // label acts on a finding, and counts it.
-func (b *backfiller) label(ctx context.Context, f finding) (wrote bool, err error) {
+func (b *backfiller) label(ctx context.Context, f owners.Finding) (wrote bool, err error) {
 	b.set.Metrics.Backfill(b.Name, observe.Scanned)
 	if err = f.Err; f.Value != "" {
-		wrote, err = b.scanner.patch(ctx, b.set.Writer, f)
+		wrote, err = b.scanner.Patch(ctx, b.set.Writer, f)
 	}
 	if cause, ok := apierrors.StatusCause(err, metav1.CauseTypeFieldValueInvalid); ok && cause.Field == "metadata.uid" {
 		// The name now belongs to another object, which may have another owner or none.

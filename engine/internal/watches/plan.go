@@ -16,6 +16,7 @@ import (
 	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/owners"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -212,11 +213,11 @@ func (s *watchPlanner) measureUnscoped(ctx context.Context) error {
 }
 
 func (s *watchPlanner) scanBackfill(ctx context.Context, namespaces []string) error {
-	scanner := backfillScanner{Watch: s.watch, Reader: s.reader}
+	scanner := owners.Scanner{Watch: s.watch, Reader: s.reader}
 	var unchecked int
 	var first error
 	for _, namespace := range namespaces {
-		err := scanner.scan(ctx, namespace, func(f finding) {
+		err := scanner.Scan(ctx, namespace, func(f owners.Finding) {
 			s.tick()
 			if f.Err != nil {
 				if unchecked++; first == nil {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/object"
+	"github.com/watchwright/watchwright/internal/owners"
 	"github.com/watchwright/watchwright/internal/report"
 )
 
@@ -145,21 +145,21 @@ func (r *router) targetKey(entry *store.Entry) (key object.Key, dropReason strin
 		if before, after, ok := strings.Cut(name, "/"); ok {
 			namespace, name = before, after
 		}
-		if !validName(name) || namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+		if !owners.ValidName(name) || namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
 			return key, "the annotation is not namespace/name or name"
 		}
 	default:
 		ref, ok := entry.Controller()
 		if !ok {
-			return key, errNoController.Error()
+			return key, owners.ErrNoController.Error()
 		}
 		if r.through != nil {
 			kind = owner.Through[0].GroupVersionKind()
 		}
-		if err := expect(ref, kind); err != nil {
+		if err := owners.Expect(ref, kind); err != nil {
 			return key, err.Error()
 		}
-		if name = ref.Name; !validName(name) {
+		if name = ref.Name; !owners.ValidName(name) {
 			return key, "the controller reference has no usable name"
 		}
 		if r.through != nil {
@@ -167,11 +167,6 @@ func (r *router) targetKey(entry *store.Entry) (key object.Key, dropReason strin
 		}
 	}
 	return r.ownerKey(namespace, name)
-}
-
-// validName reports whether a request could address this name. Other names are kept out of the queues.
-func validName(name string) bool {
-	return name != "" && len(name) <= validation.DNS1123SubdomainMaxLength && len(content.IsPathSegmentName(name)) == 0
 }
 
 func (r *router) ownerKey(namespace, name string) (key object.Key, dropReason string) {

@@ -16,6 +16,7 @@ import (
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/object"
+	"github.com/watchwright/watchwright/internal/owners"
 )
 
 const (
@@ -126,8 +127,8 @@ func (t *through) walk(ctx context.Context, hop object.Key) {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	late := apierrors.IsNotFound(err) || errors.Is(err, errNoController)
-	if err == nil || late || errors.Is(err, errOtherKind) {
+	late := apierrors.IsNotFound(err) || errors.Is(err, owners.ErrNoController)
+	if err == nil || late || errors.Is(err, owners.ErrOtherKind) {
 		t.failure = ""
 	} else if ctx.Err() == nil {
 		hr.replaced = hr.replaced || opts.Live
@@ -141,7 +142,7 @@ func (t *through) walk(ctx context.Context, hop object.Key) {
 		hr.owner, hr.sent = owner, true
 	case hr.owner != object.Key{} && late:
 		// The intermediate object is gone or orphaned. Its last owner is still the one to queue.
-	case errors.Is(err, errOtherKind), late && (hr.children <= 0 || t.walks.NumRequeues(hop) >= lateTries):
+	case errors.Is(err, owners.ErrOtherKind), late && (hr.children <= 0 || t.walks.NumRequeues(hop) >= lateTries):
 		if hr.waiting != nil && !hr.sent {
 			t.router.drop(*hr.waiting, err.Error())
 		}
@@ -175,7 +176,7 @@ func (t *through) resolve(ctx context.Context, hop object.Key, opts cache.ReadOp
 	ctx, cancel := context.WithTimeout(ctx, walkTimeout)
 	defer cancel()
 	first := store.Owner{Group: hop.Group, Kind: hop.Kind, Name: hop.Name}
-	ref, err := walkOwners(ctx, t.router.Owner, first,
+	ref, err := owners.Walk(ctx, t.router.Owner, first,
 		func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error) {
 			return t.router.set.Reader.Metadata(ctx, kind, hop.Namespace, ref.Name, opts)
 		})
@@ -183,8 +184,8 @@ func (t *through) resolve(ctx context.Context, hop object.Key, opts cache.ReadOp
 		return object.Key{}, err
 	}
 	owner, dropReason := t.router.ownerKey(hop.Namespace, ref.Name)
-	if dropReason != "" || !validName(ref.Name) {
-		return object.Key{}, errOtherKind
+	if dropReason != "" || !owners.ValidName(ref.Name) {
+		return object.Key{}, owners.ErrOtherKind
 	}
 	return owner, nil
 }

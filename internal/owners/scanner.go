@@ -1,10 +1,11 @@
-package watches
+package owners
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,11 +22,14 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
+// MaxScanBackoff is the longest wait before a failed scan is tried again.
+const MaxScanBackoff = 5 * time.Minute
+
 // errStale says that a reference names an object that has since been replaced.
 var errStale = errors.New("the reference's UID is stale")
 
-// backfillScanner finds the objects that a watch's backfill would label. Only patch writes.
-type backfillScanner struct {
+// Scanner finds the objects that a watch's backfill would label. Only Patch writes.
+type Scanner struct {
 	Watch  watchconfig.Watch
 	Reader cache.Reader
 	Shard  object.Shard
@@ -37,8 +41,8 @@ type backfillScanner struct {
 	exactVersion bool
 }
 
-// finding is an object that lacks the label.
-type finding struct {
+// Finding is an object that lacks the label.
+type Finding struct {
 	Object *metav1.ObjectMeta
 	// Value is the value that the label should have. It is empty if the object has no such owner, or if Err is set.
 	Value string
@@ -46,15 +50,15 @@ type finding struct {
 	Err error
 }
 
-// scan visits each object without the label in a namespace, or in all, holding one small page at a time.
-func (s backfillScanner) scan(ctx context.Context, namespace string, visit func(finding)) error {
+// Scan visits each object without the label in a namespace, or in all, holding one small page at a time.
+func (s Scanner) Scan(ctx context.Context, namespace string, visit func(Finding)) error {
 	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, s.Watch.GroupVersionKind())
 	if err != nil {
 		return err
 	}
 	_, err = s.Reader.Clients.Each(ctx, s.unlabelled(resource, namespace), connection.ScanPage, func(obj runtime.Object) error {
 		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && s.Shard.Has(partial.Namespace) {
-			visit(s.examine(ctx, &partial.ObjectMeta))
+			visit(s.Examine(ctx, &partial.ObjectMeta))
 		}
 		return ctx.Err()
 	})
@@ -64,16 +68,16 @@ func (s backfillScanner) scan(ctx context.Context, namespace string, visit func(
 	return nil
 }
 
-func (s backfillScanner) unlabelled(resource kinds.Resource, namespace string) connection.Selection {
+func (s Scanner) unlabelled(resource kinds.Resource, namespace string) connection.Selection {
 	return connection.Selection{
 		Resource: resource, Namespace: namespace, MetadataOnly: true, AllowInconsistent: true,
 		Labels: cacheapi.And("!"+s.Watch.Backfill.Label, s.labels), Fields: s.Watch.FieldSelector,
 	}
 }
 
-// examine follows an object's references to the owner. Every hop's UID must match, the owner's too.
-func (s backfillScanner) examine(ctx context.Context, meta *metav1.ObjectMeta) finding {
-	f := finding{Object: meta}
+// Examine follows an object's references to the owner. Every hop's UID must match, the owner's too.
+func (s Scanner) Examine(ctx context.Context, meta *metav1.ObjectMeta) Finding {
+	f := Finding{Object: meta}
 	ref, ok := controllerOf(meta)
 	if _, labelled := meta.Labels[s.Watch.Backfill.Label]; !ok || labelled {
 		return f
@@ -81,7 +85,7 @@ func (s backfillScanner) examine(ctx context.Context, meta *metav1.ObjectMeta) f
 	fetch := func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error) {
 		return s.verified(ctx, kind, meta.Namespace, ref)
 	}
-	ref, err := walkOwners(ctx, s.Watch.Owner, ref, fetch)
+	ref, err := Walk(ctx, s.Watch.Owner, ref, fetch)
 	owner := s.Watch.Owner.GroupVersionKind()
 	if err == nil && (s.cachedUID == nil || s.cachedUID(owner.GroupKind(), meta.Namespace, ref.Name) != ref.UID) {
 		_, err = fetch(ctx, owner, ref)
@@ -89,7 +93,7 @@ func (s backfillScanner) examine(ctx context.Context, meta *metav1.ObjectMeta) f
 	switch {
 	case err == nil:
 		f.Value = LabelValue(ref.Name)
-	case apierrors.IsNotFound(err), errors.Is(err, errStale), errors.Is(err, errNoController), errors.Is(err, errOtherKind):
+	case apierrors.IsNotFound(err), errors.Is(err, errStale), errors.Is(err, ErrNoController), errors.Is(err, ErrOtherKind):
 	default:
 		f.Err = err
 	}
@@ -98,10 +102,10 @@ func (s backfillScanner) examine(ctx context.Context, meta *metav1.ObjectMeta) f
 
 // verified reads the object that a reference names. A cache can confirm a UID, but only the server can
 // refute one.
-func (s backfillScanner) verified(ctx context.Context, kind schema.GroupVersionKind, namespace string, ref store.Owner) (*metav1.ObjectMeta, error) {
+func (s Scanner) verified(ctx context.Context, kind schema.GroupVersionKind, namespace string, ref store.Owner) (*metav1.ObjectMeta, error) {
 	// Anyone can write an owner reference that no request could follow. It must not keep a scan from finishing.
 	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, kind)
-	if err == nil && (!validName(ref.Name) || resource.Namespaced && namespace == "") {
+	if err == nil && (!ValidName(ref.Name) || resource.Namespaced && namespace == "") {
 		return nil, errStale
 	}
 	meta, err := s.Reader.Metadata(ctx, kind, namespace, ref.Name, cache.ReadOptions{ConfirmMiss: true})
@@ -114,8 +118,8 @@ func (s backfillScanner) verified(ctx context.Context, kind schema.GroupVersionK
 	return meta, err
 }
 
-// patch sets only the label. The UID keeps it off a new object with the same name.
-func (s backfillScanner) patch(ctx context.Context, writer connection.Writer, f finding) (wrote bool, err error) {
+// Patch sets only the label. The UID keeps it off a new object with the same name.
+func (s Scanner) Patch(ctx context.Context, writer connection.Writer, f Finding) (wrote bool, err error) {
 	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, s.Watch.GroupVersionKind())
 	if err != nil {
 		return false, err

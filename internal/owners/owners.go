@@ -1,4 +1,5 @@
-package watches
+// Package owners follows controller references to the owner that a watch names, and labels the objects that lead there.
+package owners
 
 import (
 	"context"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -18,18 +20,18 @@ import (
 
 // Reasons why a chain of controller references does not lead to the owner.
 var (
-	errNoController = errors.New("no controller reference")
-	errOtherKind    = errors.New("controlled by another kind")
+	ErrNoController = errors.New("no controller reference")
+	ErrOtherKind    = errors.New("controlled by another kind")
 )
 
 // fetchFunc reads the metadata of the object that a reference names.
 type fetchFunc func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error)
 
-// walkOwners follows controller references from ref through the kinds in between, and returns the reference to the
+// Walk follows controller references from ref through the kinds in between, and returns the reference to the
 // owner. The spec fixes the number of hops, so a cycle cannot keep it going.
-func walkOwners(ctx context.Context, owner *watchconfig.Owner, ref store.Owner, fetch fetchFunc) (store.Owner, error) {
+func Walk(ctx context.Context, owner *watchconfig.Owner, ref store.Owner, fetch fetchFunc) (store.Owner, error) {
 	for _, hop := range owner.Through {
-		if err := expect(ref, hop.GroupVersionKind()); err != nil {
+		if err := Expect(ref, hop.GroupVersionKind()); err != nil {
 			return store.Owner{}, err
 		}
 		meta, err := fetch(ctx, hop.GroupVersionKind(), ref)
@@ -38,18 +40,24 @@ func walkOwners(ctx context.Context, owner *watchconfig.Owner, ref store.Owner, 
 		}
 		next, ok := controllerOf(meta)
 		if !ok {
-			return store.Owner{}, fmt.Errorf("%s %s has %w", ref.Kind, ref.Name, errNoController)
+			return store.Owner{}, fmt.Errorf("%s %s has %w", ref.Kind, ref.Name, ErrNoController)
 		}
 		ref = next
 	}
-	return ref, expect(ref, owner.GroupVersionKind())
+	return ref, Expect(ref, owner.GroupVersionKind())
 }
 
-func expect(ref store.Owner, kind schema.GroupVersionKind) error {
+// Expect returns [ErrOtherKind] unless a reference is to an object of a kind.
+func Expect(ref store.Owner, kind schema.GroupVersionKind) error {
 	if ref.Group != kind.Group || ref.Kind != kind.Kind {
-		return fmt.Errorf("%w: %s, not %s", errOtherKind, schema.GroupKind{Group: ref.Group, Kind: ref.Kind}, kind.GroupKind())
+		return fmt.Errorf("%w: %s, not %s", ErrOtherKind, schema.GroupKind{Group: ref.Group, Kind: ref.Kind}, kind.GroupKind())
 	}
 	return nil
+}
+
+// ValidName reports whether a request could address this name. Other names are kept out of the queues.
+func ValidName(name string) bool {
+	return name != "" && len(name) <= validation.DNS1123SubdomainMaxLength && len(content.IsPathSegmentName(name)) == 0
 }
 
 // controllerOf returns an object's controller reference.

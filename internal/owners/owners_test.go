@@ -1,4 +1,4 @@
-package watches
+package owners
 
 import (
 	"strings"

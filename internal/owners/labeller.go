@@ -1,4 +1,4 @@
-package watches
+package owners
 
 import (
 	"cmp"
@@ -20,7 +20,6 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cacheapi"
@@ -49,7 +48,7 @@ type Labeller struct {
 	Writer connection.Writer
 	Log    *slog.Logger
 
-	scanner backfillScanner
+	scanner Scanner
 	queue   workqueue.TypedDelayingInterface[types.UID]
 	backoff *flowcontrol.Backoff
 
@@ -60,7 +59,7 @@ type Labeller struct {
 
 // Run labels objects in each namespace that the informer syncs, until ctx ends.
 func (l *Labeller) Run(ctx context.Context) {
-	l.scanner = backfillScanner{Watch: l.Watch, Reader: l.Reader, labels: l.Within.Labels, cachedUID: l.CachedUID, exactVersion: true}
+	l.scanner = Scanner{Watch: l.Watch, Reader: l.Reader, labels: l.Within.Labels, cachedUID: l.CachedUID, exactVersion: true}
 	l.scanner.Watch.FieldSelector = cacheapi.And(l.Watch.FieldSelector, l.Within.Fields)
 	l.queue = workqueue.NewTypedDelayingQueue[types.UID]()
 	l.backoff = flowcontrol.NewBackOff(firstRelabelDelay, lastRelabelDelay)
@@ -88,7 +87,7 @@ func (l *Labeller) Run(ctx context.Context) {
 		delete(l.waiting, uid)
 		l.mu.Unlock()
 		if meta != nil && l.covers(meta.Namespace) {
-			l.label(ctx, l.scanner.examine(ctx, meta))
+			l.label(ctx, l.scanner.Examine(ctx, meta))
 		}
 	})
 }
@@ -100,10 +99,10 @@ func (l *Labeller) covers(namespace string) bool {
 
 // follow serves one namespace, or all for "", for as long as the informer covers it.
 func (l *Labeller) follow(ctx context.Context, namespace string) {
-	for delay := time.Second; !l.retire(namespace); delay = min(2*delay, maxScanBackoff) {
+	for delay := time.Second; !l.retire(namespace); delay = min(2*delay, MaxScanBackoff) {
 		start := time.Now()
 		err := l.scanAndWatch(ctx, namespace)
-		if time.Since(start) > 2*maxScanBackoff {
+		if time.Since(start) > 2*MaxScanBackoff {
 			delay = time.Second
 		}
 		if err != nil && ctx.Err() == nil {
@@ -151,7 +150,7 @@ func (l *Labeller) scanAndWatch(ctx context.Context, namespace string) error {
 		return err
 	}
 	scanning.Go(func() {
-		if err := l.scanner.scan(ctx, namespace, func(f finding) { l.label(ctx, f) }); err != nil {
+		if err := l.scanner.Scan(ctx, namespace, func(f Finding) { l.label(ctx, f) }); err != nil {
 			end(err)
 		}
 	})
@@ -180,7 +179,7 @@ func (l *Labeller) enqueue(meta *metav1.ObjectMeta) {
 	if through := l.Watch.Owner.Through; len(through) > 0 {
 		first = through[0].GroupVersionKind()
 	}
-	if ref, owned := controllerOf(meta); !owned || expect(ref, first) != nil {
+	if ref, owned := controllerOf(meta); !owned || Expect(ref, first) != nil {
 		return
 	}
 	l.mu.Lock()
@@ -193,28 +192,28 @@ func (l *Labeller) enqueue(meta *metav1.ObjectMeta) {
 }
 
 // label acts on a finding, and queues the object again if that fails.
-func (l *Labeller) label(ctx context.Context, f finding) {
+func (l *Labeller) label(ctx context.Context, f Finding) {
 	wrote, err := l.patch(ctx, f)
 	uid := string(f.Object.UID)
 	switch {
 	case wrote:
 		l.backoff.Next(uid, time.Now())
-		l.Count(string(observe.Labelled))
+		l.Count("labelled")
 	case err != nil && ctx.Err() == nil:
 		if l.backoff.Get(uid) == 0 {
 			l.Log.Warn("backfill failed, and will retry", "namespace", f.Object.Namespace, "name", f.Object.Name, "error", err)
 		}
 		l.backoff.Next(uid, time.Now())
-		l.Count(string(observe.Failed))
+		l.Count("failed")
 		l.enqueue(f.Object)
 	}
 }
 
 // patch labels an object if the finding says so. An object that has changed is examined again, because it may have been
 // orphaned or labelled since.
-func (l *Labeller) patch(ctx context.Context, f finding) (wrote bool, err error) {
+func (l *Labeller) patch(ctx context.Context, f Finding) (wrote bool, err error) {
 	for retries := 0; f.Value != ""; retries++ {
-		if wrote, err = l.scanner.patch(ctx, l.Writer, f); wrote {
+		if wrote, err = l.scanner.Patch(ctx, l.Writer, f); wrote {
 			return true, nil
 		}
 		if now, err := l.reread(ctx, f.Object, false); err == nil && now == nil {
@@ -228,7 +227,7 @@ func (l *Labeller) patch(ctx context.Context, f finding) (wrote bool, err error)
 		if now == nil {
 			return false, err
 		}
-		f = l.scanner.examine(ctx, now)
+		f = l.scanner.Examine(ctx, now)
 	}
 	return false, f.Err
 }
