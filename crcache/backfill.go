@@ -2,12 +2,12 @@ package crcache
 
 import (
 	"context"
-	"encoding/json"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/owners"
 )
 
 // startBackfill labels owned objects from the time that this replica leads until the view stops.
@@ -26,19 +26,20 @@ func (p *partition) startBackfill(ctx context.Context, v *view) {
 		select {
 		case <-ctx.Done():
 		case <-c.elected():
-			v.Backfill(ctx, cacheapi.Backfill{
+			labeller := &owners.Labeller{
+				Watch: v.watch, Informer: v.Informer, Connection: c.cluster, Log: c.cluster.Log.With("watch", v.watch.Name),
 				Within: p.source.within, CachedUID: c.cachedUID, Gone: p.onUnlabelledGone,
 				Count: func(result string) { backfills.WithLabelValues(v.watch.Name, result).Inc() },
-			})
+			}
+			labeller.Run(ctx)
 		}
 	})
 }
 
 // onUnlabelledGone reports the deletion of an owned object that no view was holding, so that its owner is reconciled.
 func (p *partition) onUnlabelledGone(meta *metav1.ObjectMeta) {
-	obj := &cacheapi.Object{PartialObjectMetadata: metav1.PartialObjectMetadata{ObjectMeta: *meta}}
-	var err error
-	if obj.Body, err = json.Marshal(obj); err != nil {
+	obj, err := store.JSON(store.Options{}).Plain(&metav1.PartialObjectMetadata{ObjectMeta: *meta})
+	if err != nil {
 		p.source.informer.log.Error(err, "Dropping an event")
 		return
 	}

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/watchwright/watchwright/internal/cacheapi"
 	"github.com/watchwright/watchwright/internal/validjson"
 )
 
@@ -75,6 +75,12 @@ func (c codec) knowsProtobuf() bool {
 	return c.form == metadataForm || strings.HasPrefix(c.goType.PkgPath(), "k8s.io/api/")
 }
 
+// encoded is an entry, or an object that the server has just sent.
+type encoded interface {
+	AppendBody(dst []byte) []byte
+	GetObjectMeta() metav1.Object
+}
+
 // isJSON tells the encodings apart. A protobuf message starts with the tag of its metadata, which is not "{".
 func isJSON(body []byte) bool { return len(body) > 0 && body[0] == '{' }
 
@@ -83,7 +89,7 @@ var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // decodeInto fills an empty object, and sets its kind. A JSON body is valid: it has passed readObject, or was marshalled
 // here.
-func (c codec) decodeInto(body cacheapi.Body, obj runtime.Object) (err error) {
+func (c codec) decodeInto(body encoded, obj runtime.Object) (err error) {
 	buffer := buffers.Get().(*[]byte)
 	defer func() {
 		clear(*buffer) // The pool may outlive a Secret.
@@ -101,14 +107,14 @@ func (c codec) decodeInto(body cacheapi.Body, obj runtime.Object) (err error) {
 		err = validjson.Unmarshal(*buffer, obj)
 	}
 	if err != nil {
-		return fmt.Errorf("decoding %s %s: %w", c.kind.GroupKind(), describe(body), err)
+		return fmt.Errorf("decoding %s %s: %w", c.kind.GroupKind(), klog.KObj(body.GetObjectMeta()), err)
 	}
 	obj.GetObjectKind().SetGroupVersionKind(c.kind)
 	return nil
 }
 
 // decode returns an object as client-go's informers hold it: a typed one has no kind.
-func (c codec) decode(body cacheapi.Body) (client.Object, error) {
+func (c codec) decode(body encoded) (client.Object, error) {
 	obj := reflect.New(c.goType).Interface().(client.Object)
 	if err := c.decodeInto(body, obj); err != nil {
 		return nil, err
@@ -125,15 +131,4 @@ func encodeLike(like []byte, obj client.Object) ([]byte, error) {
 		return message.Marshal()
 	}
 	return json.Marshal(obj)
-}
-
-// describe names the object of a body, for a message.
-func describe(body cacheapi.Body) string {
-	switch b := body.(type) {
-	case cacheapi.Entry:
-		return keyOfEntry(b).String()
-	case *cacheapi.Object:
-		return objectName{Namespace: b.Namespace, Name: b.Name}.String()
-	}
-	return ""
 }

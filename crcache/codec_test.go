@@ -9,6 +9,7 @@ import (
 
 // spiedBody remembers the buffer that it was unpacked into.
 type spiedBody struct {
+	corev1.Secret
 	text   string
 	buffer []byte
 }

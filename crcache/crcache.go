@@ -35,8 +35,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/watchwright/watchwright/engine/cachebridge"
-	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/internal/connection"
 )
 
 // Options configures a cache. The zero value caches every kind whole.
@@ -68,10 +67,11 @@ func New(options Options) cache.NewCacheFunc {
 type packedCache struct {
 	options  Options
 	settings *settings
-	engine   cacheapi.Engine
-	log      logr.Logger
-	spec     atomic.Pointer[spec]
-	started  chan struct{}
+	// cluster serves discovery, namespace selectors and backfill.
+	cluster *connection.Connection
+	log     logr.Logger
+	spec    atomic.Pointer[spec]
+	started chan struct{}
 	// handling is closed once any event handler has been added.
 	handling    chan struct{}
 	noteHandler func()
@@ -105,7 +105,7 @@ func newPackedCache(config *rest.Config, managerOptions cache.Options, options O
 	if err := c.loadSpec(); err != nil {
 		return nil, err
 	}
-	c.engine, err = cachebridge.Connect(cacheapi.Config{REST: settings.connection, Log: slog.New(logr.ToSlogHandler(c.log))})
+	c.cluster, err = connection.Connect(settings.connection, slog.New(logr.ToSlogHandler(c.log)), nil)
 	return c, err
 }
 
@@ -141,6 +141,7 @@ func (c *packedCache) Start(ctx context.Context) error {
 	stop()
 	c.mu.Unlock()
 	c.running.Wait()
+	c.cluster.Wait()
 	return err
 }
 
@@ -287,7 +288,7 @@ func (c *packedCache) cachedUID(kind schema.GroupKind, namespace, name string) t
 		if i.kind.GroupKind() != kind {
 			continue
 		}
-		namespace := i.scoped(namespace)
+		namespace := i.resource.Scope(namespace)
 		if p := i.partitionFor(namespace); p != nil && closed(p.synced) {
 			return p.current.Load().CachedUID(namespace, name)
 		}

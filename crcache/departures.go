@@ -8,25 +8,28 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/watchwright/watchwright/internal/async"
-	"github.com/watchwright/watchwright/internal/cacheapi"
+	packed "github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/rawjson"
+	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 const (
 	confirmWorkers = 4
 	// When this many objects of a namespace wait, one list of its metadata replaces a request for each.
-	manyDepartures  = 32
-	confirmPageSize = 100
+	manyDepartures = 32
 )
 
 // departure is an object that left a view. The server sends the same event for an object that was deleted and for one
 // that stopped matching a selector, so the handlers hear nothing until the server has been asked which it was.
 type departure struct {
-	last cacheapi.Entry
+	last *store.Entry
 	// final is what the watch sent, or nil if the object was found missing.
-	final cacheapi.Entry
+	final *store.Entry
 }
 
 func (d departure) asDelete() notification {
@@ -88,30 +91,33 @@ func (p *partition) confirmNamespace(ctx context.Context, namespace string) (fai
 	p.mu.Unlock()
 	v := p.current.Load()
 
-	find := func(name string) (*cacheapi.Object, error) {
+	get := func(name string, metadataOnly bool) (*wireObject, error) {
+		return p.source.get(ctx, namespace, name, metadataOnly)
+	}
+	find := func(name string) (*wireObject, error) {
 		liveReads.WithLabelValues(v.watch.Name, "confirm").Inc()
-		return v.source.Get(ctx, namespace, name, true)
+		return get(name, true)
 	}
 	if len(waiting) >= manyDepartures {
 		liveReads.WithLabelValues(v.watch.Name, "confirm").Inc()
-		found := map[string]*cacheapi.Object{}
-		_, err := v.source.Each(ctx, cacheapi.Selection{Namespace: namespace, MetadataOnly: true}, confirmPageSize, func(obj *cacheapi.Object) error {
-			if waiting[obj.Name] != nil {
-				identity := &cacheapi.Object{}
-				identity.UID, identity.ResourceVersion = obj.UID, obj.ResourceVersion
-				found[obj.Name] = identity
+		found := map[string]*wireObject{}
+		selection := packed.Selection{Resource: p.source.informer.resource, Namespace: namespace, MetadataOnly: true}
+		_, err := p.pool.Scan(ctx, selection, packed.CachePage, func(obj runtime.Object) error {
+			if _, name, uid, version := rawjson.Identity(obj); waiting[name] != nil {
+				found[name] = &wireObject{}
+				found[name].UID, found[name].ResourceVersion = uid, version
 			}
 			return nil
 		})
-		find = func(name string) (*cacheapi.Object, error) { return found[name], err }
+		find = func(name string) (*wireObject, error) { return found[name], err }
 	}
 	for name, d := range waiting {
 		live, err := find(name)
 		if err == nil && live != nil && live.UID == d.last.UID() && live.ResourceVersion != d.last.Version() {
-			live, err = v.source.Get(ctx, namespace, name, v.watch.MetadataOnly)
+			live, err = get(name, v.watch.MetadataOnly)
 		}
 		// Deleting a CRD deletes its objects, and then there is no kind left to ask about.
-		if err != nil && (d.final == nil || !apierrors.IsNotFound(err)) {
+		if err != nil && (d.final == nil || !apierrors.IsNotFound(err) && !errors.Is(err, kinds.ErrNotServed)) {
 			if failure = cmp.Or(failure, err); errors.Is(err, context.Canceled) {
 				break
 			}
@@ -123,14 +129,14 @@ func (p *partition) confirmNamespace(ctx context.Context, namespace string) (fai
 }
 
 // resolve tells the handlers what became of an object, given what the server has under its name.
-func (p *partition) resolve(v *view, d *departure, live *cacheapi.Object) {
+func (p *partition) resolve(v *view, d *departure, live *wireObject) {
 	var notifications []notification
 	switch {
 	case live == nil || live.UID != d.last.UID():
 		notifications = append(notifications, d.asDelete())
 	case live.ResourceVersion != d.last.Version():
-		if live = v.source.Transform(live); live != nil {
-			notifications = append(notifications, notification{updated, d.last, live})
+		if entry, err := p.source.Encoder(store.Options{DropManagedFields: v.watch.DropManagedFields}).Plain(live); err == nil {
+			notifications = append(notifications, notification{updated, d.last, entry})
 		}
 	}
 	p.mu.Lock()

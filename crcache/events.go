@@ -8,7 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	"github.com/watchwright/watchwright/internal/cacheapi"
+	packed "github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -17,23 +18,29 @@ import (
 // minResyncPeriod is client-go's.
 const minResyncPeriod = time.Second
 
-// onEvent passes a change to the handlers. The caller must hold p.mu.
-func (p *partition) onEvent(v *view, e cacheapi.Event) {
+// onEvent passes a change to the handlers.
+func (p *partition) onEvent(v *view, e packed.Event) {
+	var final *store.Entry
+	if e.Final != nil {
+		final = e.Final()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	switch w := v.watch; {
 	case e.Old == nil:
 		p.arrive(p.departures.take(keyOfEntry(e.New)), e.New)
 	case e.New != nil:
 		p.notify(notification{updated, e.Old, e.New})
-	case w.LabelSelector+w.FieldSelector+w.AnnotationSelector != "", e.Final == nil && (w.NamespaceSelector != "" || w.MaxBytes > 0):
-		p.departures.add(&departure{e.Old, e.Final})
+	case w.LabelSelector+w.FieldSelector+w.AnnotationSelector != "", final == nil && (w.NamespaceSelector != "" || w.MaxBytes > 0):
+		p.departures.add(&departure{e.Old, final})
 	default:
-		p.notify(departure{e.Old, e.Final}.asDelete())
+		p.notify(departure{e.Old, final}.asDelete())
 	}
 }
 
 // arrive tells the handlers of an entry that the view did not have. If they know an object by that name, before is its
 // last state. The caller must hold p.mu.
-func (p *partition) arrive(before *departure, entry cacheapi.Entry) {
+func (p *partition) arrive(before *departure, entry *store.Entry) {
 	switch {
 	case before == nil:
 		p.notify(notification{what: added, new: entry})
@@ -60,7 +67,7 @@ func (p *partition) notify(notifications ...notification) {
 }
 
 // handOver needs the caller to hold p.mu.
-func (p *partition) handOver(before, after []cacheapi.Entry, scope watchconfig.Watch) {
+func (p *partition) handOver(before, after []*store.Entry, scope watchconfig.Watch) {
 	known := make(map[objectName]*departure, len(before))
 	for _, entry := range before {
 		known[keyOfEntry(entry)] = &departure{last: entry}
@@ -94,7 +101,7 @@ func (p *partition) attach(h *handler) {
 		p.handlers = append(p.handlers, h)
 		return
 	}
-	v.Snapshot(func(entries []cacheapi.Entry) {
+	v.Snapshot(func(entries []*store.Entry) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.handlers = append(p.handlers, h)
@@ -109,7 +116,7 @@ func (p *partition) detach(h *handler) {
 }
 
 // greet gives a handler its initial list, and starts its resyncs. The caller must hold p.mu.
-func (p *partition) greet(h *handler, entries []cacheapi.Entry) {
+func (p *partition) greet(h *handler, entries []*store.Entry) {
 	for _, entry := range entries {
 		h.push(notification{what: listed, new: entry})
 	}
@@ -133,7 +140,7 @@ func (p *partition) resync(h *handler, period time.Duration) {
 		case <-ticks:
 		}
 		p.switching.Lock()
-		p.current.Load().Snapshot(func(entries []cacheapi.Entry) {
+		p.current.Load().Snapshot(func(entries []*store.Entry) {
 			for _, entry := range entries {
 				h.push(notification{updated, entry, entry})
 			}

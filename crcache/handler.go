@@ -8,13 +8,13 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/internal/cache/store"
 )
 
 // notification is an event that waits for a handler. It holds its objects packed.
 type notification struct {
 	what     change
-	old, new cacheapi.Body
+	old, new *store.Entry
 }
 
 type change uint8

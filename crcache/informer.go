@@ -15,7 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/watchwright/watchwright/internal/cacheapi"
+	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 // These are controller-runtime's conventions for an index that List can use, which callers of AddIndexers follow: its
@@ -25,18 +26,17 @@ const fieldIndexPrefix, allNamespacesPrefix = "field:", "__all_namespaces/"
 // informer implements cache.Informer for one form of one kind.
 type informer struct {
 	codec
-	cache      *packedCache
-	log        logr.Logger
-	client     rest.Interface
-	resource   string
-	namespaced bool
+	cache    *packedCache
+	log      logr.Logger
+	client   rest.Interface
+	resource kinds.Resource
 	// partitions never changes. It has one for each namespace that the manager's options name, with "" for the rest.
 	partitions map[string]*partition
 
 	synced, removed, stopped chan struct{}
 
 	mu       sync.RWMutex
-	indexes  map[string]func(cacheapi.Body) []string
+	indexes  map[string]func(*store.Entry) []string
 	handlers map[*handler]bool
 }
 
@@ -47,10 +47,10 @@ func newInformer(c *packedCache, key informerKey) (*informer, error) {
 	}
 	i := &informer{
 		cache: c, log: c.log.WithValues("kind", key.kind.GroupKind().String()),
-		resource: mapping.Resource.Resource, namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace,
+		resource:   kinds.Resource{Kind: key.kind, Plural: mapping.Resource.Resource, Namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace},
 		partitions: map[string]*partition{},
 		synced:     make(chan struct{}), removed: make(chan struct{}), stopped: make(chan struct{}),
-		indexes: map[string]func(cacheapi.Body) []string{}, handlers: map[*handler]bool{},
+		indexes: map[string]func(*store.Entry) []string{}, handlers: map[*handler]bool{},
 	}
 	if i.codec, err = newCodec(key, c.settings.Scheme); err != nil {
 		return nil, err
@@ -58,7 +58,7 @@ func newInformer(c *packedCache, key informerKey) (*informer, error) {
 	if i.client, err = newRESTClient(c.settings, key.kind); err != nil {
 		return nil, err
 	}
-	for namespace, config := range c.settings.partitions(key.kind, i.namespaced) {
+	for namespace, config := range c.settings.partitions(key.kind, i.resource.Namespaced) {
 		i.partitions[namespace] = newPartition(newSource(i, namespace, config))
 	}
 	return i, nil
@@ -97,14 +97,6 @@ func (i *informer) run(ctx context.Context) {
 		h.stop()
 		h.running.Wait()
 	}
-}
-
-// scoped returns the namespace to address an object in: none, if the kind is cluster-scoped.
-func (i *informer) scoped(namespace string) string {
-	if !i.namespaced {
-		return ""
-	}
-	return namespace
 }
 
 // partitionFor returns nil for a namespace that the manager's options leave out.
@@ -205,7 +197,7 @@ func (i *informer) addIndexes(indexes map[string]client.IndexerFunc) error {
 		}
 	}
 	for name, extract := range indexes {
-		i.indexes[name] = func(body cacheapi.Body) []string {
+		i.indexes[name] = func(body *store.Entry) []string {
 			obj, err := i.decode(body)
 			if err != nil {
 				i.log.Error(err, "Leaving an object out of an index", "index", name)

@@ -49,10 +49,10 @@ func (s *sizeCollector) Collect(ch chan<- prometheus.Metric) {
 		for _, i := range c.(*packedCache).all() {
 			for _, p := range i.partitions {
 				if v := p.current.Load(); v != nil {
-					kind, status := v.watch.Name, v.Status()
-					objects[kind] += status.Objects
-					bytes[kind] += status.Bytes
-					states[[2]string{kind, status.State}]++
+					kind := v.watch.Name
+					count, size := v.Size()
+					objects[kind], bytes[kind] = objects[kind]+count, bytes[kind]+size
+					states[[2]string{kind, string(v.Status().State)}]++
 				}
 			}
 		}

@@ -13,7 +13,8 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/watchwright/watchwright/internal/async"
-	"github.com/watchwright/watchwright/internal/cacheapi"
+	packed "github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -23,7 +24,7 @@ const defaultCatchUpLimit = 30 * time.Second
 
 type objectName = toolscache.ObjectName
 
-func keyOfEntry(e cacheapi.Entry) objectName {
+func keyOfEntry(e *store.Entry) objectName {
 	return objectName{Namespace: e.Namespace(), Name: e.Name()}
 }
 
@@ -32,8 +33,8 @@ func keyOfEntry(e cacheapi.Entry) objectName {
 //
 // Locks are taken in this order: switching, a view's Snapshot or event, mu, a handler's.
 type partition struct {
-	source source
-	pool   cacheapi.Pool
+	source *source
+	pool   packed.Pool
 	// changed is notified when the spec or a view's status may have changed.
 	changed async.Signal
 	// synced is closed once there is a current view.
@@ -47,11 +48,13 @@ type partition struct {
 	departures departures
 }
 
-// view is an informer of the engine, with the scope that one version of the spec gives it.
+// view is a packed cache, with the scope that one version of the spec gives it.
 type view struct {
-	cacheapi.Informer
-	source *source
-	watch  watchconfig.Watch
+	*packed.Informer
+	reader   packed.Reader
+	release  func()
+	informer *informer
+	watch    watchconfig.Watch
 	// reported is the last problem that was logged. Only the partition's goroutine uses it.
 	reported string
 	// overdue is nil until the view has listed, and is closed once it has had its time to catch up.
@@ -60,8 +63,12 @@ type view struct {
 	stopBackfill func()
 }
 
-func newPartition(s source) *partition {
-	return &partition{source: s, pool: s.informer.cache.engine.NewPool(), changed: async.NewSignal(), synced: make(chan struct{})}
+func newPartition(s *source) *partition {
+	cluster := s.informer.cache.cluster
+	return &partition{
+		source: s, changed: async.NewSignal(), synced: make(chan struct{}),
+		pool: packed.Pool{Source: s, Kinds: cluster.Kinds, Log: cluster.Log, Cluster: &cluster.Pool, ServeStale: true},
+	}
 }
 
 func (p *partition) run(ctx context.Context) {
@@ -82,7 +89,7 @@ func (p *partition) run(ctx context.Context) {
 			if next.stop(); current.is(wanted) {
 				next = nil
 			} else {
-				next = p.startView(wanted)
+				next = p.startView(ctx, wanted)
 			}
 		}
 		var moved, overdue <-chan struct{}
@@ -116,7 +123,7 @@ func (p *partition) wanted() watchconfig.Watch {
 	switch only := p.source.within.Namespace; {
 	case only == "":
 	case w.NamespaceSelector != "":
-		w.NamespaceSelector = cacheapi.And(w.NamespaceSelector, labels.Set{corev1.LabelMetadataName: only}.String())
+		w.NamespaceSelector = packed.And(w.NamespaceSelector, labels.Set{corev1.LabelMetadataName: only}.String())
 	case len(w.Namespaces) > 0:
 		if !slices.Contains(w.Namespaces, only) {
 			w.FieldSelector = nothingIn(only)
@@ -126,23 +133,24 @@ func (p *partition) wanted() watchconfig.Watch {
 	return w
 }
 
-// startView returns nil if the engine refuses the watch, which it does for no valid spec.
-func (p *partition) startView(w watchconfig.Watch) *view {
-	v := &view{source: new(p.source), watch: w}
-	v.source.dropManagedFields = w.DropManagedFields
-	var err error
-	v.Informer, err = p.pool.Start(w, v.source, cacheapi.Listener{Changed: p.changed, OnEvent: func(e cacheapi.Event) {
-		// A view is made current within its Snapshot, so it has either all of an event or none.
-		if p.current.Load() == v {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.onEvent(v, e)
-		}
-	}})
-	if err != nil {
-		p.source.informer.log.Error(err, "Cannot start the informer")
-		return nil
-	}
+func (p *partition) startView(ctx context.Context, w watchconfig.Watch) *view {
+	informer, release := p.pool.Acquire(packed.Scope{
+		Kind: w.GroupVersionKind(), Labels: w.LabelSelector, Fields: w.FieldSelector, Annotations: w.AnnotationSelector,
+		Namespaces: w.Namespaces, NamespaceSelector: w.NamespaceSelector,
+		MetadataOnly: w.MetadataOnly, MaxBytes: w.MaxBytes, DropManagedFields: w.DropManagedFields, Exclusive: true,
+	})
+	v := &view{Informer: informer, reader: informer.Reader(p.source.informer.resource), informer: p.source.informer, watch: w}
+	unsubscribe := v.Subscribe(&packed.Listener{
+		StatusChanged: p.changed, OnNamespaceSynced: func(string) { p.changed.Notify() },
+		OnFailure: func(err error) { v.informer.reportWatchError(ctx, err) },
+		OnEvent: func(e packed.Event) {
+			// A view is made current within its Snapshot, so it has either all of an event or none.
+			if p.current.Load() == v {
+				p.onEvent(v, e)
+			}
+		},
+	})
+	v.release = func() { unsubscribe(); release() }
 	return v
 }
 
@@ -154,11 +162,10 @@ func (v *view) canReplace(current *view) bool {
 	if v == nil {
 		return false
 	}
-	status := v.Status()
-	if status.OverBudget {
+	if v.OverBudget() {
 		return current == nil
 	}
-	return status.Listed
+	return v.Listed()
 }
 
 // catchingUp returns nil if the view has caught up with the current one, or has run out of time to. Otherwise it returns
@@ -166,7 +173,7 @@ func (v *view) canReplace(current *view) bool {
 func (v *view) catchingUp() <-chan struct{} {
 	if v.overdue == nil {
 		overdue := make(chan struct{})
-		time.AfterFunc(v.source.informer.cache.catchUpLimit, func() { close(overdue) })
+		time.AfterFunc(v.informer.cache.catchUpLimit, func() { close(overdue) })
 		v.overdue = overdue
 	}
 	if closed(v.overdue) {
@@ -183,7 +190,7 @@ func (v *view) stop() {
 	if v.stopBackfill != nil {
 		v.stopBackfill()
 	}
-	v.Stop()
+	v.release()
 }
 
 // report logs each new problem, such as a cache that is over its maxBytes.
@@ -193,7 +200,7 @@ func (v *view) report() {
 	}
 	status := v.Status()
 	if status.Reason != "" && status.Reason != v.reported {
-		v.source.informer.log.Info("The cache has a problem", "state", status.State, "reason", status.Reason)
+		v.informer.log.Info("The cache has a problem", "state", status.State, "reason", status.Reason)
 	}
 	v.reported = status.Reason
 }
@@ -205,7 +212,7 @@ func (p *partition) switchTo(next *view) (moved <-chan struct{}) {
 	defer p.switching.Unlock()
 	previous := p.current.Load()
 	if previous == nil {
-		next.Snapshot(func(entries []cacheapi.Entry) {
+		next.Snapshot(func(entries []*store.Entry) {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.current.Store(next)
@@ -219,8 +226,8 @@ func (p *partition) switchTo(next *view) (moved <-chan struct{}) {
 	if moved = next.catchingUp(); moved != nil {
 		return moved // This saves the snapshots.
 	}
-	previous.Snapshot(func(before []cacheapi.Entry) {
-		next.Snapshot(func(after []cacheapi.Entry) {
+	previous.Snapshot(func(before []*store.Entry) {
+		next.Snapshot(func(after []*store.Entry) {
 			// Only here can neither view deliver an event.
 			if moved = next.catchingUp(); moved != nil {
 				return

@@ -19,7 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/watchwright/watchwright/internal/cacheapi"
+	packed "github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/store"
 )
 
 // The errors in this file are worded as controller-runtime's are, because operators and their tests match on them.
@@ -46,13 +47,13 @@ func (c *packedCache) Get(ctx context.Context, name client.ObjectKey, out client
 	if err != nil {
 		return err
 	}
-	namespace := i.scoped(name.Namespace)
+	namespace := i.resource.Scope(name.Namespace)
 	p := i.partitionFor(namespace)
 	if p == nil {
 		return fmt.Errorf("unable to get: %v because of unknown namespace for the cache", name)
 	}
 	v := p.current.Load()
-	body, live, err := v.Get(ctx, namespace, name.Name, i.form == metadataForm)
+	body, live, err := v.reader.Get(ctx, namespace, name.Name, i.readOptions())
 	if live {
 		liveReads.WithLabelValues(v.watch.Name, "get").Inc()
 	}
@@ -79,11 +80,12 @@ func (c *packedCache) List(ctx context.Context, out client.ObjectList, opts ...c
 	if err != nil {
 		return err
 	}
-	q, err := i.query((&client.ListOptions{}).ApplyOptions(opts))
+	options := (&client.ListOptions{}).ApplyOptions(opts)
+	q, err := i.query(options)
 	if err != nil {
 		return err
 	}
-	bodies, err := i.list(ctx, q)
+	bodies, err := i.list(ctx, q, options.Limit)
 	if err != nil {
 		return err
 	}
@@ -95,14 +97,11 @@ func (c *packedCache) List(ctx context.Context, out client.ObjectList, opts ...c
 	return nil
 }
 
-func (i *informer) query(options *client.ListOptions) (q cacheapi.Query, err error) {
+func (i *informer) query(options *client.ListOptions) (q packed.Query, err error) {
 	if options.Continue != "" {
 		return q, errors.New("continue list option is not supported by the cache")
 	}
-	q = cacheapi.Query{
-		Namespace: options.Namespace, Labels: options.LabelSelector,
-		Limit: int(max(options.Limit, 0)), MetadataOnly: i.form == metadataForm,
-	}
+	q = packed.Query{Namespace: options.Namespace, Labels: options.LabelSelector}
 	if q.Labels == nil {
 		q.Labels = labels.Everything()
 	}
@@ -118,20 +117,28 @@ func (i *informer) query(options *client.ListOptions) (q cacheapi.Query, err err
 	}
 	i.mu.RLock()
 	defer i.mu.RUnlock()
-	// The engine looks the last term up, and controller-runtime the first.
+	// The packed cache looks the last term up, and controller-runtime the first.
 	for _, r := range slices.Backward(requirements) {
 		name := fieldIndexPrefix + r.Field
 		if i.indexes[name] == nil {
 			return q, fmt.Errorf("Index with name %s does not exist", name) //nolint:staticcheck // client-go's wording
 		}
-		q.Terms = append(q.Terms, cacheapi.Term{Index: name, Values: i.indexes[name], Value: r.Value})
+		term := packed.Term{Index: store.Index{Name: name, Values: i.indexes[name]}, Value: r.Value}
+		if i.form == metadataForm {
+			term.Paths = [][]string{{"metadata"}}
+		}
+		q.Terms = append(q.Terms, term)
 	}
 	return q, nil
 }
 
-func (i *informer) list(ctx context.Context, q cacheapi.Query) (bodies []cacheapi.Body, err error) {
+func (i *informer) readOptions() packed.ReadOptions {
+	return packed.ReadOptions{Need: packed.Need{MetadataOnly: i.form == metadataForm}}
+}
+
+func (i *informer) list(ctx context.Context, q packed.Query, limit int64) (bodies []*store.Entry, err error) {
 	// labels.Nothing has no form that the server could be sent.
-	if _, selectable := q.Labels.Requirements(); !selectable || q.Namespace != "" && !i.namespaced {
+	if _, selectable := q.Labels.Requirements(); !selectable || q.Namespace != "" && !i.resource.Namespaced {
 		return nil, nil
 	}
 	partitions := []*partition{i.partitionFor(q.Namespace)}
@@ -140,30 +147,28 @@ func (i *informer) list(ctx context.Context, q cacheapi.Query) (bodies []cacheap
 	} else if partitions[0] == nil {
 		return nil, fmt.Errorf("unable to list: %v because of unknown namespace for the cache", q.Namespace)
 	}
+	full := func() bool { return limit > 0 && int64(len(bodies)) == limit }
 	for _, p := range partitions {
 		v, q := p.current.Load(), q
 		if q.Namespace == "" {
 			q.Namespace = p.source.within.Namespace
 		}
-		if q.Limit > 0 {
-			if q.Limit -= len(bodies); q.Limit == 0 {
-				break
-			}
-		}
-		found, live, err := v.List(ctx, q)
+		live, err := v.reader.List(ctx, q, i.readOptions(), func(entry *store.Entry) bool {
+			bodies = append(bodies, entry)
+			return !full()
+		})
 		if live {
 			liveReads.WithLabelValues(v.watch.Name, "list").Inc()
 		}
-		if err != nil {
-			return nil, err
+		if err != nil || full() {
+			return bodies, err
 		}
-		bodies = append(bodies, found...)
 	}
 	return bodies, nil
 }
 
 // setItems decodes each body straight into its place in the list, whose items are structs or pointers to them.
-func (i *informer) setItems(out client.ObjectList, bodies []cacheapi.Body) error {
+func (i *informer) setItems(out client.ObjectList, bodies []*store.Entry) error {
 	pointer, err := meta.GetItemsPtr(out)
 	if err != nil {
 		return err

@@ -3,13 +3,11 @@ package crcache
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -23,7 +21,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/watchwright/watchwright/internal/cacheapi"
+	packed "github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/rawjson"
+	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 const nameField, namespaceField = "metadata.name", "metadata.namespace"
@@ -33,16 +34,14 @@ const nameField, namespaceField = "metadata.name", "metadata.namespace"
 type source struct {
 	informer *informer
 	config   cache.Config
-	within   cacheapi.Selection
-	// dropManagedFields comes from the spec.
-	dropManagedFields bool
+	within   packed.Selection
 	// transforming is shared by a partition's views and live reads, because client-go calls a transform for one object
 	// at a time.
-	transforming *sync.Mutex
+	transforming sync.Mutex
 }
 
-func newSource(i *informer, namespace string, config cache.Config) source {
-	s := source{informer: i, config: config, within: cacheapi.Selection{Namespace: namespace}, transforming: &sync.Mutex{}}
+func newSource(i *informer, namespace string, config cache.Config) *source {
+	s := &source{informer: i, config: config, within: packed.Selection{Namespace: namespace}}
 	if config.LabelSelector != nil {
 		s.within.Labels = config.LabelSelector.String()
 	}
@@ -50,7 +49,7 @@ func newSource(i *informer, namespace string, config cache.Config) source {
 		s.within.Fields = config.FieldSelector.String()
 		// The operator may have permissions in that namespace alone.
 		if only, ok := config.FieldSelector.RequiresExactMatch(namespaceField); ok && namespace == "" {
-			s.within.Namespace = i.scoped(only)
+			s.within.Namespace = i.resource.Scope(only)
 		}
 	}
 	return s
@@ -79,16 +78,16 @@ func (s *source) request(namespace string, metadataOnly bool, metadataAs string)
 	if metadataOnly {
 		accept += "," + runtime.ContentTypeJSON // An aggregated API may serve only whole objects.
 	}
-	return s.informer.client.Get().NamespaceIfScoped(namespace, namespace != "").Resource(s.informer.resource).SetHeader("Accept", accept)
+	return s.informer.client.Get().NamespaceIfScoped(namespace, namespace != "").Resource(s.informer.resource.Plural).SetHeader("Accept", accept)
 }
 
 // collection starts a list or a watch.
-func (s *source) collection(selection cacheapi.Selection, opts metav1.ListOptions, metadataAs string) *rest.Request {
-	opts.LabelSelector = cacheapi.And(s.within.Labels, selection.Labels)
-	opts.FieldSelector = cacheapi.And(s.within.Fields, selection.Fields)
+func (s *source) collection(selection packed.Selection, opts metav1.ListOptions, metadataAs string) *rest.Request {
+	opts.LabelSelector = packed.And(s.within.Labels, selection.Labels)
+	opts.FieldSelector = packed.And(s.within.Fields, selection.Fields)
 	namespace := cmp.Or(s.within.Namespace, selection.Namespace)
 	if selection.Namespace != "" && selection.Namespace != namespace {
-		opts.FieldSelector = cacheapi.And(opts.FieldSelector, nothingIn(namespace))
+		opts.FieldSelector = packed.And(opts.FieldSelector, nothingIn(namespace))
 	}
 	return s.request(namespace, selection.MetadataOnly, metadataAs).
 		SpecificallyVersionedParams(&opts, scheme.ParameterCodec, schema.GroupVersion{Version: "v1"})
@@ -99,40 +98,44 @@ func nothingIn(namespace string) string {
 	return fields.OneTermNotEqualSelector(namespaceField, namespace).String()
 }
 
-func (s *source) Watch(ctx context.Context, selection cacheapi.Selection, opts metav1.ListOptions) (watch.Interface, error) {
+func (s *source) Watch(ctx context.Context, selection packed.Selection, opts metav1.ListOptions) (watch.Interface, error) {
 	// A streamed list ends with a bookmark.
 	opts.Watch, opts.AllowWatchBookmarks = true, *s.config.EnableWatchBookmarks || opts.SendInitialEvents != nil
 	return s.collection(selection, opts, "PartialObjectMetadata").Watch(ctx)
 }
 
-func (s *source) Each(ctx context.Context, selection cacheapi.Selection, pageSize int64, visit func(*cacheapi.Object) error) (string, error) {
-	for opts := (metav1.ListOptions{Limit: pageSize}); ; {
-		result := s.collection(selection, opts, "PartialObjectMetadataList").Do(ctx)
-		reply, err := result.Raw()
+func (s *source) List(ctx context.Context, selection packed.Selection, opts metav1.ListOptions, visit func(runtime.Object) error) (metav1.ListInterface, error) {
+	result := s.collection(selection, opts, "PartialObjectMetadataList").Do(ctx)
+	reply, err := result.Raw()
+	if err != nil {
+		return nil, result.Error()
+	}
+	page, items, err := readList(reply)
+	if err != nil {
+		return nil, fmt.Errorf("decoding a list of %s: %w", s.informer.resource, err)
+	}
+	for _, item := range items {
+		obj, err := readObject(item)
 		if err != nil {
-			return "", result.Error()
+			return nil, fmt.Errorf("decoding a list of %s: %w", s.informer.resource, err)
 		}
-		page, items, err := readList(reply)
-		if err != nil {
-			return "", fmt.Errorf("decoding a list of %s: %w", s.informer.resource, err)
-		}
-		for _, item := range items {
-			obj, err := readObject(item)
-			if err != nil {
-				return "", fmt.Errorf("decoding a list of %s: %w", s.informer.resource, err)
-			}
-			if err := visit(obj); err != nil {
-				return "", err
-			}
-		}
-		if opts.Continue = page.Continue; opts.Continue == "" {
-			return page.ResourceVersion, nil
+		if err := visit(obj); err != nil {
+			return nil, err
 		}
 	}
+	return &page, nil
 }
 
-func (s *source) Get(ctx context.Context, namespace, name string, metadataOnly bool) (*cacheapi.Object, error) {
-	if s.informer.namespaced && namespace == "" || len(rest.IsValidPathSegmentName(name))+len(rest.IsValidPathSegmentName(namespace)) > 0 {
+func (s *source) Get(ctx context.Context, selection packed.Selection, name string) (runtime.Object, error) {
+	found, err := s.get(ctx, selection.Namespace, name, selection.MetadataOnly)
+	if found == nil {
+		return nil, err
+	}
+	return found, err
+}
+
+func (s *source) get(ctx context.Context, namespace, name string, metadataOnly bool) (*wireObject, error) {
+	if name == "" || s.informer.resource.Namespaced && namespace == "" || len(rest.IsValidPathSegmentName(name))+len(rest.IsValidPathSegmentName(namespace)) > 0 {
 		return nil, nil
 	}
 	// Only the server can apply a field selector, and only to a list.
@@ -141,14 +144,14 @@ func (s *source) Get(ctx context.Context, namespace, name string, metadataOnly b
 	}
 	reply, err := s.request(namespace, metadataOnly, "PartialObjectMetadata").Name(name).Do(ctx).Get()
 	switch {
-	case objectNotFound(err):
+	case kinds.ObjectNotFound(err) && !apierrors.IsUnexpectedServerError(err):
 		return nil, nil
 	case apierrors.IsForbidden(err): // controller-runtime's cache needs only the verbs list and watch.
 		return s.listOne(ctx, namespace, name, metadataOnly)
 	case err != nil:
 		return nil, err
 	}
-	found, ok := reply.(*cacheapi.Object)
+	found, ok := reply.(*wireObject)
 	switch {
 	case !ok:
 		return nil, apierrors.FromObject(reply)
@@ -159,38 +162,36 @@ func (s *source) Get(ctx context.Context, namespace, name string, metadataOnly b
 }
 
 // listOne reads an object with a list on its name. It returns nil if there is none.
-func (s *source) listOne(ctx context.Context, namespace, name string, metadataOnly bool) (found *cacheapi.Object, err error) {
-	selection := cacheapi.Selection{Namespace: namespace, Fields: fields.OneTermEqualSelector(nameField, name).String(), MetadataOnly: metadataOnly}
-	_, err = s.Each(ctx, selection, 0, func(obj *cacheapi.Object) error {
-		found = obj
+func (s *source) listOne(ctx context.Context, namespace, name string, metadataOnly bool) (found *wireObject, err error) {
+	selection := packed.Selection{Namespace: namespace, Fields: fields.OneTermEqualSelector(nameField, name).String(), MetadataOnly: metadataOnly}
+	_, err = s.List(ctx, selection, metav1.ListOptions{}, func(obj runtime.Object) error {
+		found = obj.(*wireObject)
 		return nil
 	})
 	return found, err
 }
 
-// objectNotFound is false for the 404 of a kind that is not served, whose objects may still exist.
-func objectNotFound(err error) bool {
-	var status *apierrors.StatusError
-	if !apierrors.IsNotFound(err) || !errors.As(err, &status) || apierrors.IsUnexpectedServerError(err) {
-		return false
+// Encoder leaves out a version of an object that the transform refuses, as client-go does.
+func (s *source) Encoder(opts store.Options) store.Encoder {
+	return func(item runtime.Object) (rawjson.Header, []byte, error) {
+		sent := item.(*wireObject)
+		if s.config.Transform == nil && (!opts.DropManagedFields || sent.ManagedFields == nil) {
+			return rawjson.HeaderOf(sent), sent.Body, nil
+		}
+		obj, err := s.informer.decode(sent)
+		if err != nil {
+			return rawjson.HeaderOf(sent), sent.Body, nil // The object exists, so each read of it must get this error, and not NotFound.
+		}
+		if opts.DropManagedFields {
+			obj.SetManagedFields(nil)
+		}
+		header, body, err := s.transform(sent, obj)
+		if err != nil {
+			s.informer.log.Error(err, "Leaving out a version of an object that could not be transformed", "object", klog.KObj(sent))
+			return header, nil, store.ErrLeftOut
+		}
+		return header, body, nil
 	}
-	return status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != ""
-}
-
-// Transform leaves out a version of an object that the transform refuses, as client-go does.
-func (s *source) Transform(sent *cacheapi.Object) *cacheapi.Object {
-	if s.config.Transform == nil && (!s.dropManagedFields || sent.ManagedFields == nil) {
-		return sent
-	}
-	obj, err := s.informer.decode(sent)
-	if err != nil {
-		return sent // The object exists, so each read of it must get this error, and not NotFound.
-	}
-	changed, err := s.transform(sent, obj)
-	if err != nil {
-		s.informer.log.Error(err, "Leaving out a version of an object that could not be transformed", "object", klog.KObj(sent))
-	}
-	return changed
 }
 
 func (s *source) callTransform(obj client.Object) (any, error) {
@@ -200,33 +201,26 @@ func (s *source) callTransform(obj client.Object) (any, error) {
 }
 
 // transform takes what was sent, and the same decoded.
-func (s *source) transform(sent *cacheapi.Object, obj client.Object) (*cacheapi.Object, error) {
-	if s.dropManagedFields {
-		obj.SetManagedFields(nil)
-	}
+func (s *source) transform(sent *wireObject, obj client.Object) (header rawjson.Header, body []byte, err error) {
 	if s.config.Transform != nil {
 		result, err := s.callTransform(obj)
 		if err != nil {
-			return nil, err
+			return header, nil, err
 		}
 		if reflect.TypeOf(result) != reflect.TypeOf(obj) || reflect.ValueOf(result).IsNil() {
-			return nil, fmt.Errorf("the transform was given a %T, and returned nil or another type: %T", obj, result)
+			return header, nil, fmt.Errorf("the transform was given a %T, and returned nil or another type: %T", obj, result)
 		}
 		obj = result.(client.Object)
 	}
-	body, err := encodeLike(sent.Body, obj)
-	if err != nil {
-		return nil, err
-	}
-	changed := meta.AsPartialObjectMetadata(obj)
 	// The informer must go on knowing which version of which object this is, whatever the transform removed.
-	changed.Namespace, changed.Name, changed.UID, changed.ResourceVersion = sent.Namespace, sent.Name, sent.UID, sent.ResourceVersion
-	return &cacheapi.Object{PartialObjectMetadata: *changed, Body: body}, nil
+	header = rawjson.HeaderOf(obj)
+	header.Namespace, header.Name, header.UID, header.ResourceVersion = sent.Namespace, sent.Name, string(sent.UID), sent.ResourceVersion
+	body, err = encodeLike(sent.Body, obj)
+	return header, body, err
 }
 
-// Failed calls the manager's watch error handler. The Reflector that it is given only describes the informer.
-func (s *source) Failed(ctx context.Context, err error) {
-	i := s.informer
+// reportWatchError calls the manager's watch error handler. The Reflector that it is given only describes the informer.
+func (i *informer) reportWatchError(ctx context.Context, err error) {
 	handle := i.cache.settings.DefaultWatchErrorHandler
 	if handle == nil {
 		handle = toolscache.DefaultWatchErrorHandler

@@ -10,11 +10,21 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-
-	"github.com/watchwright/watchwright/internal/cacheapi"
 )
 
 // This file takes the server's replies apart into bodies. It decodes only their metadata.
+
+// wireObject is an object as the server sent it, with only its metadata decoded.
+type wireObject struct {
+	metav1.PartialObjectMetadata
+	Body []byte `json:"-"`
+}
+
+// DeepCopyObject implements runtime.Object. Nothing changes a body, so the copy shares it.
+func (o *wireObject) DeepCopyObject() runtime.Object { return &wireObject{*o.DeepCopy(), o.Body} }
+
+// AppendBody implements encoded.
+func (o *wireObject) AppendBody(dst []byte) []byte { return append(dst, o.Body...) }
 
 // protobufMagic starts the envelope of every protobuf reply.
 var protobufMagic = []byte("k8s\x00")
@@ -33,8 +43,8 @@ func openEnvelope(reply []byte) ([]byte, metav1.TypeMeta, error) {
 	return envelope.Raw, metav1.TypeMeta{APIVersion: envelope.APIVersion, Kind: envelope.Kind}, err
 }
 
-func readObject(body []byte) (*cacheapi.Object, error) {
-	obj := &cacheapi.Object{Body: body}
+func readObject(body []byte) (*wireObject, error) {
+	obj := &wireObject{Body: body}
 	if isJSON(body) {
 		return obj, utiljson.Unmarshal(body, &obj.PartialObjectMetadata)
 	}
@@ -75,7 +85,7 @@ func readList(reply []byte) (page metav1.ListMeta, items [][]byte, err error) {
 	return page, items, err
 }
 
-// bodySerializer makes client-go return each object of a reply or a watch as a *cacheapi.Object.
+// bodySerializer makes client-go return each object of a reply or a watch as a *wireObject.
 type bodySerializer struct{ runtime.NegotiatedSerializer }
 
 func (bodySerializer) DecoderToVersion(stock runtime.Decoder, _ runtime.GroupVersioner) runtime.Decoder {
@@ -87,7 +97,7 @@ type bodyDecoder struct{ stock runtime.Decoder }
 
 func (d bodyDecoder) Decode(reply []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
 	body, typeMeta, err := openEnvelope(reply)
-	var obj *cacheapi.Object
+	var obj *wireObject
 	if err == nil && !isStatus(typeMeta) {
 		obj, err = readObject(body)
 	}

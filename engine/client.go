@@ -36,14 +36,12 @@ var errNotRunning = errors.New("the handler is not running: a factory must not u
 type Client struct {
 	clientDeps
 	*binding
-	// impersonating keeps a user from reading, through the caches, what the server would refuse.
-	impersonating bool
 }
 
 // clientDeps is what a handler needs of the engine. It is zero while a spec is checked without a cluster.
 type clientDeps struct {
-	reader  cache.Reader
-	writer  connection.Writer
+	// conn is the identity that every request is sent as, and whose caches answer reads.
+	conn    *connection.Connection
 	watches *watches.Set
 	tls     *tls.Config
 }
@@ -104,15 +102,15 @@ func (c *Client) Describe(ctx context.Context, gv schema.GroupVersion, kindOrPlu
 	}
 	kind := gv.WithKind(kindOrPlural)
 	if kind.Version == "" {
-		resource, err := c.reader.Clients.Kinds.Preferred(ctx, kind.GroupKind())
+		resource, err := c.conn.Kinds.Preferred(ctx, kind.GroupKind())
 		return Resource(resource), err
 	}
-	resource, err := c.reader.Clients.Kinds.Resolve(ctx, kind)
+	resource, err := c.conn.Kinds.Resolve(ctx, kind)
 	return Resource(resource), err
 }
 
-// As returns a client that impersonates a user, such as "system:serviceaccount:NAMESPACE:NAME". All its reads go to
-// the server. Watches that it starts still run as the process's own user.
+// As returns a client that impersonates a user, such as "system:serviceaccount:NAMESPACE:NAME". The watches that
+// it starts run as that user too, and no other user's watch answers its reads.
 func (c *Client) As(user string) (*Client, error) {
 	if err := c.checkRunning(); err != nil {
 		return nil, err
@@ -120,11 +118,11 @@ func (c *Client) As(user string) (*Client, error) {
 	if user == "" {
 		return nil, fmt.Errorf("handler %s: no user to act as", c.handler)
 	}
-	clients, err := c.reader.Clients.As(user)
+	conn, err := c.conn.As(user)
 	if err != nil {
 		return nil, err
 	}
 	as := *c
-	as.reader.Clients, as.writer.Clients, as.impersonating = clients, clients, true
+	as.conn = conn
 	return &as, nil
 }

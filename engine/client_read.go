@@ -11,7 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/fieldpath"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 // ReadOption changes where a read may get its answer.
@@ -19,7 +21,8 @@ type ReadOption func(*readOptions)
 
 type readOptions struct {
 	cache.ReadOptions
-	fields []string
+	fields      []string
+	subresource string
 }
 
 // Live asks the server, whatever is cached.
@@ -36,19 +39,18 @@ func Fields(paths ...string) ReadOption {
 }
 
 // Subresource reads a subresource of the object, such as "scale", from the server.
-func Subresource(name string) ReadOption { return func(o *readOptions) { o.Subresource = name } }
+func Subresource(name string) ReadOption { return func(o *readOptions) { o.subresource = name } }
 
-func (c *Client) readOptions(opts []ReadOption) (cache.ReadOptions, error) {
+func (c *Client) readOptions(opts []ReadOption) (readOptions, error) {
 	var o readOptions
 	for _, opt := range opts {
 		opt(&o)
 	}
-	o.Live = o.Live || c.impersonating
 	var err error
 	if o.Paths, err = fieldpath.ParseAll(o.fields); err != nil {
-		return o.ReadOptions, err
+		return o, err
 	}
-	return o.ReadOptions, c.checkRunning()
+	return o, c.checkRunning()
 }
 
 // Get decodes an object into a pointer to a struct, a json.RawMessage, a map or an Unstructured, replacing what was
@@ -59,11 +61,37 @@ func (c *Client) Get(ctx context.Context, ref Ref, into any, opts ...ReadOption)
 	if err != nil {
 		return err
 	}
-	obj, err := c.reader.Get(ctx, ref.Kind, ref.Namespace, ref.Name, o)
+	entry, err := c.get(ctx, ref, o)
 	if err != nil {
 		return err
 	}
-	return decodeError(ref, obj.Decode(into))
+	return decodeError(ref, entry.Decode(into))
+}
+
+func (c *Client) get(ctx context.Context, ref Ref, o readOptions) (*store.Entry, error) {
+	if o.subresource == "" {
+		return c.conn.Get(ctx, ref.Kind, ref.Namespace, ref.Name, o.ReadOptions)
+	}
+	resource, namespace, err := c.address(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	obj, err := c.conn.Clients.Dynamic.Resource(resource.GVR()).Namespace(namespace).Get(ctx, ref.Name, metav1.GetOptions{}, o.subresource)
+	if err != nil {
+		return nil, c.conn.Kinds.ClassifyNotFound(resource.Kind, err)
+	}
+	return store.JSON(store.Options{}).Plain(obj)
+}
+
+// address resolves a reference for a request that no cache can answer.
+func (c *Client) address(ctx context.Context, ref Ref) (resource kinds.Resource, namespace string, err error) {
+	if err = c.checkRunning(); err == nil {
+		resource, err = c.conn.Kinds.Resolve(ctx, ref.Kind)
+	}
+	if err == nil {
+		namespace, err = resource.Address(ref.Namespace, ref.Name)
+	}
+	return resource, namespace, err
 }
 
 func decodeError(ref Ref, err error) error {
@@ -79,7 +107,12 @@ func (c *Client) GetMetadata(ctx context.Context, ref Ref, opts ...ReadOption) (
 	if err != nil {
 		return nil, err
 	}
-	return c.reader.Metadata(ctx, ref.Kind, ref.Namespace, ref.Name, o)
+	o.MetadataOnly = true
+	entry, err := c.get(ctx, ref, o)
+	if err != nil {
+		return nil, err
+	}
+	return entry.Metadata()
 }
 
 // Query selects objects of a kind. Selectors are in kubectl's syntax, and all that is set must match.
@@ -102,30 +135,45 @@ type Query struct {
 // List yields each match as JSON, in no order, and ends after an error. A synced cache answers if its
 // selector covers the query. Otherwise the server does, a small page at a time.
 func (c *Client) List(ctx context.Context, q Query, opts ...ReadOption) iter.Seq2[json.RawMessage, error] {
-	return list(ctx, c, q, opts, false, func(obj cache.Object) (json.RawMessage, error) { return obj.JSON() })
+	return list(ctx, c, q, opts, false, func(entry *store.Entry) (json.RawMessage, error) { return entry.JSON(), nil })
 }
 
 // ListMetadata is List for metadata alone.
 func (c *Client) ListMetadata(ctx context.Context, q Query, opts ...ReadOption) iter.Seq2[*metav1.ObjectMeta, error] {
-	return list(ctx, c, q, opts, true, cache.Object.Metadata)
+	return list(ctx, c, q, opts, true, (*store.Entry).Metadata)
 }
 
-func list[T any](ctx context.Context, c *Client, q Query, opts []ReadOption, metadataOnly bool, decode func(cache.Object) (T, error)) iter.Seq2[T, error] {
+func list[T any](ctx context.Context, c *Client, q Query, opts []ReadOption, metadataOnly bool, decode func(*store.Entry) (T, error)) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		var none T
+		err := c.each(ctx, q, opts, metadataOnly, func(entry *store.Entry) bool {
+			item, err := decode(entry)
+			if err != nil {
+				yield(none, err)
+			}
+			return err == nil && yield(item, nil)
+		})
+		if err != nil {
+			yield(none, err)
+		}
+	}
+}
+
+func (c *Client) each(ctx context.Context, q Query, opts []ReadOption, metadataOnly bool, visit func(*store.Entry) bool) error {
 	o, err := c.readOptions(opts)
 	if err != nil {
-		return failed[T](err)
+		return err
+	}
+	if o.MetadataOnly = metadataOnly; o.subresource != "" {
+		return fmt.Errorf("the subresource %q cannot be listed", o.subresource)
 	}
 	query, err := c.query(q)
 	if err != nil {
-		return failed[T](err)
+		return err
 	}
-	o.MetadataOnly = metadataOnly
-	return cache.List(ctx, c.reader, query, o, decode)
-}
-
-func failed[T any](err error) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		var none T
-		yield(none, err)
+	resource, err := c.conn.Kinds.Resolve(ctx, q.Kind)
+	if err == nil {
+		_, err = c.conn.Reader(resource).List(ctx, query, o.ReadOptions, visit)
 	}
+	return err
 }

@@ -7,9 +7,11 @@ import (
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/engine/internal/queue"
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -39,6 +41,7 @@ func (c *Client) StartMappedWatch(w watchconfig.Watch, toKeys MapFunc) error {
 
 type onDemandWatch struct {
 	watchconfig.Watch
+	conn   *connection.Connection
 	toKeys MapFunc // nil unless the watch is mapped
 }
 
@@ -53,18 +56,18 @@ func (c *Client) startWatch(w watchconfig.Watch, toKeys MapFunc) error {
 	if ok && (running.toKeys == nil) != (toKeys == nil) {
 		return fmt.Errorf("watch %q must be stopped before it gains or loses its map function", w.Name)
 	}
-	if ok && reflect.DeepEqual(running.Watch, w) {
-		c.onDemand[w.Name] = onDemandWatch{w, toKeys}
+	if ok && running.conn == c.conn && reflect.DeepEqual(running.Watch, w) {
+		c.onDemand[w.Name] = onDemandWatch{w, c.conn, toKeys}
 		return nil
 	}
 	if err := w.Validate(); err != nil {
 		return fmt.Errorf("watch %q: %w", w.Name, err)
 	}
-	d, err := watches.Define(w)
+	d, err := watches.Define(w, c.conn)
 	if err != nil {
 		return err
 	}
-	c.onDemand[w.Name] = onDemandWatch{w, toKeys}
+	c.onDemand[w.Name] = onDemandWatch{w, c.conn, toKeys}
 	d.Name, d.Handlers, d.OnDemand, d.Mapped = c.watchName(w.Name), []string{c.handler}, true, toKeys != nil
 	c.watches.Put(d)
 	return nil
@@ -150,12 +153,16 @@ func (b *binding) attach(q *queue.Queue) {
 func (c *Client) detach() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for name := range c.onDemand {
+	used := sets.New(c.conn)
+	for name, w := range c.onDemand {
 		c.watches.Remove(c.watchName(name))
+		used.Insert(w.conn)
 	}
 	c.onDemand = nil
 	c.retired.Store(true)
 	for key, term := range c.indexes {
-		c.reader.Caches.DropIndex(key.kind, term.Index)
+		for conn := range used {
+			conn.DropIndex(key.kind, term.Index)
+		}
 	}
 }

@@ -88,7 +88,7 @@ func (c *Client) Apply(ctx context.Context, obj any, opts WriteOptions) error {
 	}
 	err = c.Patch(ctx, ref, types.ApplyYAMLPatchType, data, opts)
 	if opts.CreateOnly && apierrors.IsConflict(err) {
-		if resource, lookup := c.reader.Clients.Kinds.Resolve(ctx, ref.Kind); lookup == nil && isVersionConflict(err, resource, ref.Name) {
+		if resource, lookup := c.conn.Kinds.Resolve(ctx, ref.Kind); lookup == nil && isVersionConflict(err, resource, ref.Name) {
 			return apierrors.NewAlreadyExists(resource.GVR().GroupResource(), ref.Name)
 		}
 	}
@@ -150,10 +150,10 @@ func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID, opts Delete
 	if err != nil {
 		return err
 	}
-	if fakes := c.writer.Clients.Config == nil; uid == "" && !fakes { // The fakes give objects no UID.
+	if uid == "" && !c.conn.Fake() { // The fakes give objects no UID.
 		return fmt.Errorf("deleting %s: a UID is required", ref)
 	}
-	return c.writer.Delete(ctx, target, uid, opts.ResourceVersion)
+	return c.conn.Delete(ctx, target, uid, opts.ResourceVersion)
 }
 
 // target resolves a reference for a write.
@@ -161,7 +161,7 @@ func (c *Client) target(ctx context.Context, ref Ref) (connection.Target, error)
 	if err := c.checkRunning(); err != nil {
 		return connection.Target{}, err
 	}
-	resource, err := c.writer.Clients.Kinds.Resolve(ctx, ref.Kind)
+	resource, err := c.conn.Kinds.Resolve(ctx, ref.Kind)
 	if err == nil && resource.Namespaced && ref.Namespace == "" {
 		err = fmt.Errorf("writing %s: a namespace is required", ref)
 	}
@@ -182,7 +182,7 @@ func (c *Client) write(ctx context.Context, ref Ref, patchType types.PatchType, 
 		done := c.queue.Load().Writing(ctx, target.Key(), func() bool { return quiet && !c.retired.Load() })
 		defer func() { done(name, version) }()
 	}
-	reply, err := c.writer.Write(ctx, connection.Request{
+	reply, err := c.conn.Write(ctx, connection.Request{
 		Target: target, Subresource: opts.Subresource, PatchType: patchType, Body: body,
 		FieldManager: cmp.Or(opts.FieldManager, defaultName), DryRun: opts.DryRun,
 	})

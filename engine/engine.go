@@ -19,8 +19,6 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/engine/internal/webhook"
 	"github.com/watchwright/watchwright/internal/async"
-	"github.com/watchwright/watchwright/internal/cache"
-	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/specfile"
 )
@@ -74,24 +72,22 @@ func New(options Options) (*Engine, error) {
 	e.sources.Store(&[]specs.Status{})
 	e.runners.Store(&map[string]*handlerRunner{})
 
-	clients, err := options.connect(e.metrics.Request)
-	if err != nil {
+	var err error
+	if e.conn, err = options.connect(e.metrics.Request); err != nil {
 		return nil, err
 	}
 	if e.leader, err = options.elector(); err != nil {
 		return nil, err
 	}
-	e.tls = options.TLS
-	e.reader = cache.Reader{Clients: clients, Caches: cache.NewPool(clients, options.Log)}
-	e.writer = connection.Writer{Clients: clients, Leader: e.leader, Caches: e.reader.Caches}
+	e.tls, e.conn.Leader = options.TLS, e.leader
 	e.watches = watches.NewSet(watches.Config{
-		Reader: e.reader, Writer: e.writer, Leader: e.leader, Shard: object.Shard(options.Shard),
+		Leader: e.leader, Shard: object.Shard(options.Shard),
 		Log: options.Log, History: &e.history, Metrics: e.metrics, Queues: &e.runners, Changed: e.changed,
 	})
 	if o := options.Webhooks; o.BindAddress != "" {
 		e.webhooks, err = webhook.New(webhook.Options{
 			BindAddress: o.BindAddress, CertDir: o.CertDir, Secret: o.Secret, Hosts: o.Hosts,
-			TLS: options.TLS, Cluster: e.reader, Log: options.Log, Metrics: options.Metrics,
+			TLS: options.TLS, Cluster: e.conn, Log: options.Log, Metrics: options.Metrics,
 		})
 		if err != nil {
 			return nil, err
@@ -170,7 +166,7 @@ func (e *Engine) stop() {
 	e.running.Store(false)
 	e.mu.Unlock()
 	e.watches.Stop()
-	e.reader.Caches.Wait()
+	e.conn.Wait()
 }
 
 // lead lets the handlers work until term ends, and reports whether all their Run calls have then returned.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/internal/cache"
@@ -51,13 +52,10 @@ func (b *binding) setIndexes(indexes []Index) error {
 		}
 		// The binding's address keeps one instance's index apart from that of the instance which replaces it.
 		name := fmt.Sprintf("%s %p", index.Name, b)
-		b.indexes[key] = cache.Term{Paths: paths, Retired: &b.retired, Index: store.Index{Name: name, Values: func(obj store.Object) (values []string) {
+		b.indexes[key] = cache.Term{Paths: paths, Retired: &b.retired, Index: store.Index{Name: name, Values: func(entry *store.Entry) (values []string) {
 			err := watchdog.Recover(func() error {
-				data, err := obj.JSON()
-				if err == nil {
-					values = index.Values(data)
-				}
-				return err
+				values = index.Values(entry.JSON())
+				return nil
 			})
 			if err != nil {
 				b.log.Error("an index function failed, so the object is left out of the index", "index", index.Name, "error", err)
@@ -69,8 +67,11 @@ func (b *binding) setIndexes(indexes []Index) error {
 }
 
 // query translates a query for the caches.
-func (b *binding) query(q Query) (cache.Query, error) {
-	out := cache.Query{Kind: q.Kind, Namespace: q.Namespace, LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector}
+func (b *binding) query(q Query) (out cache.Query, err error) {
+	out = cache.Query{Namespace: q.Namespace, Fields: q.FieldSelector}
+	if out.Labels, err = labels.Parse(q.LabelSelector); err != nil {
+		return out, fmt.Errorf("label selector %q: %w", q.LabelSelector, err)
+	}
 	if q.OwnerUID != "" {
 		out.Terms = append(out.Terms, cache.Term{Index: store.OwnerIndex, Value: string(q.OwnerUID), Paths: [][]string{{"metadata"}}})
 	}

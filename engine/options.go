@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/engine/internal/leader"
+	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
@@ -68,16 +69,16 @@ type Shard struct {
 	Index, Count int
 }
 
-func (o Options) connect(observe func(verb, code string)) (*connection.Clients, error) {
+func (o Options) connect(observe func(verb, code string)) (*connection.Connection, error) {
 	switch c := o.Clients; {
 	case (o.Config == nil) == (c == nil):
 		return nil, errors.New("exactly one of Options.Config and Options.Clients is required")
 	case c == nil:
-		return connection.Connect(o.Config, observe)
+		return connection.Connect(o.Config, o.Log, observe)
 	case c.Dynamic == nil || c.Metadata == nil || c.Discovery == nil:
 		return nil, errors.New("all of Dynamic, Metadata and Discovery are required in Options.Clients")
 	default:
-		return &connection.Clients{Dynamic: c.Dynamic, Metadata: c.Metadata, Kinds: kinds.NewResolver(c.Discovery)}, nil
+		return connection.New(cache.Clients{Dynamic: c.Dynamic, Metadata: c.Metadata}, kinds.NewResolver(c.Discovery), o.Log), nil
 	}
 }
 

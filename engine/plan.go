@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"log/slog"
 
 	"k8s.io/client-go/rest"
 
@@ -33,11 +34,11 @@ func Plan(ctx context.Context, config *rest.Config, spec *watchconfig.Spec, prog
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	clients, err := connection.Connect(config, nil)
+	conn, err := connection.Connect(config, slog.Default(), nil)
 	if err != nil {
 		return nil, err
 	}
-	planner := watches.NewPlanner(clients, progress)
+	planner := watches.NewPlanner(conn, progress)
 	plans := make([]WatchPlan, 0, len(spec.Watches))
 	for _, w := range spec.Watches {
 		result, err := planner.Watch(ctx, w)

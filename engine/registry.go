@@ -65,6 +65,7 @@ func (r *Registry) check(spec *watchconfig.Spec) (*build, error) {
 	return r.build(spec, clientDeps{}, slog.New(slog.DiscardHandler))
 }
 
+// build gives all of a spec's watches and handlers the connection in deps.
 func (r *Registry) build(spec *watchconfig.Spec, deps clientDeps, log *slog.Logger) (*build, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
@@ -82,7 +83,7 @@ func (r *Registry) build(spec *watchconfig.Spec, deps clientDeps, log *slog.Logg
 		return nil, err
 	}
 	for _, w := range spec.Watches {
-		d, err := watches.Define(w)
+		d, err := watches.Define(w, deps.conn)
 		if err != nil {
 			return nil, err
 		}

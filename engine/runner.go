@@ -118,7 +118,7 @@ func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
 }
 
 func (in *instance) sameAs(other *instance) bool {
-	return in.sameConfig(other) && (!in.sawWatches || reflect.DeepEqual(in.inputs.watches.Load(), other.inputs.watches.Load()))
+	return in.client.conn == other.client.conn && in.sameConfig(other) && (!in.sawWatches || reflect.DeepEqual(in.inputs.watches.Load(), other.inputs.watches.Load()))
 }
 
 func (in *instance) sameConfig(other *instance) bool {

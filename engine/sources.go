@@ -95,7 +95,7 @@ func (e *Engine) followSources(ctx context.Context, group *errgroup.Group) {
 		return
 	}
 	group.Go(func() error {
-		specs.FollowConfigMaps(ctx, e.reader.Caches, from.Namespace, from.LabelSelector, func(documents []specs.Document) {
+		specs.FollowConfigMaps(ctx, &e.conn.Pool, from.Namespace, from.LabelSelector, func(documents []specs.Document) {
 			e.specs.Sync(ctx, specs.ConfigMaps, documents)
 			e.configMapsRead.Store(true)
 		})

@@ -54,7 +54,7 @@ func (e *Engine) recordLoad(ctx context.Context, source specs.Status) error {
 	default:
 		event.Message = fmt.Sprintf("No version of %s is in effect: %v", source.Name, source.Err)
 	}
-	resource, err := e.reader.Clients.Kinds.Resolve(ctx, eventKind)
+	resource, err := e.conn.Kinds.Resolve(ctx, eventKind)
 	if err != nil {
 		return err
 	}
@@ -64,6 +64,6 @@ func (e *Engine) recordLoad(ctx context.Context, source specs.Status) error {
 		return err
 	}
 	target := connection.Target{Resource: resource, Namespace: namespace, Name: event.name(now)}
-	_, err = e.writer.Write(ctx, connection.Request{Target: target, Body: body, FieldManager: defaultName})
+	_, err = e.conn.Write(ctx, connection.Request{Target: target, Body: body, FieldManager: defaultName})
 	return err
 }

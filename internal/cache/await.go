@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -33,7 +34,7 @@ func (p *Pool) awaitKind(ctx context.Context, kind schema.GroupVersionKind, want
 	groupChanged, statusChanged := async.NewSignal(), async.NewSignal()
 	var registries []*Informer
 	for _, registry := range APIRegistries {
-		informer, release := p.Acquire(Scope{Kind: registry, MetadataOnly: true, watchOnly: true})
+		informer, release := cmp.Or(p.Cluster, p).Acquire(Scope{Kind: registry, MetadataOnly: true, watchOnly: true})
 		defer release()
 		defer informer.Subscribe(&Listener{StatusChanged: statusChanged, OnEvent: func(e Event) {
 			// A CRD is named plural.group, and an APIService version.group.
@@ -60,7 +61,7 @@ func (p *Pool) awaitKind(ctx context.Context, kind schema.GroupVersionKind, want
 				delay, recheck = firstRecheck, time.After(firstRecheck)
 			}
 		case <-recheck:
-			resource, err := p.clients.Kinds.Refresh(ctx, kind)
+			resource, err := p.Kinds.Refresh(ctx, kind)
 			switch recheck, delay = nil, min(2*delay, lastRecheck); {
 			case err == nil && wanted(resource):
 				return

@@ -17,7 +17,6 @@ import (
 	metadatafake "k8s.io/client-go/metadata/fake"
 	k8stesting "k8s.io/client-go/testing"
 
-	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
 
@@ -48,9 +47,9 @@ func TestAwaitComesToRestAfterALongOutage(t *testing.T) {
 		discovery := &emptyGroup{downUntil: time.Now().Add(outage)}
 		registry, changes := metadatafake.NewSimpleMetadataClient(metadatafake.NewTestScheme()), watch.NewFake()
 		registry.PrependWatchReactor("customresourcedefinitions", k8stesting.DefaultWatchReactor(changes, nil))
-		pool := NewPool(&connection.Clients{
-			Dynamic: dynamicfake.NewSimpleDynamicClient(runtime.NewScheme()), Metadata: registry, Kinds: kinds.NewResolver(discovery),
-		}, slog.Default())
+		pool := &Pool{
+			Source: Clients{dynamicfake.NewSimpleDynamicClient(runtime.NewScheme()), registry}, Kinds: kinds.NewResolver(discovery), Log: slog.Default(),
+		}
 		go pool.awaitKind(t.Context(), schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"},
 			func(kinds.Resource) bool { return true })
 		changes.Add(&metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: "gadgets.example.com"}})

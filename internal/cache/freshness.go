@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/internal/object"
 )
 
 // pendingExpiry is how long an observation is kept when resourceVersions cannot show that the cache has passed it.
@@ -25,7 +24,7 @@ type freshness struct {
 }
 
 type pending struct {
-	object.Observation
+	Observation
 	// visible says that this cache will get an event for the observation, unless its field selector hides it.
 	visible bool
 	noted   time.Time
@@ -37,12 +36,12 @@ type pending struct {
 // notFound reports whether the object with the observation's UID is known to be gone.
 func (p pending) notFound() bool { return p.missing != nil && p.missing.Empty() }
 
-func nameOf(w object.Observation) types.NamespacedName {
+func nameOf(w Observation) types.NamespacedName {
 	return types.NamespacedName{Namespace: w.Namespace, Name: w.Name}
 }
 
 // expectWrite records a write of this process.
-func (i *Informer) expectWrite(kind schema.GroupVersionKind, w object.Observation) {
+func (i *Informer) expectWrite(kind schema.GroupVersionKind, w Observation) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	r := i.reflectorFor(w.Namespace)
@@ -68,7 +67,7 @@ func (i *Informer) expectWrite(kind schema.GroupVersionKind, w object.Observatio
 
 // expectSeen records a state that this process only saw, so it matters only if this cache selects the object. If a
 // request saw it, sent is when that request was sent.
-func (i *Informer) expectSeen(w object.Observation, sent time.Time, oldLabels bool) {
+func (i *Informer) expectSeen(w Observation, sent time.Time, oldLabels bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	r := i.reflectorFor(w.Namespace)
@@ -90,7 +89,7 @@ func (i *Informer) expectSeen(w object.Observation, sent time.Time, oldLabels bo
 		p.Labels = nil
 	}
 	// A first list that is on its way may hold an earlier state of the object, which this cache does select.
-	mayBeListed := i.scope.Source != nil && !r.listed
+	mayBeListed := !r.listed
 	if (p.visible || mayBeListed) && p.ahead(r, entry) && !later(known.Version, w.Version) {
 		i.freshness.put(p)
 	}
@@ -103,7 +102,7 @@ func (i *Informer) expectMissing(name types.NamespacedName, uid types.UID, selec
 	entry := i.store.Get(name.Namespace, name.Name)
 	p, isPending := i.freshness.pending[name]
 	if !isPending && entry != nil {
-		p = pending{Observation: object.Observation{Namespace: name.Namespace, Name: name.Name, UID: entry.UID()}, visible: true}
+		p = pending{Observation: Observation{Namespace: name.Namespace, Name: name.Name, UID: entry.UID()}, visible: true}
 	}
 	if p.UID != uid || uid == "" || p.notFound() || later(p.Version, listVersion) || entry != nil && later(entry.Version(), listVersion) {
 		return // The cache has moved on since the request was sent.
@@ -128,7 +127,7 @@ func (i *Informer) Behind() <-chan struct{} {
 	return nil
 }
 
-func (i *Informer) selects(w object.Observation) bool {
+func (i *Informer) selects(w Observation) bool {
 	return i.labels.Empty() || w.Labels != nil && i.labels.Matches(w.Labels)
 }
 
@@ -185,7 +184,7 @@ func (f *freshness) sweep(r *reflector) {
 
 // forget drops all of a reflector's observations as it starts to list. It answers no read until the list is in, and a
 // consistent list is newer than all of them. Otherwise a reflector that cannot list would collect them without end.
-// It is not for a reflector with a Source that has listed before, because that one goes on answering reads.
+// It is not for a reflector that goes on answering reads while it lists again.
 func (f *freshness) forget(r *reflector) { f.drop(r, func(pending) bool { return true }) }
 
 func (f *freshness) drop(r *reflector, done func(pending) bool) {

@@ -17,9 +17,7 @@ import (
 	metadatafake "k8s.io/client-go/metadata/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
-	"github.com/watchwright/watchwright/internal/object"
 )
 
 func TestACacheThatCannotListCollectsNoWrites(t *testing.T) {
@@ -32,16 +30,16 @@ func TestACacheThatCannotListCollectsNoWrites(t *testing.T) {
 		discovery := &discoveryfake.FakeDiscovery{Fake: &clienttesting.Fake{Resources: []*metav1.APIResourceList{{
 			GroupVersion: "v1", APIResources: []metav1.APIResource{{Name: "pods", Kind: "Pod", Namespaced: true}},
 		}}}}
-		pool := NewPool(&connection.Clients{
-			Dynamic: dynamicfake.NewSimpleDynamicClient(runtime.NewScheme()), Metadata: metadata, Kinds: kinds.NewResolver(discovery),
-		}, slog.Default())
+		pool := &Pool{
+			Source: Clients{dynamicfake.NewSimpleDynamicClient(runtime.NewScheme()), metadata}, Kinds: kinds.NewResolver(discovery), Log: slog.Default(),
+		}
 		defer pool.Wait()
 		informer, release := pool.Acquire(Scope{Kind: kind, MetadataOnly: true})
 		defer release()
 
 		for i := range 1000 {
 			time.Sleep(time.Second)
-			pool.RecordWrite(kind, object.Observation{Namespace: "ns", Name: fmt.Sprint("pod-", i), Version: fmt.Sprint(i + 1)})
+			pool.RecordWrite(kind, Observation{Namespace: "ns", Name: fmt.Sprint("pod-", i), Version: fmt.Sprint(i + 1)})
 		}
 		if state := informer.Status().State; state != Forbidden {
 			t.Fatalf("the cache is %s", state)

@@ -30,14 +30,9 @@ type Term struct {
 
 // FieldTerm returns a term for the values at a path. It has no Value yet.
 func FieldTerm(path []string) Term {
-	index := store.Index{Name: fmt.Sprintf("field %q", path), Values: func(obj store.Object) []string {
-		data, _ := obj.JSON() // An object that cannot be read has no values.
-		return rawjson.Values(data, path)
-	}}
+	index := store.Index{Name: fmt.Sprintf("field %q", path), Values: func(entry *store.Entry) []string { return rawjson.Values(entry.JSON(), path) }}
 	return Term{Index: index, Paths: [][]string{path}, onlyIfAllowed: true}
 }
-
-func (t Term) matches(obj store.Object) bool { return slices.Contains(t.Index.Values(obj), t.Value) }
 
 // with widens a need to what a term reads.
 func (n Need) with(t Term) Need {
@@ -78,8 +73,8 @@ func (p *Pool) DropIndex(kind schema.GroupVersionKind, index store.Index) {
 }
 
 // indexedTerm returns the position of the term to look a query up by, or -1. The caller must hold i.mu.
-func (i *Informer) indexedTerm(q filter) int {
-	for at, t := range slices.Backward(q.terms) {
+func (i *Informer) indexedTerm(q Query) int {
+	for at, t := range slices.Backward(q.Terms) {
 		if (t.Retired == nil || !t.Retired.Load()) && (!t.onlyIfAllowed || slices.Contains(i.allowedIndexes, t.Index.Name)) {
 			return at
 		}
@@ -89,10 +84,10 @@ func (i *Informer) indexedTerm(q filter) int {
 
 // buildIndex builds the index of a query's term on first use. That unpacks every object, so it holds up only events,
 // and not other reads or the status.
-func (i *Informer) buildIndex(q filter, need Need) {
+func (i *Informer) buildIndex(q Query, need Need) {
 	missing := func() (index store.Index, ok bool) {
 		if at := i.indexedTerm(q); at >= 0 && i.listReflector(q, need) != nil {
-			return q.terms[at].Index, !i.store.HasIndex(q.terms[at].Index.Name)
+			return q.Terms[at].Index, !i.store.HasIndex(q.Terms[at].Index.Name)
 		}
 		return index, false
 	}
@@ -121,11 +116,11 @@ func (i *Informer) buildIndex(q filter, need Need) {
 
 // matching returns the store's matches in a new slice. It looks only at the entries that an index gives, if the query
 // has a term or a label equality. The caller must hold i.mu for writing, because this may add an index.
-func (i *Informer) matching(q filter, addLabelIndexes bool) []*store.Entry {
+func (i *Informer) matching(q Query, addLabelIndexes bool) []*store.Entry {
 	var candidates []*store.Entry
 	if at := i.indexedTerm(q); at >= 0 {
-		candidates = slices.Clone(i.store.Lookup(q.terms[at].Index, q.namespace, q.terms[at].Value))
-		q.terms = slices.Delete(slices.Clone(q.terms), at, at+1) // Checking it again would unpack every match.
+		candidates = slices.Clone(i.store.Lookup(q.Terms[at].Index, q.Namespace, q.Terms[at].Value))
+		q.Terms = slices.Delete(slices.Clone(q.Terms), at, at+1) // Checking it again would unpack every match.
 	} else {
 		candidates = i.labelCandidates(q, addLabelIndexes)
 	}
@@ -133,10 +128,10 @@ func (i *Informer) matching(q filter, addLabelIndexes bool) []*store.Entry {
 }
 
 // labelCandidates returns the entries that meet the narrowest label equality of a query, or all if it has none.
-func (i *Informer) labelCandidates(q filter, addIndexes bool) []*store.Entry {
+func (i *Informer) labelCandidates(q Query, addIndexes bool) []*store.Entry {
 	var narrowest [][]*store.Entry
 	fewest := -1
-	requirements, _ := q.labels.Requirements()
+	requirements, _ := q.Labels.Requirements()
 	for _, r := range requirements {
 		if op := r.Operator(); op != selection.Equals && op != selection.DoubleEquals && op != selection.In {
 			continue
@@ -150,7 +145,7 @@ func (i *Informer) labelCandidates(q filter, addIndexes bool) []*store.Entry {
 		var buckets [][]*store.Entry
 		count := 0
 		for value := range r.Values() {
-			bucket := i.store.Lookup(store.LabelIndex(r.Key()), q.namespace, value)
+			bucket := i.store.Lookup(store.LabelIndex(r.Key()), q.Namespace, value)
 			buckets, count = append(buckets, bucket), count+len(bucket)
 		}
 		if fewest < 0 || count < fewest {
@@ -158,7 +153,7 @@ func (i *Informer) labelCandidates(q filter, addIndexes bool) []*store.Entry {
 		}
 	}
 	if fewest < 0 {
-		return i.store.List(q.namespace)
+		return i.store.List(q.Namespace)
 	}
 	return slices.Concat(narrowest...)
 }

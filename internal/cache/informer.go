@@ -83,7 +83,7 @@ type session struct {
 
 func (i *Informer) run(ctx context.Context) {
 	for {
-		resource, err := i.pool.clients.Kinds.Resolve(ctx, i.scope.Kind)
+		resource, err := i.pool.Kinds.Resolve(ctx, i.scope.Kind)
 		if err == nil {
 			err = i.serve(ctx, resource)
 		}
@@ -112,7 +112,7 @@ func (i *Informer) run(ctx context.Context) {
 			i.setFailure(Status{State: Failed, Reason: err.Error()})
 			i.pool.awaitKind(ctx, i.scope.Kind, func(r kinds.Resource) bool { return r.Namespaced })
 		default:
-			i.countFailure(ctx, err)
+			i.countFailure(err)
 			plural, _ := meta.UnsafeGuessKindToResource(i.scope.Kind)
 			status := requestFailure("list", plural.GroupResource().String(), "", err)
 			if apierrors.IsServiceUnavailable(err) {
@@ -139,11 +139,9 @@ func (i *Informer) serve(ctx context.Context, resource kinds.Resource) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	s := &session{resource: resource, metadataOnly: i.scope.MetadataOnly || i.degraded, end: end}
-	options := store.Options{Kind: resource.Kind, MetadataOnly: s.metadataOnly}
-	if !s.metadataOnly {
-		options.Fields = i.scope.Keep
-	}
-	s.packer = store.NewPacker(options)
+	s.packer = store.NewPacker(resource.Kind, i.pool.Source.Encoder(store.Options{
+		Kind: resource.Kind, MetadataOnly: s.metadataOnly, Fields: i.scope.Keep, DropManagedFields: i.scope.DropManagedFields,
+	}))
 
 	switch {
 	case i.scope.NamespaceSelector != "":
@@ -175,6 +173,17 @@ func (i *Informer) Size() (objects int, bytes int64) {
 	i.mu.RLock()
 	defer i.mu.RUnlock()
 	return i.store.Len(), i.store.Bytes()
+}
+
+// Listed reports whether the store holds a list of every namespace that can be listed.
+func (i *Informer) Listed() bool {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	all := i.serving
+	for _, r := range i.reflectors {
+		all = all && r.listed
+	}
+	return all || i.established
 }
 
 // Errors returns how many of the informer's discovery, list and watch requests have failed.

@@ -10,28 +10,29 @@ import (
 	"github.com/watchwright/watchwright/internal/cache/store"
 )
 
-// filter is a parsed [Query].
-type filter struct {
-	namespace string
-	labels    labels.Selector
-	fields    string
-	terms     []Term
+// Query selects objects, in one namespace or all.
+type Query struct {
+	Namespace string
+	Labels    labels.Selector
+	Fields    string
+	// Terms must all match. The server knows nothing of them, so they are applied to its reply.
+	Terms []Term
 }
 
-func (q filter) inNamespace(namespace string) bool {
-	return q.namespace == "" || q.namespace == namespace
+func (q Query) inNamespace(namespace string) bool {
+	return q.Namespace == "" || q.Namespace == namespace
 }
 
-func (q filter) matches(entry *store.Entry) bool {
-	return entry != nil && q.labels.Matches(entry.Labels()) && q.termsMatch(entry)
+func (q Query) matches(entry *store.Entry) bool {
+	return entry != nil && q.Labels.Matches(entry.Labels()) && q.termsMatch(entry)
 }
 
-func (q filter) termsMatch(obj store.Object) bool {
-	return !slices.ContainsFunc(q.terms, func(t Term) bool { return !t.matches(obj) })
+func (q Query) termsMatch(entry *store.Entry) bool {
+	return !slices.ContainsFunc(q.Terms, func(t Term) bool { return !slices.Contains(t.Index.Values(entry), t.Value) })
 }
 
 // list returns the entries that match a query, from the first of these caches that is sure to hold them all.
-func list(ctx context.Context, caches []*Informer, q filter, need Need) (entries []*store.Entry, ok bool) {
+func list(ctx context.Context, caches []*Informer, q Query, need Need) (entries []*store.Entry, ok bool) {
 	awaitCatchUp(ctx, func() (behind <-chan struct{}) {
 		for _, i := range caches {
 			var moved <-chan struct{}
@@ -47,9 +48,9 @@ func list(ctx context.Context, caches []*Informer, q filter, need Need) (entries
 }
 
 // listReflector returns the reflector whose entries can answer a list, or nil. The caller must hold i.mu.
-func (i *Informer) listReflector(q filter, need Need) *reflector {
-	r := i.reflectorFor(q.namespace)
-	if !r.usable() || !r.holds(need) || q.namespace == "" && r.session.resource.Namespaced && !i.scope.Shard.Whole() {
+func (i *Informer) listReflector(q Query, need Need) *reflector {
+	r := i.reflectorFor(q.Namespace)
+	if !r.usable() || !r.holds(need) || q.Namespace == "" && r.session.resource.Namespaced && !i.scope.Shard.Whole() {
 		return nil
 	}
 	return r
@@ -57,8 +58,8 @@ func (i *Informer) listReflector(q filter, need Need) *reflector {
 
 // list merges the pending writes into the cached matches. If it does not know the content of one that matters, it
 // returns a channel to wait on.
-func (i *Informer) list(q filter, need Need) (entries []*store.Entry, ok bool, behind <-chan struct{}) {
-	if q.fields != i.scope.Fields || i.scope.Annotations != "" || !covers(i.labels, q.labels) {
+func (i *Informer) list(q Query, need Need) (entries []*store.Entry, ok bool, behind <-chan struct{}) {
+	if q.Fields != i.scope.Fields || i.scope.Annotations != "" || !covers(i.labels, q.Labels) {
 		return nil, false, nil
 	}
 	i.buildIndex(q, need)
@@ -77,7 +78,7 @@ func (i *Informer) list(q filter, need Need) (entries []*store.Entry, ok bool, b
 			continue
 		}
 		switch outdated[name] = true; {
-		case p.notFound(), p.Labels != nil && !q.labels.Matches(p.Labels):
+		case p.notFound(), p.Labels != nil && !q.Labels.Matches(p.Labels):
 		case p.Object != nil:
 			entry, err := r.session.packer.Pack(p.Object)
 			if err != nil {

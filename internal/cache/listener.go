@@ -13,8 +13,8 @@ import (
 type Event struct {
 	Type     object.EventType
 	Old, New *store.Entry
-	// Final is the object as a watch's delete event held it. It is set only for a scope with a Source.
-	Final *store.Entry
+	// Final is set if a watch sent a delete event. It packs the object that the event held, or else returns nil.
+	Final func() *store.Entry
 	// Listed says that the change was found by comparing a list with the store.
 	Listed bool
 }
@@ -33,10 +33,12 @@ type Listener struct {
 	OnEvent func(Event)
 	// OnNamespaceSynced is called when a namespace ("" for all) first syncs, and again if its kind went and came back.
 	OnNamespaceSynced func(namespace string)
-	StatusChanged     async.Signal
+	// OnFailure is told of each discovery, list or watch request that fails. It may be called at any time, and may block.
+	OnFailure     func(error)
+	StatusChanged async.Signal
 }
 
-// Subscribe adds a listener. Its functions are not called after unsubscribe has returned.
+// Subscribe adds a listener. It gets no event after unsubscribe has returned.
 func (i *Informer) Subscribe(l *Listener) (unsubscribe func()) {
 	i.delivery.Lock()
 	defer i.delivery.Unlock()
@@ -97,6 +99,19 @@ func (i *Informer) deliver(e Event) {
 	for _, l := range i.listeners {
 		if l.OnEvent != nil {
 			l.OnEvent(e)
+		}
+	}
+}
+
+// countFailure records a request that failed. The caller must hold no lock.
+func (i *Informer) countFailure(err error) {
+	i.failures.Add(1)
+	i.mu.RLock()
+	listeners := i.listeners
+	i.mu.RUnlock()
+	for _, l := range listeners {
+		if l.OnFailure != nil {
+			l.OnFailure(err)
 		}
 	}
 }

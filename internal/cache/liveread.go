@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
-	"github.com/watchwright/watchwright/internal/object"
 )
 
 // liveRead tells the caches of a kind what one GET or LIST found, and what it did not, so that a later cached read
@@ -28,11 +27,11 @@ type knownObject struct {
 }
 
 // beginLiveRead must be called before the request is sent. An empty name means a list.
-func (p *Pool) beginLiveRead(kind schema.GroupVersionKind, name string, q filter) *liveRead {
+func (p *Pool) beginLiveRead(kind schema.GroupVersionKind, name string, q Query) *liveRead {
 	l := &liveRead{informers: p.of(kind), expected: map[types.NamespacedName][]knownObject{}}
 	for _, i := range l.informers {
 		// A cache cannot tell which of its objects match a field selector, unless that is its own.
-		if q.fields == "" || q.fields == i.scope.Fields {
+		if q.Fields == "" || q.Fields == i.scope.Fields {
 			for name, uid := range i.known(name, q) {
 				l.expected[name] = append(l.expected[name], knownObject{i, uid})
 			}
@@ -43,15 +42,15 @@ func (p *Pool) beginLiveRead(kind schema.GroupVersionKind, name string, q filter
 }
 
 // known returns the UIDs of the matching objects that the informer holds, or is waiting to receive.
-func (i *Informer) known(name string, q filter) map[types.NamespacedName]types.UID {
+func (i *Informer) known(name string, q Query) map[types.NamespacedName]types.UID {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	uids := map[types.NamespacedName]types.UID{}
 	if name != "" {
-		key := types.NamespacedName{Namespace: q.namespace, Name: name}
+		key := types.NamespacedName{Namespace: q.Namespace, Name: name}
 		if p, ok := i.freshness.pending[key]; ok && !p.Deleted {
 			uids[key] = p.UID
-		} else if entry := i.store.Get(q.namespace, name); entry != nil {
+		} else if entry := i.store.Get(q.Namespace, name); entry != nil {
 			uids[key] = entry.UID()
 		}
 		return uids
@@ -60,7 +59,7 @@ func (i *Informer) known(name string, q filter) map[types.NamespacedName]types.U
 		uids[types.NamespacedName{Namespace: entry.Namespace(), Name: entry.Name()}] = entry.UID()
 	}
 	for key, p := range i.freshness.pending {
-		if p.visible && !p.Deleted && q.inNamespace(key.Namespace) && p.Labels != nil && q.labels.Matches(p.Labels) {
+		if p.visible && !p.Deleted && q.inNamespace(key.Namespace) && p.Labels != nil && q.Labels.Matches(p.Labels) {
 			uids[key] = p.UID
 		}
 	}
@@ -76,7 +75,7 @@ func (l *liveRead) found(obj runtime.Object) {
 	if err != nil {
 		return // The caller finds that out when it decodes the object.
 	}
-	seen := object.Observation{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion, Labels: labels.Set(meta.Labels)}
+	seen := Observation{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion, Labels: labels.Set(meta.Labels)}
 	delete(l.expected, nameOf(seen))
 	for _, i := range l.informers {
 		i.expectSeen(seen, l.sent, false)

@@ -53,11 +53,11 @@ func (r *reflector) holds(need Need) bool {
 
 // usable reports whether the reflector's entries may answer reads. The caller must hold the informer's mu.
 func (r *reflector) usable() bool {
-	return r != nil && (r.synced || r.listed && r.informer.scope.Source != nil) && r.ctx.Err() == nil && !r.informer.scope.watchOnly
+	return r != nil && (r.synced || r.listed && r.informer.pool.ServeStale) && r.ctx.Err() == nil && !r.informer.scope.watchOnly
 }
 
-// Get looks an object up. It never answers with a state older than one that this process knows of.
-func (i *Informer) Get(ctx context.Context, namespace, name string, need Need) (*store.Entry, Answer) {
+// Lookup looks an object up. It never answers with a state older than one that this process knows of.
+func (i *Informer) Lookup(ctx context.Context, namespace, name string, need Need) (*store.Entry, Answer) {
 	return lookup(ctx, []*Informer{i}, namespace, name, need)
 }
 
@@ -124,6 +124,16 @@ func (i *Informer) get(namespace, name string, need Need) (*store.Entry, Answer,
 		return nil, Filtered, nil
 	}
 	return nil, Absent, nil
+}
+
+// CachedUID returns the UID in the store, or "". It never waits.
+func (i *Informer) CachedUID(namespace, name string) types.UID {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	if entry := i.store.Get(namespace, name); entry != nil {
+		return entry.UID()
+	}
+	return ""
 }
 
 // Covers reports whether the informer looks at a namespace, and whether that is known yet.

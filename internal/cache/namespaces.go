@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -12,7 +13,7 @@ import (
 
 // followNamespaces keeps a reflector running for each namespace that the selector matches, until ctx ends.
 func (i *Informer) followNamespaces(ctx context.Context, s *session) {
-	namespaces, release := i.pool.Acquire(Scope{Kind: NamespaceKind, Labels: i.scope.NamespaceSelector, MetadataOnly: true})
+	namespaces, release := cmp.Or(i.pool.Cluster, i.pool).Acquire(Scope{Kind: NamespaceKind, Labels: i.scope.NamespaceSelector, MetadataOnly: true})
 	defer release()
 
 	wake := async.NewSignal()

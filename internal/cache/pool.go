@@ -13,24 +13,24 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/internal/connection"
-	"github.com/watchwright/watchwright/internal/object"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
-// Pool runs one informer for each scope in use. It is safe for concurrent use.
+// Pool runs the informers of one source. A read from one of them never undoes an event that another has delivered. Set
+// its fields before use. It is then safe for concurrent use.
 type Pool struct {
-	clients *connection.Clients
-	log     *slog.Logger
-	running sync.WaitGroup
+	Source Source
+	Kinds  *kinds.Resolver
+	Log    *slog.Logger
+	// Cluster is where Namespaces, CRDs and APIServices are watched, if Source cannot serve them. Default: in this pool.
+	Cluster *Pool
+	// ServeStale lets a cache answer reads while its watch is broken, as client-go's informers do.
+	ServeStale bool
 
-	mu sync.RWMutex
+	running sync.WaitGroup
+	mu      sync.RWMutex
 	// byKind's slices are replaced, never edited.
 	byKind map[schema.GroupKind][]*Informer
-}
-
-// NewPool returns a pool with no informer.
-func NewPool(clients *connection.Clients, log *slog.Logger) *Pool {
-	return &Pool{clients: clients, log: log, byKind: map[schema.GroupKind][]*Informer{}}
 }
 
 // Acquire returns the informer of a scope, starting it if need be. It stops with the last release.
@@ -38,11 +38,13 @@ func (p *Pool) Acquire(scope Scope) (i *Informer, release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	kind := scope.Kind.GroupKind()
-	equal := func(i *Informer) bool { return i.scope.Source == scope.Source && reflect.DeepEqual(i.scope, scope) }
-	if at := slices.IndexFunc(p.byKind[kind], equal); at >= 0 {
+	equal := func(i *Informer) bool { return reflect.DeepEqual(i.scope, scope) }
+	if at := slices.IndexFunc(p.byKind[kind], equal); at >= 0 && !scope.Exclusive {
 		i = p.byKind[kind][at]
 	} else {
-		i = p.start(scope)
+		if i = p.start(scope); p.byKind == nil {
+			p.byKind = map[schema.GroupKind][]*Informer{}
+		}
 		p.byKind[kind] = append(slices.Clip(p.byKind[kind]), i)
 	}
 	i.users++
@@ -100,13 +102,13 @@ func (p *Pool) serving(kind schema.GroupVersionKind, need Need) []*Informer {
 	return slices.DeleteFunc(slices.Clone(caches), otherVersion)
 }
 
-// Get returns the best answer that any cache has.
-func (p *Pool) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, need Need) (*store.Entry, Answer) {
+// Lookup returns the best answer that any cache has.
+func (p *Pool) Lookup(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, need Need) (*store.Entry, Answer) {
 	return lookup(ctx, p.serving(kind, need), namespace, name, need)
 }
 
 // RecordWrite keeps every cache of a kind from answering with anything older than a write of this process.
-func (p *Pool) RecordWrite(kind schema.GroupVersionKind, w object.Observation) {
+func (p *Pool) RecordWrite(kind schema.GroupVersionKind, w Observation) {
 	for _, i := range p.of(kind) {
 		i.expectWrite(kind, w)
 	}
@@ -121,7 +123,7 @@ func (p *Pool) recordEvent(from *Informer, entry *store.Entry, version string, d
 	}
 	for _, i := range p.of(from.scope.Kind) {
 		if i != from {
-			w := object.Observation{Namespace: entry.Namespace(), Name: entry.Name(), UID: entry.UID(), Version: version, Labels: entry.Labels()}
+			w := Observation{Namespace: entry.Namespace(), Name: entry.Name(), UID: entry.UID(), Version: version, Labels: entry.Labels()}
 			i.expectSeen(w, time.Time{}, deleted)
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,14 +14,18 @@ import (
 
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
 	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/internal/connection"
-	"github.com/watchwright/watchwright/internal/validjson"
+	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/object"
 )
 
-// Reader answers a read from a cache that can, and otherwise from the server. It never starts an informer.
+// Reader answers the reads of one resource from a cache that can, and otherwise from the source. It never starts an
+// informer.
 type Reader struct {
-	Clients *connection.Clients
-	Caches  *Pool
+	pool     *Pool
+	resource kinds.Resource
+	// only holds the one informer that may answer. If it is nil, any of the pool's may.
+	only              []*Informer
+	dropManagedFields bool
 }
 
 // ReadOptions says what a read needs, and when a cache may answer it.
@@ -29,155 +33,117 @@ type ReadOptions struct {
 	Need
 	// Live ignores the caches.
 	Live bool
-	// Subresource is read from the server in place of the object.
-	Subresource string
-	// TrustMiss returns NotFound for a miss in a cache with a selector.
+	// TrustMiss believes a miss in a cache with a selector.
 	TrustMiss bool
 	// ConfirmMiss asks the server after any miss.
 	ConfirmMiss bool
 }
 
-// Object is a cached entry or a reply from the server. Each call returns a new copy.
-type Object = store.Object
+// Reader returns a reader on all of the pool's caches.
+func (p *Pool) Reader(resource kinds.Resource) Reader { return Reader{pool: p, resource: resource} }
 
-type reply struct{ runtime.Object }
-
-func (r reply) JSON() ([]byte, error)                 { return rawjson.JSON(r.Object) }
-func (r reply) Metadata() (*metav1.ObjectMeta, error) { return rawjson.Meta(r.Object) }
-
-func (r reply) Decode(into any) error {
-	data, err := r.JSON()
-	if err != nil {
-		return err
-	}
-	return validjson.Unmarshal(data, into)
+// Reader returns a reader on this cache alone.
+func (i *Informer) Reader(resource kinds.Resource) Reader {
+	return Reader{i.pool, resource, []*Informer{i}, i.scope.DropManagedFields}
 }
 
-// Get reads one object.
-func (r Reader) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, opts ReadOptions) (Object, error) {
-	resource, err := r.Clients.Kinds.Resolve(ctx, kind)
-	if err != nil {
-		return nil, err
+func (r Reader) caches(need Need) []*Informer {
+	if r.only != nil {
+		return r.only
 	}
-	kind = resource.Kind
-	if namespace, err = resource.Address(namespace, name); err != nil {
-		return nil, err
-	}
-	if opts.Subresource != "" {
-		obj, err := r.Clients.Dynamic.Resource(resource.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{}, opts.Subresource)
-		if err != nil {
-			return nil, r.Clients.Kinds.ClassifyNotFound(kind, err)
-		}
-		return reply{obj}, nil
-	}
+	return r.pool.serving(r.resource.Kind, need)
+}
+
+func (r Reader) encoder() store.Encoder {
+	return r.pool.Source.Encoder(store.Options{Kind: r.resource.Kind, DropManagedFields: r.dropManagedFields})
+}
+
+// Get returns nil if there is no such object. live says that the source was asked.
+func (r Reader) Get(ctx context.Context, namespace, name string, opts ReadOptions) (entry *store.Entry, live bool, err error) {
 	if !opts.Live {
-		switch entry, answer := r.Caches.Get(ctx, kind, namespace, name, opts.Need); {
-		case answer == Hit:
-			return entry, nil
-		case answer == Absent && !opts.ConfirmMiss, answer == Filtered && opts.TrustMiss:
-			return nil, apierrors.NewNotFound(resource.GVR().GroupResource(), name)
+		entry, answer := lookup(ctx, r.caches(opts.Need), namespace, name, opts.Need)
+		if answer == Hit || answer == Absent && !opts.ConfirmMiss || answer == Filtered && opts.TrustMiss {
+			return entry, false, nil
 		}
 	}
-
-	var obj runtime.Object
-	live := r.Caches.beginLiveRead(kind, name, filter{namespace: namespace})
-	if opts.MetadataOnly {
-		obj, err = r.Clients.Metadata.Resource(resource.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
-	} else {
-		obj, err = r.Clients.Dynamic.Resource(resource.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+	read := r.pool.beginLiveRead(r.resource.Kind, name, Query{Namespace: namespace})
+	obj, err := r.pool.Source.Get(ctx, Selection{Resource: r.resource, Namespace: namespace, MetadataOnly: opts.MetadataOnly}, name)
+	switch {
+	case err != nil:
+		return nil, true, r.pool.Kinds.ClassifyNotFound(r.resource.Kind, err)
+	case obj == nil:
+		read.complete(labels.Everything(), "")
+		return nil, true, nil
 	}
-	if err = r.Clients.Kinds.ClassifyNotFound(kind, err); err != nil {
-		if apierrors.IsNotFound(err) {
-			live.complete(labels.Everything(), "")
-		}
-		return nil, err
+	read.found(obj)
+	if entry, err = r.encoder().Plain(obj); !errors.Is(err, store.ErrLeftOut) {
+		return entry, true, err
 	}
-	live.found(obj)
-	return reply{obj}, nil
-}
-
-// Metadata reads one object's metadata.
-func (r Reader) Metadata(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, opts ReadOptions) (*metav1.ObjectMeta, error) {
-	opts.MetadataOnly = true
-	obj, err := r.Get(ctx, kind, namespace, name, opts)
-	if err != nil {
-		return nil, err
+	// An object that is cached must not seem to be gone.
+	_, _, uid, _ := rawjson.Identity(obj)
+	if slices.ContainsFunc(r.caches(opts.Need), func(i *Informer) bool { return i.CachedUID(namespace, name) == uid }) {
+		return nil, true, fmt.Errorf("%w on %s", err, object.NewKey(r.resource.Kind, namespace, name))
 	}
-	return obj.Metadata()
-}
-
-// Query selects objects of a kind, in one namespace or all.
-type Query struct {
-	Kind          schema.GroupVersionKind
-	Namespace     string
-	LabelSelector string
-	FieldSelector string
-	// Terms must all match. The server knows nothing of them, so they are applied to its reply.
-	Terms []Term
+	return nil, true, nil
 }
 
 var errStopped = errors.New("the reader has stopped")
 
-// List yields each match, decoded. It ends after the first error.
-func List[T any](ctx context.Context, r Reader, q Query, opts ReadOptions, decode func(Object) (T, error)) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		err := r.each(ctx, q, opts, func(obj Object) error {
-			item, err := decode(obj)
-			if err == nil && !yield(item, nil) {
-				return errStopped
-			}
-			return err
-		})
-		if err != nil && !errors.Is(err, errStopped) {
-			var none T
-			yield(none, err)
-		}
-	}
-}
-
-func (r Reader) each(ctx context.Context, q Query, opts ReadOptions, visit func(Object) error) error {
-	if opts.Subresource != "" {
-		return fmt.Errorf("the subresource %q cannot be listed", opts.Subresource)
-	}
-	selector, err := labels.Parse(q.LabelSelector)
-	if err != nil {
-		return fmt.Errorf("label selector %q: %w", q.LabelSelector, err)
-	}
-	resource, err := r.Clients.Kinds.Resolve(ctx, q.Kind)
-	if err != nil {
-		return err
-	}
-	f := filter{namespace: resource.Scope(q.Namespace), labels: selector, fields: q.FieldSelector}
-	onServer := f
-	f.terms = q.Terms
+// List calls visit for each match, until that returns false. live says that the source was asked, a page at a time.
+func (r Reader) List(ctx context.Context, q Query, opts ReadOptions, visit func(*store.Entry) bool) (live bool, err error) {
+	q.Namespace = r.resource.Scope(q.Namespace)
 	for _, t := range q.Terms {
 		opts.Need = opts.with(t)
 	}
-	var entries []*store.Entry
-	var cached bool
 	if !opts.Live {
-		entries, cached = list(ctx, r.Caches.serving(resource.Kind, opts.Need), f, opts.Need)
-	}
-	if !cached {
-		live := r.Caches.beginLiveRead(resource.Kind, "", onServer)
-		version, err := r.Clients.Each(ctx, connection.Selection{
-			Resource: resource, Namespace: q.Namespace,
-			Labels: q.LabelSelector, Fields: q.FieldSelector, MetadataOnly: opts.MetadataOnly,
-		}, connection.ScanPage, func(obj runtime.Object) error {
-			if live.found(obj); !f.termsMatch(reply{obj}) {
-				return nil
-			}
-			return visit(reply{obj})
-		})
-		if err == nil {
-			live.complete(selector, version)
+		if entries, cached := list(ctx, r.caches(opts.Need), q, opts.Need); cached {
+			slices.Values(entries)(visit)
+			return false, nil
 		}
-		return err
 	}
-	for _, entry := range entries {
-		if err := visit(entry); err != nil {
+	read := r.pool.beginLiveRead(r.resource.Kind, "", Query{Namespace: q.Namespace, Labels: q.Labels, Fields: q.Fields})
+	selection := Selection{Resource: r.resource, Namespace: q.Namespace, Labels: q.Labels.String(), Fields: q.Fields, MetadataOnly: opts.MetadataOnly}
+	encode := r.encoder()
+	version, err := r.pool.Scan(ctx, selection, ScanPage, func(obj runtime.Object) error {
+		read.found(obj)
+		switch entry, err := encode.Plain(obj); {
+		case err == nil && q.termsMatch(entry) && !visit(entry):
+			return errStopped
+		case !errors.Is(err, store.ErrLeftOut):
 			return err
 		}
+		return nil
+	})
+	if err == nil {
+		read.complete(q.Labels, version)
+	} else if !errors.Is(err, errStopped) {
+		return true, err
 	}
-	return nil
+	return true, nil
+}
+
+// Get reads one object of any kind through a [Reader], and fails with NotFound if there is none.
+func (p *Pool) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, opts ReadOptions) (*store.Entry, error) {
+	resource, err := p.Kinds.Resolve(ctx, kind)
+	if err != nil {
+		return nil, err
+	}
+	if namespace, err = resource.Address(namespace, name); err != nil {
+		return nil, err
+	}
+	entry, _, err := p.Reader(resource).Get(ctx, namespace, name, opts)
+	if entry == nil && err == nil {
+		err = apierrors.NewNotFound(resource.GVR().GroupResource(), name)
+	}
+	return entry, err
+}
+
+// GetMetadata is Get for an object's metadata.
+func (p *Pool) GetMetadata(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, opts ReadOptions) (*metav1.ObjectMeta, error) {
+	opts.MetadataOnly = true
+	entry, err := p.Get(ctx, kind, namespace, name, opts)
+	if err != nil {
+		return nil, err
+	}
+	return entry.Metadata()
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
 
@@ -62,9 +61,9 @@ func (i *Informer) startReflector(ctx context.Context, s *session, namespace str
 }
 
 func (r *reflector) run() {
-	clients := r.informer.pool.clients
+	pool := r.informer.pool
 	source := toolscache.ToListWatcherWithWatchListSemantics(
-		&toolscache.ListWatch{ListWithContextFunc: r.list, WatchFuncWithContext: r.watch}, clients.Dynamic)
+		&toolscache.ListWatch{ListWithContextFunc: r.list, WatchFuncWithContext: r.watch}, pool.Source)
 	// The Reflector would log every retry, and whole objects. Its errors become the informer's status instead.
 	ctx := logr.NewContext(r.ctx, logr.Discard())
 	var short, long backoff
@@ -89,7 +88,7 @@ func (r *reflector) run() {
 			return
 		}
 		// A CRD that was replaced in the meantime keeps its URL, even if its scope has changed.
-		if now, err := clients.Kinds.Refresh(ctx, r.session.resource.Kind); errors.Is(err, kinds.ErrNotServed) {
+		if now, err := pool.Kinds.Refresh(ctx, r.session.resource.Kind); errors.Is(err, kinds.ErrNotServed) {
 			r.session.end(err)
 		} else if err == nil && now.Namespaced != r.session.resource.Namespaced {
 			r.session.end(errKindChanged)
@@ -97,8 +96,8 @@ func (r *reflector) run() {
 	}
 }
 
-func (r *reflector) selection() connection.Selection {
-	return connection.Selection{
+func (r *reflector) selection() Selection {
+	return Selection{
 		Resource: r.session.resource, Namespace: r.namespace, MetadataOnly: r.session.metadataOnly,
 		Labels: r.informer.scope.Labels, Fields: r.informer.scope.Fields,
 	}
@@ -113,7 +112,7 @@ func (r *reflector) list(ctx context.Context, _ metav1.ListOptions) (runtime.Obj
 		return &list, nil // A watch with no resourceVersion starts with an event for each object.
 	}
 	var err error
-	list.ResourceVersion, err = r.informer.server().Each(ctx, r.selection(), connection.CachePage, func(obj runtime.Object) error {
+	list.ResourceVersion, err = r.informer.pool.Scan(ctx, r.selection(), CachePage, func(obj runtime.Object) error {
 		if entry := r.collect(obj); entry != nil {
 			list.Items = append(list.Items, entry)
 		}
@@ -140,7 +139,8 @@ func (r *reflector) watch(ctx context.Context, opts metav1.ListOptions) (watch.I
 		return nil, errKindChanged
 	}
 	start := time.Now()
-	w, err := r.informer.server().Watch(ctx, r.selection(), opts)
+	w, err := r.informer.pool.Source.Watch(ctx, r.selection(), opts)
+	err = r.informer.pool.Kinds.ClassifyNotFound(r.session.resource.Kind, err)
 	if r.timeout = (time.Time{}); err == nil && opts.TimeoutSeconds != nil {
 		r.timeout = start.Add(time.Duration(*opts.TimeoutSeconds) * time.Second)
 	}
@@ -175,7 +175,7 @@ func (r *reflector) replacedUnderWatch(ctx context.Context) bool {
 	if !time.Now().Before(r.timeout) || !strings.Contains(was.Kind.Group, ".") {
 		return false
 	}
-	now, err := r.informer.pool.clients.Kinds.Refresh(ctx, was.Kind)
+	now, err := r.informer.pool.Kinds.Refresh(ctx, was.Kind)
 	return err == nil && now.Namespaced != was.Namespaced
 }
 
@@ -192,7 +192,7 @@ func (r *reflector) fail(verb string, err error) {
 	case errors.Is(err, kinds.ErrNotServed):
 		r.session.end(err)
 	default:
-		r.informer.countFailure(r.ctx, err)
+		r.informer.countFailure(err)
 		r.informer.update(func() {
 			r.synced, r.informer.failure = false, Status{}
 			r.failure = requestFailure(verb, r.session.resource.String(), r.namespace, err)

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,7 +26,7 @@ func (r *reflector) beginListing() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	r.streaming = false
-	if i.scope.Source == nil || !r.listed {
+	if !i.pool.ServeStale || !r.listed {
 		i.freshness.forget(r)
 	}
 	if i.scope.MaxBytes == 0 {
@@ -66,13 +67,13 @@ func (r *reflector) collect(obj runtime.Object) *store.Entry {
 	return entry
 }
 
-// pack ends the session if it fails, because a cache that lacks an object must not be reported as synced.
+// pack returns nil for an object that the source leaves out. Any other failure ends the session too,
+// because a cache that lacks an object must not be reported as synced.
 func (r *reflector) pack(obj runtime.Object) *store.Entry {
-	entry, err := r.informer.packWith(r.session.packer, obj)
-	if err != nil {
+	entry, err := r.session.packer.Pack(obj)
+	if err != nil && !errors.Is(err, store.ErrLeftOut) {
 		namespace, name, _, _ := rawjson.Identity(obj)
 		r.session.end(fmt.Errorf("reading %s: %w", object.NewKey(r.session.resource.Kind, namespace, name), err))
-		return nil
 	}
 	return entry
 }
@@ -170,9 +171,10 @@ func (r *reflector) apply(item any, deleted bool) error {
 	if !i.scope.holds(namespace) {
 		return nil
 	}
-	var old, entry, final *store.Entry
-	if deleted && i.scope.Source != nil {
-		final = r.pack(obj)
+	var old, entry *store.Entry
+	var final func() *store.Entry
+	if deleted {
+		final = func() *store.Entry { return r.pack(obj) }
 	}
 	if deleted = deleted || !i.annotated(obj); !deleted {
 		if entry = r.pack(obj); entry == nil {

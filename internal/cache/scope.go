@@ -1,8 +1,11 @@
 // Package cache keeps packed caches in sync with the API server, and answers reads from them or from the server.
 //
-// An [Informer] caches one [Scope], and a [Pool] shares informers between watches with equal scopes. An informer
-// resolves its kind, runs one client-go Reflector for each namespace in scope (or one for all), and derives its
-// [Status] from the results of their requests. A [Reader] chooses between the informers and the server.
+// Every object comes from a [Source], and leaves as a [store.Entry]. An [Informer] caches one [Scope] of a source, and a
+// [Pool] shares informers between watches with equal scopes. An informer resolves its kind, runs one client-go Reflector
+// for each namespace in scope (or one for all), and derives its [Status] from the results of their requests. A [Reader]
+// chooses between the informers and the source.
+//
+// Other operators link this package, so it imports little but client-go. It knows nothing of specs or handlers.
 //
 // There is no DeltaFIFO. Listeners are called on the reflectors' goroutines, one at a time and in the order of the
 // store's changes, so they must not block.
@@ -16,10 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
-	"github.com/watchwright/watchwright/internal/cacheapi"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/internal/object"
-	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // Scope is everything that decides what a cache holds. Watches with equal scopes share an informer.
@@ -33,28 +34,13 @@ type Scope struct {
 	Keep     [][]string
 	MaxBytes int64
 	Shard    object.Shard
-	// Source, if not nil, serves the objects in place of the engine's clients. Its cache goes on answering reads while
-	// its watch is broken, as client-go's informers do.
-	Source cacheapi.Source
+	// DropManagedFields is passed to the source's encoder.
+	DropManagedFields bool
+	// Exclusive asks for an informer that is not shared.
+	Exclusive bool
 	// watchOnly skips the list, so it needs only permission to watch. Such a cache misses deletions between two
 	// watches, and answers no reads.
 	watchOnly bool
-}
-
-// ScopeOf returns the scope of a watch in an unsharded process.
-func ScopeOf(w watchconfig.Watch) (Scope, error) {
-	scope := Scope{
-		Kind:   w.GroupVersionKind(),
-		Labels: w.LabelSelector,
-		Fields: w.FieldSelector, Annotations: w.AnnotationSelector,
-		Namespaces:        slices.Sorted(slices.Values(w.Namespaces)),
-		NamespaceSelector: w.NamespaceSelector,
-		MetadataOnly:      w.MetadataOnly,
-		MaxBytes:          w.MaxBytes,
-	}
-	var err error
-	scope.Keep, err = fieldpath.ParseAll(slices.Sorted(slices.Values(w.Fields)))
-	return scope, err
 }
 
 // NamespaceKind is what a namespaceSelector watches.

@@ -3,169 +3,85 @@ package cache
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/internal/cacheapi"
-	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
-	"github.com/watchwright/watchwright/internal/object"
 )
 
-// This file is for scopes that have a Source. Their entries hold bodies that the engine cannot decode, so they are read
-// with the methods here and never through a [Reader].
-
-// server is what a reflector lists and watches: the engine's clients, or a source.
-type server interface {
-	Each(ctx context.Context, s connection.Selection, pageSize int64, visit func(runtime.Object) error) (string, error)
-	Watch(ctx context.Context, s connection.Selection, opts metav1.ListOptions) (watch.Interface, error)
+// Source serves objects to a [Pool], which has no other way to them. Its errors are the server's own.
+type Source interface {
+	// Get returns nil if there is no such object. It ignores the selection's selectors.
+	Get(ctx context.Context, s Selection, name string) (runtime.Object, error)
+	// List visits the objects of one page, and returns the page's metadata.
+	List(ctx context.Context, s Selection, opts metav1.ListOptions, visit func(runtime.Object) error) (metav1.ListInterface, error)
+	Watch(ctx context.Context, s Selection, opts metav1.ListOptions) (watch.Interface, error)
+	// Encoder returns the encoder for the objects that the other methods return.
+	Encoder(store.Options) store.Encoder
 }
 
-func (i *Informer) server() server {
-	if i.scope.Source == nil {
-		return i.pool.clients
-	}
-	return sourceServer{i.scope.Source, i.pool.clients.Kinds}
+// Page sizes. The server's limit counts objects, never bytes, and one object's annotations alone can be
+// 256 KiB.
+const (
+	// CachePage is for objects that a watch selects, which are expected to be of a reasonable size.
+	CachePage = 100
+	// ScanPage is for scans of objects that may belong to anyone.
+	ScanPage = 32
+	// pageBytes is the target size of a page of metadata. Decoding a page takes several times its size.
+	pageBytes = 1 << 20
+)
+
+// Selection is a set of objects of one resource.
+type Selection struct {
+	Resource kinds.Resource
+	// Namespace is empty for all.
+	Namespace      string
+	Labels, Fields string
+	MetadataOnly   bool
+	// AllowInconsistent lets a list continue in a newer snapshot when its own expires, after about five minutes.
+	AllowInconsistent bool
 }
 
-type sourceServer struct {
-	source cacheapi.Source
-	kinds  *kinds.Resolver
+// And returns the selector that matches what both of these match. Either may be empty.
+func And(a, b string) string {
+	if a == "" || b == "" {
+		return a + b
+	}
+	return a + "," + b
 }
 
-func sourceSelection(s connection.Selection) cacheapi.Selection {
-	return cacheapi.Selection{Namespace: s.Namespace, Labels: s.Labels, Fields: s.Fields, MetadataOnly: s.MetadataOnly}
-}
-
-func (s sourceServer) Each(ctx context.Context, selection connection.Selection, pageSize int64, visit func(runtime.Object) error) (string, error) {
-	version, err := s.source.Each(ctx, sourceSelection(selection), pageSize, func(obj *cacheapi.Object) error { return visit(obj) })
-	return version, s.kinds.ClassifyNotFound(selection.Resource.Kind, err)
-}
-
-func (s sourceServer) Watch(ctx context.Context, selection connection.Selection, opts metav1.ListOptions) (watch.Interface, error) {
-	w, err := s.source.Watch(ctx, sourceSelection(selection), opts)
-	return w, s.kinds.ClassifyNotFound(selection.Resource.Kind, err)
-}
-
-// packWith returns no entry and no error for an object that the source leaves out.
-func (i *Informer) packWith(packer *store.Packer, obj runtime.Object) (*store.Entry, error) {
-	sent, fromSource := obj.(*cacheapi.Object)
-	if !fromSource {
-		return packer.Pack(obj)
-	}
-	if sent = i.scope.Source.Transform(sent); sent == nil {
-		return nil, nil
-	}
-	return packer.PackBytes(sent, sent.Body)
-}
-
-// countFailure records a request that failed. The caller must hold no lock.
-func (i *Informer) countFailure(ctx context.Context, err error) {
-	i.failures.Add(1)
-	if i.scope.Source != nil {
-		i.scope.Source.Failed(ctx, err)
-	}
-}
-
-// Listed reports whether the store holds a list of every namespace that can be listed.
-func (i *Informer) Listed() bool {
-	i.mu.RLock()
-	defer i.mu.RUnlock()
-	all := i.serving
-	for _, r := range i.reflectors {
-		all = all && r.listed
-	}
-	return all || i.established
-}
-
-// CachedUID returns the UID in the store, or "".
-func (i *Informer) CachedUID(namespace, name string) types.UID {
-	i.mu.RLock()
-	defer i.mu.RUnlock()
-	if entry := i.store.Get(namespace, name); entry != nil {
-		return entry.UID()
-	}
-	return ""
-}
-
-// GetBody reads one object from the cache or, if that cannot answer, live from the source. It returns nil if there is
-// no such object.
-func (i *Informer) GetBody(ctx context.Context, namespace, name string, need Need) (body cacheapi.Body, live bool, err error) {
-	switch entry, answer := i.Get(ctx, namespace, name, need); {
-	case answer == Hit:
-		return entry, false, nil
-	case answer == Absent, name == "":
-		return nil, false, nil
-	}
-	read := i.pool.beginLiveRead(i.scope.Kind, name, filter{namespace: namespace})
-	obj, err := i.scope.Source.Get(ctx, namespace, name, need.MetadataOnly)
-	if err != nil {
-		return nil, true, err
-	}
-	if obj == nil {
-		read.complete(labels.Everything(), "")
-		return nil, true, nil
-	}
-	read.found(&obj.PartialObjectMetadata)
-	if transformed := i.scope.Source.Transform(obj); transformed != nil {
-		return transformed, true, nil
-	}
-	// An object that is cached must not seem to be gone.
-	if uid := i.CachedUID(namespace, name); uid != "" && uid == obj.UID {
-		return nil, true, fmt.Errorf("the transform failed on %s", object.NewKey(i.scope.Kind, namespace, name))
-	}
-	return nil, true, nil
-}
-
-// ListBodies answers a query from the cache or, unless that is sure to hold every match, live from the source.
-func (i *Informer) ListBodies(ctx context.Context, q cacheapi.Query) (bodies []cacheapi.Body, live bool, err error) {
-	f := filter{namespace: q.Namespace, labels: q.Labels}
-	for _, t := range q.Terms {
-		values := func(obj store.Object) []string { return t.Values(obj.(*store.Entry)) }
-		f.terms = append(f.terms, Term{Index: store.Index{Name: t.Index, Values: values}, Value: t.Value})
-	}
-	entries, cached := list(ctx, []*Informer{i}, f, Need{MetadataOnly: q.MetadataOnly})
-	if !cached {
-		bodies, err = i.listSource(ctx, q)
-		return bodies, true, err
-	}
-	if q.Limit > 0 {
-		entries = entries[:min(q.Limit, len(entries))]
-	}
-	bodies = make([]cacheapi.Body, len(entries))
-	for at, entry := range entries {
-		bodies[at] = entry
-	}
-	return bodies, false, nil
-}
-
-// listSource holds one page and the matches. The server knows nothing of indexes, so terms are applied to its reply.
-func (i *Informer) listSource(ctx context.Context, q cacheapi.Query) (bodies []cacheapi.Body, err error) {
-	read := i.pool.beginLiveRead(i.scope.Kind, "", filter{namespace: q.Namespace, labels: q.Labels})
-	selection := cacheapi.Selection{Namespace: q.Namespace, Labels: q.Labels.String(), MetadataOnly: q.MetadataOnly}
-	version, err := i.scope.Source.Each(ctx, selection, connection.ScanPage, func(obj *cacheapi.Object) error {
-		read.found(&obj.PartialObjectMetadata)
-		obj = i.scope.Source.Transform(obj)
-		if obj == nil || slices.ContainsFunc(q.Terms, func(t cacheapi.Term) bool { return !slices.Contains(t.Values(obj), t.Value) }) {
-			return nil
+// Scan calls visit for every selected object of the source, holding one page at a time, and returns the list's
+// resourceVersion. It sends no resourceVersion, because at version 0 the server ignores the limit.
+func (p *Pool) Scan(ctx context.Context, s Selection, pageSize int64, visit func(runtime.Object) error) (string, error) {
+	opts := metav1.ListOptions{Limit: pageSize}
+	s.Namespace = s.Resource.Scope(s.Namespace)
+	for {
+		page, err := p.Source.List(ctx, s, opts, visit)
+		if status := apierrors.APIStatus(nil); s.AllowInconsistent && apierrors.IsResourceExpired(err) && errors.As(err, &status) && status.Status().Continue != "" {
+			opts.Continue = status.Status().Continue
+			continue
 		}
-		if bodies = append(bodies, obj); len(bodies) == q.Limit {
-			return errStopped
+		if err != nil {
+			return "", p.Kinds.ClassifyNotFound(s.Resource.Kind, err)
 		}
-		return nil
-	})
-	switch {
-	case err == nil:
-		read.complete(q.Labels, version)
-	case !errors.Is(err, errStopped):
-		return nil, err
+		if opts.Continue = page.GetContinue(); opts.Continue == "" {
+			return page.GetResourceVersion(), nil
+		}
+		if list, ok := page.(*metav1.PartialObjectMetadataList); ok {
+			opts.Limit = nextLimit(list, pageSize)
+		}
 	}
-	return bodies, nil
+}
+
+// nextLimit shortens the page that follows one with large objects, because large objects tend to be next to each
+// other.
+func nextLimit(last *metav1.PartialObjectMetadataList, pageSize int64) int64 {
+	if len(last.Items) == 0 {
+		return pageSize
+	}
+	return min(max(int64(pageBytes*len(last.Items)/last.Size()), 1), pageSize)
 }

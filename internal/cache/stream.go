@@ -124,6 +124,6 @@ func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierr
 // stopStreaming makes the informer use plain lists from now on.
 func (i *Informer) stopStreaming() {
 	if !i.plainLists.Swap(true) {
-		i.pool.log.Warn("the server does not stream lists of this kind, so it is listed in pages", "kind", i.scope.Kind.String())
+		i.pool.Log.Warn("the server does not stream lists of this kind, so it is listed in pages", "kind", i.scope.Kind.String())
 	}
 }

@@ -11,23 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
+	"github.com/watchwright/watchwright/internal/redact"
 )
-
-// Writer is the one path for the writes of handlers and of backfill. It refuses a write unless the process leads,
-// tells the caches of the result so that later reads see it, and keeps Secret data out of errors.
-type Writer struct {
-	Clients *Clients
-	Leader  interface {
-		// Check returns the present term of leadership, or why the process may not write.
-		Check() (term context.Context, err error)
-	}
-	Caches interface {
-		RecordWrite(schema.GroupVersionKind, object.Observation)
-	}
-}
 
 // Target is the object to write. Its namespace must be empty for a cluster-scoped kind.
 type Target struct {
@@ -50,10 +39,11 @@ type Request struct {
 	MetadataOnly bool
 }
 
-// Write sends a create or a patch, and returns the server's reply.
-func (w Writer) Write(ctx context.Context, r Request) (reply runtime.Object, err error) {
-	err = w.asLeader(ctx, r.Target, func(ctx context.Context) (err error) {
-		reply, err = w.send(ctx, r)
+// Write sends a create or a patch, and returns the server's reply. Like Delete, it refuses unless the process leads, tells
+// the caches of the result so that later reads see it, and keeps Secret data out of errors.
+func (c *Connection) Write(ctx context.Context, r Request) (reply runtime.Object, err error) {
+	err = c.asLeader(ctx, r.Target, func(ctx context.Context) (err error) {
+		reply, err = c.send(ctx, r)
 		return err
 	})
 	if err != nil || r.DryRun {
@@ -69,7 +59,7 @@ func (w Writer) Write(ctx context.Context, r Request) (reply runtime.Object, err
 	// The write that removes the last finalizer deletes the object, but its reply shows the version before, with
 	// the finalizer. So any write to an object that waits only for finalizers may have deleted it.
 	finalized := meta.DeletionTimestamp != nil && ptr.Deref(meta.DeletionGracePeriodSeconds, 0) == 0
-	written := object.Observation{
+	written := cache.Observation{
 		Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion,
 		Deleted: finalized, Finalized: finalized,
 	}
@@ -78,11 +68,11 @@ func (w Writer) Write(ctx context.Context, r Request) (reply runtime.Object, err
 	} else if r.Subresource == "" { // A Scale, for example, does not have its object's labels.
 		written.Labels = labels.Set(meta.Labels)
 	}
-	w.Caches.RecordWrite(r.Resource.Kind, written)
+	c.recordWrite(r.Resource.Kind, written)
 	return reply, nil
 }
 
-func (w Writer) send(ctx context.Context, r Request) (runtime.Object, error) {
+func (c *Connection) send(ctx context.Context, r Request) (runtime.Object, error) {
 	options := metav1.PatchOptions{FieldManager: r.FieldManager}
 	if r.DryRun {
 		options.DryRun = []string{metav1.DryRunAll}
@@ -91,16 +81,16 @@ func (w Writer) send(ctx context.Context, r Request) (runtime.Object, error) {
 	if r.Subresource != "" {
 		subresources = []string{r.Subresource}
 	}
-	client := w.Clients.Dynamic.Resource(r.Resource.GVR()).Namespace(r.Namespace)
+	client := c.Clients.Dynamic.Resource(r.Resource.GVR()).Namespace(r.Namespace)
 	switch {
 	case r.PatchType == "":
-		body, err := w.Clients.Body(r.Body)
+		body, err := c.Body(r.Body)
 		if err != nil {
 			return nil, fmt.Errorf("encoding %s: %w", r.Key(), err)
 		}
 		return client.Create(ctx, body, metav1.CreateOptions{FieldManager: options.FieldManager, DryRun: options.DryRun}, subresources...)
 	case r.MetadataOnly:
-		return w.Clients.Metadata.Resource(r.Resource.GVR()).Namespace(r.Namespace).Patch(ctx, r.Name, r.PatchType, r.Body, options)
+		return c.Clients.Metadata.Resource(r.Resource.GVR()).Namespace(r.Namespace).Patch(ctx, r.Name, r.PatchType, r.Body, options)
 	case r.PatchType == types.ApplyYAMLPatchType:
 		// An apply refuses unknown fields anyway. Validation would parse the body a second time, as YAML, only to
 		// warn about repeated keys.
@@ -111,28 +101,43 @@ func (w Writer) send(ctx context.Context, r Request) (runtime.Object, error) {
 
 // Delete deletes the object with this UID, and this resourceVersion if one is given. Its dependents are deleted in
 // the background.
-func (w Writer) Delete(ctx context.Context, t Target, uid types.UID, version string) error {
+func (c *Connection) Delete(ctx context.Context, t Target, uid types.UID, version string) error {
 	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}, PropagationPolicy: new(metav1.DeletePropagationBackground)}
 	if version != "" {
 		options.Preconditions.ResourceVersion = &version
 	}
-	err := w.asLeader(ctx, t, func(ctx context.Context) error {
-		return w.Clients.Dynamic.Resource(t.Resource.GVR()).Namespace(t.Namespace).Delete(ctx, t.Name, options)
+	err := c.asLeader(ctx, t, func(ctx context.Context) error {
+		return c.Clients.Dynamic.Resource(t.Resource.GVR()).Namespace(t.Namespace).Delete(ctx, t.Name, options)
 	})
 	if err == nil {
-		w.Caches.RecordWrite(t.Resource.Kind, object.Observation{Namespace: t.Namespace, Name: t.Name, UID: uid, Deleted: true})
+		c.recordWrite(t.Resource.Kind, cache.Observation{Namespace: t.Namespace, Name: t.Name, UID: uid, Deleted: true})
 	}
 	return err
 }
 
-// asLeader makes one request, which is cancelled when the present term of leadership ends.
-func (w Writer) asLeader(ctx context.Context, t Target, request func(context.Context) error) error {
-	term, err := w.Leader.Check()
-	if err != nil {
-		return fmt.Errorf("writing %s: %w", t.Key(), err)
+// recordWrite tells the caches of related identities only how far they must catch up, and not what the object holds.
+func (c *Connection) recordWrite(kind schema.GroupVersionKind, written cache.Observation) {
+	c.RecordWrite(kind, written)
+	written.Object = nil
+	for _, other := range c.related() {
+		other.RecordWrite(kind, written)
 	}
+}
+
+// asLeader makes one request, which is cancelled when the present term of leadership ends.
+func (c *Connection) asLeader(ctx context.Context, t Target, request func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(term, cancel)()
-	return redactSecret(t.Resource.Kind, w.Clients.Kinds.ClassifyNotFound(t.Resource.Kind, request(ctx)))
+	if c.Leader != nil {
+		term, err := c.Leader.Check()
+		if err != nil {
+			return fmt.Errorf("writing %s: %w", t.Key(), err)
+		}
+		defer context.AfterFunc(term, cancel)()
+	}
+	err := c.Kinds.ClassifyNotFound(t.Resource.Kind, request(ctx))
+	if t.Resource.Kind.GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
+		return redact.Rejection("the Secret", err)
+	}
+	return err
 }

@@ -163,14 +163,16 @@ func (k *Resolver) Known(kind schema.GroupKind) bool {
 	return known
 }
 
-// ClassifyNotFound tells the two kinds of 404 apart. A 404 that names no object means that the kind is not served, so
-// it becomes [ErrNotServed] and the kind is looked up again next time. Other errors are returned unchanged.
-func (k *Resolver) ClassifyNotFound(kind schema.GroupVersionKind, err error) error {
+// ObjectNotFound is false for the 404 of a kind that is not served, which names no object. Its objects may still exist.
+func ObjectNotFound(err error) bool {
 	var status apierrors.APIStatus
-	if !apierrors.IsNotFound(err) || !errors.As(err, &status) {
-		return err
-	}
-	if details := status.Status().Details; details != nil && details.Name != "" {
+	return apierrors.IsNotFound(err) && errors.As(err, &status) && status.Status().Details != nil && status.Status().Details.Name != ""
+}
+
+// ClassifyNotFound turns the 404 of a kind that is not served into [ErrNotServed], and has the kind looked up again
+// next time. Other errors are returned unchanged.
+func (k *Resolver) ClassifyNotFound(kind schema.GroupVersionKind, err error) error {
+	if !apierrors.IsNotFound(err) || ObjectNotFound(err) {
 		return err
 	}
 	k.mu.Lock()

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -22,7 +23,6 @@ import (
 
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/cache"
-	"github.com/watchwright/watchwright/internal/cacheapi"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -40,13 +40,19 @@ const (
 // Beside the scan, it watches the metadata of the objects that lack the label. It keeps only those that are waiting
 // for their patch.
 type Labeller struct {
-	cacheapi.Backfill
 	Watch    watchconfig.Watch
 	Informer *cache.Informer
-	// Reader is for owners. It must not have the informer among its caches.
-	Reader cache.Reader
-	Writer connection.Writer
-	Log    *slog.Logger
+	// Connection reads owners and writes labels. It must not have the informer among its caches.
+	Connection *connection.Connection
+	Log        *slog.Logger
+	// Within is the selection that the informer's source applies to all of its requests.
+	Within cache.Selection
+	// CachedUID returns the UID of an owner if some cache has it, or "". It saves a request.
+	CachedUID func(kind schema.GroupKind, namespace, name string) types.UID
+	// Count is told of each object that was "labelled", or that "failed".
+	Count func(result string)
+	// Gone is told of an owned object that was deleted before it could be labelled, and so never caused an event.
+	Gone func(*metav1.ObjectMeta)
 
 	scanner Scanner
 	queue   workqueue.TypedDelayingInterface[types.UID]
@@ -59,8 +65,8 @@ type Labeller struct {
 
 // Run labels objects in each namespace that the informer syncs, until ctx ends.
 func (l *Labeller) Run(ctx context.Context) {
-	l.scanner = Scanner{Watch: l.Watch, Reader: l.Reader, labels: l.Within.Labels, cachedUID: l.CachedUID, exactVersion: true}
-	l.scanner.Watch.FieldSelector = cacheapi.And(l.Watch.FieldSelector, l.Within.Fields)
+	l.scanner = Scanner{Watch: l.Watch, Connection: l.Connection, labels: l.Within.Labels, cachedUID: l.CachedUID, exactVersion: true}
+	l.scanner.Watch.FieldSelector = cache.And(l.Watch.FieldSelector, l.Within.Fields)
 	l.queue = workqueue.NewTypedDelayingQueue[types.UID]()
 	l.backoff = flowcontrol.NewBackOff(firstRelabelDelay, lastRelabelDelay)
 	l.waiting, l.following = map[types.UID]*metav1.ObjectMeta{}, map[string]bool{}
@@ -128,8 +134,8 @@ func (l *Labeller) retire(namespace string) bool {
 // scanAndWatch starts the watch before the scan, so that nothing falls between them and a new object does not wait for
 // the scan to end.
 func (l *Labeller) scanAndWatch(ctx context.Context, namespace string) error {
-	clients := l.Reader.Clients
-	resource, err := clients.Kinds.Resolve(ctx, l.Watch.GroupVersionKind())
+	clients := l.Connection.Clients
+	resource, err := l.Connection.Kinds.Resolve(ctx, l.Watch.GroupVersionKind())
 	if err != nil {
 		return err
 	}
@@ -213,7 +219,7 @@ func (l *Labeller) label(ctx context.Context, f Finding) {
 // orphaned or labelled since.
 func (l *Labeller) patch(ctx context.Context, f Finding) (wrote bool, err error) {
 	for retries := 0; f.Value != ""; retries++ {
-		if wrote, err = l.scanner.Patch(ctx, l.Writer, f); wrote {
+		if wrote, err = l.scanner.Patch(ctx, f); wrote {
 			return true, nil
 		}
 		if now, err := l.reread(ctx, f.Object, false); err == nil && now == nil {
@@ -235,16 +241,16 @@ func (l *Labeller) patch(ctx context.Context, f Finding) (wrote bool, err error)
 // reread returns an object's present metadata. It returns nil if the object is gone or, with ifUnlabelled, if a scan
 // would no longer find it. It lists by name, because an operator need not have the verb get on what it caches.
 func (l *Labeller) reread(ctx context.Context, meta *metav1.ObjectMeta, ifUnlabelled bool) (now *metav1.ObjectMeta, err error) {
-	resource, err := l.Reader.Clients.Kinds.Resolve(ctx, l.Watch.GroupVersionKind())
+	resource, err := l.Connection.Kinds.Resolve(ctx, l.Watch.GroupVersionKind())
 	if err != nil {
 		return nil, err
 	}
-	selection := connection.Selection{Resource: resource, Namespace: meta.Namespace, MetadataOnly: true}
+	selection := cache.Selection{Resource: resource, Namespace: meta.Namespace, MetadataOnly: true}
 	if ifUnlabelled {
 		selection = l.scanner.unlabelled(resource, meta.Namespace)
 	}
-	selection.Fields = cacheapi.And(selection.Fields, fields.OneTermEqualSelector("metadata.name", meta.Name).String())
-	_, err = l.Reader.Clients.Each(ctx, selection, connection.ScanPage, func(obj runtime.Object) error {
+	selection.Fields = cache.And(selection.Fields, fields.OneTermEqualSelector("metadata.name", meta.Name).String())
+	_, err = l.Connection.Scan(ctx, selection, cache.ScanPage, func(obj runtime.Object) error {
 		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && partial.UID == meta.UID {
 			now = &partial.ObjectMeta
 		}

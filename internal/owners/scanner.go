@@ -15,7 +15,6 @@ import (
 
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/internal/cacheapi"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
@@ -30,12 +29,12 @@ var errStale = errors.New("the reference's UID is stale")
 
 // Scanner finds the objects that a watch's backfill would label. Only Patch writes.
 type Scanner struct {
-	Watch  watchconfig.Watch
-	Reader cache.Reader
-	Shard  object.Shard
+	Watch      watchconfig.Watch
+	Connection *connection.Connection
+	Shard      object.Shard
 	// labels, if not empty, is a selector that limits the scan.
 	labels string
-	// cachedUID, if not nil, looks an owner up in caches that Reader does not have.
+	// cachedUID, if not nil, looks an owner up in caches that Connection does not have.
 	cachedUID func(kind schema.GroupKind, namespace, name string) types.UID
 	// exactVersion makes a patch fail with a conflict if the object has changed since it was examined.
 	exactVersion bool
@@ -52,11 +51,11 @@ type Finding struct {
 
 // Scan visits each object without the label in a namespace, or in all, holding one small page at a time.
 func (s Scanner) Scan(ctx context.Context, namespace string, visit func(Finding)) error {
-	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, s.Watch.GroupVersionKind())
+	resource, err := s.Connection.Kinds.Resolve(ctx, s.Watch.GroupVersionKind())
 	if err != nil {
 		return err
 	}
-	_, err = s.Reader.Clients.Each(ctx, s.unlabelled(resource, namespace), connection.ScanPage, func(obj runtime.Object) error {
+	_, err = s.Connection.Scan(ctx, s.unlabelled(resource, namespace), cache.ScanPage, func(obj runtime.Object) error {
 		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && s.Shard.Has(partial.Namespace) {
 			visit(s.Examine(ctx, &partial.ObjectMeta))
 		}
@@ -68,10 +67,10 @@ func (s Scanner) Scan(ctx context.Context, namespace string, visit func(Finding)
 	return nil
 }
 
-func (s Scanner) unlabelled(resource kinds.Resource, namespace string) connection.Selection {
-	return connection.Selection{
+func (s Scanner) unlabelled(resource kinds.Resource, namespace string) cache.Selection {
+	return cache.Selection{
 		Resource: resource, Namespace: namespace, MetadataOnly: true, AllowInconsistent: true,
-		Labels: cacheapi.And("!"+s.Watch.Backfill.Label, s.labels), Fields: s.Watch.FieldSelector,
+		Labels: cache.And("!"+s.Watch.Backfill.Label, s.labels), Fields: s.Watch.FieldSelector,
 	}
 }
 
@@ -104,13 +103,13 @@ func (s Scanner) Examine(ctx context.Context, meta *metav1.ObjectMeta) Finding {
 // refute one.
 func (s Scanner) verified(ctx context.Context, kind schema.GroupVersionKind, namespace string, ref store.Owner) (*metav1.ObjectMeta, error) {
 	// Anyone can write an owner reference that no request could follow. It must not keep a scan from finishing.
-	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, kind)
+	resource, err := s.Connection.Kinds.Resolve(ctx, kind)
 	if err == nil && (!ValidName(ref.Name) || resource.Namespaced && namespace == "") {
 		return nil, errStale
 	}
-	meta, err := s.Reader.Metadata(ctx, kind, namespace, ref.Name, cache.ReadOptions{ConfirmMiss: true})
+	meta, err := s.Connection.GetMetadata(ctx, kind, namespace, ref.Name, cache.ReadOptions{ConfirmMiss: true})
 	if err == nil && meta.UID != ref.UID {
-		meta, err = s.Reader.Metadata(ctx, kind, namespace, ref.Name, cache.ReadOptions{Live: true})
+		meta, err = s.Connection.GetMetadata(ctx, kind, namespace, ref.Name, cache.ReadOptions{Live: true})
 	}
 	if err == nil && meta.UID != ref.UID {
 		return nil, errStale
@@ -119,8 +118,8 @@ func (s Scanner) verified(ctx context.Context, kind schema.GroupVersionKind, nam
 }
 
 // Patch sets only the label. The UID keeps it off a new object with the same name.
-func (s Scanner) Patch(ctx context.Context, writer connection.Writer, f Finding) (wrote bool, err error) {
-	resource, err := s.Reader.Clients.Kinds.Resolve(ctx, s.Watch.GroupVersionKind())
+func (s Scanner) Patch(ctx context.Context, f Finding) (wrote bool, err error) {
+	resource, err := s.Connection.Kinds.Resolve(ctx, s.Watch.GroupVersionKind())
 	if err != nil {
 		return false, err
 	}
@@ -139,7 +138,7 @@ func (s Scanner) Patch(ctx context.Context, writer connection.Writer, f Finding)
 	if err != nil {
 		return false, err
 	}
-	_, err = writer.Write(ctx, connection.Request{
+	_, err = s.Connection.Write(ctx, connection.Request{
 		Target:    connection.Target{Resource: resource, Namespace: f.Object.Namespace, Name: f.Object.Name},
 		PatchType: types.MergePatchType, Body: body, FieldManager: "watchwright-backfill", MetadataOnly: true,
 	})

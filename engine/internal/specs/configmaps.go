@@ -3,7 +3,6 @@ package specs
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -83,11 +82,7 @@ func specsIn(name string, entry *store.Entry) (files []specfile.File, err error)
 		// kubectl puts a file here if it is not UTF-8.
 		BinaryData map[string][]byte `json:"binaryData"`
 	}
-	data, err := entry.JSON()
-	if err == nil {
-		err = json.Unmarshal(data, &configMap)
-	}
-	if err != nil {
+	if err := entry.Decode(&configMap); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	contents := map[string][]byte{}

@@ -46,7 +46,7 @@ type task struct{ namespace, name, controller string }
 
 func newBackfiller(w *watch) *backfiller {
 	return &backfiller{
-		watch: w, scanner: owners.Scanner{Watch: w.Watch, Reader: w.set.Reader, Shard: w.set.Shard},
+		watch: w, scanner: owners.Scanner{Watch: w.Watch, Connection: w.conn, Shard: w.set.Shard},
 		tasks: workqueue.NewTypedDelayingQueue[task](),
 		retry: workqueue.NewTypedItemExponentialFailureRateLimiter[task](250*time.Millisecond, 10*time.Second),
 		scans: map[string]error{},
@@ -164,13 +164,13 @@ func (b *backfiller) scan(ctx context.Context, t task) error {
 func (b *backfiller) check(ctx context.Context, t task) error {
 	// Most objects leave the cache because their owner was deleted, and the owner's cache can say so without a
 	// request.
-	if owner := b.Owner; len(owner.Through) == 0 && t.controller != "" && t.namespace != "" && b.set.Reader.Clients.Kinds.Namespaced(owner.GroupVersionKind().GroupKind()) {
+	if owner := b.Owner; len(owner.Through) == 0 && t.controller != "" && t.namespace != "" && b.conn.Kinds.Namespaced(owner.GroupVersionKind().GroupKind()) {
 		need := cache.Need{MetadataOnly: true}
-		if _, answer := b.set.Reader.Caches.Get(ctx, owner.GroupVersionKind(), t.namespace, t.controller, need); answer == cache.Absent {
+		if _, answer := b.conn.Lookup(ctx, owner.GroupVersionKind(), t.namespace, t.controller, need); answer == cache.Absent {
 			return nil
 		}
 	}
-	meta, err := b.set.Reader.Metadata(ctx, b.GroupVersionKind(), t.namespace, t.name, cache.ReadOptions{Live: true})
+	meta, err := b.conn.GetMetadata(ctx, b.GroupVersionKind(), t.namespace, t.name, cache.ReadOptions{Live: true})
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {
@@ -187,7 +187,7 @@ func (b *backfiller) check(ctx context.Context, t task) error {
 func (b *backfiller) label(ctx context.Context, f owners.Finding) (wrote bool, err error) {
 	b.set.Metrics.Backfill(b.Name, observe.Scanned)
 	if err = f.Err; f.Value != "" {
-		wrote, err = b.scanner.Patch(ctx, b.set.Writer, f)
+		wrote, err = b.scanner.Patch(ctx, f)
 	}
 	if cause, ok := apierrors.StatusCause(err, metav1.CauseTypeFieldValueInvalid); ok && cause.Field == "metadata.uid" {
 		// The name now belongs to another object, which may have another owner or none.

@@ -27,7 +27,7 @@ type Snapshot struct {
 	Progress, BackfillError string
 
 	informer   *cache.Informer
-	reader     cache.Reader
+	conn       *connection.Connection
 	namespaced bool
 }
 
@@ -41,8 +41,8 @@ func (s *Set) Snapshots() []Snapshot {
 	snapshots := make([]Snapshot, 0, len(s.entries))
 	for _, e := range s.entries {
 		w := e.current
-		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), reader: s.Reader, informer: w.informer.Load()}
-		snapshot.namespaced = s.Reader.Clients.Kinds.Namespaced(w.GroupVersionKind().GroupKind())
+		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), conn: w.conn, informer: w.informer.Load()}
+		snapshot.namespaced = w.conn.Kinds.Namespaced(w.GroupVersionKind().GroupKind())
 		if e.previous != nil && snapshot.Failing() && !w.ready() {
 			snapshot.Reason += " (the watch's previous version still runs)"
 		}
@@ -99,7 +99,7 @@ func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached boo
 		}
 		return false, "the watch does not look in this namespace"
 	}
-	switch entry, answer := s.informer.Get(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer {
+	switch entry, answer := s.informer.Lookup(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer {
 	case cache.Hit:
 		if meta, err := entry.Metadata(); err == nil && entry.Deleting() && len(meta.Finalizers) > 0 {
 			note = "it is being deleted, and waits for the finalizers " + strings.Join(meta.Finalizers, ", ")
@@ -110,7 +110,7 @@ func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached boo
 	case cache.Filtered:
 		selectors := slices.DeleteFunc([]string{s.LabelSelector, s.FieldSelector, s.AnnotationSelector}, func(s string) bool { return s == "" })
 		// A list by name needs no RBAC permission beyond the watch's own.
-		switch exists, err := existsOnServer(ctx, s.reader.Clients, s.GroupVersionKind(), namespace, name, cache.Scope{}); {
+		switch exists, err := existsOnServer(ctx, s.conn, s.GroupVersionKind(), namespace, name, cache.Scope{}); {
 		case err != nil:
 			return false, fmt.Sprintf("no such object, or it does not match %q", selectors)
 		case exists:
@@ -140,8 +140,7 @@ func (s *Set) Selected(ctx context.Context, handler string, kind schema.GroupKin
 }
 
 func (w *watch) selects(ctx context.Context, namespace, name string) (bool, error) {
-	clients := w.set.Reader.Clients
-	resource, err := clients.Kinds.Resolve(ctx, w.GroupVersionKind())
+	resource, err := w.conn.Kinds.Resolve(ctx, w.GroupVersionKind())
 	if err != nil {
 		return false, err
 	}
@@ -149,7 +148,7 @@ func (w *watch) selects(ctx context.Context, namespace, name string) (bool, erro
 		return false, err
 	}
 	if informer := w.informer.Load(); informer != nil {
-		if _, answer := informer.Get(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer == cache.Hit {
+		if _, answer := informer.Lookup(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer == cache.Hit {
 			return true, nil
 		}
 	}
@@ -157,22 +156,22 @@ func (w *watch) selects(ctx context.Context, namespace, name string) (bool, erro
 		return false, nil
 	}
 	if w.NamespaceSelector != "" {
-		if ok, err := existsOnServer(ctx, clients, cache.NamespaceKind, "", namespace, cache.Scope{Labels: w.NamespaceSelector}); !ok {
+		if ok, err := existsOnServer(ctx, w.conn, cache.NamespaceKind, "", namespace, cache.Scope{Labels: w.NamespaceSelector}); !ok {
 			return false, err
 		}
 	}
-	return existsOnServer(ctx, clients, w.GroupVersionKind(), namespace, name, w.scope)
+	return existsOnServer(ctx, w.conn, w.GroupVersionKind(), namespace, name, w.scope)
 }
 
 // existsOnServer reports whether an object exists and matches a scope's selectors. It lists by name, because only the
 // server can apply a field selector.
-func existsOnServer(ctx context.Context, clients *connection.Clients, kind schema.GroupVersionKind, namespace, name string, scope cache.Scope) (found bool, err error) {
-	s := connection.Selection{Namespace: namespace, Labels: scope.Labels, MetadataOnly: true}
-	if s.Resource, err = clients.Kinds.Resolve(ctx, kind); err != nil {
+func existsOnServer(ctx context.Context, conn *connection.Connection, kind schema.GroupVersionKind, namespace, name string, scope cache.Scope) (found bool, err error) {
+	s := cache.Selection{Namespace: namespace, Labels: scope.Labels, MetadataOnly: true}
+	if s.Resource, err = conn.Kinds.Resolve(ctx, kind); err != nil {
 		return false, err
 	}
-	s.Fields = strings.TrimSuffix(fields.OneTermEqualSelector("metadata.name", name).String()+","+scope.Fields, ",")
-	_, err = clients.Each(ctx, s, connection.ScanPage, func(obj runtime.Object) error {
+	s.Fields = cache.And(fields.OneTermEqualSelector("metadata.name", name).String(), scope.Fields)
+	_, err = conn.Scan(ctx, s, cache.ScanPage, func(obj runtime.Object) error {
 		found = scope.AnnotationFilter()(obj)
 		return nil
 	})

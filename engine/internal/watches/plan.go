@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"path"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -40,7 +39,7 @@ type Plan struct {
 
 // Planner measures what the watches of one spec would hold, by listing their objects and keeping none.
 type Planner struct {
-	reader   cache.Reader
+	conn     *connection.Connection
 	progress func(watch string, objects int)
 	unscoped map[schema.GroupVersionKind]size
 }
@@ -51,14 +50,11 @@ type size struct {
 }
 
 // NewPlanner returns a planner. Progress may be nil.
-func NewPlanner(clients *connection.Clients, progress func(watch string, objects int)) *Planner {
+func NewPlanner(conn *connection.Connection, progress func(watch string, objects int)) *Planner {
 	if progress == nil {
 		progress = func(string, int) {}
 	}
-	return &Planner{
-		reader:   cache.Reader{Clients: clients, Caches: cache.NewPool(clients, slog.Default())},
-		progress: progress, unscoped: map[schema.GroupVersionKind]size{},
-	}
+	return &Planner{conn: conn, progress: progress, unscoped: map[schema.GroupVersionKind]size{}}
 }
 
 // watchPlanner is the work on one watch.
@@ -98,18 +94,18 @@ func (s *watchPlanner) tick() {
 }
 
 func (s *watchPlanner) run(ctx context.Context) error {
-	scope, err := cache.ScopeOf(s.watch)
+	scope, err := scopeOf(s.watch)
 	if err != nil {
 		return err
 	}
-	if s.resource, err = s.reader.Clients.Kinds.Resolve(ctx, scope.Kind); err != nil {
+	if s.resource, err = s.conn.Kinds.Resolve(ctx, scope.Kind); err != nil {
 		return err
 	}
 	if scope.PerNamespace() && !s.resource.Namespaced {
 		s.problem("%v", cache.ErrNoNamespace)
 		return nil
 	}
-	if _, err := s.reader.Clients.Kinds.Resolve(ctx, s.watch.Subject()); err != nil {
+	if _, err := s.conn.Kinds.Resolve(ctx, s.watch.Subject()); err != nil {
 		s.problem("the owner: %v", err)
 	}
 	namespaces, err := s.namespaces(ctx)
@@ -135,14 +131,16 @@ func (s *watchPlanner) namespaces(ctx context.Context) (names []string, err erro
 	case s.watch.NamespaceSelector == "":
 		return []string{""}, nil
 	}
-	query := cache.Query{Kind: cache.NamespaceKind, LabelSelector: s.watch.NamespaceSelector}
-	for meta, err := range cache.List(ctx, s.reader, query, cache.ReadOptions{Need: cache.Need{MetadataOnly: true}}, cache.Object.Metadata) {
-		if err != nil {
-			return nil, err
-		}
-		names = append(names, meta.Name)
+	selection := cache.Selection{Labels: s.watch.NamespaceSelector, MetadataOnly: true}
+	if selection.Resource, err = s.conn.Kinds.Resolve(ctx, cache.NamespaceKind); err != nil {
+		return nil, err
 	}
-	return names, nil
+	_, err = s.conn.Scan(ctx, selection, cache.ScanPage, func(obj runtime.Object) error {
+		_, name, _, _ := rawjson.Identity(obj)
+		names = append(names, name)
+		return nil
+	})
+	return names, err
 }
 
 func (s *watchPlanner) measureCache(ctx context.Context, scope cache.Scope, namespaces []string) error {
@@ -166,13 +164,13 @@ func (s *watchPlanner) measureCache(ctx context.Context, scope cache.Scope, name
 }
 
 func (s *watchPlanner) pack(ctx context.Context, scope cache.Scope, namespaces []string) (total size, err error) {
-	packer := store.NewPacker(store.Options{Kind: scope.Kind, MetadataOnly: scope.MetadataOnly, Fields: scope.Keep})
+	packer := store.NewPacker(scope.Kind, store.JSON(store.Options{Kind: scope.Kind, MetadataOnly: scope.MetadataOnly, Fields: scope.Keep}))
 	batch, annotated := store.New(), scope.AnnotationFilter()
 	for _, namespace := range namespaces {
-		_, err := s.reader.Clients.Each(ctx, connection.Selection{
+		_, err := s.conn.Scan(ctx, cache.Selection{
 			Resource: s.resource, Namespace: namespace, Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly,
 			AllowInconsistent: true,
-		}, connection.ScanPage, func(obj runtime.Object) error {
+		}, cache.ScanPage, func(obj runtime.Object) error {
 			if s.tick(); !annotated(obj) {
 				return nil
 			}
@@ -197,7 +195,7 @@ func (s *watchPlanner) pack(ctx context.Context, scope cache.Scope, namespaces [
 func (s *watchPlanner) measureUnscoped(ctx context.Context) error {
 	all, known := s.unscoped[s.resource.Kind]
 	if !known {
-		_, err := s.reader.Clients.Each(ctx, connection.Selection{Resource: s.resource, AllowInconsistent: true}, connection.ScanPage, func(obj runtime.Object) error {
+		_, err := s.conn.Scan(ctx, cache.Selection{Resource: s.resource, AllowInconsistent: true}, cache.ScanPage, func(obj runtime.Object) error {
 			data, err := rawjson.JSON(obj)
 			s.tick()
 			all.objects, all.bytes = all.objects+1, all.bytes+int64(len(data))
@@ -213,7 +211,7 @@ func (s *watchPlanner) measureUnscoped(ctx context.Context) error {
 }
 
 func (s *watchPlanner) scanBackfill(ctx context.Context, namespaces []string) error {
-	scanner := owners.Scanner{Watch: s.watch, Reader: s.reader}
+	scanner := owners.Scanner{Watch: s.watch, Connection: s.conn}
 	var unchecked int
 	var first error
 	for _, namespace := range namespaces {

@@ -172,7 +172,7 @@ func (r *router) targetKey(entry *store.Entry) (key object.Key, dropReason strin
 func (r *router) ownerKey(namespace, name string) (key object.Key, dropReason string) {
 	kind := r.Subject()
 	switch {
-	case !r.set.Reader.Clients.Kinds.Namespaced(kind.GroupKind()):
+	case !r.conn.Kinds.Namespaced(kind.GroupKind()):
 		namespace = ""
 	case namespace == "":
 		return key, fmt.Sprintf("nothing names the namespace of %s %s", kind.Kind, name)
@@ -190,12 +190,8 @@ func (r *router) passesRule(e cache.Event) (pass bool, err error) {
 		if entry == nil {
 			continue
 		}
-		data, err := entry.JSON()
-		if err != nil {
-			return false, err
-		}
 		var decoded map[string]any
-		if err := json.Unmarshal(data, &decoded); err != nil {
+		if err := json.Unmarshal(entry.JSON(), &decoded); err != nil {
 			return false, err
 		}
 		vars[name] = decoded

@@ -9,7 +9,6 @@ package watches
 import (
 	"context"
 	"log/slog"
-	"reflect"
 	"slices"
 	"sync"
 
@@ -19,18 +18,15 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/cache"
-	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/object"
 )
 
 // Config is what every watch shares.
 type Config struct {
-	Reader  cache.Reader
 	Shard   object.Shard
 	Log     *slog.Logger
 	History *observe.History
 	Metrics *observe.Metrics
-	Writer  connection.Writer
 	Leader  *leader.Elector
 	Queues  interface {
 		// Deliver queues a key for a handler. It must not block.
@@ -116,12 +112,12 @@ func (s *Set) Stop() {
 func (s *Set) put(d Definition) {
 	e := s.entries[d.Name]
 	switch {
-	case s.stopped, e != nil && reflect.DeepEqual(e.current.Watch, d.Watch):
+	case s.stopped, e != nil && e.current.same(d):
 		return
 	case e == nil:
 		e = &entry{}
 		s.entries[d.Name] = e
-	case e.previous != nil && reflect.DeepEqual(e.previous.Watch, d.Watch):
+	case e.previous != nil && e.previous.same(d):
 		// The change was reverted before it had synced.
 		e.current.stop()
 		e.current, e.previous = e.previous, nil

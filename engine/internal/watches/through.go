@@ -178,7 +178,7 @@ func (t *through) resolve(ctx context.Context, hop object.Key, opts cache.ReadOp
 	first := store.Owner{Group: hop.Group, Kind: hop.Kind, Name: hop.Name}
 	ref, err := owners.Walk(ctx, t.router.Owner, first,
 		func(ctx context.Context, kind schema.GroupVersionKind, ref store.Owner) (*metav1.ObjectMeta, error) {
-			return t.router.set.Reader.Metadata(ctx, kind, hop.Namespace, ref.Name, opts)
+			return t.router.conn.GetMetadata(ctx, kind, hop.Namespace, ref.Name, opts)
 		})
 	if err != nil {
 		return object.Key{}, err

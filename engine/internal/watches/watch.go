@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/internal/kinds"
@@ -32,15 +35,16 @@ type Definition struct {
 	// Mapped marks an on-demand watch whose keys go to a map function.
 	Mapped bool
 
+	conn    *connection.Connection
 	indexes [][]string
 	scope   cache.Scope
 	when    *expression.Expression
 }
 
-// Define compiles a watch. Starting the result cannot fail.
-func Define(w watchconfig.Watch) (d Definition, err error) {
-	d.Watch = w
-	if d.scope, err = cache.ScopeOf(w); err == nil && w.When != "" {
+// Define compiles a watch that is to run on a connection. Starting the result cannot fail.
+func Define(w watchconfig.Watch, conn *connection.Connection) (d Definition, err error) {
+	d.Watch, d.conn = w, conn
+	if d.scope, err = scopeOf(w); err == nil && w.When != "" {
 		d.when, err = expression.CompileBool(w.When, "object", "oldObject")
 	}
 	if err == nil {
@@ -50,6 +54,21 @@ func Define(w watchconfig.Watch) (d Definition, err error) {
 		return d, fmt.Errorf("watch %q: %w", w.Name, err)
 	}
 	return d, nil
+}
+
+// scopeOf returns the scope of a watch in an unsharded process.
+func scopeOf(w watchconfig.Watch) (scope cache.Scope, err error) {
+	scope = cache.Scope{
+		Kind: w.GroupVersionKind(), Labels: w.LabelSelector, Fields: w.FieldSelector, Annotations: w.AnnotationSelector,
+		Namespaces: slices.Sorted(slices.Values(w.Namespaces)), NamespaceSelector: w.NamespaceSelector,
+		MetadataOnly: w.MetadataOnly, MaxBytes: w.MaxBytes,
+	}
+	scope.Keep, err = fieldpath.ParseAll(slices.Sorted(slices.Values(w.Fields)))
+	return scope, err
+}
+
+func (d Definition) same(other Definition) bool {
+	return d.conn == other.conn && reflect.DeepEqual(d.Watch, other.Watch)
 }
 
 // RulePaths returns the fields of the object that the when rule reads.
@@ -85,7 +104,7 @@ type watch struct {
 }
 
 func (w *watch) run(ctx context.Context) {
-	informer, release := w.set.Reader.Caches.Acquire(w.shardedScope(ctx))
+	informer, release := w.conn.Acquire(w.shardedScope(ctx))
 	defer release()
 	for _, path := range w.indexes {
 		defer informer.AllowIndex(path)()
@@ -134,17 +153,17 @@ func (w *watch) shardedScope(ctx context.Context) cache.Scope {
 func (w *watch) learnOwner(ctx context.Context) (known bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, ownerLookup)
 	defer cancel()
-	_, err = w.set.Reader.Clients.Kinds.Resolve(ctx, w.Subject())
+	_, err = w.conn.Kinds.Resolve(ctx, w.Subject())
 	return !w.ownerUnknown(), err
 }
 
 // ownerUnknown may mean that the owner's kind is misspelt, and that no event will find its key.
 func (w *watch) ownerUnknown() bool {
-	return w.Owner != nil && !w.set.Reader.Clients.Kinds.Known(w.Subject().GroupKind())
+	return w.Owner != nil && !w.conn.Kinds.Known(w.Subject().GroupKind())
 }
 
 func (w *watch) ownerNamespaced() bool {
-	return w.set.Reader.Clients.Kinds.Namespaced(w.Subject().GroupKind())
+	return w.conn.Kinds.Namespaced(w.Subject().GroupKind())
 }
 
 // lead routes and backfills until ctx ends.
@@ -199,7 +218,7 @@ func (w *watch) handOver(ctx context.Context, informer *cache.Informer, router *
 		return
 	}
 	informer.Visit(func(entry *store.Entry) {
-		if _, answer := successor.Get(ctx, entry.Namespace(), entry.Name(), cache.Need{MetadataOnly: true}); answer != cache.Hit {
+		if _, answer := successor.Lookup(ctx, entry.Namespace(), entry.Name(), cache.Need{MetadataOnly: true}); answer != cache.Hit {
 			router.routeEvent(cache.Event{Type: object.Delete, Old: entry, Listed: true}, "")
 		}
 	})
@@ -215,7 +234,7 @@ func (w *watch) requeue(as object.EventType, handler string) {
 }
 
 func (w *watch) deliver(key object.Key, cause object.Cause) {
-	if w.Owner != nil && !w.set.Reader.Clients.Kinds.Known(key.GroupKind()) {
+	if w.Owner != nil && !w.conn.Kinds.Known(key.GroupKind()) {
 		w.ownerScopeGuessed.Notify()
 	}
 	// A handler that starts a watch with no owner maps those keys to its own, so it needs the keys of every shard.

@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchwright/watchwright/internal/async"
-	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/connection"
 )
 
@@ -43,12 +42,11 @@ type Target struct {
 // Every replica runs one, with no leader. Each write names the version that it read, so of two that race
 // one wins and the other adopts its work. At rest an Issuer only watches.
 type Issuer struct {
-	client    *connection.Clients
-	informers *cache.Pool
-	secret    namedObject
-	policy    policy
-	log       *slog.Logger
-	wake      async.Signal
+	client *connection.Connection
+	secret namedObject
+	policy policy
+	log    *slog.Logger
+	wake   async.Signal
 
 	// Only Run uses these.
 	held    certData
@@ -64,7 +62,7 @@ type Issuer struct {
 }
 
 // NewIssuer takes the Secret as namespace/name, and the DNS names and addresses to issue for.
-func NewIssuer(cluster cache.Reader, secretName string, hosts []string, log *slog.Logger) (*Issuer, error) {
+func NewIssuer(cluster *connection.Connection, secretName string, hosts []string, log *slog.Logger) (*Issuer, error) {
 	namespace, name, _ := strings.Cut(secretName, "/")
 	if len(validation.IsDNS1123Label(namespace)) > 0 || len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return nil, fmt.Errorf("certificate Secret %q: want namespace/name", secretName)
@@ -78,7 +76,7 @@ func NewIssuer(cluster cache.Reader, secretName string, hosts []string, log *slo
 		}
 	}
 	return &Issuer{
-		client: cluster.Clients, informers: cluster.Caches,
+		client:  cluster,
 		secret:  namedObject{corev1.SchemeGroupVersion.WithKind("Secret"), "secrets", namespace, name},
 		policy:  policy{hosts: slices.Clone(hosts), caLife: 10 * year, certLife: year, overlap: 5 * time.Minute},
 		log:     log.With("secret", secretName),
@@ -168,7 +166,7 @@ func (i *Issuer) setWatches(watching map[namedObject]func(), wanted []namedObjec
 	}
 	for _, o := range wanted {
 		if watching[o] == nil {
-			watching[o] = o.watch(i.informers, i.wake, i.log)
+			watching[o] = o.watch(i.client, i.wake, i.log)
 		}
 	}
 }

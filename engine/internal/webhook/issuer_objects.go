@@ -25,7 +25,7 @@ import (
 const fieldManager = "watchwright"
 
 // namedObject is one of the few objects that an Issuer reads and writes. Standbys write them too, so these writes do
-// not go through connection.Writer.
+// not go through the connection's Write.
 type namedObject struct {
 	kind                    schema.GroupVersionKind
 	plural, namespace, name string
@@ -40,12 +40,12 @@ func (t Target) configuration() namedObject {
 	return namedObject{kind: version.WithKind(kind), plural: plural, name: t.Configuration}
 }
 
-func (o namedObject) in(client *connection.Clients) dynamic.ResourceInterface {
-	return client.Dynamic.Resource(o.kind.GroupVersion().WithResource(o.plural)).Namespace(o.namespace)
+func (o namedObject) in(client *connection.Connection) dynamic.ResourceInterface {
+	return client.Clients.Dynamic.Resource(o.kind.GroupVersion().WithResource(o.plural)).Namespace(o.namespace)
 }
 
 // get leaves into alone if the object does not exist.
-func (o namedObject) get(ctx context.Context, client *connection.Clients, into any) error {
+func (o namedObject) get(ctx context.Context, client *connection.Connection, into any) error {
 	u, err := o.in(client).Get(ctx, o.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -60,7 +60,7 @@ func (o namedObject) get(ctx context.Context, client *connection.Clients, into a
 	return json.Unmarshal(data, into)
 }
 
-func (o namedObject) patch(ctx context.Context, client *connection.Clients, kind types.PatchType, patch any) error {
+func (o namedObject) patch(ctx context.Context, client *connection.Connection, kind types.PatchType, patch any) error {
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
@@ -71,12 +71,12 @@ func (o namedObject) patch(ctx context.Context, client *connection.Clients, kind
 
 // watch notifies changed whenever the object may have changed, until stop is called. It selects by name, so it needs
 // RBAC permissions on no other object.
-func (o namedObject) watch(informers *cache.Pool, changed async.Signal, log *slog.Logger) (stop func()) {
+func (o namedObject) watch(client *connection.Connection, changed async.Signal, log *slog.Logger) (stop func()) {
 	scope := cache.Scope{Kind: o.kind, Fields: fields.OneTermEqualSelector("metadata.name", o.name).String(), MetadataOnly: true}
 	if o.namespace != "" {
 		scope.Namespaces = []string{o.namespace}
 	}
-	informer, release := informers.Acquire(scope)
+	informer, release := client.Acquire(scope)
 	statusChanged, stopped := async.NewSignal(), make(chan struct{})
 	unsubscribe := informer.Subscribe(&cache.Listener{StatusChanged: statusChanged, OnEvent: func(cache.Event) { changed.Notify() }})
 	go func() {
@@ -107,7 +107,7 @@ type secret struct {
 }
 
 // write fails with Conflict or AlreadyExists if another replica was first.
-func (s secret) write(ctx context.Context, client *connection.Clients, o namedObject) error {
+func (s secret) write(ctx context.Context, client *connection.Connection, o namedObject) error {
 	if s.Metadata.ResourceVersion != "" {
 		return o.patch(ctx, client, types.MergePatchType, s)
 	}

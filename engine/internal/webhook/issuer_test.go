@@ -22,7 +22,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/rest"
 
-	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/test/cluster"
 )
@@ -41,10 +40,10 @@ type service struct {
 	replicas  []*Issuer
 }
 
-func connect(t *testing.T, config *rest.Config) cache.Reader {
-	clients, err := connection.Connect(config, nil)
+func connect(t *testing.T, config *rest.Config) *connection.Connection {
+	conn, err := connection.Connect(config, slog.Default(), nil)
 	cluster.Must(t, err)
-	return cache.Reader{Clients: clients, Caches: cache.NewPool(clients, slog.Default())}
+	return conn
 }
 
 func newService(t *testing.T, replicas int) *service {
@@ -141,13 +140,13 @@ func (s *service) store(m certData) {
 }
 
 func (s *service) stored() (found secret) {
-	cluster.Must(s.t, s.replicas[0].secret.get(s.t.Context(), connect(s.t, c.Config).Clients, &found))
+	cluster.Must(s.t, s.replicas[0].secret.get(s.t.Context(), connect(s.t, c.Config), &found))
 	return found
 }
 
 func (s *service) bundles() (theirs, ours []byte) {
 	var found configuration
-	cluster.Must(s.t, Target{Configuration: s.namespace}.configuration().get(s.t.Context(), connect(s.t, c.Config).Clients, &found))
+	cluster.Must(s.t, Target{Configuration: s.namespace}.configuration().get(s.t.Context(), connect(s.t, c.Config), &found))
 	return found.Webhooks[0].ClientConfig.CABundle, found.Webhooks[1].ClientConfig.CABundle
 }
 

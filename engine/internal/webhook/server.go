@@ -17,7 +17,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/connection"
 )
 
 // Options configures a [Server].
@@ -28,7 +28,7 @@ type Options struct {
 	// Secret (namespace/name), through Cluster.
 	CertDir, Secret string
 	Hosts           []string
-	Cluster         cache.Reader
+	Cluster         *connection.Connection
 	// TLS is optional. The server adds its certificate to a copy.
 	TLS *tls.Config
 	// Log defaults to slog's default logger.

@@ -69,9 +69,10 @@ func encode(obj runtime.Object) ([]byte, error) {
 
 // Meta returns a copy of the object's metadata.
 func Meta(obj runtime.Object) (*metav1.ObjectMeta, error) {
-	if partial, ok := obj.(*metav1.PartialObjectMetadata); ok {
-		trimmed := trimmedMeta(partial.ObjectMeta)
-		return trimmed.DeepCopy(), nil
+	if typed, ok := obj.(metav1.ObjectMetaAccessor); ok {
+		if m, ok := typed.GetObjectMeta().(*metav1.ObjectMeta); ok {
+			return new(trimmedMeta(*m)).DeepCopy(), nil
+		}
 	}
 	data, err := encode(obj)
 	if err != nil {

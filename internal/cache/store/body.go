@@ -52,6 +52,9 @@ func (c *codec) load(base *Entry) {
 
 // text returns an entry's text, which is valid until the codec's next use.
 func (c *codec) text(e *Entry) []byte {
+	if e.base == notPacked {
+		return unsafe.Slice(unsafe.StringData(e.body), len(e.body)) // It is only read.
+	}
 	c.load(e.base)
 	return c.unpack(e)
 }

@@ -106,7 +106,7 @@ func (e *Entry) AppendBody(dst []byte) []byte {
 }
 
 // JSON returns a fresh copy of the object, with apiVersion and kind.
-func (e *Entry) JSON() ([]byte, error) { return e.AppendBody(nil), nil }
+func (e *Entry) JSON() []byte { return e.AppendBody(nil) }
 
 // Decode decodes the object as [validjson.Unmarshal] does.
 func (e *Entry) Decode(into any) error {

@@ -5,27 +5,18 @@ import (
 	"slices"
 	"sort"
 	"strings"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
-
-// Object is an entry, or an object from the server that has not been packed. Each call returns a new copy.
-type Object interface {
-	JSON() ([]byte, error)
-	Decode(into any) error
-	Metadata() (*metav1.ObjectMeta, error)
-}
 
 // Index says under which values an object is found. Indexes with the same name must be the same.
 type Index struct {
 	Name string
 	// Values must always return the same values for the same object.
-	Values func(Object) []string
+	Values func(*Entry) []string
 }
 
 // OwnerIndex finds an object under the UID of each of its owners.
-var OwnerIndex = Index{Name: "owner", Values: func(obj Object) (uids []string) {
-	if meta, err := obj.Metadata(); err == nil {
+var OwnerIndex = Index{Name: "owner", Values: func(entry *Entry) (uids []string) {
+	if meta, err := entry.Metadata(); err == nil {
 		for _, ref := range meta.OwnerReferences {
 			uids = append(uids, string(ref.UID))
 		}
@@ -35,8 +26,8 @@ var OwnerIndex = Index{Name: "owner", Values: func(obj Object) (uids []string) {
 
 // LabelIndex finds an entry under its value of a label.
 func LabelIndex(key string) Index {
-	return Index{Name: "label " + key, Values: func(obj Object) []string {
-		if entry, ok := obj.(*Entry); ok && entry.Labels().Has(key) {
+	return Index{Name: "label " + key, Values: func(entry *Entry) []string {
+		if entry.Labels().Has(key) {
 			return []string{entry.Labels().Get(key)}
 		}
 		return nil

@@ -11,7 +11,7 @@ import (
 
 func TestALookupAlwaysEqualsAScan(t *testing.T) {
 	random, s := rand.New(rand.NewPCG(1, 2)), New()
-	packer := NewPacker(Options{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Pod"}})
+	packer := jsonPacker(Options{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Pod"}})
 	pick := func(prefix string, n int) string { return fmt.Sprint(prefix, random.IntN(n)) }
 	for step := range 3000 {
 		namespace, name := pick("ns", 3), pick("pod", 30)

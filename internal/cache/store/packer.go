@@ -1,31 +1,19 @@
 package store
 
 import (
-	"fmt"
 	"hash/maphash"
 	"slices"
 	"sync"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
 )
 
-// Options says what a Packer keeps.
-type Options struct {
-	Kind schema.GroupVersionKind
-	// MetadataOnly keeps apiVersion, kind and metadata.
-	MetadataOnly bool
-	// Fields keeps these paths as well as those three. Default: the whole object.
-	Fields [][]string
-}
-
 // Packer turns the objects of one watch into entries. It is safe for concurrent use.
 type Packer struct {
-	kind   schema.GroupVersionKind
-	shape  rawjson.Shape
+	encode Encoder
 	secret bool
 
 	// siblings holds, for each controller, the entry that its other children are packed against.
@@ -44,37 +32,20 @@ const fewObjects = 8
 var seed = maphash.MakeSeed()
 
 // NewPacker returns a Packer, which costs a few hundred bytes.
-func NewPacker(opts Options) *Packer {
-	p := &Packer{kind: opts.Kind, secret: opts.Kind.GroupKind() == schema.GroupKind{Kind: "Secret"}, siblings: &weakTable[Entry]{}}
-	switch {
-	case opts.MetadataOnly:
-		p.shape = rawjson.PartialShape(opts.Kind, nil)
-	case len(opts.Fields) > 0:
-		p.shape = rawjson.PartialShape(opts.Kind, opts.Fields)
-	default:
-		p.shape = rawjson.WholeShape(opts.Kind)
-	}
-	return p
+func NewPacker(kind schema.GroupVersionKind, encode Encoder) *Packer {
+	return &Packer{encode: encode, secret: kind.GroupKind() == schema.GroupKind{Kind: "Secret"}, siblings: &weakTable[Entry]{}}
 }
 
-// Pack takes whatever rawjson.JSON takes, and leaves it unchanged. An Entry is returned as it is,
-// because client-go may transform an object twice. Errors hold no more of an object than its name.
+// Pack leaves the object unchanged. An Entry is returned as it is, because client-go may transform an object twice.
 func (p *Packer) Pack(obj runtime.Object) (*Entry, error) {
 	if e, ok := obj.(*Entry); ok {
 		return e, nil
 	}
-	text, err := p.shape.JSON(obj)
+	h, text, err := p.encode(obj)
 	if err != nil {
-		namespace, name, _, _ := rawjson.Identity(obj)
-		return nil, fmt.Errorf("packing %s %s/%s: %w", p.kind.Kind, namespace, name, err)
+		return nil, err
 	}
-	return p.pack(rawjson.ReadHeader(text), text), nil
-}
-
-// PackBytes packs an object that is already encoded, in any way. Unless that is JSON, only [Entry.AppendBody] can read
-// it back.
-func (p *Packer) PackBytes(meta metav1.Object, body []byte) (*Entry, error) {
-	return p.pack(rawjson.HeaderOf(meta), body), nil
+	return p.pack(h, text), nil
 }
 
 func (p *Packer) pack(h rawjson.Header, text []byte) *Entry {

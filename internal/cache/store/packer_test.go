@@ -37,6 +37,8 @@ func rawObject(t testing.TB, text string) *unstructured.Unstructured {
 	return obj
 }
 
+func jsonPacker(opts Options) *Packer { return NewPacker(opts.Kind, JSON(opts)) }
+
 func pack(t testing.TB, p *Packer, obj apiruntime.Object) *Entry {
 	t.Helper()
 	e, err := p.Pack(obj)
@@ -56,10 +58,7 @@ func decode(data []byte) (out map[string]any, err error) {
 
 func wantContent(t testing.TB, e *Entry, want map[string]any) {
 	t.Helper()
-	data, err := e.JSON()
-	if err != nil {
-		t.Fatal(err)
-	}
+	data := e.JSON()
 	if got, err := decode(data); err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("unpacked %s (%v)\nwant %v", data, err, want)
 	}
@@ -79,7 +78,7 @@ func TestEveryInputGivesTheSameHeader(t *testing.T) {
 		}
 	}
 	partial.TypeMeta = metav1.TypeMeta{APIVersion: "meta.k8s.io/v1", Kind: "PartialObjectMetadata"}
-	p := NewPacker(Options{Kind: widgetKind, MetadataOnly: true})
+	p := jsonPacker(Options{Kind: widgetKind, MetadataOnly: true})
 	for _, obj := range []apiruntime.Object{rawObject(t, full), plain, partial} {
 		before := obj.DeepCopyObject()
 		e := pack(t, p, obj)
@@ -100,7 +99,7 @@ func TestEveryInputGivesTheSameHeader(t *testing.T) {
 		if err != nil || m.ManagedFields != nil || !reflect.DeepEqual(m.Annotations, map[string]string{"note": "kept"}) {
 			t.Errorf("%T: metadata %+v, %v", obj, m, err)
 		}
-		data, _ := e.JSON()
+		data := e.JSON()
 		if top, err := decode(data); err != nil || len(top) != 3 || top["apiVersion"] != "example.com/v1" || top["kind"] != "Widget" {
 			t.Errorf("%T: unpacked %s, %v", obj, data, err)
 		}
@@ -114,14 +113,14 @@ func TestEveryInputGivesTheSameHeader(t *testing.T) {
 }
 
 func TestBareObjectHasAnEmptyHeader(t *testing.T) {
-	e := pack(t, NewPacker(Options{Kind: widgetKind}), rawObject(t, `{"metadata":{"deletionTimestamp":null}}`))
+	e := pack(t, jsonPacker(Options{Kind: widgetKind}), rawObject(t, `{"metadata":{"deletionTimestamp":null}}`))
 	if _, owned := e.Controller(); owned || e.Created() != 0 || e.Deleting() || e.Name() != "" || e.Labels().Has("") {
 		t.Errorf("entry = %+v", e)
 	}
 }
 
 func TestErrorsHoldNoData(t *testing.T) {
-	p := NewPacker(Options{Kind: secretKind})
+	p := jsonPacker(Options{Kind: secretKind})
 	_, err := p.Pack(&unstructured.Unstructured{Object: map[string]any{"data": json.Number("hunter2"), "x": math.NaN()}})
 	if err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("Pack: %v", err)
@@ -148,7 +147,7 @@ func widget(t testing.TB, r *rand.Rand, name int, common string) *unstructured.U
 
 func TestDictionaryFollowsDrift(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
-	p, s := NewPacker(Options{Kind: widgetKind}), New()
+	p, s := jsonPacker(Options{Kind: widgetKind}), New()
 	var previous weak.Pointer[Entry]
 	for generation := range 2 {
 		common := noise(r, 1000)
@@ -171,7 +170,7 @@ func TestDictionaryFollowsDrift(t *testing.T) {
 // Long-lived entries among short-lived ones must not each keep a dictionary of their own.
 func TestChurnAloneKeepsOneDictionary(t *testing.T) {
 	r := rand.New(rand.NewPCG(2, 2))
-	p, s, common := NewPacker(Options{Kind: widgetKind}), New(), noise(r, 1000)
+	p, s, common := jsonPacker(Options{Kind: widgetKind}), New(), noise(r, 1000)
 	for i := range 1000 {
 		s.Put(pack(t, p, widget(t, r, i/50, common)))
 	}
@@ -184,7 +183,7 @@ func TestSecretsAreNeverBases(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 3))
 	password := noise(r, 500)
 	for _, opts := range []Options{{Kind: secretKind}, {Kind: secretKind, MetadataOnly: true}, {Kind: secretKind, Fields: [][]string{{"data"}}}} {
-		p := NewPacker(opts)
+		p := jsonPacker(opts)
 		for i := range 60 {
 			e := pack(t, p, rawObject(t, fmt.Sprintf(`{"metadata":{"name":"s%d","annotations":{"a":%[2]q},
 				"ownerReferences":[{"uid":"1","controller":true}]},"data":{"p":%[2]q}}`, i, password)))
@@ -197,7 +196,7 @@ func TestSecretsAreNeverBases(t *testing.T) {
 
 // learningPacker is past its first few objects, so the next one becomes its dictionary.
 func learningPacker() *Packer {
-	p := NewPacker(Options{Kind: widgetKind})
+	p := jsonPacker(Options{Kind: widgetKind})
 	p.first = make([]uint64, fewObjects+1)
 	return p
 }
@@ -213,7 +212,7 @@ func TestLargeObjects(t *testing.T) {
 
 // Packers share codecs, so each must load its own base.
 func TestConcurrentPackers(t *testing.T) {
-	packers := []*Packer{learningPacker(), learningPacker(), NewPacker(Options{Kind: secretKind})}
+	packers := []*Packer{learningPacker(), learningPacker(), jsonPacker(Options{Kind: secretKind})}
 	var wg sync.WaitGroup
 	for worker := range uint64(4) {
 		wg.Go(func() {
@@ -227,8 +226,8 @@ func TestConcurrentPackers(t *testing.T) {
 					t.Error(err)
 					return
 				}
-				if got, err := e.JSON(); string(got) != want {
-					t.Errorf("unpacked %s (%v), want %s", got, err, want)
+				if got := e.JSON(); string(got) != want {
+					t.Errorf("unpacked %s, want %s", got, want)
 				}
 			}
 		})

@@ -123,7 +123,7 @@ func TestWhatComesOutIsWhatWentIn(t *testing.T) {
 				fields[i] = append(fields[i], awkwardKeys[r.IntN(len(awkwardKeys))])
 			}
 		}
-		p := NewPacker(Options{Kind: widgetKind, Fields: fields})
+		p := jsonPacker(Options{Kind: widgetKind, Fields: fields})
 		for range 10 {
 			checkRoundTrip(t, p, randomJSON(r, 4, true), fields)
 		}
@@ -131,12 +131,12 @@ func TestWhatComesOutIsWhatWentIn(t *testing.T) {
 }
 
 func TestFields(t *testing.T) {
-	p := NewPacker(Options{Kind: widgetKind, Fields: [][]string{{"status", "phase"}, {"spec", "containers", "image"}}})
+	p := jsonPacker(Options{Kind: widgetKind, Fields: [][]string{{"status", "phase"}, {"spec", "containers", "image"}}})
 	e := pack(t, p, rawObject(t, `{"metadata":{"name":"a"},"data":1,"status":{"phase":"Up","ip":"x"},
 		"spec":{"containers":[{"name":"c","image":"i"},{"name":"d"}],"phase":1}}`))
 	want := `{"kind":"Widget","apiVersion":"example.com/v1","metadata":{"name":"a"},"status":{"phase":"Up"},"spec":{"containers":[{"image":"i"},{}]}}`
-	if got, err := e.JSON(); string(got) != want {
-		t.Errorf("got %s (%v), want %s", got, err, want)
+	if got := e.JSON(); string(got) != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
@@ -159,7 +159,7 @@ func FuzzRoundTrip(f *testing.F) {
 		}
 		// A path through a repeated key or invalid UTF-8, neither of which a server sends, has no one meaning.
 		if valid && (fields == nil || jsontext.Value(text).IsValid()) {
-			p := NewPacker(Options{Kind: widgetKind, Fields: fields})
+			p := jsonPacker(Options{Kind: widgetKind, Fields: fields})
 			checkRoundTrip(t, p, text, fields)
 			p.first = make([]uint64, fewObjects+1) // Now with a learned dictionary.
 			checkRoundTrip(t, p, text, fields)

@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/internal/cache/rawjson"
 )
 
 func childMeta(name, controller string) *metav1.ObjectMeta {
@@ -21,10 +23,7 @@ func childMeta(name, controller string) *metav1.ObjectMeta {
 
 func packChild(t testing.TB, p *Packer, name, controller, text string) *Entry {
 	t.Helper()
-	e, err := p.PackBytes(childMeta(name, controller), []byte(text))
-	if err != nil {
-		t.Fatal(err)
-	}
+	e := p.pack(rawjson.HeaderOf(childMeta(name, controller)), []byte(text))
 	if got := e.AppendBody([]byte("x")); string(got) != "x"+text {
 		t.Fatalf("unpacked %q, want %q", got[1:], text)
 	}
@@ -114,15 +113,15 @@ func TestBytesFollowsSiblings(t *testing.T) {
 	}
 }
 
-func TestPackBytesGivesTheSameHeader(t *testing.T) {
+func TestADecodedObjectGivesTheSameHeader(t *testing.T) {
 	plain := &unstructured.Unstructured{}
 	if err := plain.UnmarshalJSON([]byte(full)); err != nil {
 		t.Fatal(err)
 	}
-	p := NewPacker(Options{Kind: widgetKind})
-	packed, err := p.PackBytes(plain, nil)
-	if want := pack(t, p, plain); err != nil || packed.identity != want.identity || packed.sharedMeta != want.sharedMeta {
-		t.Errorf("PackBytes gave the header %+v (%v), want %+v", packed, err, want)
+	p := jsonPacker(Options{Kind: widgetKind})
+	packed := p.pack(rawjson.HeaderOf(plain), nil)
+	if want := pack(t, p, plain); packed.identity != want.identity || packed.sharedMeta != want.sharedMeta {
+		t.Errorf("got the header %+v, want %+v", packed, want)
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 
 func TestStoreAgreesWithAMap(t *testing.T) {
 	r := rand.New(rand.NewPCG(8, 8))
-	p, s := NewPacker(Options{Kind: widgetKind}), New()
+	p, s := jsonPacker(Options{Kind: widgetKind}), New()
 	model := map[[2]string]*Entry{}
 	for step := range 2000 {
 		key := [2]string{[]string{"", "a", "b"}[r.IntN(3)], fmt.Sprint(r.IntN(60))}
@@ -82,7 +82,7 @@ func TestBytesMatchesHeap(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := rand.New(rand.NewPCG(9, 9))
 			before := liveHeap()
-			p, s := NewPacker(Options{Kind: widgetKind}), New()
+			p, s := jsonPacker(Options{Kind: widgetKind}), New()
 			for i := range c.objects * 5 / 4 {
 				id := i % c.objects
 				s.Put(pack(t, p, rawObject(t, fmt.Sprintf(`{"metadata":{"name":"widget-%d","namespace":"team-%d","uid":%q,"resourceVersion":"%d",
@@ -110,7 +110,7 @@ func TestSmallWatchesHoldNoCompressor(t *testing.T) {
 	before := liveHeap()
 	packers, entries := make([]*Packer, watches), make([]*Entry, watches)
 	for i := range packers {
-		packers[i] = NewPacker(Options{Kind: widgetKind})
+		packers[i] = jsonPacker(Options{Kind: widgetKind})
 		entries[i] = pack(t, packers[i], rawObject(t, full))
 	}
 	if each := (liveHeap() - before) / watches; each > 2048 {

@@ -1,4 +1,4 @@
-package object
+package cache
 
 import (
 	"k8s.io/apimachinery/pkg/labels"
