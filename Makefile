@@ -15,8 +15,7 @@ export GOLANGCI_LINT_CACHE ?= $(CURDIR)/bin/lint-cache
 GO_TEST := go test -count=1 -timeout=30m -vet=off
 
 # kustomize imports package plugin unless told not to, and then the linker keeps every method of every type.
-# The second tag leaves out client-go's scheme of all built-in kinds: see engine/clients.go.
-BUILD_TAGS := kustomize_disable_go_plugin_support,watchwright_no_scheme
+BUILD_TAGS := kustomize_disable_go_plugin_support
 
 # The image's bytes depend on the compiler, so its version is pinned, here and in deploy/Dockerfile.
 IMAGE_TOOLCHAIN := go1.26.8

@@ -7,7 +7,7 @@ RUN go mod download
 COPY . .
 ARG TARGETOS TARGETARCH VERSION
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -tags kustomize_disable_go_plugin_support,watchwright_no_scheme -trimpath -buildvcs=false -gcflags all=-dwarf=false \
+    go build -tags kustomize_disable_go_plugin_support -trimpath -buildvcs=false -gcflags all=-dwarf=false \
     -ldflags "-s -w -X main.stamped=$VERSION" -o /watchwright ./cmd/watchwright
 
 FROM scratch

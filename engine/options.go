@@ -10,7 +10,10 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/engine/internal/leader"
@@ -48,6 +51,17 @@ type Options struct {
 	LeaderElection *LeaderElection
 	// Shard is this process's part of the namespaces. Default: all of them.
 	Shard Shard
+}
+
+// Clients are client-go's fakes, or anything else that behaves like a cluster.
+type Clients struct {
+	Dynamic  dynamic.Interface
+	Metadata metadata.Interface
+	// Discovery takes any of client-go's discovery clients. Naming their interface would link every built-in kind.
+	Discovery interface {
+		ServerGroups() (*metav1.APIGroupList, error)
+		ServerResourcesForGroupVersion(groupVersion string) (*metav1.APIResourceList, error)
+	}
 }
 
 // LeaderElection names a Lease and its timing. It needs get, list, create and update on Leases.

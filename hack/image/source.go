@@ -60,7 +60,7 @@ func parseArchitectures(list string) ([]string, error) {
 // buildFlags are those of deploy/Dockerfile. The linker drops DWARF anyway, and not making it is quicker.
 func buildFlags(version string) []string {
 	return []string{
-		"-tags", "kustomize_disable_go_plugin_support,watchwright_no_scheme", "-trimpath", "-buildvcs=false", "-gcflags", "all=-dwarf=false",
+		"-tags", "kustomize_disable_go_plugin_support", "-trimpath", "-buildvcs=false", "-gcflags", "all=-dwarf=false",
 		"-ldflags", "-s -w -X main.stamped=" + version,
 	}
 }
