@@ -135,7 +135,7 @@ func (s *source) Get(ctx context.Context, selection packed.Selection, name strin
 }
 
 func (s *source) get(ctx context.Context, namespace, name string, metadataOnly bool) (*wireObject, error) {
-	if name == "" || s.informer.resource.Namespaced && namespace == "" || len(rest.IsValidPathSegmentName(name))+len(rest.IsValidPathSegmentName(namespace)) > 0 {
+	if s.informer.resource.Namespaced && namespace == "" || len(rest.IsValidPathSegmentName(name))+len(rest.IsValidPathSegmentName(namespace)) > 0 {
 		return nil, nil
 	}
 	// Only the server can apply a field selector, and only to a list.

@@ -60,6 +60,9 @@ func (r Reader) encoder() store.Encoder {
 
 // Get returns nil if there is no such object. live says that the source was asked.
 func (r Reader) Get(ctx context.Context, namespace, name string, opts ReadOptions) (entry *store.Entry, live bool, err error) {
+	if name == "" {
+		return nil, false, nil
+	}
 	if !opts.Live {
 		entry, answer := lookup(ctx, r.caches(opts.Need), namespace, name, opts.Need)
 		if answer == Hit || answer == Absent && !opts.ConfirmMiss || answer == Filtered && opts.TrustMiss {
