@@ -223,17 +223,17 @@ func TestRender(t *testing.T) {
 		cluster.Must(t, err)
 	}
 	job, spec := cluster.Path("examples", "trainer", "trainjob.yaml"), cluster.Path("examples", "trainer", "spec.yaml")
-	stdout, _ := call(t, 0, "render", job, files["deepspeed-distributed"], "--spec", spec)
+	stdout, _ := call(t, 0, "trainjob", "render", job, files["deepspeed-distributed"], "--spec", spec)
 	contains(t, stdout, "kind: JobSet", "kind: Secret", "slots=2")
 	if objects, err := cluster.Decode(stdout); err != nil || len(objects) != 4 {
 		t.Errorf("got %d objects, %v; want a snapshot, a Secret, a hostfile and a JobSet", len(objects), err)
 	}
 	text, err := os.ReadFile(job)
 	cluster.Must(t, err)
-	_, stderr := call(t, 0, "render", testengine.SpecFile(t, strings.Replace(string(text), "numNodes: 3", "numNodes: 0", 1)), files["deepspeed-distributed"])
+	_, stderr := call(t, 0, "trainjob", "render", testengine.SpecFile(t, strings.Replace(string(text), "numNodes: 3", "numNodes: 0", 1)), files["deepspeed-distributed"])
 	contains(t, stderr, "Warning: spec.trainer.numNodes is 0")
-	_, stderr = call(t, 1, "render", job, files["torch-distributed"])
+	_, stderr = call(t, 1, "trainjob", "render", job, files["torch-distributed"])
 	contains(t, stderr, "spec.runtimeRef")
-	_, stderr = call(t, 1, "render", job, job, "--spec", testengine.SpecFile(t, podSpec))
+	_, stderr = call(t, 1, "trainjob", "render", job, job, "--spec", testengine.SpecFile(t, podSpec))
 	contains(t, stderr, "has no trainjob handler")
 }

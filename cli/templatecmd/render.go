@@ -17,7 +17,6 @@ import (
 	"github.com/watchwright/watchwright/cli/internal/manifest"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/template"
-	"github.com/watchwright/watchwright/internal/specfile"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -36,81 +35,26 @@ hidden. The exit status is 1 if something could not be worked out.`
 
 type renderFlags struct {
 	registry *engine.Registry
+	specs    []string
 	cluster  command.Cluster
 	output   string
-	// other is the command's other use, if it has one.
-	other *cobra.Command
 }
 
-// Add is a cli.Option that adds render for templates. Give it after trainercmd.Add, whose render it extends.
+// Add is a cli.Option that adds render.
 func Add(root *cobra.Command, registry *engine.Registry) {
 	f := &renderFlags{registry: registry, output: "text"}
-	cmd, _, err := root.Find([]string{"render"})
-	if err != nil || cmd == root {
-		cmd = &cobra.Command{Short: "Show what a spec's templates would do", Long: long, Example: example}
-		command.AddSpecFlag(cmd, new([]string))
-		root.AddCommand(cmd)
-	} else {
-		f.other = &cobra.Command{Args: cmd.Args, RunE: cmd.RunE}
-		cmd.Short = "Show what a spec's templates would do, or what a TrainJob would produce"
-		cmd.Long, cmd.Example = long+"\n\n"+cmd.Use+"\n"+cmd.Long, example+"\n\n"+cmd.Example
+	cmd := &cobra.Command{
+		Use: usage, Short: "Show what a spec's templates would do", Long: long, Example: example,
+		PreRunE: func(*cobra.Command, []string) error { return f.cluster.Check() }, RunE: f.render,
 	}
-	// Which arguments are right depends on --spec, which may come from the environment. That is read after Args.
-	cmd.Use, cmd.Args, cmd.PreRunE, cmd.RunE = usage, cobra.ArbitraryArgs, f.check, f.render
+	command.AddSpecFlag(cmd, &f.specs)
 	f.cluster.AddFlags(cmd)
-	command.AddChoice(cmd, &f.output, "output", "o", "output `format` for templates", "text", "json")
-}
-
-func (f *renderFlags) check(cmd *cobra.Command, files []string) error {
-	if f.isOtherUse(cmd, files) {
-		if len(files) == 0 {
-			return errors.New("render needs --spec with a template handler, or TRAINJOB_FILE and RUNTIME_FILE")
-		}
-		return f.other.Args(cmd, files)
-	}
-	return f.cluster.Check()
-}
-
-// isOtherUse reports whether the command is to render a TrainJob. It is unless the specs have a template, and then only if they
-// have a trainjob handler too, and are given a TrainJob and a runtime.
-func (f *renderFlags) isOtherUse(cmd *cobra.Command, files []string) bool {
-	if f.other == nil {
-		return false
-	}
-	var types []string
-	paths, _ := cmd.Flags().GetStringArray("spec")
-	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
-		found, err := specfile.List(path)
-		if err != nil || len(found) == 0 {
-			return false // Loading the specs reports it.
-		}
-		for _, file := range found {
-			spec, err := watchconfig.Load(file)
-			if err != nil {
-				return false
-			}
-			for _, h := range spec.Instances() {
-				types = append(types, h.Type)
-			}
-		}
-	}
-	if !slices.Contains(types, handlerType) {
-		return true
-	}
-	if len(files) != 2 || slices.Contains(files, "-") || !slices.Contains(types, "trainjob") {
-		return false
-	}
-	objects, err := readObjects(cmd, files)
-	return err == nil && len(objects) == 2 && objects[0].GetKind() == "TrainJob" &&
-		slices.Contains([]string{"TrainingRuntime", "ClusterTrainingRuntime"}, objects[1].GetKind())
+	command.AddChoice(cmd, &f.output, "output", "o", "output `format`", "text", "json")
+	root.AddCommand(cmd)
 }
 
 func (f *renderFlags) render(cmd *cobra.Command, files []string) error {
-	if f.isOtherUse(cmd, files) {
-		return f.other.RunE(cmd, files)
-	}
-	paths, _ := cmd.Flags().GetStringArray("spec")
-	spec, err := command.LoadSpec(cmd, f.registry, paths...)
+	spec, err := command.LoadSpec(cmd, f.registry, f.specs...)
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -21,39 +20,28 @@ import (
 
 const explainTimeout = time.Minute
 
-// extendExplain makes the built-in explain command read a TrainJob from the cluster, unless --address is given.
-func extendExplain(cmd *cobra.Command) {
+func explainCommand() *cobra.Command {
 	var cluster command.Cluster
 	var namespace string
+	var output command.Output
+	cmd := &cobra.Command{
+		Use:   "explain NAME",
+		Short: "Show why a TrainJob is not running",
+		Long: `Show the chain from a TrainJob to its Pods, and what the job waits for. It uses your kubeconfig, and
+needs no running process.`,
+		Example: "  watchwright trainjob explain llama -n team-a",
+		Args:    command.Args("NAME"), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return explain(cmd, &cluster, namespace, args[0], output)
+		},
+	}
 	cluster.AddKubeconfigFlags(cmd)
 	cmd.Flags().StringVarP(&namespace, "namespace", "n", "", "the TrainJob's `namespace` (default: the kubeconfig context's)")
-	cmd.Long += `
-
-"explain trainjob NAME" needs no running process. It uses your kubeconfig to show the chain from the
-TrainJob to its Pods, and what the job waits for.`
-	cmd.Example += "\n  watchwright explain trainjob llama -n team-a"
-
-	askProcess := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if !slices.Contains([]string{"trainjob", "trainjobs"}, strings.TrimSuffix(strings.ToLower(args[0]), ".trainer.kubeflow.org")) {
-			return askProcess(cmd, args)
-		}
-		prefix, name, qualified := strings.Cut(args[1], "/")
-		if !qualified {
-			prefix, name = namespace, prefix
-		}
-		switch {
-		case cmd.Flags().Changed("address"):
-			return askProcess(cmd, []string{args[0], prefix + "/" + name})
-		case qualified && !cluster.Given() && askProcess(cmd, args) == nil:
-			// NAMESPACE/NAME is how a process is asked about any kind, so a process on this machine answers first.
-			return nil
-		}
-		return explainTrainJob(cmd, &cluster, prefix, name)
-	}
+	output.AddFlag(cmd)
+	return cmd
 }
 
-func explainTrainJob(cmd *cobra.Command, cluster *command.Cluster, namespace, name string) error {
+func explain(cmd *cobra.Command, cluster *command.Cluster, namespace, name string, output command.Output) error {
 	config, contextNamespace, err := cluster.Connect(cmd)
 	if err != nil {
 		return err
@@ -68,7 +56,7 @@ func explainTrainJob(cmd *cobra.Command, cluster *command.Cluster, namespace, na
 	if len(explanation.Chain) == 0 {
 		return err
 	}
-	return errors.Join(command.Print(cmd, command.Output(cmd.Flag("output").Value.String()), explanation, printChain), err)
+	return errors.Join(command.Print(cmd, output, explanation, printChain), err)
 }
 
 func printChain(w io.Writer, e trainjob.Explanation) error {

@@ -16,12 +16,16 @@ import (
 	"github.com/watchwright/watchwright/handlers/trainjob"
 )
 
-// Add is a cli.Option that adds render, and lets explain diagnose a TrainJob.
+// Add is a cli.Option that adds "trainjob render" and "trainjob explain".
 func Add(root *cobra.Command, registry *engine.Registry) {
-	root.AddCommand(renderCommand(registry))
-	if explain, _, err := root.Find([]string{"explain"}); err == nil {
-		extendExplain(explain)
+	cmd := &cobra.Command{
+		Use: "trainjob", Short: "Render a TrainJob, or explain why it is not running",
+		Example: `  watchwright trainjob render trainjob.yaml runtime.yaml
+  watchwright trainjob explain llama -n team-a`,
+		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
+	cmd.AddCommand(renderCommand(registry), explainCommand())
+	root.AddCommand(cmd)
 }
 
 func renderCommand(registry *engine.Registry) *cobra.Command {
@@ -33,7 +37,7 @@ func renderCommand(registry *engine.Registry) *cobra.Command {
 It needs no cluster. Secrets hold placeholders, and what the server would default is left out.
 With --spec, that spec's trainjob settings apply.`,
 		Example: `  kubectl get clustertrainingruntime deepspeed-distributed -o yaml > runtime.yaml
-  watchwright render trainjob.yaml runtime.yaml`,
+  watchwright trainjob render trainjob.yaml runtime.yaml`,
 		Args: command.Args("TRAINJOB_FILE", "RUNTIME_FILE"),
 		RunE: func(cmd *cobra.Command, files []string) error {
 			config, err := trainJobConfig(cmd, registry, specs)

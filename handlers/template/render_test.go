@@ -39,8 +39,7 @@ func TestRenderFromFiles(t *testing.T) {
 	if _, err := watchwright(t, "render", "--spec", dir+"webapp.yaml", broken); err == nil || !strings.Contains(err.Error(), "no such key: image") {
 		t.Errorf("for a WebApp with no image: %v", err)
 	}
-	// Without a template in the spec, the arguments are a TrainJob and its runtime.
-	if _, err := watchwright(t, "render", "--spec", "../../examples/trainer/spec.yaml", broken); err == nil || !strings.Contains(err.Error(), "needs TRAINJOB_FILE") {
+	if _, err := watchwright(t, "render", "--spec", "../../examples/trainer/spec.yaml", broken); err == nil || !strings.Contains(err.Error(), "has no template handler") {
 		t.Errorf("with Trainer's spec: %v", err)
 	}
 }

@@ -34,7 +34,7 @@ func (j job) explain(user *cluster.User) string {
 	j.t.Helper()
 	binary, err := cluster.Binary(j.t.Context())
 	cluster.Must(j.t, err)
-	cmd := exec.CommandContext(j.t.Context(), binary, "explain", "trainjob", j.name, "-n", j.namespace)
+	cmd := exec.CommandContext(j.t.Context(), binary, "trainjob", "explain", j.name, "-n", j.namespace)
 	cmd.Env = []string{"KUBECONFIG=" + user.Kubeconfig}
 	out, err := cmd.CombinedOutput()
 	if err != nil {
