@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/handlers/template"
+	"github.com/watchwright/watchwright/internal/yamltext"
 )
 
 // printObjects prints the children as YAML documents, and all else as comments, so that the output can be parsed.
@@ -33,7 +33,7 @@ func printObjects(cmd *cobra.Command, changes []template.Change) error {
 			fmt.Fprintf(&out, "#   %s\n", describeField(f))
 		}
 		if c.Body != nil {
-			document, err := yaml.Marshal(c.Body)
+			document, err := yamltext.Marshal(c.Body)
 			if err != nil {
 				return err
 			}
@@ -61,7 +61,7 @@ func printDiff(w io.Writer, changes []template.Change) error {
 			fmt.Fprintf(&out, "      %s\n", describeField(f))
 		}
 		if c.Body != nil {
-			document, err := yaml.Marshal(c.Body)
+			document, err := yamltext.Marshal(c.Body)
 			if err != nil {
 				return err
 			}

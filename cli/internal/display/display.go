@@ -11,7 +11,7 @@ import (
 	"text/tabwriter"
 	"unicode"
 
-	"sigs.k8s.io/yaml"
+	"github.com/watchwright/watchwright/internal/yamltext"
 )
 
 // JSON writes one indented value.
@@ -27,7 +27,7 @@ func YAML[T any](w io.Writer, objects []T) error {
 	documents := make([][]byte, len(objects))
 	for i, object := range objects {
 		var err error
-		if documents[i], err = yaml.Marshal(object); err != nil {
+		if documents[i], err = yamltext.Marshal(object); err != nil {
 			return err
 		}
 	}

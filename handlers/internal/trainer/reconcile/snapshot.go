@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"sync"
 
@@ -22,6 +21,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
+	"github.com/watchwright/watchwright/internal/yamltext"
 )
 
 const (
@@ -111,16 +111,12 @@ func unusableSnapshot(err error) bool {
 	return errors.Is(err, errNameTaken) || errors.Is(err, errBadSnapshot)
 }
 
-// unprintable matches the characters that JSON allows unescaped and YAML does not.
-var unprintable = regexp.MustCompile(`[\x{7f}-\x{9f}\x{fffe}\x{ffff}]`)
-
 // fromJSON returns a snapshot of a runtime given as JSON.
 func (s *snapshotCache) fromJSON(runtime []byte, options api.Options) (*runtimeSnapshot, error) {
 	snapshot, err := s.getOrBuild(runtime, func(data []byte) (runtimeSnapshot, error) {
-		data = unprintable.ReplaceAllFunc(data, func(char []byte) []byte { return fmt.Appendf(nil, `\u%04x`, bytes.Runes(char)[0]) })
-		snapshot := runtimeSnapshot{Runtime: &api.Runtime{}, text: string(data)}
+		snapshot := runtimeSnapshot{Runtime: &api.Runtime{}, text: string(yamltext.FromJSON(data))}
 		// If some text does not survive the YAML library, store the JSON, which is valid YAML too.
-		if text, err := yaml.JSONToYAML(data); err == nil {
+		if text, err := yaml.JSONToYAML([]byte(snapshot.text)); err == nil {
 			if back, err := yaml.YAMLToJSON(text); err == nil && jsonpatch.Equal(back, data) {
 				snapshot.text = string(text)
 			}
