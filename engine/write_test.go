@@ -3,6 +3,8 @@ package engine_test
 import (
 	"context"
 	"errors"
+	"maps"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -102,5 +104,44 @@ func TestAQuietCreateWithAGeneratedNameCausesNoReconcile(t *testing.T) {
 	r.await(t, "marker", 1)
 	if h := r.engine.Status().Handlers[0]; r.runs("parent") != 1 || h.QueueDepth > 0 || r.engine.Status().Watches[0].Objects != children+2 {
 		t.Errorf("%d reconciles and %d objects, want 1 and %d", r.runs("parent"), r.engine.Status().Watches[0].Objects, children+2)
+	}
+}
+
+func TestAnyTextSurvivesEveryWrite(t *testing.T) {
+	t.Parallel()
+	r := newProbedEngine(t, &probe{}, scopedMaps)
+	ctx, client := t.Context(), r.client()
+	var text strings.Builder
+	for char := range rune(0x10100) {
+		text.WriteRune(char) // A surrogate becomes U+FFFD.
+	}
+	want := map[string]string{"all": text.String(), "spaced": "a \u0085 b \u2028 c"}
+	whole := func(name string) *corev1.ConfigMap {
+		cm := configMap(r.namespace, name, "")
+		cm.Data = want
+		return cm
+	}
+	patch := func(name string, how types.PatchType, body any) error {
+		r.put(t, name, "app: a", "")
+		return client.Patch(ctx, r.ref(configMaps, name), how, body, engine.WriteOptions{})
+	}
+	for name, err := range map[string]error{
+		"create":      client.Create(ctx, whole("create"), engine.WriteOptions{}),
+		"apply":       client.Apply(ctx, whole("apply"), engine.WriteOptions{}),
+		"create-only": client.Apply(ctx, whole("create-only"), engine.WriteOptions{CreateOnly: true}),
+		"apply-patch": patch("apply-patch", types.ApplyYAMLPatchType, whole("apply-patch")),
+		"merge":       patch("merge", types.MergePatchType, whole("merge")),
+		"strategic":   patch("strategic", types.StrategicMergePatchType, whole("strategic")),
+		"json":        patch("json", types.JSONPatchType, []map[string]any{{"op": "add", "path": "/data", "value": want}}),
+	} {
+		cluster.Must(t, err)
+		stored, err := server.Kube.CoreV1().ConfigMaps(r.namespace).Get(ctx, name, metav1.GetOptions{})
+		cluster.Must(t, err)
+		var cached corev1.ConfigMap
+		cluster.Must(t, client.Get(ctx, r.ref(configMaps, name), &cached))
+		delete(stored.Data, "value")
+		if delete(cached.Data, "value"); !maps.Equal(stored.Data, want) || !maps.Equal(cached.Data, want) {
+			t.Errorf("%s changed the text", name)
+		}
 	}
 }

@@ -58,6 +58,8 @@ type config struct {
 	policies   map[schema.GroupVersionKind]rollout.Policy
 	// rolling is set if some kind has a rolling strategy.
 	rolling bool
+	// seesSecrets is set if the hook can be sent a Secret, even if only its own child.
+	seesSecrets bool
 }
 
 type kindRule struct {
@@ -123,6 +125,7 @@ func (c *config) complete(parents []schema.GroupVersionKind) error {
 	for i, rule := range c.Children {
 		note(fmt.Sprintf("children[%d]", i), c.declare(rule))
 	}
+	c.seesSecrets = c.AllowSecrets || slices.Contains(c.childKinds, wellknown.Secret)
 	needsSecrets := func(field string, kind schema.GroupVersionKind) {
 		if kind.GroupKind() == wellknown.Secret.GroupKind() && !c.AllowSecrets {
 			note(field, errors.New("Secrets would be sent to the hook; set allowSecrets to permit that")) //nolint:staticcheck // A kind's name.

@@ -151,3 +151,16 @@ func TestHookRetryAfterTokenAndCA(t *testing.T) {
 	r.Patch("Thing p", "spec: {size: 3}")
 	r.Await("Thing p", Has("Bearer two", "status", "token"))
 }
+
+func TestHookKeepsASecretOutOfTheServersWords(t *testing.T) {
+	r := NewHookScenario(t, FromSpec)
+	spec := r.SpecFor(Things, "allowSecrets: true, children: [{apiVersion: v1, kind: Secret}, {apiVersion: v1, kind: ConfigMap}]")
+	admin, wantWithheld := r.QuoteInWarnings()
+	r.Run(spec, admin)
+	r.Apply(Parent("Thing", "p", Wanting(Secret, ConfigMap("copy", "hunter2"),
+		"{apiVersion: v1, kind: ConfigMap, metadata: {name: key}, data: {'hunter2!': a}}")))
+	r.Warned("p", "SyncFailed", "data…: FieldValueInvalid")
+	r.Alive("Secret s", "ConfigMap copy")
+	wantWithheld("hunter2", "aHVudGVyMg==")
+	leaksNothing(r)
+}

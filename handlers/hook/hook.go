@@ -23,6 +23,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/related"
 	"github.com/watchwright/watchwright/handlers/internal/rollout"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/internal/redact"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -111,6 +112,9 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	if err := h.enqueueRelatedParents(ctx, key); err != nil {
 		return engine.Result{}, err
 	}
+	if h.config.seesSecrets {
+		ctx = redact.Sensitive(ctx)
+	}
 	return h.manager.Handle(ctx, key, func(ctx context.Context, p *children.Parent) (engine.Result, error) {
 		state, found := h.states.Get(key, p.Object.GetUID())
 		if !found {
@@ -185,6 +189,9 @@ func (h *handler) reconcile(ctx context.Context, p *children.Parent, state *pare
 		return engine.Result{}, err
 	}
 	updateErr := h.updateParent(ctx, p, r)
+	if h.config.AllowSecrets {
+		updateErr = redact.Rejection("the parent", updateErr)
+	}
 	if r.Finalized && apierrors.IsInvalid(updateErr) {
 		// The server would refuse this status on every retry, and the finalizer would never be removed.
 		p.Warn(ctx, reasonSyncFailed, updateErr)

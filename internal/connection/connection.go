@@ -20,6 +20,7 @@ import (
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
 	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/redact"
 )
 
 // Connection reaches one cluster as one user. Its caches hold only what that user was sent, and answer no other
@@ -57,6 +58,7 @@ func Connect(config *rest.Config, log *slog.Logger, observe func(verb, code stri
 		config.DisableCompression = true
 		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return gzipTransport{next} })
 	}
+	config.Wrap(redact.Warnings)
 	if config.UserAgent == "" {
 		config.UserAgent = "watchwright"
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/redact"
+	"github.com/watchwright/watchwright/internal/yamltext"
 )
 
 // Target is the object to write. Its namespace must be empty for a cluster-scoped kind.
@@ -40,7 +41,7 @@ type Request struct {
 }
 
 // Write sends a create or a patch, and returns the server's reply. Like Delete, it refuses unless the process leads, tells
-// the caches of the result so that later reads see it, and keeps Secret data out of errors.
+// the caches of the result so that later reads see it, and keeps Secret data out of errors and warnings.
 func (c *Connection) Write(ctx context.Context, r Request) (reply runtime.Object, err error) {
 	err = c.asLeader(ctx, r.Target, func(ctx context.Context) (err error) {
 		reply, err = c.send(ctx, r)
@@ -95,6 +96,7 @@ func (c *Connection) send(ctx context.Context, r Request) (runtime.Object, error
 		// An apply refuses unknown fields anyway. Validation would parse the body a second time, as YAML, only to
 		// warn about repeated keys.
 		options.Force, options.FieldValidation = new(true), metav1.FieldValidationIgnore
+		r.Body = yamltext.FromJSON(r.Body)
 	}
 	return client.Patch(ctx, r.Name, r.PatchType, r.Body, options, subresources...)
 }
@@ -135,9 +137,8 @@ func (c *Connection) asLeader(ctx context.Context, t Target, request func(contex
 		}
 		defer context.AfterFunc(term, cancel)()
 	}
-	err := c.Kinds.ClassifyNotFound(t.Resource.Kind, request(ctx))
 	if t.Resource.Kind.GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
-		return redact.Rejection("the Secret", err)
+		return redact.Rejection("the Secret", c.Kinds.ClassifyNotFound(t.Resource.Kind, request(redact.Sensitive(ctx))))
 	}
-	return err
+	return c.Kinds.ClassifyNotFound(t.Resource.Kind, request(ctx))
 }
