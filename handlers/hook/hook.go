@@ -103,7 +103,6 @@ func (h *handler) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	background.Go(func() { h.outage.run(ctx, h.client.Enqueue) })
-	background.Go(func() { h.relatedWatches.RunAudits(ctx, h.auditRelated) })
 	return h.manager.Run(ctx)
 }
 

@@ -73,7 +73,7 @@ func TestHookRemovesChildrenOfRetiredVersions(t *testing.T) {
 	}
 }
 
-func TestHookLearnsWhatWentBeforeTheFirstList(t *testing.T) {
+func TestHookReadsRelatedObjectsOnceTheirWatchHasSynced(t *testing.T) {
 	t.Parallel()
 	for name, change := range map[string]func(*HookScenario){
 		"deleted":    func(r *HookScenario) { r.Delete("ConfigMap a") },
@@ -92,11 +92,11 @@ func TestHookLearnsWhatWentBeforeTheFirstList(t *testing.T) {
 			r.Apply(ConfigMap("a, labels: {for: p}", "1"))
 			r.Apply(Parent("Thing", "p", `{sync: {}, customize: {relatedResources: [
   {apiVersion: v1, resource: configmaps, labelSelector: {matchLabels: {for: p}}}]}}`))
-			r.Await("Thing p", UpToDate)
-			r.Shown(func(c Call) error { return Equal("related", c.Related.String(), "map[ConfigMap.v1:[a]]") })
+			r.OnDemand("ConfigMap")
 			change(r)
 			release()
-			r.Shown(func(c Call) error { return Equal("related", c.Related.String(), "map[ConfigMap.v1:[]]") })
+			r.Await("Thing p", UpToDate)
+			cluster.Must(t, Equal("first sent", r.CallsTo("/sync")[0].Related.String(), "map[ConfigMap.v1:[]]"))
 		})
 	}
 }
@@ -118,7 +118,7 @@ func TestHookForgetsAParentThatWentUnderAnotherLeader(t *testing.T) {
 	r.OnDemand()
 }
 
-func TestHookAuditsBesideAParentKindThatIsNotServed(t *testing.T) {
+func TestHookFindsUnselectedParentsBesideAParentKindThatIsNotServed(t *testing.T) {
 	r := NewHookScenario(t, FromSpec)
 	spec := strings.Replace(r.SpecFor(Things+", labelSelector: managed", finalizing), "watches: [",
 		"watches: [{name: absent, apiVersion: NS.test/v1, kind: Widget, namespaces: [NS], labelSelector: managed, optional: true, handlers: [NS]}, ", 1)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
@@ -44,10 +43,10 @@ func (h *handler) gatherRelated(ctx context.Context, p *children.Parent, found c
 		}
 	}
 
-	r := &relatedReader{client: h.client, config: &h.config, index: h.related, parent: p.Ref.Key(), found: found}
+	r := &relatedReader{handler: h, parent: p.Ref.Key(), found: found}
 	h.related.BeginRead(r.parent)
 	defer func() {
-		if h.related.EndRead(r.parent) {
+		if h.relatedWatches.Release(r.parent, r.watches...); h.related.EndRead(r.parent) {
 			h.client.Enqueue(r.parent)
 		}
 	}()
@@ -56,7 +55,7 @@ func (h *handler) gatherRelated(ctx context.Context, p *children.Parent, found c
 			return err
 		}
 	}
-	return h.relatedWatches.Set(r.parent, r.watches...)
+	return nil
 }
 
 func (h *handler) resolveScope(ctx context.Context, rule relatedRule, parentNamespace string) (engine.Ref, error) {
@@ -72,9 +71,7 @@ func (h *handler) resolveScope(ctx context.Context, rule relatedRule, parentName
 
 // relatedReader reads the related objects of one parent, and records in the index what it read.
 type relatedReader struct {
-	client *engine.Client
-	config *config
-	index  *related.Index
+	*handler
 	parent engine.Key
 
 	found        collection
@@ -95,13 +92,37 @@ func (r *relatedReader) readRule(ctx context.Context, rule relatedRule, scope en
 	if r.lists += len(names) * len(namespaces); r.lists > maxRelatedLists {
 		return refused("customize", fmt.Errorf("the rules need more than %d list requests, one for each selector or name in each namespace", maxRelatedLists))
 	}
+	var selections []related.Selection
 	for _, name := range names {
 		for _, namespace := range namespaces {
-			s := related.Selection{Scope: engine.Ref{Kind: scope.Kind, Namespace: namespace, Name: name}, Selector: rule.selector}
-			r.watches = append(r.watches, ondemand.MetadataWatch(s.Scope, s.Selector.String()))
-			if err := r.readObjects(ctx, s); err != nil {
-				return err
-			}
+			selections = append(selections, related.Selection{Scope: engine.Ref{Kind: scope.Kind, Namespace: namespace, Name: name}, Selector: rule.selector})
+		}
+	}
+	if err := r.watch(ctx, selections...); err != nil {
+		return fmt.Errorf("reading related %s: %w", scope.Kind.Kind, err)
+	}
+	for _, s := range selections {
+		if err := r.readObjects(ctx, s); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// watch starts the watches on some selections and waits for them. A read before that could miss a deletion.
+func (r *relatedReader) watch(ctx context.Context, selections ...related.Selection) error {
+	first := len(r.watches)
+	for _, s := range selections {
+		w := ondemand.MetadataWatch(s.Scope, s.Selector.String())
+		r.related.AddSelection(r.parent, s)
+		r.watches = append(r.watches, w)
+		if err := r.relatedWatches.Acquire(r.parent, w); err != nil {
+			return err
+		}
+	}
+	for _, w := range r.watches[first:] {
+		if err := r.relatedWatches.Await(ctx, w); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -113,8 +134,9 @@ func (r *relatedReader) selectNamespaces(ctx context.Context, rule relatedRule, 
 		return []string{namespace}, nil
 	}
 	s := related.Selection{Scope: engine.Ref{Kind: wellknown.Namespace, Name: namespace}, Selector: rule.namespaceSelector, MatchOnly: true}
-	r.index.AddSelection(r.parent, s)
-	r.watches = append(r.watches, ondemand.MetadataWatch(s.Scope, s.Selector.String()))
+	if err := r.watch(ctx, s); err != nil {
+		return nil, fmt.Errorf("listing Namespaces for a namespaceSelector: %w", err)
+	}
 	var names []string
 	for meta, err := range r.client.ListMetadata(ctx, s.Query()) {
 		if err != nil {
@@ -123,7 +145,7 @@ func (r *relatedReader) selectNamespaces(ctx context.Context, rule relatedRule, 
 		if !r.config.allowsNamespace(r.parent.Namespace, meta.Name) {
 			return nil, refused("customize", fmt.Errorf("namespaceSelector: %w", namespaceNotAllowed(meta.Name, r.parent.Namespace)))
 		}
-		r.index.AddObject(r.parent, engine.Ref{Kind: wellknown.Namespace, Name: meta.Name}.Key(), meta)
+		r.related.AddObject(r.parent, engine.Ref{Kind: wellknown.Namespace, Name: meta.Name}.Key(), meta)
 		names = append(names, meta.Name)
 	}
 	return names, nil
@@ -131,7 +153,6 @@ func (r *relatedReader) selectNamespaces(ctx context.Context, rule relatedRule, 
 
 // readObjects leaves the objects as JSON, which takes a fraction of the memory of decoded maps.
 func (r *relatedReader) readObjects(ctx context.Context, s related.Selection) error {
-	r.index.AddSelection(r.parent, s)
 	for data, err := range r.client.List(ctx, s.Query()) {
 		if err != nil {
 			return fmt.Errorf("reading related %s: %w", s.Scope.Kind.Kind, err)
@@ -145,7 +166,7 @@ func (r *relatedReader) readObjects(ctx context.Context, s related.Selection) er
 		}
 		ref := engine.Ref{Kind: s.Scope.Kind, Namespace: obj.Namespace, Name: obj.Name}
 		r.found.add(ref, data)
-		r.index.AddObject(r.parent, ref.Key(), &obj.ObjectMeta)
+		r.related.AddObject(r.parent, ref.Key(), &obj.ObjectMeta)
 	}
 	return nil
 }
@@ -157,20 +178,4 @@ func (h *handler) enqueueRelatedParents(ctx context.Context, key engine.Key) err
 		h.client.Enqueue(parent)
 	}
 	return err
-}
-
-// auditRelated finds the objects that were deleted, or left a selector, after they were read and before their
-// watch's first list. The watch sends no event for those.
-func (h *handler) auditRelated(ctx context.Context) {
-	for _, key := range h.related.Objects() {
-		ref, selected := h.related.Ref(key)
-		if !selected {
-			continue
-		}
-		meta, err := h.client.GetMetadata(ctx, ref, engine.TrustMiss())
-		// The miss may come from another watch's cache, so enqueueRelatedParents confirms it with the server.
-		if (apierrors.IsNotFound(err) || err == nil && h.related.Changed(key, meta)) && h.enqueueRelatedParents(ctx, key) != nil {
-			h.client.Enqueue(key)
-		}
-	}
 }

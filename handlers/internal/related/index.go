@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -222,25 +221,6 @@ func (x *Index) candidates(key engine.Key, meta *metav1.ObjectMeta) sets.Set[eng
 		}
 	}
 	return parents
-}
-
-// Objects returns the key of every object that some parent read.
-func (x *Index) Objects() []engine.Key {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	return slices.Collect(maps.Keys(x.byObject))
-}
-
-// Changed reports whether some parent read another version of the object.
-func (x *Index) Changed(key engine.Key, meta *metav1.ObjectMeta) bool {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	for parent := range x.byObject[key] {
-		if x.outdated(parent, key, meta) {
-			return true
-		}
-	}
-	return false
 }
 
 // multimap maps a key to some parents, each with a value. It holds no key without a parent.
