@@ -57,8 +57,9 @@ test-crcache: bin/etcd $(WITH_CRCACHE) ## Run controller-runtime's suite on crca
 	cd test/crcache && $(GO_TEST) $(ARGS) .
 	TEST_CRCACHE=1 $(GO_TEST) -tags interop -run '$(INTEROP)' $(ARGS) ./test/interop/dropin ./test/interop/differential
 
-compat: ## Check the Go API, the flags and an upgrade against the released commit (needs the git history)
+compat: ## Check the Go API, the flags and upgrades against the released commits (needs the git history)
 	$(GO_TEST) -tags compat $(ARGS) ./test/compat
+	$(GO_TEST) -tags compat -run ^TestUpgrade $(ARGS) ./test/compat -release bc9a6fd
 
 test-node: ## Run the image in Pods, on a kubelet in a virtual machine. Needs root
 	$(GO_TEST) -timeout=2h -tags node -v ./test/node $(ARGS)

@@ -4,6 +4,7 @@ package compat
 
 import (
 	"fmt"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -21,8 +22,6 @@ func TestGoAPI(t *testing.T) {
 
 	// Commands, internal packages and the helpers under test/ and examples/ are not API.
 	private := regexp.MustCompile(`/(internal|test|examples)(/|$)`)
-	// apidiff follows engine.ReadOption into its unexported parameter type, which no importer can name.
-	unreachable := regexp.MustCompile(`(?m)^- readOptions\..*\n`)
 	var checked int
 	for pkg := range strings.FieldsSeq(released.run(t, "go", "list", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./...")) {
 		if private.MatchString(pkg) {
@@ -31,8 +30,8 @@ func TestGoAPI(t *testing.T) {
 		checked++
 		exported := filepath.Join(t.TempDir(), "api")
 		released.run(t, apidiff, "-w", exported, pkg)
-		if report := unreachable.ReplaceAllString(current.run(t, apidiff, "-incompatible", exported, pkg), ""); report != "" {
-			t.Errorf("%s has incompatible changes:\n%s", pkg, report)
+		for line := range strings.Lines(current.run(t, apidiff, "-incompatible", exported, pkg)) {
+			broke(t, path.Base(pkg)+" "+strings.TrimSpace(line))
 		}
 	}
 	if checked == 0 {
@@ -112,7 +111,9 @@ func TestReleasedSpecsAreValid(t *testing.T) {
 	if err != nil || len(specs) == 0 {
 		t.Fatalf("found no example spec: %v", err)
 	}
-	for _, spec := range specs {
+	recipes, err := filepath.Glob(filepath.Join(released.dir, "examples", "recipes", "*.yaml"))
+	cluster.Must(t, err)
+	for _, spec := range append(specs, recipes...) {
 		// This example names a handler type of its own program.
 		if filepath.Base(filepath.Dir(spec)) != "embed" {
 			current.run(t, current.binary, "validate", spec)

@@ -7,6 +7,7 @@ package compat
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,7 +17,8 @@ import (
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
-const releasedCommit = "bc9a6fd71421534a940605839142f18cd52b7988"
+// releasedCommit is by default the latest release. "make compat" also runs the upgrade tests from each earlier one.
+var releasedCommit = flag.String("release", "4e2f6d0", "the `commit` to compare with")
 
 // version is a source tree and the program built from it.
 type version struct{ dir, binary string }
@@ -41,13 +43,13 @@ func TestMain(m *testing.M) {
 // buildReleased uses the released Makefile and the caller's Go flags, so both versions share their compiled
 // dependencies. The build cache is keyed by path, which is why the folder is always the same.
 func buildReleased(ctx context.Context) (version, error) {
-	dir := cluster.Path("bin", "released")
+	dir := cluster.Path("bin", "released", *releasedCommit)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return version{}, err
 	}
 	archive := dir + ".tar"
 	defer os.Remove(archive)
-	if _, err := run(ctx, cluster.Path(), "git", "archive", "--output", archive, releasedCommit); err != nil {
+	if _, err := run(ctx, cluster.Path(), "git", "archive", "--output", archive, *releasedCommit); err != nil {
 		return version{}, fmt.Errorf("these tests need the git history (in a shallow clone, run git fetch --unshallow): %w", err)
 	}
 	if _, err := run(ctx, dir, "tar", "-xf", archive); err != nil {
@@ -91,9 +93,9 @@ func wantKept(t *testing.T, what string, before, after map[string]string) {
 	}
 	for key, want := range before {
 		if got, ok := after[key]; !ok {
-			t.Errorf("%s %s is gone", what, key)
+			broke(t, fmt.Sprintf("%s %s is gone", what, key))
 		} else if got != want {
-			t.Errorf("%s %s changed from %q to %q", what, key, want, got)
+			broke(t, fmt.Sprintf("%s %s changed from %q to %q", what, key, want, got))
 		}
 	}
 }

@@ -1,0 +1,27 @@
+//go:build compat
+
+package compat
+
+import (
+	"regexp"
+	"testing"
+)
+
+// deliberate maps a pattern for a difference from a release to its reason. Each has an upgrade step in CHANGELOG.md, unless it
+// cannot affect a user.
+var deliberate = map[string]string{
+	`^engine - readOptions\.`: "apidiff follows engine.ReadOption into its unexported parameter type, which no importer can name",
+	`^flag explain (-n|--namespace|--kubeconfig|--context) is gone`: "explain only asks a running process; trainjob explain reads the cluster",
+}
+
+// broke fails the test unless the difference is deliberate.
+func broke(t *testing.T, difference string) {
+	t.Helper()
+	for pattern, reason := range deliberate {
+		if regexp.MustCompile(pattern).MatchString(difference) {
+			t.Logf("%s: %s", difference, reason)
+			return
+		}
+	}
+	t.Error(difference)
+}
