@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
@@ -278,12 +277,10 @@ func TestATerminalErrorIsLoggedWithItsKeyAndNotRetried(t *testing.T) {
 	registry.Register("probe", p.factory)
 	e := enginetest.Start(t, "watches:\n"+allMaps, engine.Options{Clients: fakes(t), Registry: registry})
 	p.await(t, "map", 1)
-	cluster.Consistently(t, 500*time.Millisecond, func() error { // A retry would come after 10 ms.
-		if runs := p.runs("map"); runs != 1 {
-			return fmt.Errorf("%d reconciles", runs)
-		}
-		return nil
-	})
+	e.WaitIdle()
+	if failure := e.Status().Handlers[0].LatestFailure; failure == nil || !failure.NextRetry.IsZero() || p.runs("map") != 1 {
+		t.Errorf("%d reconciles, and the failure is %+v", p.runs("map"), failure)
+	}
 	for _, want := range []string{`msg="giving up" handler=probe key="ConfigMap ns/map"`, "checking: the spec is invalid"} {
 		if !strings.Contains(e.Log(), want) {
 			t.Errorf("the log lacks %s", want)

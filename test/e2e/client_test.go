@@ -68,7 +68,8 @@ func TestReadsNeverStartAnInformer(t *testing.T) {
 func TestNothingButWatchesAtRest(t *testing.T) {
 	t.Parallel()
 	r := newRecordedEngine(t)
-	r.object("Job", "job", ownedBy(r.object("ConfigMap", "middle", ownedBy(r.object("Parent", "top")))))
+	middle := r.object("ConfigMap", "middle", ownedBy(r.object("Parent", "top")))
+	job := r.object("Job", "job", ownedBy(middle))
 	r.start(backfillSpec("first"))
 	r.waitBackfill("configmaps", "jobs")
 	r.WaitObjects("jobs", 1)
@@ -82,7 +83,12 @@ func TestNothingButWatchesAtRest(t *testing.T) {
 	// A watch that is cut resumes. Because it ended early, its kind may be looked up, but nothing is listed.
 	open := r.proxy.CutWatches(nil)
 	r.until("the watches have resumed", func() bool { return r.proxy.Count(cluster.On("watch", "")) >= open })
-	time.Sleep(time.Second)
+	for watch, marker := range map[string]*unstructured.Unstructured{"configmaps": middle, "jobs": job} {
+		before := r.events(watch, "update")
+		r.patch(marker, `{"metadata": {"annotations": {"marker": "x"}}}`)
+		r.until("the resumed watch delivers", func() bool { return r.events(watch, "update") > before })
+	}
+	r.WaitIdle()
 	r.noRequests(func(q cluster.Request) bool { return q.Verb != "discovery" && (q.Verb != "watch" || cluster.Lists(q)) })
 }
 

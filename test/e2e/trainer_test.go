@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -30,7 +29,9 @@ func TestEventsAreHeldAfterOurOwnWrites(t *testing.T) {
 		defer release()
 		change()
 		r.until("the handlers have acted", until)
-		time.Sleep(3 * time.Second)
+		r.AfterReconcile("trainjob", func() {})
+		r.AfterReconcile("trainjob", func() {})
+		r.AfterReconcile("mpi", func() {})
 	}
 	jobSets := c.Client(t, "jobset.x-k8s.io/v1alpha2", "JobSet", r.ns)
 	history, err := c.Client(t, "trainer.kubeflow.org/v1alpha1", "TrainJob", r.ns).Watch(t.Context(), metav1.ListOptions{ResourceVersion: "0"})

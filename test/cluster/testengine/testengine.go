@@ -109,3 +109,18 @@ func (e *Engine) WaitObjects(watch string, want int) {
 		return nil
 	})
 }
+
+// AfterReconcile makes a change, and waits until a handler has finished another reconcile. Use it to show that the work was done
+// before you check that it had no effect.
+func (e *Engine) AfterReconcile(handler string, change func()) {
+	e.t.Helper()
+	count := func() float64 { return e.Metrics().Sum("watchwright_reconcile_total", "handler", handler) }
+	before := count()
+	change()
+	cluster.Eventually(e.t, func() error {
+		if count() == before {
+			return fmt.Errorf("handler %s has not reconciled", handler)
+		}
+		return nil
+	})
+}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/crypto/ssh"
 	corev1 "k8s.io/api/core/v1"
@@ -179,8 +178,9 @@ func TestHeldEventsRepeatNoWrite(t *testing.T) {
 		r.configMap("j-runtime-snapshot")
 		for i, release := range releases {
 			for poke := range 4 {
-				r.patch(api.TrainJobKind, "j", fmt.Sprintf("{metadata: {labels: {poke: p%d-%d}}}", i, poke))
-				time.Sleep(250 * time.Millisecond)
+				r.engine.AfterReconcile("trainjob", func() {
+					r.patch(api.TrainJobKind, "j", fmt.Sprintf("{metadata: {labels: {poke: p%d-%d}}}", i, poke))
+				})
 			}
 			release()
 		}
@@ -193,8 +193,10 @@ func TestHeldEventsRepeatNoWrite(t *testing.T) {
 		r.active("j", 1)
 		r.report("j", 0, "Completed")
 		r.conditions("j", "Complete=True/Done")
-		r.remove(api.JobSetKind, "j")
-		cluster.Consistently(r.T, 3*time.Second, r.absent(api.JobSetKind, "j"))
+		r.engine.WaitIdle()
+		r.engine.AfterReconcile("trainjob", func() { r.remove(api.JobSetKind, "j") })
+		r.engine.WaitIdle()
+		cluster.Must(r.T, r.absent(api.JobSetKind, "j")())
 		release()
 		r.wantWrites("patch trainjobs/status", "patch trainjobs/status")
 		r.conditions("j", "Complete=True/Done")
