@@ -10,7 +10,9 @@ import (
 // deliberate maps a pattern for a difference from a release to its reason. Each has an upgrade step in CHANGELOG.md, unless it
 // cannot affect a user.
 var deliberate = map[string]string{
-	`^engine - readOptions\.`: "apidiff follows engine.ReadOption into its unexported parameter type, which no importer can name",
+	`^engine - readOptions\.`:                                       "apidiff follows engine.ReadOption into its unexported parameter type, which no importer can name",
+	`^engine - Clients\.Discovery: changed`:                         "it names only the two methods that the engine calls, so the API is the same in every build",
+	`^package .*/engine/cachebridge is gone`:                        "it served only crcache, which now imports the cache itself",
 	`^flag explain (-n|--namespace|--kubeconfig|--context) is gone`: "explain only asks a running process; trainjob explain reads the cluster",
 }
 

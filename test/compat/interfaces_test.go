@@ -28,6 +28,10 @@ func TestGoAPI(t *testing.T) {
 			continue
 		}
 		checked++
+		if _, err := run(t.Context(), current.dir, "go", "list", pkg); err != nil {
+			broke(t, "package "+pkg+" is gone")
+			continue
+		}
 		exported := filepath.Join(t.TempDir(), "api")
 		released.run(t, apidiff, "-w", exported, pkg)
 		for line := range strings.Lines(current.run(t, apidiff, "-incompatible", exported, pkg)) {
