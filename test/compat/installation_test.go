@@ -182,10 +182,12 @@ func (in *installation) upgrade(parents string, use func()) {
 	if m := in.metrics(); m.Sum("watchwright_reconcile_total", "result", "error") > 0 {
 		in.Error("a reconcile failed after the upgrade")
 	}
-	wantKept(in.T, "the", exposed, in.exposed())
+	exposedNow := in.exposed()
 
 	use()
 	in.waitAtRest()
+	maps.Copy(exposedNow, in.exposed()) // Some watches start only when they are needed.
+	wantKept(in.T, "the", exposed, exposedNow)
 	wantKept(in.T, "metric", metrics, labelNames(in.metrics()))
 }
 
