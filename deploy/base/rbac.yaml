@@ -57,6 +57,15 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - trainer.kubeflow.org
+  resources:
+  - leases
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - jobset.x-k8s.io
   resources:
   - jobsets

@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/watchwright/watchwright/internal/lease"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/restjson"
 )
@@ -40,19 +40,12 @@ func (l *lock) checkShardCount(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("looking for other shard counts: %w", err)
 	}
-	for _, lease := range leases.Items {
-		if count, ok := shardCount(c.Name, lease.Name); ok && count != max(c.Shard.Count, 1) && live(lease.Spec) {
-			l.elector.setShardConflict(lease.Name)
-			return fmt.Errorf("waiting for Lease %s, which is live and has another shard count", lease.Name)
+	for _, other := range leases.Items {
+		if count, ok := shardCount(c.Name, other.Name); ok && count != max(c.Shard.Count, 1) && lease.Live(other.Spec) {
+			l.elector.setShardConflict(other.Name)
+			return fmt.Errorf("waiting for Lease %s, which is live and has another shard count", other.Name)
 		}
 	}
 	l.elector.setShardConflict("")
 	return nil
-}
-
-func live(spec coordinationv1.LeaseSpec) bool {
-	if spec.HolderIdentity == nil || *spec.HolderIdentity == "" || spec.RenewTime == nil || spec.LeaseDurationSeconds == nil {
-		return false
-	}
-	return time.Since(spec.RenewTime.Time) < time.Duration(*spec.LeaseDurationSeconds)*time.Second
 }

@@ -27,6 +27,7 @@ type jobHandler struct {
 	snapshots   *snapshotCache
 	states      keystate.Map[jobState]
 	diagnoser   *diagnoser
+	trainer     trainerLease
 	certificate *progress.Certificate
 	tls         *tls.Config
 	// terms is above zero while the process leads. It is a count because one term can begin before Run has returned from the last.
@@ -42,6 +43,7 @@ func NewJobHandler(setup engine.Setup) (engine.Handler, error) {
 	if err := h.config.validate(); err != nil {
 		return nil, err
 	}
+	h.trainer = trainerLease{client: setup.Client, log: setup.Log}
 	h.tls = setup.TLSConfig()
 	h.certificate = &progress.Certificate{Client: setup.Client, Secret: h.config.statusServerSecret()}
 	return h, nil
@@ -63,6 +65,7 @@ func (h *jobHandler) Permissions() []engine.Permission {
 		{Kind: api.ConfigMapKind, Verbs: write},
 		{Kind: api.SecretKind, Verbs: write},
 		{Kind: api.EventKind, Verbs: []string{"create", "patch"}},
+		trainerLeasePermission,
 	}
 	if h.config.diagnoseAfter() > 0 {
 		for _, kind := range []schema.GroupVersionKind{api.JobKind, api.PodKind, api.EventKind} {
@@ -82,6 +85,7 @@ func (h *jobHandler) Run(ctx context.Context) error {
 	h.states.EnqueueDeleted(ctx, h.client, jobRef)
 	var background sync.WaitGroup
 	defer background.Wait()
+	background.Go(func() { h.trainer.run(ctx) })
 	if delay := h.config.diagnoseAfter(); delay > 0 {
 		background.Go(func() { h.diagnoser.run(ctx, delay, h.states.All(), h.client.Enqueue) })
 	}
@@ -97,6 +101,9 @@ func (h *jobHandler) Handle(ctx context.Context, key engine.Key) (engine.Result,
 	case api.TrainJobKind.GroupKind():
 		return h.handleJob(ctx, key)
 	case api.RuntimeKind.GroupKind(), api.ClusterRuntimeKind.GroupKind():
+		if err := h.trainer.admit(ctx, key); err != nil {
+			return engine.Result{}, err
+		}
 		return engine.Result{}, h.handleRuntime(ctx, key)
 	}
 	return engine.Result{}, nil
@@ -114,6 +121,10 @@ func (h *jobHandler) handleJob(ctx context.Context, key engine.Key) (engine.Resu
 	if job == nil {
 		h.states.Delete(key)
 		return engine.Result{}, nil
+	}
+	if err := h.trainer.admit(ctx, key); err != nil {
+		h.states.Delete(key) // Trainer may change the job and its children, and the diagnoser must not give it turns.
+		return engine.Result{}, err
 	}
 	state, _ := h.states.Get(key, job.UID)
 	r := newJobReconcile(h, job, state)

@@ -69,6 +69,10 @@ func noBackfill(spec string) string {
 
 func newTrainerEngine(t *testing.T, edits ...func(string) string) *trainerEngine {
 	t.Parallel()
+	return startTrainerEngine(t, edits...)
+}
+
+func startTrainerEngine(t *testing.T, edits ...func(string) string) *trainerEngine {
 	r := &trainerEngine{T: t, ns: c.Namespace(t)}
 	text, err := os.ReadFile(cluster.Path("examples", "trainer", "spec.yaml"))
 	cluster.Must(t, err)

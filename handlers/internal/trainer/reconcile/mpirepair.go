@@ -21,6 +21,7 @@ type mpiHandler struct {
 	client    *engine.Client
 	snapshots *snapshotCache
 	states    keystate.Map[mpiState]
+	trainer   trainerLease
 }
 
 // mpiState lets a reconcile skip decoding and rendering when no input has changed.
@@ -41,7 +42,7 @@ type hostfileInputs struct {
 
 // NewMPIHandler builds the handler.
 func NewMPIHandler(setup engine.Setup) engine.Handler {
-	return &mpiHandler{client: setup.Client, snapshots: newSnapshotCache()}
+	return &mpiHandler{client: setup.Client, snapshots: newSnapshotCache(), trainer: trainerLease{client: setup.Client, log: setup.Log}}
 }
 
 func (*mpiHandler) Permissions() []engine.Permission {
@@ -52,12 +53,14 @@ func (*mpiHandler) Permissions() []engine.Permission {
 		{Kind: api.JobSetKind, Verbs: []string{"get"}},
 		{Kind: api.ConfigMapKind, Verbs: []string{"get", "create", "patch"}},
 		{Kind: api.SecretKind, Verbs: []string{"get", "create", "patch"}},
+		trainerLeasePermission,
 	}
 }
 
 // Run implements [engine.Runner].
 func (h *mpiHandler) Run(ctx context.Context) error {
 	h.states.EnqueueDeleted(ctx, h.client, jobRef)
+	h.trainer.run(ctx)
 	return nil
 }
 
@@ -78,6 +81,9 @@ func (h *mpiHandler) Handle(ctx context.Context, key engine.Key) (engine.Result,
 	if job == nil || job.Status.Outcome() != nil || !job.Spec.RuntimeRef.Supported() || !metav1.IsControlledBy(set, job) {
 		h.states.Delete(key)
 		return engine.Result{}, nil
+	}
+	if err := h.trainer.admit(ctx, key); err != nil {
+		return engine.Result{}, err
 	}
 	r := mpiReconcile{h: h}
 	r.state, _ = h.states.Get(key, job.UID)
