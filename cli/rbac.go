@@ -47,8 +47,8 @@ Without them, it guesses them and says so.`,
 	f.sources.add(cmd)
 	f.cluster.AddOptionalFlags(cmd)
 	f.replica.add(cmd.Flags())
-	cmd.Flags().StringVarP(&f.account.Namespace, "namespace", "n", "watchwright-system", "the `namespace` that the process runs in")
-	cmd.Flags().StringVar(&f.account.Name, "service-account", "watchwright", "`name` of the service account, the roles and the bindings")
+	cmd.Flags().StringVarP(&f.account.Namespace, "namespace", "n", rbac.DefaultNamespace, "the `namespace` that the process runs in")
+	cmd.Flags().StringVar(&f.account.Name, "service-account", "watchwright", "`name` of the service account, after which the roles and bindings are named")
 	return cmd
 }
 

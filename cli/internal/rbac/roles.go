@@ -8,9 +8,21 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Account is the service account that the roles are bound to. The roles and bindings are named after it.
+// DefaultNamespace is where the shipped manifests run the process.
+const DefaultNamespace = "watchwright-system"
+
+// Account is the service account that the roles are bound to.
 type Account struct {
 	Namespace, Name string
+}
+
+// roleName is the name of each of the account's roles and bindings. Accounts in two namespaces can have one name, so
+// it also holds the namespace, unless that is the default one.
+func (a Account) roleName() string {
+	if a.Namespace == DefaultNamespace {
+		return a.Name
+	}
+	return a.Name + ":" + a.Namespace
 }
 
 // Roles returns a role and a binding for each namespace among grants, which must be in the order of [Grants].
@@ -25,13 +37,13 @@ func Roles(grants []Grant, account Account) (objects []any) {
 		if namespace == "" {
 			kind = "ClusterRole"
 		}
-		version, meta := rbacv1.SchemeGroupVersion.String(), metav1.ObjectMeta{Namespace: namespace, Name: account.Name}
+		version, meta := rbacv1.SchemeGroupVersion.String(), metav1.ObjectMeta{Namespace: namespace, Name: account.roleName()}
 		// A ClusterRole and its binding have the same fields as the namespaced kinds, so one Go type serves both.
 		objects = append(objects, rbacv1.Role{
 			TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}, ObjectMeta: meta, Rules: rules(byNamespace[namespace]),
 		}, rbacv1.RoleBinding{
 			TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind + "Binding"}, ObjectMeta: meta,
-			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: account.Name},
+			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: meta.Name},
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: account.Namespace, Name: account.Name}},
 		})
 	}

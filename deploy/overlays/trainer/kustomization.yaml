@@ -10,6 +10,10 @@ resources:
 patches:
   - path: deployment.yaml
   - path: rbac.yaml
+  # As "watchwright rbac -n kubeflow-system" names them, so that the base can be installed in the same cluster.
+  - target: {group: rbac.authorization.k8s.io, name: watchwright}
+    patch: |
+      - {op: replace, path: /metadata/name, value: "watchwright:kubeflow-system"}
   # This Service stays on plain HTTP, although the Pod's port named "metrics" now has TLS.
   - target: {kind: Service, name: watchwright-metrics}
     patch: |
