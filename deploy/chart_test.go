@@ -33,6 +33,9 @@ func TestWithHelmChartEqualsBase(t *testing.T) {
 	cluster.Must(t, err)
 	want := index(build(t, "base"))
 	delete(want, "Namespace /"+namespace) // Helm makes its own.
+	if diff := cmp.Diff(takePermissions(t, want), takePermissions(t, got)); diff != "" {
+		t.Error(diff)
+	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
@@ -42,7 +45,7 @@ func TestWithHelmChartEqualsBase(t *testing.T) {
 func TestWithHelmChartNeedsNoneOfItsNewerDefaults(t *testing.T) {
 	want, err := helm(t, "watchwright", namespace, "")
 	cluster.Must(t, err)
-	got, err := helm(t, "watchwright", namespace, "{trainer: null, webhooks: null, metrics: null, networkPolicy: null, podLabels: null, specSelector: null}")
+	got, err := helm(t, "watchwright", namespace, "{trainer: null, webhooks: null, metrics: null, networkPolicy: null, podLabels: null, specSelector: null, ports: null, hostNetwork: null, podSecurityContext: null}")
 	cluster.Must(t, err)
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -89,7 +92,8 @@ podAnnotations: {note: "{{ text }}"}
 	}
 	if diff := cmp.Diff([]string{
 		"ConfigMap tools/watchwright-spec", "Deployment tools/watchwright", "PodDisruptionBudget tools/watchwright",
-		"Role default/mine", "Role tools/mine", "RoleBinding default/mine", "RoleBinding tools/mine",
+		"Role default/mine:tools:controller", "Role tools/mine:tools:controller",
+		"RoleBinding default/mine:tools:controller", "RoleBinding tools/mine:tools:controller",
 		"Service tools/watchwright-metrics", "ServiceAccount tools/watchwright",
 	}, slices.Sorted(maps.Keys(fromFile))); diff != "" {
 		t.Error(diff)

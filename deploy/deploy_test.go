@@ -201,6 +201,9 @@ patches:
   - path: rbac.yaml
 `), 0o600))
 	all := index(build(t, dir))
+	if got := all["ConfigMap "+namespace+"/watchwright-spec"].GetAnnotations(); got[fluxSubstitute] != "disabled" {
+		t.Errorf("Flux would substitute in the new spec: its annotations are %v", got)
+	}
 	rules := fmt.Sprint(all["ClusterRole /watchwright"].Object["rules"])
 	if specOf(all, namespace) != spec || rules != "[map[apiGroups:[] resources:[pods] verbs:[list watch]]]" {
 		t.Errorf("got the rules %s and the spec %s", rules, specOf(all, namespace))

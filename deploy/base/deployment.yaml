@@ -19,9 +19,8 @@ spec:
       # The variables of a Service named watchwright would start with WATCHWRIGHT_, as settings do.
       enableServiceLinks: false
       securityContext:
+        # The image names its user. A fixed one here would be refused by OpenShift, which assigns its own.
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:

@@ -18,3 +18,5 @@ configMapGenerator:
     options:
       # With a hash in the name, every edit of the spec would restart the Pods.
       disableNameSuffixHash: true
+      # Flux's postBuild would take the expressions of a template for its own variables.
+      annotations: {kustomize.toolkit.fluxcd.io/substitute: disabled}

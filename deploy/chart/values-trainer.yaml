@@ -14,5 +14,5 @@ metrics:
   keepPlain: true
 
 podAnnotations:
-  # The API server is outside an Istio mesh, so its calls must bypass the sidecar.
+  # The API server is outside an Istio mesh, so its calls must bypass the sidecar. "9443" follows ports.webhook.
   traffic.sidecar.istio.io/excludeInboundPorts: "9443"

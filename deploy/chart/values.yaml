@@ -9,7 +9,7 @@ specSelector: ""
 rbac:
   create: true
   # What "watchwright rbac --spec spec.yaml --leader-elect" prints (--set-file rbac.roles=rbac.yaml).
-  # Required with a spec of your own. A Role in watchwright-system goes to the release's namespace.
+  # Required with a spec of your own. The Lease's rules go to the release's namespace.
   roles: ""
 
 image:
@@ -44,6 +44,18 @@ metrics:
   # With secure: keep port 8080 and the Service watchwright-metrics too, with no TLS and no check.
   keepPlain: false
 
+# The Pods' ports. The Services keep theirs. On a private GKE cluster, the control plane reaches only 443 and 10250.
+ports:
+  webhook: 9443
+  metrics: 8080
+  secureMetrics: 8443
+  health: 8081
+  debug: 8082
+
+# For a control plane that cannot reach the Pods' network, as with an overlay network on EKS. The ports must be
+# free on the nodes, and each replica needs a node of its own.
+hostNetwork: false
+
 # Allows only these connections to the Pods. Each list holds NetworkPolicy peers; an empty list allows everyone.
 networkPolicy:
   enabled: false
@@ -64,6 +76,8 @@ resources:
 
 podLabels: {}
 podAnnotations: {}
+# Added to runAsNonRoot and the RuntimeDefault seccomp profile. The user is the image's, or OpenShift's.
+podSecurityContext: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

@@ -37,7 +37,16 @@ What follows from the values, as YAML. Values that chart 0.1.0 lacked are read w
   {{- $selector = dict "watchwright.dev/app" "watchwright" }}
 {{- end }}
 {{- $secure := dig "metrics" "secure" false $values }}
+{{- $ports := dict }}
+{{- range $name, $default := dict "webhook" 9443 "metrics" 8080 "secureMetrics" 8443 "health" 8081 "debug" 8082 }}
+  {{- $port := dig "ports" $name $default $values | default $default }}
+  {{- if or (not (regexMatch "^[0-9]+$" (toString $port))) (gt (int $port) 65535) (has (int $port) (values $ports)) }}
+    {{- fail (printf "ports.%s must be a number from 1 to 65535 that no other port has, not %v" $name $port) }}
+  {{- end }}
+  {{- $_ := set $ports $name (int $port) }}
+{{- end }}
 {{- dict
+  "ports" $ports
   "trainer" $mode
   "selector" $selector
   "podLabels" (merge (dict) $selector (.Values.podLabels | default dict) $labels)
@@ -68,10 +77,14 @@ What follows from the values, as YAML. Values that chart 0.1.0 lacked are read w
 {{- toYaml $found }}
 {{- end }}
 
-{{/* A role and its binding. Takes the name, the namespace (empty for a ClusterRole), the rules and the context. */}}
+{{/*
+A role and its binding. Takes its purpose, the namespace (empty for a ClusterRole), the rules and the context.
+No other release has the name, and neither has a role that "watchwright rbac" prints.
+*/}}
 {{- define "watchwright.role" -}}
+{{- $name := printf "%s:%s:%s" (last .).Release.Name (last .).Release.Namespace (first .) }}
 {{- $kind := empty (index . 1) | ternary "ClusterRole" "Role" }}
-{{- $metadata := dict "name" (first .) "labels" (include "watchwright.labels" . | fromYaml) }}
+{{- $metadata := dict "name" $name "labels" (include "watchwright.labels" . | fromYaml) }}
 {{- with index . 1 }}{{ $_ := set $metadata "namespace" . }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -85,7 +98,7 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ $kind }}
-  name: {{ first . | quote }}
+  name: {{ $name | quote }}
 subjects:
   - kind: ServiceAccount
     name: watchwright

@@ -5,12 +5,21 @@ kind: Deployment
 {{ include "watchwright.metadata" (list (eq $s.trainer "beside" | ternary "watchwright-trainer" "watchwright") .) }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if .Values.hostNetwork }}
+  # A node has room for one Pod's ports, so with as many replicas as nodes an old Pod has to go first.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels: {{- toYaml $s.selector | nindent 6 }}
   template:
     metadata:
       labels: {{- toYaml $s.podLabels | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- /* values-trainer.yaml keeps the default webhook port out of an Istio sidecar. */}}
+      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- $bypass := "traffic.sidecar.istio.io/excludeInboundPorts" }}
+      {{- if eq (get $annotations $bypass | toString) "9443" }}{{ $_ := set $annotations $bypass (toString $s.ports.webhook) }}{{ end }}
+      {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
@@ -21,12 +30,12 @@ spec:
       {{- end }}
       serviceAccountName: watchwright
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{- mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -44,23 +53,28 @@ spec:
             - {{ printf "--spec-selector=%s" . | quote }}
             {{- end }}
             - --leader-elect
-            - --debug-bind-address=127.0.0.1:8082
+            - --debug-bind-address=127.0.0.1:{{ $s.ports.debug }}
+            {{- if ne (int $s.ports.health) 8081 }}
+            - --health-probe-bind-address=:{{ $s.ports.health }}
+            {{- end }}
             {{- if $s.trainer }}
             - --leader-elect-resource-name=trainer.kubeflow.org
             - --leader-elect-resource-namespace=$(POD_NAMESPACE)
             {{- end }}
             {{- if $s.webhooks }}
-            - --webhook-bind-address=:9443
+            - --webhook-bind-address=:{{ $s.ports.webhook }}
             - {{ printf "--webhook-cert-secret=$(POD_NAMESPACE)/%s" $s.secret | quote }}
             - {{ printf "--webhook-hosts=%s.$(POD_NAMESPACE).svc" $s.service | quote }}
             {{- end }}
             {{- if $s.secureMetrics }}
-            - --metrics-bind-address=:8443
+            - --metrics-bind-address=:{{ $s.ports.secureMetrics }}
             - --metrics-secure
             - --metrics-auth={{ $s.metricsAuth }}
             {{- if $s.plainMetrics }}
-            - --metrics-plain-bind-address=:8080
+            - --metrics-plain-bind-address=:{{ $s.ports.metrics }}
             {{- end }}
+            {{- else if ne (int $s.ports.metrics) 8080 }}
+            - --metrics-bind-address=:{{ $s.ports.metrics }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -79,21 +93,25 @@ spec:
           {{- end }}
           ports:
             - name: metrics
-              containerPort: {{ if $s.secureMetrics }}8443{{ else }}8080{{ end }}
+              containerPort: {{ ternary $s.ports.secureMetrics $s.ports.metrics $s.secureMetrics }}
             {{- if and $s.secureMetrics $s.plainMetrics }}
             - name: plain-metrics
-              containerPort: 8080
+              containerPort: {{ $s.ports.metrics }}
             {{- end }}
             {{- if $s.webhooks }}
             - name: webhook
-              containerPort: 9443
+              containerPort: {{ $s.ports.webhook }}
             {{- end }}
             {{- if $s.trainer }}
             - name: status-server
               containerPort: 10443
             {{- end }}
             - name: health
-              containerPort: 8081
+              containerPort: {{ $s.ports.health }}
+            {{- if .Values.hostNetwork }}
+            - name: debug
+              containerPort: {{ $s.ports.debug }}
+            {{- end }}
           # On a node that is short of CPU, starting can take longer than the liveness probe allows.
           startupProbe:
             httpGet:

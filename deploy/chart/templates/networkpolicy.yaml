@@ -1,3 +1,4 @@
+{{- $s := include "watchwright.settings" . | fromYaml -}}
 {{- if (.Values.networkPolicy).enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -9,15 +10,15 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports:
-        - port: 9443
+        - port: {{ $s.ports.webhook }}
       {{- with .Values.networkPolicy.webhooksFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
     - ports:
         - port: 10443
     - ports:
-        - port: 8080
-        - port: 8443
+        - port: {{ $s.ports.metrics }}
+        - port: {{ $s.ports.secureMetrics }}
       {{- if kindIs "invalid" .Values.networkPolicy.metricsFrom }}
       from:
         - namespaceSelector:

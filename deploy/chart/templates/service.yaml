@@ -8,7 +8,7 @@ spec:
     {{- if $s.plainMetrics }}
     - name: metrics
       port: 8080
-      targetPort: {{ if $s.secureMetrics }}8080{{ else }}metrics{{ end }}
+      targetPort: {{ if $s.secureMetrics }}{{ $s.ports.metrics }}{{ else }}metrics{{ end }}
     {{- else }}
     - name: https-metrics
       port: 8443
