@@ -77,9 +77,10 @@ func (i *Informer) list(q Query, need Need) (entries []*store.Entry, ok bool, be
 		if !q.inNamespace(name.Namespace) || !p.ahead(r, cached) {
 			continue
 		}
-		switch outdated[name] = true; {
-		case p.notFound(), p.Labels != nil && !q.Labels.Matches(p.Labels):
-		case p.Object != nil:
+		outdated[name] = true
+		switch state := p.newest(r, cached); {
+		case p.rulesOut(state, q.Labels), state.Labels != nil && !q.Labels.Matches(state.Labels):
+		case state.Object != nil && !p.denies(state):
 			entry, err := r.session.packer.Pack(p.Object)
 			if err != nil {
 				return nil, false, nil
@@ -88,7 +89,7 @@ func (i *Informer) list(q Query, need Need) (entries []*store.Entry, ok bool, be
 			if i.freshness.pending[name] = p; q.matches(entry) {
 				written = append(written, entry)
 			}
-		case q.matches(cached), p.visible && p.Version != "":
+		case q.matches(cached), p.visible && state.Version != "":
 			return nil, false, i.freshness.wait()
 		}
 	}

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,27 +19,30 @@ type liveRead struct {
 	sent      time.Time
 	// expected holds the objects that the caches knew of before the request, and that it has not returned so far.
 	// An object that a cache learns of later may be newer than the reply, so its absence would prove nothing.
-	expected map[types.NamespacedName][]knownObject
-}
-
-type knownObject struct {
-	informer *Informer
-	uid      types.UID
+	expected map[types.NamespacedName][]types.UID
+	query    Query
 }
 
 // beginLiveRead must be called before the request is sent. An empty name means a list.
 func (p *Pool) beginLiveRead(kind schema.GroupVersionKind, name string, q Query) *liveRead {
-	l := &liveRead{informers: p.of(kind), expected: map[types.NamespacedName][]knownObject{}}
+	l := &liveRead{informers: p.of(kind), expected: map[types.NamespacedName][]types.UID{}, query: q}
 	for _, i := range l.informers {
-		// A cache cannot tell which of its objects match a field selector, unless that is its own.
-		if q.Fields == "" || q.Fields == i.scope.Fields {
-			for name, uid := range i.known(name, q) {
-				l.expected[name] = append(l.expected[name], knownObject{i, uid})
+		if !l.canMiss(i) {
+			continue
+		}
+		for name, uid := range i.known(name, q) {
+			if !slices.Contains(l.expected[name], uid) {
+				l.expected[name] = append(l.expected[name], uid)
 			}
 		}
 	}
 	l.sent = time.Now()
 	return l
+}
+
+// canMiss is false for a cache that cannot tell which of its objects match the read's field selector.
+func (l *liveRead) canMiss(i *Informer) bool {
+	return l.query.Fields == "" || l.query.Fields == i.scope.Fields
 }
 
 // known returns the UIDs of the matching objects that the informer holds, or is waiting to receive.
@@ -48,7 +52,7 @@ func (i *Informer) known(name string, q Query) map[types.NamespacedName]types.UI
 	uids := map[types.NamespacedName]types.UID{}
 	if name != "" {
 		key := types.NamespacedName{Namespace: q.Namespace, Name: name}
-		if p, ok := i.freshness.pending[key]; ok && !p.Deleted {
+		if p := i.freshness.pending[key]; p.Name != "" {
 			uids[key] = p.UID
 		} else if entry := i.store.Get(q.Namespace, name); entry != nil {
 			uids[key] = entry.UID()
@@ -59,7 +63,7 @@ func (i *Informer) known(name string, q Query) map[types.NamespacedName]types.UI
 		uids[types.NamespacedName{Namespace: entry.Namespace(), Name: entry.Name()}] = entry.UID()
 	}
 	for key, p := range i.freshness.pending {
-		if p.visible && !p.Deleted && q.inNamespace(key.Namespace) && p.Labels != nil && q.Labels.Matches(p.Labels) {
+		if p.Name != "" && q.inNamespace(key.Namespace) && (p.Labels == nil || q.Labels.Matches(p.Labels)) {
 			uids[key] = p.UID
 		}
 	}
@@ -76,18 +80,21 @@ func (l *liveRead) found(obj runtime.Object) {
 		return // The caller finds that out when it decodes the object.
 	}
 	seen := Observation{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion, Labels: labels.Set(meta.Labels)}
+	seen.Deleted = meta.DeletionTimestamp != nil
 	delete(l.expected, nameOf(seen))
 	for _, i := range l.informers {
-		i.expectSeen(seen, l.sent, false)
+		i.expectSeen(seen, sighting{sent: l.sent})
 	}
 }
 
 // complete records that the objects not found do not exist or, after a list, do not match its selector at its
 // resourceVersion.
-func (l *liveRead) complete(selector labels.Selector, listVersion string) {
-	for name, objects := range l.expected {
-		for _, o := range objects {
-			o.informer.expectMissing(name, o.uid, selector, listVersion)
+func (l *liveRead) complete(listVersion string) {
+	for name, uids := range l.expected {
+		for _, i := range l.informers {
+			if l.canMiss(i) {
+				i.expectMissing(name, uids, l.query.Labels, listVersion)
+			}
 		}
 	}
 }

@@ -17,9 +17,7 @@ type Observation struct {
 	Labels labels.Labels
 	// Object is the whole object as a write returned it, or nil.
 	Object runtime.Object
-	// Deleted says that the object with this UID is gone, or that its deletion has been requested.
+	// Deleted says that the object's deletion has been requested. A write that sets it and has a Version may have removed
+	// the last finalizer, so the cache has caught up only once the object is gone or has a later version.
 	Deleted bool
-	// Finalized, with Deleted, says that the write may have removed the last finalizer. The cache has then caught up
-	// only once the object is gone or has a later version.
-	Finalized bool
 }

@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -51,7 +50,7 @@ func (p *Pool) Acquire(scope Scope) (i *Informer, release func()) {
 	return i, sync.OnceFunc(func() { p.release(i) })
 }
 
-func (p *Pool) start(scope Scope) *Informer {
+func (p *Pool) newInformer(scope Scope) *Informer {
 	selector, err := labels.Parse(scope.Labels)
 	if err != nil {
 		selector = labels.Nothing() // The server refuses it too, which sets the status.
@@ -63,6 +62,11 @@ func (p *Pool) start(scope Scope) *Informer {
 	if byField, err := fields.ParseSelector(scope.Fields); err == nil {
 		i.onlyName, _ = byField.RequiresExactMatch("metadata.name")
 	}
+	return i
+}
+
+func (p *Pool) start(scope Scope) *Informer {
+	i := p.newInformer(scope)
 	ctx, stop := context.WithCancel(context.Background())
 	i.stop = stop
 	p.running.Go(func() { i.run(ctx) })
@@ -116,15 +120,15 @@ func (p *Pool) RecordWrite(kind schema.GroupVersionKind, w Observation) {
 
 // recordEvent does the same for an event that one cache is about to deliver. The handler that the event wakes may read
 // from another cache, which would not wake it again after catching up.
-// After a delete, the entry's labels are those from before: the object may only have been relabelled.
-func (p *Pool) recordEvent(from *Informer, entry *store.Entry, version string, deleted bool) {
+func (p *Pool) recordEvent(from *Informer, entry *store.Entry, version string, how sighting) {
 	if from.scope.watchOnly {
 		return // Its deletes are not real.
 	}
 	for _, i := range p.of(from.scope.Kind) {
 		if i != from {
-			w := Observation{Namespace: entry.Namespace(), Name: entry.Name(), UID: entry.UID(), Version: version, Labels: entry.Labels()}
-			i.expectSeen(w, time.Time{}, deleted)
+			w := stateOf(entry)
+			w.Version = version
+			i.expectSeen(w, how)
 		}
 	}
 }

@@ -69,13 +69,13 @@ func (r Reader) Get(ctx context.Context, namespace, name string, opts ReadOption
 			return entry, false, nil
 		}
 	}
-	read := r.pool.beginLiveRead(r.resource.Kind, name, Query{Namespace: namespace})
+	read := r.pool.beginLiveRead(r.resource.Kind, name, Query{Namespace: namespace, Labels: labels.Everything()})
 	obj, err := r.pool.Source.Get(ctx, Selection{Resource: r.resource, Namespace: namespace, MetadataOnly: opts.MetadataOnly}, name)
 	switch {
 	case err != nil:
 		return nil, true, r.pool.Kinds.ClassifyNotFound(r.resource.Kind, err)
 	case obj == nil:
-		read.complete(labels.Everything(), "")
+		read.complete("")
 		return nil, true, nil
 	}
 	read.found(obj)
@@ -118,7 +118,7 @@ func (r Reader) List(ctx context.Context, q Query, opts ReadOptions, visit func(
 		return nil
 	})
 	if err == nil {
-		read.complete(q.Labels, version)
+		read.complete(version)
 	} else if !errors.Is(err, errStopped) {
 		return true, err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
@@ -128,11 +129,11 @@ func (r *reflector) Replace(items []any, version string) error {
 
 	// Keys are queued before the new status lets handlers start, so that the newest objects go first.
 	for _, entry := range gone {
-		i.pool.recordEvent(i, entry, version, true)
+		i.pool.recordEvent(i, entry, version, sighting{left: true})
 		i.deliver(Event{Type: object.Delete, Old: entry, Listed: true})
 	}
 	for _, c := range changes {
-		i.pool.recordEvent(i, c.entry, c.entry.Version(), false)
+		i.pool.recordEvent(i, c.entry, c.entry.Version(), sighting{firstList: firstList})
 		i.deliverChange(c.old, c.entry, true)
 	}
 	i.update(func() {
@@ -195,16 +196,16 @@ func (r *reflector) apply(item any, deleted bool) error {
 		old = i.store.Put(entry)
 	}
 	r.version = version
-	i.freshness.onEvent(r, namespace, name, old, entry)
+	i.freshness.settle(r, types.NamespacedName{Namespace: namespace, Name: name}, old, entry)
 	i.checkBudget(r.session)
 	i.mu.Unlock()
 
 	switch {
 	case !deleted:
-		i.pool.recordEvent(i, entry, version, false)
+		i.pool.recordEvent(i, entry, version, sighting{})
 		i.deliverChange(old, entry, false)
 	case old != nil:
-		i.pool.recordEvent(i, old, version, true)
+		i.pool.recordEvent(i, old, version, sighting{left: true})
 		i.deliver(Event{Type: object.Delete, Old: old, Final: final})
 	}
 	return nil

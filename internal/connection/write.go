@@ -60,10 +60,7 @@ func (c *Connection) Write(ctx context.Context, r Request) (reply runtime.Object
 	// The write that removes the last finalizer deletes the object, but its reply shows the version before, with
 	// the finalizer. So any write to an object that waits only for finalizers may have deleted it.
 	finalized := meta.DeletionTimestamp != nil && ptr.Deref(meta.DeletionGracePeriodSeconds, 0) == 0
-	written := cache.Observation{
-		Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion,
-		Deleted: finalized, Finalized: finalized,
-	}
+	written := cache.Observation{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion, Deleted: finalized}
 	if reply.GetObjectKind().GroupVersionKind() == r.Resource.Kind {
 		written.Labels, written.Object = labels.Set(meta.Labels), reply
 	} else if r.Subresource == "" { // A Scale, for example, does not have its object's labels.
