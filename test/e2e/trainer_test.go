@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -23,6 +24,8 @@ func TestEventsAreHeldAfterOurOwnWrites(t *testing.T) {
 	r.options.Registry.Register("mpi", mpi.New)
 	// The shipped spec, with a resync that makes the handlers run again and again on the stale caches.
 	r.run(strings.Replace(example(t, "trainer/spec.yaml"), "    kind: TrainJob\n", "    kind: TrainJob\n    resync: 1s\n", 1))
+	// While the key pair is on its way, both handlers run again and find it missing.
+	r.proxy.Inject(cluster.Fault{Match: cluster.On("create", "secrets"), Delay: 2 * time.Second, Times: 1})
 	// One watch goes on, so that the handlers hear of the test's change, but not of all that they write.
 	holdAllBut := func(resource string, until func() bool, change func()) {
 		release := r.proxy.HoldEvents(func(q cluster.Request) bool { return q.Resource != resource })
