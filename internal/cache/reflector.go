@@ -21,6 +21,9 @@ import (
 	"github.com/watchwright/watchwright/internal/kinds"
 )
 
+var errPagesExpired = errors.New("the list expired before its last page, and starts again. " +
+	"If that repeats, narrow the watch, raise the client's rate limit, or use a server that streams lists")
+
 // reflector lists and watches one namespace, or all of them, through client-go's Reflector. It is both the Reflector's
 // ListWatch, in this file, and its store, in reflector_store.go.
 type reflector struct {
@@ -118,8 +121,12 @@ func (r *reflector) list(ctx context.Context, _ metav1.ListOptions) (runtime.Obj
 		}
 		return ctx.Err()
 	})
+	if expired(err) {
+		// The list names no resourceVersion, so it is the token that expired. One unpaged list would take unbounded memory.
+		err = errPagesExpired
+	}
 	if err != nil {
-		r.report("list", err)
+		r.fail("list", err)
 		return nil, err
 	}
 	return &list, nil
@@ -147,7 +154,7 @@ func (r *reflector) watch(ctx context.Context, opts metav1.ListOptions) (watch.I
 	switch {
 	case reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()):
 		// client-go returns an empty watch for a connection that timed out or was cut before any reply.
-		r.report("watch", errors.New("no answer from the server"))
+		r.fail("watch", errors.New("no answer from the server"))
 		r.watches++
 		return w, nil
 	case err == nil && !streamed:
@@ -159,8 +166,9 @@ func (r *reflector) watch(ctx context.Context, opts metav1.ListOptions) (watch.I
 		r.informer.mu.Lock()
 		r.streaming = true
 		r.informer.mu.Unlock()
+	case expired(err): // This is no failure. It only calls for a new list.
 	case !streamed, utilnet.IsConnectionRefused(err), apierrors.IsTooManyRequests(err):
-		r.report("watch", err) // After any other error of a streamed list, the Reflector tries a plain list.
+		r.fail("watch", err) // After any other error of a streamed list, the Reflector tries a plain list.
 	}
 	if err != nil {
 		return nil, err
@@ -177,13 +185,6 @@ func (r *reflector) replacedUnderWatch(ctx context.Context) bool {
 	}
 	now, err := r.informer.pool.Kinds.Refresh(ctx, was.Kind)
 	return err == nil && now.Namespaced != was.Namespaced
-}
-
-// report records the error of a request. An expired resourceVersion is not a failure: it only calls for a new list.
-func (r *reflector) report(verb string, err error) {
-	if !expired(err) {
-		r.fail(verb, err)
-	}
 }
 
 func (r *reflector) fail(verb string, err error) {

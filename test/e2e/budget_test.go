@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchwright/watchwright/engine"
@@ -172,4 +173,27 @@ func TestListIsPagedWhereTheServerDoesNotStream(t *testing.T) {
 		t.Errorf("%d list requests, want at least two pages of each cache and a retry", n)
 	}
 	r.first.wait(r.object("ConfigMap", "later").GetName())
+}
+
+func TestAListWhosePagesKeepExpiringSaysSo(t *testing.T) {
+	t.Parallel()
+	r := newRecordedEngine(t)
+	const objects = 120
+	r.fill("small", objects, 0, 0)
+	r.refuseStreamedLists()
+	allow := r.proxy.Inject(cluster.Fault{
+		Match: func(q cluster.Request) bool { return q.Query.Has("continue") },
+		Error: apierrors.NewResourceExpired("the provided continue parameter is too old"),
+	})
+	r.start(configMapsSpec)
+	r.until("each expiry is counted and logged", func() bool {
+		return r.Metrics().Sum("watchwright_watch_errors_total", "watch", "configmaps") >= 2 && strings.Contains(r.Log(), "expired before its last page")
+	})
+	equal(t, "the state", r.Watch("configmaps").State, engine.Syncing)
+	contains(t, "the reason", r.Watch("configmaps").Reason, "expired before its last page")
+	r.noRequests(func(q cluster.Request) bool { return q.Verb == "list" && q.Query.Get("limit") != "100" })
+
+	allow()
+	r.WaitSynced()
+	equal(t, "objects", r.Watch("configmaps").Objects, objects)
 }
