@@ -310,3 +310,34 @@ func TestTakeoverWithoutSnapshots(t *testing.T) {
 	})
 	equal(t, "after suspending and resuming", before.kept(), withoutSnapshots(f.read(t)).kept())
 }
+
+// The base takes another Lease than Trainer's.
+func TestTheBaseWaitsForARunningTrainer(t *testing.T) {
+	trainer := startTrainer(t)
+	trainer.admit()
+	running := testJob{"mpi", stockMPI, "{numNodes: 3}", "running"}
+	newJobGroup(t, running)
+
+	// Backfill labels Trainer's children, which does them no harm.
+	proxy := c.Proxy(t, c.Config)
+	w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: cluster.Path("deploy", "base", "spec.yaml"), Kubeconfig: proxy.Kubeconfig})
+	jobs := newJobGroup(t, running)
+	cluster.Eventually(t, func() error {
+		summary, err := cluster.HTTPGet(t.Context(), "http://"+w.DebugAddress+"/summary")
+		if err == nil && !strings.Contains(string(summary), leader(t)+" holds the Lease "+system+"/"+leaseName) {
+			err = fmt.Errorf("the status does not name Trainer: %s", summary)
+		}
+		return err
+	})
+	equal(t, "writes beside Trainer", nil, proxy.Requests(func(r cluster.Request) bool {
+		return cluster.Writes(r) && (r.Verb != "patch" || r.Subresource != "" || strings.Contains(string(r.Body), `"spec"`))
+	}))
+
+	// Trainer's webhooks would refuse the edits once it has gone.
+	cluster.Must(t, trainer.Stop())
+	dropLease(t)
+	admission := c.Kube.AdmissionregistrationV1()
+	cluster.Must(t, admission.MutatingWebhookConfigurations().Delete(t.Context(), "defaulter.trainer.kubeflow.org", metav1.DeleteOptions{}))
+	cluster.Must(t, admission.ValidatingWebhookConfigurations().Delete(t.Context(), "validator.trainer.kubeflow.org", metav1.DeleteOptions{}))
+	jobs.each(t, "suspend", func(_ testJob, j job) { j.suspend() })
+}
