@@ -21,6 +21,8 @@ type job struct {
 	kind *kind
 	// unselected says that the job has a queue label but no watch selects it.
 	unselected bool
+	// ancestor is set if the job is part of another that is queued, unless it was started under a Workload of its own.
+	ancestor *ancestor
 
 	suspended                       bool
 	podSets                         []podSet

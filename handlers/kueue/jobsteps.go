@@ -2,12 +2,14 @@ package kueue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
@@ -17,7 +19,9 @@ import (
 func (h *handler) start(j *job, w *workload) *step {
 	return &step{"Start", func(ctx context.Context) error {
 		additions, err := h.additions(ctx, j.podSets, w)
-		if err != nil {
+		if errors.Is(err, errIncompleteAdmission) {
+			return h.failToStart(ctx, j, w, err)
+		} else if err != nil {
 			return err
 		}
 		p := j.newPatch()
@@ -28,7 +32,7 @@ func (h *handler) start(j *job, w *workload) *step {
 			for _, a := range additions[ps.name] {
 				gated = gated || a.gated
 				if placed, err = placed.plus(a.placement); err != nil {
-					return fmt.Errorf("pod set %q cannot take %s: %w", ps.name, a.from, err)
+					return h.failToStart(ctx, j, w, fmt.Errorf("pod set %q cannot take %s: %w", ps.name, a.from, err))
 				}
 			}
 			extra := placed.minus(own[ps.name])
@@ -51,6 +55,21 @@ func (h *handler) start(j *job, w *workload) *step {
 	}}
 }
 
+// failToStart finishes the Workload, as Kueue does, because no retry would succeed and other jobs wait for the quota.
+func (h *handler) failToStart(ctx context.Context, j *job, w *workload, cause error) error {
+	if j.active {
+		return errWait
+	}
+	status := w.statusWith(conditionFinished, metav1.ConditionTrue, reasonFailedToStart, cause.Error())
+	if err := h.patchWorkload("FinishWorkload", w, workloadPatch{Status: status}).run(ctx); err != nil {
+		return err
+	}
+	h.warn(ctx, j, "StartFailed", fmt.Sprintf("%v. To queue the job again, change its pod templates or delete Workload %s", cause, w.Name))
+	return nil
+}
+
+var errIncompleteAdmission = errors.New("the admission leaves out a pod set")
+
 // addition is what one flavor, admission check or topology assignment adds to a pod template.
 type addition struct {
 	from string
@@ -65,7 +84,7 @@ func (h *handler) additions(ctx context.Context, podSets []podSet, w *workload) 
 	for _, ps := range podSets {
 		assigned := w.assignment(ps.name)
 		if assigned == nil {
-			return nil, fmt.Errorf("the admission of Workload %s leaves out pod set %q", w.Name, ps.name)
+			return nil, fmt.Errorf("%w: %q, in Workload %s", errIncompleteAdmission, ps.name, w.Name)
 		}
 		for _, name := range slices.Compact(slices.Sorted(maps.Values(assigned.Flavors))) {
 			var flavor struct {
@@ -97,7 +116,7 @@ func (h *handler) suspend(j *job, w *workload, why string) *step {
 		p := j.newPatch()
 		p.set(j.kind.suspend, true)
 		var damage error
-		if _, err := j.readRecord(addedKey); err != nil {
+		if _, err := j.readRecord(addedKey); err != nil || j.recordOutdated(w) {
 			if added := w.addedTo(j); added != nil {
 				r := j.restoration(w)
 				p.writeRecord(r.own, added)

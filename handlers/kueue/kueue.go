@@ -80,6 +80,9 @@ func (h *handler) Permissions() []engine.Permission {
 		{Kind: podPriorityKind, Verbs: []string{"watch"}, ClusterWide: true, OptionalFor: "caching PriorityClasses"},
 		{Kind: schema.GroupVersionKind{Version: "v1", Kind: "Event"}, Verbs: []string{"create", "patch"}},
 	}
+	for _, kind := range intermediateKinds {
+		permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"get"}, OptionalFor: "finding a job's queued ancestor above its direct owner"})
+	}
 	for _, k := range h.kinds {
 		permissions = append(permissions, engine.Permission{Kind: k.gvk, Verbs: []string{"get", "patch"}})
 		if k.startTime != nil {

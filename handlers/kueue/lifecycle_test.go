@@ -123,22 +123,34 @@ func TestStartIsOneWriteAndStopUndoesAllOfIt(t *testing.T) {
 	w.WaitEvent("Stopped", "Preempted")
 }
 
-func TestContradictionIsAnError(t *testing.T) {
+func TestContradictionFinishesTheWorkload(t *testing.T) {
 	w := newWorld(t)
 	j := w.Create(JobText("j", `nodeSelector: {pool: mine}`))
 	w.Scheduler.Admit(j, "pool-a")
 	w.WaitEvent("StartFailed", `pod set "main" cannot take ResourceFlavor pool-a: node selector pool=a contradicts pool=mine`)
+	failed := j.WaitWorkload(Has("Finished"))
+	want(t, "Finished", failed.Condition("Finished"), "True/FailedToStart")
+	waitCaughtUp(w)
+	want(t, "the Workload while nothing changes", j.WaitWorkload().UID, failed.UID)
 	w.Must(j.Is(true, "pool=mine"))
 	j.WantAnnotation(Originals, "")
 
-	// Unsuspending it by hand does not get it past the flavor.
+	// Deleting the Workload queues it again. Unsuspending it by hand does not get it past the flavor.
+	j.WaitWorkload(Replaces(j.DeleteWorkload()))
+	w.Engine.Stop()
+	w.Scheduler.Admit(j, "pool-a")
 	j.Edit(`spec: {suspend: false}`)
+	w.Start()
 	w.WaitEvent("Stopped", "without the node selector of ResourceFlavor pool-a")
 	j.WaitRestored()
+	j.WaitWorkload(Has("Finished"))
 
-	waitCaughtUp(w)
 	j.Edit(`spec: {template: {spec: {nodeSelector: null}}}`)
 	j.Run("only-a=true pool=a ~pool-a", "pool-a")
+
+	incomplete := w.Create(MPIJobText)
+	setStatus(w, incomplete.WaitWorkload(), `admission: {clusterQueue: cq, podSetAssignments: [{name: launcher}, {name: other}]}, conditions: [`+admitted()+`]`)
+	want(t, "Finished", incomplete.WaitWorkload(Has("Finished")).Condition("Finished"), "True/FailedToStart")
 }
 
 func TestQuotaIsReleasedOnceThePodsAreGone(t *testing.T) {

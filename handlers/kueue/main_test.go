@@ -13,7 +13,7 @@ import (
 var c *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	cluster.Main(m, &c, cluster.Options{Install: []cluster.Manifests{cluster.KueueCRDs, cluster.MPIJobCRDs}}, Setup)
+	cluster.Main(m, &c, cluster.Options{Install: []cluster.Manifests{cluster.KueueCRDs, cluster.MPIJobCRDs, cluster.JobSetCRDs}}, Setup)
 }
 
 func newWorld(t *testing.T) *World {

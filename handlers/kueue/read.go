@@ -62,7 +62,7 @@ func (h *handler) readLive(ctx context.Context, k *kind, ref engine.Ref, cached 
 	if s := newState(ref, j, found); err != nil || !s.lacksWorkload() {
 		return s, err
 	}
-	more, err := h.getWorkloads(ctx, ref.Namespace, append(j.kueueWorkloadNames(), j.workloadRef().Name))
+	more, err := h.getWorkloads(ctx, ref.Namespace, append(kueueWorkloadNames(ref, j.GetUID()), j.workloadRef().Name))
 	if s := newState(ref, j, append(found, more...)); err != nil || !s.lacksWorkload() || !j.mayHaveWorkloadOfAnyName() {
 		return s, err
 	}
@@ -73,13 +73,13 @@ func (h *handler) readLive(ctx context.Context, k *kind, ref engine.Ref, cached 
 // mayHaveWorkloadOfAnyName reports whether the job is worth a live list, for which the server reads every Workload in
 // the namespace. A new job is not. A job that someone has started is, because missing its Workload would stop it.
 func (j *job) mayHaveWorkloadOfAnyName() bool {
-	started := !j.suspended && j.GetGeneration() != 1 ||
-		slices.ContainsFunc(j.podSets, func(ps podSet) bool { return ps.pod.Labels[podSetLabel] != "" })
+	started := !j.suspended && j.GetGeneration() != 1 || j.hasPodSetLabel()
 	return started || j.GetLabels()["kueue.x-k8s.io/prebuilt-workload-name"] != "" || j.GetAnnotations()["kueue.x-k8s.io/elastic-job"] != ""
 }
 
 func (s state) lacksWorkload() bool {
-	return s.workload == nil && s.job != nil && !s.job.unselected && (s.job.queue() != "" || s.job.needsRestore())
+	j := s.job
+	return s.workload == nil && j != nil && (j.needsRestore() || j.queue() != "" && !j.unselected && j.ancestor == nil)
 }
 
 // newState classifies Workloads by their controller reference, because anyone can set the labels that found them.
@@ -141,6 +141,11 @@ func (h *handler) getJob(ctx context.Context, k *kind, ref engine.Ref, opts ...e
 		}
 		h.warn(ctx, j, "Unreadable", err.Error())
 		return nil, err
+	}
+	if j.queue() != "" && !j.unselected && !j.finished && !j.needsRestore() {
+		if j.ancestor, err = h.findAncestor(ctx, ref.Namespace, j, opts...); err != nil {
+			return nil, err
+		}
 	}
 	return j, nil
 }

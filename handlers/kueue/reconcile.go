@@ -43,6 +43,10 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	}
 	s, err := h.read(ctx, k, engine.Ref{Kind: k.gvk, Namespace: key.Namespace, Name: key.Name})
 	if errors.Is(err, errNotOurs) {
+		// No event would say that the job has finished, or that no instance has acted on an eviction.
+		if s.workload != nil && s.workload.holdsQuota() {
+			return engine.Result{RequeueAfter: neglectedAfter}, nil
+		}
 		return engine.Result{}, nil
 	} else if err != nil {
 		return engine.Result{}, err
@@ -77,17 +81,21 @@ func (h *handler) next(s state) *step {
 	switch {
 	case j == nil:
 		return nil
-	case w != nil && w.Labels[jobLabel] != engine.LabelValue(j.GetName()), w != nil && j.selectorAnnotation(w) != nil:
+	case w != nil && w.Labels[jobLabel] != engine.LabelValue(j.GetName()), w != nil && !j.unselected && j.selectorAnnotation(w) != nil:
 		return h.adopt(j, w)
 	case j.finished:
 		return h.nextFinished(j, w)
-	case j.queue() == "" && !j.needsRestore():
+	case j.queue() == "" && !j.needsRestore() && !j.startedByKueue(w):
 		return h.nextUnqueued(j, w)
+	case j.ancestor != nil && (j.suspended || w.addedTo(j).empty()):
+		return h.recordBefore(j, w, h.nextWithAncestor(j, w))
 	case !j.suspended:
 		return h.nextRunning(j, w)
-	case j.needsRestore():
+	case j.needsRestore(), j.recordOutdated(w):
 		return h.beforeTemplateChange(j, h.restore(j, w))
-	case j.unselected:
+	case j.unselected && w != nil && w.is(conditionEvicted) && j.matchesSelector(w.Annotations[selectorKey]):
+		return h.recordBefore(j, w, h.releaseIfEvicted(j, w)) // The instance that it names may only be down.
+	case j.unwatched():
 		return h.recordBefore(j, w, h.nextUnqueued(j, w))
 	}
 	return h.recordBefore(j, w, h.nextWaiting(j, w))
@@ -125,23 +133,30 @@ func (h *handler) nextRunning(j *job, w *workload) *step {
 // nextWaiting handles a job that is suspended and has its original templates. Only such a job gets a Workload or
 // releases quota, so Kueue cannot admit a job again before it is restored.
 func (h *handler) nextWaiting(j *job, w *workload) *step {
-	if w == nil {
+	if w == nil && j.lostItsTemplates() {
+		return &step{"Restore", func(ctx context.Context) error { return h.awaitRepair(ctx, j.newPatch(), nil, errTemplatesLost) }}
+	} else if w == nil {
 		return h.create(j)
 	}
-	// Replacing a deactivated Workload would reactivate the job.
-	outdated := w.DeletionTimestamp != nil || !w.deactivated() && (w.is(conditionFinished) || !w.matches(j))
-	evicted := w.is(conditionEvicted) && w.holdsQuota()
+	// Replacing a deactivated Workload would reactivate the job, and one that failed to start would fail again.
+	outdated := w.DeletionTimestamp != nil || !w.deactivated() && (w.is(conditionFinished) && !w.failedToStart() || !w.matches(j))
 	switch {
-	case (outdated || evicted) && w.holdsQuota() && j.active:
+	case outdated && w.holdsQuota() && j.active:
 		return nil
 	case outdated:
 		return h.deleteWorkload(j, w, "it no longer describes the job")
-	case evicted:
-		return h.release(w)
 	case w.whyCannotRun(j) == "" && !w.deactivated():
 		return h.beforeTemplateChange(j, h.start(j, w))
 	}
-	return nil
+	return h.releaseIfEvicted(j, w)
+}
+
+// releaseIfEvicted waits for a suspended job's pods to go, because they still use the quota.
+func (h *handler) releaseIfEvicted(j *job, w *workload) *step {
+	if !w.is(conditionEvicted) || !w.holdsQuota() || j.active {
+		return nil
+	}
+	return h.release(w)
 }
 
 func (h *handler) event(ctx context.Context, j *job, reason, message string) {

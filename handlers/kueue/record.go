@@ -121,6 +121,9 @@ type restoration struct {
 func (j *job) restoration(w *workload) restoration {
 	originals, originalsErr := j.readRecord(originalsKey)
 	added, addedErr := j.readRecord(addedKey)
+	if j.recordOutdated(w) {
+		originals, addedErr = nil, errRecordOutdated
+	}
 	if addedErr != nil {
 		added = w.addedTo(j)
 	}
@@ -135,7 +138,7 @@ func (j *job) restoration(w *workload) restoration {
 		recorded, ok := originals[ps.name]
 		if ok {
 			own.NodeSelector = recorded.NodeSelector
-		} else if originalsErr == nil {
+		} else if originalsErr == nil && originals != nil {
 			originalsErr = fmt.Errorf("annotation %s has no entry for pod set %q", originalsKey, ps.name)
 		}
 		if added == nil && (!ok || len(own.Tolerations) > 0) {

@@ -3,7 +3,9 @@ package kueue
 import (
 	"errors"
 	"slices"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 )
 
@@ -33,16 +35,42 @@ func (j *job) selectorAnnotation(w *workload) map[string]string {
 	return map[string]string{selectorKey: j.kind.selectors[i]}
 }
 
-// checkOurs returns errNotOurs unless the job is selected, or has left this instance's watch and still holds quota.
+// neglectedAfter is how long the instance that a Workload names has to act on an admission or an eviction. There may be
+// no such instance: its selector may have been edited, or the job may have left through a field or a namespace.
+const neglectedAfter = 5 * time.Minute
+
+// checkOurs returns errNotOurs for a job that is not selected, unless it would otherwise hold quota for nothing or run
+// with none. Such a job is only ever stopped, and the writes for that are the same whichever instance makes them.
 func (s state) checkOurs() error {
 	j, w := s.job, s.workload
-	if j == nil || !j.unselected {
+	switch {
+	case j == nil || !j.unselected:
 		return nil
-	}
-	if w != nil && w.holdsQuota() {
-		if selector := w.Annotations[selectorKey]; slices.Contains(j.kind.selectors, selector) && !j.matchesSelector(selector) {
+	case w == nil || !w.holdsQuota():
+		if j.needsRestore() && !j.finished {
 			return nil
 		}
+	case j.finished, j.leftThisInstance(w), w.neglected(j):
+		return nil
 	}
 	return errNotOurs
+}
+
+func (j *job) leftThisInstance(w *workload) bool {
+	selector := w.Annotations[selectorKey]
+	return slices.Contains(j.kind.selectors, selector) && !j.matchesSelector(selector)
+}
+
+// neglected reports whether an instance that selected the job would have stopped or started it by now.
+func (w *workload) neglected(j *job) bool {
+	since := func(condition string) bool {
+		return time.Since(meta.FindStatusCondition(w.Status.Conditions, condition).LastTransitionTime.Time) > neglectedAfter
+	}
+	switch {
+	case w.is(conditionEvicted):
+		return since(conditionEvicted)
+	case j.suspended:
+		return w.is(conditionAdmitted) && since(conditionAdmitted)
+	}
+	return w.whyCannotRun(j) != ""
 }

@@ -2,12 +2,50 @@ package kueue
 
 import (
 	"context"
+	"errors"
+	"maps"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // This file handles a job that may have its flavors' node selectors but no record of them. Either Kueue's own
 // integration started it, or someone removed the annotations.
+
+var (
+	errRecordOutdated = errors.New("the record is older than a start by Kueue's own integration")
+	errTemplatesLost  = errors.New("it was started by Kueue's own integration, and no Workload has its original templates")
+)
+
+// hasPodSetLabel reports whether a template has the label that Kueue's own integration adds at every start.
+func (j *job) hasPodSetLabel() bool {
+	return slices.ContainsFunc(j.podSets, func(ps podSet) bool { return ps.pod.Labels[podSetLabel] != "" })
+}
+
+func (r record) addsPodSetLabel() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(r)), func(p placement) bool { return p.Labels[podSetLabel] != "" })
+}
+
+// startedByKueue reports whether the job has that label from a start under this Workload, which may be nil.
+func (j *job) startedByKueue(w *workload) bool {
+	return j.hasPodSetLabel() && w.addedTo(j).addsPodSetLabel()
+}
+
+// recordMayBeOutdated reports whether the job has that label, and a record that does not account for it.
+func (j *job) recordMayBeOutdated() bool {
+	added, err := j.readRecord(addedKey)
+	return err == nil && j.hasPodSetLabel() && !added.addsPodSetLabel()
+}
+
+// recordOutdated reports whether the job went back to Kueue's integration, which started it and left the record as it was.
+func (j *job) recordOutdated(w *workload) bool { return j.startedByKueue(w) && j.recordMayBeOutdated() }
+
+// lostItsTemplates reports whether a suspended job with no Workload still has what Kueue's integration added. A job
+// that was created with the label, by a copy or by an owner that Kueue started, has nothing to restore.
+func (j *job) lostItsTemplates() bool {
+	return j.unrecorded() && j.hasPodSetLabel() && j.GetGeneration() > 1 && metav1.GetControllerOfNoCopy(j) == nil
+}
 
 // unrecorded reports whether the job has neither annotation.
 func (j *job) unrecorded() bool {

@@ -2,6 +2,7 @@ package kueue_test
 
 import (
 	"errors"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -162,4 +163,116 @@ func TestJobLeavesANarrowedWatch(t *testing.T) {
 	moved.Run(OnB, "pool-b")
 	want(t, "the moved job's Workload", moved.WaitWorkload().UID, before.UID)
 	want(t, "the number of deletions", w.Proxy.Count(cluster.On("delete", "workloads")), 0)
+}
+
+// kueuesTemplate is what Kueue's own integration makes of a Job with [Own] in pool B.
+const kueuesTemplate = `metadata: {labels: {kueue.x-k8s.io/podset: main}}, spec: {nodeSelector: {pool: b, only-b: "true", only-a: null},
+	tolerations: [{key: own, operator: Exists}, {key: pool-b, operator: Exists}]}`
+
+func TestJobThatKueueStartedLosesItsLabel(t *testing.T) {
+	w := newWorld(t)
+	w.Engine.Stop()
+	j, guarded := startAsKueue(w, "j", "pool-b", kueuesTemplate), startAsKueue(w, "guarded", "pool-b", kueuesTemplate)
+	w.Start()
+	j.WaitWorkload(adopted)
+	j.Edit(`metadata: {labels: null}`)
+	waitCaughtUp(w)
+	w.Must(j.Is(false, OnB))
+	j.WaitWorkload(Has("Admitted"))
+	w.Scheduler.Evict(j)
+	j.WaitRestored()
+	w.Eventually(j.NoWorkload)
+
+	w.RegisterWebhooks()
+	wantError(t, guarded.TryEdit(`metadata: {labels: null}`), QueueLabel+" may not change")
+}
+
+func TestJobThatKueueStartedIsNotQueuedWithItsFlavorsSelectors(t *testing.T) {
+	w := newWorld(t)
+	w.Engine.Stop()
+	bereft, edited := startAsKueue(w, "bereft", "pool-b", kueuesTemplate), startAsKueue(w, "edited", "pool-b", kueuesTemplate)
+	w.Must(w.Patch(w.WorkloadClient(), bereft.DeleteWorkload().Name, `metadata: {finalizers: null}`))
+	edited.Edit(`spec: {suspend: true}`)
+	edited.Edit(`spec: {template: {spec: {nodeSelector: {disk: nvme}}}}`)
+	w.Start()
+	bereft.WaitSuspended()
+	w.Eventually(edited.NoWorkload)
+	w.WaitEvent("RecordDamaged", "no Workload has its original templates")
+	waitCaughtUp(w)
+	for _, j := range []*Job{bereft, edited} {
+		w.Must(j.NoWorkload())
+		j.Edit(`{metadata: {annotations: {` + Added + `: "[]"}}, spec: {template: {metadata: {labels: {kueue.x-k8s.io/podset: null}},
+			spec: {nodeSelector: {disk: ssd, pool: null, only-b: null}, tolerations: [{key: own, operator: Exists}]}}}}`)
+		j.Run(OnA, "pool-a")
+	}
+}
+
+func TestRecordFromBeforeAStartByKueueIsNotTrusted(t *testing.T) {
+	w := newWorld(t)
+	running, restored, paused := w.Create(JobText("running", Own)), w.Create(JobText("restored", Own)), w.Create(JobText("paused", Own))
+	jobs := []*Job{running, restored, paused}
+	for _, j := range jobs {
+		j.Run(OnA, "pool-a")
+		if j != running {
+			w.Scheduler.Evict(j)
+			j.WaitWorkload(Pending)
+		}
+	}
+	// Kueue's integration is turned on again, and moves each to the other pool.
+	w.Engine.Stop()
+	for _, j := range jobs {
+		j.Edit(`spec: {suspend: true}`)
+		admit(w, j.WaitWorkload(), "pool-b")
+		j.Edit(`spec: {suspend: false, template: {` + kueuesTemplate + `}}`)
+	}
+	paused.Edit(`spec: {suspend: true}`)
+	w.Scheduler.Evict(paused)
+	w.Start()
+	w.RegisterWebhooks()
+	waitCaughtUp(w)
+	for _, j := range jobs[:2] {
+		w.Must(j.Is(false, OnB))
+		w.Scheduler.Evict(j)
+	}
+	for _, j := range jobs {
+		j.WaitRestored()
+		j.Run(OnA, "pool-a")
+	}
+}
+
+func TestJobThatNoInstanceSelectsIsNotLeftRunningOrHoldingQuota(t *testing.T) {
+	w := newWorld(t)
+	run := func(name string) *Job {
+		j := w.Create(JobText(name, Own))
+		j.Run(OnA, "pool-a")
+		return j
+	}
+	healthy, deleted, evicted, waiting := run("healthy"), run("deleted"), run("evicted"), w.Create(JobText("waiting", Own))
+	finished := w.Create(MPIJobText)
+	finished.Run("only-a=true pool=a role=launcher ~pool-a | only-a=true pool=a ~pool-a", "pool-a")
+	waiting.WaitWorkload()
+	w.Engine.Stop()
+	finished.Edit(`status: {conditions: [{type: Succeeded, status: "True"}]}`, "status")
+
+	// The watch's selector is edited, and no longer matches any of them.
+	narrowed := w.Narrowed("team=a")
+	finished.WaitWorkload(Has("Finished"))
+	deleted.DeleteWorkload()
+	deleted.WaitRestored()
+
+	longAgo := func(conditions string) string {
+		return regexp.MustCompile(`lastTransitionTime: "[^"]*"`).ReplaceAllString(conditions, `lastTransitionTime: "2020-01-01T00:00:00Z"`)
+	}
+	setStatus(w, healthy.WaitWorkload(), `conditions: [`+longAgo(admitted())+`]`)
+	setStatus(w, evicted.WaitWorkload(), `conditions: [`+longAgo(admitted()+", "+condition("Evicted", "True", "Preempted"))+`]`)
+	setStatus(w, waiting.WaitWorkload(), `admission: {clusterQueue: cq, podSetAssignments: [{name: main}]}, conditions: [`+longAgo(admitted())+`]`)
+	evicted.WaitRestored()
+	evicted.WaitWorkload(Pending)
+	w.Eventually(waiting.NoWorkload)
+
+	narrowed.WaitIdle()
+	w.Must(deleted.NoWorkload())
+	w.Must(waiting.Is(true, "disk=ssd ~own"))
+	w.Must(healthy.Is(false, OnA))
+	healthy.WaitWorkload(Has("Admitted"))
 }

@@ -40,13 +40,16 @@ func (h *handler) decode(req *admissionv1.AdmissionRequest, object runtime.RawEx
 	return j, j.UnmarshalJSON(object.Raw)
 }
 
-// Default suspends a job that is created with a queue.
-func (h *handler) Default(_ context.Context, req *admissionv1.AdmissionRequest) ([]byte, error) {
+// Default suspends a job that is created with a queue, unless it is part of a job that is admitted.
+func (h *handler) Default(ctx context.Context, req *admissionv1.AdmissionRequest) ([]byte, error) {
 	if req.Operation != admissionv1.Create {
 		return nil, nil
 	}
 	j, err := h.decode(req, req.Object)
 	if err != nil || j.queue() == "" || j.field(j.kind.suspend) == true {
+		return nil, err
+	}
+	if a, err := h.findAncestor(ctx, req.Namespace, j, engine.Live()); err != nil || a != nil && a.admitted {
 		return nil, err
 	}
 	// A JSON patch cannot add a field whose parent is missing, so add the missing parents with it.
@@ -121,10 +124,13 @@ func checkUpdate(old, j *job) error {
 	switch {
 	case starting:
 		return nil
-	case !old.needsRestore() || damaged != nil:
+	case !old.needsRestore() || damaged != nil || old.recordMayBeOutdated():
 		// There is no valid record to protect. Even so, a new one may be written only while the job is suspended.
 		if differ(before, after, addedKey) && !j.suspended {
 			return fmt.Errorf("annotation %s may not change while the job runs", addedKey)
+		}
+		if !old.suspended && !j.suspended && old.queue() != "" {
+			return checkAdmitted(old, j)
 		}
 		return nil
 	case j.suspended && after[addedKey] == nothingAdded && j.hasPlacements(old.restoration(nil).own):

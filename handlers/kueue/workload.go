@@ -102,12 +102,11 @@ func workloadName(job engine.Ref, uid types.UID) string {
 	return fmt.Sprintf("%s-%x", name, hash[:hashLength/2])
 }
 
-// kueueWorkloadNames returns the names that Kueue's own integration gives the job's Workload: with its feature gate
+// kueueWorkloadNames returns the names that Kueue's own integration gives a job's Workload: with its feature gate
 // ShortWorkloadNames, and without.
-func (j *job) kueueWorkloadNames() (names []string) {
-	gvk := j.kind.gvk
-	prefix := strings.ToLower(gvk.Kind) + "-" + j.GetName()
-	hash := sha1.Sum(fmt.Appendf(nil, "%s\n%s\n%s\n%s", gvk.Kind, gvk.Group, j.GetName(), j.GetUID()))
+func kueueWorkloadNames(job engine.Ref, uid types.UID) (names []string) {
+	prefix := strings.ToLower(job.Kind.Kind) + "-" + job.Name
+	hash := sha1.Sum(fmt.Appendf(nil, "%s\n%s\n%s\n%s", job.Kind.Kind, job.Kind.Group, job.Name, uid))
 	suffix := fmt.Sprintf("-%x", hash)[:1+kueueHashLength]
 	for _, maxLength := range []int{63, 253} {
 		names = append(names, prefix[:min(len(prefix), maxLength-len(suffix))]+suffix)
@@ -132,6 +131,14 @@ func (w *workload) is(condition string) bool {
 
 func (w *workload) holdsQuota() bool {
 	return (w.Status.Admission != nil || w.is(conditionQuotaReserved)) && !w.is(conditionFinished)
+}
+
+// reasonFailedToStart is Kueue's reason for finishing the Workload of a job that cannot take what its admission adds.
+const reasonFailedToStart = "FailedToStart"
+
+func (w *workload) failedToStart() bool {
+	finished := meta.FindStatusCondition(w.Status.Conditions, conditionFinished)
+	return finished != nil && finished.Reason == reasonFailedToStart
 }
 
 func (w *workload) deactivated() bool { return w.Spec.Active != nil && !*w.Spec.Active }

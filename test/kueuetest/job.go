@@ -196,3 +196,20 @@ func (j *Job) WantAnnotation(key, want string) {
 		j.Errorf("%s is %s, want %s", key, got, want)
 	}
 }
+
+// ChildText is [JobText] with a controller, and not suspended.
+func ChildText(name string, owner *unstructured.Unstructured) string {
+	return strings.NewReplacer("suspend: true", "suspend: false", "labels: {", OwnedBy(owner)+", labels: {").Replace(JobText(name, Own))
+}
+
+// OwnedBy is the field of an object's metadata that makes owner its controller.
+func OwnedBy(owner *unstructured.Unstructured) string {
+	return fmt.Sprintf("ownerReferences: [{apiVersion: %s, kind: %s, name: %q, uid: %q, controller: true}]",
+		owner.GetAPIVersion(), owner.GetKind(), owner.GetName(), owner.GetUID())
+}
+
+// JobSetText is a JobSet of one pod, with more fields in its metadata.
+func JobSetText(name, metadata string) string {
+	return fmt.Sprintf(`{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: %s, %s},
+		spec: {suspend: true, replicatedJobs: [{name: a, template: {spec: {template: {spec: {%s}}}}}]}}`, name, metadata, Containers)
+}

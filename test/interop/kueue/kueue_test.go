@@ -165,3 +165,43 @@ func TestTakeoverFromKueuesOwnIntegration(t *testing.T) {
 	waiting.WaitWorkload(kueuetest.Has("Finished"), func(wl kueuetest.Workload) bool { return len(wl.Finalizers) == 0 })
 	running.WaitRunning(onSpot)
 }
+
+func TestJobThatCannotStartGivesUpItsQuota(t *testing.T) {
+	t.Parallel()
+	w := kueuetest.NewWorld(t, c, nil, "kueue")
+	// Kueue picks a flavor whose labels fit the job, but cannot know what an edit of the flavor will add.
+	flavor := func(labels string) {
+		c.MustApply(t, "", `{apiVersion: `+kueuetest.Kueue+`, kind: ResourceFlavor, metadata: {name: contrary}, spec: {nodeLabels: {`+labels+`}}}`)
+	}
+	flavor("disk: ssd")
+	large := func(name, fields string) *kueuetest.Job {
+		return w.Create(strings.Replace(kueuetest.JobText(name, fields), `cpu: "1"`, `cpu: "60"`, 1))
+	}
+	stuck := large("stuck", kueuetest.Own)
+	stuck.WaitWorkload()
+	w.Engine.Stop()
+	byQueue{}.Admit(stuck, "contrary")
+	flavor("disk: tape")
+	w.Must(w.Patch(c.Client(t, kueuetest.Kueue, "ClusterQueue", ""), w.Namespace, `spec: {stopPolicy: None}`))
+	w.Start()
+
+	large("next", "").WaitRunning("disk=tape")
+	stuck.WaitWorkload(func(wl kueuetest.Workload) bool { return wl.Condition("Finished") == "True/FailedToStart" })
+	stuck.WaitRestored()
+}
+
+// No JobSet controller runs, so the test makes the Job.
+func TestJobOfAJobSetThatKueueQueues(t *testing.T) {
+	t.Parallel()
+	w := exampleWorld(t, "kueue")
+	w.RegisterWebhooks()
+	set := w.Create(kueuetest.JobSetText("set", "labels: {"+kueuetest.QueueLabel+": main}"))
+	set.WaitWorkload(kueuetest.Has("Admitted"))
+	child := w.Create(kueuetest.ChildText("child", set.Created))
+
+	// The example's queue has four CPUs, and this job needs the three that the JobSet leaves.
+	render(w, "next").WaitRunning(onSpot)
+	w.Engine.WaitIdle()
+	w.Must(child.Is(false, "disk=ssd ~own"))
+	w.Must(child.NoWorkload())
+}

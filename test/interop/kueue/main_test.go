@@ -23,17 +23,17 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	options := cluster.Options{Install: []cluster.Manifests{cluster.KueueCRDs, cluster.MPIJobCRDs}}
+	options := cluster.Options{Install: []cluster.Manifests{cluster.KueueCRDs, cluster.MPIJobCRDs, cluster.JobSetCRDs}}
 	cluster.Main(m, &c, options, kueuetest.Setup, func(ctx context.Context, c *cluster.Cluster) error {
 		if _, err := c.StartControllerManager(ctx, "job"); err != nil {
 			return err
 		}
-		return startKueue(ctx, unusedIntegration)
+		return startKueue(ctx, otherIntegration)
 	})
 }
 
-// unusedIntegration keeps Kueue's list from being empty, which would mean batch/job.
-const unusedIntegration = "jobset.x-k8s.io/jobset"
+// otherIntegration keeps Kueue's list from being empty, which would mean batch/job.
+const otherIntegration = "jobset.x-k8s.io/jobset"
 
 // withCertificates gives a program /etc/kueue/metrics/certs, where Kueue insists on finding a certificate,
 // in a mount namespace that nothing else sees. Arguments: the certificate's folder, then the command.

@@ -20,7 +20,7 @@ func underKueue(w *kueuetest.World, f func()) {
 	w.Engine.Stop()
 	w.Must(startKueue(w.Context(), "batch/job, kubeflow.org/mpijob"))
 	defer func() {
-		w.Must(startKueue(w.Context(), unusedIntegration))
+		w.Must(startKueue(w.Context(), otherIntegration))
 		w.Start()
 	}()
 	f()
