@@ -34,7 +34,7 @@ func keyOfEntry(e *store.Entry) objectName {
 // Locks are taken in this order: switching, a view's Snapshot or event, mu, a handler's.
 type partition struct {
 	source *source
-	pool   packed.Pool
+	pool   *packed.Pool
 	// changed is notified when the spec or a view's status may have changed.
 	changed async.Signal
 	// synced is closed once there is a current view.
@@ -64,11 +64,11 @@ type view struct {
 }
 
 func newPartition(s *source) *partition {
-	cluster := s.informer.cache.cluster
-	return &partition{
-		source: s, changed: async.NewSignal(), synced: make(chan struct{}),
-		pool: packed.Pool{Source: s, Kinds: cluster.Kinds, Log: cluster.Log, Cluster: &cluster.Pool, ServeStale: true},
-	}
+	return &partition{source: s, pool: s.informer.cache.newPool(s), changed: async.NewSignal(), synced: make(chan struct{})}
+}
+
+func (c *packedCache) newPool(source packed.Source) *packed.Pool {
+	return &packed.Pool{Source: source, Kinds: c.cluster.Kinds, Log: c.cluster.Log, Cluster: &c.cluster.Pool, ServeStale: true}
 }
 
 func (p *partition) run(ctx context.Context) {

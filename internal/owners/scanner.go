@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,13 +15,9 @@ import (
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/connection"
-	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/watchconfig"
 )
-
-// MaxScanBackoff is the longest wait before a failed scan is tried again.
-const MaxScanBackoff = 5 * time.Minute
 
 // errStale says that a reference names an object that has since been replaced.
 var errStale = errors.New("the reference's UID is stale")
@@ -32,12 +27,10 @@ type Scanner struct {
 	Watch      watchconfig.Watch
 	Connection *connection.Connection
 	Shard      object.Shard
-	// labels, if not empty, is a selector that limits the scan.
-	labels string
-	// cachedUID, if not nil, looks an owner up in caches that Connection does not have.
-	cachedUID func(kind schema.GroupKind, namespace, name string) types.UID
-	// exactVersion makes a patch fail with a conflict if the object has changed since it was examined.
-	exactVersion bool
+	// CachedUID, if not nil, looks an owner up in caches that Connection does not have.
+	CachedUID func(kind schema.GroupKind, namespace, name string) types.UID
+	// ExactVersion makes a patch fail with a conflict if the object has changed since it was examined.
+	ExactVersion bool
 }
 
 // Finding is an object that lacks the label.
@@ -55,7 +48,11 @@ func (s Scanner) Scan(ctx context.Context, namespace string, visit func(Finding)
 	if err != nil {
 		return err
 	}
-	_, err = s.Connection.Scan(ctx, s.unlabelled(resource, namespace), cache.ScanPage, func(obj runtime.Object) error {
+	unlabelled := cache.Selection{
+		Resource: resource, Namespace: namespace, MetadataOnly: true, AllowInconsistent: true,
+		Labels: "!" + s.Watch.Backfill.Label, Fields: s.Watch.FieldSelector,
+	}
+	_, err = s.Connection.Scan(ctx, unlabelled, cache.ScanPage, func(obj runtime.Object) error {
 		if partial, ok := obj.(*metav1.PartialObjectMetadata); ok && s.Shard.Has(partial.Namespace) {
 			visit(s.Examine(ctx, &partial.ObjectMeta))
 		}
@@ -65,13 +62,6 @@ func (s Scanner) Scan(ctx context.Context, namespace string, visit func(Finding)
 		return fmt.Errorf("cannot list %s: %w", resource, err)
 	}
 	return nil
-}
-
-func (s Scanner) unlabelled(resource kinds.Resource, namespace string) cache.Selection {
-	return cache.Selection{
-		Resource: resource, Namespace: namespace, MetadataOnly: true, AllowInconsistent: true,
-		Labels: cache.And("!"+s.Watch.Backfill.Label, s.labels), Fields: s.Watch.FieldSelector,
-	}
 }
 
 // Examine follows an object's references to the owner. Every hop's UID must match, the owner's too.
@@ -86,7 +76,7 @@ func (s Scanner) Examine(ctx context.Context, meta *metav1.ObjectMeta) Finding {
 	}
 	ref, err := Walk(ctx, s.Watch.Owner, ref, fetch)
 	owner := s.Watch.Owner.GroupVersionKind()
-	if err == nil && (s.cachedUID == nil || s.cachedUID(owner.GroupKind(), meta.Namespace, ref.Name) != ref.UID) {
+	if err == nil && (s.CachedUID == nil || s.CachedUID(owner.GroupKind(), meta.Namespace, ref.Name) != ref.UID) {
 		_, err = fetch(ctx, owner, ref)
 	}
 	switch {
@@ -131,7 +121,7 @@ func (s Scanner) Patch(ctx context.Context, f Finding) (wrote bool, err error) {
 		} `json:"metadata"`
 	}
 	patch.Metadata.UID, patch.Metadata.Labels = f.Object.UID, map[string]string{s.Watch.Backfill.Label: f.Value}
-	if s.exactVersion {
+	if s.ExactVersion {
 		patch.Metadata.ResourceVersion = f.Object.ResourceVersion
 	}
 	body, err := json.Marshal(patch)

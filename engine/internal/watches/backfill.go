@@ -22,6 +22,7 @@ const (
 	backfillWorkers = 2
 	// After a failed scan, the backoff is at least a multiple of the time that the scan took, up to a limit.
 	scanBackoffFactor = 10
+	maxScanBackoff    = 5 * time.Minute
 	progressPeriod    = 10 * time.Second
 )
 
@@ -112,7 +113,7 @@ func (b *backfiller) attempt(ctx context.Context, t task) {
 		if b.retry.NumRequeues(t) == 0 {
 			b.log.Warn("backfill failed, and will retry", "namespace", t.namespace, "error", err)
 		}
-		b.tasks.AddAfter(t, max(b.retry.When(t), min(scanBackoffFactor*time.Since(start), owners.MaxScanBackoff)))
+		b.tasks.AddAfter(t, max(b.retry.When(t), min(scanBackoffFactor*time.Since(start), maxScanBackoff)))
 	}
 	b.recordResult(t, err)
 }
