@@ -24,9 +24,10 @@ func planCommand(registry *engine.Registry) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan --spec PATH",
 		Short: "Show what a spec would cost on a cluster, changing nothing",
-		Long: `Show the objects and bytes that each watch would cache, next to those of the whole kind. Also show
-what backfill would label, and which kinds and permissions are missing. Check the fields that expressions
-read against the cluster's schemas, and against what each watch keeps.
+		Long: `Show the objects and bytes that each watch would cache, next to those of the whole kind. The
+inputs and children of templates are counted too. Also show what backfill would label, and which kinds
+and permissions are missing. Check the fields that expressions read against the cluster's schemas, and
+against what each watch keeps.
 
 It reads every object of each watched kind once, in small pages, and changes nothing.
 The exit status is 1 if a field or a required permission is missing, or a watch that is not optional has
@@ -66,16 +67,21 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 	}
 	progress, erase := display.Progress(cmd.ErrOrStderr())
 	preview.Watches, err = engine.Plan(cmd.Context(), config, spec, progress)
+	var started []engine.WatchPlan
+	if err == nil {
+		started, err = f.registry.PlanHandlers(cmd.Context(), config, spec, progress)
+	}
 	erase()
 	if err != nil {
 		return err
 	}
+	preview.Watches = append(preview.Watches, started...)
 	if err := command.Print(cmd, f.output, preview, display.Plan); err != nil {
 		return err
 	}
 	blocked := len(preview.MissingPermissions) > 0 || len(preview.Fields.Problems) > 0
-	for i, w := range preview.Watches {
-		blocked = blocked || len(w.Problems) > 0 && !spec.Watches[i].Optional
+	for i, w := range spec.Watches {
+		blocked = blocked || len(preview.Watches[i].Problems) > 0 && !w.Optional
 	}
 	if blocked {
 		return errors.New("the spec would not run as written")

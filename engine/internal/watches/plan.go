@@ -7,6 +7,7 @@ import (
 	"path"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -63,13 +64,15 @@ type watchPlanner struct {
 	Plan
 	watch    watchconfig.Watch
 	resource kinds.Resource
-	seen     int
+	// given stand in for what the watch selects, if there are any.
+	given []*unstructured.Unstructured
+	seen  int
 }
 
-// Watch plans one watch. A refusal by the server is a problem in the result. An error means that the server could not
-// be asked.
-func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch) (Plan, error) {
-	s := &watchPlanner{Planner: p, Plan: Plan{Name: w.Name, UnscopedBytes: -1}, watch: w}
+// Watch plans one watch, as if it selected the given objects if there are any. A refusal by the server is a problem in
+// the result. An error means that the server could not be asked.
+func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch, given ...*unstructured.Unstructured) (Plan, error) {
+	s := &watchPlanner{Planner: p, Plan: Plan{Name: w.Name, UnscopedBytes: -1}, watch: w, given: given}
 	err := s.run(ctx)
 	var refusal apierrors.APIStatus
 	switch {
@@ -166,30 +169,37 @@ func (s *watchPlanner) measureCache(ctx context.Context, scope cache.Scope, name
 func (s *watchPlanner) pack(ctx context.Context, scope cache.Scope, namespaces []string) (total size, err error) {
 	packer := store.NewPacker(scope.Kind, store.JSON(store.Options{Kind: scope.Kind, MetadataOnly: scope.MetadataOnly, Fields: scope.Keep}))
 	batch, annotated := store.New(), scope.AnnotationFilter()
-	for _, namespace := range namespaces {
-		_, err := s.conn.Scan(ctx, cache.Selection{
-			Resource: s.resource, Namespace: namespace, Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly,
-			AllowInconsistent: true,
-		}, cache.ScanPage, func(obj runtime.Object) error {
-			if s.tick(); !annotated(obj) {
-				return nil
-			}
-			entry, err := packer.Pack(obj)
-			if err != nil {
-				return err
-			}
-			total.objects++
-			if batch.Put(entry); batch.Bytes() > batchBytes {
-				total.bytes, batch = total.bytes+batch.Bytes(), store.New()
-			}
+	err = s.eachSelected(ctx, scope, namespaces, func(obj runtime.Object) error {
+		if s.tick(); !annotated(obj) {
 			return nil
-		})
-		if err != nil {
-			return total, err
 		}
+		entry, err := packer.Pack(obj)
+		if err != nil {
+			return err
+		}
+		total.objects++
+		if batch.Put(entry); batch.Bytes() > batchBytes {
+			total.bytes, batch = total.bytes+batch.Bytes(), store.New()
+		}
+		return nil
+	})
+	if err == nil {
+		total.bytes += batch.Bytes()
 	}
-	total.bytes += batch.Bytes()
-	return total, nil
+	return total, err
+}
+
+func (s *watchPlanner) eachSelected(ctx context.Context, scope cache.Scope, namespaces []string, visit func(runtime.Object) error) (err error) {
+	for i := 0; err == nil && i < len(s.given); i++ {
+		err = visit(s.given[i])
+	}
+	for i := 0; err == nil && len(s.given) == 0 && i < len(namespaces); i++ {
+		_, err = s.conn.Scan(ctx, cache.Selection{
+			Resource: s.resource, Namespace: namespaces[i], Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly,
+			AllowInconsistent: true,
+		}, cache.ScanPage, visit)
+	}
+	return err
 }
 
 func (s *watchPlanner) measureUnscoped(ctx context.Context) error {

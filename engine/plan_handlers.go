@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
+
+	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// WatchPlanner is a handler that can tell which watches it would start, so that the plan command counts their caches.
+type WatchPlanner interface {
+	// PlanWatches is called on a handler that is not running. It must use config and not its client, and only read.
+	// Feeding holds the spec's watches that feed it.
+	PlanWatches(ctx context.Context, config *rest.Config, feeding []watchconfig.Watch) ([]PlannedWatch, error)
+}
+
+// PlannedWatch is a watch that a handler would start. Those with one name are shown as one row.
+type PlannedWatch struct {
+	watchconfig.Watch
+	// Objects are measured in place of what the watch selects now, if there are any. The handler may have yet to create them.
+	Objects []*unstructured.Unstructured
+}
+
+// PlanHandlers is [Plan] for the watches that each [WatchPlanner] in a spec would start. They are named HANDLER/NAME.
+func (r *Registry) PlanHandlers(ctx context.Context, config *rest.Config, spec *watchconfig.Spec, progress func(watch string, objects int)) ([]WatchPlan, error) {
+	b, err := r.check(spec)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := connection.Connect(config, slog.Default(), nil)
+	if err != nil {
+		return nil, err
+	}
+	planner := watches.NewPlanner(conn, progress)
+	var plans []WatchPlan
+	for _, in := range b.instances {
+		handler, ok := in.handler.(WatchPlanner)
+		if !ok {
+			continue
+		}
+		planned, err := handler.PlanWatches(ctx, config, slices.Clone(*in.inputs.watches.Load()))
+		if err != nil {
+			return nil, fmt.Errorf("handler %s: %w", in.inputs.entry.Name, err)
+		}
+		for _, w := range planned {
+			w.Name = in.inputs.entry.Name + "/" + w.Name
+			plan, err := planner.Watch(ctx, w.Watch, w.Objects...)
+			if err != nil {
+				return nil, err
+			}
+			plans = addPlan(plans, WatchPlan(plan))
+		}
+	}
+	return plans, nil
+}
+
+// addPlan adds a watch to the row of its name. The unscoped figures are the kind's, so they are counted once.
+func addPlan(rows []WatchPlan, plan WatchPlan) []WatchPlan {
+	i := slices.IndexFunc(rows, func(row WatchPlan) bool { return row.Name == plan.Name })
+	if i < 0 {
+		return append(rows, plan)
+	}
+	rows[i].Objects += plan.Objects
+	rows[i].Bytes += plan.Bytes
+	if len(rows[i].Problems) == 0 {
+		rows[i].Problems = plan.Problems
+	}
+	return rows
+}

@@ -1,0 +1,135 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/ondemand"
+	"github.com/watchwright/watchwright/handlers/internal/related"
+	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// PlanWatches implements [engine.WatchPlanner]. It evaluates the template for each watched object, because only that
+// says which inputs are read and which children are made.
+func (h *handler) PlanWatches(ctx context.Context, config *rest.Config, feeding []watchconfig.Watch) (_ []engine.PlannedWatch, err error) {
+	if !slices.ContainsFunc(h.nodes, func(n *node) bool { return n.variable == nil }) {
+		return nil, nil
+	}
+	p := &planner{handler: h, read: map[engine.Query][]json.RawMessage{}, watches: map[string]watchconfig.Watch{}, made: map[*node]map[engine.Key]*unstructured.Unstructured{}}
+	if p.kinds, err = kinds.Connect(config); err != nil {
+		return nil, err
+	}
+	if p.server.client, err = dynamic.NewForConfig(config); err != nil {
+		return nil, err
+	}
+	for _, w := range parentWatches(feeding) {
+		err := (&previewer{objects: p.server}).eachSelected(ctx, w, func(obj *unstructured.Unstructured) error { return p.evaluate(ctx, obj) })
+		// The watch's own row reports a refusal and an absent kind.
+		if _, refused := errors.AsType[*apierrors.StatusError](err); err != nil && !refused && !errors.Is(err, engine.ErrKindNotServed) {
+			return nil, fmt.Errorf("watch %s: %w", w.Name, err)
+		}
+	}
+	return p.result(), nil
+}
+
+// planner is the source of the evaluations for a plan. It notes what a running handler would cache.
+type planner struct {
+	server
+	handler *handler
+	read    map[engine.Query][]json.RawMessage
+	// watches are keyed by what they select, and named after the first input that needed them.
+	watches map[string]watchconfig.Watch
+	// made holds each child as it is now or, if it does not exist yet, as it would be sent.
+	made map[*node]map[engine.Key]*unstructured.Unstructured
+}
+
+// evaluate leaves out what the template cannot work out for an object, which render reports.
+func (p *planner) evaluate(ctx context.Context, obj *unstructured.Unstructured) error {
+	var existing []*unstructured.Unstructured
+	// What one child's status leads to is found only once that child has been read.
+	for again := obj.GetDeletionTimestamp() == nil; again; {
+		r, err := (&evaluation{program: p.handler.program, source: p, object: obj, existing: existing, lookAhead: true}).run(ctx)
+		if err != nil {
+			return ctx.Err()
+		}
+		again = false
+		for _, c := range r.desired {
+			if p.made[c.node] == nil {
+				p.made[c.node] = map[engine.Key]*unstructured.Unstructured{}
+			}
+			if p.made[c.node][keyOf(c.object)] != nil {
+				continue
+			}
+			live, _ := p.child(ctx, refOf(c.object)) // The plan lists the permissions that are missing.
+			if p.made[c.node][keyOf(c.object)] = cmp.Or(live, c.object); live != nil {
+				existing, again = append(existing, live), p.handler.readsChildren
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+// list chooses the watch as [watchedSource.list] does.
+func (p *planner) list(ctx context.Context, in *input, s related.Selection, resource engine.Resource) iter.Seq2[json.RawMessage, error] {
+	return func(yield func(json.RawMessage, error) bool) {
+		found, known := p.read[s.Query()]
+		if !known {
+			err := p.each(ctx, s.Query(), func(obj *unstructured.Unstructured) error {
+				data, err := obj.MarshalJSON()
+				found = append(found, data)
+				return err
+			})
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			p.read[s.Query()] = found
+			w := ondemand.MetadataWatch(s.Scope, s.Selector.String())
+			if w.MetadataOnly = false; len(p.watches) >= maxExactWatches {
+				w = p.handler.sharedWatch(in, s, resource)
+			}
+			if key := fmt.Sprint(w); p.watches[key].Name == "" {
+				w.Name = rowName(p.handler.nodes[slices.IndexFunc(p.handler.nodes, func(n *node) bool { return n.input == in })])
+				p.watches[key] = w
+			}
+		}
+		_ = slices.ContainsFunc(found, func(data json.RawMessage) bool { return !yield(data, nil) })
+	}
+}
+
+func (*planner) saw(*unstructured.Unstructured) {}
+
+func (*planner) upToDate(context.Context, *desiredChild) (bool, error) { return true, nil }
+
+func (*planner) settled(*desiredChild) bool { return false }
+
+func (p *planner) result() (planned []engine.PlannedWatch) {
+	for _, key := range slices.Sorted(maps.Keys(p.watches)) {
+		planned = append(planned, engine.PlannedWatch{Watch: p.watches[key]})
+	}
+	for _, n := range p.handler.nodes {
+		if made := p.made[n]; len(made) > 0 {
+			w := watchconfig.Watch{Name: rowName(n), APIVersion: n.kind.GroupVersion().String(), Kind: n.kind.Kind}
+			objects := slices.SortedFunc(maps.Values(made), func(a, b *unstructured.Unstructured) int {
+				return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+			})
+			planned = append(planned, engine.PlannedWatch{Watch: w, Objects: objects})
+		}
+	}
+	return planned
+}
+
+func rowName(n *node) string { return n.section + "." + n.name }
