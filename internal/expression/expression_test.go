@@ -30,6 +30,13 @@ func TestCompileRefuses(t *testing.T) {
 func TestEval(t *testing.T) {
 	const secret = "hunter2"
 	object := map[string]any{"n": int64(2), "password": secret, "list": make([]any, 200)}
+	for name, status := range map[string]map[string]any{
+		"rolledOut": {"observedGeneration": int64(2)},
+		"stale":     {"observedGeneration": int64(1)},
+		"failing":   {"conditions": []any{map[string]any{"type": "Ready", "status": "False"}}},
+	} {
+		object[name] = map[string]any{"kind": "Widget", "metadata": map[string]any{"generation": int64(2)}, "status": status}
+	}
 	for _, c := range []struct {
 		expr    string
 		want    bool
@@ -43,6 +50,8 @@ func TestEval(t *testing.T) {
 		{expr: "fromJSON(object.password)", wantErr: "not JSON"},
 		{expr: "quantity(object.password).sign() == 1", wantErr: "not a quantity"},
 		{expr: "{object.password: 1}.transformMapEntry(k, v, {k: v}).size() == 1", want: true},
+		{expr: "ready(object.rolledOut) && !ready(object.stale) && !ready(object.failing)", want: true},
+		{expr: "ready(object.list)", wantErr: "not a whole object"},
 		{expr: "object.?spec.?paused.orValue(false)"},
 		{expr: "object.password.upperAscii().startsWith('H')", want: true},
 		{expr: "object.spec.paused", wantErr: "no such key: spec"},
