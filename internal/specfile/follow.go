@@ -34,6 +34,8 @@ type Follower struct {
 	files map[string]*followedFile
 	// watcher is nil if file system events are unavailable.
 	watcher *fsnotify.Watcher
+	// writers is nil until Run.
+	writers *writers
 	// written holds the absolute paths that have been written in place since they were last reported.
 	written map[string]bool
 }
@@ -101,6 +103,8 @@ func (f *Follower) Run(ctx context.Context, report func([]File)) {
 		defer func() { _ = watcher.Close() }()
 		f.watcher, events, lost = watcher, watcher.Events, watcher.Errors
 	}
+	f.writers = newWriters()
+	defer f.writers.close()
 	report(f.Files())
 
 	poll := time.NewTicker(pollPeriod)
@@ -141,6 +145,7 @@ func (f *Follower) names() (names []string) {
 // called again.
 func (f *Follower) check() (changed, stable bool) {
 	first, listed := f.files == nil, map[string]bool{}
+	defer f.writers.catchUp() // The reads below cause events too.
 	for _, p := range f.paths {
 		present := f.list(p)
 		for _, name := range present {
@@ -188,6 +193,9 @@ func (f *Follower) list(p *followedPath) []string {
 	info, err := os.Stat(p.name)
 	if err == nil && info.IsDir() {
 		f.watch(p.absolute)
+		if dir, err := filepath.EvalSymlinks(p.absolute); err == nil {
+			f.writers.watch(dir)
+		}
 		var files []string
 		if files, err = listDir(p.name); err == nil {
 			return files
@@ -211,6 +219,7 @@ func (f *Follower) read(name string, file *followedFile) content {
 	f.watch(filepath.Dir(file.absolute))
 	if file.target, _ = filepath.EvalSymlinks(file.absolute); file.target != "" {
 		f.watch(filepath.Dir(file.target))
+		f.writers.watch(filepath.Dir(file.target))
 	}
 	c := content{File: File{Name: name}, listed: true}
 	switch c.info, c.Err = os.Stat(file.absolute); {
@@ -223,9 +232,9 @@ func (f *Follower) read(name string, file *followedFile) content {
 	return c
 }
 
-// hasSettled reports whether a file's new content has stopped changing.
+// hasSettled reports whether a file's new content has stopped changing, and its writer has closed it.
 func (f *Follower) hasSettled(file *followedFile, now content) bool {
-	if !now.equal(file.latest) {
+	if !now.equal(file.latest) || f.writers.writing(file.target) {
 		file.latest, file.since = now, time.Now()
 		return false
 	}
