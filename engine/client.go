@@ -54,8 +54,9 @@ type binding struct {
 	indexes map[indexKey]cache.Term
 	retired atomic.Bool // set once a reload has replaced or removed the instance
 	// queue is nil until the instance is started.
-	queue  atomic.Pointer[queue.Queue]
-	events events.Counter
+	queue   atomic.Pointer[queue.Queue]
+	events  events.Counter
+	blocked blockedKeys
 
 	mu sync.Mutex
 	// onDemand holds the watches that the instance has started. It is nil unless the instance is running.

@@ -69,19 +69,19 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 	return out
 }
 
-// handlerNotes returns what each [Explainer] among the handlers says about a key.
+// handlerNotes returns what each of the handlers says about a key.
 func (e *Engine) handlerNotes(handlers []string, key Key) (notes []string) {
 	for _, name := range handlers {
-		var explainer Explainer
+		var in *instance
 		e.mu.Lock()
-		if r := (*e.runners.Load())[name]; r != nil && r.instance != nil {
-			explainer, _ = r.instance.handler.(Explainer)
+		if r := (*e.runners.Load())[name]; r != nil {
+			in = r.instance
 		}
 		e.mu.Unlock()
-		if explainer == nil {
+		if in == nil {
 			continue
 		}
-		if note := explainer.Explain(key); note != "" {
+		for _, note := range in.explain(key) {
 			notes = append(notes, name+": "+note)
 		}
 	}

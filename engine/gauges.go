@@ -35,6 +35,8 @@ var (
 	queueDepthGauge      = gauge("queue_depth", "Keys that wait for a handler, not counting those in backoff.", "handler")
 	heldGauge            = gauge("handler_held", "1 while a handler is paused because a watch has not synced.", "handler")
 	stalledGauge         = gauge("handler_stalled_runs", "Reconciles that have outlived their timeout.", "handler")
+	heldDeletionsGauge   = gauge("handler_held_deletions", "Deletions that wait for the handler's confirm line.", "handler")
+	undoneWritesGauge    = gauge("handler_undone_writes", "Objects with a write that someone else keeps undoing.", "handler")
 	loopingGauge         = gauge("handler_looping_keys", "Keys that keep triggering themselves.", "handler")
 )
 
@@ -90,6 +92,8 @@ func (g gauges) Collect(ch chan<- prometheus.Metric) {
 		set(heldNamespacesGauge, float64(len(h.HeldNamespaces)), h.Name)
 		set(failingGauge, float64(h.Failing), h.Name)
 		set(stalledGauge, float64(h.Stalled), h.Name)
+		set(heldDeletionsGauge, float64(h.HeldDeletions), h.Name)
+		set(undoneWritesGauge, float64(len(h.UndoneWrites)), h.Name)
 		set(loopingGauge, float64(len(h.Looping)), h.Name)
 	}
 }

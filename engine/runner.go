@@ -123,6 +123,9 @@ func (in *instance) sameAs(other *instance) bool {
 
 func (in *instance) sameConfig(other *instance) bool {
 	a, b := in.inputs.entry, other.inputs.entry
+	if in.inputs.readDigest.Load() && (a.Confirm != b.Confirm || in.inputs.digest() != other.inputs.digest()) {
+		return false
+	}
 	return a.Type == b.Type && bytes.Equal(a.Config, b.Config)
 }
 

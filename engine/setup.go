@@ -19,7 +19,7 @@ type Factory func(Setup) (Handler, error)
 // Setup is what a [Factory] is given. A handler may keep it.
 //
 // A reload replaces the handler, and queues all its keys, only if something that the factory read has changed: the
-// config, or the watches if it asked for them.
+// config, or the watches or the confirmation if it asked for them.
 type Setup struct {
 	// Name is the instance's name in the spec.
 	Name   string
@@ -35,7 +35,10 @@ type inputs struct {
 	watches     atomic.Pointer[[]watchconfig.Watch]
 	readConfig  atomic.Bool
 	readWatches atomic.Bool
+	readDigest  atomic.Bool
 }
+
+func (in *inputs) digest() string { return in.entry.Digest(*in.watches.Load()) }
 
 // DecodeConfig decodes the instance's config into a struct with json tags, and refuses unknown fields. Return its
 // error from the factory, because it carries the line number. A config that the factory never decodes is refused.
@@ -48,6 +51,18 @@ func (s Setup) DecodeConfig(into any) error {
 // with others. The setting is given as its keys, with a list's index in decimal. It returns nil if err is nil.
 func (s Setup) ConfigError(err error, setting ...string) error {
 	return s.inputs.entry.ConfigError(err, setting...)
+}
+
+// EmptySettings returns the settings in the config that are given no value, as opposed to a null that was written out.
+func (s Setup) EmptySettings() [][]string { return s.inputs.entry.EmptySettings() }
+
+// Confirmation returns the [watchconfig.Handler.Digest] of the instance, and whether its entry confirms the deletions that
+// follow from an edit of the spec. Call it from the factory. The instance then never sees an object through the watches of a
+// spec with another digest.
+func (s Setup) Confirmation() (digest string, confirmed bool) {
+	s.inputs.readDigest.Store(true)
+	digest = s.inputs.digest()
+	return digest, s.inputs.entry.Confirms(digest)
 }
 
 // TLSConfig returns a copy of [Options.TLS], for a handler that runs a server of its own. It is never nil.

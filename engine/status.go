@@ -82,6 +82,11 @@ type HandlerStatus struct {
 	HeldNamespaces []string `json:"heldNamespaces,omitempty"`
 	// Looping names the keys that keep triggering themselves.
 	Looping []string `json:"looping,omitempty"`
+	// HeldDeletions counts the deletions that wait for the line "confirm: CONFIRM" in the handler's entry.
+	HeldDeletions int    `json:"heldDeletions,omitempty"`
+	Confirm       string `json:"confirm,omitempty"`
+	// UndoneWrites has a line for each object with a write that someone else keeps undoing.
+	UndoneWrites []string `json:"undoneWrites,omitempty"`
 	// Progress is set if the handler is a [ProgressReporter].
 	Progress []Progress `json:"progress,omitempty"`
 }
@@ -151,6 +156,9 @@ func (e *Engine) Status() Status {
 			s.Looping = append(s.Looping, key.String())
 		}
 		slices.Sort(s.Looping)
+		if status.Leading {
+			runners[name].instance.addBlocked(&s)
+		}
 		if reporter, ok := runners[name].instance.handler.(ProgressReporter); ok {
 			s.Progress = reporter.Progress()
 		}

@@ -156,6 +156,13 @@ func (h HandlerStatus) problems(report reportFunc) {
 		}
 		report(fmt.Sprintf("The latest is %s (%s): %s", f.Key, retry, f.Error), "Handler %s has %s", h.Name, counted(h.Failing, "failing key"))
 	}
+	if h.HeldDeletions > 0 {
+		report("\"watchwright render\" lists them. To go ahead, add this line to the handler's entry, beside its type:\nconfirm: "+h.Confirm,
+			"Handler %s holds %s until its spec is confirmed", h.Name, counted(h.HeldDeletions, "deletion"))
+	}
+	if n := len(h.UndoneWrites); n > 0 {
+		report(strings.Join(h.UndoneWrites[:min(n, maxListed)], "\n"), "Handler %s's writes keep being undone for %s", h.Name, counted(n, "object"))
+	}
 	if n := len(h.Looping); n > 0 {
 		report(firstFew(h.Looping), "Handler %s keeps triggering itself for %s", h.Name, counted(n, "key"))
 	}

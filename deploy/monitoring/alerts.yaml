@@ -68,6 +68,18 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: An object keeps triggering itself in handler {{ $labels.handler }}.
+        - alert: WatchwrightDeletionsHeld
+          expr: sum by (namespace, handler) (watchwright_handler_held_deletions{job="watchwright"}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Handler {{ $labels.handler }} holds deletions until an edit of its spec is confirmed or undone.
+        - alert: WatchwrightWritesUndone
+          expr: sum by (namespace, handler) (max_over_time(watchwright_handler_undone_writes{job="watchwright"}[2m])) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Something keeps undoing a write of handler {{ $labels.handler }}.
         - alert: WatchwrightQueueBacklog
           expr: max by (namespace, handler) (watchwright_queue_depth{job="watchwright"} and on (namespace, pod) watchwright_leader{job="watchwright"} == 1) > 100
           for: 15m

@@ -166,6 +166,29 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'watchwright_handler_held_deletions{job="watchwright", namespace="ww", pod="a", handler="h"}', values: 300x60}
+      - {series: 'watchwright_handler_undone_writes{job="watchwright", namespace="ww", pod="a", handler="h"}', values: 1x55 0 1x4}
+    alert_rule_test:
+      - alertname: WatchwrightDeletionsHeld
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ww, handler: h}
+            exp_annotations: {summary: "Handler h holds deletions until an edit of its spec is confirmed or undone."}
+      - alertname: WatchwrightWritesUndone
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ww, handler: h}
+            exp_annotations: {summary: "Something keeps undoing a write of handler h."}
+  - interval: 1m
+    input_series:
+      - {series: 'watchwright_handler_held_deletions{job="watchwright", namespace="ww", pod="a", handler="h"}', values: 0x50 300x9}
+      - {series: 'watchwright_handler_undone_writes{job="watchwright", namespace="ww", pod="a", handler="h"}', values: 0x57 1x2}
+    alert_rule_test:
+      - {alertname: WatchwrightDeletionsHeld, eval_time: 1h, exp_alerts: []}
+      - {alertname: WatchwrightWritesUndone, eval_time: 1h, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
       - {series: 'watchwright_queue_depth{job="watchwright", namespace="ww", pod="a", handler="h"}', values: 101x60}
       - {series: 'watchwright_leader{job="watchwright", namespace="ww", pod="a"}', values: 1x60}
     alert_rule_test:

@@ -94,6 +94,8 @@ type watch struct {
 	routing atomic.Bool
 	// ownerScopeGuessed is notified when a key was made without knowing whether the owner is namespaced.
 	ownerScopeGuessed async.Signal
+	// orphaning holds the UIDs of the cached objects that are being deleted with --cascade=orphan.
+	orphaning sync.Map
 
 	// Each of these is nil while there is none.
 	informer atomic.Pointer[cache.Informer]
@@ -110,6 +112,7 @@ func (w *watch) run(ctx context.Context) {
 		defer informer.AllowIndex(path)()
 	}
 	defer informer.Subscribe(&cache.Listener{StatusChanged: w.set.Changed, OnEvent: func(e cache.Event) {
+		w.noteOrphaning(e)
 		if e.Type != object.Resync && !w.superseded.Load() {
 			w.set.Metrics.Event(w.Name, e.Type)
 		}

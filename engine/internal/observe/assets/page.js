@@ -107,6 +107,8 @@ function handlerState(handler, leading) {
   if (handler.stalled) return ["bad", "Stalled"];
   if (handler.failing) return ["bad", "Failing"];
   if (handler.looping?.length) return ["bad", "Looping"];
+  if (handler.undoneWrites?.length) return ["bad", "Undone"];
+  if (handler.heldDeletions) return ["warn", "Unconfirmed"];
   if (!leading) return ["plain", "Standby"];
   return handler.running || handler.queueDepth ? ["busy", "Working"] : ["good", "Idle"];
 }

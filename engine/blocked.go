@@ -1,0 +1,73 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+)
+
+// Blocked says what a handler does not do for one object until a person acts. It shows in the status, in metrics and in explain.
+type Blocked struct {
+	// Deletions counts the deletions that wait for the handler's confirm line. See [Setup.Confirmation].
+	Deletions int
+	// UndoneWrite describes a write that is slowed down because someone else keeps undoing it.
+	UndoneWrite string
+	// Note is any other reason, for explain alone.
+	Note string
+}
+
+// SetBlocked replaces what was last reported for a key. Pass the zero value once nothing is blocked, or the object is gone.
+func (c *Client) SetBlocked(key Key, b Blocked) { c.blocked.set(key, b) }
+
+// blockedKeys holds what one handler instance has reported.
+type blockedKeys struct {
+	mu    sync.Mutex
+	byKey map[Key]Blocked
+}
+
+func (k *blockedKeys) set(key Key, b Blocked) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case b == Blocked{}:
+		delete(k.byKey, key)
+	case k.byKey == nil:
+		k.byKey = map[Key]Blocked{key: b}
+	default:
+		k.byKey[key] = b
+	}
+}
+
+// addBlocked fills in what is blocked for all of the instance's objects.
+func (in *instance) addBlocked(s *HandlerStatus) {
+	k := &in.client.blocked
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for key, b := range k.byKey {
+		if s.HeldDeletions += b.Deletions; b.UndoneWrite != "" {
+			s.UndoneWrites = append(s.UndoneWrites, key.String()+": "+b.UndoneWrite)
+		}
+	}
+	if slices.Sort(s.UndoneWrites); s.HeldDeletions > 0 {
+		s.Confirm = in.inputs.digest()
+	}
+}
+
+// explain returns the notes on one object: the handler's own, and what is blocked.
+func (in *instance) explain(key Key) (notes []string) {
+	if explainer, ok := in.handler.(Explainer); ok {
+		if note := explainer.Explain(key); note != "" {
+			notes = append(notes, note)
+		}
+	}
+	k := &in.client.blocked
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if note := k.byKey[key].Note; note != "" {
+		notes = append(notes, note)
+	}
+	if n := k.byKey[key].Deletions; n > 0 {
+		notes = append(notes, fmt.Sprintf("deletions held: %d, until the handler's entry has confirm: %s", n, in.inputs.digest()))
+	}
+	return notes
+}
