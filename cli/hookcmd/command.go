@@ -112,4 +112,5 @@ type childKind struct {
 	Kind           string       `yaml:"kind"`
 	UpdateStrategy string       `yaml:"updateStrategy,omitempty"`
 	StatusChecks   statusChecks `yaml:"statusChecks,omitempty"`
+	Prune          string       `yaml:"prune,omitempty"`
 }

@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	strictjson "sigs.k8s.io/json"
 
+	"github.com/watchwright/watchwright/handlers/children"
+
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -164,6 +166,9 @@ func (c *converter) addChildren(ctx context.Context, h *handler, field string, r
 		child := childKind{APIVersion: rule.APIVersion, Kind: kind.Kind, UpdateStrategy: rule.UpdateStrategy.Method}
 		if strings.HasPrefix(child.UpdateStrategy, "Rolling") { // Metacontroller ignores the checks otherwise.
 			child.StatusChecks = rule.UpdateStrategy.StatusChecks
+		}
+		if children.HoldsData(kind.GroupKind()) {
+			child.Prune = string(children.PruneDelete) // Metacontroller deletes these like any other child.
 		}
 		h.Config.Children = append(h.Config.Children, child)
 	}

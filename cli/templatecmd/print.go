@@ -24,6 +24,10 @@ func printObjects(cmd *cobra.Command, changes []template.Change) error {
 			cmd.PrintErrln(display.Plain(fmt.Sprintf("%s, %s: %s", c.Handler, c.Object, c.Note)))
 			continue
 		}
+		if c.Action == template.Confirm {
+			fmt.Fprintf(&out, "# %s\n# confirm: %s\n", howToConfirm(c), c.Digest)
+			continue
+		}
 		if c.Body != nil {
 			out.WriteString(separator)
 			separator = "---\n"
@@ -49,7 +53,13 @@ func printObjects(cmd *cobra.Command, changes []template.Change) error {
 
 // printDiff prints the changes under the object that they are made for, and then counts them.
 func printDiff(w io.Writer, changes []template.Change) error {
-	var out strings.Builder
+	var out, confirmations strings.Builder
+	changes = slices.DeleteFunc(slices.Clone(changes), func(c template.Change) bool {
+		if c.Action == template.Confirm {
+			fmt.Fprintf(&confirmations, "\n%s\nconfirm: %s\n", howToConfirm(c), c.Digest)
+		}
+		return c.Action == template.Confirm
+	})
 	var actions []template.Action
 	counts := map[template.Action]int{}
 	for i, c := range changes {
@@ -82,8 +92,12 @@ func printDiff(w io.Writer, changes []template.Change) error {
 	} else {
 		fmt.Fprintf(&out, "\nIn all: %s. Nothing was written.\n", strings.Join(totals, ", "))
 	}
-	_, err := io.WriteString(w, out.String())
+	_, err := io.WriteString(w, out.String()+confirmations.String())
 	return err
+}
+
+func howToConfirm(c template.Change) string {
+	return fmt.Sprintf("To let handler %s delete, add this line to its entry, beside its type:", c.Handler)
 }
 
 func headline(c template.Change) string {
@@ -92,6 +106,12 @@ func headline(c template.Change) string {
 		return fmt.Sprintf("%s: %s", c.Action, c.Note)
 	case c.Action == template.Delete:
 		return fmt.Sprintf("delete %s, due since %s", c.Target, at)
+	case c.Action == template.Hold && !c.At.IsZero():
+		return fmt.Sprintf("hold the deletion of %s, due since %s", c.Target, at)
+	case c.Action == template.Hold && c.Note == "":
+		return "hold the deletion of " + c.Target
+	case c.Action == template.Retain:
+		return fmt.Sprintf(`retain %s, which holds data and has no "prune: Delete"`, c.Target)
 	case c.Action == template.Schedule:
 		return fmt.Sprintf("schedule the deletion of %s for %s", c.Target, at)
 	case c.Note != "":

@@ -23,12 +23,16 @@ import (
 // handlerType is the name under which the handler must be registered.
 const handlerType = "template"
 
+// otherTypes are the handlers whose held deletions render can list, although it cannot work out what they want.
+var otherTypes = []string{"hook", "kfdef"}
+
 const (
 	usage = "render --spec FILE [OBJECTS_FILE...]"
 	long  = `Show what the spec's template handlers would do. With files, print the objects that they would make
 of the objects in those; "-" is standard input. With no file, compare with the cluster and list what
-they would create, change, prune, patch and delete. Nothing is written, and the values of Secrets are
-hidden. The exit status is 1 if something could not be worked out.`
+they would create, change, prune, patch and delete, and what any handler holds until its entry has the
+confirm line that is printed. Nothing is written, and the values of Secrets are hidden.
+The exit status is 1 if something could not be worked out.`
 	example = `  watchwright render --spec webapp.yaml shop.yaml
   watchwright render --spec delete-finished.yaml`
 )
@@ -58,7 +62,9 @@ func (f *renderFlags) render(cmd *cobra.Command, files []string) error {
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(spec.Instances(), func(h watchconfig.Handler) bool { return h.Type == handlerType }) {
+	if !slices.ContainsFunc(spec.Instances(), func(h watchconfig.Handler) bool {
+		return h.Type == handlerType || len(files) == 0 && slices.Contains(otherTypes, h.Type)
+	}) {
 		return errors.New("the spec has no template handler")
 	}
 	changes, err := f.changes(cmd, spec, files)
@@ -84,7 +90,7 @@ func (f *renderFlags) changes(cmd *cobra.Command, spec *watchconfig.Spec, files 
 		if err != nil {
 			return nil, err
 		}
-		return template.Diff(cmd.Context(), spec, handlerType, config)
+		return template.Diff(cmd.Context(), spec, handlerType, config, otherTypes...)
 	}
 	objects, err := readObjects(cmd, files)
 	if err != nil {

@@ -1,5 +1,5 @@
 # Copies the Secret infra/registry into every namespace that has the label "team", and keeps the copies current.
-# The watch has no selector, so that a namespace that loses the label also loses its copy.
+# A namespace that loses the label loses its copy.
 apiVersion: watchwright.dev/v1alpha1
 kind: WatchSpec
 watches:

@@ -1,5 +1,6 @@
 # Deletes Jobs and Pods a day after they have finished. For another kind, add a watch: the expressions fit any kind with
-# a condition Complete, Succeeded or Failed, or with such a phase. List what would go before you turn it on:
+# a condition Complete, Succeeded or Failed, or with such a phase. It deletes nothing until its handler has the confirm line
+# that this prints, after a list of what would go:
 #
 #   watchwright render --spec delete-finished.yaml
 apiVersion: watchwright.dev/v1alpha1

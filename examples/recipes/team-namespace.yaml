@@ -1,5 +1,5 @@
 # Gives each namespace that has the label "team" a quota, a RoleBinding for the group of that name, and a NetworkPolicy
-# that admits traffic only from the same team's namespaces.
+# that admits traffic only from the same team's namespaces. A namespace that loses the label keeps only the NetworkPolicy.
 apiVersion: watchwright.dev/v1alpha1
 kind: WatchSpec
 watches:
@@ -27,10 +27,15 @@ handlers:
             subjects:
               - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "${variables.team}"}
         isolation:
+          # Deleting this would open the namespace to all traffic. If the label comes back, the policy is taken up again.
+          adoptWhen: existing.metadata.annotations["watchwright.dev/template-child"] == "isolation"
           object:
             apiVersion: networking.k8s.io/v1
             kind: NetworkPolicy
-            metadata: {name: team, namespace: "${object.metadata.name}"}
+            metadata:
+              name: team
+              namespace: ${object.metadata.name}
+              annotations: {watchwright.dev/keep: "true"}
             spec:
               podSelector: {}
               policyTypes: [Ingress]

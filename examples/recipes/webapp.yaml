@@ -50,8 +50,8 @@ handlers:
                       - path: /
                         pathType: Prefix
                         backend: {service: {name: "${children.service.metadata.name}", port: {name: http}}}
+      readyCondition: Ready
       status:
-        observedGeneration: ${object.metadata.generation}
         availableReplicas: ${variables.available}
         clusterIP: ${children.service.spec.clusterIP}
         url: http://${children.ingress.spec.rules[0].host}/

@@ -66,11 +66,7 @@ func (p *Parent) createdByPredecessor(ctx context.Context, e entry, live metav1.
 	if created == nil {
 		return true, nil
 	}
-	var meta *metav1.ObjectMeta
-	err := p.readWithFallback(func(c *engine.Client) (err error) {
-		meta, err = c.GetManagedFields(ctx, e.ref())
-		return err
-	})
+	meta, err := p.api.managedFields(ctx, e.ref())
 	return err == nil && meta.UID == live.GetUID() && created(meta), err
 }
 
@@ -78,7 +74,7 @@ func (p *Parent) createdByPredecessor(ctx context.Context, e entry, live metav1.
 // inventory. They become children if the next plan lists them, and are otherwise left alone. Finding them takes a list
 // request, so it returns nothing once the parent has been synced, or if the parent was created after the manager.
 func (p *Parent) Adoptable(ctx context.Context, kind schema.GroupVersionKind) ([]*unstructured.Unstructured, error) {
-	if p.state.synced || p.savedInventory != "" || !p.predatesManager() {
+	if p.state.synced || p.hadChildren || !p.predatesManager() {
 		return nil, nil
 	}
 	var found []*unstructured.Unstructured
@@ -104,11 +100,11 @@ func (p *Parent) eachAdoptable(ctx context.Context, kind schema.GroupVersionKind
 	}
 	for _, name := range names {
 		e := entry{id: id{kind.GroupKind(), name.Namespace, name.Name}, version: kind.Version, resource: resource.Plural}
-		if p.recorded(e.id) {
+		if p.owner.inventory.has(e.id) {
 			continue
 		}
-		live, err := p.get(ctx, e)
-		if err == nil && p.adoptable(live) {
+		live, err := p.api.get(ctx, e)
+		if err == nil && p.owner.adoptable(live) {
 			err = visit(e, live)
 		}
 		if err != nil && !apierrors.IsNotFound(err) {

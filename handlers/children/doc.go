@@ -17,18 +17,28 @@
 //  5. Report the result with [Parent.SetStatus], and return [Outcome.Result].
 //
 // To update children a few at a time, ask [Parent.UpToDate] and set [Child.Hold]. To replace another controller, set
-// [Options.Predecessor]. After a restore from backup, a person runs [FindRestored] and [AdoptRestored].
+// [Options.Predecessor]. After a restore from backup, a person runs [FindRestored] and [AdoptRestored], and after a handler
+// has been renamed or removed, [FindLeftovers].
 //
 // Children need no watch in the spec. The manager watches them, and reconciles the parent when one changes.
 //
 // # Guarantees
 //
 // An object is changed or deleted only if the parent's inventory annotation lists it and the object carries the
-// parent's UID, or if the parent is its controller and wants it. Someone who can edit only the parent, or only the
+// parent's UID, or if the parent wants it and may adopt it. Someone who can edit only the parent, or only the
 // other object, cannot get a stranger's object deleted. A child is recorded in the inventory before it is created,
 // so the process may be killed between any two requests. While nothing changes, nothing is written, even after a restart.
 //
+// A child that an edit of the spec has dropped is not deleted until the handler's entry confirms that edit. See [Fate].
+//
 // A Manager is safe for concurrent use. A [Parent] and its [Plan] belong to one reconcile and must not be kept.
 //
-// The manual's docs/children.md has the order of writes, what is never deleted, and the stored formats.
+// # Layout
+//
+// Decisions send no request, and are tested without a server: whose an object is (owner.go, marks.go), what becomes of a child
+// that is not desired (prune.go), whether one differs (drift.go), what a patch holds (merge.go, fields.go), and when to slow down
+// (recent.go). The type requests talks to the server and decides nothing. [Parent.Sync] joins the two, while [Preview] and
+// the commands use the decisions alone.
+//
+// The manual's docs/children.md has the order of writes and what is never deleted.
 package children

@@ -94,3 +94,30 @@ func compare(path []byte, want, live any, differs func(path []byte, live any)) {
 func same(a, b *unstructured.Unstructured) bool {
 	return matches(a.Object, b.Object) && matches(b.Object, a.Object)
 }
+
+func (o *owner) sameContent(a, b *unstructured.Unstructured) bool {
+	a, b = o.appliedFields(a), o.appliedFields(b)
+	// A new name in the handler's config is no reason to replace a child.
+	unstructured.RemoveNestedField(a.Object, "metadata", "annotations", RoleAnnotation)
+	unstructured.RemoveNestedField(b.Object, "metadata", "annotations", RoleAnnotation)
+	return same(a, b)
+}
+
+// recallDeviation gives a desired child the deviation that the inventory has for live.
+func (o *owner) recallDeviation(c *child, live *unstructured.Unstructured) {
+	if old := o.inventory[c.id]; old.uid == live.GetUID() {
+		c.deviation = old.deviation
+	}
+}
+
+// outdated reports whether the child may need an update.
+func (o *owner) outdated(c *child, live *unstructured.Unstructured) bool {
+	if c.strategy == OnDelete || c.strategy == CreateOnce || c.strategy == Recreate && kept(live) {
+		return false
+	}
+	if live.GetAnnotations()[desiredAnnotation] != c.desired {
+		return !same(c.body, o.appliedFields(live))
+	}
+	now := deviation(c.body, live)
+	return now != "" && now != c.deviation
+}

@@ -2,17 +2,12 @@ package children
 
 import (
 	"cmp"
-	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
@@ -22,6 +17,8 @@ const (
 	inventoryVersion = 1
 	// maxInventoryBytes leaves room for the parent's other annotations, which share a limit of 256 KiB.
 	maxInventoryBytes = 200 << 10
+	// maxStoredBytes adds room for the digests of the children that an edit has dropped.
+	maxStoredBytes = 250 << 10
 )
 
 // What an entry holds in place of a UID.
@@ -42,6 +39,8 @@ func idOf(obj *unstructured.Unstructured) id {
 	return id{obj.GroupVersionKind().GroupKind(), obj.GetNamespace(), obj.GetName()}
 }
 
+func idOfRef(ref engine.Ref) id { return id{ref.Kind.GroupKind(), ref.Namespace, ref.Name} }
+
 func (i id) String() string {
 	return engine.Key{Group: i.Group, Kind: i.Kind, Namespace: i.namespace, Name: i.name}.String()
 }
@@ -53,6 +52,8 @@ type entry struct {
 	uid               types.UID
 	// deviation is the result of the function deviation right after the child was last applied.
 	deviation string
+	// wantedUnder is the digest of the latest spec that has wanted the child, or empty if that is unknown.
+	wantedUnder string
 }
 
 func (e entry) ref() engine.Ref {
@@ -70,6 +71,11 @@ func (e entry) namespaceAndCRD() []id {
 }
 
 type inventory map[id]entry
+
+func (inv inventory) has(child id) bool {
+	_, ok := inv[child]
+	return ok
+}
 
 func (inv inventory) sorted() []entry {
 	return slices.SortedFunc(maps.Values(inv), func(a, b entry) int {
@@ -101,85 +107,8 @@ func (inv inventory) stage(e entry) int {
 	if wellknown.IsNamespaceOrCRD(e.GroupKind) {
 		return stageNamespacesAndCRDs
 	}
-	if _, ok := inv[e.definition()]; ok {
+	if inv.has(e.definition()) {
 		return stageCustom
 	}
 	return stageOrdinary
-}
-
-type storedInventory struct {
-	Version int `json:"version"`
-	// Parent keeps a copy of the parent, which has another UID, from inheriting the children.
-	Parent types.UID    `json:"parent"`
-	Kinds  []storedKind `json:"kinds"`
-}
-
-type storedKind struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Resource   string `json:"resource"`
-	// Children maps "namespace/name" or "name" to "UID" or "UID deviation".
-	Children map[string]string `json:"children"`
-}
-
-// encode returns the annotation's value, which is empty for an empty inventory.
-func (inv inventory) encode(parent types.UID) (string, error) {
-	if len(inv) == 0 {
-		return "", nil
-	}
-	stored := storedInventory{Version: inventoryVersion, Parent: parent}
-	var previous entry
-	for _, e := range inv.sorted() {
-		apiVersion := e.ref().Kind.GroupVersion().String()
-		if e.GroupKind != previous.GroupKind || e.version != previous.version || e.resource != previous.resource {
-			stored.Kinds = append(stored.Kinds, storedKind{apiVersion, e.Kind, e.resource, map[string]string{}})
-		}
-		stored.Kinds[len(stored.Kinds)-1].Children[cache.NewObjectName(e.namespace, e.name).String()] = strings.TrimSpace(string(e.uid) + " " + e.deviation)
-		previous = e
-	}
-	data, err := json.Marshal(stored)
-	if len(data) > maxInventoryBytes {
-		return "", fmt.Errorf("the inventory of %d children would take %d bytes, and the limit is %d: split them between parents",
-			len(inv), len(data), maxInventoryBytes)
-	}
-	return string(data), err
-}
-
-// decodeInventory parses the annotation's value. An inventory that was written for another parent counts as empty.
-func decodeInventory(value string, parent types.UID) (inventory, error) {
-	inv := inventory{}
-	if value == "" {
-		return inv, nil
-	}
-	var stored storedInventory
-	err := json.Unmarshal([]byte(value), &stored)
-	// A later format may not fit the struct, and then its version explains the failure better than err does.
-	if stored.Version != inventoryVersion && (err == nil || stored.Version != 0) {
-		return nil, fmt.Errorf("its format is version %d, and this program reads version %d", stored.Version, inventoryVersion)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if stored.Parent != parent {
-		return inv, nil
-	}
-	for _, kind := range stored.Kinds {
-		gv, err := schema.ParseGroupVersion(kind.APIVersion)
-		if err != nil || gv.Version == "" || kind.Kind == "" || kind.Resource == "" {
-			return nil, fmt.Errorf("%q %q is not a complete kind", kind.APIVersion, kind.Kind)
-		}
-		for name, record := range kind.Children {
-			e := entry{id: id{GroupKind: gv.WithKind(kind.Kind).GroupKind(), name: name}, version: gv.Version, resource: kind.Resource}
-			if namespace, rest, ok := strings.Cut(name, "/"); ok {
-				e.namespace, e.name = namespace, rest
-			}
-			uid, deviation, _ := strings.Cut(strings.TrimSpace(record), " ")
-			e.uid, e.deviation = types.UID(uid), deviation
-			if e.name == "" || uid == "" || len(content.IsPathSegmentName(e.name))+len(content.IsPathSegmentName(e.namespace)) > 0 {
-				return nil, fmt.Errorf("the entry for %s %q is malformed", kind.Kind, name)
-			}
-			inv[e.id] = e
-		}
-	}
-	return inv, nil
 }

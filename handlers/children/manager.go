@@ -2,6 +2,7 @@ package children
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -25,8 +26,13 @@ import (
 
 // Options configures a [Manager]. The zero value works.
 type Options struct {
-	// NeverDelete names children that are kept when they are no longer wanted, as if they had the keep annotation.
-	NeverDelete []engine.Key
+	// Prune, if set, returns the policy for a child, given its role if it has one.
+	Prune func(child engine.Key, role string) PrunePolicy
+	// Dependents maps a role to all the roles that depend on it, directly or not. A child outlives those that depend on it.
+	Dependents map[string][]string
+	// PruneUnselected makes [Manager.Handle] prune the children of a parent that the watches no longer select, and treat the
+	// handler's own children and their descendants as not selected. Otherwise such a parent keeps its children.
+	PruneUnselected bool
 	// OnForget, if set, is called for a parent that is gone or no longer managed. Drop any state kept for it there.
 	OnForget func(parent engine.Key)
 	// Predecessor, if set, is a controller that this handler replaces.
@@ -41,24 +47,33 @@ type Options struct {
 
 // Manager manages the children of one handler's parents.
 type Manager struct {
-	options Options
-	setup   engine.Setup
-	client  *engine.Client
-	parents []watchconfig.Watch
-	started time.Time
+	options    Options
+	rules      pruneRules
+	name       handlerName
+	finalizers finalizers
+	setup      engine.Setup
+	client     *engine.Client
+	parents    []watchconfig.Watch
+	started    time.Time
 
 	childWatches, parentWatches *ondemand.Watches
 	states                      keystate.Map[*parentState]
 	controlled                  controlledObjects
+	writes                      recentWrites
 }
 
 // New returns a manager for a handler. The parents are the objects of the handler's watches that have no owner. The
-// handler's name is stored on parents and children, so it must be a valid label value and must not change.
+// handler's name is stored on parents and children, so it must be a valid label value.
 func New(setup engine.Setup, options Options) (*Manager, error) {
 	if errs := validation.IsValidLabelValue(setup.Name); len(errs) > 0 {
 		return nil, fmt.Errorf("the name %q becomes a label value: %s", setup.Name, strings.Join(errs, "; "))
 	}
-	m := &Manager{options: options, setup: setup, client: setup.Client, started: time.Now()}
+	m := &Manager{options: options, name: handlerName(setup.Name), setup: setup, client: setup.Client, started: time.Now()}
+	m.rules.Options = &m.options
+	m.rules.digest, m.rules.confirmed = setup.Confirmation()
+	if m.finalizers.own = m.name.finalizer(); options.Predecessor != nil {
+		m.finalizers.inherited = options.Predecessor.Finalizer
+	}
 	m.childWatches, m.parentWatches = ondemand.New(m.client, "children"), ondemand.New(m.client, "parent")
 	for _, w := range setup.Watches() {
 		if w.Owner == nil {
@@ -106,14 +121,14 @@ func (m *Manager) Permissions(childKinds ...schema.GroupVersionKind) []engine.Pe
 	return permissions
 }
 
-// Handle reads the parent that key names and calls reconcile with it. It does not call reconcile for a key of another kind
-// or for a parent that is gone. For a parent that is being deleted or is not selected, it does so only while the parent
-// has the handler's finalizer.
+// Handle reads the parent that key names and calls reconcile with it. It does not call reconcile for a key of another kind, for
+// a parent that is gone, or for one that is paused. For a parent that is being deleted or is not selected, it does so only
+// while the parent has the handler's finalizer.
 func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(context.Context, *Parent) (engine.Result, error)) (engine.Result, error) {
 	if !m.isParentKind(schema.GroupKind{Group: key.Group, Kind: key.Kind}) || !m.watchesNamespace(key.Namespace) {
 		return engine.Result{}, nil // The key may come from a child's annotation, which anyone can write.
 	}
-	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, writer: m.client, observed: map[id]*unstructured.Unstructured{}}
+	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, observed: map[id]*unstructured.Unstructured{}}
 	err := m.readParent(ctx, p.Ref, p.Object)
 	if apierrors.IsNotFound(err) {
 		m.forget(key)
@@ -125,7 +140,10 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 	if p.Selected, err = m.client.Selected(ctx, p.Ref); err != nil {
 		return engine.Result{}, err
 	}
-	if p.unmanaged() {
+	if m.options.PruneUnselected && descendsFrom(m.name, p.Object) {
+		p.Selected = false
+	}
+	if !m.manages(p.Object, p.Selected) {
 		m.forget(key)
 		return engine.Result{}, nil
 	}
@@ -136,18 +154,46 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 	}
 	state.mu.Lock()
 	defer state.mu.Unlock()
-	state.active = p.Selected && !p.Deleting()
-	if err := p.loadInventory(state); err != nil {
+	if err := p.load(state); err != nil {
 		p.Warn(ctx, "InventoryUnreadable", err)
 		return engine.Result{}, err
 	}
+	switch {
+	case p.paused():
+		reconcile = func(context.Context, *Parent) (engine.Result, error) { return engine.Result{}, nil }
+	case m.options.PruneUnselected && !p.Selected && !p.Deleting():
+		reconcile = m.pruneAll
+	}
 	result, err := reconcile(ctx, p)
-	if p.unmanaged() {
+	result = p.report(ctx, result, err)
+	if !m.manages(p.Object, p.Selected) {
 		m.forget(key)
 	} else if watchErr := p.updateWatches(); err == nil {
 		err = watchErr
 	}
 	return result, err
+}
+
+// manages reports whether the handler has anything to do for a parent.
+func (m *Manager) manages(parent metav1.Object, selected bool) bool {
+	if slices.ContainsFunc(parent.GetFinalizers(), m.finalizers.has) {
+		return true
+	}
+	return parent.GetDeletionTimestamp() == nil &&
+		(selected || m.options.PruneUnselected && parent.GetAnnotations()[m.name.inventoryKey()] != "")
+}
+
+// pruneAll reconciles a parent that is no longer selected.
+func (m *Manager) pruneAll(ctx context.Context, p *Parent) (engine.Result, error) {
+	if m.options.OnForget != nil {
+		m.options.OnForget(p.Ref.Key())
+	}
+	p.WantFinalizer(false)
+	outcome, err := p.Sync(ctx, &Plan{})
+	if err != nil && !errors.Is(err, ErrParentChanged) && ctx.Err() == nil {
+		p.Warn(ctx, "SyncFailed", err)
+	}
+	return outcome.Result(), err
 }
 
 func (m *Manager) readParent(ctx context.Context, ref engine.Ref, into *unstructured.Unstructured) error {
@@ -165,6 +211,7 @@ func (m *Manager) readParent(ctx context.Context, ref engine.Ref, into *unstruct
 
 func (m *Manager) forget(key engine.Key) {
 	m.states.Delete(key)
+	m.client.SetBlocked(key, engine.Blocked{})
 	m.childWatches.Release(key)
 	m.parentWatches.Release(key)
 	if m.options.OnForget != nil {
@@ -207,12 +254,3 @@ func (m *Manager) watchesNamespace(namespace string) bool {
 func (m *Manager) limitedToNamespaces() bool {
 	return !slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return len(w.Namespaces) == 0 })
 }
-
-// isFinalizer reports whether the handler is responsible for a finalizer: its own, or its predecessor's.
-func (m *Manager) isFinalizer(name string) bool {
-	return name == m.finalizer() || m.options.Predecessor != nil && name == m.options.Predecessor.Finalizer
-}
-
-func (m *Manager) finalizer() string    { return finalizerPrefix + m.setup.Name }
-func (m *Manager) inventoryKey() string { return wellknown.InventoryPrefix + m.setup.Name }
-func (m *Manager) fieldManager() string { return "watchwright/" + m.setup.Name }

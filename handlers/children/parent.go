@@ -25,13 +25,16 @@ type Parent struct {
 	// Selected is false for a parent that has the finalizer but no longer matches the watches' selectors.
 	Selected bool
 
-	m         *Manager
-	writer    *engine.Client
-	state     *parentState
-	inventory inventory
-	// savedInventory is the inventory annotation as this reconcile last read or wrote it.
-	savedInventory string
-	wantFinalizer  bool
+	m     *Manager
+	owner *owner
+	api   requests
+	state *parentState
+	notices
+	// savedRecord is the inventory annotation as this reconcile last read or wrote it.
+	savedRecord   string
+	wantFinalizer bool
+	// hadChildren says that the inventory listed children when the reconcile began.
+	hadChildren bool
 	// generation is the generation being reconciled, advanced by this reconcile's own writes.
 	generation int64
 	// modifiedByOthers is set if someone else wrote the parent during this reconcile.
@@ -40,90 +43,77 @@ type Parent struct {
 	observed map[id]*unstructured.Unstructured
 	// shown maps the kinds that the handler has asked for to their versions.
 	shown map[schema.GroupKind]string
-	// blocked holds the desired children whose names are taken by objects with this handler's label.
+	// blocked holds the desired children whose names are taken by objects that a command may give to this handler.
 	blocked []entry
 }
 
 // parentState is kept between reconciles. Losing it costs extra reads, never a child.
 type parentState struct {
 	// mu is held during a reconcile, and guards the other fields.
-	mu sync.Mutex
-	// active is set while the parent is selected and not being deleted.
-	active   bool
+	mu       sync.Mutex
 	children verifiedChildren
+	// status is a digest of the last status that was written and of what the server stored.
+	status string
+	// announced is a hash of the notices that have had their Events.
+	announced uint64
+	// active is set while the parent is selected, not paused and not being deleted.
+	active bool
 	// synced is set once a desired set has been applied.
 	synced bool
 	// inheriting is set until the predecessor's children have been entered in the inventory.
 	inheriting bool
-	// status is a digest of the last status that was written and of what the server stored.
-	status string
 }
 
-func (p *Parent) loadInventory(state *parentState) error {
-	p.state, p.wantFinalizer, p.generation = state, p.hasFinalizer(), p.Object.GetGeneration()
-	p.savedInventory = p.Object.GetAnnotations()[p.m.inventoryKey()]
-	var err error
-	if p.inventory, err = decodeInventory(p.savedInventory, p.Object.GetUID()); err != nil {
-		return fmt.Errorf("annotation %s cannot be read: %w", p.m.inventoryKey(), err)
+func (p *Parent) load(state *parentState) (err error) {
+	p.state, p.generation = state, p.Object.GetGeneration()
+	p.wantFinalizer = slices.ContainsFunc(p.Object.GetFinalizers(), p.m.finalizers.has)
+	p.savedRecord = p.Object.GetAnnotations()[p.m.name.inventoryKey()]
+	p.owner, err = newOwner(p.m.name, p.Ref, p.Object, &state.children)
+	p.hadChildren = len(p.owner.inventory) > 0
+	p.api = requests{owner: p.owner, reader: p.m.client, writer: p.m.client, predecessor: p.m.options.Predecessor}
+	if state.active = p.Selected && !p.Deleting() && !p.paused(); p.Selected {
+		p.owner.selectedUnder = p.m.rules.digest
 	}
-	// Restore the entries that are missing: kubectl replace, for example, drops the annotation.
-	for _, known := range state.children {
-		if _, ok := p.inventory[known.id]; !ok {
-			p.inventory[known.id] = known.entry
-		}
-	}
-	return nil
+	return err
 }
 
 // Deleting reports whether the parent is being deleted.
 func (p *Parent) Deleting() bool { return p.Object.GetDeletionTimestamp() != nil }
 
-func (p *Parent) hasFinalizer() bool {
-	return slices.ContainsFunc(p.Object.GetFinalizers(), p.m.isFinalizer)
-}
-
-// unmanaged reports whether the handler has nothing more to do for this parent.
-func (p *Parent) unmanaged() bool { return !p.hasFinalizer() && (p.Deleting() || !p.Selected) }
+// paused is false for a parent that is being deleted, so that a pause never blocks a deletion.
+func (p *Parent) paused() bool { return paused(p.Object) && !p.Deleting() }
 
 // WantFinalizer says whether the handler needs the finalizer for its own clean-up. By default a finalizer that is present
-// stays. Either way, the parent has it while any child lacks an owner reference. The next [Parent.Sync] or [Parent.Save]
-// writes the change.
+// stays. Either way, the parent has it while the garbage collector could not delete the children, or not in their order. The
+// next [Parent.Sync] or [Parent.Save] writes the change.
 func (p *Parent) WantFinalizer(want bool) { p.wantFinalizer = want }
 
 // WriteAs makes this reconcile write children through another client, such as one from [engine.Client.As].
-func (p *Parent) WriteAs(client *engine.Client) { p.writer = client }
+func (p *Parent) WriteAs(client *engine.Client) { p.api.writer = client }
 
 // Warn records err as a Warning Event on the parent.
-func (p *Parent) Warn(ctx context.Context, reason string, err error) {
-	p.m.client.Record(ctx, engine.Event{
-		About: p.Ref, UID: p.Object.GetUID(), Warning: true, Reason: reason, Action: "Sync", Message: err.Error(),
-	})
-}
-
-func (p *Parent) needsFinalizer() bool {
-	for child, e := range p.inventory {
-		if e.uid != shared && !p.canHaveOwnerRef(child) {
-			return true
-		}
-	}
-	return p.wantFinalizer
-}
+func (p *Parent) Warn(ctx context.Context, reason string, err error) { p.api.warn(ctx, reason, err) }
 
 // Save writes the inventory and the finalizer in one request, if either has changed. [Parent.Sync] and [Parent.Remove] do
 // this themselves. Call it to add the finalizer before creating something outside the cluster.
-func (p *Parent) Save(ctx context.Context) error {
-	value, err := p.inventory.encode(p.Object.GetUID())
-	if err != nil {
-		return err
-	}
-	err = p.patch(ctx, true, func() map[string]any {
-		metadata := map[string]any{}
-		if value == "" && p.savedInventory != "" {
-			metadata["annotations"] = removals([]string{p.m.inventoryKey()})
-		} else if value != p.savedInventory {
-			metadata["annotations"] = map[string]string{p.m.inventoryKey(): value}
+func (p *Parent) Save(ctx context.Context) (err error) {
+	hasChildren := len(p.owner.inventory) > 0
+	needsFinalizer := p.wantFinalizer || p.owner.needsFinalizer() || hasChildren && len(p.m.options.Dependents) > 0
+	var value string
+	if hasChildren || needsFinalizer {
+		if value, err = p.owner.encode(p.owner.uid, maxStoredBytes); err != nil {
+			return err
 		}
-		if want := p.wantedFinalizers(); !slices.Equal(want, p.Object.GetFinalizers()) {
+	}
+	key := p.m.name.inventoryKey()
+	err = p.patchMetadata(ctx, true, func() map[string]any {
+		metadata := map[string]any{}
+		if value == "" && p.savedRecord != "" {
+			metadata["annotations"] = removals([]string{key})
+		} else if value != p.savedRecord {
+			metadata["annotations"] = map[string]string{key: value}
+		}
+		if want := p.m.finalizers.wanted(p.Object, needsFinalizer); !slices.Equal(want, p.Object.GetFinalizers()) {
 			metadata["finalizers"] = want
 		}
 		return metadata
@@ -131,64 +121,74 @@ func (p *Parent) Save(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("recording the children on the parent: %w", err)
 	}
-	p.savedInventory = value
 	// When a write completes a deletion, the server replies with the object as it was before the write.
-	if !p.needsFinalizer() {
-		p.Object.SetFinalizers(p.otherFinalizers())
+	if p.savedRecord = value; !needsFinalizer {
+		p.Object.SetFinalizers(p.m.finalizers.wanted(p.Object, false))
 	}
 	return nil
 }
 
-// wantedFinalizers returns the finalizers that the parent should have.
-func (p *Parent) wantedFinalizers() []string {
-	have := p.Object.GetFinalizers()
-	switch {
-	case !p.needsFinalizer():
-		return p.otherFinalizers()
-	case p.Deleting() && p.hasFinalizer():
-		return have // The server refuses a new finalizer now, so a predecessor's stands in for the handler's.
-	case slices.Contains(have, p.m.finalizer()):
-		return slices.DeleteFunc(have, func(f string) bool { return f != p.m.finalizer() && p.m.isFinalizer(f) })
-	}
-	return append(p.otherFinalizers(), p.m.finalizer())
-}
-
-func (p *Parent) otherFinalizers() []string {
-	return slices.DeleteFunc(p.Object.GetFinalizers(), p.m.isFinalizer)
+// Patch sends a JSON merge patch to the version of the parent that was read, and returns [ErrParentChanged] if there is a
+// newer one. Its event causes no reconcile.
+func (p *Parent) Patch(ctx context.Context, patch map[string]any) error {
+	return p.unlessUndone(ctx, parentPatch, patch, func() error {
+		body, reply := &unstructured.Unstructured{Object: maps.Clone(patch)}, &unstructured.Unstructured{}
+		if metadata, given := patch["metadata"].(map[string]any); given {
+			body.Object["metadata"] = maps.Clone(metadata)
+		}
+		body.SetUID(p.Object.GetUID())
+		body.SetResourceVersion(p.Object.GetResourceVersion())
+		err := p.m.client.Patch(ctx, p.Ref, types.MergePatchType, body.Object, p.api.writeOptions(reply, false))
+		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+			return ErrParentChanged
+		} else if err == nil {
+			p.Object = reply
+		}
+		return err
+	})
 }
 
 // PatchMetadata sets labels and annotations on the parent. A nil value removes a key. The keys that this package writes
 // are ignored.
 func (p *Parent) PatchMetadata(ctx context.Context, labels, annotations map[string]*string) error {
-	// The write is not quiet, because a label can take the parent out of a selector.
-	return p.patch(ctx, false, func() map[string]any {
+	changes := func() map[string]any {
 		metadata := map[string]any{}
-		if changes := changedKeys(labels, p.Object.GetLabels()); len(changes) > 0 {
-			metadata["labels"] = changes
+		if changed := changedKeys(labels, p.Object.GetLabels()); len(changed) > 0 {
+			metadata["labels"] = changed
 		}
-		if changes := changedKeys(annotations, p.Object.GetAnnotations()); len(changes) > 0 {
-			metadata["annotations"] = changes
+		if changed := changedKeys(annotations, p.Object.GetAnnotations()); len(changed) > 0 {
+			metadata["annotations"] = changed
 		}
 		return metadata
+	}
+	return p.unlessUndone(ctx, parentPatch, map[string]any{"metadata": changes()}, func() error {
+		// The write is not quiet, because a label can take the parent out of a selector.
+		return p.patchMetadata(ctx, false, changes)
 	})
 }
 
-func changedKeys(want map[string]*string, have map[string]string) map[string]*string {
-	want = maps.Clone(want)
-	maps.DeleteFunc(want, func(key string, value *string) bool {
-		old, present := have[key]
-		return isReserved(key) || value == nil && !present || value != nil && present && *value == old
-	})
-	return want
+// changedKeys returns the part of a merge patch that changes labels or annotations.
+func changedKeys(want map[string]*string, have map[string]string) map[string]any {
+	changed := map[string]any{}
+	for key, value := range want {
+		switch old, present := have[key]; {
+		case isReserved(key):
+		case value == nil && present:
+			changed[key] = nil
+		case value != nil && (!present || *value != old):
+			changed[key] = *value
+		}
+	}
+	return changed
 }
 
 // ErrParentChanged means that someone else changed the parent in a way that makes this reconcile's work stale. Return it
 // so that the reconcile is retried. It is not worth an Event.
 var ErrParentChanged = errors.New("the parent changed during the reconcile")
 
-// patch writes the metadata that changes returns, if any. It retries after a conflict, so that a parent that others write
+// patchMetadata writes the metadata that changes returns, if any. It retries after a conflict, so that a parent that others write
 // often still makes progress, unless the inventory has changed or the parent was deleted.
-func (p *Parent) patch(ctx context.Context, quiet bool, changes func() map[string]any) error {
+func (p *Parent) patchMetadata(ctx context.Context, quiet bool, changes func() map[string]any) error {
 	const attempts = 5
 	for range attempts {
 		metadata := changes()
@@ -198,7 +198,7 @@ func (p *Parent) patch(ctx context.Context, quiet bool, changes func() map[strin
 		metadata["resourceVersion"] = p.Object.GetResourceVersion()
 		reply := &unstructured.Unstructured{}
 		err := p.m.client.Patch(ctx, p.Ref, types.MergePatchType, map[string]any{"metadata": metadata},
-			engine.WriteOptions{FieldManager: p.m.fieldManager(), Quiet: quiet, Into: reply})
+			engine.WriteOptions{FieldManager: p.m.name.fieldManager(), Quiet: quiet, Into: reply})
 		if err == nil {
 			// Some kinds, such as Deployment, get a new generation when their annotations change.
 			p.generation += reply.GetGeneration() - p.Object.GetGeneration()
@@ -211,7 +211,7 @@ func (p *Parent) patch(ctx context.Context, quiet bool, changes func() map[strin
 		if err := p.m.client.Get(ctx, p.Ref, reply, engine.Live()); err != nil {
 			return err
 		}
-		if reply.GetUID() != p.Object.GetUID() || reply.GetAnnotations()[p.m.inventoryKey()] != p.savedInventory ||
+		if reply.GetUID() != p.Object.GetUID() || reply.GetAnnotations()[p.m.name.inventoryKey()] != p.savedRecord ||
 			(reply.GetDeletionTimestamp() != nil) != p.Deleting() {
 			break
 		}

@@ -54,20 +54,20 @@ func (h holder) Handle(ctx context.Context, key engine.Key) (engine.Result, erro
 	})
 }
 
-func runHolder(r *Scenario, options children.Options) {
+func runHolder(r *Scenario, options children.Options, entry string) {
 	registry := testengine.Registry(map[string]engine.Factory{"holder": func(setup engine.Setup) (engine.Handler, error) {
 		manager, err := children.New(setup, options)
 		return holder{manager}, err
 	}})
 	r.Proxy = r.Cluster.Proxy(r.T, r.Cluster.Config)
 	r.Engine = testengine.Start(r.T, r.Fill("watches: [{name: parents, apiVersion: children.test/v1, handlers: [NS], "+Things+"}]\n"+
-		"handlers: [{name: NS, type: holder}]"), engine.Options{Config: r.Proxy.Config, Registry: registry})
+		"handlers: [{name: NS, type: holder"+entry+"}]"), engine.Options{Config: r.Proxy.Config, Registry: registry})
 }
 
 func TestHeldChildrenAreNeitherUpdatedNorPruned(t *testing.T) {
 	t.Parallel()
 	r := NewScenario(t)
-	runHolder(r, children.Options{})
+	runHolder(r, children.Options{}, "")
 	r.Apply(Parent("Thing", "p", Wanting(ConfigMap("a", "1"), ConfigMap("b", "1"))))
 	r.Await("Thing p", Has("2 shown, 2 up to date", "status", "seen"))
 	a, b := r.Await("ConfigMap a"), r.Await("ConfigMap b")
@@ -93,9 +93,14 @@ func TestPredecessorsChildrenAndFinalizerAreTakenOver(t *testing.T) {
 	r.Apply(ConfigMap("of-deleted"+theirs+ControlledBy(r.Apply(Parent("Thing", "deleted"+finalizer, "{}"))), "1"))
 	r.Delete("Thing deleted")
 
-	runHolder(r, children.Options{Predecessor: &children.Predecessor{
+	options := children.Options{Predecessor: &children.Predecessor{
 		Finalizer: "old.test/controller", Created: func(child metav1.Object) bool { return child.GetAnnotations()["by"] == "old" },
-	}})
+	}}
+	runHolder(r, options, "")
+	r.Holds(1) // To take over is an edit.
+	r.Alive("ConfigMap dropped")
+	r.Stop()
+	runHolder(r, options, ", confirm: always")
 	r.Gone("ConfigMap dropped", "Thing deleted", "ConfigMap of-deleted")
 	r.Await("Thing p", Has("1 shown, 1 up to date", "status", "seen"), Has("[children.watchwright.dev/"+r.NS+"]", "metadata", "finalizers"))
 	r.Await("ConfigMap wanted", Has(r.NS, "metadata", "labels", "watchwright.dev/handler"), Has(string(wanted.GetUID()), "metadata", "uid"))

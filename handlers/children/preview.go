@@ -1,37 +1,80 @@
 package children
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // Preview says what [Parent.Sync] would do to one parent's children. It needs no engine, and sends no request.
-type Preview struct{ parent *Parent }
-
-// NewPreview reads the inventory that a handler keeps on a parent.
-func NewPreview(handler string, parent *unstructured.Unstructured) (*Preview, error) {
-	p := &Parent{
-		Ref:    engine.Ref{Kind: parent.GroupVersionKind(), Namespace: parent.GetNamespace(), Name: parent.GetName()},
-		Object: parent, m: &Manager{setup: engine.Setup{Name: handler}},
-	}
-	return &Preview{p}, p.loadInventory(&parentState{})
+type Preview struct {
+	owner    *owner
+	rules    pruneRules
+	parent   metav1.Object
+	progress *progress
 }
+
+// NewPreview reads the inventory that a handler keeps on a parent. digest is the handler's [watchconfig.Handler.Digest].
+func NewPreview(handler watchconfig.Handler, digest string, options Options, parent *unstructured.Unstructured) (*Preview, error) {
+	ref := engine.Ref{Kind: parent.GroupVersionKind(), Namespace: parent.GetNamespace(), Name: parent.GetName()}
+	o, err := newOwner(handlerName(handler.Name), ref, parent, nil)
+	return &Preview{o, pruneRules{&options, digest, handler.Confirms(digest)}, parent, newProgress(nil)}, err
+}
+
+// Paused reports whether the parent has the annotation that stops all work on it.
+func (v *Preview) Paused() bool { return paused(v.parent) }
+
+// Descendant reports whether the handler has made the parent, or one of its ancestors. See [Options.PruneUnselected].
+func (v *Preview) Descendant() bool { return descendsFrom(v.owner.handler, v.parent) }
 
 // Recorded returns the objects that the inventory lists. Read them, and ask [Preview.Owns] about each.
 func (v *Preview) Recorded() []engine.Ref {
 	var refs []engine.Ref
-	for _, e := range v.parent.inventory.sorted() {
+	for _, e := range v.owner.inventory.sorted() {
 		refs = append(refs, e.ref())
 	}
 	return refs
 }
 
-// Owns reports whether an object is the parent's child. isKept says that pruning would release it and not delete it.
-func (v *Preview) Owns(live *unstructured.Unstructured) (owned, isKept bool) {
-	return v.parent.owns(idOf(live), live), kept(live)
+// Dropped returns the children that a handler has stopped wanting since it began to run with this digest. It serves for a handler
+// whose desired children cannot be worked out here.
+func (v *Preview) Dropped() (refs []engine.Ref) {
+	for _, e := range v.owner.inventory.sorted() {
+		if v.owner.selectedUnder == v.rules.digest && e.wantedUnder != v.rules.digest {
+			refs = append(refs, e.ref())
+		}
+	}
+	return refs
+}
+
+// FinalizeHeld reports, for a parent that is not selected, whether it has the finalizer and an edit may have unselected it.
+func (v *Preview) FinalizeHeld() bool {
+	return v.owner.selectedUnder != v.rules.digest && slices.Contains(v.parent.GetFinalizers(), v.owner.handler.finalizer())
+}
+
+// Settled is [Parent.Settled].
+func (v *Preview) Settled(child engine.Ref, strategy UpdateStrategy) bool {
+	return v.owner.settled(idOfRef(child), strategy)
+}
+
+// Owns reports whether an object is the parent's child.
+func (v *Preview) Owns(live *unstructured.Unstructured) bool { return v.owner.owns(idOf(live), live) }
+
+// Undecided notes a role whose children cannot be worked out.
+func (v *Preview) Undecided(role string) {
+	v.progress.undecided.Insert(role)
+	v.progress.unfinished.Insert(role)
+}
+
+// Fate returns what would become of a child that is not desired, once those given to [Preview.Compare] have been written.
+func (v *Preview) Fate(live *unstructured.Unstructured) Fate {
+	return v.rules.fate(v.owner.inventory[idOf(live)], live, v.progress)
 }
 
 // Compare validates a desired child, and returns it in the form in which it would be written, without its marks. It reports
@@ -41,23 +84,39 @@ func (v *Preview) Compare(desired Child, resource engine.Resource, live *unstruc
 	if err == nil {
 		err = checkShape(objects[0], desired)
 	}
+	var c *child
+	if err == nil {
+		c, err = v.owner.prepare(objects[0], desired, resource, PlanOptions{AllowOtherNamespaces: true})
+	}
 	if err != nil {
 		return nil, false, invalidError{err}
 	}
-	p := v.parent
-	c, err := p.prepare(objects[0], desired, resource, PlanOptions{AllowOtherNamespaces: true})
-	switch {
-	case err != nil:
-		return nil, false, invalidError{err}
-	case live == nil:
-		return c.body, true, nil
-	case p.owns(c.id, live) || p.adoptable(live):
-		if old := p.inventory[c.id]; old.uid == live.GetUID() {
-			c.deviation = old.deviation
-		}
-		return c.body, p.outdated(c, live), nil
-	case c.canShare(live):
-		return c.body, false, nil
+	write, err = v.needsWrite(c, live)
+	if v.progress.add(roleOf(c.body), err == nil); err != nil {
+		v.progress.unfinished.Insert(roleOf(c.body))
+		return nil, false, fmt.Errorf("%s: %w", c.id, err)
 	}
-	return nil, false, fmt.Errorf("%s: %s", c.id, nameTaken)
+	return c.body, write, nil
+}
+
+func (v *Preview) needsWrite(c *child, live *unstructured.Unstructured) (bool, error) {
+	createdOnce := v.owner.createdOnce(c.id, c.strategy)
+	if live == nil {
+		return !createdOnce, nil
+	}
+	switch ours, err := v.owner.mayWrite(c, live); {
+	case err != nil:
+		return false, err
+	case !ours && (createdOnce || c.canShare(live)):
+		return false, nil
+	case !ours:
+		why, _ := v.owner.whyTaken(live)
+		return false, errors.New(why)
+	}
+	v.owner.recallDeviation(c, live)
+	write := v.owner.outdated(c, live)
+	if write && c.strategy == Recreate && v.rules.protectsData(c.entry, live) {
+		return false, errHoldsData
+	}
+	return write, nil
 }

@@ -8,97 +8,179 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
-// Remove deletes the children of a parent that is being deleted, and removes the finalizer once they are all gone.
+// Remove deletes the children of a parent that is being deleted, and removes the finalizer once they are all gone. After
+// kubectl delete --cascade=orphan it releases them instead.
 func (p *Parent) Remove(ctx context.Context) (Outcome, error) {
-	s := &syncer{Parent: p, failed: map[id]bool{}}
-	s.removeAll(ctx, func(entry) bool { return true })
-	p.wantFinalizer = len(p.inventory) > 0
+	s := newSyncer(p, &Plan{})
+	if err := s.prune(ctx); err != nil {
+		return s.Outcome, err
+	}
+	p.wantFinalizer = len(p.owner.inventory) > 0
 	return s.finish(ctx)
 }
 
-// removeAll removes the unwanted children in reverse order of stages. It stops at a stage that still has children.
-func (s *syncer) removeAll(ctx context.Context, unwanted func(entry) bool) {
-	entries := s.inventory.sorted()
-	for stage := stages - 1; stage >= 0; stage-- {
-		clean := true
-		for _, e := range entries {
-			if !unwanted(e) || s.inventory.stage(e) != stage || !s.recorded(e.id) {
-				continue
+// WouldDelete reports whether [Parent.Sync] could delete a child that is left out of a plan with these options. A handler that
+// reads from caches can then check its inputs with the server first.
+func (p *Parent) WouldDelete(live *unstructured.Unstructured, options PlanOptions) bool {
+	e := p.owner.inventory[idOf(live)]
+	return live.GetDeletionTimestamp() == nil && p.owner.owns(e.id, live) && p.m.rules.fate(e, live, newProgress(options.Undecided)) == Deleted
+}
+
+// prune removes the children that are not in the plan, each in its turn. A single child's error goes to recordError.
+func (s *syncer) prune(ctx context.Context) error {
+	children, unreadable := s.findLeaving(ctx)
+	if s.Deleting() {
+		if unreadable {
+			return nil // Both the order and the sign of --cascade=orphan depend on all the children.
+		}
+		if err := s.noteOrphaning(ctx, children); err != nil {
+			return err
+		}
+		for _, c := range children {
+			c.fate = s.m.rules.fateWithParent(c.entry, c.live, s.owner.orphaning)
+		}
+	}
+	for tried := map[id]bool{}; ; {
+		turn := slices.DeleteFunc(s.m.rules.next(children), func(c *leaving) bool {
+			return tried[c.id] || unreadable && c.stage == stageNamespacesAndCRDs
+		})
+		if len(turn) == 0 {
+			return nil
+		}
+		for _, c := range turn {
+			tried[c.id] = true
+			s.recordError(c.id, s.remove(ctx, c))
+		}
+		children = slices.DeleteFunc(children, func(c *leaving) bool { return !s.owner.inventory.has(c.id) })
+	}
+}
+
+// findLeaving reads the children that are not in the plan. It forgets those that are gone or prove to be someone else's,
+// reports those that stay, and returns the rest.
+func (s *syncer) findLeaving(ctx context.Context) (children []*leaving, unreadable bool) {
+	for _, e := range s.owner.inventory.sorted() {
+		if s.plan.wants(e) {
+			continue
+		}
+		c := &leaving{entry: e, stage: s.owner.inventory.stage(e)}
+		switch err := s.decideFate(ctx, c); {
+		case apierrors.IsNotFound(err), err == nil && c.live == nil:
+			s.owner.forget(e.id)
+		case err != nil:
+			s.recordError(e.id, err)
+			unreadable = true
+		case c.fate.stays():
+			s.recordError(e.id, s.leave(ctx, c))
+		default:
+			children = append(children, c)
+		}
+	}
+	return children, unreadable
+}
+
+// decideFate leaves c.live nil for an object that is not the parent's child. A cache is enough to let a child stay.
+func (s *syncer) decideFate(ctx context.Context, c *leaving) error {
+	if c.uid == shared {
+		return nil
+	}
+	decide := func(live *metav1.ObjectMeta) {
+		if c.live, c.fate = live, Deleted; !s.Deleting() && live.DeletionTimestamp == nil {
+			c.fate = s.m.rules.fate(c.entry, live, s.progress)
+		}
+	}
+	if known, verified := s.owner.verified.get(c.id); verified && !s.Deleting() {
+		if cached, err := s.api.reader.GetMetadata(ctx, c.ref(), engine.TrustMiss()); err == nil && cached.UID == known.uid {
+			if decide(cached); c.fate.stays() {
+				return nil
 			}
-			s.recordError(e.id, s.remove(ctx, e))
-			clean = clean && !s.recorded(e.id)
-		}
-		if !clean {
-			return
 		}
 	}
+	live, err := s.api.liveMetadata(ctx, &c.entry)
+	if c.live = nil; err == nil && s.owner.owns(c.id, live) {
+		decide(live)
+	}
+	return err
 }
 
-func (p *Parent) recorded(child id) bool {
-	_, ok := p.inventory[child]
-	return ok
+// leave keeps a child that is not desired as a child, and notes why.
+func (s *syncer) leave(ctx context.Context, c *leaving) error {
+	s.api.detachIfKept(ctx, c.entry, c.live)
+	switch c.fate {
+	case Held:
+		s.held = append(s.held, c.id.String())
+	case Retained:
+		s.retained = append(s.retained, c.id.String())
+	}
+	return s.recordOwned(c.entry, c.live)
 }
 
-// remove deletes or releases a child. It forgets the child once it is gone, is released, or proves to be someone else's.
-func (s *syncer) remove(ctx context.Context, e entry) error {
-	if e.uid == shared {
-		s.forgetChild(e.id)
+// noteOrphaning records in the inventory that the parent is being deleted with --cascade=orphan, because the signs of that
+// pass: the garbage collector removes its finalizer, and the children that show it are released.
+func (s *syncer) noteOrphaning(ctx context.Context, children []*leaving) error {
+	if s.owner.orphaning || len(children) == 0 {
 		return nil
 	}
-	live, err := s.getLiveMetadata(ctx, &e)
-	if apierrors.IsNotFound(err) || err == nil && !s.owns(e.id, live) {
-		s.forgetChild(e.id)
+	s.owner.orphaning = slices.Contains(s.Object.GetFinalizers(), metav1.FinalizerOrphanDependents) ||
+		s.m.client.Orphaning(s.owner.uid) || s.owner.orphanedByCollector(children)
+	if !s.owner.orphaning {
 		return nil
 	}
-	if err != nil {
-		return err
+	s.wantFinalizer = true
+	return s.Save(ctx)
+}
+
+// remove deletes or releases a child, and forgets it once that is done.
+func (s *syncer) remove(ctx context.Context, c *leaving) (err error) {
+	if c.live.DeletionTimestamp != nil {
+		return s.waitForDeletion(c.entry, c.live)
 	}
-	if live.DeletionTimestamp != nil {
-		return s.waitForDeletion(e, live)
-	}
-	spare, err := s.mustKeep(ctx, e, live)
-	if err != nil {
-		return err
+	if wellknown.IsNamespaceOrCRD(c.GroupKind) {
+		if err := s.spareIfNeeded(ctx, c); err != nil {
+			return err
+		}
 	}
 	gone := true
-	if !spare {
-		gone, err = s.delete(ctx, e, live, s.whyUnwanted())
-	} else if err = s.keepNamespaceAndCRD(ctx, e); err == nil {
-		err = s.release(ctx, e, live)
+	switch {
+	case c.fate == Released:
+		if err = s.keepNamespaceAndCRD(ctx, c.entry); err == nil {
+			_, err = s.api.patchMetadata(ctx, c.entry, c.live, s.owner.withoutMarks(c.live))
+		}
+	case s.Deleting():
+		gone, err = s.delete(ctx, c.entry, c.live, "its parent is being deleted")
+	default:
+		if orphan, err := s.orphaned(ctx, c.id, c.live); orphan || err != nil {
+			return err
+		}
+		gone, err = s.delete(ctx, c.entry, c.live, "it is no longer desired")
 	}
 	if gone && err == nil {
-		s.forgetChild(e.id)
+		s.owner.forget(c.id)
 		s.Changed = true
 	}
 	return err
 }
 
-func (s *syncer) whyUnwanted() string {
-	if s.plan == nil {
-		return "its parent is being deleted"
-	}
-	return "it is no longer desired"
-}
-
 // delete deletes only the version that was read, because the keep annotation may have been added since.
 func (s *syncer) delete(ctx context.Context, e entry, live metav1.Object, why string) (gone bool, err error) {
-	err = s.writer.Delete(ctx, e.ref(), live.GetUID(), engine.DeleteOptions{ResourceVersion: live.GetResourceVersion()})
+	err = s.api.writer.Delete(ctx, e.ref(), live.GetUID(), engine.DeleteOptions{ResourceVersion: live.GetResourceVersion()})
 	if err == nil {
+		s.m.writes.forget(s.writeKey(e.ref(), creation))
 		// The parent's Events are rate-limited, so each deletion also has an Event about the child.
 		s.deleted = append(s.deleted, fmt.Sprintf("%s (%s)", e.id, why))
 		s.m.client.Record(ctx, engine.Event{
 			About: e.ref(), UID: live.GetUID(), Reason: "Deleted", Action: "Delete",
-			Message: fmt.Sprintf("Deleted by handler %s for %s: %s", s.m.setup.Name, s.Ref, why),
+			Message: fmt.Sprintf("Deleted by handler %s for %s: %s", s.owner.handler, s.Ref, why),
 		})
 	} else if !apierrors.IsNotFound(err) {
 		return false, err
 	}
-	after, err := s.getLiveMetadata(ctx, &e)
+	after, err := s.api.liveMetadata(ctx, &e)
 	if apierrors.IsNotFound(err) || err == nil && after.UID != live.GetUID() {
 		return true, nil
 	}
@@ -108,43 +190,37 @@ func (s *syncer) delete(ctx context.Context, e entry, live metav1.Object, why st
 	return false, s.waitForDeletion(e, after)
 }
 
-// reportDeleted records one Event on the parent for all the children that were deleted.
-func (s *syncer) reportDeleted(ctx context.Context) {
-	if len(s.deleted) == 0 {
-		return
-	}
-	const shown = 5
-	message := "Deleted " + strings.Join(s.deleted[:min(shown, len(s.deleted))], ", ")
-	if more := len(s.deleted) - shown; more > 0 {
-		message += fmt.Sprintf(" and %d more", more)
-	}
-	s.m.client.Record(ctx, engine.Event{About: s.Ref, UID: s.Object.GetUID(), Reason: "ChildrenDeleted", Action: "Delete", Message: message})
-}
-
 func (s *syncer) waitForDeletion(e entry, live metav1.Object) error {
 	s.Waiting = append(s.Waiting, e.String())
 	return s.recordOwned(e, live)
 }
 
-// mustKeep reports whether a child must stay although it is no longer wanted.
-func (s *syncer) mustKeep(ctx context.Context, e entry, live metav1.Object) (bool, error) {
-	if kept(live) || slices.Contains(s.m.options.NeverDelete, e.ref().Key()) {
-		return true, nil
+// spareIfNeeded releases a Namespace or CRD in place of deleting it, if something in it must stay. It reads the child again,
+// because it gets the keep annotation when something in it is released.
+func (s *syncer) spareIfNeeded(ctx context.Context, c *leaving) error {
+	live, err := s.api.liveMetadata(ctx, &c.entry)
+	if err != nil {
+		return err
 	}
-	if wellknown.IsNamespaceOrCRD(e.GroupKind) {
-		if s.inventory.holdsAnythingIn(e.id) {
-			return true, nil
-		}
-		return s.neededByOthers(ctx, e.id)
+	if live.UID == c.live.UID {
+		c.live = live
 	}
-	// With --cascade=orphan, the garbage collector first removes the owner references and then its own finalizer.
-	orphaned := slices.Contains(s.Object.GetFinalizers(), metav1.FinalizerOrphanDependents) || !metav1.IsControlledBy(live, s.Object)
-	return s.Deleting() && s.canHaveOwnerRef(e.id) && orphaned, nil
+	needed := c.fate == Released || kept(c.live)
+	if !needed {
+		needed, err = s.stillNeeded(ctx, c.id)
+	}
+	if needed {
+		c.fate = Released
+	}
+	return err
 }
 
-// neededByOthers reports whether deleting a Namespace or CRD would also delete a parent or another parent's child. It
-// trusts other parents' inventories, because a forged one can only prevent a deletion.
-func (s *syncer) neededByOthers(ctx context.Context, outer id) (bool, error) {
+// stillNeeded reports whether deleting a Namespace or CRD would also delete a child that stays, a parent, or another parent's
+// child. It trusts other parents' inventories, because a forged one can only prevent a deletion.
+func (s *syncer) stillNeeded(ctx context.Context, outer id) (bool, error) {
+	if s.owner.inventory.holdsAnythingIn(outer) {
+		return true, nil
+	}
 	for _, w := range s.m.parents {
 		for other, err := range s.m.listParents(ctx, w) {
 			if err != nil {
@@ -154,11 +230,11 @@ func (s *syncer) neededByOthers(ctx context.Context, outer id) (bool, error) {
 				return true, nil
 			}
 			for key, value := range other.Annotations {
-				if !strings.HasPrefix(key, wellknown.InventoryPrefix) || other.UID == s.Object.GetUID() && key == s.m.inventoryKey() {
+				if !strings.HasPrefix(key, wellknown.InventoryPrefix) || other.UID == s.owner.uid && key == s.owner.handler.inventoryKey() {
 					continue
 				}
-				inv, _ := decodeInventory(value, other.UID) // An unreadable inventory counts as empty.
-				if _, wanted := inv[outer]; wanted || inv.holdsAnythingIn(outer) {
+				theirs, _ := decodeRecord(value, other.UID) // An unreadable inventory counts as empty.
+				if theirs.inventory.has(outer) || theirs.inventory.holdsAnythingIn(outer) {
 					return true, nil
 				}
 			}
@@ -171,13 +247,13 @@ func (s *syncer) neededByOthers(ctx context.Context, outer id) (bool, error) {
 // too. The annotation still protects them once the child has left the inventory, and after a restart.
 func (s *syncer) keepNamespaceAndCRD(ctx context.Context, e entry) error {
 	for _, outer := range e.namespaceAndCRD() {
-		holder, ok := s.inventory[outer]
-		if !ok || holder.uid == shared {
+		holder, ok := s.owner.inventory[outer]
+		if !ok || holder.uid == shared || s.owner.orphaning {
 			continue
 		}
-		live, err := s.getLiveMetadata(ctx, &holder)
-		if err == nil && s.owns(outer, live) && !kept(live) {
-			_, err = s.patchChild(ctx, holder, live, map[string]any{"annotations": map[string]string{keepAnnotation: "true"}})
+		live, err := s.api.liveMetadata(ctx, &holder)
+		if err == nil && s.owner.owns(outer, live) && !kept(live) {
+			_, err = s.api.patchMetadata(ctx, holder, live, map[string]any{"annotations": map[string]string{keepAnnotation: "true"}})
 		}
 		if err != nil && !apierrors.IsNotFound(err) {
 			return err

@@ -16,7 +16,7 @@ const maxDryRuns = 100
 
 // repair is the search for a patch that the server accepts, and that keeps as much of others' work as it can.
 type repair struct {
-	*Parent
+	*requests
 	merger
 	child      *child
 	live, want *unstructured.Unstructured
@@ -136,6 +136,6 @@ func (r *repair) reportDropped(ctx context.Context) {
 		}
 	}
 	if len(paths) > 0 {
-		r.Warn(ctx, "FieldsRemoved", fmt.Errorf("%s: removed %s, which contradicted the desired object", r.child, strings.Join(paths, ", ")))
+		r.warn(ctx, "FieldsRemoved", fmt.Errorf("%s: removed %s, which contradicted the desired object", r.child, strings.Join(paths, ", ")))
 	}
 }

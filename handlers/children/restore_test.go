@@ -48,14 +48,18 @@ func adopt(r *Scenario, through *cluster.Proxy, args ...string) (string, error) 
 	r.T.Helper()
 	spec, err := r.Cluster.WriteFile("spec-*.yaml", []byte(testengine.Spec(r.Spec)))
 	cluster.Must(r.T, err)
+	otherTeam := testengine.SpecFile(r.T, "watches: [{name: unrelated, apiVersion: v1, kind: Pod}]")
+	return runCommand(r, through, append([]string{"adopt", "--spec", otherTeam, "--spec", spec}, args...)...)
+}
+
+func runCommand(r *Scenario, through *cluster.Proxy, args ...string) (string, error) {
 	var out bytes.Buffer
 	root := &cobra.Command{SilenceUsage: true}
 	childrencmd.Add(root, Registry())
 	root.SetOut(&out)
 	root.SetErr(&out)
-	otherTeam := testengine.SpecFile(r.T, "watches: [{name: unrelated, apiVersion: v1, kind: Pod}]")
-	root.SetArgs(append([]string{"adopt", "--spec", otherTeam, "--spec", spec, "--kubeconfig", through.Kubeconfig}, args...))
-	err = root.ExecuteContext(r.T.Context())
+	root.SetArgs(append(args, "--kubeconfig", through.Kubeconfig))
+	err := root.ExecuteContext(r.T.Context())
 	if strings.Contains(out.String(), "\nError: the search was incomplete") && !strings.Contains(out.String(), "forbidden") {
 		err = nil // Other tests add and remove kinds meanwhile.
 	}
@@ -99,7 +103,7 @@ func TestAdoptGivesRestoredChildrenBack(t *testing.T) {
 	r.Await("Deployment app", Has("7", "spec", "minReadySeconds"))
 	r.Untouched(ofOther)
 	out, _ = adopt(r.Scenario, admin, r.NS+"/k")
-	WantText(t, out, "No child waits")
+	WantText(t, out, "No restored child waits")
 
 	r.Delete("KfDef k")
 	r.Gone(append(all, "KfDef k")...)

@@ -20,7 +20,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	return nil
 }
 
-// enqueueUnselected enqueues the parents that have the finalizer but left the selectors while the handler was not running.
+// enqueueUnselected enqueues the parents that are still managed but left the selectors while the handler was not running.
 func (m *Manager) enqueueUnselected(ctx context.Context) error {
 	for _, w := range m.parents {
 		if w.LabelSelector == "" && w.AnnotationSelector == "" && w.FieldSelector == "" && w.NamespaceSelector == "" {
@@ -32,7 +32,7 @@ func (m *Manager) enqueueUnselected(ctx context.Context) error {
 			} else if err != nil {
 				return err
 			}
-			if !slices.ContainsFunc(meta.Finalizers, m.isFinalizer) {
+			if !m.manages(meta, false) {
 				continue
 			}
 			ref := engine.Ref{Kind: w.GroupVersionKind(), Namespace: meta.Namespace, Name: meta.Name}

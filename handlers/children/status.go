@@ -2,6 +2,7 @@ package children
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 
@@ -51,42 +52,51 @@ func (p *Parent) writeStatus(ctx context.Context, given map[string]any, soleWrit
 	if err != nil {
 		return err
 	}
-	opts := engine.WriteOptions{FieldManager: p.m.fieldManager()}
+	opts := engine.WriteOptions{FieldManager: p.m.name.fieldManager()}
 	if resource.HasStatus {
 		opts.Subresource = "status"
 	} else if stamp {
 		// Without a status subresource, this write itself increments the generation.
 		status["observedGeneration"] = p.generation + 1
 	}
-	reply, err := p.patchStatus(ctx, status, opts)
-	if apierrors.IsConflict(err) {
+	before := p.Object.GetGeneration()
+	err = p.unlessUndone(ctx, parentStatus, map[string]any{"status": mergePatch(have, status)}, func() error {
+		err := p.patchStatus(ctx, status, opts)
+		if !apierrors.IsConflict(err) {
+			return err
+		}
 		if p.modifiedByOthers = true; !soleWriter {
 			return ErrParentChanged
 		}
-		reply, err = p.patchStatus(ctx, status, opts)
-	}
-	if err != nil {
+		return p.patchStatus(ctx, status, opts)
+	})
+	if errors.Is(err, ErrParentChanged) {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("writing the status: %w", err)
 	}
-	if !resource.HasStatus && reply.GetGeneration() > p.Object.GetGeneration() {
+	if !resource.HasStatus && p.Object.GetGeneration() > before {
 		p.generation++
 	}
 	if stamp {
 		status["observedGeneration"] = p.generation
 	}
-	p.Object = reply
 	p.state.status = outcome()
 	return nil
 }
 
 // patchStatus writes quietly only if it can require the resourceVersion that this reconcile read. A no-op write returns
 // the current resourceVersion, so Quiet could otherwise drop another writer's event.
-func (p *Parent) patchStatus(ctx context.Context, status map[string]any, opts engine.WriteOptions) (*unstructured.Unstructured, error) {
+func (p *Parent) patchStatus(ctx context.Context, status map[string]any, opts engine.WriteOptions) error {
 	patch := []patchOperation{{"test", "/metadata/uid", p.Object.GetUID()}, {"add", "/status", status}}
 	if !p.modifiedByOthers {
 		patch = append(patch, patchOperation{"replace", "/metadata/resourceVersion", p.Object.GetResourceVersion()})
 	}
 	reply := &unstructured.Unstructured{}
 	opts.Quiet, opts.Into = !p.modifiedByOthers, reply
-	return reply, p.m.client.Patch(ctx, p.Ref, types.JSONPatchType, patch, opts)
+	err := p.m.client.Patch(ctx, p.Ref, types.JSONPatchType, patch, opts)
+	if err == nil {
+		p.Object = reply
+	}
+	return err
 }

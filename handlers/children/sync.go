@@ -12,28 +12,42 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
 // establishTimeout is how long a reconcile waits for the server to serve the kinds that the set's own CRDs define.
 const establishTimeout = 20 * time.Second
 
+var errHoldsData = errors.New(`it holds data, so it is not recreated unless its entry in the spec has "prune: Delete"`)
+
 // Sync creates, updates and deletes children until they match the plan. One child's failure does not stop the others, and
-// the error names the first few that failed.
+// the error names the first few that failed. [Fate] lists what can become of a child that is not in the plan.
 func (p *Parent) Sync(ctx context.Context, plan *Plan) (Outcome, error) {
-	s := &syncer{Parent: p, plan: plan, failed: map[id]bool{}, first: !p.state.synced && p.savedInventory == ""}
+	s := newSyncer(p, plan)
 	for _, kind := range plan.unserved {
 		s.errs = append(s.errs, fmt.Errorf("%s %s: %w", kind.GroupVersion(), kind.Kind, engine.ErrKindNotServed))
+		s.progress.unfinished.Insert("")
 	}
-	for stage := range stages {
-		if err := s.applyStage(ctx, stage); err != nil {
-			s.reportDeleted(ctx)
-			return s.Outcome, err
+	for _, c := range plan.children {
+		if e, recorded := p.owner.inventory[c.id]; recorded {
+			e.wantedUnder = c.wantedUnder
+			p.owner.inventory[c.id] = e
 		}
 	}
-	p.state.synced = true
-	if !plan.options.PruneAfterSuccess || len(s.errs)+len(s.Waiting) == 0 {
-		s.removeAll(ctx, s.unwanted)
+	var err error
+	for stage := 0; err == nil && stage < stages; stage++ {
+		err = s.applyStage(ctx, stage)
+	}
+	if err == nil {
+		for _, c := range plan.children {
+			_, verified := p.owner.verified.get(c.id)
+			s.progress.add(roleOf(c.body), verified || p.owner.settled(c.id, c.strategy))
+		}
+		p.state.synced = true
+		err = s.prune(ctx)
+	}
+	if err != nil {
+		s.reportDeleted(ctx)
+		return s.Outcome, err
 	}
 	return s.finish(ctx)
 }
@@ -43,21 +57,21 @@ type syncer struct {
 	*Parent
 	Outcome
 	plan              *Plan
+	progress          *progress
 	errs              []error
 	failed            map[id]bool
 	establishDeadline time.Time
 	// first is set if the parent has had no children so far.
 	first bool
-	// deleted names the children that were deleted.
-	deleted []string
+	// deleted, held and retained name the children that were deleted, or have those fates.
+	deleted, held, retained []string
 }
 
-func (s *syncer) unwanted(e entry) bool {
-	_, wanted := s.plan.entries[e.id]
-	for _, kind := range s.plan.unserved {
-		wanted = wanted || kind.GroupKind() == e.GroupKind
+func newSyncer(p *Parent, plan *Plan) *syncer {
+	return &syncer{
+		Parent: p, plan: plan, progress: newProgress(plan.options.Undecided), failed: map[id]bool{},
+		first: !p.state.synced && !p.hadChildren,
 	}
-	return !wanted && !s.plan.spared[e.id]
 }
 
 // applyStage returns an error only if the reconcile cannot continue. A single child's error goes to recordError.
@@ -69,11 +83,11 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 			continue
 		}
 		if stage == stageCustom && !s.established(ctx, c) {
-			s.Waiting = append(s.Waiting, c.String())
+			s.waitFor(c)
 			continue
 		}
 		absent, err := s.syncChild(ctx, c)
-		s.recordError(c.id, c.redact(err))
+		s.recordResult(c, err)
 		if absent {
 			missing = append(missing, c)
 		}
@@ -82,15 +96,15 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 		return ctx.Err()
 	}
 	for _, c := range missing {
-		s.forgetChild(c.id)
+		s.owner.forget(c.id)
 		c.uid = pending
-		s.inventory[c.id] = c.entry
+		s.owner.inventory[c.id] = c.entry
 	}
 	if err := s.Save(ctx); err != nil {
 		return err
 	}
 	for _, c := range missing {
-		s.recordError(c.id, c.redact(s.createChild(ctx, c)))
+		s.recordResult(c, s.createChild(ctx, c))
 	}
 	return ctx.Err()
 }
@@ -114,13 +128,13 @@ func (s *syncer) syncChild(ctx context.Context, c *child) (absent bool, err erro
 	}
 	live, err := s.read(ctx, c.entry, s.missOptions(c)...)
 	if apierrors.IsNotFound(err) {
-		return true, nil
+		return !s.owner.createdOnce(c.id, c.strategy), nil
 	}
 	if err != nil {
 		return false, err
 	}
-	// The cache may be behind. That makes a write conflict, but would make a child be forgotten.
-	if s.owns(c.id, live) || s.adoptable(live) {
+	// The cache may be behind. That makes a write conflict, but would make a child be forgotten, or the wrong object be adopted.
+	if s.owner.owns(c.id, live) || c.adopt == nil && s.owner.adoptable(live) {
 		if absent, err = s.syncExisting(ctx, c, live); !apierrors.IsConflict(err) {
 			return absent, err
 		}
@@ -132,7 +146,7 @@ func (s *syncer) syncChild(ctx context.Context, c *child) (absent bool, err erro
 // not, the create fails, but the inventory has called another's object pending for a moment. That is harmless only where
 // whoever could forge the marks could just as well set an owner reference.
 func (s *syncer) missOptions(c *child) []engine.ReadOption {
-	if s.first && s.canHaveOwnerRef(c.id) && !kept(c.body) {
+	if s.first && s.owner.canHaveOwnerRef(c.id) && !kept(c.body) {
 		return []engine.ReadOption{engine.TrustMiss()}
 	}
 	return nil
@@ -140,37 +154,48 @@ func (s *syncer) missOptions(c *child) []engine.ReadOption {
 
 // syncLive is syncChild without the cache.
 func (s *syncer) syncLive(ctx context.Context, c *child) (absent bool, err error) {
-	live, err := s.get(ctx, c.entry, engine.Live())
-	switch {
-	case apierrors.IsNotFound(err):
-		return true, nil
+	live, err := s.api.get(ctx, c.entry, engine.Live())
+	if apierrors.IsNotFound(err) {
+		return !s.owner.createdOnce(c.id, c.strategy), nil
+	} else if err != nil {
+		return false, err
+	}
+	switch ours, err := s.owner.mayWrite(c, live); {
 	case err != nil:
 		return false, err
-	case !s.owns(c.id, live) && !s.adoptable(live):
+	case !ours && s.owner.createdOnce(c.id, c.strategy):
+		return false, nil // Whoever deleted the child may use its name.
+	case !ours:
 		return false, s.handleTakenName(c, live)
+	case !s.owner.owns(c.id, live) && !s.owner.controls(live):
+		// Nothing on the object ties it to the parent yet, so the inventory must do that before the object is changed.
+		c.uid = live.GetUID()
+		s.owner.inventory[c.id] = c.entry
+		if err := s.Save(ctx); err != nil {
+			return false, err
+		}
+		s.m.client.Record(ctx, engine.Event{About: s.Ref, UID: s.owner.uid, Reason: "ChildAdopted", Action: "Sync", Message: "Adopted " + c.String()})
 	}
 	return s.syncExisting(ctx, c, live)
 }
 
 func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.Unstructured) (absent bool, err error) {
-	if old := s.inventory[c.id]; old.uid == live.GetUID() {
-		c.deviation = old.deviation
-	}
+	s.owner.recallDeviation(c, live)
 	if err := s.recordOwned(c.entry, live); err != nil {
 		return false, err
 	}
 	if live.GetDeletionTimestamp() != nil {
-		s.Waiting = append(s.Waiting, c.String())
+		s.waitFor(c)
 		return false, nil
 	}
-	if orphan, err := s.orphaned(ctx, c, live); orphan || err != nil {
+	if orphan, err := s.orphaned(ctx, c.id, live); orphan || err != nil {
 		return false, err
 	}
 	_, shown := s.shown[c.GroupKind]
 	unseen := shown && s.observed[c.id] == nil
-	claiming := !unseen && s.needsClaim(live)
+	claiming := !unseen && s.owner.needsClaim(live)
 	if claiming {
-		if live, err = s.claim(ctx, c, live, ""); err != nil {
+		if live, err = s.api.claim(ctx, c, live, ""); err != nil {
 			return false, err
 		}
 	}
@@ -178,36 +203,62 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 		// The handler decided without knowing this child as it is now. It may have generated a new password, or not have
 		// known that a rolling update must include the child. Let it decide again.
 		s.Changed = true
+		s.progress.unfinished.Insert(roleOf(c.body))
 		s.m.client.Enqueue(s.Ref.Key())
 		return false, nil
 	}
-	if !c.hold && s.outdated(c, live) {
-		if c.strategy == Recreate {
-			if replace, err := s.mustReplace(ctx, c, live); err != nil {
-				return false, err
-			} else if replace {
-				return s.delete(ctx, c.entry, live, "it differs from the desired object, and its update strategy is Recreate")
+	if !c.hold && s.owner.outdated(c, live) {
+		var replaced bool
+		err := s.unlessChildUndone(ctx, c, live, func() (changed bool, err error) {
+			version := live.GetResourceVersion()
+			if replaced, absent, err = s.replace(ctx, c, live); !replaced && err == nil {
+				live, err = s.update(ctx, c, live)
 			}
+			return replaced || err == nil && live.GetResourceVersion() != version, err
+		})
+		if replaced || err != nil {
+			return absent, err
 		}
-		// A child that need not be replaced lacks at most the digest.
-		if c.strategy != Recreate || live.GetAnnotations()[desiredAnnotation] != c.desired {
-			if live, err = s.update(ctx, c, live, false); err != nil {
-				return false, err
-			}
-			s.Changed = true
-		}
-		c.deviation = deviation(c.body, live)
 	}
-	if live, err = s.restoreMarks(ctx, c, live); err != nil {
+	if live, err = s.api.restoreMarks(ctx, c, live); err != nil {
 		return false, err
 	}
 	s.recordUpToDate(c, live)
 	return false, nil
 }
 
+// replace deletes an outdated child if its strategy asks for that, and reports whether it has gone already.
+func (s *syncer) replace(ctx context.Context, c *child, live *unstructured.Unstructured) (replaced, gone bool, err error) {
+	if c.strategy != Recreate {
+		return false, false, nil
+	}
+	if must, err := s.api.mustReplace(ctx, c, live); !must {
+		return false, false, err
+	}
+	if s.m.rules.protectsData(c.entry, live) {
+		return false, false, errHoldsData
+	}
+	if gone, err = s.delete(ctx, c.entry, live, "it differs from the desired object, and its update strategy is Recreate"); !gone {
+		s.progress.unfinished.Insert(roleOf(c.body))
+	}
+	return true, gone, err
+}
+
+func (s *syncer) update(ctx context.Context, c *child, live *unstructured.Unstructured) (_ *unstructured.Unstructured, err error) {
+	// A child that need not be replaced lacks at most the digest.
+	if c.strategy != Recreate || live.GetAnnotations()[desiredAnnotation] != c.desired {
+		if live, err = s.api.update(ctx, c, live, false); err != nil {
+			return nil, err
+		}
+		s.Changed = true
+	}
+	c.deviation = deviation(c.body, live)
+	return live, nil
+}
+
 // unchanged checks the cached metadata, so that a reconcile reads only the children that have changed.
 func (s *syncer) unchanged(ctx context.Context, c *child) bool {
-	known, _ := s.state.children.get(c.id)
+	known, _ := s.owner.verified.get(c.id)
 	if known.desired != c.desired || s.observed[c.id] != nil {
 		return false
 	}
@@ -215,15 +266,15 @@ func (s *syncer) unchanged(ctx context.Context, c *child) bool {
 	if err != nil || meta.UID != known.uid || meta.ResourceVersion != known.resourceVersion {
 		return false
 	}
-	s.inventory[c.id] = known.entry
+	s.owner.inventory[c.id] = known.entry
 	return true
 }
 
 // orphaned reports whether the child lost its owner reference because the parent was deleted with --cascade=orphan.
-// Restoring the reference would get the child deleted. The parent is read live, since the cache may not show its deletion
-// yet.
-func (s *syncer) orphaned(ctx context.Context, c *child, live metav1.Object) (bool, error) {
-	if !s.canHaveOwnerRef(c.id) || kept(live) || metav1.IsControlledBy(live, s.Object) {
+// It must then be neither pruned nor given the reference again. The parent is read live, since the cache may not show its
+// deletion yet.
+func (s *syncer) orphaned(ctx context.Context, child id, live metav1.Object) (bool, error) {
+	if !s.owner.lostOwnerRef(child, live) {
 		return false, nil
 	}
 	parent, err := s.m.client.GetMetadata(ctx, s.Ref, engine.Live())
@@ -233,30 +284,22 @@ func (s *syncer) orphaned(ctx context.Context, c *child, live metav1.Object) (bo
 	return err == nil && (parent.DeletionTimestamp != nil || parent.UID != s.Object.GetUID()), err
 }
 
-const nameTaken = "it exists and was not made for this parent, so it is left alone"
-
-// canShare reports whether an object that is not this parent's child may be used as it is in the child's place.
-func (c *child) canShare(live metav1.Object) bool {
-	return wellknown.IsNamespaceOrCRD(c.GroupKind) || kept(live) && kept(c.body)
-}
-
 // handleTakenName deals with a desired name that belongs to an object that is not this parent's child.
 func (s *syncer) handleTakenName(c *child, live metav1.Object) error {
-	s.forgetChild(c.id)
+	s.owner.forget(c.id)
 	if !c.canShare(live) {
-		annotations := live.GetAnnotations()
-		if live.GetLabels()[handlerLabel] != s.m.setup.Name || annotations[parentAnnotation] != s.name() ||
-			annotations[parentUIDAnnotation] == string(s.Object.GetUID()) {
-			return errors.New(nameTaken)
+		why, waitsForPerson := s.owner.whyTaken(live)
+		if !waitsForPerson {
+			return errors.New(why)
 		}
-		// Watch it, to hear when someone gives it an owner reference.
+		// Watch its kind, to hear when someone gives it to this handler.
 		s.blocked = append(s.blocked, c.entry)
-		return errors.Join(errors.New(nameTaken+`. It names a parent with another UID: after a restore, run "watchwright adopt"`), s.watch(c.entry))
+		return errors.Join(errors.New(why), s.watch(c.entry))
 	}
 	c.uid = shared
-	s.inventory[c.id] = c.entry
+	s.owner.inventory[c.id] = c.entry
 	if live.GetDeletionTimestamp() != nil {
-		s.Waiting = append(s.Waiting, c.String())
+		s.waitFor(c)
 	}
 	return nil
 }
@@ -265,9 +308,13 @@ func (s *syncer) createChild(ctx context.Context, c *child) error {
 	if err := s.watch(c.entry); err != nil {
 		return err
 	}
-	live, err := s.create(ctx, c)
+	var live *unstructured.Unstructured
+	err := s.unlessChildUndone(ctx, c, nil, func() (changed bool, err error) {
+		live, err = s.api.create(ctx, c)
+		return err == nil, err
+	})
 	if apierrors.IsAlreadyExists(err) && s.missOptions(c) != nil {
-		s.forgetChild(c.id)
+		s.owner.forget(c.id)
 		if absent, syncErr := s.syncLive(ctx, c); !absent {
 			return syncErr
 		}
@@ -284,13 +331,27 @@ func (s *syncer) createChild(ctx context.Context, c *child) error {
 // recordUpToDate records that this version of a child is as desired.
 func (s *syncer) recordUpToDate(c *child, live metav1.Object) {
 	c.uid = live.GetUID()
-	s.inventory[c.id] = c.entry
+	s.owner.inventory[c.id] = c.entry
 	known := verifiedChild{entry: c.entry, resourceVersion: live.GetResourceVersion(), desired: c.desired}
 	if c.hold {
-		before, _ := s.state.children.get(c.id)
+		before, _ := s.owner.verified.get(c.id)
 		known.desired, known.mismatch = "", before.mismatch
 	}
-	s.state.children.set(known)
+	s.owner.verified.set(known)
+}
+
+// waitFor notes a desired child that cannot be made yet.
+func (s *syncer) waitFor(c *child) {
+	s.Waiting = append(s.Waiting, c.String())
+	s.progress.unfinished.Insert(roleOf(c.body))
+}
+
+// recordResult notes the end of the work on a desired child.
+func (s *syncer) recordResult(c *child, err error) {
+	if err != nil {
+		s.recordError(c.id, c.redact(err))
+		s.progress.unfinished.Insert(roleOf(c.body))
+	}
 }
 
 func (s *syncer) recordError(child id, err error) {
@@ -303,6 +364,7 @@ func (s *syncer) recordError(child id, err error) {
 
 func (s *syncer) finish(ctx context.Context) (Outcome, error) {
 	s.reportDeleted(ctx)
+	s.heldChildren, s.retainedChildren, s.pruned = s.held, s.retained, true
 	if err := s.Save(ctx); err != nil {
 		return s.Outcome, err
 	}

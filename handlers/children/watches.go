@@ -18,7 +18,7 @@ func (p *Parent) childWatch(e entry) watchconfig.Watch {
 	if p.m.limitedToNamespaces() {
 		scope.Namespace = e.namespace
 	}
-	w := ondemand.MetadataWatch(scope, labels.Set{handlerLabel: p.m.setup.Name, parentKindLabel: p.Ref.Kind.Kind}.String())
+	w := ondemand.MetadataWatch(scope, labels.Set{handlerLabel: string(p.m.name), parentKindLabel: p.Ref.Kind.Kind}.String())
 	_, shown := p.shown[e.GroupKind]
 	w.MetadataOnly = !shown
 	w.Owner = &watchconfig.Owner{APIVersion: p.Ref.Kind.GroupVersion().String(), Kind: p.Ref.Kind.Kind, Annotation: parentAnnotation}
@@ -42,18 +42,19 @@ func (p *Parent) awaitWatch(ctx context.Context, e entry) {
 }
 
 // updateWatches runs after each reconcile. It releases the watches on kinds of which the parent has no children left. It
-// also watches an unselected parent by name, because its deletion would otherwise wait on the finalizer forever.
+// also watches an unselected parent by name if it has the finalizer or is paused, because nothing else would report its deletion
+// or the end of the pause.
 func (p *Parent) updateWatches() error {
 	var wanted []watchconfig.Watch
 	seen := sets.New[engine.Ref]()
-	for _, e := range slices.AppendSeq(p.blocked, maps.Values(p.inventory)) {
+	for _, e := range slices.AppendSeq(p.blocked, maps.Values(p.owner.inventory)) {
 		if scope := (engine.Ref{Kind: e.ref().Kind, Namespace: e.namespace}); e.uid != shared && !seen.Has(scope) {
 			seen.Insert(scope)
 			wanted = append(wanted, p.childWatch(e))
 		}
 	}
 	p.m.childWatches.Release(p.Ref.Key(), wanted...)
-	if p.Selected {
+	if p.Selected || !p.paused() && !slices.ContainsFunc(p.Object.GetFinalizers(), p.m.finalizers.has) {
 		return p.m.parentWatches.Set(p.Ref.Key())
 	}
 	return p.m.parentWatches.Set(p.Ref.Key(), ondemand.MetadataWatch(p.Ref, ""))

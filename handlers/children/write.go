@@ -4,31 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
-
-// marked returns the desired object with its marks, ready to be written over live. Live is nil for a new child.
-func (p *Parent) marked(c *child, live metav1.Object, desired string) *unstructured.Unstructured {
-	obj := c.body.DeepCopy()
-	p.mark(obj, c.id, kept(obj) || live != nil && kept(live))
-	obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), map[string]string{desiredAnnotation: desired}))
-	if live != nil {
-		obj.SetUID(live.GetUID())
-	}
-	return obj
-}
-
-func (p *Parent) writeOptions(reply *unstructured.Unstructured, dryRun bool) engine.WriteOptions {
-	return engine.WriteOptions{FieldManager: p.m.fieldManager(), Quiet: true, Into: reply, DryRun: dryRun}
-}
 
 // breaksSchema reports whether an apply failed because the object does not fit its kind's schema, as when a list repeats a
 // key or a field is unknown. Other writes accept both. The server gives this failure no reason of its own.
@@ -41,58 +24,102 @@ func breaksSchema(c *child, err error) bool {
 	return c.GroupKind == wellknown.Secret.GroupKind() || strings.Contains(api.Status().Message, "failed to create typed patch object")
 }
 
+// undeclaredField finds the paths of unknown fields in the server's refusal of an apply.
+var undeclaredField = regexp.MustCompile(`(?m)(?:^|\s)\.(\S.*?): field not declared in schema`)
+
+// unknownFields returns an error if a strict child was refused for fields that its kind lacks.
+func (c *child) unknownFields(refusal error) error {
+	var paths []string
+	for _, match := range undeclaredField.FindAllStringSubmatch(refusal.Error(), -1) {
+		path := match[1]
+		if c.sensitive {
+			path = path[strings.LastIndex(path, ".")+1:] // The rest holds the keys of list items, which are values.
+		}
+		paths = append(paths, path)
+	}
+	if !c.strict || len(paths) == 0 {
+		return nil
+	}
+	return fmt.Errorf("a %s has no field %s", c.Kind, strings.Join(paths, " or "))
+}
+
 // create creates a child, and fails with AlreadyExists if its name is taken.
-func (p *Parent) create(ctx context.Context, c *child) (*unstructured.Unstructured, error) {
+func (r *requests) create(ctx context.Context, c *child) (*unstructured.Unstructured, error) {
 	reply := &unstructured.Unstructured{}
-	opts := p.writeOptions(reply, false)
+	opts := r.writeOptions(reply, false)
 	opts.CreateOnly = true
-	refusal := p.writer.Apply(ctx, p.marked(c, nil, c.desired), opts)
+	refusal := r.writer.Apply(ctx, r.owner.marked(c, nil, c.desired), opts)
 	if !breaksSchema(c, refusal) {
 		return reply, refusal
 	}
-	if err := p.writer.Create(ctx, p.marked(c, nil, unclaimed), p.writeOptions(reply, false)); err != nil {
+	if err := c.unknownFields(refusal); err != nil {
 		return nil, err
 	}
-	p.warnNotApplied(ctx, c, refusal)
-	_, err := p.claim(ctx, c, reply, c.desired)
+	if err := r.writer.Create(ctx, r.owner.marked(c, nil, unclaimed), r.writeOptions(reply, false)); err != nil {
+		return nil, err
+	}
+	r.warnNotApplied(ctx, c, refusal)
+	_, err := r.claim(ctx, c, reply, c.desired)
 	return reply, err
 }
 
-// warnNotApplied is how the user learns of a misspelt field, which any write but an apply drops.
-func (p *Parent) warnNotApplied(ctx context.Context, c *child, refusal error) {
-	p.Warn(ctx, "ApplyRefused", fmt.Errorf("%s was written without server-side apply, which refuses it: %w", c, c.redact(refusal)))
+// warnNotApplied is how the user learns of a misspelt field in a child that is not strict, which any write but an apply drops.
+func (r *requests) warnNotApplied(ctx context.Context, c *child, refusal error) {
+	r.warn(ctx, "ApplyRefused", fmt.Errorf("%s was written without server-side apply, which refuses it: %w", c, c.redact(refusal)))
 }
 
 // update brings an existing child to its desired form, and returns the result. Where an apply cannot get there, it merges
 // in the client and patches.
-func (p *Parent) update(ctx context.Context, c *child, live *unstructured.Unstructured, dryRun bool) (*unstructured.Unstructured, error) {
+func (r *requests) update(ctx context.Context, c *child, live *unstructured.Unstructured, dryRun bool) (*unstructured.Unstructured, error) {
 	reply := &unstructured.Unstructured{}
-	refusal := p.writer.Apply(ctx, p.marked(c, live, c.desired), p.writeOptions(reply, dryRun))
+	refusal := r.writer.Apply(ctx, r.owner.marked(c, live, c.desired), r.writeOptions(reply, dryRun))
 	if !apierrors.IsInvalid(refusal) && !breaksSchema(c, refusal) {
 		return reply, refusal
 	}
-	_, fields, err := p.readOwnership(ctx, c, live)
+	if err := c.unknownFields(refusal); err != nil {
+		return nil, err
+	}
+	_, fields, err := r.readOwnership(ctx, c, live)
 	if err != nil {
 		return nil, err
 	}
-	r := &repair{Parent: p, child: c, live: live, want: p.marked(c, live, unclaimed), owners: fields.root()}
-	if err := r.search(ctx); err != nil || dryRun {
-		return r.result, err
+	fix := &repair{requests: r, child: c, live: live, want: r.owner.marked(c, live, unclaimed), owners: fields.root()}
+	if err := fix.search(ctx); err != nil || dryRun {
+		return fix.result, err
 	}
-	if live.GetAnnotations()[desiredAnnotation] == c.desired && p.sameContent(r.result, live) {
+	if live.GetAnnotations()[desiredAnnotation] == c.desired && r.owner.sameContent(fix.result, live) {
 		return live, nil
 	}
-	if reply, err = r.send(ctx, false); err != nil {
+	if reply, err = fix.send(ctx, false); err != nil {
 		return nil, err
 	}
 	if breaksSchema(c, refusal) {
-		p.warnNotApplied(ctx, c, refusal)
+		r.warnNotApplied(ctx, c, refusal)
 	}
-	r.reportDropped(ctx)
-	_, err = p.claim(ctx, c, reply, c.desired)
+	fix.reportDropped(ctx)
+	_, err = r.claim(ctx, c, reply, c.desired)
 	return reply, err
 }
 
-func (p *Parent) sameContent(a, b *unstructured.Unstructured) bool {
-	return same(p.appliedFields(a), p.appliedFields(b))
+// refusesChange reports whether the server has refused an update for what it changes, so that a new object may still be accepted.
+// Validation answers with 422. Admission may deny with any code: controller-runtime's webhooks use 403, and the default is 400.
+func refusesChange(err error) bool {
+	unauthorized := apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot patch resource ")
+	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) && !unauthorized || apierrors.IsBadRequest(err)
+}
+
+// mustReplace updates the child as a dry run. Only the server knows its defaults, and a wrong guess would delete a running
+// Pod.
+func (r *requests) mustReplace(ctx context.Context, c *child, live *unstructured.Unstructured) (bool, error) {
+	after, err := r.update(ctx, c, live, true)
+	if !refusesChange(err) {
+		return err == nil && !r.owner.sameContent(after, live), err
+	}
+	// Either a field is immutable, or the desired object is invalid and could not replace the child. The server validates
+	// and admits an object before it checks whether the name is taken, so AlreadyExists means success.
+	err = r.writer.Create(ctx, r.owner.marked(c, nil, c.desired), r.writeOptions(&unstructured.Unstructured{}, true))
+	if err == nil || apierrors.IsAlreadyExists(err) {
+		return true, nil
+	}
+	return false, fmt.Errorf("it is left as it is, since its replacement is refused: %w", err)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/rollout"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
@@ -156,6 +157,15 @@ func completeVersion(version *string, byDefault string) error {
 func (c *config) allowsNamespace(parentNamespace, namespace string) bool {
 	return parentNamespace == "" || namespace == parentNamespace ||
 		slices.Contains(c.RelatedNamespaces, namespace) || slices.Contains(c.RelatedNamespaces, anyNamespace)
+}
+
+func (c *config) prunePolicy(child engine.Key, _ string) children.PrunePolicy {
+	for kind, policy := range c.policies {
+		if kind.Group == child.Group && kind.Kind == child.Kind {
+			return policy.Prune
+		}
+	}
+	return ""
 }
 
 func (c *config) declare(rule childRule) error {

@@ -76,7 +76,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 		return nil, err
 	}
 	h.config.Mode = cmp.Or(h.config.Mode, composite)
-	if h.manager, err = children.New(setup, children.Options{OnForget: h.forget, Predecessor: h.config.predecessor()}); err != nil {
+	if h.manager, err = children.New(setup, children.Options{OnForget: h.forget, Predecessor: h.config.predecessor(), Prune: h.config.prunePolicy}); err != nil {
 		return nil, err
 	}
 	if err := h.config.complete(h.manager.ParentKinds()); err != nil {
@@ -160,6 +160,9 @@ func (h *handler) reconcile(ctx context.Context, p *children.Parent, state *pare
 	state.finalized = state.finalized && finalizing
 	if finalizing && (h.config.FinalizeURL == "" || state.finalized) {
 		return releaseParent(ctx, p)
+	}
+	if p.UnselectedByEdit() && p.AwaitConfirm("the call of the finalize hook") {
+		return engine.Result{}, nil
 	}
 	if wait := time.Until(state.notBefore); wait > 0 {
 		return engine.Result{RequeueAfter: wait}, nil

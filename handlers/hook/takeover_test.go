@@ -105,6 +105,9 @@ func TestHookTakesOverFromMetacontroller(t *testing.T) {
 	spec := convert(r.Scenario)
 	r.Run(spec, r.LeastRights(spec))
 	r.Await("Thing p", UpToDate, RolledOut, Has(r.Fill("[children.watchwright.dev/NS]"), "metadata", "finalizers"))
+	r.Holds(2)
+	r.Alive("Pod unwanted", "Pod applied-on-the-server")
+	r.Confirm()
 	r.Gone("Pod unwanted", "Pod applied-on-the-server", "Thing deleted", "Pod of-deleted")
 	cluster.Must(t, Equal("sent to the finalize hook", r.CallsTo("/finalize")[0].Children.String(), "map[Pod.v1:[of-deleted] Secret.v1:[] Service.v1:[]]"))
 	r.RestsAcrossRestart()
@@ -155,6 +158,9 @@ func TestHookTakesOverFromADecoratorController(t *testing.T) {
 
 	spec := convert(r.Scenario, file)
 	r.Run(spec, r.LeastRights(spec))
+	r.Holds(2) // The Pod that is not desired, and the finalize hook of the parent that is not selected.
+	r.Alive("Pod unwanted", "Pod left")
+	r.Confirm()
 	r.Gone("Pod unwanted", "Pod left")
 	r.Await("Thing left", NoFinalizer)
 	r.Await("Thing p", Has(r.Fill("[children.watchwright.dev/NS]"), "metadata", "finalizers"))

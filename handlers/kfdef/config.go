@@ -10,6 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/handlers/kfdef/internal/repo"
 )
 
@@ -17,9 +20,10 @@ type config struct {
 	AllowedRepos      []string `json:"allowedRepos"`
 	AllowedNamespaces []string `json:"allowedNamespaces"`
 	// ServiceAccount is "namespace/name", or a name in each KfDef's own namespace.
-	ServiceAccount string             `json:"serviceAccount"`
-	MaxArchiveSize *resource.Quantity `json:"maxArchiveSize"`
-	CAFile         string             `json:"caFile"`
+	ServiceAccount string               `json:"serviceAccount"`
+	MaxArchiveSize *resource.Quantity   `json:"maxArchiveSize"`
+	CAFile         string               `json:"caFile"`
+	Prune          children.PrunePolicy `json:"prune"`
 }
 
 const defaultMaxArchiveSize = 128 << 20
@@ -51,6 +55,9 @@ func (c *config) opener() (*repo.Opener, error) {
 		len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
 		note("serviceAccount: %q is neither a name nor namespace/name", c.ServiceAccount)
 	}
+	if c.Prune != "" && c.Prune != children.PruneDelete {
+		note("prune can only be Delete, not %q", c.Prune)
+	}
 	limit := int64(defaultMaxArchiveSize)
 	if c.MaxArchiveSize != nil {
 		if limit = c.MaxArchiveSize.Value(); limit <= 0 {
@@ -66,6 +73,14 @@ func (c *config) account(own string) (namespace, name string) {
 		return namespace, name
 	}
 	return own, c.ServiceAccount
+}
+
+func (c *config) prunePolicy(child engine.Key, _ string) children.PrunePolicy {
+	// Deleting this CRD deletes every Profile, and with it every user's namespace.
+	if child == (engine.Ref{Kind: wellknown.CRD, Name: "profiles.kubeflow.org"}).Key() {
+		return children.PruneRelease
+	}
+	return c.Prune
 }
 
 func (c *config) allows(namespace string) bool {

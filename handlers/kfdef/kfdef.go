@@ -38,9 +38,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if h.opener, err = h.config.opener(); err != nil {
 		return nil, err
 	}
-	// Deleting this CRD deletes every Profile, and with it every user's namespace.
-	profiles := engine.Ref{Kind: wellknown.CRD, Name: "profiles.kubeflow.org"}.Key()
-	if h.manager, err = children.New(setup, children.Options{NeverDelete: []engine.Key{profiles}, OnForget: h.builds.Delete}); err != nil {
+	if h.manager, err = children.New(setup, children.Options{Prune: h.config.prunePolicy, OnForget: h.builds.Delete}); err != nil {
 		return nil, err
 	}
 	for _, kind := range h.manager.ParentKinds() {
@@ -134,7 +132,7 @@ func (h *handler) install(ctx context.Context, p *children.Parent) (engine.Resul
 	if err != nil {
 		return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
 	}
-	plan, err := p.Plan(ctx, desired, children.PlanOptions{AllowOtherNamespaces: true, AllowDuplicates: true, PruneAfterSuccess: true})
+	plan, err := p.Plan(ctx, desired, children.PlanOptions{AllowOtherNamespaces: true, AllowDuplicates: true})
 	if err != nil {
 		return engine.Result{}, fail(ctx, p, reasonApplyFailed, err)
 	}

@@ -7,16 +7,14 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
-	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/handlers/internal/rollout"
 	"github.com/watchwright/watchwright/internal/expression"
 )
-
-// childAnnotation holds a child's name in the template. It tells which children to spare while that one cannot be worked out.
-const childAnnotation = "watchwright.dev/template-child"
 
 // desiredChild is one object that a child of the template stands for.
 type desiredChild struct {
@@ -29,20 +27,25 @@ type desiredChild struct {
 	vars expression.Vars
 	// unready says that live exists and does not meet its readyWhen. It is worked out only for a rolling update.
 	unready bool
+	// adopt evaluates adoptWhen.
+	adopt func(existing *unstructured.Unstructured) (bool, error)
 	// after is set if this was worked out by looking ahead.
 	after *problem
 }
 
 func (c *desiredChild) sensitive() bool { return holdsSecret(c.node.child.object) }
 
-func (c *desiredChild) asChild() children.Child {
-	return children.Child{Object: c.object, UpdateStrategy: c.node.child.policy.Method(), Sensitive: c.sensitive()}
+func (c *desiredChild) asChild() rollout.Child {
+	return rollout.Child{
+		Object: c.object, Live: c.live, Policy: c.node.child.policy, Sensitive: c.sensitive(), Strict: true, Adopt: c.adopt, Unready: c.unready,
+	}
 }
 
 // evaluateChild returns the problem that whatever refers to the child must wait for.
 func (e *evaluation) evaluateChild(ctx context.Context, n *node) error {
 	desired, err := e.desire(ctx, n)
 	if err != nil {
+		e.undecided = append(e.undecided, n.name)
 		// The status can still report on the children that exist.
 		e.setObjects(n, slices.DeleteFunc(slices.Clone(e.existing), func(live *unstructured.Unstructured) bool { return !n.made(live) }))
 		if fatal := e.noteWait(n.at(), err); fatal != nil {
@@ -70,6 +73,14 @@ func (e *evaluation) evaluateChild(ctx context.Context, n *node) error {
 				return err
 			}
 		}
+		if e.readyCondition != "" {
+			err := e.checkHealth(c)
+			if p, isProblem := e.asProblem(err); isProblem {
+				e.unhealthy = append(e.unhealthy, wait{n.at(), p})
+			} else if err != nil {
+				return err
+			}
+		}
 	}
 	if !n.child.awaited {
 		return nil
@@ -87,7 +98,7 @@ func (e *evaluation) evaluateChild(ctx context.Context, n *node) error {
 
 // made reports whether an existing child was made for this child of the template.
 func (n *node) made(live *unstructured.Unstructured) bool {
-	return live.GroupVersionKind() == n.kind && live.GetAnnotations()[childAnnotation] == n.name
+	return live.GroupVersionKind() == n.kind && live.GetAnnotations()[children.RoleAnnotation] == n.name
 }
 
 // desire returns all the objects that a child stands for, or none and an error.
@@ -159,7 +170,7 @@ func (e *evaluation) scopes(forEach *value) ([]expression.Vars, error) {
 
 func (e *evaluation) buildChild(ctx context.Context, n *node, vars expression.Vars) (*desiredChild, error) {
 	template := n.child.object
-	if err := e.await(template); err != nil {
+	if err := e.await(template, n.child.dependsOn); err != nil {
 		return nil, err
 	}
 	resource, err := e.resourceOf(ctx, n)
@@ -193,40 +204,27 @@ func (e *evaluation) buildChild(ctx context.Context, n *node, vars expression.Va
 	if metadata["annotations"] == nil {
 		metadata["annotations"] = map[string]any{}
 	}
-	if unstructured.SetNestedField(metadata, n.name, "annotations", childAnnotation) != nil {
+	if unstructured.SetNestedField(metadata, n.name, "annotations", children.RoleAnnotation) != nil {
 		return nil, problemf(template.at, failed, "its annotations are not a map")
 	}
-	return &desiredChild{node: n, object: obj, resource: resource, vars: vars}, nil
+	return &desiredChild{node: n, object: obj, resource: resource, vars: vars, adopt: e.adopter(n, vars)}, nil
 }
 
-// checkReady also holds back what refers to a child that is about to be updated, because its status describes its old spec.
-func (e *evaluation) checkReady(ctx context.Context, c *desiredChild) error {
-	n, key := c.node, keyOf(c.object)
-	if c.live == nil {
-		return problemf(n.at(), notReady, "%s does not exist yet", key)
-	}
-	// A Namespace or a CRD that already existed is used as it is.
-	if !wellknown.IsNamespaceOrCRD(n.kind.GroupKind()) {
-		current, err := e.source.upToDate(ctx, c)
-		if err != nil || !current {
-			// The sync that follows runs into the same error, and reports it.
-			return problemf(n.at(), notReady, "%s is not up to date yet", key)
+// adopter returns the test of adoptWhen. Without that a template adopts nothing, not even what the object's own controller made.
+// An object that lacks a field which the test reads is not adopted.
+func (e *evaluation) adopter(n *node, vars expression.Vars) func(*unstructured.Unstructured) (bool, error) {
+	return func(existing *unstructured.Unstructured) (bool, error) {
+		if n.child.adoptWhen == nil {
+			return false, nil
 		}
+		vars := maps.Clone(vars)
+		vars[varExisting] = existing.Object
+		adopt, err := e.test(n.child.adoptWhen, vars)
+		if p, isProblem := errors.AsType[*problem](err); isProblem && p.severity == missing {
+			return false, nil
+		}
+		return adopt, err
 	}
-	return e.checkReadyWhen(c)
-}
-
-// checkReadyWhen takes a field that the child does not have yet to mean that it is not ready.
-func (e *evaluation) checkReadyWhen(c *desiredChild) error {
-	n, key, vars := c.node, keyOf(c.object), maps.Clone(c.vars)
-	vars[varSelf] = c.live.Object
-	ready, err := e.test(n.child.readyWhen, vars)
-	if p, isProblem := errors.AsType[*problem](err); err != nil && (!isProblem || p.severity != missing || e.blocker(n.child.readyWhen) != nil) {
-		return err
-	} else if !ready {
-		return problemf(n.at(), notReady, "%s does not meet its readyWhen yet", key)
-	}
-	return nil
 }
 
 // expected returns the child as it will probably be once it has been applied.
@@ -249,42 +247,11 @@ func overlay(base, top map[string]any) map[string]any {
 	return out
 }
 
-// sortExisting decides, for each existing child that is not desired, whether it only waits or is no longer wanted.
-func (e *evaluation) sortExisting() {
-	var waiting []func(*unstructured.Unstructured) bool
-	for _, n := range e.nodes {
-		if n.child != nil && slices.ContainsFunc(e.waits, func(w wait) bool { return slices.Equal(w.what, n.at()) }) {
-			waiting = append(waiting, e.mayStandFor(n))
-		}
+// undesired returns those of the existing children that the result does not desire.
+func (r *result) undesired(existing []*unstructured.Unstructured) []*unstructured.Unstructured {
+	desired := sets.New[*unstructured.Unstructured]()
+	for _, c := range r.desired {
+		desired.Insert(c.live)
 	}
-	for _, live := range e.existing {
-		switch {
-		case e.names[keyOf(live)] != "":
-		case slices.ContainsFunc(waiting, func(standsFor func(*unstructured.Unstructured) bool) bool { return standsFor(live) }):
-			e.spared = append(e.spared, live)
-		default:
-			e.pruned = append(e.pruned, live)
-		}
-	}
-}
-
-// mayStandFor returns a test for the existing children that a child of the template, which cannot be worked out, may want.
-// Beside those that it made, that is one whose annotation is lost or is out of date, because the template has been edited.
-func (e *evaluation) mayStandFor(n *node) func(*unstructured.Unstructured) bool {
-	var name string
-	if v := n.child.object.get("metadata", "name"); v != nil && !refersTo(v, varItem, varIndex) && e.blocker(v) == nil {
-		out, _, _ := e.build(v, e.vars, keepEmptied) // After an error the name is unknown.
-		name, _ = out.(string)
-	}
-	return func(live *unstructured.Unstructured) bool {
-		switch {
-		case live.GroupVersionKind() != n.kind:
-			return false
-		case n.made(live):
-			return true
-		case name != "":
-			return live.GetName() == name
-		}
-		return !slices.ContainsFunc(e.nodes, func(other *node) bool { return other.child != nil && other.made(live) })
-	}
+	return slices.DeleteFunc(slices.Clone(existing), desired.Has)
 }

@@ -24,6 +24,7 @@ import (
 type configSource interface {
 	DecodeConfig(into any) error
 	ConfigError(err error, setting ...string) error
+	EmptySettings() [][]string
 }
 
 type compiler struct {
@@ -56,9 +57,12 @@ func compile(source configSource, feeding []watchconfig.Watch) (*program, error)
 		n.variable = c.bare(n.at(), written.Variables[name], expression.Compile)
 	}
 	for _, name := range slices.Sorted(maps.Keys(written.Children)) {
-		c.addChild(c.addNode(varChildren, name), written.Children[name])
+		c.addChild(c.addNode(varChildren, name), written.Children[name], written.AllowSecrets)
 	}
+	c.when = c.condition(place{"when"}, written.When)
 	c.addEffects(written)
+	c.refuseEmptySettings()
+	c.refuseWatchRules(parentWatches(feeding))
 	if c.link(); len(c.errs) == 0 {
 		c.order()
 	}
@@ -139,8 +143,8 @@ func (c *compiler) addInput(n *node, written inputConfig, allowSecrets bool) {
 	}
 }
 
-func (c *compiler) addChild(n *node, written childConfig) {
-	at, ch := n.at(), &child{policy: rollout.Policy{UpdateStrategy: cmp.Or(written.UpdateStrategy, children.InPlace)}}
+func (c *compiler) addChild(n *node, written childConfig, allowSecrets bool) {
+	at, ch := n.at(), &child{policy: rollout.Policy{UpdateStrategy: cmp.Or(written.UpdateStrategy, children.InPlace), Prune: written.Prune}}
 	n.child = ch
 	var perItem []string
 	if written.ForEach != nil {
@@ -152,6 +156,11 @@ func (c *compiler) addChild(n *node, written childConfig) {
 	ch.when = c.condition(at.in("when"), written.When, perItem...)
 	ch.whenPerItem = refersTo(ch.when, perItem...)
 	ch.readyWhen = c.condition(at.in("readyWhen"), written.ReadyWhen, append(perItem, varSelf)...)
+	ch.adoptWhen = c.condition(at.in("adoptWhen"), written.AdoptWhen, append(perItem, varExisting)...)
+	ch.dependsOn = &value{at: at.in("dependsOn"), isList: true}
+	for i, name := range written.DependsOn {
+		ch.dependsOn.items = append(ch.dependsOn.items, c.bare(ch.dependsOn.at.in(strconv.Itoa(i)), fmt.Sprintf("%s[%q]", varChildren, name), expression.Compile))
+	}
 	if written.Object == nil {
 		c.failf(at, "needs an object")
 		return
@@ -162,7 +171,11 @@ func (c *compiler) addChild(n *node, written childConfig) {
 		c.failf(ch.object.at, "needs a metadata.name")
 	}
 	c.checkNamespace(ch.namespace())
-	c.check(at.in("updateStrategy"), ch.policy.Validate(n.kind.GroupKind()))
+	if ch.adoptWhen != nil && isSecret(n.kind) && !allowSecrets {
+		c.failf(ch.adoptWhen.at, "reads Secrets that the template has not made; set allowSecrets to permit that")
+	}
+	c.check(at.in("updateStrategy"), rollout.Policy{UpdateStrategy: ch.policy.UpdateStrategy}.Validate(n.kind.GroupKind()))
+	c.check(at.in("prune"), rollout.Policy{UpdateStrategy: children.InPlace, Prune: written.Prune}.Validate(n.kind.GroupKind()))
 	switch i := slices.IndexFunc(c.childKinds, func(k schema.GroupVersionKind) bool { return k.GroupKind() == n.kind.GroupKind() }); {
 	case i < 0:
 		c.childKinds = append(c.childKinds, n.kind)
@@ -176,6 +189,14 @@ func (c *compiler) addEffects(written config) {
 	if len(written.Status) > 0 {
 		if c.status = c.tree(place{"status"}, written.Status); !c.status.hasPlainKeys() {
 			c.failf(c.status.at, "its own keys must be plain text")
+		}
+	}
+	if c.readyCondition = written.ReadyCondition; c.readyCondition != "" {
+		conditions := cmp.Or(c.status.get("conditions"), &value{}).items
+		if len(validation.IsQualifiedName(c.readyCondition)) > 0 {
+			c.failf(place{"readyCondition"}, "must be the type of a condition, such as Ready")
+		} else if slices.ContainsFunc(conditions, func(v *value) bool { return v.get("type").plain() == c.readyCondition }) {
+			c.failf(place{"readyCondition"}, "status sets a condition of this type too; remove one of the two")
 		}
 	}
 	if written.Patch != nil {

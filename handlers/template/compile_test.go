@@ -74,6 +74,17 @@ func TestMistakesAreFoundAtLoad(t *testing.T) {
 		"inputs: {s: {apiVersion: v1, kind: Pod, names: [a], optional: true}}" + status:             "applies only to an input with a name",
 		"inputs: {s: {apiVersion: v1, kind: Pod, labelSelector: {}}}" + status:                      "must not be empty",
 		"inputs: {s: {apiVersion: v1, kind: Pod, name: a, namespace: A}}" + status:                  "not the name of a namespace",
+		"patch:\n  metadata:\n    annotations:\n      # a: b":                                       "line 10: handlers[0].config.patch.metadata.annotations: has no value",
+		"status:\n  a: b\n  c:": "line 10: handlers[0].config.status.c: has no value",
+		"when:" + status:        "config.when: has no value",
+		"children: {c: {when: , " + configMapChild("c", "")[1:] + "}":                                   "children.c.when: has no value",
+		"when: has(children.c)\nchildren: {c: " + configMapChild("c", "") + "}":                         "cannot refer to one",
+		"children: {c: {dependsOn: [d], " + configMapChild("c", "")[1:] + "}":                           "children.c.dependsOn[0]: children.d is not defined",
+		"children: {c: {dependsOn: [c], " + configMapChild("c", "")[1:] + "}":                           "form a cycle",
+		"children: {c: {prune: delete, " + configMapChild("c", "")[1:] + "}":                            "children.c.prune: prune can only be Delete",
+		"children: {c: {adoptWhen: true, object: {apiVersion: v1, kind: Secret, metadata: {name: s}}}}": "set allowSecrets",
+		"readyCondition: 'true or not'" + status:                                                        "must be the type of a condition",
+		"readyCondition: Ready\nstatus: {conditions: [{type: Ready}]}":                                  "remove one of the two",
 		"patch: {status: {a: b}}":          "cannot set the status",
 		"patch: object.spec":               "must be a mapping",
 		"deleteAt: duration('1h')":         "not a timestamp or null",
@@ -87,6 +98,21 @@ func TestMistakesAreFoundAtLoad(t *testing.T) {
 	err := registry().Check(specOf(t, "{name: w, apiVersion: v1, kind: Secret, handlers: [t]}", "deleteAt: 'null'"))
 	if err == nil || !strings.Contains(err.Error(), "allowSecrets") {
 		t.Errorf("watching Secrets: %v", err)
+	}
+}
+
+func TestAWatchRuleIsNotTakenForASelector(t *testing.T) {
+	const selecting, comparing = `object.data.temporary == 'true'`, `oldObject == null || object.data != oldObject.data`
+	for _, c := range []struct{ rule, config, want string }{
+		{selecting, "status: {a: b}", "never names oldObject"},
+		{selecting, "deleteAt: 'null'", "would not protect an object from deleteAt"},
+		{comparing, "deleteAt: 'null'", "move the rule to a when in this handler's config"},
+		{comparing, "status: {a: b}", "<nil>"},
+	} {
+		err := registry().Check(specOf(t, `{name: w, apiVersion: v1, kind: ConfigMap, handlers: [t], when: "`+c.rule+`"}`, c.config))
+		if !strings.Contains(fmt.Sprint(err), c.want) {
+			t.Errorf("%s with %s: got %v, want %q", c.rule, c.config, err, c.want)
+		}
 	}
 }
 

@@ -4,13 +4,15 @@ import "github.com/watchwright/watchwright/handlers/children"
 
 // config is the handler's config as written. A field of type any may hold expressions, at any depth.
 type config struct {
-	Inputs       map[string]inputConfig `json:"inputs"`
-	Variables    map[string]any         `json:"variables"`
-	Children     map[string]childConfig `json:"children"`
-	Status       map[string]any         `json:"status"`
-	Patch        any                    `json:"patch"`
-	DeleteAt     *string                `json:"deleteAt"`
-	AllowSecrets bool                   `json:"allowSecrets"`
+	When           any                    `json:"when"`
+	Inputs         map[string]inputConfig `json:"inputs"`
+	Variables      map[string]any         `json:"variables"`
+	Children       map[string]childConfig `json:"children"`
+	Status         map[string]any         `json:"status"`
+	ReadyCondition string                 `json:"readyCondition"`
+	Patch          any                    `json:"patch"`
+	DeleteAt       *string                `json:"deleteAt"`
+	AllowSecrets   bool                   `json:"allowSecrets"`
 }
 
 type inputConfig struct {
@@ -28,5 +30,8 @@ type childConfig struct {
 	When           any                     `json:"when"`
 	ForEach        any                     `json:"forEach"`
 	ReadyWhen      any                     `json:"readyWhen"`
+	DependsOn      []string                `json:"dependsOn"`
+	AdoptWhen      any                     `json:"adoptWhen"`
+	Prune          children.PrunePolicy    `json:"prune"`
 	UpdateStrategy children.UpdateStrategy `json:"updateStrategy"`
 }

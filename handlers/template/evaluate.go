@@ -36,13 +36,17 @@ type source interface {
 	saw(obj *unstructured.Unstructured)
 	// upToDate reports whether an existing child needs no write.
 	upToDate(ctx context.Context, c *desiredChild) (bool, error)
+	// settled reports whether a child that the object does not have is not going to be created either.
+	settled(c *desiredChild) bool
 }
 
 // result is what a template wants for one object.
 type result struct {
 	desired []*desiredChild
-	// spared and pruned are the existing children that are not desired.
-	spared, pruned []*unstructured.Unstructured
+	// undecided names the template's children that cannot be worked out.
+	undecided []string
+	// excluded says that the template's own when is not true, and unknown that it has failed. Then nothing at all is done.
+	excluded, unknown bool
 	// patch is nil unless it would change something. status is the whole status, and nil if the template sets none.
 	patch, status map[string]any
 	// deleteAt is nil for never.
@@ -50,6 +54,8 @@ type result struct {
 	// due says that deleteAt had passed when it was worked out.
 	due   bool
 	waits []wait
+	// unhealthy has the desired children that keep the ready condition false.
+	unhealthy []wait
 }
 
 // evaluation runs a program for one object. It writes nothing.
@@ -61,6 +67,8 @@ type evaluation struct {
 	existing []*unstructured.Unstructured
 	// lookAhead goes on past a child that is not ready, as if it were, to show all that would be made in the end.
 	lookAhead bool
+	// standIns says that existing comes from files, and need not belong to the object.
+	standIns bool
 
 	result
 	vars expression.Vars
@@ -87,7 +95,30 @@ func (e *evaluation) run(ctx context.Context) (*result, error) {
 	for _, live := range e.existing {
 		e.byKey[keyOf(live)] = live
 	}
-	for _, n := range e.nodes {
+	if err := e.evaluateNodes(ctx, e.nodes[:e.guardNodes]); err != nil {
+		return nil, err
+	}
+	if err := e.evaluateWhen(); err != nil || e.excluded {
+		return &e.result, err
+	}
+	if err := e.evaluateNodes(ctx, e.nodes[e.guardNodes:]); err != nil {
+		return nil, err
+	}
+	for _, effect := range []struct {
+		setting  *value
+		evaluate func() error
+	}{{e.program.deleteAt, e.evaluateDeleteAt}, {e.program.patch, e.evaluatePatch}, {e.program.status, e.evaluateStatus}} {
+		if e.assumed = nil; effect.setting != nil {
+			if err := e.noteWait(effect.setting.at, effect.evaluate()); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return &e.result, nil
+}
+
+func (e *evaluation) evaluateNodes(ctx context.Context, nodes []*node) error {
+	for _, n := range nodes {
 		e.assumed = nil
 		var err error
 		switch {
@@ -101,21 +132,22 @@ func (e *evaluation) run(ctx context.Context) (*result, error) {
 		if p, isProblem := e.asProblem(err); isProblem {
 			e.blocked[n] = p
 		} else if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	e.sortExisting()
-	for _, effect := range []struct {
-		setting  *value
-		evaluate func() error
-	}{{e.program.deleteAt, e.evaluateDeleteAt}, {e.program.patch, e.evaluatePatch}, {e.program.status, e.evaluateStatus}} {
-		if e.assumed = nil; effect.setting != nil {
-			if err := e.noteWait(effect.setting.at, effect.evaluate()); err != nil {
-				return nil, err
-			}
-		}
+	return nil
+}
+
+func (e *evaluation) evaluateWhen() error {
+	holds, err := e.test(e.when, e.vars)
+	if e.excluded, e.unknown = !holds, err != nil; err == nil {
+		return nil
 	}
-	return &e.result, nil
+	// Most objects of a kind may lack the field that the rule reads. That is worth a warning only where it leaves children behind.
+	if p, isProblem := e.asProblem(err); isProblem && p.severity == missing && (len(e.existing) == 0 || e.standIns) {
+		err = &problem{p.at, notReady, p.message}
+	}
+	return e.noteWait(e.when.at, err)
 }
 
 func keyOf(obj *unstructured.Unstructured) engine.Key { return refOf(obj).Key() }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/suggest"
 )
@@ -70,6 +72,14 @@ func (c *compiler) order() {
 		}
 		trail, sorted, done[n] = trail[:len(trail)-1], append(sorted, n), true
 	}
+	for v := range expressions(c.when) {
+		for _, n := range v.needs {
+			visit(n)
+		}
+	}
+	if c.guardNodes = len(sorted); slices.ContainsFunc(sorted, func(n *node) bool { return n.child != nil }) {
+		c.failf(c.when.at, "decides whether there are any children, so it cannot refer to one")
+	}
 	for _, n := range c.nodes {
 		visit(n)
 	}
@@ -108,4 +118,23 @@ func (p *program) markAwaited() {
 			n.child.awaited = awaited[n]
 		}
 	}
+}
+
+// dependents maps the name of each child to the children that refer to it, directly or through other nodes.
+func (p *program) dependents() map[string][]string {
+	dependents, needs := map[string][]string{}, map[*node]sets.Set[*node]{}
+	for _, n := range p.nodes {
+		needs[n] = sets.New[*node]()
+		for v := range expressions(n.settings()...) {
+			for _, needed := range v.needs {
+				needs[n] = needs[n].Union(needs[needed]).Insert(needed)
+			}
+		}
+		for needed := range needs[n] {
+			if n.child != nil && needed.child != nil {
+				dependents[needed.name] = append(dependents[needed.name], n.name)
+			}
+		}
+	}
+	return dependents
 }

@@ -34,14 +34,14 @@ func (h *handler) objectPermissions(kind schema.GroupVersionKind) (permissions [
 		permissions = append(permissions, engine.Permission{Kind: kind, Subresource: subresource, Verbs: []string{verb}})
 	}
 	// The inventory is an annotation, and a custom kind may have no status subresource.
-	if h.hasChildren || h.patch != nil || h.status != nil && !kinds.IsBuiltInGroup(kind.Group) {
+	if h.hasChildren || h.patch != nil || h.writesStatus() && !kinds.IsBuiltInGroup(kind.Group) {
 		need("", "patch")
 		permissions = append(permissions, escalation.ForParent(kind, nil)...)
 	}
 	if len(h.childKinds) > 0 {
 		need("finalizers", "update") // The OwnerReferencesPermissionEnforcement admission plugin requires this.
 	}
-	if h.status != nil {
+	if h.writesStatus() {
 		need("status", "patch")
 	}
 	if h.deleteAt != nil {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"time"
 
@@ -16,7 +15,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
-	"github.com/watchwright/watchwright/handlers/internal/related"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -32,12 +30,19 @@ const (
 	Prune    Action = "prune"
 	// Release is for a child that is no longer wanted but has the keep annotation.
 	Release Action = "release"
+	// Retain is for a child that is no longer wanted but holds data. It stays a child.
+	Retain Action = "retain"
 
 	Patch     Action = "patch"
 	SetStatus Action = "status"
 	Delete    Action = "delete"
 	// Schedule is a deletion that is not due yet.
 	Schedule Action = "schedule"
+
+	// Hold is a deletion, of a child or of the watched object, that waits for the handler's confirm line.
+	Hold Action = "hold"
+	// Confirm gives that line. It comes last among a handler's changes, and names no object.
+	Confirm Action = "confirm"
 
 	// Wait and Fail change nothing. The first ends by itself.
 	Wait Action = "wait"
@@ -58,12 +63,16 @@ type Change struct {
 	At time.Time `json:"at,omitzero"`
 	// Note says what must happen first, or what is wrong.
 	Note string `json:"note,omitempty"`
+	// Digest is the value for the confirm line.
+	Digest string `json:"digest,omitempty"`
 }
 
 // objects is a cluster, or the files that stand for one.
 type objects interface {
 	describe(ctx context.Context, kind schema.GroupVersionKind) (engine.Resource, error)
 	each(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error
+	// eachMetadata is each for objects that have only their kind and metadata.
+	eachMetadata(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error
 	// child returns nil for an object that does not exist.
 	child(ctx context.Context, ref engine.Ref) (*unstructured.Unstructured, error)
 }
@@ -77,32 +86,87 @@ type previewer struct {
 	changes []Change
 }
 
-func (v *previewer) run(ctx context.Context, spec *watchconfig.Spec, handlerType string) ([]Change, error) {
+func (v *previewer) run(ctx context.Context, spec *watchconfig.Spec, handlerType string, otherTypes []string) ([]Change, error) {
 	v.inputs, v.changes = map[engine.Query][]json.RawMessage{}, []Change{}
 	for _, entry := range spec.Instances() {
-		if entry.Type != handlerType {
+		feeding := slices.DeleteFunc(parentWatches(spec.Watches), func(w watchconfig.Watch) bool { return !slices.Contains(w.Handlers, entry.Name) })
+		h := &handlerPreview{previewer: v, entry: entry, digest: entry.Digest(feeding)}
+		if entry.Type == handlerType {
+			var err error
+			if h.program, err = compile(entry, feeding); err != nil {
+				return nil, err
+			}
+			h.options = h.childOptions()
+		} else if !slices.Contains(otherTypes, entry.Type) {
 			continue
 		}
-		feeding := slices.DeleteFunc(parentWatches(spec.Watches), func(w watchconfig.Watch) bool { return !slices.Contains(w.Handlers, entry.Name) })
-		p, err := compile(entry, feeding)
-		if err != nil {
+		if err := h.run(ctx, feeding); err != nil {
 			return nil, err
-		}
-		seen := sets.New[engine.Key]()
-		for _, w := range feeding {
-			err := v.eachSelected(ctx, w, func(obj *unstructured.Unstructured) error {
-				if seen.Has(keyOf(obj)) || obj.GetDeletionTimestamp() != nil {
-					return nil
-				}
-				seen.Insert(keyOf(obj))
-				return (&objectPreview{previewer: v, program: p, handler: entry.Name, object: obj}).run(ctx)
-			})
-			if err != nil && (!w.Optional || !errors.Is(err, engine.ErrKindNotServed)) {
-				return nil, fmt.Errorf("watch %s: %w", w.Name, err)
-			}
 		}
 	}
 	return v.changes, nil
+}
+
+// handlerPreview describes what one handler would do.
+type handlerPreview struct {
+	*previewer
+	// program is nil for a handler that is not a template.
+	*program
+	entry   watchconfig.Handler
+	digest  string
+	options children.Options
+}
+
+func (h *handlerPreview) run(ctx context.Context, feeding []watchconfig.Watch) error {
+	first, seen := len(h.changes), sets.New[engine.Key]()
+	for _, selected := range []bool{true, false} {
+		visit := func(obj *unstructured.Unstructured) error {
+			if seen.Has(keyOf(obj)) || obj.GetDeletionTimestamp() != nil {
+				return nil
+			}
+			seen.Insert(keyOf(obj))
+			(&objectPreview{handlerPreview: h, object: obj}).run(ctx, selected)
+			return ctx.Err()
+		}
+		for _, w := range feeding {
+			each := h.eachSelected
+			if !selected {
+				each = h.eachWithInventory
+			}
+			if err := each(ctx, w, visit); err != nil && (!w.Optional || !errors.Is(err, engine.ErrKindNotServed)) {
+				return fmt.Errorf("watch %s: %w", w.Name, err)
+			}
+		}
+	}
+	expires := h.program != nil && h.deleteAt != nil && !h.entry.Confirms(h.digest)
+	if expires || slices.ContainsFunc(h.changes[first:], func(c Change) bool { return c.Action == Hold }) {
+		h.changes = append(h.changes, Change{Handler: h.entry.Name, Action: Confirm, Digest: h.digest})
+	}
+	return nil
+}
+
+// eachWithInventory visits the objects of a watch's kind that have the handler's inventory, whether or not it selects them.
+func (h *handlerPreview) eachWithInventory(ctx context.Context, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) (err error) {
+	if w.LabelSelector+w.AnnotationSelector+w.FieldSelector+w.NamespaceSelector == "" {
+		return nil
+	}
+	namespaces := w.Namespaces
+	if len(namespaces) == 0 {
+		namespaces = []string{""}
+	}
+	var found []*unstructured.Unstructured
+	for i := 0; err == nil && i < len(namespaces); i++ {
+		err = h.eachMetadata(ctx, engine.Query{Kind: w.GroupVersionKind(), Namespace: namespaces[i]}, func(obj *unstructured.Unstructured) error {
+			if obj.GetAnnotations()[wellknown.InventoryPrefix+h.entry.Name] != "" {
+				found = append(found, obj)
+			}
+			return nil
+		})
+	}
+	for i := 0; err == nil && i < len(found); i++ {
+		err = visit(found[i])
+	}
+	return err
 }
 
 // eachSelected visits the objects that a watch selects.
@@ -135,159 +199,4 @@ func (v *previewer) eachSelected(ctx context.Context, w watchconfig.Watch, visit
 		err = visit(selected[i])
 	}
 	return err
-}
-
-// objectPreview describes what one template would do for one object. It is the source of that evaluation.
-type objectPreview struct {
-	*previewer
-	*program
-	handler  string
-	object   *unstructured.Unstructured
-	children *children.Preview
-}
-
-func (o *objectPreview) saw(*unstructured.Unstructured) {}
-
-func (o *objectPreview) list(ctx context.Context, _ *input, s related.Selection, _ engine.Resource) iter.Seq2[json.RawMessage, error] {
-	return func(yield func(json.RawMessage, error) bool) {
-		found, known := o.inputs[s.Query()]
-		if !known {
-			err := o.each(ctx, s.Query(), func(obj *unstructured.Unstructured) error {
-				data, err := json.Marshal(obj.Object)
-				found = append(found, data)
-				return err
-			})
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			o.inputs[s.Query()] = found
-		}
-		_ = slices.ContainsFunc(found, func(data json.RawMessage) bool { return !yield(data, nil) })
-	}
-}
-
-func (o *objectPreview) upToDate(_ context.Context, c *desiredChild) (bool, error) {
-	if o.files != nil {
-		return true, nil
-	}
-	_, write, err := o.children.Compare(c.asChild(), c.resource, c.live)
-	return !write, err
-}
-
-func (o *objectPreview) add(c Change) {
-	c.Handler, c.Object = o.handler, keyOf(o.object).String()
-	if c.Target == "" {
-		c.Target = c.Object
-	}
-	o.changes = append(o.changes, c)
-}
-
-// run returns an error only if ctx has ended. Any other is a change of its own, so that the other objects are still shown.
-func (o *objectPreview) run(ctx context.Context) error {
-	existing, err := o.existing(ctx)
-	var r *result
-	if err == nil {
-		r, err = (&evaluation{program: o.program, source: o, object: o.object, existing: existing, lookAhead: true}).run(ctx)
-	}
-	if err != nil {
-		o.add(Change{Action: Fail, Note: err.Error()})
-		return ctx.Err()
-	}
-	if r.due {
-		o.add(Change{Action: Delete, At: r.deleteAt.UTC()})
-		return nil
-	}
-	if r.patch != nil {
-		o.add(Change{Action: Patch, Fields: differences(o.patch, o.object, r.patch, o.object.Object)})
-	}
-	invalid := map[*node]bool{}
-	for _, c := range r.desired {
-		if err := o.addChild(ctx, c); err != nil {
-			invalid[c.node] = invalid[c.node] || errors.Is(err, children.ErrInvalid)
-			o.add(Change{Action: Fail, Target: keyOf(c.object).String(), Note: fmt.Sprintf("%s: %v", c.node.at(), err)})
-		}
-	}
-	for _, live := range r.pruned {
-		owned, kept := o.children.Owns(live)
-		switch {
-		case o.files != nil, !owned, slices.ContainsFunc(o.nodes, func(n *node) bool { return invalid[n] && n.made(live) }):
-		case kept:
-			o.add(Change{Action: Release, Target: keyOf(live).String()})
-		default:
-			o.add(Change{Action: Prune, Target: keyOf(live).String()})
-		}
-	}
-	if fields := statusDifferences(o.status, o.object, r.status); len(fields) > 0 {
-		o.add(Change{Action: SetStatus, Fields: fields})
-	}
-	if r.deleteAt != nil {
-		o.add(Change{Action: Schedule, At: r.deleteAt.UTC()})
-	}
-	for _, w := range r.waits {
-		action := Fail
-		if w.severity == notReady {
-			action = Wait
-		}
-		o.add(Change{Action: action, Note: w.String()})
-	}
-	return ctx.Err()
-}
-
-// existing returns the object's children. In files, any object of a child's kind may stand for one, to give it a status.
-func (o *objectPreview) existing(ctx context.Context) (found []*unstructured.Unstructured, err error) {
-	if o.children, err = children.NewPreview(o.handler, o.object); err != nil {
-		return nil, err
-	}
-	if o.files != nil {
-		return slices.DeleteFunc(slices.Clone(o.files.all), func(obj *unstructured.Unstructured) bool {
-			return !slices.Contains(o.childKinds, obj.GroupVersionKind())
-		}), nil
-	}
-	for _, ref := range o.children.Recorded() {
-		if i := slices.IndexFunc(o.childKinds, func(k schema.GroupVersionKind) bool { return k.GroupKind() == ref.Kind.GroupKind() }); i >= 0 {
-			ref.Kind = o.childKinds[i]
-		}
-		live, err := o.child(ctx, ref)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", ref, err)
-		}
-		if live == nil {
-			continue
-		}
-		if owned, _ := o.children.Owns(live); owned || wellknown.IsNamespaceOrCRD(ref.Kind.GroupKind()) {
-			found = append(found, live)
-		}
-	}
-	return found, nil
-}
-
-func (o *objectPreview) addChild(ctx context.Context, c *desiredChild) (err error) {
-	live := c.live
-	if o.files != nil {
-		live = nil
-	} else if live == nil {
-		// The name may be taken, by an object that would be adopted or by someone else's.
-		if live, err = o.child(ctx, refOf(c.object)); err != nil {
-			return err
-		}
-	}
-	body, write, err := o.children.Compare(c.asChild(), c.resource, live)
-	if !write {
-		return err
-	}
-	change := Change{Action: Update, Target: keyOf(body).String()}
-	if c.after != nil {
-		change.Note = "after " + c.after.at.String() + " is ready"
-	}
-	if live == nil {
-		change.Action, change.Body = Create, hidden(c.node.child.object, body, body.Object)
-	} else {
-		change.Fields = append(differences(c.node.child.object, body, body.Object, live.Object), removals(o.handler, body, live)...)
-		if c.node.child.policy.Method() == children.Recreate {
-			change.Action = Recreate
-		}
-	}
-	o.add(change)
-	return nil
 }

@@ -2,36 +2,44 @@ package template
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// Diff returns what a spec's handlers of this type would change in a cluster. It sends only reads.
-func Diff(ctx context.Context, spec *watchconfig.Spec, handlerType string, config *rest.Config) ([]Change, error) {
-	resolver, err := kinds.Connect(config)
-	if err != nil {
+// Diff returns what a spec's handlers of this type would change in a cluster. It sends only reads. For handlers of the other
+// types, which must be built on package children, it adds what they are holding.
+func Diff(ctx context.Context, spec *watchconfig.Spec, handlerType string, config *rest.Config, otherTypes ...string) (_ []Change, err error) {
+	var s server
+	if s.kinds, err = kinds.Connect(config); err != nil {
 		return nil, err
 	}
-	client, err := dynamic.NewForConfig(config)
-	if err != nil {
+	if s.client, err = dynamic.NewForConfig(config); err != nil {
 		return nil, err
 	}
-	return (&previewer{objects: server{resolver, client}}).run(ctx, spec, handlerType)
+	if s.metadata, err = metadata.NewForConfig(config); err != nil {
+		return nil, err
+	}
+	return (&previewer{objects: s}).run(ctx, spec, handlerType, otherTypes)
 }
 
 type server struct {
-	kinds  *kinds.Resolver
-	client dynamic.Interface
+	kinds    *kinds.Resolver
+	client   dynamic.Interface
+	metadata metadata.Interface
 }
 
 func (s server) describe(ctx context.Context, kind schema.GroupVersionKind) (engine.Resource, error) {
@@ -70,9 +78,29 @@ func (s server) each(ctx context.Context, q engine.Query, visit func(*unstructur
 	}
 }
 
+func (s server) eachMetadata(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error {
+	resource, err := s.kinds.Resolve(ctx, q.Kind)
+	if err != nil {
+		return err
+	}
+	return pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return s.metadata.Resource(resource.GVR()).Namespace(resource.Scope(q.Namespace)).List(ctx, options)
+	}).EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) (err error) {
+		obj := &unstructured.Unstructured{}
+		if obj.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(item); err != nil {
+			return err
+		}
+		obj.SetGroupVersionKind(q.Kind)
+		obj.SetManagedFields(nil)
+		return visit(withoutLastApplied(obj))
+	})
+}
+
 func (s server) child(ctx context.Context, ref engine.Ref) (*unstructured.Unstructured, error) {
 	client, err := s.resource(ctx, ref.Kind, ref.Namespace)
-	if err != nil {
+	if errors.Is(err, engine.ErrKindNotServed) {
+		return nil, nil //nolint:nilnil // The evaluation reports the kind.
+	} else if err != nil {
 		return nil, err
 	}
 	obj, err := client.Get(ctx, ref.Name, metav1.GetOptions{})

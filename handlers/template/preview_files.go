@@ -32,7 +32,7 @@ func Render(ctx context.Context, spec *watchconfig.Spec, handlerType string, giv
 		}
 		seen[keyOf(obj)] = true
 	}
-	return (&previewer{objects: f, files: f}).run(ctx, spec, handlerType)
+	return (&previewer{objects: f, files: f}).run(ctx, spec, handlerType, nil)
 }
 
 // files stands for a cluster that holds just some objects.
@@ -110,6 +110,10 @@ func (f *files) each(_ context.Context, q engine.Query, visit func(*unstructured
 		}
 	}
 	return nil
+}
+
+func (f *files) eachMetadata(context.Context, engine.Query, func(*unstructured.Unstructured) error) error {
+	return nil // Files are not compared, so an object that is not selected has no children to lose.
 }
 
 func (f *files) child(context.Context, engine.Ref) (*unstructured.Unstructured, error) {

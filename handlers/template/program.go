@@ -3,6 +3,8 @@ package template
 import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/rollout"
 )
 
@@ -15,14 +17,19 @@ const (
 	varItem      = "item"
 	varIndex     = "index"
 	varSelf      = "self"
+	varExisting  = "existing"
 )
 
 // program is a compiled config. It does not change once it is built.
 type program struct {
 	// nodes is in an order in which each comes after those that it refers to.
-	nodes                   []*node
-	status, patch, deleteAt *value
-	childKinds              []schema.GroupVersionKind
+	nodes []*node
+	// guardNodes is how many of the nodes come first because when refers to them.
+	guardNodes                    int
+	when, status, patch, deleteAt *value
+	// readyCondition is the type of the condition that reports on the children, or empty.
+	readyCondition string
+	childKinds     []schema.GroupVersionKind
 	// hasChildren is also set for an empty mapping, which prunes the children of an earlier version of the template.
 	hasChildren bool
 	// watchesSecrets says that the watched object may be a Secret.
@@ -49,8 +56,10 @@ type input struct {
 }
 
 type child struct {
-	object, when, forEach, readyWhen *value
-	policy                           rollout.Policy
+	object, when, forEach, readyWhen, adoptWhen *value
+	// dependsOn is a list of references to children, which are waited for and never evaluated.
+	dependsOn *value
+	policy    rollout.Policy
 	// whenPerItem says that when refers to item or index.
 	whenPerItem bool
 	// awaited says that something other than the status refers to the child, so that its readiness matters.
@@ -65,7 +74,7 @@ func (n *node) settings() []*value {
 	case n.input != nil:
 		return []*value{n.input.namespace, n.input.name, n.input.names, n.input.selector}
 	case n.child != nil:
-		return []*value{n.child.forEach, n.child.when, n.child.object, n.child.readyWhen}
+		return []*value{n.child.forEach, n.child.when, n.child.dependsOn, n.child.object, n.child.readyWhen, n.child.adoptWhen}
 	}
 	return []*value{n.variable}
 }
@@ -81,7 +90,23 @@ func (p *program) settings() []*value {
 	for _, n := range p.nodes {
 		all = append(all, n.settings()...)
 	}
-	return append(all, p.status, p.patch, p.deleteAt)
+	return append(all, p.when, p.status, p.patch, p.deleteAt)
+}
+
+func (p *program) writesStatus() bool { return p.status != nil || p.readyCondition != "" }
+
+// childOptions tells package children what the template says of pruning.
+func (p *program) childOptions() children.Options {
+	policies := map[string]children.PrunePolicy{}
+	for _, n := range p.nodes {
+		if n.child != nil {
+			policies[n.name] = n.child.policy.Prune
+		}
+	}
+	return children.Options{
+		Prune:      func(_ engine.Key, role string) children.PrunePolicy { return policies[role] },
+		Dependents: p.dependents(), PruneUnselected: true,
+	}
 }
 
 func (ch *child) namespace() *value { return ch.object.get("metadata", "namespace") }

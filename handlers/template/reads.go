@@ -18,9 +18,10 @@ func (p *program) trace() {
 			p.traceExpression(v, n)
 		}
 	}
-	for v := range expressions(p.status, p.patch, p.deleteAt) {
+	for v := range expressions(p.when, p.status, p.patch, p.deleteAt) {
 		p.traceExpression(v, nil)
 	}
+	p.readsChildren = p.readsChildren || p.readyCondition != ""
 }
 
 // traceExpression takes the node that v belongs to, if any.
@@ -49,7 +50,7 @@ func (p *program) resolve(path expression.Path, owner *node) (_ expression.Path,
 	var alias *value
 	rest := path.Fields
 	switch n := p.nodeOf(path); {
-	case path.Variable == varSelf:
+	case path.Variable == varSelf, path.Variable == varExisting:
 		self := expression.Path{Variable: varChildren, Fields: []string{owner.name}}
 		if owner.isList() {
 			self = self.Select(expression.Each)
@@ -159,7 +160,7 @@ func fieldsSet(v *value, kind schema.GroupVersionKind, path []string) (fields []
 // objectFields returns the paths of the watched object that the program needs, or nil if it needs all of it.
 func (p *program) objectFields() []string {
 	fields := []string{"metadata"}
-	if p.status != nil {
+	if p.writesStatus() {
 		fields = append(fields, "status")
 	}
 	for _, read := range p.FieldReads() {

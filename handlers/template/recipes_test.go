@@ -11,9 +11,7 @@ import (
 	"testing"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 
 	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
@@ -61,14 +59,6 @@ func notListOrWatch(req cluster.Request) bool {
 	return !slices.Contains([]string{"list", "watch", "discovery"}, req.Verb)
 }
 
-// setStatus takes a merge patch of the status as YAML.
-func setStatus(r *Scenario, what, status string) {
-	r.T.Helper()
-	client, name := r.Locate(what)
-	_, err := client.Patch(r.T.Context(), name, types.MergePatchType, ToJSON("status: "+status), metav1.PatchOptions{}, "status")
-	cluster.Must(r.T, err)
-}
-
 func encoded(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 
 // Both recipes reconcile the same Namespaces, so each keeps an inventory there.
@@ -111,7 +101,10 @@ func TestRecipesForTeamNamespaces(t *testing.T) {
 	teams.Patch("Namespace team-b", "metadata: {labels: {team: ads}}")
 	teams.Await("RoleBinding team-b/team", Has("[map[apiGroup:rbac.authorization.k8s.io kind:Group name:ads]]", "subjects"))
 	copies.Patch("Namespace team-c", "metadata: {labels: {team: null}}")
-	copies.Gone("Secret team-c/registry")
+	copies.Gone("Secret team-c/registry", "RoleBinding team-c/team", "ResourceQuota team-c/team")
+	policy := teams.Await("NetworkPolicy team-c/team", Has("<nil>", "metadata", "labels"))
+	teams.Patch("Namespace team-c", "metadata: {labels: {team: mail}}")
+	teams.Await("NetworkPolicy team-c/team", sameObject(policy), Has("[map[from:[map[namespaceSelector:map[matchLabels:map[team:mail]]]]]]", "spec", "ingress"))
 	copies.Delete("Secret infra/registry")
 	cluster.Eventually(t, func() error { return explains(copies, "Namespace", "", "search", "does not exist") })
 	copies.Alive("Secret search/registry", "Secret team-b/registry")
@@ -186,7 +179,7 @@ func TestRecipeDeleteFinished(t *testing.T) {
 		t.Helper()
 		obj := r.Apply("{apiVersion: batch/v1, kind: Job, metadata: {name: " + metadata + "}, spec: {template: {spec: " + pod + "}}}")
 		if age > 0 {
-			setStatus(r, "Job "+obj.GetName(), strings.ReplaceAll(`{startTime: AT, completionTime: AT, conditions: [
+			r.SetStatus("Job "+obj.GetName(), strings.ReplaceAll(`{startTime: AT, completionTime: AT, conditions: [
   {type: SuccessCriteriaMet, status: "True"}, {type: Complete, status: "True", lastTransitionTime: AT}]}`,
 				"AT", `"`+time.Now().Add(-age).UTC().Format(time.RFC3339)+`"`))
 		}
@@ -200,11 +193,14 @@ func TestRecipeDeleteFinished(t *testing.T) {
 	job("soon", day-3*time.Second)
 	r.Apply("{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}")
 	r.Apply("{apiVersion: v1, kind: Pod, metadata: {name: old}, spec: " + pod + "}")
-	setStatus(r, "Pod old", `{phase: Failed, conditions: [{type: Ready, status: "False", lastTransitionTime: "2020-01-01T00:00:00Z"}]}`)
+	r.SetStatus("Pod old", `{phase: Failed, conditions: [{type: Ready, status: "False", lastTransitionTime: "2020-01-01T00:00:00Z"}]}`)
+	r.Holds(3)
+	r.Alive("Job old", "Job soon", "Pod old")
+	r.Confirm()
 	r.Gone("Job old", "Job soon", "Pod old")
 	onlyWatchesAcrossRestart(r)
 	r.Alive("Job running", "Job recent", "Job kept", "Job controlled")
-	if events := r.Events(); strings.Contains(events, "Warning") || !strings.Contains(events, "old Normal Deleted") {
+	if events := r.Events(); strings.Count(events, "Warning") != strings.Count(events, "Warning DeletionHeld") || !strings.Contains(events, "old Normal Deleted") {
 		t.Errorf("the Events are:\n%s", events)
 	}
 }
@@ -219,20 +215,21 @@ func TestRecipeWebApp(t *testing.T) {
 	}
 	cluster.Must(t, r.Cluster.ApplyFiles(t.Context(), r.NS, "../../examples/recipes/objects/webapp.yaml"))
 	r.Await("Deployment shop", Has("2", "spec", "replicas"))
-	r.Await("WebApp shop", UpToDate, Available("False"), Has("<nil>", "status", "url"))
+	r.Await("WebApp shop", UpToDate, Available("False"), ready("False ChildNotReady", "Deployment.apps "+r.NS+"/shop"), Has("<nil>", "status", "url"))
 	cluster.Eventually(t, func() error {
 		return explains(r, "WebApp", r.NS, "shop", "children.service waits for children.deployment: Deployment.apps "+r.NS+"/shop does not meet its readyWhen")
 	})
 	onlyWatchesAcrossRestart(r)
 	r.Gone("Service shop", "Ingress shop")
 
-	setStatus(r, "Deployment shop", "{replicas: 2, readyReplicas: 2, availableReplicas: 2}")
+	r.SetStatus("Deployment shop", "{replicas: 2, readyReplicas: 2, availableReplicas: 2}")
 	r.Await("WebApp shop", Available("True"), Has("2", "status", "availableReplicas"), Has("http://shop.example.com/", "status", "url"))
 	service, ingress := r.Await("Service shop"), r.Await("Ingress shop")
+	r.Await("WebApp shop", ready("True Reconciled", ""))
 	onlyWatchesAcrossRestart(r)
 
 	// What waits for the Deployment stays while it is down, and a false when still prunes.
-	setStatus(r, "Deployment shop", "{readyReplicas: null, availableReplicas: null}")
+	r.SetStatus("Deployment shop", "{readyReplicas: null, availableReplicas: null}")
 	r.Await("WebApp shop", Available("False"), Has("http://shop.example.com/", "status", "url"))
 	r.Untouched(service, ingress)
 	r.Patch("WebApp shop", "spec: {host: null, replicas: null}")
@@ -252,6 +249,9 @@ func TestRecipeWebApp(t *testing.T) {
 	if events := r.Events(); strings.Contains(events, "Warning") {
 		t.Errorf("the Events are:\n%s", events)
 	}
+	r.SetStatus("Deployment shop", "{replicas: 7, readyReplicas: 7, availableReplicas: 7}")
+	r.Patch("WebApp shop", "spec: {host: Not_A_Host}")
+	r.Await("WebApp shop", ready("False SyncFailed", `Ingress.networking.k8s.io "shop" is invalid`))
 	r.Delete("WebApp shop")
 	r.Gone("Deployment shop", "Service shop")
 }

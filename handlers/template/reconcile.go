@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
@@ -34,18 +32,21 @@ type reconciler struct {
 	// latest is the result of the last evaluation, and outcome that of the last sync.
 	latest  *result
 	outcome children.Outcome
-	// replacing says that the last plan kept a child until its successor exists.
-	replacing bool
+	// rollout says how far the last plan takes the rolling updates.
+	rollout rollout.Progress
 }
 
-// run evaluates and writes until the writes leave nothing to do. They are quiet, so no event would bring it back for that.
+// run makes passes until their writes leave nothing to do. They are quiet, so no event would bring it back for that.
 func (r *reconciler) run(ctx context.Context) error {
 	r.parent.WantFinalizer(false)
 	for ownChanges, childChanges := 0, 0; ; {
 		if err := r.decide(ctx); err != nil {
-			return err
+			return r.giveUp(ctx, err)
 		}
-		if r.latest.due {
+		if r.latest.unknown {
+			return nil
+		}
+		if r.expires() {
 			return r.deleteObject(ctx)
 		}
 		objectChanged, err := r.write(ctx)
@@ -55,17 +56,36 @@ func (r *reconciler) run(ctx context.Context) error {
 		case objectChanged:
 			if ownChanges++; ownChanges > maxOwnChanges {
 				r.unsettled.Set(r.parent.Ref.Key(), r.parent.Object.GetUID(), time.Now().Add(unsettledPause))
-				return limitError{errUnsettled}
+				return r.giveUp(ctx, limitError{errUnsettled})
 			}
-		case r.outcome.Changed && (r.readsChildren || r.replacing || r.rolls()):
+		case r.outcome.Changed && (r.readsChildren || r.rolls()):
 			// Each child may have to be deleted and then created before the next can start.
 			if childChanges++; childChanges > 2*max(len(r.nodes), len(r.latest.desired))+1 {
-				return errors.New("the children keep changing; another controller may be writing the same fields")
+				return r.giveUp(ctx, errors.New("the children keep changing; another controller may be writing the same fields"))
 			}
 		default:
 			return err
 		}
 	}
+}
+
+// giveUp reports in the ready condition that a reconcile cannot go on, and returns the error.
+func (r *reconciler) giveUp(ctx context.Context, err error) error {
+	// Where when has not been seen to hold, the object may be none of the template's business.
+	if r.readyCondition == "" || isRace(err) || ctx.Err() != nil || r.when != nil && !r.hasReadyCondition() {
+		return err
+	}
+	return errors.Join(err, r.writeStatus(ctx, nil, err))
+}
+
+// isRace reports whether an error means only that another writer came first.
+func isRace(err error) bool {
+	return errors.Is(err, children.ErrParentChanged) || apierrors.IsConflict(err)
+}
+
+// expires reports whether the object is to be deleted now. It is not the template's own, so that always takes a confirm line.
+func (r *reconciler) expires() bool {
+	return r.latest.due && !r.parent.AwaitConfirm(r.parent.Ref.String()+", whose deleteAt has passed")
 }
 
 func (p *program) rolls() bool {
@@ -81,7 +101,8 @@ func (r *reconciler) decide(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !r.latest.due && !slices.ContainsFunc(r.latest.pruned, func(live *unstructured.Unstructured) bool { return live.GetDeletionTimestamp() == nil }) {
+	wouldDelete := func(live *unstructured.Unstructured) bool { return r.parent.WouldDelete(live, r.planOptions()) }
+	if r.latest.unknown || !r.expires() && !slices.ContainsFunc(r.latest.undesired(existing), wouldDelete) {
 		return nil
 	}
 	current := []*unstructured.Unstructured{r.parent.Object}
@@ -156,12 +177,26 @@ func (r *reconciler) write(ctx context.Context) (objectChanged bool, err error) 
 		r.outcome, err = r.parent.Sync(ctx, plan)
 	}
 	// The status would be out of date at once if it read children that have just changed.
-	if r.latest.status == nil || r.outcome.Changed && r.readsChildren || errors.Is(err, children.ErrParentChanged) {
-		return false, errors.Join(patchErr, err)
+	err = errors.Join(patchErr, err)
+	if !r.writesStatus() || r.latest.excluded || r.outcome.Changed && r.readsChildren || isRace(err) {
+		return false, err
 	}
 	version = r.parent.Object.GetResourceVersion()
-	statusErr := withoutSecrets(r.status, r.parent.SetSharedStatus(ctx, r.latest.status))
-	return r.readsStatus && r.parent.Object.GetResourceVersion() != version, errors.Join(patchErr, err, statusErr)
+	statusErr := r.writeStatus(ctx, r.latest.status, err)
+	return r.readsStatus && r.parent.Object.GetResourceVersion() != version, errors.Join(err, statusErr)
+}
+
+// writeStatus adds the ready condition for a pass that has ended with passErr. A nil status stands for the object's present one.
+func (r *reconciler) writeStatus(ctx context.Context, status map[string]any, passErr error) (err error) {
+	if status == nil {
+		status = statusOf(r.parent.Object.Object)
+	}
+	if r.readyCondition != "" {
+		if status, err = r.withReadyCondition(ctx, status, passErr); err != nil {
+			return err
+		}
+	}
+	return withoutSecrets(r.status, r.parent.SetSharedStatus(ctx, status))
 }
 
 func withoutSecrets(v *value, err error) error {
@@ -179,119 +214,39 @@ func (r *reconciler) patchObject(ctx context.Context) error {
 	if until, _ := r.unsettled.Get(p.Ref.Key(), p.Object.GetUID()); time.Now().Before(until) {
 		return limitError{errUnsettled}
 	}
-	patch := &unstructured.Unstructured{Object: maps.Clone(r.latest.patch)}
-	patch.SetUID(p.Object.GetUID())
-	patch.SetResourceVersion(p.Object.GetResourceVersion())
-	reply := &unstructured.Unstructured{}
-	err := r.client.Patch(ctx, p.Ref, types.MergePatchType, patch.Object, engine.WriteOptions{FieldManager: "watchwright/" + r.name, Quiet: true, Into: reply})
-	switch {
-	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
-		return children.ErrParentChanged
-	case err != nil:
+	err := p.Patch(ctx, r.latest.patch)
+	if err != nil && !errors.Is(err, children.ErrParentChanged) {
 		return fmt.Errorf("patch: %w", withoutSecrets(r.patch, err))
 	}
-	p.Object = reply
-	return nil
+	return err
 }
 
-// plan leaves out each child of the template that makes an invalid object, and spares what that has made before.
+func (r *reconciler) planOptions() children.PlanOptions {
+	return children.PlanOptions{AllowOtherNamespaces: true, Undecided: r.latest.undecided} // reach has checked the namespaces.
+}
+
+// plan leaves out each child of the template that makes an invalid object, and counts it as undecided.
 func (r *reconciler) plan(ctx context.Context) (*children.Plan, error) {
-	desired, spared := r.latest.desired, r.latest.spared
+	desired := r.latest.desired
 	plan, err := r.planFor(ctx, desired)
-	if errors.Is(err, children.ErrInvalid) {
-		for _, c := range r.latest.desired {
-			if _, err := r.planFor(ctx, []*desiredChild{c}); errors.Is(err, children.ErrInvalid) && slices.Contains(desired, c) {
-				r.latest.waits = append(r.latest.waits, wait{c.node.at(), problemf(c.node.at(), failed, "%v", err)})
-				desired = slices.DeleteFunc(slices.Clone(desired), func(other *desiredChild) bool { return other.node == c.node })
-				spared = append(spared, r.latest.existingOf(c.node)...)
-			}
-		}
-		plan, err = r.planFor(ctx, desired)
+	if !errors.Is(err, children.ErrInvalid) {
+		return plan, err
 	}
-	if err != nil {
-		return nil, err
-	}
-	// A child whose name has changed stays until its successor exists, since the server may refuse that.
-	r.replacing = false
-	for _, c := range desired {
-		if c.live == nil && c.node.child.forEach == nil {
-			old := r.latest.existingOf(c.node)
-			spared, r.replacing = append(spared, old...), r.replacing || len(old) > 0
+	for _, c := range r.latest.desired {
+		if _, err := r.planFor(ctx, []*desiredChild{c}); errors.Is(err, children.ErrInvalid) && slices.Contains(desired, c) {
+			r.latest.waits = append(r.latest.waits, wait{c.node.at(), problemf(c.node.at(), failed, "%v", err)})
+			r.latest.undecided = append(r.latest.undecided, c.node.name)
+			desired = slices.DeleteFunc(slices.Clone(desired), func(other *desiredChild) bool { return other.node == c.node })
 		}
 	}
-	for _, live := range spared {
-		plan.Spare(live)
-	}
-	return plan, nil
+	return r.planFor(ctx, desired)
 }
 
-// existingOf returns the existing children that a child of the template has made or desires.
-func (r *result) existingOf(n *node) []*unstructured.Unstructured {
-	found := slices.DeleteFunc(slices.Clone(r.pruned), func(live *unstructured.Unstructured) bool { return !n.made(live) })
-	for _, c := range r.desired {
-		if c.node == n && c.live != nil {
-			found = append(found, c.live)
-		}
-	}
-	return found
-}
-
-func (r *reconciler) planFor(ctx context.Context, desired []*desiredChild) (*children.Plan, error) {
+func (r *reconciler) planFor(ctx context.Context, desired []*desiredChild) (plan *children.Plan, err error) {
 	set := make([]rollout.Child, len(desired))
 	for i, c := range desired {
-		set[i] = rollout.Child{Object: c.object, Live: c.live, Policy: c.node.child.policy, Sensitive: c.sensitive(), Unready: c.unready}
+		set[i] = c.asChild()
 	}
-	plan, _, err := rollout.Plan(ctx, r.parent, set, children.PlanOptions{AllowOtherNamespaces: true}) // reach has checked them.
+	plan, r.rollout, err = rollout.Plan(ctx, r.parent, set, r.planOptions())
 	return plan, err
-}
-
-// report turns the end of a reconcile into an Event, a note for explain, and what the queue does next.
-func (r *reconciler) report(ctx context.Context, err error) (engine.Result, error) {
-	if r.latest == nil {
-		r.latest = &result{}
-	}
-	key, waits := r.parent.Ref.Key(), r.latest.waits
-	note, reason := describe(waits, notReady), reasonSyncFailed
-	retry := slices.ContainsFunc(waits, func(w wait) bool { return w.severity == unserved })
-	if errors.As(err, &limitError{}) {
-		reason = reasonTemplateFailed
-	} else if err != nil {
-		retry = true
-	}
-	if err != nil {
-		note = joinNotes(err.Error(), note)
-	}
-	next := r.outcome.Result()
-	if at := r.latest.deleteAt; at != nil && err == nil {
-		if left := max(time.Until(*at), time.Millisecond); next.RequeueAfter == 0 || left < next.RequeueAfter {
-			next.RequeueAfter = left
-		}
-	}
-
-	// The same message again would be a request at every change of the object, and tell nobody anything.
-	isNew := note != r.Explain(key)
-	if note == "" {
-		r.notes.Delete(key)
-	} else {
-		r.notes.Store(key, note)
-	}
-	if err != nil && isNew {
-		r.parent.Warn(ctx, reason, err)
-	}
-	if warning := describe(waits, missing); warning != "" {
-		if err = errors.Join(err, errors.New(warning)); isNew {
-			r.parent.Warn(ctx, reasonTemplateFailed, errors.New(warning))
-		}
-	}
-	if retry {
-		return engine.Result{}, err
-	}
-	return next, engine.Terminal(err)
-}
-
-func joinNotes(first, second string) string {
-	if second == "" {
-		return first
-	}
-	return first + "; " + second
 }

@@ -64,6 +64,7 @@ patch: {metadata: {labels: {value: "${object.spec.value}"}}}
 status: {value: "${object.spec.value}"}
 deleteAt: object.spec.?at.optMap(at, timestamp(at))`
 	r := startTemplate(t, config)
+	r.Edit(WithConfirm(r.Spec, "always"))
 	r.Apply(Secret)
 	r.Apply(thingWith("a", "{parts: [changed, pruned, kept], value: one, extra: x, copy: true}"))
 	r.Await("Thing a", Has("one", "status", "value"))

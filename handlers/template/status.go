@@ -4,16 +4,11 @@ import (
 	"errors"
 	"slices"
 	"time"
-
-	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // evaluateStatus sets the template's fields in a copy of the object's status, and leaves the others to whoever writes them.
 func (e *evaluation) evaluateStatus() error {
-	e.result.status = map[string]any{}
-	if have, ok := e.object.Object["status"].(map[string]any); ok {
-		e.result.status = runtime.DeepCopyJSON(have)
-	}
+	e.result.status = statusOf(e.object.Object)
 	return e.setStatusFields(e.result.status, e.program.status)
 }
 
@@ -88,39 +83,47 @@ func orNil(items []any) any {
 	return items
 }
 
-// setConditions replaces only the conditions of the template's own types. It fills in lastTransitionTime, which an expression
-// cannot, having no clock.
+// setConditions replaces only the conditions of the template's own types.
 func (e *evaluation) setConditions(conditions []any, templates []*value) (any, error) {
-	const since = "lastTransitionTime"
 	for _, template := range templates {
-		at := slices.IndexFunc(conditions, func(item any) bool {
-			condition, _ := item.(map[string]any)
-			return condition["type"] == template.get("type").plain()
-		})
 		out, err := e.statusValue(template)
-		if err != nil {
-			if err := e.noteWait(template.at, err); err != nil {
-				return nil, err
-			}
-			continue
-		}
-		condition, _ := out.(map[string]any)
-		if condition != nil && condition[since] == nil {
-			condition[since] = time.Now().UTC().Format(time.RFC3339)
-			if status, isText := condition["status"].(string); at >= 0 && isText {
-				if old, _ := conditions[at].(map[string]any); old["status"] == status && old[since] != nil {
-					condition[since] = old[since]
-				}
-			}
-		}
-		switch {
-		case condition != nil && at >= 0:
-			conditions[at] = condition
-		case condition != nil:
-			conditions = append(conditions, condition)
-		case at >= 0:
-			conditions = slices.Delete(conditions, at, at+1)
+		if err == nil {
+			condition, _ := out.(map[string]any)
+			conditions = setCondition(conditions, template.get("type").plain(), condition)
+		} else if err := e.noteWait(template.at, err); err != nil {
+			return nil, err
 		}
 	}
 	return orNil(conditions), nil
+}
+
+// setCondition adds or replaces the condition of a type, or removes it if condition is nil. It fills in lastTransitionTime, which
+// an expression cannot, having no clock.
+func setCondition(conditions []any, conditionType string, condition map[string]any) []any {
+	const since = "lastTransitionTime"
+	at := indexOfCondition(conditions, conditionType)
+	if condition != nil && condition[since] == nil {
+		condition[since] = time.Now().UTC().Format(time.RFC3339)
+		if status, isText := condition["status"].(string); at >= 0 && isText {
+			if old, _ := conditions[at].(map[string]any); old["status"] == status && old[since] != nil {
+				condition[since] = old[since]
+			}
+		}
+	}
+	switch {
+	case condition != nil && at >= 0:
+		conditions[at] = condition
+	case condition != nil:
+		conditions = append(conditions, condition)
+	case at >= 0:
+		conditions = slices.Delete(conditions, at, at+1)
+	}
+	return conditions
+}
+
+func indexOfCondition(conditions []any, conditionType string) int {
+	return slices.IndexFunc(conditions, func(item any) bool {
+		condition, _ := item.(map[string]any)
+		return condition["type"] == conditionType
+	})
 }

@@ -67,7 +67,9 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	}
 	slices.Sort(h.namespaces)
 	h.namespaces = slices.Compact(h.namespaces)
-	h.manager, err = children.New(setup, children.Options{OnForget: h.forget, ParentFields: p.objectFields(), AwaitWatches: true})
+	options := p.childOptions()
+	options.OnForget, options.ParentFields, options.AwaitWatches = h.forget, p.objectFields(), true
+	h.manager, err = children.New(setup, options)
 	return h, err
 }
 
@@ -96,11 +98,7 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 			outcome, err := p.Remove(ctx)
 			return outcome.Result(), err
 		}
-		if !p.Selected {
-			h.forget(key)
-			return engine.Result{}, nil
-		}
-		r := &reconciler{handler: h, parent: p}
+		r := &reconciler{handler: h, parent: p, latest: &result{}}
 		err := r.run(ctx)
 		switch {
 		case ctx.Err() != nil:

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
 )
@@ -34,6 +36,10 @@ func startTemplate(t *testing.T, config string) *Scenario {
 
 func thingWith(name, spec string) string {
 	return "{apiVersion: children.test/v1, kind: Thing, metadata: {name: " + name + "}, spec: " + spec + "}"
+}
+
+func sameObject(old *unstructured.Unstructured) Check {
+	return Has(string(old.GetUID()), "metadata", "uid")
 }
 
 func explanation(r *Scenario, kind, namespace, name string) string {
@@ -99,11 +105,16 @@ status:
 	r.Gone("ConfigMap part-z")
 
 	// A new name in the template does not prune a child that waits, and removal from the template does.
-	r.WriteSpec(r.Fill(templateSpec(strings.NewReplacer("  reader:", "  renamed:", "children.reader", "children.renamed", `"skipped"`, `"x"`).Replace(config))))
-	r.Gone("ConfigMap part-x")
+	r.Edit(templateSpec(strings.NewReplacer("  reader:", "  renamed:", "children.reader", "children.renamed", `"skipped"`, `"x"`).Replace(config)))
+	r.Holds(2)
+	r.Confirm()
 	r.Settle()
-	r.Untouched(reader)
-	r.WriteSpec(r.Fill(templateSpec(" {children: {}}")))
+	r.Untouched(x, reader) // The child that waits could be the successor of either.
+	r.Apply(ConfigMap("settings", "2"))
+	r.Gone("ConfigMap part-x")
+	r.Await("ConfigMap reader", Has("renamed", "metadata", "annotations", "watchwright.dev/template-child"), sameObject(reader))
+	r.Edit(templateSpec(" {children: {}}"))
+	r.Confirm()
 	r.Gone("ConfigMap reader")
 }
 
@@ -273,6 +284,7 @@ children:
     when: inputs.trigger == null || object.spec.keep || inputs.hold != null
     object: {apiVersion: children.test/v1, kind: Bare, metadata: {name: "${object.metadata.name}"}}
 deleteAt: "inputs.trigger != null && inputs.hold == null && has(object.spec.at) ? timestamp(object.spec.at) : null"`)
+	r.Edit(WithConfirm(r.Spec, "always"))
 	const past = `{keep: true, at: "2020-01-01T00:00:00Z"}`
 	for name, spec := range map[string]string{"due": past, "extended": past, "held": past, "wanted": "{keep: false}", "needed": "{keep: false}"} {
 		r.Apply(thingWith(name, spec))
@@ -325,7 +337,7 @@ func TestANewTemplateNeverRunsOnTheOldSelector(t *testing.T) {
 				Before: func(cluster.Request) { <-unblock },
 			})
 			for _, spec := range edits {
-				r.LoadSpec(spec)
+				r.LoadSpec(WithConfirm(spec, "always"))
 			}
 			if waitsFor := r.Status().Handlers[0].HeldBy; !slices.Equal(waitsFor, []string{"things"}) {
 				t.Errorf("the handler waits for %q, want the changed watch", waitsFor)
@@ -358,7 +370,7 @@ handlers:
       status: {b: "${object.status.a}", conditions: [{type: B, status: "False", reason: Done}]}`
 	r.Run(spec, r.LeastRights(spec))
 	r.Apply(thingWith("a, labels: {stale: x}", "{}"))
-	setStatus(r, "Thing a", "{others: kept}")
+	r.SetStatus("Thing a", "{others: kept}")
 	obj := r.Await("Thing a", Has("map[a:1 b:1]", "metadata", "labels"), Has("a", "status", "b"), Has("kept", "status", "others"))
 	if got := cluster.Conditions(obj); !strings.Contains(got, "A=True") || !strings.Contains(got, "B=False") {
 		t.Errorf("the conditions are %s", got)

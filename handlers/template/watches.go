@@ -32,7 +32,11 @@ func (s *watchedSource) describe(ctx context.Context, kind schema.GroupVersionKi
 }
 
 func (s *watchedSource) upToDate(ctx context.Context, c *desiredChild) (bool, error) {
-	return s.parent.UpToDate(ctx, c.asChild())
+	return s.parent.UpToDate(ctx, c.asChild().Desired())
+}
+
+func (s *watchedSource) settled(c *desiredChild) bool {
+	return s.parent.Settled(refOf(c.object), c.node.child.policy.Method())
 }
 
 // list reads only once the watch has synced. An earlier read would cost a request, and could miss a deletion.

@@ -12,6 +12,7 @@ spec:
       storage: true
       subresources: {status: {}}
       additionalPrinterColumns:
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
         - {name: Available, type: integer, jsonPath: .status.availableReplicas}
         - {name: URL, type: string, jsonPath: .status.url}
       schema:
@@ -44,6 +45,7 @@ spec:
                     properties:
                       type: {type: string}
                       status: {type: string}
+                      observedGeneration: {type: integer}
                       reason: {type: string}
                       message: {type: string}
                       lastTransitionTime: {type: string, format: date-time}

@@ -19,9 +19,10 @@ const (
 	rollingRecreate children.UpdateStrategy = "RollingRecreate"
 )
 
-// Policy is the part of a handler's config that says how children are updated.
+// Policy is the part of a handler's config that says how children are updated and pruned.
 type Policy struct {
 	UpdateStrategy children.UpdateStrategy `json:"updateStrategy"`
+	Prune          children.PrunePolicy    `json:"prune"`
 	StatusChecks   struct {
 		Conditions []Condition `json:"conditions"`
 	} `json:"statusChecks"`
@@ -37,10 +38,12 @@ type Condition struct {
 // Validate checks the policy for children of a kind.
 func (p Policy) Validate(kind schema.GroupKind) error {
 	switch method := p.Method(); {
-	case method != children.OnDelete && method != children.InPlace && method != children.Recreate:
-		return fmt.Errorf("updateStrategy %q is not OnDelete, InPlace, Recreate, RollingInPlace or RollingRecreate", p.UpdateStrategy)
+	case method != children.OnDelete && method != children.InPlace && method != children.Recreate && method != children.CreateOnce:
+		return fmt.Errorf("updateStrategy %q is not OnDelete, InPlace, Recreate, RollingInPlace, RollingRecreate or CreateOnce", p.UpdateStrategy)
 	case method == children.Recreate && wellknown.IsNamespaceOrCRD(kind):
 		return fmt.Errorf("updateStrategy %s would delete everything in a %s", p.UpdateStrategy, kind.Kind)
+	case p.Prune != "" && p.Prune != children.PruneDelete:
+		return fmt.Errorf("prune can only be Delete, not %q", p.Prune)
 	case len(p.StatusChecks.Conditions) > 0 && !p.Rolling():
 		return errors.New("statusChecks needs the updateStrategy RollingInPlace or RollingRecreate")
 	case slices.ContainsFunc(p.StatusChecks.Conditions, func(c Condition) bool { return c.Type == "" }):

@@ -19,13 +19,19 @@ type Child struct {
 	// Live is the existing child, or nil if there is none.
 	Live   *unstructured.Unstructured
 	Policy Policy
-	// Sensitive is that of [children.Child].
-	Sensitive bool
+	// Sensitive, Strict and Adopt are those of [children.Child].
+	Sensitive, Strict bool
+	Adopt             func(*unstructured.Unstructured) (bool, error)
 	// Unready says that Live fails a check of the handler's own, which counts like those of the policy.
 	Unready bool
 }
 
 func (c Child) String() string { return c.Object.GetKind() + " " + c.Object.GetName() }
+
+// Desired returns the child as package children takes it.
+func (c Child) Desired() children.Child {
+	return children.Child{Object: c.Object, UpdateStrategy: c.Policy.Method(), Sensitive: c.Sensitive, Strict: c.Strict, Adopt: c.Adopt}
+}
 
 // Progress describes a rollout. Its reasons are those of Metacontroller's Updated condition.
 type Progress struct{ Reason, Message string }
@@ -44,7 +50,7 @@ const (
 func Plan(ctx context.Context, p *children.Parent, desired []Child, options children.PlanOptions) (*children.Plan, Progress, error) {
 	set := make([]children.Child, len(desired))
 	for i, c := range desired {
-		set[i] = children.Child{Object: c.Object, UpdateStrategy: c.Policy.Method(), Sensitive: c.Sensitive}
+		set[i] = c.Desired()
 	}
 	// Validate the whole set first, so that an error gives the child's position in it.
 	plan, err := p.Plan(ctx, set, options)

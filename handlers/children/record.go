@@ -1,0 +1,106 @@
+package children
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+)
+
+// record is what a handler stores on a parent, in the inventory annotation.
+type record struct {
+	inventory inventory
+	// selectedUnder is the digest of the latest spec that has selected the parent, or empty if that is unknown.
+	selectedUnder string
+	// orphaning says that the parent is being deleted with --cascade=orphan.
+	orphaning bool
+}
+
+type storedRecord struct {
+	Version int `json:"version"`
+	// Parent keeps a copy of the parent, which has another UID, from inheriting the children.
+	Parent types.UID    `json:"parent"`
+	Digest string       `json:"digest,omitempty"`
+	Orphan bool         `json:"orphan,omitempty"`
+	Kinds  []storedKind `json:"kinds"`
+}
+
+type storedKind struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Resource   string `json:"resource"`
+	// Children maps "namespace/name" or "name" to "UID" or "UID deviation". "@DIGEST" follows directly if the child was last
+	// wanted under another digest than the record's.
+	Children map[string]string `json:"children"`
+}
+
+// encode returns the annotation's value, which may have at most limit bytes.
+func (r record) encode(parent types.UID, limit int) (string, error) {
+	stored := storedRecord{Version: inventoryVersion, Parent: parent, Digest: r.selectedUnder, Orphan: r.orphaning, Kinds: []storedKind{}}
+	var previous entry
+	for _, e := range r.inventory.sorted() {
+		apiVersion := e.ref().Kind.GroupVersion().String()
+		if e.GroupKind != previous.GroupKind || e.version != previous.version || e.resource != previous.resource {
+			stored.Kinds = append(stored.Kinds, storedKind{apiVersion, e.Kind, e.resource, map[string]string{}})
+		}
+		value := strings.TrimSpace(string(e.uid) + " " + e.deviation)
+		if e.wantedUnder != r.selectedUnder {
+			value += "@" + e.wantedUnder
+		}
+		stored.Kinds[len(stored.Kinds)-1].Children[cache.NewObjectName(e.namespace, e.name).String()] = value
+		previous = e
+	}
+	data, err := json.Marshal(stored)
+	if len(data) > limit {
+		return "", fmt.Errorf("the inventory of %d children would take %d bytes, and the limit is %d: split them between parents",
+			len(r.inventory), len(data), limit)
+	}
+	return string(data), err
+}
+
+// decodeRecord parses the annotation's value. A record that was written for another parent counts as empty.
+func decodeRecord(value string, parent types.UID) (record, error) {
+	if value == "" {
+		return record{inventory: inventory{}}, nil
+	}
+	var stored storedRecord
+	err := json.Unmarshal([]byte(value), &stored)
+	// A later format may not fit the struct, and then its version explains the failure better than err does.
+	if stored.Version != inventoryVersion && (err == nil || stored.Version != 0) {
+		return record{}, fmt.Errorf("its format is version %d, and this program reads version %d", stored.Version, inventoryVersion)
+	}
+	if err != nil {
+		return record{}, err
+	}
+	if stored.Parent != parent {
+		return record{inventory: inventory{}}, nil
+	}
+	r := record{inventory: inventory{}, selectedUnder: stored.Digest, orphaning: stored.Orphan}
+	for _, kind := range stored.Kinds {
+		gv, err := schema.ParseGroupVersion(kind.APIVersion)
+		if err != nil || gv.Version == "" || kind.Kind == "" || kind.Resource == "" {
+			return record{}, fmt.Errorf("%q %q is not a complete kind", kind.APIVersion, kind.Kind)
+		}
+		for name, value := range kind.Children {
+			e := entry{id: id{GroupKind: gv.WithKind(kind.Kind).GroupKind(), name: name}, version: gv.Version, resource: kind.Resource}
+			if namespace, rest, ok := strings.Cut(name, "/"); ok {
+				e.namespace, e.name = namespace, rest
+			}
+			value, wantedUnder, differs := strings.Cut(value, "@")
+			if e.wantedUnder = stored.Digest; differs {
+				e.wantedUnder = wantedUnder
+			}
+			uid, deviation, _ := strings.Cut(strings.TrimSpace(value), " ")
+			e.uid, e.deviation = types.UID(uid), deviation
+			if e.name == "" || uid == "" || len(content.IsPathSegmentName(e.name))+len(content.IsPathSegmentName(e.namespace)) > 0 {
+				return record{}, fmt.Errorf("the entry for %s %q is malformed", kind.Kind, name)
+			}
+			r.inventory[e.id] = e
+		}
+	}
+	return r, nil
+}

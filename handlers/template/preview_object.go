@@ -1,0 +1,216 @@
+package template
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/related"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+)
+
+// objectPreview describes what one template would do for one object. It is the source of that evaluation.
+type objectPreview struct {
+	*handlerPreview
+	object   *unstructured.Unstructured
+	children *children.Preview
+}
+
+func (o *objectPreview) saw(*unstructured.Unstructured) {}
+
+func (o *objectPreview) list(ctx context.Context, _ *input, s related.Selection, _ engine.Resource) iter.Seq2[json.RawMessage, error] {
+	return func(yield func(json.RawMessage, error) bool) {
+		found, known := o.inputs[s.Query()]
+		if !known {
+			err := o.each(ctx, s.Query(), func(obj *unstructured.Unstructured) error {
+				data, err := json.Marshal(obj.Object)
+				found = append(found, data)
+				return err
+			})
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			o.inputs[s.Query()] = found
+		}
+		_ = slices.ContainsFunc(found, func(data json.RawMessage) bool { return !yield(data, nil) })
+	}
+}
+
+func (o *objectPreview) upToDate(_ context.Context, c *desiredChild) (bool, error) {
+	if o.files != nil {
+		return true, nil
+	}
+	_, write, err := o.children.Compare(c.asChild().Desired(), c.resource, c.live)
+	return !write, err
+}
+
+func (o *objectPreview) settled(c *desiredChild) bool {
+	return o.files == nil && o.children.Settled(refOf(c.object), c.node.child.policy.Method())
+}
+
+func (o *objectPreview) add(c Change) {
+	c.Handler, c.Object = o.entry.Name, keyOf(o.object).String()
+	if c.Target == "" {
+		c.Target = c.Object
+	}
+	o.changes = append(o.changes, c)
+}
+
+// run adds an error as a change of its own, so that the other objects are still shown.
+func (o *objectPreview) run(ctx context.Context, selected bool) {
+	var err error
+	switch o.children, err = children.NewPreview(o.entry, o.digest, o.options, o.object); {
+	case err != nil:
+	case o.children.Paused():
+		o.add(Change{Action: Wait, Note: "it is paused"})
+	case o.program == nil:
+		err = o.addHeldByOtherHandler(ctx, selected)
+	default:
+		err = o.addTemplate(ctx, selected && !o.children.Descendant())
+	}
+	if err != nil {
+		o.add(Change{Action: Fail, Note: err.Error()})
+	}
+}
+
+// addHeldByOtherHandler lists what a handler that is not a template has held while it ran on this very spec. What it wants
+// cannot be worked out here.
+func (o *objectPreview) addHeldByOtherHandler(ctx context.Context, selected bool) error {
+	if o.entry.Confirms(o.digest) {
+		return nil
+	}
+	if !selected && o.children.FinalizeHeld() {
+		o.add(Change{Action: Hold, Note: "no longer selected, so a finalize hook would be called"})
+	}
+	for _, ref := range o.children.Dropped() {
+		live, err := o.child(ctx, ref)
+		if err != nil {
+			return fmt.Errorf("%s: %w", ref, err)
+		}
+		if live != nil {
+			o.addFate(live)
+		}
+	}
+	return nil
+}
+
+func (o *objectPreview) addFate(live *unstructured.Unstructured) {
+	actions := map[children.Fate]Action{children.Held: Hold, children.Retained: Retain, children.Released: Release, children.Deleted: Prune}
+	if action := actions[o.children.Fate(live)]; action != "" && o.files == nil && o.children.Owns(live) && live.GetDeletionTimestamp() == nil {
+		o.add(Change{Action: action, Target: keyOf(live).String()})
+	}
+}
+
+func (o *objectPreview) addTemplate(ctx context.Context, selected bool) error {
+	existing, err := o.existing(ctx)
+	r := &result{}
+	if err == nil && selected {
+		r, err = (&evaluation{program: o.program, source: o, object: o.object, existing: existing, lookAhead: true, standIns: o.files != nil}).run(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if r.due && o.entry.Confirms(o.digest) {
+		o.add(Change{Action: Delete, At: r.deleteAt.UTC()})
+		return nil
+	}
+	if r.patch != nil {
+		o.add(Change{Action: Patch, Fields: differences(o.patch, o.object, r.patch, o.object.Object)})
+	}
+	for _, c := range r.desired {
+		if err := o.addChild(ctx, c); err != nil {
+			if errors.Is(err, children.ErrInvalid) {
+				r.undecided = append(r.undecided, c.node.name)
+			}
+			o.add(Change{Action: Fail, Target: keyOf(c.object).String(), Note: fmt.Sprintf("%s: %v", c.node.at(), err)})
+		}
+	}
+	for _, role := range r.undecided {
+		o.children.Undecided(role)
+	}
+	if !r.unknown {
+		for _, live := range r.undesired(existing) {
+			o.addFate(live)
+		}
+	}
+	if fields := statusDifferences(o.status, o.object, r.status); r.status != nil && len(fields) > 0 {
+		o.add(Change{Action: SetStatus, Fields: fields})
+	}
+	if r.due {
+		o.add(Change{Action: Hold, At: r.deleteAt.UTC()})
+	} else if r.deleteAt != nil {
+		o.add(Change{Action: Schedule, At: r.deleteAt.UTC()})
+	}
+	for _, w := range r.waits {
+		action := Fail
+		if w.severity == notReady {
+			action = Wait
+		}
+		o.add(Change{Action: action, Note: w.String()})
+	}
+	return nil
+}
+
+// existing returns the object's children. In files, any object of a child's kind may stand for one, to give it a status.
+func (o *objectPreview) existing(ctx context.Context) (found []*unstructured.Unstructured, err error) {
+	if o.files != nil {
+		return slices.DeleteFunc(slices.Clone(o.files.all), func(obj *unstructured.Unstructured) bool {
+			return !slices.Contains(o.childKinds, obj.GroupVersionKind())
+		}), nil
+	}
+	for _, ref := range o.children.Recorded() {
+		if i := slices.IndexFunc(o.childKinds, func(k schema.GroupVersionKind) bool { return k.GroupKind() == ref.Kind.GroupKind() }); i >= 0 {
+			ref.Kind = o.childKinds[i]
+		}
+		live, err := o.child(ctx, ref)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", ref, err)
+		}
+		if live == nil {
+			continue
+		}
+		if o.children.Owns(live) || wellknown.IsNamespaceOrCRD(ref.Kind.GroupKind()) {
+			found = append(found, live)
+		}
+	}
+	return found, nil
+}
+
+func (o *objectPreview) addChild(ctx context.Context, c *desiredChild) (err error) {
+	live := c.live
+	if o.files != nil {
+		live = nil
+	} else if live == nil {
+		// The name may be taken, by an object that would be adopted or by someone else's.
+		if live, err = o.child(ctx, refOf(c.object)); err != nil {
+			return err
+		}
+	}
+	body, write, err := o.children.Compare(c.asChild().Desired(), c.resource, live)
+	if !write {
+		return err
+	}
+	change := Change{Action: Update, Target: keyOf(body).String()}
+	if c.after != nil {
+		change.Note = "after " + c.after.at.String() + " is ready"
+	}
+	if live == nil {
+		change.Action, change.Body = Create, hidden(c.node.child.object, body, body.Object)
+	} else {
+		change.Fields = append(differences(c.node.child.object, body, body.Object, live.Object), removals(o.entry.Name, body, live)...)
+		if c.node.child.policy.Method() == children.Recreate {
+			change.Action = Recreate
+		}
+	}
+	o.add(change)
+	return nil
+}
