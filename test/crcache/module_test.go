@@ -46,22 +46,58 @@ func TestAnOperatorLinksNoHandlerAndNoCommandLine(t *testing.T) {
 	}
 }
 
-// This builds the last commit, not the working tree. It fails to compile if crcache/go.mod requires a commit of the main
-// module that is too old for it: CONTRIBUTING.md says how to move that.
-func TestAProgramOutsideTheCheckout(t *testing.T) {
+// An operator ignores the replace line in crcache/go.mod, and gets the commit of the main module that it requires.
+func TestThePinnedCommitHasTheTreesCode(t *testing.T) {
 	t.Parallel()
-	repository, program := t.TempDir(), t.TempDir()
+	module := cluster.Path("crcache")
+	version := run(t, module, nil, "go", "list", "-m", "-f", "{{.Version}}", project)
+	commit := version[strings.LastIndex(version, "-")+1:]
+	run(t, module, nil, "git", "merge-base", "--is-ancestor", commit, "HEAD")
+
+	diff := []string{"diff", "--name-only", commit, "--", "go.mod", ":(exclude)*_test.go"}
+	for pkg := range strings.FieldsSeq(run(t, module, nil, "go", "list", "-deps", ".")) {
+		if dir, ours := strings.CutPrefix(pkg, project+"/"); ours && dir != "crcache" {
+			diff = append(diff, ":(glob)"+dir+"/*.go", ":(glob)"+dir+"/*.txt")
+		}
+	}
+	if changed := run(t, cluster.Path(), nil, "git", diff...); changed != "" {
+		t.Errorf("crcache/go.mod requires commit %s, and these have changed since. Commit them to main, and run make pin:\n%s", commit, changed)
+	}
+}
+
+// fromGit returns the last commit, and the environment in which the go command fetches it from a git URL.
+func fromGit(t *testing.T) (commit string, env []string) {
+	t.Helper()
+	repository := t.TempDir()
 	run(t, repository, nil, "git", "init", "--quiet", "--bare", "--initial-branch=main")
 	run(t, repository, nil, "git", "fetch", "--quiet", cluster.Path(), "HEAD:refs/heads/main")
-	env := []string{
+	return run(t, repository, nil, "git", "rev-parse", "main"), []string{
 		"GOPRIVATE=github.com/watchwright", "GOWORK=off", "GIT_ALLOW_PROTOCOL=file",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + project,
 	}
+}
+
+// A replace line in the main module's go.mod would make this fail.
+func TestGoInstallFromAGitURL(t *testing.T) {
+	t.Parallel()
+	commit, env := fromGit(t)
+	bin := t.TempDir()
+	run(t, bin, append(env, "GOBIN="+bin), "go", "install", project+"/cmd/watchwright@"+commit)
+	if out := run(t, bin, nil, filepath.Join(bin, "watchwright"), "validate", cluster.Path("examples", "trainer", "spec.yaml")); !strings.Contains(out, ": valid") {
+		t.Errorf("the installed program printed %q", out)
+	}
+}
+
+// This builds the last commit, not the working tree.
+func TestAProgramOutsideTheCheckout(t *testing.T) {
+	t.Parallel()
+	commit, env := fromGit(t)
+	program := t.TempDir()
 	write(t, filepath.Join(program, "main.go"), read(t, cluster.Path("examples", "operator", "main.go")))
 	write(t, filepath.Join(program, "go.sum"), read(t, cluster.Path("examples", "operator", "go.sum")))
 	run(t, program, env, "go", "mod", "init", "example.com/operator")
 	ours := run(t, ".", nil, "go", "list", "-m", "-f", "{{.Version}}", controllerRuntime)
-	run(t, program, env, "go", "get", project+"/crcache@"+run(t, repository, nil, "git", "rev-parse", "main"), controllerRuntime+"@"+ours)
+	run(t, program, env, "go", "get", project+"/crcache@"+commit, controllerRuntime+"@"+ours)
 	run(t, program, env, "go", "build", "-mod=mod", "-o", "operator", ".")
 
 	c, err := cluster.Start(t.Context(), cluster.Options{})
