@@ -32,7 +32,7 @@ func (h *handler) PlanWatches(ctx context.Context, config *rest.Config, feeding 
 	if p.kinds, err = kinds.Connect(config); err != nil {
 		return nil, err
 	}
-	if p.server.client, err = dynamic.NewForConfig(config); err != nil {
+	if p.client, err = dynamic.NewForConfig(config); err != nil {
 		return nil, err
 	}
 	for _, w := range parentWatches(feeding) {
