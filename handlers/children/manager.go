@@ -40,9 +40,6 @@ type Options struct {
 	// ParentFields, if set, are the only paths beside metadata that the handler needs in [Parent.Object], so that a watch
 	// that keeps just those can answer. The path "metadata" alone suits a metadata-only watch.
 	ParentFields []string
-	// AwaitWatches makes [Parent.Children] wait for the watches on the children to sync. Otherwise it reads each child from
-	// the server until then, as after a restart.
-	AwaitWatches bool
 }
 
 // Manager manages the children of one handler's parents.
@@ -128,7 +125,7 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 	if !m.isParentKind(schema.GroupKind{Group: key.Group, Kind: key.Kind}) || !m.watchesNamespace(key.Namespace) {
 		return engine.Result{}, nil // The key may come from a child's annotation, which anyone can write.
 	}
-	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, observed: map[id]*unstructured.Unstructured{}}
+	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, observed: map[id]*unstructured.Unstructured{}, awaited: map[engine.Ref]bool{}}
 	err := m.readParent(ctx, p.Ref, p.Object)
 	if apierrors.IsNotFound(err) {
 		m.forget(key)
@@ -165,7 +162,7 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 		reconcile = m.pruneAll
 	}
 	result, err := reconcile(ctx, p)
-	result = p.report(ctx, result, err)
+	result = p.retryUnwatched(p.report(ctx, result, err))
 	if !m.manages(p.Object, p.Selected) {
 		m.forget(key)
 	} else if watchErr := p.updateWatches(); err == nil {

@@ -45,6 +45,8 @@ type Parent struct {
 	shown map[schema.GroupKind]string
 	// blocked holds the desired children whose names are taken by objects that a command may give to this handler.
 	blocked []entry
+	// awaited says for each watch that this reconcile has waited for, by its kind and namespace, whether it has synced.
+	awaited map[engine.Ref]bool
 }
 
 // parentState is kept between reconciles. Losing it costs extra reads, never a child.
@@ -56,8 +58,8 @@ type parentState struct {
 	status string
 	// announced is a hash of the notices that have had their Events.
 	announced uint64
-	// active is set while the parent is selected, not paused and not being deleted.
-	active bool
+	// unwatched counts the reconciles in a row in which a watch on the children was failing.
+	unwatched int
 	// synced is set once a desired set has been applied.
 	synced bool
 	// inheriting is set until the predecessor's children have been entered in the inventory.
@@ -71,7 +73,7 @@ func (p *Parent) load(state *parentState) (err error) {
 	p.owner, err = newOwner(p.m.name, p.Ref, p.Object, &state.children)
 	p.hadChildren = len(p.owner.inventory) > 0
 	p.api = requests{owner: p.owner, reader: p.m.client, writer: p.m.client, predecessor: p.m.options.Predecessor}
-	if state.active = p.Selected && !p.Deleting() && !p.paused(); p.Selected {
+	if p.Selected {
 		p.owner.selectedUnder = p.m.rules.digest
 	}
 	return err

@@ -24,6 +24,7 @@ func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind)
 		p.shown[kind.GroupKind()] = kind.Version
 	}
 	clear(p.observed)
+	clear(p.awaited)
 	if err := p.inherit(ctx, kinds); err != nil {
 		return nil, err
 	}
@@ -34,7 +35,8 @@ func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind)
 			continue
 		}
 		e.version = version
-		if p.m.options.AwaitWatches {
+		// A forged inventory must not start a watch in another namespace.
+		if !p.m.limitedToNamespaces() || e.namespace == p.Ref.Namespace || e.namespace == "" {
 			p.awaitWatch(ctx, e)
 		}
 		live, err := p.read(ctx, e)

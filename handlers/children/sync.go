@@ -123,7 +123,7 @@ func (s *syncer) established(ctx context.Context, c *child) bool {
 
 // syncChild updates an existing child if it needs to, or reports that the child is absent.
 func (s *syncer) syncChild(ctx context.Context, c *child) (absent bool, err error) {
-	if s.unchanged(ctx, c) {
+	if s.awaitWatch(ctx, c.entry); s.unchanged(ctx, c) {
 		return false, nil
 	}
 	live, err := s.read(ctx, c.entry, s.missOptions(c)...)

@@ -1,9 +1,11 @@
 package children
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -30,15 +32,27 @@ func (p *Parent) watch(e entry) error {
 	return p.m.childWatches.Acquire(p.Ref.Key(), p.childWatch(e))
 }
 
-// awaitWatch starts the watch on a child of a kind that the handler asked for, and waits for it. After a failure, which the
-// watch's status reports, reads go to the server.
+// awaitWatch starts the watch on a child and waits for it, because a watch sends no event for a deletion before its first list.
+// After a failure, which the watch's status reports, reads go to the server.
 func (p *Parent) awaitWatch(ctx context.Context, e entry) {
-	if e.uid == shared || p.m.limitedToNamespaces() && e.namespace != p.Ref.Namespace && e.namespace != "" {
-		return // A forged inventory must not start a watch in another namespace.
+	scope := engine.Ref{Kind: e.ref().Kind, Namespace: e.namespace}
+	if _, done := p.awaited[scope]; done || p.owner.inventory[e.id].uid == shared {
+		return
 	}
-	if w := p.childWatch(e); p.m.childWatches.Acquire(p.Ref.Key(), w) == nil {
-		_ = p.m.childWatches.Await(ctx, w)
+	w := p.childWatch(e)
+	p.awaited[scope] = p.m.childWatches.Acquire(p.Ref.Key(), w) == nil && p.m.childWatches.Await(ctx, w) == nil
+}
+
+// retryUnwatched reconciles the parent again, with backoff, for as long as a watch on its children is failing.
+func (p *Parent) retryUnwatched(result engine.Result) engine.Result {
+	const maxDoublings = 8
+	if !slices.Contains(slices.Collect(maps.Values(p.awaited)), false) {
+		p.state.unwatched = 0
+		return result
 	}
+	delay := time.Second << p.state.unwatched
+	p.state.unwatched = min(p.state.unwatched+1, maxDoublings)
+	return engine.Result{RequeueAfter: min(delay, cmp.Or(result.RequeueAfter, delay))}
 }
 
 // updateWatches runs after each reconcile. It releases the watches on kinds of which the parent has no children left. It

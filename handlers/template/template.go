@@ -68,7 +68,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	slices.Sort(h.namespaces)
 	h.namespaces = slices.Compact(h.namespaces)
 	options := p.childOptions()
-	options.OnForget, options.ParentFields, options.AwaitWatches = h.forget, p.objectFields(), true
+	options.OnForget, options.ParentFields = h.forget, p.objectFields()
 	h.manager, err = children.New(setup, options)
 	return h, err
 }

@@ -13,6 +13,7 @@ var deliberate = map[string]string{
 	`^engine - readOptions\.`:                                       "apidiff follows engine.ReadOption into its unexported parameter type, which no importer can name",
 	`^engine - Clients\.Discovery: changed`:                         "it names only the two methods that the engine calls, so the API is the same in every build",
 	`^package .*/engine/cachebridge is gone`:                        "it served only crcache, which now imports the cache itself",
+	`^children - Options\.AwaitWatches: removed`:                    "every handler now waits for the watches on its children",
 	`^flag explain (-n|--namespace|--kubeconfig|--context) is gone`: "explain only asks a running process; trainjob explain reads the cluster",
 }
 

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -21,9 +20,8 @@ import (
 
 // Watches counts the parents that need each watch. It is safe for concurrent use.
 type Watches struct {
-	client  *engine.Client
-	prefix  string
-	started chan struct{}
+	client *engine.Client
+	prefix string
 	// toKeys is nil unless the watches are mapped.
 	toKeys engine.MapFunc
 
@@ -42,7 +40,7 @@ type runningWatch struct {
 // New returns an empty set of watches. Their names begin with prefix, which must be unique within the handler.
 func New(client *engine.Client, prefix string) *Watches {
 	return &Watches{
-		client: client, prefix: prefix, started: make(chan struct{}, 1),
+		client: client, prefix: prefix,
 		running: map[string]*runningWatch{}, held: map[engine.Key][]*runningWatch{},
 	}
 }
@@ -112,7 +110,6 @@ func (ws *Watches) TryAcquire(parent engine.Key, w watchconfig.Watch, limit int)
 			ws.running[w.Name] = running
 		}
 		running.whole = !w.MetadataOnly
-		ws.AuditSoon()
 	}
 	if !slices.Contains(ws.held[parent], running) {
 		running.parents++
@@ -161,37 +158,5 @@ func (ws *Watches) Release(parent engine.Key, except ...watchconfig.Watch) {
 	})
 	if len(ws.held[parent]) == 0 {
 		delete(ws.held, parent)
-	}
-}
-
-// AuditSoon resets the interval of [Watches.RunAudits].
-func (ws *Watches) AuditSoon() {
-	select {
-	case ws.started <- struct{}{}:
-	default:
-	}
-}
-
-// RunAudits calls audit within a second of a watch's start, and then at doubling intervals, until ctx ends. A watch
-// sends no event for an object that was deleted before its first list, so audit must look for those in the caches.
-func (ws *Watches) RunAudits(ctx context.Context, audit func(context.Context)) {
-	const minInterval, maxInterval = time.Second, 5 * time.Minute
-	next := time.NewTimer(minInterval)
-	defer next.Stop()
-	for interval := minInterval; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ws.started:
-			// A stream of new watches must not keep postponing the audit.
-			if interval > minInterval {
-				interval = minInterval
-				next.Reset(interval)
-			}
-		case <-next.C:
-			audit(ctx)
-			interval = min(2*interval, maxInterval)
-			next.Reset(interval)
-		}
 	}
 }
