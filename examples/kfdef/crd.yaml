@@ -83,7 +83,7 @@ spec:
               properties:
                 observedGeneration: {type: integer, format: int64}
                 conditions:
-                  description: Available, Progressing and Degraded. One of them is true. LegacyBuildRules records the rules that the KfDef is built by.
+                  description: Available, Progressing and Degraded. One of them is true.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]

@@ -110,6 +110,23 @@ func (p *Parent) plan(ctx context.Context, desired []Child, options PlanOptions)
 	return plan, nil
 }
 
+// Moves describes the children that a plan would replace with objects of the same kind and name in other namespaces, and that
+// the running spec has never wanted. [Parent.Sync] would hold their deletion, but would create their successors beside them.
+func (p *Parent) Moves(plan *Plan) (moves []string) {
+	successors := map[id]string{}
+	for _, c := range plan.children {
+		if !p.owner.inventory.has(c.id) {
+			successors[id{GroupKind: c.GroupKind, name: c.name}] = c.namespace
+		}
+	}
+	for _, e := range p.owner.inventory.sorted() {
+		if to := successors[id{GroupKind: e.GroupKind, name: e.name}]; to != "" && e.uid != shared && !plan.wants(e) && e.wantedUnder != p.m.rules.digest {
+			moves = append(moves, fmt.Sprintf("%s to %s", e.id, to))
+		}
+	}
+	return moves
+}
+
 // checkInventorySize checks that the inventory can hold the old children and the new ones together, with the longest
 // possible entries.
 func (o *owner) checkInventorySize(plan *Plan) error {

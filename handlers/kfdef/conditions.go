@@ -2,6 +2,7 @@ package kfdef
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,6 +25,7 @@ const (
 	reasonApplying     = "Applying"
 	reasonRemoving     = "Removing"
 	reasonNotAllowed   = "NamespaceNotAllowed"
+	reasonMoveHeld     = "MoveHeld"
 	reasonBuildFailed  = "BuildFailed"
 	reasonApplyFailed  = "ApplyFailed"
 	reasonRemoveFailed = "RemoveFailed"
@@ -57,15 +59,12 @@ func isNewGeneration(p *children.Parent) bool {
 
 // report makes one condition true and the others false.
 func report(ctx context.Context, p *children.Parent, state, reason, message string) error {
-	return writeConditions(ctx, p, statusOf(p).Conditions, state, reason, message)
-}
-
-func writeConditions(ctx context.Context, p *children.Parent, others []metav1.Condition, state, reason, message string) error {
 	if len(message) > maxMessageBytes {
 		message = strings.ToValidUTF8(message[:maxMessageBytes], "")
 	}
-	s := status{Conditions: others}
-	for _, name := range []string{available, progressing, degraded} {
+	states := []string{available, progressing, degraded}
+	s := status{Conditions: slices.DeleteFunc(statusOf(p).Conditions, func(c metav1.Condition) bool { return !slices.Contains(states, c.Type) })}
+	for _, name := range states {
 		condition := metav1.Condition{Type: name, Status: metav1.ConditionFalse, Reason: reason}
 		if name == state {
 			condition.Status, condition.Message = metav1.ConditionTrue, message

@@ -112,18 +112,15 @@ func (h *handler) install(ctx context.Context, p *children.Parent) (engine.Resul
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(p.Object.Object, &kfdef); err != nil {
 		return engine.Result{}, fail(ctx, p, reasonBuildFailed, fmt.Errorf("the spec is malformed: %w", err))
 	}
-	built, found := h.builds.Get(p.Ref.Key(), p.Object.GetUID())
-	rules, err := chooseRules(p, built)
-	if err != nil {
-		return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
-	}
-	if isNewGeneration(p) || rules != recordedRules(p) {
-		if err := reportStart(ctx, p, rules); err != nil {
+	if isNewGeneration(p) {
+		if err := report(ctx, p, progressing, reasonApplying, "Building and applying the applications"); err != nil {
 			return engine.Result{}, err
 		}
 	}
-	if !found || built.rules != rules || !built.isCurrent(ctx, h.opener, kfdef.Spec) {
-		if built, err = render(ctx, h.opener, kfdef.Spec, p.Ref, rules); err != nil {
+	built, found := h.builds.Get(p.Ref.Key(), p.Object.GetUID())
+	if !found || !built.isCurrent(ctx, h.opener, kfdef.Spec) {
+		var err error
+		if built, err = render(ctx, h.opener, kfdef.Spec, p.Ref); err != nil {
 			return engine.Result{}, fail(ctx, p, reasonBuildFailed, err)
 		}
 		h.builds.Set(p.Ref.Key(), p.Object.GetUID(), built)
@@ -135,6 +132,10 @@ func (h *handler) install(ctx context.Context, p *children.Parent) (engine.Resul
 	plan, err := p.Plan(ctx, desired, children.PlanOptions{AllowOtherNamespaces: true, AllowDuplicates: true})
 	if err != nil {
 		return engine.Result{}, fail(ctx, p, reasonApplyFailed, err)
+	}
+	if moves := p.Moves(plan); len(moves) > 0 && p.AwaitConfirm("the move of its objects to other namespaces") {
+		return engine.Result{}, report(ctx, p, degraded, reasonMoveHeld,
+			fmt.Sprintf("Nothing is changed until the handler's entry is confirmed, because %d objects would move: %s", len(moves), strings.Join(moves, ", ")))
 	}
 	// Always add the finalizer, so that the children are deleted in stages and not all at once by the garbage collector.
 	p.WantFinalizer(true)

@@ -221,7 +221,7 @@ func dropMetadata(r *KfDefScenario) {
 	r.Patch("KfDef k", "metadata: {annotations: null, finalizers: null}")
 }
 
-func TestKfDefFirstInstallFollowsKfctl(t *testing.T) {
+func TestKfDefFollowsKfctlsNamespaces(t *testing.T) {
 	t.Parallel()
 	r := NewKfDefScenario(t)
 	layered(r)
@@ -247,33 +247,29 @@ func TestKfDefFirstInstallFollowsKfctl(t *testing.T) {
 	r.Gone("ConfigMap NS-base/a")
 }
 
-func TestKfDefInstalledUnderLegacyRulesStaysPut(t *testing.T) {
+func TestKfDefWhoseObjectsWouldMoveWaitsForConfirm(t *testing.T) {
 	t.Parallel()
 	r := NewKfDefScenario(t)
 	layered(r)
 	r.Serve()
-	layeredKfDef(r, "k, annotations: {kfdef.watchwright.dev/build-rules: legacy}", "{name: namespace, value: NS-operators}")
+	layeredKfDef(r, "k", "{name: namespace, value: NS-base}")
 	r.Await("KfDef k", Available)
-	a := r.Await("ConfigMap NS-base/a")
+	a, binding := r.Await("ConfigMap NS-base/a"), r.Await("ClusterRoleBinding NS")
 
-	// Without the annotation, the KfDef is as an earlier version left it.
-	r.Patch("KfDef k", "metadata: {annotations: {kfdef.watchwright.dev/build-rules: null}}")
-	r.RestsAcrossRestart()
+	// The handler that starts has never wanted the objects where they are, as after an upgrade.
+	r.Stop()
 	layeredKfDef(r, "k", "")
-	r.Await("KfDef k", Available)
-	dropMetadata(r)
+	r.Run(r.SpecFor("NS", Allowed+", maxArchiveSize: 1Mi"), r.Cluster.Config)
+	r.Await("KfDef k", Is("Degraded", "MoveHeld", r.Fill("2 objects would move: ConfigMap NS-base/a to NS, ServiceAccount NS-base/sa to NS")))
+	r.Warned("k", "DeletionHeld", "confirm: ")
 	r.RestsAcrossRestart()
-	r.Await("ConfigMap NS-base/a", Has(string(a.GetUID()), "metadata", "uid"))
-	r.Gone("ConfigMap a", "ConfigMap NS-operators/a")
+	r.Untouched(a, binding)
+	r.Gone("ConfigMap a")
 
-	r.Patch("KfDef k", "metadata: {annotations: {kfdef.watchwright.dev/build-rules: new}}")
-	r.Await("KfDef k", Is("Degraded", "BuildFailed", `must be "kfctl" or "legacy"`))
-	r.Patch("KfDef k", "metadata: {annotations: {kfdef.watchwright.dev/build-rules: kfctl}}")
-	r.Await("ConfigMap a")
-	r.Gone("ConfigMap NS-base/a")
-	r.Patch("KfDef k", "metadata: {annotations: {kfdef.watchwright.dev/build-rules: null}}")
-	r.RestsAcrossRestart()
+	r.Confirm()
+	r.Await("KfDef k", Available)
 	r.Alive("ConfigMap a")
+	r.Gone("ConfigMap NS-base/a")
 }
 
 func TestKfDefWithKfctlFinalizerIsDeleted(t *testing.T) {

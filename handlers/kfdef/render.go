@@ -50,7 +50,6 @@ type application struct {
 // rendering is a built spec. It is kept between reconciles, because every change to a child triggers one.
 type rendering struct {
 	spec    spec
-	rules   build.Rules
 	objects [][]byte
 	// notes describe the parts of the spec that had no effect.
 	notes []string
@@ -80,7 +79,7 @@ func (r *rendering) isCurrent(ctx context.Context, opener *repo.Opener, want spe
 }
 
 // render builds every application or fails, because applying only some of them would prune the others.
-func render(ctx context.Context, opener *repo.Opener, s spec, kfdef engine.Ref, rules build.Rules) (*rendering, error) {
+func render(ctx context.Context, opener *repo.Opener, s spec, kfdef engine.Ref) (*rendering, error) {
 	uris := map[string]string{}
 	for _, r := range s.Repos {
 		if first, twice := uris[r.Name]; twice && first != r.URI {
@@ -94,10 +93,8 @@ func render(ctx context.Context, opener *repo.Opener, s spec, kfdef engine.Ref, 
 			_ = source.Close()
 		}
 	}()
-	r := &rendering{spec: s, rules: rules, stamps: map[string]map[string]string{}}
-	if rules == build.Kfctl && slices.ContainsFunc(s.Applications, func(app application) bool { return app.Name == stackName }) {
-		rules = build.KfctlStack
-	}
+	r := &rendering{spec: s, stamps: map[string]map[string]string{}}
+	stack := slices.ContainsFunc(s.Applications, func(app application) bool { return app.Name == stackName })
 	for _, app := range r.distinct(s.Applications) {
 		ref := app.KustomizeConfig.RepoRef
 		uri, ok := uris[ref.Name]
@@ -111,7 +108,7 @@ func render(ctx context.Context, opener *repo.Opener, s spec, kfdef engine.Ref, 
 			}
 			sources[uri] = source
 		}
-		if err := r.add(ctx, sources[uri], uri, r.settings(app, kfdef, rules)); err != nil {
+		if err := r.add(ctx, sources[uri], uri, r.settings(app, kfdef, stack)); err != nil {
 			return nil, fmt.Errorf("application %q: %w", app.Name, err)
 		}
 	}
@@ -135,13 +132,13 @@ func (r *rendering) distinct(all []application) []application {
 }
 
 // settings translates an entry of spec.applications for the builder.
-func (r *rendering) settings(app application, kfdef engine.Ref, rules build.Rules) build.Application {
+func (r *rendering) settings(app application, kfdef engine.Ref, stack bool) build.Application {
 	config := app.KustomizeConfig
 	out := build.Application{
 		Name: app.Name, Path: config.RepoRef.Path, Parameters: map[string]string{},
-		KfDef: types.NamespacedName{Namespace: kfdef.Namespace, Name: kfdef.Name}, Rules: rules,
+		KfDef: types.NamespacedName{Namespace: kfdef.Namespace, Name: kfdef.Name}, Stack: stack,
 	}
-	if rules == build.KfctlStack {
+	if stack {
 		if len(config.Overlays)+len(config.Parameters) > 0 {
 			r.notes = append(r.notes, fmt.Sprintf("application %q has overlays or parameters, which are ignored in a KfDef with %s", app.Name, stackName))
 		}

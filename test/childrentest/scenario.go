@@ -89,7 +89,7 @@ var apiVersions = map[string]string{
 	"KfDef": "kfdef.apps.kubeflow.org/v1", "Site": "example.watchwright.dev/v1", "Widget": "NS.test/v1",
 	"Deployment": "apps/v1", "ClusterRole": "rbac.authorization.k8s.io/v1", "CustomResourceDefinition": "apiextensions.k8s.io/v1",
 	"WebApp": "example.watchwright.dev/v1", "Job": "batch/v1", "Ingress": "networking.k8s.io/v1", "NetworkPolicy": "networking.k8s.io/v1",
-	"Role": "rbac.authorization.k8s.io/v1", "RoleBinding": "rbac.authorization.k8s.io/v1",
+	"ClusterRoleBinding": "rbac.authorization.k8s.io/v1", "Role": "rbac.authorization.k8s.io/v1", "RoleBinding": "rbac.authorization.k8s.io/v1",
 }
 
 // Locate takes "Kind name", in the scenario's namespace, or "Kind namespace/name".

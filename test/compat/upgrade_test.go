@@ -105,8 +105,13 @@ func TestUpgradeKfDef(t *testing.T) {
 	in.waitFor("kfdef.apps.kubeflow.org/v1", "KfDef", in.namespace, "4 objects are applied", true)
 
 	in.upgrade("kfdefs", func() {
-		// The example's base names a namespace other than the KfDef's, and its objects must stay there.
-		in.apply(strings.Replace(example("kfdef.yaml"), "Good morning", "Good evening", 1))
+		// The example's base names a namespace other than the KfDef's. Without a parameter for that, its objects would move.
+		if !strings.Contains(example("kfdef.yaml"), "name: namespace") {
+			in.waitFor("kfdef.apps.kubeflow.org/v1", "KfDef", in.namespace, "Deployment greeter/greeter to "+in.namespace, true)
+		}
+		in.apply(strings.NewReplacer("Good morning", "Good evening", "default", in.namespace).Replace(
+			strings.Replace(current.read(t, "examples/kfdef/kfdef.yaml"), "/srv/manifests", filepath.Join(released.dir, "examples/kfdef/repo"), 1)))
+		in.waitFor("kfdef.apps.kubeflow.org/v1", "KfDef", in.namespace, "LegacyBuildRules", false)
 		in.waitFor("v1", "ConfigMap", "greeter", "Good evening", true)
 	})
 	cluster.Must(t, c.Client(t, "kfdef.apps.kubeflow.org/v1", "KfDef", in.namespace).Delete(t.Context(), "demo.v1", metav1.DeleteOptions{}))

@@ -28,7 +28,9 @@ type Application struct {
 	// Parameters replace the values of the same names in each params.env that the build reads.
 	Parameters map[string]string
 	KfDef      k8stypes.NamespacedName
-	Rules      Rules
+	// Stack builds the folder as it is, as kfctl does for every application of a KfDef that has a stack. Otherwise the objects go to
+	// the KfDef's namespace, or to the one that the parameters name.
+	Stack bool
 }
 
 // Output is a built application.

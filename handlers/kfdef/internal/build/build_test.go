@@ -36,6 +36,7 @@ func run(t *testing.T, files map[string]string, app Application) (*Output, error
 		t.Fatal(err)
 	}
 	defer func() { _ = source.Close() }()
+	app.KfDef = platform
 	return Run(t.Context(), source, app)
 }
 
@@ -82,21 +83,21 @@ func TestNothingOutsideTheRepoIsRead(t *testing.T) {
 		"path":           {app: Application{Path: "../outside"}, want: "leaves the repo"},
 		"absolute path":  {app: Application{Path: "/app"}, want: "leaves the repo"},
 		"linked path":    {app: Application{Path: "app/door"}, want: "escapes"},
-		"overlay":        {app: Application{Path: "app", Overlays: []string{"../../../outside"}}, want: "leaves the overlays folder"},
+		"overlay":        {app: Application{Path: "layered", Overlays: []string{"../../../outside"}}, want: "leaves the overlays folder"},
 		"parameter":      {app: Application{Path: "app", Parameters: map[string]string{"a": "b\nc=d"}}, want: "line break"},
 		"base":           {kustomization: "resources: [../../outside]", want: "outside the repo"},
 		"file":           {kustomization: "resources: [../../outside/a.yaml]", want: "outside the repo"},
 		"linked base":    {kustomization: "resources: [door]", want: "escapes"},
 		"linked file":    {kustomization: "configMapGenerator: [{name: a, files: [door/a.yaml]}]", want: "escapes"},
 		"missing folder": {app: Application{Path: "absent"}, want: `path "absent"`},
-		"no overlay":     {app: Application{Path: "app", Overlays: []string{"absent"}}, want: `overlay "absent"`},
+		"no overlay":     {app: Application{Path: "layered", Overlays: []string{"absent"}}, want: `overlay "absent"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if c.app.Path == "" {
 				c.app.Path = "app"
 			}
 			_, err := run(t, map[string]string{
-				"app/kustomization.yaml": c.kustomization, "app/base/kustomization.yaml": "resources: []", "app/door": "->../../outside",
+				"app/kustomization.yaml": c.kustomization, "layered/base/kustomization.yaml": "resources: []", "app/door": "->../../outside",
 				"../outside/kustomization.yaml": "resources: [a.yaml]", "../outside/a.yaml": configMap,
 			}, c.app)
 			if err == nil || !strings.Contains(err.Error(), c.want) {

@@ -18,18 +18,6 @@ import (
 
 const namespaceParameter = "namespace"
 
-// Rules say how an application's folder, namespace and parameters are interpreted. docs/kfdef.md compares them.
-type Rules int
-
-const (
-	// Legacy leaves every namespace as the repo has it. It keeps what an earlier version installed where it is.
-	Legacy Rules = iota
-	// Kfctl builds the application in the KfDef's namespace, or in the one that its parameters name.
-	Kfctl
-	// KfctlStack builds the folder as it is, as kfctl does for every application of a KfDef that has a stack.
-	KfctlStack
-)
-
 // layOut returns the path for kustomize to build.
 func (v *view) layOut() (string, error) {
 	app := v.app
@@ -47,15 +35,15 @@ func (v *view) layOut() (string, error) {
 	}
 	base := path.Join(dir, "base")
 	// kfctl overwrites the folder's own kustomization if there is a base.
-	prefersBase := len(app.Overlays) > 0 || app.Rules == Kfctl && v.findKustomization(base) != ""
+	prefersBase := len(app.Overlays) > 0 || !app.Stack && v.findKustomization(base) != ""
 	if own := v.findKustomization(dir); own != "" && !prefersBase {
-		if app.Rules != Kfctl || v.setsNamespace(own) {
+		if app.Stack || v.setsNamespace(own) {
 			return path.Join(mount, dir), nil
 		}
 		return v.inNamespace(dir, app.KfDef.Namespace)
 	}
 	top, err := v.stackOverlays(dir, base)
-	if err != nil || app.Rules != Kfctl {
+	if err != nil || app.Stack {
 		return path.Join(mount, top), err
 	}
 	v.base = base
@@ -127,10 +115,8 @@ func (v *view) inNamespace(dir, namespace string) (string, error) {
 // setParameters replaces the values in the params.env of a folder.
 func (v *view) setParameters(dir string, env []byte) []byte {
 	values := map[string]string{}
-	if _, isOverlay := v.below[dir]; v.app.Rules == Kfctl && (dir == v.base || isOverlay) {
+	if _, isOverlay := v.below[dir]; !v.app.Stack && (dir == v.base || isOverlay) {
 		values = map[string]string{namespaceParameter: v.app.KfDef.Namespace, "appName": v.app.KfDef.Name}
-	} else if v.app.Rules == Legacy {
-		values[namespaceParameter] = v.app.KfDef.Namespace
 	}
 	maps.Copy(values, v.app.Parameters)
 	lines := strings.Split(string(env), "\n")

@@ -66,31 +66,25 @@ func TestNamespacesAndParametersUnderEachSetOfRules(t *testing.T) {
 		app  Application
 		want string
 	}{
-		{Application{Rules: Kfctl, Path: "layered"}, "ConfigMap home/p [appName:platform namespace:home]"},
-		{Application{Rules: Kfctl, Path: "layered", Overlays: []string{"o"}}, "ConfigMap home/p [appName:platform namespace:home]"},
-		{Application{Rules: Kfctl, Path: "layered", Parameters: operators}, "ConfigMap operators/p [appName:platform namespace:operators]"},
-		{Application{Rules: Kfctl, Path: "own"}, "ConfigMap own/p [appName:repo namespace:repo]"},
-		{Application{Rules: Kfctl, Path: "flat"}, "ConfigMap home/a; Namespace /one; Namespace /two"},
-		{Application{Rules: Kfctl, Path: "flat", Parameters: operators}, "ConfigMap home/a; Namespace /one; Namespace /two"},
-		{Application{Rules: Kfctl, Path: "rbac"}, "ClusterRoleBinding /b home:sa home:default far:other; ServiceAccount home/sa"},
-		{Application{Rules: Kfctl, Path: "rbac", Parameters: operators}, "ClusterRoleBinding /b operators:sa operators:default far:other; ServiceAccount operators/sa"},
+		{Application{Path: "layered"}, "ConfigMap home/p [appName:platform namespace:home]"},
+		{Application{Path: "layered", Overlays: []string{"o"}}, "ConfigMap home/p [appName:platform namespace:home]"},
+		{Application{Path: "layered", Parameters: operators}, "ConfigMap operators/p [appName:platform namespace:operators]"},
+		{Application{Path: "own"}, "ConfigMap own/p [appName:repo namespace:repo]"},
+		{Application{Path: "flat"}, "ConfigMap home/a; Namespace /one; Namespace /two"},
+		{Application{Path: "flat", Parameters: operators}, "ConfigMap home/a; Namespace /one; Namespace /two"},
+		{Application{Path: "rbac"}, "ClusterRoleBinding /b home:sa home:default far:other; ServiceAccount home/sa"},
+		{Application{Path: "rbac", Parameters: operators}, "ClusterRoleBinding /b operators:sa operators:default far:other; ServiceAccount operators/sa"},
 
-		{Application{Rules: KfctlStack, Path: "layered"}, "ConfigMap base/top-p [appName:repo namespace:repo]"},
-		{Application{Rules: KfctlStack, Path: "flat"}, "ConfigMap one/a; Namespace /one; Namespace /two"},
-
-		{Application{Rules: Legacy, Path: "layered"}, "ConfigMap base/top-p [appName:repo namespace:home]"},
-		{Application{Rules: Legacy, Path: "layered", Overlays: []string{"o"}, Parameters: operators}, "ConfigMap overlay/p [appName:repo namespace:operators]"},
-		{Application{Rules: Legacy, Path: "own"}, "ConfigMap own/p [appName:repo namespace:home]"},
-		{Application{Rules: Legacy, Path: "flat"}, "ConfigMap one/a; Namespace /one; Namespace /two"},
+		{Application{Stack: true, Path: "layered"}, "ConfigMap base/top-p [appName:repo namespace:repo]"},
+		{Application{Stack: true, Path: "flat"}, "ConfigMap one/a; Namespace /one; Namespace /two"},
 	} {
-		c.app.KfDef = platform
 		if out, err := run(t, files, c.app); err != nil {
 			t.Errorf("%+v: %v", c.app, err)
 		} else if got := summary(t, out); got != c.want {
 			t.Errorf("%+v:\n got %s\nwant %s", c.app, got, c.want)
 		}
 	}
-	_, err := run(t, files, Application{Rules: Kfctl, Path: "rbac", Parameters: map[string]string{"namespace": "a}, b: {c"}})
+	_, err := run(t, files, Application{Path: "rbac", Parameters: map[string]string{"namespace": "a}, b: {c"}})
 	if err == nil || !strings.Contains(err.Error(), "not a valid namespace name") {
 		t.Errorf("an invalid namespace gave %v", err)
 	}
@@ -102,17 +96,17 @@ func TestFilesElsewhereInTheRepoAreReadAndStamped(t *testing.T) {
 		"app/kustomization.yaml": "resources: [../base/map.yaml]\npatches: [{path: ../base/patch.yaml}]",
 		"base/map.yaml":          configMap, "base/patch.yaml": objectHeader + "data: {k: patched}",
 	}
-	for _, rules := range []Rules{Legacy, Kfctl, KfctlStack} {
-		out, err := run(t, files, Application{Path: "app", Rules: rules, KfDef: platform})
+	for _, stack := range []bool{false, true} {
+		out, err := run(t, files, Application{Path: "app", Stack: stack})
 		if err != nil || !strings.HasSuffix(summary(t, out), "/a [k:patched]") || out.Stamps["base/map.yaml"] == "" {
-			t.Errorf("rules %d: got %+v, %v", rules, out, err)
+			t.Errorf("stack %t: got %+v, %v", stack, out, err)
 		}
 	}
 }
 
 func TestAnErrorInABaseNamesOnlyItsCause(t *testing.T) {
 	t.Parallel()
-	_, err := run(t, map[string]string{"app/base/kustomization.yaml": "crds: [absent.yaml]"}, Application{Path: "app", Rules: Kfctl, KfDef: platform})
+	_, err := run(t, map[string]string{"app/base/kustomization.yaml": "crds: [absent.yaml]"}, Application{Path: "app"})
 	if err == nil || !strings.Contains(err.Error(), "app/base/absent.yaml") || strings.Contains(err.Error(), "folder") || strings.Contains(err.Error(), "watchwright") {
 		t.Errorf("got %v", err)
 	}

@@ -112,7 +112,7 @@ func TestBuildsAreBounded(t *testing.T) {
 		"copies":      {copies, "exceeding the limit"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := run(t, c.files, Application{Path: "app", Rules: Kfctl, KfDef: platform})
+			_, err := run(t, c.files, Application{Path: "app"})
 			if err == nil || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("got %.600v, want %q", err, c.want)
 			}
