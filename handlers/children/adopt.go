@@ -27,8 +27,10 @@ type Predecessor struct {
 	// Created reports whether the predecessor created an object that the parent controls. It is given the object's metadata,
 	// with its managedFields. Nil means that it created them all, which is wrong for a parent that has other controllers too.
 	Created func(child metav1.Object) bool
+	// FieldManager is the predecessor's. Its fields become the handler's, even on a child that it had back for a while.
+	FieldManager string
 	// Annotations are removed from a child when it is taken over. Name those that hold a copy of the child, which would
-	// go stale.
+	// go stale. Those in [Child.Handover] stay.
 	Annotations []string
 }
 
@@ -59,6 +61,20 @@ func (p *Parent) inherit(ctx context.Context, kinds []schema.GroupVersionKind) e
 	}
 	p.state.inheriting = false
 	return nil
+}
+
+// sharedWithPredecessor reports whether the predecessor has written a child since it was claimed. It must have been stopped
+// before this process started, so only the first sync looks.
+func (p *Parent) sharedWithPredecessor(ctx context.Context, c *child) (bool, error) {
+	if !p.state.reclaiming || p.api.predecessor.FieldManager == "" || c.strategy == OnDelete {
+		return false, nil
+	}
+	meta, err := p.api.managedFields(ctx, c.ref())
+	if err != nil {
+		return false, err
+	}
+	fields, err := decodeOwnership(meta.ManagedFields, p.m.name.fieldManager(), c.body.GetAPIVersion())
+	return err == nil && fields.sharedWith(p.api.predecessor.FieldManager, c.body), err
 }
 
 func (p *Parent) createdByPredecessor(ctx context.Context, e entry, live metav1.Object) (bool, error) {
@@ -100,11 +116,10 @@ func (p *Parent) eachAdoptable(ctx context.Context, kind schema.GroupVersionKind
 	}
 	for _, name := range names {
 		e := entry{id: id{kind.GroupKind(), name.Namespace, name.Name}, version: kind.Version, resource: resource.Plural}
-		if p.owner.inventory.has(e.id) {
-			continue
-		}
+		p.awaitWatch(ctx, e)
 		live, err := p.api.get(ctx, e)
-		if err == nil && p.owner.adoptable(live) {
+		// The inventory may have the name with another UID, if the predecessor has had the parent back.
+		if err == nil && p.owner.adoptable(live) && p.owner.inventory[e.id].uid != live.GetUID() {
 			err = visit(e, live)
 		}
 		if err != nil && !apierrors.IsNotFound(err) {

@@ -51,6 +51,9 @@ type Child struct {
 	Sensitive bool
 	// Strict makes the child fail if it has a field that its kind lacks. Otherwise it is written without that field.
 	Strict bool
+	// Handover holds the annotations that a [Predecessor] needs in order to take the child back unchanged. They are kept current,
+	// and never make the child outdated.
+	Handover map[string]string
 	// Adopt, if set, decides whether an existing object that the handler did not make becomes this child. It is not asked about
 	// one that belongs to another parent or handler. By default an object is adopted if the parent is its controller.
 	Adopt func(existing *unstructured.Unstructured) (bool, error)
@@ -65,6 +68,8 @@ type child struct {
 	adopt        func(*unstructured.Unstructured) (bool, error)
 	// sensitive says that errors must not quote the body.
 	sensitive bool
+	// handover is patched and never applied. Otherwise a later apply without it would count as a change, and get the child replaced.
+	handover map[string]string
 	// body is the desired object with no marks, and desired is its digest.
 	body    *unstructured.Unstructured
 	desired string
@@ -185,6 +190,7 @@ func (o *owner) prepare(obj *unstructured.Unstructured, desired Child, resource 
 		entry: entry{id: idOf(body), version: kind.Version, resource: resource.Plural},
 		body:  body, desired: digest(body.Object),
 		strategy: desired.strategy(), hold: desired.Hold, sensitive: desired.Sensitive, strict: desired.Strict, adopt: desired.Adopt,
+		handover: desired.Handover,
 	}, nil
 }
 

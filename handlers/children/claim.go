@@ -1,6 +1,7 @@
 package children
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -30,7 +31,7 @@ func (r *requests) claim(ctx context.Context, c *child, live metav1.Object, desi
 		}
 		if predecessor := r.predecessor; predecessor != nil {
 			for _, key := range predecessor.Annotations {
-				if _, wanted := c.body.GetAnnotations()[key]; !wanted {
+				if _, wanted := c.body.GetAnnotations()[key]; !wanted && c.handover[key] == "" {
 					annotations[key] = nil
 				}
 			}
@@ -61,6 +62,7 @@ func (r *requests) readOwnership(ctx context.Context, c *child, live metav1.Obje
 		return nil, nil, err
 	}
 	// A restored child has no author. The tool that restored it owns everything, even an autoscaler's replicas.
-	fields.take(r.owner.marked(c, meta, c.desired), fields.applied.fields.Empty() && meta.Annotations[parentUIDAnnotation] == "")
+	fields.take(r.owner.marked(c, meta, c.desired), fields.applied.fields.Empty() && meta.Annotations[parentUIDAnnotation] == "",
+		cmp.Or(r.predecessor, &Predecessor{}).FieldManager)
 	return meta, fields, nil
 }

@@ -62,12 +62,12 @@ func (o *ownership) encode() ([]metav1.ManagedFieldsEntry, error) {
 }
 
 // take moves fields to the manager's apply entry, because an apply removes a field only if nobody else owns it. It takes
-// the fields that desired sets from everyone, and the rest of the content from the manager's own creates and patches, and
-// from the object's author if fromAuthor is set.
+// the fields that desired sets from everyone, and the rest of the content from the manager's own creates and patches, from
+// its predecessor, and from the object's author if fromAuthor is set.
 //
 // client-go's csaupgrade moves whole entries. That would also get the labels, annotations and finalizers in them removed,
 // among them the keep annotation and labels that others select by.
-func (o *ownership) take(desired *unstructured.Unstructured, fromAuthor bool) {
+func (o *ownership) take(desired *unstructured.Unstructured, fromAuthor bool, predecessor string) {
 	isDesired := func(path fieldpath.Path) bool { return contains(desired.Object, path) }
 	author := -1
 	if fromAuthor {
@@ -77,10 +77,18 @@ func (o *ownership) take(desired *unstructured.Unstructured, fromAuthor bool) {
 		if owner.Subresource != "" {
 			continue
 		}
-		wholly := i == author || owner.Manager == o.applied.Manager
+		wholly := i == author || owner.Manager == o.applied.Manager || predecessor != "" && owner.Manager == predecessor
 		taken := filter(owner.fields, func(path fieldpath.Path) bool { return wholly && isContent(path) || isDesired(path) })
 		o.applied.fields, o.others[i].fields = o.applied.fields.Union(taken), owner.fields.Difference(taken)
 	}
+}
+
+// sharedWith reports whether [ownership.take] would take any field from a predecessor.
+func (o *ownership) sharedWith(predecessor string, desired *unstructured.Unstructured) bool {
+	return slices.ContainsFunc(o.others, func(owner fieldOwner) bool {
+		return owner.Manager == predecessor && owner.Subresource == "" &&
+			!filter(owner.fields, func(path fieldpath.Path) bool { return isContent(path) || contains(desired.Object, path) }).Empty()
+	})
 }
 
 // author returns the index of the manager that wrote the object, or -1. That is the one that owns most of the desired

@@ -146,7 +146,7 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 	}
 	state, found := m.states.Get(key, p.Object.GetUID())
 	if !found {
-		state = &parentState{inheriting: p.mayHavePredecessor()}
+		state = &parentState{inheriting: p.mayHavePredecessor(), reclaiming: p.mayHavePredecessor()}
 		m.states.Set(key, p.Object.GetUID(), state)
 	}
 	state.mu.Lock()

@@ -121,6 +121,11 @@ func (o *owner) withMarks(c *child, live metav1.Object) *metav1.ObjectMeta {
 	if role := roleOf(c.body); role != "" {
 		want.Annotations = labels.Merge(want.Annotations, labels.Set{RoleAnnotation: role})
 	}
+	if c.hold {
+		want.Annotations = labels.Merge(c.handover, want.Annotations) // Those that it has describe the version that it is held at.
+	} else {
+		want.Annotations = labels.Merge(want.Annotations, c.handover)
+	}
 	o.mark(want, c.id, kept(want))
 	return want
 }

@@ -62,8 +62,9 @@ type parentState struct {
 	unwatched int
 	// synced is set once a desired set has been applied.
 	synced bool
-	// inheriting is set until the predecessor's children have been entered in the inventory.
-	inheriting bool
+	// inheriting is set until the predecessor's children have been entered in the inventory, and reclaiming until a sync has
+	// succeeded.
+	inheriting, reclaiming bool
 }
 
 func (p *Parent) load(state *parentState) (err error) {

@@ -42,7 +42,7 @@ func (p *Parent) Sync(ctx context.Context, plan *Plan) (Outcome, error) {
 			_, verified := p.owner.verified.get(c.id)
 			s.progress.add(roleOf(c.body), verified || p.owner.settled(c.id, c.strategy))
 		}
-		p.state.synced = true
+		p.state.synced, p.state.reclaiming = true, p.state.reclaiming && len(s.errs) > 0
 		err = s.prune(ctx)
 	}
 	if err != nil {
@@ -194,6 +194,11 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 	_, shown := s.shown[c.GroupKind]
 	unseen := shown && s.observed[c.id] == nil
 	claiming := !unseen && s.owner.needsClaim(live)
+	if !unseen && !claiming {
+		if claiming, err = s.sharedWithPredecessor(ctx, c); err != nil {
+			return false, err
+		}
+	}
 	if claiming {
 		if live, err = s.api.claim(ctx, c, live, ""); err != nil {
 			return false, err
@@ -324,8 +329,15 @@ func (s *syncer) createChild(ctx context.Context, c *child) error {
 		return err
 	}
 	c.deviation, s.Changed = deviation(c.body, live), true
-	s.recordUpToDate(c, live)
-	return nil
+	if s.recordUpToDate(c, live); len(c.handover) == 0 {
+		return nil
+	}
+	if live, err = s.api.restoreMarks(ctx, c, live); apierrors.IsConflict(err) {
+		return nil // The other writer's event brings another reconcile.
+	} else if err == nil {
+		s.recordUpToDate(c, live)
+	}
+	return err
 }
 
 // recordUpToDate records that this version of a child is as desired.

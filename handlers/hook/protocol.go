@@ -145,7 +145,7 @@ func (r *reply) desired(c *config, parent metav1.Object, live liveChildren) ([]r
 		if c.GenerateSelector {
 			labelWithParentUID(obj, parent)
 		}
-		desired = append(desired, rollout.Child{Object: obj, Live: existing, Policy: policy, Sensitive: c.AllowSecrets})
+		desired = append(desired, rollout.Child{Object: obj, Live: existing, Policy: policy, Sensitive: c.AllowSecrets, Handover: c.handover(parent, obj)})
 	}
 	return desired, nil
 }

@@ -1,10 +1,13 @@
 package hook
 
 import (
+	"cmp"
+	"encoding/json"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/watchwright/watchwright/handlers/children"
 )
@@ -26,10 +29,40 @@ func (c *config) predecessor() *children.Predecessor {
 		return nil
 	}
 	return &children.Predecessor{
-		Finalizer:   "metacontroller.io/" + c.Mode + "controller-" + c.TakeOver,
-		Annotations: []string{lastAppliedAnnotation, decoratorAnnotation},
-		Created:     c.createdByPredecessor,
+		Finalizer:    "metacontroller.io/" + c.Mode + "controller-" + c.TakeOver,
+		FieldManager: metacontrollerManager,
+		Annotations:  []string{lastAppliedAnnotation},
+		Created:      c.createdByPredecessor,
 	}
+}
+
+// maxLastApplied leaves room in the 256 KiB that an object's annotations may take. Metacontroller could not have written more.
+const maxLastApplied = 250 << 10
+
+// handover returns what Metacontroller needs to take a child back. It finds an attachment by its annotation, and
+// recreates a child unless the last-applied annotation is, byte for byte, the one that it would write.
+func (c *config) handover(parent metav1.Object, desired *unstructured.Unstructured) map[string]string {
+	if c.TakeOver == "" {
+		return nil
+	}
+	annotations := labels.Set{}
+	if c.Mode == decorator {
+		annotations[decoratorAnnotation] = c.TakeOver
+	}
+	// If the hook sends back what it was shown, the annotation would come to hold itself.
+	echoed := desired.GetResourceVersion() != "" || desired.GetAnnotations()[lastAppliedAnnotation] != ""
+	if c.policies[desired.GroupVersionKind()].Method() != children.Recreate || echoed {
+		return annotations
+	}
+	applied := desired.DeepCopy()
+	applied.SetNamespace(cmp.Or(applied.GetNamespace(), parent.GetNamespace()))
+	if c.Mode == decorator {
+		applied.SetAnnotations(labels.Merge(applied.GetAnnotations(), annotations))
+	}
+	if data, err := json.Marshal(applied.Object); err == nil && len(data) <= maxLastApplied {
+		annotations[lastAppliedAnnotation] = string(data)
+	}
+	return annotations
 }
 
 // createdByPredecessor asks for a trace of the replaced controller, because a parent can also control the objects of any

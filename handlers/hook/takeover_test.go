@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/cli/hookcmd"
 	. "github.com/watchwright/watchwright/test/childrentest"
@@ -183,4 +184,45 @@ func TestHookKeepsAnInheritedControllerUIDLabel(t *testing.T) {
 	r.RestsAcrossRestart()
 	r.Await("Pod old", sameObject(old), Has(string(thing.GetUID()), "metadata", "labels", "controller-uid"))
 	cluster.Must(t, Equal("the controller's name", r.CallsTo("/sync")[0].Controller.GetName(), "old"))
+}
+
+func TestHookCanGoBackToMetacontrollerAndReturn(t *testing.T) {
+	const lastApplied = "metacontroller.k8s.io/last-applied-configuration"
+	secret := func(keys string) string {
+		return "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: " + keys + "}"
+	}
+	r := NewHookScenario(t, FromSpec)
+	thing := r.Apply(Parent("Thing", "p", Wanting(PodRunning("old", "one"), PodRunning("new, labels: {}", "'<one>'"), secret("{a: a}"))))
+	old := createAsMetacontroller(r.Scenario, thing, PodRunning("old, namespace: "+r.NS, "one"), nil, nil)
+	createAsMetacontroller(r.Scenario, thing, secret("{a: a}"), nil, nil)
+	const kinds = "children: [{apiVersion: v1, kind: Pod, updateStrategy: Recreate}, {apiVersion: v1, kind: Secret, updateStrategy: InPlace}]"
+	r.Serve(Things, "takeOver: old, "+kinds)
+	// These are the bytes that Metacontroller compares.
+	made := r.Await("Pod new", Has(r.Fill(`{"apiVersion":"v1","kind":"Pod","metadata":{"labels":{},"name":"new","namespace":"NS"},`+
+		`"spec":{"containers":[{"image":"\u003cone\u003e","name":"a"}]}}`), "metadata", "annotations", lastApplied))
+	r.Await("Thing p", UpToDate)
+	r.RestsAcrossRestart()
+	r.Await("Pod old", sameObject(old), Has(r.Fill(`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"old","namespace":"NS"},`+
+		`"spec":{"containers":[{"image":"one","name":"a"}]}}`), "metadata", "annotations", lastApplied))
+
+	// Metacontroller has the parent back. It adds a key, and replaces a Pod. The hook has dropped both by the time we return.
+	r.Stop()
+	client, name := r.Locate("Secret s")
+	_, err := client.Patch(t.Context(), name, types.MergePatchType, ToJSON("stringData: {b: b}"), metav1.PatchOptions{FieldManager: "metacontroller"})
+	cluster.Must(t, err)
+	r.Delete("Pod old")
+	createAsMetacontroller(r.Scenario, thing, PodRunning("old", "two"), nil, nil)
+	r.Patch("Thing p", "spec: "+Wanting(PodRunning("new, labels: {}", "'<one>'"), secret("{a: a}")))
+	r.Start()
+	r.Await("Secret s", Has("map[a:YQ==]", "data"))
+	r.Holds(1)
+	r.Confirm()
+	r.Gone("Pod old")
+
+	// Without takeOver, the annotation is no reason to replace a Pod.
+	r.Edit(r.SpecFor(Things, kinds))
+	r.Patch("Thing p", "spec: "+Wanting(strings.Replace(PodRunning("new", "'<one>'"), "spec: {", "spec: {restartPolicy: Always, ", 1), secret("{a: a}")))
+	r.Await("Thing p", UpToDate)
+	r.RestsAcrossRestart()
+	r.Await("Pod new", sameObject(made))
 }

@@ -19,9 +19,10 @@ type Child struct {
 	// Live is the existing child, or nil if there is none.
 	Live   *unstructured.Unstructured
 	Policy Policy
-	// Sensitive, Strict and Adopt are those of [children.Child].
+	// Sensitive, Strict, Adopt and Handover are those of [children.Child].
 	Sensitive, Strict bool
 	Adopt             func(*unstructured.Unstructured) (bool, error)
+	Handover          map[string]string
 	// Unready says that Live fails a check of the handler's own, which counts like those of the policy.
 	Unready bool
 }
@@ -30,7 +31,7 @@ func (c Child) String() string { return c.Object.GetKind() + " " + c.Object.GetN
 
 // Desired returns the child as package children takes it.
 func (c Child) Desired() children.Child {
-	return children.Child{Object: c.Object, UpdateStrategy: c.Policy.Method(), Sensitive: c.Sensitive, Strict: c.Strict, Adopt: c.Adopt}
+	return children.Child{Object: c.Object, UpdateStrategy: c.Policy.Method(), Sensitive: c.Sensitive, Strict: c.Strict, Adopt: c.Adopt, Handover: c.Handover}
 }
 
 // Progress describes a rollout. Its reasons are those of Metacontroller's Updated condition.
