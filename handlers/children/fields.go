@@ -224,10 +224,11 @@ func rival(entries []metav1.ManagedFieldsEntry, manager string, want map[string]
 	}
 	ours := o.applied.fields
 	others := slices.DeleteFunc(o.others, func(owner fieldOwner) bool {
-		if owner.Manager == manager {
+		isOurs := owner.Manager == manager || owner.Manager == manager+sensitiveSuffix
+		if isOurs {
 			ours = ours.Union(owner.fields)
 		}
-		return owner.Manager == manager
+		return isOurs
 	})
 	slices.SortStableFunc(others, func(a, b fieldOwner) int {
 		return cmp.Or(b.Time, &metav1.Time{}).Compare(cmp.Or(a.Time, &metav1.Time{}).Time)

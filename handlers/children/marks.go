@@ -24,6 +24,8 @@ const (
 	// desiredAnnotation is a digest of the object last applied. It reveals that a field was removed from the desired
 	// object.
 	desiredAnnotation = "watchwright.dev/desired"
+	// sensitiveAnnotation says that the child was last written with values from a Secret.
+	sensitiveAnnotation = "watchwright.dev/sensitive"
 	// lineageAnnotation lists the handlers that made the child's parent, that parent's parent, and so on.
 	lineageAnnotation = "watchwright.dev/lineage"
 )
@@ -45,7 +47,7 @@ const unclaimed = "unclaimed"
 
 var (
 	markLabels      = []string{handlerLabel, parentKindLabel}
-	markAnnotations = []string{parentAnnotation, parentUIDAnnotation, desiredAnnotation, lineageAnnotation}
+	markAnnotations = []string{parentAnnotation, parentUIDAnnotation, desiredAnnotation, sensitiveAnnotation, lineageAnnotation}
 )
 
 // isReserved reports whether only this package may write a label or annotation key.
@@ -101,7 +103,7 @@ func (o *owner) mark(obj metav1.Object, child id, keep bool) {
 func (o *owner) marked(c *child, live metav1.Object, desired string) *unstructured.Unstructured {
 	obj := c.body.DeepCopy()
 	o.mark(obj, c.id, kept(obj) || live != nil && kept(live))
-	annotations := obj.GetAnnotations()
+	annotations := labels.Merge(obj.GetAnnotations(), c.sensitiveMark())
 	if annotations[desiredAnnotation] = desired; o.lineage != "" {
 		annotations[lineageAnnotation] = o.lineage
 	}
@@ -121,6 +123,7 @@ func (o *owner) withMarks(c *child, live metav1.Object) *metav1.ObjectMeta {
 	if role := roleOf(c.body); role != "" {
 		want.Annotations = labels.Merge(want.Annotations, labels.Set{RoleAnnotation: role})
 	}
+	want.Annotations = labels.Merge(want.Annotations, c.sensitiveMark())
 	if c.hold {
 		want.Annotations = labels.Merge(c.handover, want.Annotations) // Those that it has describe the version that it is held at.
 	} else {

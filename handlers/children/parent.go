@@ -33,6 +33,8 @@ type Parent struct {
 	// savedRecord is the inventory annotation as this reconcile last read or wrote it.
 	savedRecord   string
 	wantFinalizer bool
+	// sensitive is set by WriteSensitive.
+	sensitive bool
 	// hadChildren says that the inventory listed children when the reconcile began.
 	hadChildren bool
 	// generation is the generation being reconciled, advanced by this reconcile's own writes.
@@ -141,7 +143,7 @@ func (p *Parent) Patch(ctx context.Context, patch map[string]any) error {
 		}
 		body.SetUID(p.Object.GetUID())
 		body.SetResourceVersion(p.Object.GetResourceVersion())
-		err := p.m.client.Patch(ctx, p.Ref, types.MergePatchType, body.Object, p.api.writeOptions(reply, false))
+		err := p.m.client.Patch(ctx, p.Ref, types.MergePatchType, body.Object, engine.WriteOptions{FieldManager: p.fieldManager(), Quiet: true, Into: reply})
 		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 			return ErrParentChanged
 		} else if err == nil {

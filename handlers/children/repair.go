@@ -136,6 +136,9 @@ func (r *repair) reportDropped(ctx context.Context) {
 		}
 	}
 	if len(paths) > 0 {
+		if r.child.sensitive {
+			paths = []string{"fields"} // A path holds keys, and the values that identify a list's items.
+		}
 		r.warn(ctx, "FieldsRemoved", fmt.Errorf("%s: removed %s, which contradicted the desired object", r.child, strings.Join(paths, ", ")))
 	}
 }

@@ -52,7 +52,7 @@ func (p *Parent) writeStatus(ctx context.Context, given map[string]any, soleWrit
 	if err != nil {
 		return err
 	}
-	opts := engine.WriteOptions{FieldManager: p.m.name.fieldManager()}
+	opts := engine.WriteOptions{FieldManager: p.fieldManager()}
 	if resource.HasStatus {
 		opts.Subresource = "status"
 	} else if stamp {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/redact"
 )
 
 // establishTimeout is how long a reconcile waits for the server to serve the kinds that the set's own CRDs define.
@@ -23,6 +25,9 @@ var errHoldsData = errors.New(`it holds data, so it is not recreated unless its 
 // the error names the first few that failed. [Fate] lists what can become of a child that is not in the plan.
 func (p *Parent) Sync(ctx context.Context, plan *Plan) (Outcome, error) {
 	s := newSyncer(p, plan)
+	if slices.ContainsFunc(plan.children, func(c *child) bool { return c.sensitive }) {
+		ctx = redact.Sensitive(ctx)
+	}
 	for _, kind := range plan.unserved {
 		s.errs = append(s.errs, fmt.Errorf("%s %s: %w", kind.GroupVersion(), kind.Kind, engine.ErrKindNotServed))
 		s.progress.unfinished.Insert("")

@@ -63,7 +63,7 @@ func (p *Parent) throttle(key uint64, changes []uint64, explain func() string, w
 // unlessUndone throttles a write that makes the changes of a JSON merge patch to the parent.
 func (p *Parent) unlessUndone(ctx context.Context, kind writeKind, patch map[string]any, write func() error) error {
 	changes := changesBy(nil, "", patch, p.Object.Object)
-	explain := func() string { return p.api.whoUndoes(ctx, p.Ref, patch, changes[0].path, false) }
+	explain := func() string { return p.api.whoUndoes(ctx, p.Ref, patch, changes[0].path, p.sensitive) }
 	return p.throttle(p.writeKey(p.Ref, kind), hashes(changes), explain, func() ([]uint64, error) {
 		if err := write(); err != nil {
 			return nil, err

@@ -6,6 +6,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/redact"
 )
 
 // UpToDate reports whether a child exists, is not terminating, and matches its desired form, so that [Parent.Sync] would
@@ -35,6 +36,9 @@ func (p *Parent) UpToDate(ctx context.Context, desired Child) (bool, error) {
 	mismatch := digest([]any{c.desired, p.owner.appliedFields(live).Object})
 	if known.mismatch == mismatch {
 		return false, nil
+	}
+	if c.sensitive {
+		ctx = redact.Sensitive(ctx)
 	}
 	after, err := p.api.update(ctx, c, live, true)
 	if err != nil && !refusesChange(err) {

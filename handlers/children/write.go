@@ -31,14 +31,13 @@ var undeclaredField = regexp.MustCompile(`(?m)(?:^|\s)\.(\S.*?): field not decla
 func (c *child) unknownFields(refusal error) error {
 	var paths []string
 	for _, match := range undeclaredField.FindAllStringSubmatch(refusal.Error(), -1) {
-		path := match[1]
-		if c.sensitive {
-			path = path[strings.LastIndex(path, ".")+1:] // The rest holds the keys of list items, which are values.
-		}
-		paths = append(paths, path)
+		paths = append(paths, match[1])
 	}
 	if !c.strict || len(paths) == 0 {
 		return nil
+	}
+	if c.sensitive {
+		return fmt.Errorf(`it has a field that a %s lacks. The name is withheld, as it may come from a Secret; "watchwright plan" finds a misspelt one`, c.Kind)
 	}
 	return fmt.Errorf("a %s has no field %s", c.Kind, strings.Join(paths, " or "))
 }

@@ -67,7 +67,6 @@ func (s server) each(ctx context.Context, q engine.Query, visit func(*unstructur
 			return err
 		}
 		for _, item := range page.Items {
-			item.SetManagedFields(nil)
 			if err := visit(withoutLastApplied(&item)); err != nil {
 				return err
 			}

@@ -9,6 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/watchwright/watchwright/handlers/children"
 )
 
 // hiddenValue stands for a value that comes from a Secret.
@@ -17,7 +19,7 @@ const hiddenValue = "(hidden)"
 // FieldChange is one field of a [Change].
 type FieldChange struct {
 	Path string `json:"path"`
-	// From is nil for a new field. It is also nil in an object some of whose values come from a Secret, where an earlier one
+	// From is nil for a new field. It is also nil in an object some of whose values come or came from a Secret, where one
 	// of those could be in any field. To is nil for a field that is removed.
 	From any `json:"from,omitempty"`
 	To   any `json:"to,omitempty"`
@@ -32,7 +34,7 @@ func hidden(v *value, obj *unstructured.Unstructured, fields map[string]any) map
 	if isSecret(obj.GroupVersionKind()) {
 		shown = maps.Clone(shown)
 		for _, key := range []string{"data", "stringData"} {
-			if data, isMap := fields[key].(map[string]any); isMap {
+			if data, isMap := fields[key].(map[string]any); isMap && keysAreSafe(v) {
 				shown[key] = hideValues(data)
 			} else if fields[key] != nil {
 				shown[key] = hiddenValue
@@ -40,6 +42,19 @@ func hidden(v *value, obj *unstructured.Unstructured, fields map[string]any) map
 		}
 	}
 	return shown
+}
+
+// keysAreSafe reports whether the keys of a Secret that is built from v are written in the template, or are those of another's data.
+func keysAreSafe(v *value) bool {
+	safe := func(data *value) bool {
+		if data.computed() && len(data.paths()) == 1 {
+			if fields := data.paths()[0].Fields; len(fields) > 0 && fields[len(fields)-1] == "data" {
+				return true
+			}
+		}
+		return !holdsSecret(data) || data.hasPlainKeys()
+	}
+	return !holdsSecret(v) || v.hasPlainKeys() && safe(v.get("data")) && safe(v.get("stringData"))
 }
 
 func hideValues(fields map[string]any) map[string]any {
@@ -84,19 +99,20 @@ type differ struct {
 	found          []FieldChange
 }
 
-// differences compares want, which was built from the template v and is written to obj, with have.
-func differences(v *value, obj *unstructured.Unstructured, want, have map[string]any) []FieldChange {
-	d := differ{showOld: !holdsSecret(v) && !isSecret(obj.GroupVersionKind())}
-	d.compare("", want, have, hidden(v, obj, want))
+// differences compares want, which was built from the template v, with have. heldSecret says that an earlier
+// template has written values from a Secret to have.
+func differences(v *value, want map[string]any, have *unstructured.Unstructured, heldSecret bool) []FieldChange {
+	d := differ{showOld: !heldSecret && !holdsSecret(v) && !isSecret(have.GroupVersionKind())}
+	d.compare("", want, have.Object, hidden(v, have, want))
 	return d.found
 }
 
-func statusDifferences(v *value, obj *unstructured.Unstructured, status map[string]any) []FieldChange {
+func statusDifferences(v *value, obj *unstructured.Unstructured, status map[string]any, heldSecret bool) []FieldChange {
 	if status == nil {
 		return nil
 	}
 	have, _ := obj.Object["status"].(map[string]any)
-	d := differ{exact: true, showOld: !holdsSecret(v)}
+	d := differ{exact: true, showOld: !heldSecret && !holdsSecret(v)}
 	d.compare("status", status, have, hide(v, status))
 	return d.found
 }
@@ -112,7 +128,11 @@ func (d *differ) compare(path string, want, have, shown any) {
 			}
 			slices.Sort(keys)
 			for _, key := range slices.Compact(keys) {
-				d.compare(pathTo(path, key), want[key], old[key], visible[key])
+				name := key
+				if _, stays := want[key]; !stays && !d.showOld {
+					name = hiddenValue // A key can come from a Secret too.
+				}
+				d.compare(pathTo(path, name), want[key], old[key], visible[key])
 			}
 			return
 		}
@@ -158,6 +178,9 @@ func removals(handler string, want, live *unstructured.Unstructured) (removed []
 			if wanted, isMap := want[key].(map[string]any); isMap || want[key] == nil && path == "metadata" {
 				walk(pathTo(path, key), inner, wanted)
 			} else if _, given := want[key]; !given {
+				if children.HoldsSensitive(live) {
+					key = hiddenValue
+				}
 				removed = append(removed, FieldChange{Path: pathTo(path, key)})
 			}
 		}

@@ -22,6 +22,8 @@ type objectPreview struct {
 	*handlerPreview
 	object   *unstructured.Unstructured
 	children *children.Preview
+	// heldSecret says that the object has values from a Secret, whatever the template does now.
+	heldSecret bool
 }
 
 func (o *objectPreview) saw(*unstructured.Unstructured) {}
@@ -31,6 +33,7 @@ func (o *objectPreview) list(ctx context.Context, _ *input, s related.Selection,
 		found, known := o.inputs[s.Query()]
 		if !known {
 			err := o.each(ctx, s.Query(), func(obj *unstructured.Unstructured) error {
+				obj.SetManagedFields(nil)
 				data, err := json.Marshal(obj.Object)
 				found = append(found, data)
 				return err
@@ -68,6 +71,8 @@ func (o *objectPreview) add(c Change) {
 // run adds an error as a change of its own, so that the other objects are still shown.
 func (o *objectPreview) run(ctx context.Context, selected bool) {
 	var err error
+	o.heldSecret = children.HoldsSensitive(o.object)
+	o.object.SetManagedFields(nil)
 	switch o.children, err = children.NewPreview(o.entry, o.digest, o.options, o.object); {
 	case err != nil:
 	case o.children.Paused():
@@ -124,7 +129,7 @@ func (o *objectPreview) addTemplate(ctx context.Context, selected bool) error {
 		return nil
 	}
 	if r.patch != nil {
-		o.add(Change{Action: Patch, Fields: differences(o.patch, o.object, r.patch, o.object.Object)})
+		o.add(Change{Action: Patch, Fields: differences(o.patch, r.patch, o.object, o.heldSecret)})
 	}
 	for _, c := range r.desired {
 		if err := o.addChild(ctx, c); err != nil {
@@ -142,7 +147,7 @@ func (o *objectPreview) addTemplate(ctx context.Context, selected bool) error {
 			o.addFate(live)
 		}
 	}
-	if fields := statusDifferences(o.status, o.object, r.status); r.status != nil && len(fields) > 0 {
+	if fields := statusDifferences(o.status, o.object, r.status, o.heldSecret); r.status != nil && len(fields) > 0 {
 		o.add(Change{Action: SetStatus, Fields: fields})
 	}
 	if r.due {
@@ -206,7 +211,7 @@ func (o *objectPreview) addChild(ctx context.Context, c *desiredChild) (err erro
 	if live == nil {
 		change.Action, change.Body = Create, hidden(c.node.child.object, body, body.Object)
 	} else {
-		change.Fields = append(differences(c.node.child.object, body, body.Object, live.Object), removals(o.entry.Name, body, live)...)
+		change.Fields = append(differences(c.node.child.object, body.Object, live, children.HoldsSensitive(live)), removals(o.entry.Name, body, live)...)
 		if c.node.child.policy.Method() == children.Recreate {
 			change.Action = Recreate
 		}

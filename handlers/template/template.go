@@ -21,6 +21,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/handlers/internal/related"
+	"github.com/watchwright/watchwright/internal/redact"
 )
 
 // The reasons of the Events on a watched object.
@@ -93,6 +94,11 @@ func (h *handler) Explain(key engine.Key) string {
 // Handle implements [engine.Handler].
 func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
 	return h.manager.Handle(ctx, key, func(ctx context.Context, p *children.Parent) (engine.Result, error) {
+		if holdsSecret(h.patch, h.status) {
+			// Admission sees the whole object at every write, even one that only records the children.
+			ctx = redact.Sensitive(ctx)
+			p.WriteSensitive()
+		}
 		if p.Deleting() {
 			h.forget(key)
 			outcome, err := p.Remove(ctx)
