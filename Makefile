@@ -1,7 +1,7 @@
 # `make` alone lists the targets: each comment that starts with ## is a line of that list.
 
 .DEFAULT_GOAL := help
-.PHONY: help build install pin image push tools test test-interop test-crcache test-node compat vet lint demo demo-up bench soak
+.PHONY: help build install pin schema image push tools test test-interop test-crcache test-node compat vet lint demo demo-up bench soak
 
 TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl trainer-controller-manager jobset kueue)
 WITH_CRCACHE := bin/trainer-controller-manager-crcache bin/jobset-crcache
@@ -35,6 +35,9 @@ install: ## Install watchwright where go install does
 
 pin: ## Make crcache require the latest commit of the branch main
 	go -C crcache mod edit -require=github.com/watchwright/watchwright@$$(TZ=UTC git log -1 --abbrev=12 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h main)
+
+schema: ## Write watchconfig/schema.json from the Go types
+	schema=$$(go run ./cmd/watchwright schema) && printf '%s\n' "$$schema" >watchconfig/schema.json
 
 image: ## Write the container image to bin/watchwright-image.tar, with no container engine
 	$(BUILD_IMAGE) -archive '$(abspath $(ARCHIVE))' $(ARGS)

@@ -1,5 +1,5 @@
 // Package cli gives a program with its own handlers the whole watchwright command line: run, validate, plan,
-// rbac, status and explain, with their flags, settings, probes and metrics.
+// rbac, schema, status and explain, with their flags, settings, probes and metrics.
 //
 //	func main() {
 //		var registry engine.Registry
@@ -65,7 +65,7 @@ file. The exit status is 0, 1 for a failure, or 2 for wrong usage.`,
 	root.SetFlagErrorFunc(suggestFlag)
 	root.PersistentFlags().String(settings.FileFlag, "", "YAML `file` of settings, with flag names as keys")
 	root.AddCommand(
-		runCommand(registry), validateCommand(registry), planCommand(registry), rbacCommand(registry),
+		runCommand(registry), validateCommand(registry), planCommand(registry), rbacCommand(registry), schemaCommand(registry),
 		statusCommand(), explainCommand(), versionCommand(),
 	)
 	for _, option := range options {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -40,6 +41,24 @@ func (r *Registry) Register(handlerType string, factory Factory) {
 func (r *Registry) Check(spec *watchconfig.Spec) error {
 	_, err := r.check(spec)
 	return err
+}
+
+// Schema returns a JSON schema of the specs that the registry can run, for editors. It learns the Go type of each config by
+// calling the factory with none, and seeing what that passes to [Setup.DecodeConfig].
+func (r *Registry) Schema() ([]byte, error) {
+	configs := map[string]reflect.Type{}
+	for name := range r.factories {
+		in, err := r.instantiate(&watchconfig.Spec{}, watchconfig.Handler{Name: name, Type: name}, clientDeps{}, slog.New(slog.DiscardHandler))
+		switch decoded := in.inputs.configType.Load(); {
+		case decoded != nil:
+			configs[name] = *decoded
+		case err == nil:
+			configs[name] = reflect.TypeFor[struct{}]()
+		default:
+			configs[name] = nil
+		}
+	}
+	return watchconfig.Schema(configs)
 }
 
 // build is a spec that has been validated and compiled, and whose handlers have been built. None of it has started.
@@ -112,6 +131,7 @@ func checkHooks(valid, added []webhook.Hook) error {
 	return webhook.Check(slices.Concat(valid, added))
 }
 
+// instantiate returns the instance even with an error, to show what the factory read.
 func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler, deps clientDeps, log *slog.Logger) (*instance, error) {
 	client := &Client{clientDeps: deps, binding: &binding{handler: entry.Name, log: log, scheme: r.Scheme}}
 	in := &instance{inputs: &inputs{entry: entry}, client: client}
@@ -129,11 +149,11 @@ func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler
 	})
 	switch {
 	case err != nil:
-		return nil, err
+		return in, err
 	case in.handler == nil:
-		return nil, errors.New("the factory returned no handler")
-	case !in.inputs.readConfig.Load() && entry.DecodeConfig(&struct{}{}) != nil:
-		return nil, fmt.Errorf("a handler of type %s takes no config", entry.Type)
+		return in, errors.New("the factory returned no handler")
+	case in.inputs.configType.Load() == nil && entry.DecodeConfig(&struct{}{}) != nil:
+		return in, fmt.Errorf("a handler of type %s takes no config", entry.Type)
 	}
 	in.sawWatches = in.inputs.readWatches.Load()
 	return in, nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"log/slog"
+	"reflect"
 	"slices"
 	"sync/atomic"
 
@@ -31,9 +32,10 @@ type Setup struct {
 
 // inputs is what the spec says of one handler, and which parts of that were read.
 type inputs struct {
-	entry       watchconfig.Handler
-	watches     atomic.Pointer[[]watchconfig.Watch]
-	readConfig  atomic.Bool
+	entry   watchconfig.Handler
+	watches atomic.Pointer[[]watchconfig.Watch]
+	// configType is nil until the config has been decoded.
+	configType  atomic.Pointer[reflect.Type]
 	readWatches atomic.Bool
 	readDigest  atomic.Bool
 }
@@ -43,7 +45,7 @@ func (in *inputs) digest() string { return in.entry.Digest(*in.watches.Load()) }
 // DecodeConfig decodes the instance's config into a struct with json tags, and refuses unknown fields. Return its
 // error from the factory, because it carries the line number. A config that the factory never decodes is refused.
 func (s Setup) DecodeConfig(into any) error {
-	s.inputs.readConfig.Store(true)
+	s.inputs.configType.Store(new(reflect.TypeOf(into)))
 	return s.inputs.entry.DecodeConfig(into)
 }
 

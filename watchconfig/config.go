@@ -52,8 +52,8 @@ func checkJSON(ps *problems, at *path, data json.RawMessage, t reflect.Type) {
 		for _, key := range slices.Sorted(maps.Keys(object)) {
 			if field, ok := known[key]; !ok {
 				ps.unknownField(at, key, slices.Collect(maps.Keys(known)))
-			} else if field != nil {
-				checkJSON(ps, at.field(key), object[key], field)
+			} else if field.Type != nil {
+				checkJSON(ps, at.field(key), object[key], field.Type)
 			}
 		}
 	case kind == reflect.Map && json.Unmarshal(data, &object) == nil:
@@ -75,8 +75,8 @@ func decodesItself(t reflect.Type) bool {
 }
 
 // jsonFields returns a struct's fields by their JSON names. The type is nil for one with the string option.
-func jsonFields(t reflect.Type) map[string]reflect.Type {
-	own, promoted := map[string]reflect.Type{}, map[string]reflect.Type{}
+func jsonFields(t reflect.Type) map[string]reflect.StructField {
+	own, promoted := map[string]reflect.StructField{}, map[string]reflect.StructField{}
 	for f := range t.Fields() {
 		tag := f.Tag.Get("json")
 		name, options, _ := strings.Cut(tag, ",")
@@ -87,12 +87,15 @@ func jsonFields(t reflect.Type) map[string]reflect.Type {
 		switch {
 		case tag == "-":
 		case f.Anonymous && name == "" && inner.Kind() == reflect.Struct && inner != t:
-			maps.Copy(promoted, jsonFields(inner))
+			for name, field := range jsonFields(inner) {
+				field.Index = slices.Concat(f.Index, field.Index)
+				promoted[name] = field
+			}
 		case !f.IsExported():
 		case slices.Contains(strings.Split(options, ","), "string"):
-			own[cmp.Or(name, f.Name)] = nil
+			own[cmp.Or(name, f.Name)] = reflect.StructField{Tag: f.Tag}
 		default:
-			own[cmp.Or(name, f.Name)] = f.Type
+			own[cmp.Or(name, f.Name)] = f
 		}
 	}
 	maps.Copy(promoted, own)

@@ -7,5 +7,5 @@
 //
 // [Merge] joins several specs, whose errors then still name the right file.
 //
-// schema.json, beside this file, describes the same format to editors.
+// [Schema] describes the same format to editors. schema.json, beside this file, is its result for the built-in handlers.
 package watchconfig

@@ -3,20 +3,34 @@ package watchconfig
 import (
 	"encoding/json"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/yaml"
 )
 
-// The name of an on-demand watch ends in a hash of this JSON, and is a metric's label. A new field of Watch or Owner
-// therefore needs omitempty, and existing fields must keep their names and their order.
-func TestJSONOfAWatchIsStable(t *testing.T) {
-	got, err := json.Marshal(Watch{
-		APIVersion: "v1", Kind: "ConfigMap", LabelSelector: "a=b", MetadataOnly: true,
-		Owner: &Owner{APIVersion: "example.com/v1", Kind: "Site", Annotation: "parent"},
-	})
-	const want = `{"Name":"","APIVersion":"v1","Kind":"ConfigMap","LabelSelector":"a=b","FieldSelector":"","Namespaces":null,` +
-		`"NamespaceSelector":"","MetadataOnly":true,"Fields":null,"MaxBytes":0,` +
-		`"Owner":{"APIVersion":"example.com/v1","Kind":"Site","Through":null,"Annotation":"parent","Label":""},` +
-		`"Backfill":null,"When":"","Optional":false,"Resync":0,"Handlers":null}`
-	if err != nil || string(got) != want {
-		t.Errorf("got %s, %v\nwant %s", got, err, want)
+func TestAMarshalledSpecIsTheSameSpec(t *testing.T) {
+	for _, want := range []*Spec{mustParse(t, fullSpec(t)), {}} {
+		text, err := yaml.Marshal(want)
+		must(t, err)
+		var unmarshalled Spec
+		must(t, yaml.Unmarshal(text, &unmarshalled))
+		for _, got := range []*Spec{mustParse(t, string(text)), &unmarshalled} {
+			if diff := cmp.Diff(want, got, ignorePlaces); diff != "" {
+				t.Errorf("%s\n%s", text, diff)
+			}
+		}
 	}
+}
+
+func TestJSONOfAWatchAndAHandlerIsThatOfTheFile(t *testing.T) {
+	for text, into := range map[string]any{
+		`{"name":"a","apiVersion":"v1","kind":"Pod","maxBytes":1024,"resync":"1m0s"}`: &Watch{},
+		`{"name":"a","config":{"b":1},"timeout":"30s"}`:                               &Handler{},
+	} {
+		must(t, json.Unmarshal([]byte(text), into))
+		if got, err := json.Marshal(into); err != nil || string(got) != text {
+			t.Errorf("got %s, %v\nwant %s", got, err, text)
+		}
+	}
+	wantLines(t, json.Unmarshal([]byte(`{"labelSelecter": "a"}`), &Watch{}), "line 1: labelSelecter: unknown field")
 }

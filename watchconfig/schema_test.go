@@ -25,9 +25,13 @@ func decodeYAML(t *testing.T, text string) any {
 	return value
 }
 
-func compileSchema(t *testing.T, fragment string) *jsonschema.Schema {
+func compileSchema(t *testing.T, fragment string, configs map[string]reflect.Type) *jsonschema.Schema {
 	t.Helper()
-	schema, err := jsonschema.NewCompiler().Compile("schema.json" + fragment)
+	data, err := Schema(configs)
+	must(t, err)
+	compiler := jsonschema.NewCompiler()
+	must(t, compiler.AddResource("generated.json", decodeYAML(t, string(data))))
+	schema, err := compiler.Compile("generated.json" + fragment)
 	must(t, err)
 	return schema
 }
@@ -38,16 +42,16 @@ func TestSchemaHasTheFieldsOfParserAndTypes(t *testing.T) {
 		spec   string
 		goType any
 	}{
-		"":                         {unknown, nil},
-		"#/definitions/watch":      {header + "- " + unknown, Watch{}},
-		"#/definitions/owner":      {podWatch("owner: " + unknown), Owner{}},
-		"#/definitions/hop":        {podWatch("owner: {through: [" + unknown + "]}"), Hop{}},
-		"#/definitions/backfill":   {podWatch("backfill: " + unknown), Backfill{}},
-		"#/definitions/selector":   {podWatch("labelSelector: " + unknown), nil},
-		"#/definitions/expression": {podWatch("labelSelector: {matchExpressions: [" + unknown + "]}"), nil},
-		"#/definitions/handler":    {podWatch() + "handlers: [" + unknown + "]", Handler{}},
+		"":                          {unknown, nil},
+		"#/definitions/watch":       {header + "- " + unknown, Watch{}},
+		"#/definitions/owner":       {podWatch("owner: " + unknown), Owner{}},
+		"#/definitions/hop":         {podWatch("owner: {through: [" + unknown + "]}"), Hop{}},
+		"#/definitions/backfill":    {podWatch("backfill: " + unknown), Backfill{}},
+		"#/definitions/selector":    {podWatch("labelSelector: " + unknown), nil},
+		"#/definitions/requirement": {podWatch("labelSelector: {matchExpressions: [" + unknown + "]}"), nil},
+		"#/definitions/handler":     {podWatch() + "handlers: [" + unknown + "]", Handler{}},
 	} {
-		properties := slices.Sorted(maps.Keys(compileSchema(t, fragment).Properties))
+		properties := slices.Sorted(maps.Keys(compileSchema(t, fragment, nil).Properties))
 		_, err := Parse([]byte(c.spec))
 		if want := "zzzzzz: unknown field; expected one of: " + strings.Join(properties, ", ") + "\n"; !strings.Contains(fmt.Sprintln(err), want) {
 			t.Errorf("the schema's %q has %v, but the parser says:\n%v", fragment, properties, err)
@@ -68,7 +72,7 @@ func TestExamplesSuitSchemaAndParser(t *testing.T) {
 	if err != nil || len(files) == 0 {
 		t.Fatal("found no examples:", err)
 	}
-	schema := compileSchema(t, "")
+	schema := compileSchema(t, "", nil)
 	for _, file := range append(files, "testdata/full.yaml") {
 		data, err := os.ReadFile(file)
 		must(t, err)
@@ -83,7 +87,7 @@ func TestExamplesSuitSchemaAndParser(t *testing.T) {
 
 // Every value of the full spec is replaced in turn by values of other types.
 func TestSchemaAndParserAgreeOnTypes(t *testing.T) {
-	schema, root := compileSchema(t, ""), decodeYAML(t, fullSpec(t))
+	schema, root := compileSchema(t, "", nil), decodeYAML(t, fullSpec(t))
 	tried := 0
 	var visit func(at string, value any, set func(any))
 	visit = func(at string, value any, set func(any)) {
@@ -118,5 +122,40 @@ func TestSchemaAndParserAgreeOnTypes(t *testing.T) {
 	visit("", root, func(v any) { root = v })
 	if tried < 300 {
 		t.Errorf("tried only %d changes", tried)
+	}
+}
+
+func TestSchemaStatesTheLimitsThatValidateHas(t *testing.T) {
+	watches := *compileSchema(t, "", nil).Properties["watches"].MaxItems
+	hops := *compileSchema(t, "#/definitions/owner", nil).Properties["through"].MaxItems
+	workers := compileSchema(t, "#/definitions/handler", nil).Properties["workers"].Maximum.RatString()
+	if got, want := fmt.Sprintln(watches, hops, workers), fmt.Sprintln(maxWatches, maxHops, maxWorkers); got != want {
+		t.Errorf("got %swant %s", got, want)
+	}
+}
+
+func TestSchemaAndDecodeConfigAgree(t *testing.T) {
+	type tree struct {
+		settings
+		Branches []tree  `json:"branches"`
+		Blob     []byte  `json:"blob"`
+		Quoted   int     `json:"quoted,string"`
+		Ratio    float64 `json:"ratio"`
+		Any      any     `json:"any"`
+	}
+	schema := compileSchema(t, "", map[string]reflect.Type{"tree": reflect.TypeFor[*tree](), "unknown": nil})
+	for config, valid := range map[string]bool{
+		"null": true, "{url: null}": true, "{url: a, period: 1m, headers: {a: b}, children: [{count: 1, keep: true}]}": true,
+		"{branches: [{url: a}], blob: YQ==, quoted: '1', ratio: 0.5, any: [1]}": true,
+		"{URL: a}": false, "{Hidden: a}": false, "{url: 1}": false, "{headers: {a: 1}}": false, "{children: {}}": false,
+		"{children: [{count: 1.5}]}": false, "{children: [{kep: true}]}": false, "{ratio: a}": false,
+	} {
+		for entry, applies := range map[string]bool{"name: tree": true, "name: a, type: tree": true, "name: tree, type: unknown": false} {
+			text := podWatch() + "handlers: [{" + entry + ", config: " + config + "}]"
+			schemaErr, decodeErr := schema.Validate(decodeYAML(t, text)), mustParse(t, text).Handlers[0].DecodeConfig(&tree{})
+			if (schemaErr == nil) != (valid || !applies) || (decodeErr == nil) != valid {
+				t.Errorf("%s, config: %s\nschema: %v\nDecodeConfig: %v", entry, config, schemaErr, decodeErr)
+			}
+		}
 	}
 }

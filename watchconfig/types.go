@@ -13,11 +13,13 @@ const (
 	Kind       = "WatchSpec"
 )
 
-// Spec says which objects to watch and which handlers reconcile them.
+// Spec says which objects to watch and which handlers reconcile them. Its JSON is the document that [Parse] reads.
+//
+// The parser and [Schema] both follow the tags of these types. A field without omitempty is required. The spec tag names
+// one of the schema's formats, and says whether the field is nullable, must be nonEmpty, or has a max.
 type Spec struct {
-	Watches []Watch
-	// Handlers lists only the instances that have settings, or a name other than their type.
-	Handlers []Handler
+	Watches  []Watch   `json:"watches" spec:"max=1000"`
+	Handlers []Handler `json:"handlers,omitempty" spec:"nullable" description:"Only for a handler that takes settings, or a second instance of one."`
 
 	source *source
 	// parts are the specs that [Merge] made this one from.
@@ -26,44 +28,28 @@ type Spec struct {
 
 // Watch selects objects of one kind and names the handlers that their changes go to.
 type Watch struct {
-	// Name identifies the watch in metrics and messages.
-	Name       string
-	APIVersion string
-	Kind       string
+	Name       string `json:"name" spec:"name" description:"Identifies the watch in metrics and messages."`
+	APIVersion string `json:"apiVersion" spec:"apiVersion"`
+	Kind       string `json:"kind" spec:"kind"`
 
-	// LabelSelector and FieldSelector are in kubectl's syntax, and are sent to the server.
-	LabelSelector string
-	FieldSelector string
-	// AnnotationSelector has LabelSelector's syntax. The server cannot apply it, so it is applied before caching.
-	AnnotationSelector string `json:",omitempty"`
-	// Namespaces and NamespaceSelector are mutually exclusive. Default: every namespace.
-	Namespaces        []string
-	NamespaceSelector string
+	LabelSelector      string   `json:"labelSelector,omitempty" spec:"selector" description:"Sent to the server. Quote a string that starts with an exclamation mark."`
+	FieldSelector      string   `json:"fieldSelector,omitempty" description:"Sent to the server, such as status.phase=Running."`
+	AnnotationSelector string   `json:"annotationSelector,omitempty" spec:"selector" description:"Like labelSelector, but applied before caching and not by the server."`
+	Namespaces         []string `json:"namespaces,omitempty" spec:"namespace,nonEmpty" description:"Watch only these namespaces, which needs only Roles. Default: all."`
+	NamespaceSelector  string   `json:"namespaceSelector,omitempty" spec:"selector" description:"Watch only the namespaces with these labels. Not with namespaces."`
 
-	// MetadataOnly requests and caches only metadata.
-	MetadataOnly bool
-	// DropManagedFields is for an operator's cache, which keeps metadata.managedFields. The engine always drops them.
-	DropManagedFields bool `json:",omitempty"`
-	// Fields are the paths to cache in addition to metadata. Default: the whole object.
-	Fields []string
-	// Indexes are the paths that a handler can list by without a scan of the cache.
-	//
-	// The names of some on-demand watches hash this struct's JSON, so a new field must be left out of it when empty.
-	Indexes []string `json:",omitempty"`
-	// MaxBytes is the cache's memory limit. Default: none.
-	MaxBytes int64
+	MetadataOnly      bool     `json:"metadataOnly,omitempty" description:"Request and cache only metadata."`
+	DropManagedFields bool     `json:"dropManagedFields,omitempty" description:"For an operator's cache, which keeps metadata.managedFields. The engine always drops them."`
+	Fields            []string `json:"fields,omitempty" spec:"path,nonEmpty" description:"Paths to cache beside metadata, such as status.phase. Default: the whole object."`
+	Indexes           []string `json:"indexes,omitempty" spec:"path" description:"Paths that a handler can list by without a scan of the cache, such as spec.nodeName."`
+	MaxBytes          int64    `json:"maxBytes,omitempty" spec:"bytes" description:"The cache's memory limit, such as 64Mi. Default: none."`
 
-	// Owner is reconciled instead of the object. Default: the object itself.
-	Owner    *Owner
-	Backfill *Backfill
-	// When is a CEL rule over object and oldObject. An add or update event is dropped if it is false.
-	When string
-	// Optional lets the handlers run while the kind is not served.
-	Optional bool
-	// Resync reconciles every object again at this interval. Default: never.
-	Resync time.Duration
-	// Handlers may be empty: the watch then only fills a cache.
-	Handlers []string
+	Owner    *Owner        `json:"owner,omitempty" description:"Reconcile this owner instead of the object."`
+	Backfill *Backfill     `json:"backfill,omitempty" description:"Label the owned objects that the selector would miss."`
+	When     string        `json:"when,omitempty" description:"CEL over object and oldObject. An add or update event is dropped if it is false."`
+	Optional bool          `json:"optional,omitempty" description:"Let the handlers run while the kind is not served."`
+	Resync   time.Duration `json:"resync,omitempty" spec:"duration" description:"Reconcile every object again at this interval. Default: never."`
+	Handlers []string      `json:"handlers,omitempty" spec:"name,nullable" description:"The handlers to call. A watch with none only fills a cache."`
 }
 
 // GroupVersionKind returns the watched kind.
@@ -82,14 +68,11 @@ func (w Watch) Subject() schema.GroupVersionKind {
 // Owner says how to find the object to reconcile. At most one of Through, Annotation and Label is set;
 // with none, the controller owner reference is followed. Owners match by group and kind.
 type Owner struct {
-	APIVersion string
-	Kind       string
-	// Through lists the kinds between the object and its owner, nearest first.
-	Through []Hop
-	// Annotation is a key whose value is the owner's "namespace/name" or "name".
-	Annotation string
-	// Label is a key whose value is the owner's name.
-	Label string
+	APIVersion string `json:"apiVersion" spec:"apiVersion"`
+	Kind       string `json:"kind" spec:"kind"`
+	Through    []Hop  `json:"through,omitempty" spec:"max=8" description:"The kinds between the object and its owner, nearest first."`
+	Annotation string `json:"annotation,omitempty" spec:"key" description:"An annotation whose value is the owner's namespace/name, or name."`
+	Label      string `json:"label,omitempty" spec:"key" description:"A label whose value is the owner's name."`
 }
 
 // GroupVersionKind returns the owner's kind.
@@ -99,8 +82,8 @@ func (o Owner) GroupVersionKind() schema.GroupVersionKind {
 
 // Hop is a kind on the way from an object to its owner.
 type Hop struct {
-	APIVersion string
-	Kind       string
+	APIVersion string `json:"apiVersion" spec:"apiVersion"`
+	Kind       string `json:"kind" spec:"kind"`
 }
 
 // GroupVersionKind returns the hop's kind.
@@ -110,24 +93,18 @@ func (h Hop) GroupVersionKind() schema.GroupVersionKind {
 
 // Backfill labels owned objects that the selector would otherwise miss.
 type Backfill struct {
-	// Label is the key to set. Its value is the owner's name.
-	Label string
+	Label string `json:"label" spec:"key" description:"The key to set. Its value is the owner's name."`
 }
 
 // Handler is one instance of a registered handler type.
 type Handler struct {
-	Name string
-	// Type is the registered name. Default: Name.
-	Type string
-	// Workers is the number of concurrent reconciles. Default: 16.
-	Workers int
-	// Timeout is the deadline for one reconcile. Default: two minutes.
-	Timeout time.Duration
-	// Confirm lets the handler make the deletions that follow from an edit of the spec. It is the [Handler.Digest] of the
-	// edited spec, or [ConfirmAlways]. Default: they are held.
-	Confirm string
-	// Config holds the handler's own settings, as JSON.
-	Config json.RawMessage
+	Name    string        `json:"name" spec:"name" description:"The name that watches refer to."`
+	Type    string        `json:"type,omitempty" description:"A registered type. Default: the name."`
+	Workers int           `json:"workers,omitempty" spec:"count,max=1024" description:"The number of concurrent reconciles. Default: 16."`
+	Timeout time.Duration `json:"timeout,omitempty" spec:"duration" description:"The deadline for one reconcile. Default: 2m."`
+	// Confirm is the [Handler.Digest] of the edited spec, or [ConfirmAlways]. Default: the deletions are held.
+	Confirm string          `json:"confirm,omitempty" spec:"digest" description:"Allows the deletions that follow from an edit: the digest that render prints, or always."`
+	Config  json.RawMessage `json:"config,omitempty" spec:"settings,nullable" description:"The handler's own settings."`
 
 	// source and entry give errors about Config their line in the file. Both are nil for a value built in Go.
 	source *source

@@ -3,6 +3,7 @@ package watchconfig
 import (
 	"encoding/json"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -17,9 +18,6 @@ import (
 
 // reader turns nodes into values, and continues after an error so that all errors are found.
 type reader struct{ *problems }
-
-// readers says how to read each field of a mapping.
-type readers map[string]func(*node)
 
 // is returns whether n has the given kind, and adds an error if it does not.
 func (r reader) is(n *node, kind yaml.Kind, want string) bool {
@@ -41,19 +39,76 @@ func (r reader) is(n *node, kind yaml.Kind, want string) bool {
 	return false
 }
 
-func (r reader) object(n *node, fields readers) {
-	if !r.is(n, yaml.MappingNode, "a mapping") {
+// value reads a node as the Go type of into and the options of its field's spec tag say.
+func (r reader) value(n *node, into reflect.Value, options []string) {
+	if n.isNull() && slices.Contains(options, "nullable") {
 		return
 	}
-	for _, key := range n.keys {
-		if read, known := fields[key]; known {
-			read(n.fields[key])
-			continue
+	switch p := into.Addr().Interface().(type) {
+	case *string:
+		if slices.Contains(options, "selector") {
+			*p = r.selector(n)
+		} else if r.is(n, yaml.ScalarNode, "a string") {
+			*p = n.text // As it was written, so that no, 010 and 1.10 stay what they are.
 		}
-		names := slices.Collect(maps.Keys(fields))
-		r.unknownField(n.at, key, names)
-		if meant := suggest.Closest(key, names); meant != "" && n.fields[meant] == nil {
-			r.reported[n.at.field(meant).String()] = true // Do not also report it as missing.
+	case *bool:
+		// The words of YAML 1.1 count too, as they do for kubectl.
+		i := slices.Index([]string{"false", "true", "no", "yes", "off", "on"}, strings.ToLower(n.text))
+		*p = r.scalar(n, i >= 0, "true or false") && i%2 == 1
+	case *int:
+		if count, err := strconv.Atoi(n.text); r.scalar(n, err == nil && count > 0, "a whole number above zero") {
+			*p = count
+		}
+	case *time.Duration:
+		if d, err := time.ParseDuration(n.text); r.scalar(n, err == nil && d > 0, "a duration above zero, such as 30s, 10m or 1h30m") {
+			*p = d
+		}
+	case *int64:
+		*p = parseBytes(n.text)
+		r.scalar(n, *p > 0, "a number of bytes above zero, such as 64Mi, 500M or 1Gi")
+	case *json.RawMessage:
+		if r.is(n, yaml.MappingNode, "a mapping") {
+			*p, _ = json.Marshal(r.untyped(n)) // It cannot fail. Keys are sorted, so equal settings are equal bytes.
+		}
+	case *map[string]string:
+		*p = map[string]string{}
+		r.is(n, yaml.MappingNode, "a mapping")
+		for _, key := range n.keys {
+			if r.is(n.fields[key], yaml.ScalarNode, "a string") {
+				(*p)[key] = n.fields[key].text
+			}
+		}
+	default:
+		r.composite(n, into, options)
+	}
+}
+
+func (r reader) composite(n *node, into reflect.Value, options []string) {
+	switch kind := into.Kind(); {
+	case kind == reflect.Pointer:
+		into.Set(reflect.New(into.Type().Elem()))
+		r.value(n, into.Elem(), options)
+	case kind == reflect.Slice && r.is(n, yaml.SequenceNode, "a list"):
+		if len(n.items) == 0 && slices.Contains(options, "nonEmpty") {
+			r.add(n.at, "is empty; name at least one, or remove the field to have all")
+		}
+		into.SetZero()
+		for i, item := range n.items {
+			into.Set(reflect.Append(into, reflect.Zero(into.Type().Elem())))
+			r.value(item, into.Index(i), nil)
+		}
+	case kind == reflect.Struct && r.is(n, yaml.MappingNode, "a mapping"):
+		fields := jsonFields(into.Type())
+		for _, key := range n.keys {
+			if f, known := fields[key]; known {
+				r.value(n.fields[key], into.FieldByIndex(f.Index), strings.Split(f.Tag.Get("spec"), ","))
+				continue
+			}
+			names := slices.Collect(maps.Keys(fields))
+			r.unknownField(n.at, key, names)
+			if meant := suggest.Closest(key, names); meant != "" && n.fields[meant] == nil {
+				r.reported[n.at.field(meant).String()] = true // Do not also report it as missing.
+			}
 		}
 	}
 }
@@ -62,108 +117,25 @@ func (ps *problems) unknownField(in *path, key string, known []string) {
 	ps.add(in.field(key), "unknown field; %s", suggest.Hint(key, known))
 }
 
-func (r reader) list(read func(*node)) func(*node) {
-	return func(n *node) {
-		if r.is(n, yaml.SequenceNode, "a list") {
-			for _, item := range n.items {
-				read(item)
-			}
-		}
+// scalar returns whether n is a scalar that could be parsed, and says what is wanted if it is not.
+func (r reader) scalar(n *node, parsed bool, want string) bool {
+	if r.is(n, yaml.ScalarNode, want) && !parsed {
+		r.add(n.at, "must be %s, not %s", want, quote(n.text))
 	}
-}
-
-// orNull accepts an empty value, for a field where that can only mean "none".
-func orNull(read func(*node)) func(*node) {
-	return func(n *node) {
-		if !n.isNull() {
-			read(n)
-		}
-	}
-}
-
-// notEmpty refuses [], for a list where leaving out the field means "all".
-func (r reader) notEmpty(read func(*node)) func(*node) {
-	return func(n *node) {
-		if n.kind == yaml.SequenceNode && len(n.items) == 0 {
-			r.add(n.at, "is empty; name at least one, or remove the field to have all")
-		}
-		read(n)
-	}
-}
-
-// text takes a scalar as it was written, so that no, 010 and 1.10 stay what they are.
-func (r reader) text(into *string) func(*node) {
-	return scalar(r, into, "a string", func(s string) (string, bool) { return s, true })
-}
-
-func (r reader) texts(into *[]string) func(*node) {
-	return r.list(func(n *node) {
-		var s string
-		r.text(&s)(n)
-		*into = append(*into, s)
-	})
-}
-
-// scalar reads a value with parse, and says what is wanted if that fails.
-func scalar[T any](r reader, into *T, want string, parse func(string) (T, bool)) func(*node) {
-	return func(n *node) {
-		if !r.is(n, yaml.ScalarNode, want) {
-			return
-		}
-		if value, ok := parse(n.text); ok {
-			*into = value
-		} else {
-			r.add(n.at, "must be %s, not %s", want, quote(n.text))
-		}
-	}
-}
-
-// flag also takes the words of YAML 1.1, as kubectl does.
-func (r reader) flag(into *bool) func(*node) {
-	return scalar(r, into, "true or false", func(s string) (bool, bool) {
-		i := slices.Index([]string{"false", "true", "no", "yes", "off", "on"}, strings.ToLower(s))
-		return i%2 == 1, i >= 0
-	})
-}
-
-func (r reader) count(into *int) func(*node) {
-	return scalar(r, into, "a whole number above zero", func(s string) (int, bool) {
-		n, err := strconv.Atoi(s)
-		return n, err == nil && n > 0
-	})
-}
-
-func (r reader) duration(into *time.Duration) func(*node) {
-	return scalar(r, into, "a duration above zero, such as 30s, 10m or 1h30m", func(s string) (time.Duration, bool) {
-		d, err := time.ParseDuration(s)
-		return d, err == nil && d > 0
-	})
+	return parsed
 }
 
 // byteQuantity excludes the quantities that are likely typos, such as 64m for 64M, and huge exponents.
-var byteQuantity = regexp.MustCompile(`^\d{1,18}(\.\d{1,9})?([kMGT]|[KMGT]i|[eE]\+?\d\d?)?$`)
+var byteQuantity = regexp.MustCompile(`^[0-9]{1,18}(\.[0-9]{1,9})?([kMGT]|[KMGT]i|[eE]\+?[0-9]{1,2})?$`)
 
-func (r reader) bytes(into *int64) func(*node) {
-	return scalar(r, into, "a number of bytes above zero, such as 64Mi, 500M or 1Gi", func(s string) (int64, bool) {
-		if !byteQuantity.MatchString(s) {
-			return 0, false
-		}
-		q, err := resource.ParseQuantity(s)
-		return q.Value(), err == nil && q.CmpInt64(1) >= 0 && q.CmpInt64(1<<60) < 0
-	})
-}
-
-// json writes keys in sorted order, so that equal settings are equal bytes.
-func (r reader) json(into *json.RawMessage) func(*node) {
-	return func(n *node) {
-		if !r.is(n, yaml.MappingNode, "a mapping") {
-			return
-		}
-		var err error
-		if *into, err = json.Marshal(r.untyped(n)); err != nil {
-			r.add(n.at, "%w", err)
+// parseBytes returns zero for anything but a number of bytes.
+func parseBytes(text string) int64 {
+	if byteQuantity.MatchString(text) {
+		if q, err := resource.ParseQuantity(text); err == nil && q.CmpInt64(1) >= 0 && q.CmpInt64(1<<60) < 0 {
+			return q.Value()
 		}
 	}
+	return 0
 }
 
 func (r reader) untyped(n *node) any {

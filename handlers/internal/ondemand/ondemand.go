@@ -4,7 +4,6 @@ package ondemand
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
@@ -79,9 +78,7 @@ func (ws *Watches) Set(parent engine.Key, wanted ...watchconfig.Watch) error {
 
 // name is a label of metrics, so it is the same whether the watch caches metadata or whole objects.
 func (ws *Watches) name(w watchconfig.Watch) string {
-	w.MetadataOnly = true
-	data, _ := json.Marshal(w) // It holds only strings and numbers.
-	sum := sha256.Sum256(data)
+	sum := sha256.Sum256(hashInput(w))
 	return fmt.Sprintf("%s-%.40s-%x", ws.prefix, strings.ToLower(w.Kind), sum[:6])
 }
 
