@@ -46,7 +46,13 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 		return key.Name == name && key.Namespace == namespace && namesKind(kind, key.GroupKind())
 	}
 	out := report.Explanation{Watches: []report.Sighting{}, Steps: e.history.About(matches)}
+	e.addSightings(ctx, &out, kind, namespace, name, matches)
+	slices.Sort(out.Looping)
+	return out
+}
 
+// addSightings adds what the executor's watches and handlers know of an object.
+func (e *executor) addSightings(ctx context.Context, out *report.Explanation, kind, namespace, name string, matches func(object.Key) bool) {
 	held := e.watches.Holding()
 	for _, w := range e.watches.Snapshots() {
 		if !namesKind(kind, w.GroupVersionKind().GroupKind()) {
@@ -65,12 +71,10 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 			out.Looping = append(out.Looping, handler)
 		}
 	}
-	slices.Sort(out.Looping)
-	return out
 }
 
 // handlerNotes returns what each of the handlers says about a key.
-func (e *Engine) handlerNotes(handlers []string, key Key) (notes []string) {
+func (e *executor) handlerNotes(handlers []string, key Key) (notes []string) {
 	for _, name := range handlers {
 		var in *instance
 		e.mu.Lock()
@@ -89,7 +93,7 @@ func (e *Engine) handlerNotes(handlers []string, key Key) (notes []string) {
 }
 
 // obstacles says what keeps a cached object from being reconciled.
-func (e *Engine) obstacles(handlers []string, namespace string, held map[string]watches.Hold) string {
+func (e *executor) obstacles(handlers []string, namespace string, held map[string]watches.Hold) string {
 	switch {
 	case len(handlers) == 0:
 		return "the watch has no handlers"

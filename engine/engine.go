@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,33 +27,25 @@ const drainTimeout = 5 * time.Second
 
 // Engine runs specs. Its methods are safe for concurrent use.
 type Engine struct {
-	options Options
-	clientDeps
-	metrics  *observe.Metrics
-	history  observe.History
-	leader   *leader.Elector
-	webhooks *webhook.Server // nil unless they are served
-	// changed asks for a call to pauseOrResume.
-	changed    async.Signal
-	started    atomic.Bool
-	runners    handlerRunners
-	background backgroundRuns
+	// executor runs the specs that the operator has given: those in files and ConfigMaps, and that of Load.
+	*executor
+	started atomic.Bool
 
 	specs *specs.Set[*build]
 	files *specfile.Follower // nil unless specs come from files
 	// configMapsRead says that the first list of the ConfigMaps that hold specs has been loaded, or has failed.
 	configMapsRead atomic.Bool
 	sourcesChanged async.Signal
-
-	// mu is taken after the lock of specs. Slow work is never done under it, because Status needs it.
-	mu sync.Mutex
-	// loaded holds the last good version of every source. It is in effect while running is true.
-	loaded *build
-	// replaying names the handlers that have a new instance, until a load has queued their objects again.
-	replaying []string
-	// sources and running are written under mu, and are atomic so that Ready never waits.
+	// sources is written under mu, and is atomic so that Ready never waits.
 	sources atomic.Pointer[[]specs.Status]
-	running atomic.Bool
+}
+
+// process holds what all the executors of an engine share.
+type process struct {
+	options Options
+	metrics *observe.Metrics
+	history observe.History
+	leader  *leader.Elector
 }
 
 // New checks the options and loads the spec files, if there are any. It sends no request.
@@ -67,23 +58,18 @@ func New(options Options) (*Engine, error) {
 	if err := errors.Join(object.Shard(options.Shard).Validate(), options.SpecConfigMaps.Validate()); err != nil {
 		return nil, err
 	}
-	e := &Engine{options: options, metrics: observe.NewMetrics(), changed: async.NewSignal(), sourcesChanged: async.NewSignal(), loaded: &build{}}
+	p := &process{options: options, metrics: observe.NewMetrics()}
+	conn, err := options.connect(p.metrics.Request)
+	if err != nil {
+		return nil, err
+	}
+	if p.leader, err = options.elector(); err != nil {
+		return nil, err
+	}
+	conn.Leader = p.leader
+	e := &Engine{executor: p.newExecutor(conn, watches.Config{Shard: object.Shard(options.Shard)}), sourcesChanged: async.NewSignal()}
 	e.specs = specs.NewSet(specRuntime{e}, options.Log)
 	e.sources.Store(&[]specs.Status{})
-	e.runners.Store(&map[string]*handlerRunner{})
-
-	var err error
-	if e.conn, err = options.connect(e.metrics.Request); err != nil {
-		return nil, err
-	}
-	if e.leader, err = options.elector(); err != nil {
-		return nil, err
-	}
-	e.tls, e.conn.Leader = options.TLS, e.leader
-	e.watches = watches.NewSet(watches.Config{
-		Leader: e.leader, Shard: object.Shard(options.Shard),
-		Log: options.Log, History: &e.history, Metrics: e.metrics, Queues: &e.runners, Changed: e.changed,
-	})
 	if o := options.Webhooks; o.BindAddress != "" {
 		e.webhooks, err = webhook.New(webhook.Options{
 			BindAddress: o.BindAddress, CertDir: o.CertDir, Secret: o.Secret, Hosts: o.Hosts,
@@ -123,16 +109,8 @@ func (e *Engine) Run(ctx context.Context) error {
 		return nil
 	})
 	group.Go(func() error {
-		for {
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-e.changed:
-				e.mu.Lock()
-				e.pauseOrResume()
-				e.mu.Unlock()
-			}
-		}
+		e.followChanges(ctx)
+		return nil
 	})
 	if err := group.Wait(); !errors.Is(err, context.Canceled) {
 		return err
@@ -153,49 +131,12 @@ func (e *Engine) Ready() error {
 	return e.webhooks.Ready()
 }
 
-func (e *Engine) start() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.running.Store(true)
-	e.apply(e.loaded)
-}
-
-func (e *Engine) stop() {
-	e.mu.Lock()
-	e.apply(&build{})
-	e.running.Store(false)
-	e.mu.Unlock()
-	e.watches.Stop()
-	e.conn.Wait()
-}
-
 // lead lets the handlers work until term ends, and reports whether all their Run calls have then returned.
 func (e *Engine) lead(term context.Context) bool {
 	e.changed.Notify()
 	<-term.Done()
 
-	drain, cancel := context.WithTimeout(context.WithoutCancel(term), drainTimeout)
+	deadline, cancel := context.WithTimeout(context.WithoutCancel(term), drainTimeout)
 	defer cancel()
-	for _, r := range *e.runners.Load() {
-		for _, q := range r.queues() {
-			q.Drain(drain)
-			// A standby gets no events, so keys left here would outlive their objects. The next term queues every object.
-			q.Clear()
-		}
-	}
-	return e.background.wait(drain)
-}
-
-// pauseOrResume runs each handler whose watches have synced, if the process leads, and pauses the others. The caller
-// must hold e.mu.
-func (e *Engine) pauseOrResume() {
-	e.watches.Advance()
-	term, held := e.leader.Term(), e.watches.Holding()
-	for name, r := range *e.runners.Load() {
-		if term == nil || len(held[name].Watches) > 0 {
-			r.pause()
-		} else {
-			r.resume(term, held[name].Namespaces, &e.background)
-		}
-	}
+	return e.drain(deadline)
 }

@@ -87,7 +87,7 @@ func (x exports) Collect(ch chan<- prometheus.Metric) {
 	}
 }
 
-func (e *Engine) caughtUpExporters() (exporters []Exporter) {
+func (e *executor) caughtUpExporters() (exporters []Exporter) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	term := e.leader.Term()
@@ -107,7 +107,7 @@ func (e *Engine) caughtUpExporters() (exporters []Exporter) {
 }
 
 // caughtUp reports whether every cached object has been queued for a handler, and then reconciled. The caller must hold e.mu.
-func (e *Engine) caughtUp(r *handlerRunner) bool {
+func (e *executor) caughtUp(r *handlerRunner) bool {
 	name := r.instance.inputs.entry.Name
 	if slices.Contains(e.replaying, name) || !e.watches.Routing(name) {
 		return false

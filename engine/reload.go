@@ -35,65 +35,13 @@ func (specRuntime) Conflict(a, b *build) error {
 func (r specRuntime) Loaded(err error) { r.metrics.Reload(err) }
 
 func (r specRuntime) Update(sources []specs.Status, builds []*build) {
-	var replaced []string
-	r.mu.Lock()
+	var all *build
 	if builds != nil {
-		r.loaded = &build{}
+		all = &build{}
 		for _, b := range builds {
-			r.loaded.watches, r.loaded.instances = append(r.loaded.watches, b.watches...), append(r.loaded.instances, b.instances...)
-		}
-		if r.running.Load() {
-			replaced = r.apply(r.loaded)
+			all.watches, all.instances = append(all.watches, b.watches...), append(all.instances, b.instances...)
 		}
 	}
-	r.replaying = replaced
-	r.sources.Store(&sources)
-	r.mu.Unlock()
+	r.load(all, func() { r.sources.Store(&sources) })
 	r.sourcesChanged.Notify()
-	for _, name := range replaced {
-		r.watches.Replay(name)
-	}
-	r.mu.Lock()
-	r.replaying = nil
-	r.mu.Unlock()
-}
-
-// apply starts a build in place of the running one, and returns the handlers that have a new instance. It cannot fail.
-// The caller must hold e.mu.
-func (e *Engine) apply(b *build) (replaced []string) {
-	before, after := *e.runners.Load(), make(map[string]*handlerRunner, len(b.instances))
-	var reconfigured []string
-	for _, in := range b.instances {
-		name := in.inputs.entry.Name
-		if after[name] = before[name]; after[name] == nil {
-			after[name] = e.newRunner(name)
-		}
-		if old := after[name].instance; old == nil || !old.sameConfig(in) {
-			reconfigured = append(reconfigured, name)
-		}
-		if after[name].setInstance(in) {
-			replaced = append(replaced, name)
-		}
-	}
-	for name, r := range before {
-		if after[name] == nil {
-			r.stopInstance()
-			r.queue.Close()
-			r.mapQueue.Close()
-			e.metrics.RemoveHandler(name)
-		}
-	}
-	e.runners.Store(&after)
-
-	// The webhooks must belong to the instances that run, which may be older than those in the build.
-	if e.webhooks != nil {
-		var kept []*instance
-		for _, in := range b.instances {
-			kept = append(kept, after[in.inputs.entry.Name].instance)
-		}
-		e.webhooks.SetHooks(hooks(kept))
-	}
-	e.watches.Apply(b.watches, reconfigured)
-	e.pauseOrResume()
-	return replaced
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/watchwright/watchwright/internal/report"
 )
 
-// handlerRunners holds the runners by handler name. The map is replaced, never edited, under the engine's mu.
+// handlerRunners holds the runners by handler name. The map is replaced, never edited, under the executor's mu.
 type handlerRunners struct {
 	atomic.Pointer[map[string]*handlerRunner]
 }
@@ -41,7 +41,7 @@ type handlerRunner struct {
 	queue, mapQueue *queue.Queue
 	registerer      prometheus.Registerer
 
-	// The rest is guarded by the engine's mu.
+	// The rest is guarded by the executor's mu.
 
 	instance *instance
 	// formerKinds are the kinds that the handler's watches once queued and no longer do. Their keys may still wait.
@@ -51,7 +51,7 @@ type handlerRunner struct {
 	stopBackground context.CancelFunc
 }
 
-func (e *Engine) newRunner(name string) *handlerRunner {
+func (e *executor) newRunner(name string) *handlerRunner {
 	e.metrics.AddHandler(name)
 	log := e.options.Log.With("handler", name)
 	return &handlerRunner{

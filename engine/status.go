@@ -126,6 +126,12 @@ func (e *Engine) Status() Status {
 		status.Sources = append(status.Sources, sourceStatus(source))
 	}
 	status.ReloadError = reloadError(status.Sources)
+	e.addStatus(&status)
+	return status
+}
+
+// addStatus adds the executor's watches and handlers. The caller must hold e.mu.
+func (e *executor) addStatus(status *Status) {
 	for _, w := range e.watches.Snapshots() {
 		s := WatchStatus{
 			Name: w.Name, APIVersion: w.APIVersion, Kind: w.Kind, State: WatchState(w.State), Reason: w.Reason, Optional: w.Optional,
@@ -164,5 +170,4 @@ func (e *Engine) Status() Status {
 		}
 		status.Handlers = append(status.Handlers, s)
 	}
-	return status
 }
