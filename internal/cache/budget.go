@@ -1,8 +1,6 @@
 package cache
 
 import (
-	"fmt"
-
 	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/object"
 )
@@ -10,7 +8,7 @@ import (
 // checkBudget ends the session if the cache will be over maxBytes once the lists in progress are applied. It also ends
 // the session of a degraded cache that has shrunk to half the objects that once fitted. The caller must hold i.mu.
 func (i *Informer) checkBudget(s *session) {
-	if i.scope.MaxBytes == 0 {
+	if i.scope.MaxBytes == 0 && i.pool.Limits.Bytes == 0 {
 		return
 	}
 	objects, bytes := i.store.Len(), i.store.Bytes()
@@ -20,17 +18,17 @@ func (i *Informer) checkBudget(s *session) {
 			bytes += r.listing.Bytes() - r.replacedBytes
 		}
 	}
-	switch {
-	case bytes > i.scope.MaxBytes && len(i.labelIndexes) > 0:
+	switch limit := i.charge(bytes); {
+	case bytes > limit && len(i.labelIndexes) > 0:
 		// Nobody asked for these indexes, so they must not be what degrades the cache.
 		for _, key := range i.labelIndexes {
 			i.store.DropIndex(store.LabelIndex(key).Name)
 		}
 		i.labelIndexes, i.noRoomForIndexes = nil, true
 		i.checkBudget(s)
-	case bytes > i.scope.MaxBytes:
+	case bytes > limit:
 		if !s.overflowed {
-			s.overflowed, i.fitted = true, objects-1
+			s.overflowed, i.fitted, i.overPoolLimit = true, objects-1, limit != i.scope.MaxBytes
 		}
 		s.end(errOverBudget)
 	case i.degraded && i.status.Current() && objects <= i.fitted/2:
@@ -54,13 +52,13 @@ func (i *Informer) dropOverBudget() bool {
 	var smaller bool
 	i.update(func() {
 		dropped, i.store = i.store.List(""), store.New()
+		i.charge(0)
 		if smaller = !i.degraded && !i.scope.MetadataOnly; smaller {
 			i.degraded = true
 			return
 		}
 		i.overBudget = true
-		i.failure = Status{State: Failed, Reason: fmt.Sprintf(
-			"metadata alone exceeds maxBytes (%d): narrow the watch, or raise maxBytes", i.scope.MaxBytes)}
+		i.failure = Status{State: Failed, OverLimit: i.overPoolLimit, Reason: "metadata alone exceeds " + i.limitName() + ": narrow the watch, or raise the limit"}
 	})
 	// The next list cannot tell which of these objects were deleted in the meantime, so all are reconciled again.
 	for _, entry := range dropped {

@@ -208,7 +208,9 @@ func (p pending) newest(r *reflector, entry *store.Entry) Observation {
 
 // rulesOut reports whether a live read has shown that a state no longer matches a selector.
 func (p pending) rulesOut(state Observation, selector labels.Selector) bool {
-	return slices.ContainsFunc(p.absences, func(a absence) bool { return a.from != nil && state.Labels != nil && a.denies(state) && covers(a.from, selector) })
+	return slices.ContainsFunc(p.absences, func(a absence) bool {
+		return a.from != nil && state.Labels != nil && a.denies(state) && covers(a.from, selector)
+	})
 }
 
 func later(a, b string) bool {

@@ -44,6 +44,8 @@ type Informer struct {
 	plainLists atomic.Bool
 	// failures counts the failed lists and watches.
 	failures atomic.Int64
+	// charged is the informer's part of the pool's bytes.
+	charged atomic.Int64
 
 	// delivery is held across a change to the store and its delivery to the listeners. It is taken before mu.
 	delivery sync.Mutex
@@ -62,6 +64,8 @@ type Informer struct {
 	degraded             bool
 	// overBudget says that not even metadata fits in maxBytes, so the informer has ended.
 	overBudget bool
+	// overPoolLimit says that the last budget that was passed is the pool's, and not maxBytes.
+	overPoolLimit bool
 	// allowedIndexes names the field indexes that the informer's watches ask for, once for each.
 	allowedIndexes []string
 	// labelIndexes are the label keys that lists have used. noRoomForIndexes says that they exceeded maxBytes.

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -25,6 +26,11 @@ type Pool struct {
 	Cluster *Pool
 	// ServeStale lets a cache answer reads while its watch is broken, as client-go's informers do.
 	ServeStale bool
+	// Limits apply to all of the informers together.
+	Limits Limits
+
+	// bytes and watches count against the limits.
+	bytes, watches atomic.Int64
 
 	running sync.WaitGroup
 	mu      sync.RWMutex
@@ -69,7 +75,10 @@ func (p *Pool) start(scope Scope) *Informer {
 	i := p.newInformer(scope)
 	ctx, stop := context.WithCancel(context.Background())
 	i.stop = stop
-	p.running.Go(func() { i.run(ctx) })
+	p.running.Go(func() {
+		defer i.charge(0)
+		i.run(ctx)
+	})
 	return i
 }
 

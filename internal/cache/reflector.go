@@ -70,6 +70,13 @@ func (r *reflector) run() {
 	// The Reflector would log every retry, and whole objects. Its errors become the informer's status instead.
 	ctx := logr.NewContext(r.ctx, logr.Discard())
 	var short, long backoff
+	refusal, release := pool.reserveWatch()
+	for ; release == nil; refusal, release = pool.reserveWatch() {
+		if r.informer.update(func() { r.failure = refusal }); !async.Sleep(ctx, time.Second) {
+			return
+		}
+	}
+	defer release()
 
 	for {
 		r.timeout, r.watches = time.Time{}, 0
@@ -145,6 +152,7 @@ func (r *reflector) watch(ctx context.Context, opts metav1.ListOptions) (watch.I
 		r.session.end(errKindChanged)
 		return nil, errKindChanged
 	}
+	r.informer.pool.Limits.limitTimeout(&opts)
 	start := time.Now()
 	w, err := r.informer.pool.Source.Watch(ctx, r.selection(), opts)
 	err = r.informer.pool.Kinds.ClassifyNotFound(r.session.resource.Kind, err)

@@ -34,6 +34,8 @@ type Status struct {
 	Absent bool
 	// Partial says that the failure is confined to some namespaces, and that the cache is current in the others.
 	Partial bool
+	// OverLimit says that the cause is one of the pool's [Limits].
+	OverLimit bool
 }
 
 // Current reports whether the cache follows the server.
@@ -129,8 +131,7 @@ func (i *Informer) derive() Status {
 	case listing:
 		return Status{State: Syncing}
 	case i.degraded:
-		return Status{State: Degraded, Reason: fmt.Sprintf(
-			"whole objects exceed maxBytes (%d): holding metadata, and reading objects live", i.scope.MaxBytes)}
+		return Status{State: Degraded, OverLimit: i.overPoolLimit, Reason: "whole objects exceed " + i.limitName() + ": holding metadata, and reading objects live"}
 	}
 	return Status{State: Synced}
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
 
+	"github.com/watchwright/watchwright/internal/access"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
 	"github.com/watchwright/watchwright/internal/kinds"
@@ -122,6 +123,26 @@ func (c *Connection) As(user string) (*Connection, error) {
 	maps.DeleteFunc(c.users, func(_ string, p weak.Pointer[Connection]) bool { return p.Value() == nil })
 	c.users[user] = weak.Make(as)
 	return as, nil
+}
+
+// Isolated returns a new connection that impersonates a user who is not trusted. It has limits of its own, and shares only
+// this one's discovery and leadership.
+func (c *Connection) Isolated(user string, requests flowcontrol.RateLimiter, limits cache.Limits) (*Connection, error) {
+	if c.Fake() {
+		return nil, fmt.Errorf("cannot act as %q: the engine was given clients, not a config", user)
+	}
+	config := rest.CopyConfig(c.config)
+	config.Impersonate, config.RateLimiter = rest.ImpersonationConfig{UserName: user}, requests
+	isolated, err := connect(config, c.Kinds, c.Log)
+	if err == nil {
+		isolated.Leader, isolated.Limits = c.Leader, limits
+	}
+	return isolated, err
+}
+
+// Denied returns those of the grants that the connection's user lacks.
+func (c *Connection) Denied(ctx context.Context, grants []access.Grant) ([]access.Grant, error) {
+	return access.Denied(ctx, c.config, grants)
 }
 
 // related returns the connections that one handler may use beside this one: the process's own, or else those made from it.

@@ -155,7 +155,18 @@ type Vars = map[string]any
 type Value = ref.Val
 
 // Value evaluates the expression.
-func (e *Expression) Value(vars Vars) (Value, error) {
+func (e *Expression) Value(vars Vars) (out Value, err error) {
+	run, metered := vars[meterVariable].(func(func()) error)
+	if !metered {
+		return e.value(vars)
+	}
+	if ended := run(func() { out, err = e.value(vars) }); ended != nil {
+		return nil, fmt.Errorf("%w: %w", limitError("the spec's expressions are over their share of the CPU"), ended)
+	}
+	return out, err
+}
+
+func (e *Expression) value(vars Vars) (Value, error) {
 	b, shared := vars[budgetVariable].(*budget)
 	if !shared {
 		b = newBudget()

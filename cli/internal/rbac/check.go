@@ -2,16 +2,13 @@ package rbac
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/internal/restjson"
+	"github.com/watchwright/watchwright/internal/access"
 )
 
 // LostFeature is something that a spec would run without, for lack of optional permissions.
@@ -33,7 +30,7 @@ func Check(ctx context.Context, config *rest.Config, permissions []engine.Permis
 			grants, _, err = Grants(ctx, byFeature[feature], nil)
 		}
 		if err == nil {
-			grants, err = denied(ctx, config, grants)
+			grants, err = access.Denied(ctx, config, grants)
 		}
 		switch {
 		case err != nil:
@@ -45,28 +42,4 @@ func Check(ctx context.Context, config *rest.Config, permissions []engine.Permis
 		}
 	}
 	return required, lost, nil
-}
-
-// denied returns the grants that the config's user lacks. The API server does not store the access reviews that it sends.
-func denied(ctx context.Context, config *rest.Config, grants []Grant) ([]Grant, error) {
-	client, err := restjson.New(config)
-	if err != nil {
-		return nil, err
-	}
-	missing := []Grant{}
-	for _, g := range grants {
-		resource, subresource, _ := strings.Cut(g.Resource, "/")
-		review, err := restjson.Create(ctx, client, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &authorizationv1.SelfSubjectAccessReview{
-			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Namespace: g.Namespace, Group: g.Group, Resource: resource, Subresource: subresource, Name: g.Name, Verb: g.Verb,
-			}},
-		})
-		if err != nil {
-			return nil, fmt.Errorf("checking the permission to %s: %w", g, err)
-		}
-		if !review.Status.Allowed {
-			missing = append(missing, g)
-		}
-	}
-	return missing, nil
 }

@@ -8,34 +8,18 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/access"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
 
-// Grant is one verb on one resource. An empty Namespace or Name means all.
-type Grant struct {
-	Namespace string `json:"namespace,omitempty"`
-	Group     string `json:"group"`
-	// Resource is the plural, and a subresource after a slash.
-	Resource string `json:"resource"`
-	Name     string `json:"name,omitempty"`
-	Verb     string `json:"verb"`
-}
-
-// String returns the grant as "verb resource.group name in namespace".
-func (g Grant) String() string {
-	s := strings.TrimSpace(fmt.Sprint(g.Verb, " ", schema.GroupResource{Group: g.Group, Resource: g.Resource}, " ", g.Name))
-	if g.Namespace != "" {
-		s += " in " + g.Namespace
-	}
-	return s
-}
+// Grant is one verb on one resource.
+type Grant = access.Grant
 
 // Grants returns the fewest grants that cover the permissions, sorted. It looks up each kind's plural and scope in
 // the cluster. If config is nil or the cluster does not serve a kind, it guesses, and lists the kind in guessed.
@@ -62,28 +46,16 @@ func Grants(ctx context.Context, permissions []engine.Permission, config *rest.C
 		if !certain {
 			guessed = append(guessed, p.Kind.GroupKind().String())
 		}
-		if p.ClusterWide || !resource.Namespaced {
+		if p.ClusterWide {
 			p.Namespaces = nil
 		}
-		name := strings.TrimSuffix(resource.Plural+"/"+p.Subresource, "/")
-		for _, namespace := range orAll(p.Namespaces) {
-			for _, object := range orAll(p.Names) {
-				for _, verb := range p.Verbs {
-					all[Grant{Namespace: namespace, Group: p.Kind.Group, Resource: name, Name: object, Verb: verb}] = true
-				}
-			}
+		for _, g := range access.Grants(resource, p.Subresource, p.Namespaces, p.Names, p.Verbs) {
+			all[g] = true
 		}
 	}
 	slices.Sort(guessed)
 	grants = slices.DeleteFunc(slices.SortedFunc(maps.Keys(all), compare), func(g Grant) bool { return implied(g, all) })
 	return grants, slices.Compact(guessed), nil
-}
-
-func orAll(values []string) []string {
-	if len(values) == 0 {
-		return []string{""}
-	}
-	return values
 }
 
 func compare(a, b Grant) int {

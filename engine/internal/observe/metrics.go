@@ -20,6 +20,13 @@ const (
 	Failed   BackfillResult = "failed"
 )
 
+// The values of the counters' second labels.
+var (
+	eventTypes      = []object.EventType{object.Add, object.Update, object.Delete}
+	backfillResults = []BackfillResult{Scanned, Labelled, Failed}
+	outcomes        = []report.Outcome{report.Succeeded, report.Errored, report.Panicked, report.TimedOut}
+)
+
 // Metrics holds the engine's counters, and is a prometheus.Collector. A series lives as long as its watch or handler:
 // counts that arrive after the name was removed are dropped, so that they cannot bring the series back.
 type Metrics struct {
@@ -75,14 +82,14 @@ func (m *Metrics) AddWatch(name string, backfills bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.watches[name] = true
-	for _, t := range []object.EventType{object.Add, object.Update, object.Delete} {
+	for _, t := range eventTypes {
 		m.events.WithLabelValues(name, string(t))
 	}
 	if !backfills {
-		m.backfills.DeletePartialMatch(prometheus.Labels{"watch": name})
+		m.removeBackfill(name)
 		return
 	}
-	for _, r := range []BackfillResult{Scanned, Labelled, Failed} {
+	for _, r := range backfillResults {
 		m.backfills.WithLabelValues(name, string(r))
 	}
 }
@@ -92,8 +99,17 @@ func (m *Metrics) RemoveWatch(name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.watches, name)
-	m.events.DeletePartialMatch(prometheus.Labels{"watch": name})
-	m.backfills.DeletePartialMatch(prometheus.Labels{"watch": name})
+	// A partial match would visit the series of every watch.
+	for _, t := range eventTypes {
+		m.events.DeleteLabelValues(name, string(t))
+	}
+	m.removeBackfill(name)
+}
+
+func (m *Metrics) removeBackfill(name string) {
+	for _, r := range backfillResults {
+		m.backfills.DeleteLabelValues(name, string(r))
+	}
 }
 
 // AddHandler starts a handler's series at zero.
@@ -102,7 +118,7 @@ func (m *Metrics) AddHandler(name string) {
 	defer m.mu.Unlock()
 	m.handlers[name] = true
 	m.durations.WithLabelValues(name)
-	for _, o := range []report.Outcome{report.Succeeded, report.Errored, report.Panicked, report.TimedOut} {
+	for _, o := range outcomes {
 		m.reconciles.WithLabelValues(name, string(o))
 	}
 }
@@ -112,7 +128,9 @@ func (m *Metrics) RemoveHandler(name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.handlers, name)
-	m.reconciles.DeletePartialMatch(prometheus.Labels{"handler": name})
+	for _, o := range outcomes {
+		m.reconciles.DeleteLabelValues(name, string(o))
+	}
 	m.durations.DeleteLabelValues(name)
 }
 

@@ -91,6 +91,8 @@ type Failure struct {
 	Time  time.Time
 	// NextRetry is zero if the key is being retried now, or waits for its next event.
 	NextRetry time.Time
+
+	terminal bool
 }
 
 // New returns a queue, which must be closed.
@@ -181,6 +183,25 @@ func (q *Queue) Failing() (count int, latest Failure) {
 		}
 	}
 	return count, latest
+}
+
+// Stuck returns how many keys keep failing, or have failed for good, and the failure of the first by name. Unlike the latest
+// failure, that does not change with each retry. retrying counts the keys that have only just begun to fail.
+func (q *Queue) Stuck() (count, retrying int, first Failure) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, it := range q.items {
+		switch {
+		case it.lastFailure == nil:
+		case it.failures <= quietConflicts && (it.retry != nil || it.queued || it.running) && !it.lastFailure.terminal:
+			retrying++
+		default:
+			if count++; count == 1 || it.key.String() < first.Key.String() {
+				first = *it.lastFailure
+			}
+		}
+	}
+	return count, retrying, first
 }
 
 // Add queues a key that no event caused.

@@ -115,14 +115,15 @@ func (q *Queue) report(it *item, outcome report.Outcome, took, requeueAfter time
 
 // scheduleNext sets the timer that a reconcile's result calls for. The caller must hold q.mu.
 func (q *Queue) scheduleNext(it *item, requeueAfter time.Duration, err error) {
+	_, terminal := errors.AsType[Terminal](err)
 	if err == nil {
 		it.failures, it.lastFailure = 0, nil
 	} else {
-		it.failures, it.lastFailure = it.failures+1, &Failure{Key: it.key, Error: observe.Shorten(err.Error()), Time: time.Now()}
+		it.failures, it.lastFailure = it.failures+1, &Failure{Key: it.key, Error: observe.Shorten(err.Error()), Time: time.Now(), terminal: terminal}
 	}
 	if requeueAfter > 0 {
 		q.schedule(it, &it.requeue, requeueAfter)
-	} else if _, terminal := errors.AsType[Terminal](err); err != nil && !terminal {
+	} else if err != nil && !terminal {
 		q.schedule(it, &it.retry, min(minBackoff<<min(it.failures-1, 20), maxBackoff))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/owners"
 	"github.com/watchwright/watchwright/internal/report"
@@ -24,13 +25,15 @@ type router struct {
 	*watch
 	// term is the term of leadership that the router serves. Events after its end are dropped.
 	term context.Context
+	// leading also ends with the watch.
+	leading context.Context
 	// route describes how the owner is found, for explain.
 	route   string
 	through *through // nil unless the owner is several hops away
 }
 
-func newRouter(term context.Context, w *watch) *router {
-	r := &router{watch: w, term: term}
+func newRouter(leading, term context.Context, w *watch) *router {
+	r := &router{watch: w, leading: leading, term: term}
 	switch owner := w.Owner; {
 	case owner == nil:
 		r.route = "itself"
@@ -196,5 +199,5 @@ func (r *router) passesRule(e cache.Event) (pass bool, err error) {
 		}
 		vars[name] = decoded
 	}
-	return r.when.Bool(vars)
+	return r.when.Bool(expression.Metered(expression.WithMeter(r.leading, r.set.Meter), vars))
 }

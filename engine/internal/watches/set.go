@@ -18,6 +18,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/object"
 )
 
@@ -27,8 +28,10 @@ type Config struct {
 	Log     *slog.Logger
 	History *observe.History
 	Metrics *observe.Metrics
-	Leader  *leader.Elector
-	Queues  interface {
+	// Meter, if not nil, runs the when rules.
+	Meter  *expression.Meter
+	Leader *leader.Elector
+	Queues interface {
 		// Deliver queues a key for a handler. It must not block.
 		Deliver(handler string, key object.Key, cause object.Cause)
 	}

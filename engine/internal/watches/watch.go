@@ -184,7 +184,7 @@ func (w *watch) lead(ctx, term context.Context, informer *cache.Informer) {
 
 	var resync <-chan time.Time
 	if len(w.Handlers) > 0 {
-		router := newRouter(term, w)
+		router := newRouter(ctx, term, w)
 		if router.through != nil {
 			helpers.Go(func() { router.through.run(ctx) })
 		}
