@@ -12,31 +12,30 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/handlers/internal/related"
-	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // PlanWatches implements [engine.WatchPlanner]. It evaluates the template for each watched object, because only that
 // says which inputs are read and which children are made.
-func (h *handler) PlanWatches(ctx context.Context, config *rest.Config, feeding []watchconfig.Watch) (_ []engine.PlannedWatch, err error) {
+func (h *handler) PlanWatches(ctx context.Context, config *rest.Config, feeding []watchconfig.Watch) ([]engine.PlannedWatch, error) {
 	if !slices.ContainsFunc(h.nodes, func(n *node) bool { return n.variable == nil }) {
 		return nil, nil
 	}
-	p := &planner{handler: h, read: map[engine.Query][]json.RawMessage{}, watches: map[string]watchconfig.Watch{}, made: map[*node]map[engine.Key]*unstructured.Unstructured{}}
-	if p.kinds, err = kinds.Connect(config); err != nil {
+	s, err := connect(config)
+	if err != nil {
 		return nil, err
 	}
-	if p.client, err = dynamic.NewForConfig(config); err != nil {
-		return nil, err
+	p := &planner{
+		previewer: previewer{objects: s, inputs: map[engine.Query][]json.RawMessage{}}, handler: h,
+		watches: map[string]watchconfig.Watch{}, made: map[*node]map[engine.Key]*unstructured.Unstructured{},
 	}
 	for _, w := range parentWatches(feeding) {
-		err := (&previewer{objects: p.server}).eachSelected(ctx, w, func(obj *unstructured.Unstructured) error { return p.evaluate(ctx, obj) })
+		err := p.eachSelected(ctx, w, func(obj *unstructured.Unstructured) error { return p.evaluate(ctx, obj) })
 		// The watch's own row reports a refusal and an absent kind.
 		if _, refused := errors.AsType[*apierrors.StatusError](err); err != nil && !refused && !errors.Is(err, engine.ErrKindNotServed) {
 			return nil, fmt.Errorf("watch %s: %w", w.Name, err)
@@ -47,9 +46,8 @@ func (h *handler) PlanWatches(ctx context.Context, config *rest.Config, feeding 
 
 // planner is the source of the evaluations for a plan. It notes what a running handler would cache.
 type planner struct {
-	server
+	previewer
 	handler *handler
-	read    map[engine.Query][]json.RawMessage
 	// watches are keyed by what they select, and named after the first input that needed them.
 	watches map[string]watchconfig.Watch
 	// made holds each child as it is now or, if it does not exist yet, as it would be sent.
@@ -85,18 +83,11 @@ func (p *planner) evaluate(ctx context.Context, obj *unstructured.Unstructured) 
 // list chooses the watch as [watchedSource.list] does.
 func (p *planner) list(ctx context.Context, in *input, s related.Selection, resource engine.Resource) iter.Seq2[json.RawMessage, error] {
 	return func(yield func(json.RawMessage, error) bool) {
-		found, known := p.read[s.Query()]
-		if !known {
-			err := p.each(ctx, s.Query(), func(obj *unstructured.Unstructured) error {
-				data, err := obj.MarshalJSON()
-				found = append(found, data)
-				return err
-			})
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			p.read[s.Query()] = found
+		_, known := p.inputs[s.Query()]
+		found, err := p.input(ctx, s.Query())
+		if err != nil {
+			yield(nil, err)
+		} else if !known {
 			w := ondemand.MetadataWatch(s.Scope, s.Selector.String())
 			if w.MetadataOnly = false; len(p.watches) >= maxExactWatches {
 				w = p.handler.sharedWatch(in, s, resource)

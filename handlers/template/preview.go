@@ -107,6 +107,24 @@ func (v *previewer) run(ctx context.Context, spec *watchconfig.Spec, handlerType
 	return v.changes, nil
 }
 
+// input reads each selection once, however many objects have it as an input.
+func (v *previewer) input(ctx context.Context, q engine.Query) ([]json.RawMessage, error) {
+	found, known := v.inputs[q]
+	if known {
+		return found, nil
+	}
+	err := v.each(ctx, q, func(obj *unstructured.Unstructured) error {
+		data, err := json.Marshal(obj.Object)
+		found = append(found, data)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	v.inputs[q] = found
+	return found, nil
+}
+
 // handlerPreview describes what one handler would do.
 type handlerPreview struct {
 	*previewer

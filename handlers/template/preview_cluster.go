@@ -22,15 +22,9 @@ import (
 
 // Diff returns what a spec's handlers of this type would change in a cluster. It sends only reads. For handlers of the other
 // types, which must be built on package children, it adds what they are holding.
-func Diff(ctx context.Context, spec *watchconfig.Spec, handlerType string, config *rest.Config, otherTypes ...string) (_ []Change, err error) {
-	var s server
-	if s.kinds, err = kinds.Connect(config); err != nil {
-		return nil, err
-	}
-	if s.client, err = dynamic.NewForConfig(config); err != nil {
-		return nil, err
-	}
-	if s.metadata, err = metadata.NewForConfig(config); err != nil {
+func Diff(ctx context.Context, spec *watchconfig.Spec, handlerType string, config *rest.Config, otherTypes ...string) ([]Change, error) {
+	s, err := connect(config)
+	if err != nil {
 		return nil, err
 	}
 	return (&previewer{objects: s}).run(ctx, spec, handlerType, otherTypes)
@@ -40,6 +34,17 @@ type server struct {
 	kinds    *kinds.Resolver
 	client   dynamic.Interface
 	metadata metadata.Interface
+}
+
+func connect(config *rest.Config) (s server, err error) {
+	if s.kinds, err = kinds.Connect(config); err != nil {
+		return s, err
+	}
+	if s.client, err = dynamic.NewForConfig(config); err != nil {
+		return s, err
+	}
+	s.metadata, err = metadata.NewForConfig(config)
+	return s, err
 }
 
 func (s server) describe(ctx context.Context, kind schema.GroupVersionKind) (engine.Resource, error) {

@@ -30,19 +30,9 @@ func (o *objectPreview) saw(*unstructured.Unstructured) {}
 
 func (o *objectPreview) list(ctx context.Context, _ *input, s related.Selection, _ engine.Resource) iter.Seq2[json.RawMessage, error] {
 	return func(yield func(json.RawMessage, error) bool) {
-		found, known := o.inputs[s.Query()]
-		if !known {
-			err := o.each(ctx, s.Query(), func(obj *unstructured.Unstructured) error {
-				obj.SetManagedFields(nil)
-				data, err := json.Marshal(obj.Object)
-				found = append(found, data)
-				return err
-			})
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			o.inputs[s.Query()] = found
+		found, err := o.input(ctx, s.Query())
+		if err != nil {
+			yield(nil, err)
 		}
 		_ = slices.ContainsFunc(found, func(data json.RawMessage) bool { return !yield(data, nil) })
 	}
