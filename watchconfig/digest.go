@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// ConfirmAlways, as a handler's Confirm, confirms every edit in advance.
+// ConfirmAlways is the value of a handler's Confirm that confirms every edit in advance.
 const ConfirmAlways = "always"
 
 // digestFormat begins with a letter, so that no YAML tool takes a digest for a number.
