@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/metrics"
 	"github.com/watchwright/watchwright/handlers/template"
+	"github.com/watchwright/watchwright/internal/specfile"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
@@ -210,7 +210,7 @@ func TestRecipesNameOnlyFieldsThatExist(t *testing.T) {
 	for _, kind := range []string{"example.watchwright.dev/v1, kind: WebApp", "cert-manager.io/v1, kind: Certificate"} {
 		waitForSchema(t, "apiVersion: "+kind)
 	}
-	files, err := filepath.Glob(cluster.Path("examples", "recipes", "*.yaml"))
+	files, err := specfile.List(cluster.Path("examples", "recipes"))
 	if err != nil || len(files) == 0 {
 		t.Fatalf("no recipes: %v", err)
 	}

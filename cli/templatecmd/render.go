@@ -3,13 +3,10 @@ package templatecmd
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/cli/internal/command"
@@ -96,43 +93,14 @@ func (f *renderFlags) changes(cmd *cobra.Command, spec *watchconfig.Spec, files 
 	if err != nil {
 		return nil, err
 	}
-	return template.Render(cmd.Context(), spec, handlerType, objects, func(kind schema.GroupVersionKind) bool {
-		resource, _ := builtin.Guess(kind)
-		return resource.Namespaced
-	})
+	return template.Render(cmd.Context(), spec, handlerType, objects, builtin.Namespaced)
 }
 
 func readObjects(cmd *cobra.Command, files []string) (objects []*unstructured.Unstructured, err error) {
-	var add func(document any) error
-	add = func(document any) error {
-		fields, _ := document.(map[string]any)
-		obj := &unstructured.Unstructured{Object: fields}
-		if items, isList := fields["items"].([]any); isList && obj.GetName() == "" {
-			for i, item := range items {
-				if err := add(item); err != nil {
-					return fmt.Errorf("items[%d]: %w", i, err)
-				}
-			}
-			return nil
-		}
-		if obj.GroupVersionKind().Version == "" || obj.GetKind() == "" || obj.GetName() == "" {
-			return errors.New("it needs an apiVersion, a kind and a metadata.name")
-		}
-		for _, key := range []string{"labels", "annotations"} {
-			// A selector would otherwise see none of them.
-			if _, _, err := unstructured.NestedNullCoercingStringMap(fields, "metadata", key); err != nil {
-				return fmt.Errorf("each of its %s must be a string; quote true, false and numbers", key)
-			}
-		}
-		objects = append(objects, obj)
-		return nil
-	}
-	decode := func(data []byte) error {
-		var document any
-		if err := json.Unmarshal(data, &document); err != nil {
-			return err
-		}
-		return add(document)
+	decode := func(document []byte) error {
+		found, err := manifest.Objects(document)
+		objects = append(objects, found...)
+		return err
 	}
 	for i := 0; err == nil && i < len(files); i++ {
 		if files[i] == "-" {

@@ -6,6 +6,7 @@ import (
 	"github.com/watchwright/watchwright/cli/childrencmd"
 	"github.com/watchwright/watchwright/cli/hookcmd"
 	"github.com/watchwright/watchwright/cli/templatecmd"
+	"github.com/watchwright/watchwright/cli/testcmd"
 	"github.com/watchwright/watchwright/cli/trainercmd"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/hook"
@@ -31,5 +32,5 @@ func main() {
 	registry.Register("mpi", mpi.New)
 	registry.Register("template", template.New)
 	registry.Register("trainjob", trainjob.New)
-	cli.Main(&registry, cli.WithVersion(stamped), trainercmd.Add, templatecmd.Add, childrencmd.Add, hookcmd.Add)
+	cli.Main(&registry, cli.WithVersion(stamped), trainercmd.Add, templatecmd.Add, testcmd.Add, childrencmd.Add, hookcmd.Add)
 }

@@ -22,9 +22,13 @@ type Preview struct {
 
 // NewPreview reads the inventory that a handler keeps on a parent. digest is the handler's [watchconfig.Handler.Digest].
 func NewPreview(handler watchconfig.Handler, digest string, options Options, parent *unstructured.Unstructured) (*Preview, error) {
+	return newPreview(handlerName(handler.Name), pruneRules{&options, digest, handler.Confirms(digest)}, parent)
+}
+
+func newPreview(handler handlerName, rules pruneRules, parent *unstructured.Unstructured) (*Preview, error) {
 	ref := engine.Ref{Kind: parent.GroupVersionKind(), Namespace: parent.GetNamespace(), Name: parent.GetName()}
-	o, err := newOwner(handlerName(handler.Name), ref, parent, nil)
-	return &Preview{o, pruneRules{&options, digest, handler.Confirms(digest)}, parent, newProgress(nil)}, err
+	o, err := newOwner(handler, ref, parent, nil)
+	return &Preview{o, rules, parent, newProgress(nil)}, err
 }
 
 // Paused reports whether the parent has the annotation that stops all work on it.
@@ -80,11 +84,19 @@ func (v *Preview) Fate(live *unstructured.Unstructured) Fate {
 // Compare validates a desired child, and returns it in the form in which it would be written, without its marks. It reports
 // whether that write is needed. live is the object that has the child's name, or nil. The error says if that is another's.
 func (v *Preview) Compare(desired Child, resource engine.Resource, live *unstructured.Unstructured) (body *unstructured.Unstructured, write bool, err error) {
+	c, write, err := v.compare(desired, resource, live)
+	if err != nil {
+		return nil, false, err
+	}
+	return c.body, write, nil
+}
+
+// compare returns the child unless it is invalid.
+func (v *Preview) compare(desired Child, resource engine.Resource, live *unstructured.Unstructured) (c *child, write bool, err error) {
 	objects, err := toUnstructured([]Child{desired})
 	if err == nil {
 		err = checkShape(objects[0], desired)
 	}
-	var c *child
 	if err == nil {
 		c, err = v.owner.prepare(objects[0], desired, resource, PlanOptions{AllowOtherNamespaces: true})
 	}
@@ -94,9 +106,9 @@ func (v *Preview) Compare(desired Child, resource engine.Resource, live *unstruc
 	write, err = v.needsWrite(c, live)
 	if v.progress.add(roleOf(c.body), err == nil); err != nil {
 		v.progress.unfinished.Insert(roleOf(c.body))
-		return nil, false, fmt.Errorf("%s: %w", c.id, err)
+		return c, false, fmt.Errorf("%s: %w", c.id, err)
 	}
-	return c.body, write, nil
+	return c, write, nil
 }
 
 func (v *Preview) needsWrite(c *child, live *unstructured.Unstructured) (bool, error) {

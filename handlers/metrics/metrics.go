@@ -47,20 +47,25 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	if err != nil && !apierrors.IsNotFound(err) && !errors.Is(err, engine.ErrKindNotServed) {
 		return engine.Result{}, err
 	}
+	retry, err := h.update(key, object, func(reason, message string) {
+		uid := (&unstructured.Unstructured{Object: object}).GetUID()
+		h.setup.Client.Record(ctx, engine.Event{About: ref, UID: uid, Warning: true, Reason: reason, Action: "Export", Message: "handler " + h.setup.Name + ": " + message})
+	})
+	for _, waiting := range retry {
+		h.setup.Client.Enqueue(waiting)
+	}
+	return engine.Result{}, engine.Terminal(err)
+}
+
+// update replaces the series of an object, which is nil if it is not selected. It returns the other objects that may have room now.
+// warn is told only what is new. Every later call still fails, which status and explain show.
+func (h *handler) update(key engine.Key, object map[string]any, warn func(reason, message string)) (retry []engine.Key, err error) {
 	var samples []sample
 	var failures []string
 	if object != nil {
 		samples, failures = h.evaluate(object)
 	}
 	change := h.table.set(key, samples, strings.Join(failures, "; "))
-	for _, waiting := range change.retry {
-		h.setup.Client.Enqueue(waiting)
-	}
-	// An Event says what is new. Every later reconcile still fails, which status and explain show.
-	warn := func(reason, message string) {
-		uid := (&unstructured.Unstructured{Object: object}).GetUID()
-		h.setup.Client.Record(ctx, engine.Event{About: ref, UID: uid, Warning: true, Reason: reason, Action: "Export", Message: "handler " + h.setup.Name + ": " + message})
-	}
 	if change.newFailure {
 		warn("ExpressionFailed", strings.Join(failures, "; "))
 	}
@@ -73,10 +78,10 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	if change.duplicate != nil {
 		failures = append(failures, change.duplicate.Error())
 	}
-	if len(failures) == 0 {
-		return engine.Result{}, nil
+	if len(failures) > 0 {
+		err = errors.New(strings.Join(failures, "; "))
 	}
-	return engine.Result{}, engine.Terminal(errors.New(strings.Join(failures, "; ")))
+	return change.retry, err
 }
 
 // evaluate returns an object's samples, and the first failure of each gauge that has one.

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
 
@@ -43,11 +46,16 @@ func (r *reconciler) readiness(err error) (status metav1.ConditionStatus, reason
 
 // withReadyCondition returns a status with the condition that readyCondition names. It may modify status.
 func (r *reconciler) withReadyCondition(ctx context.Context, status map[string]any, passErr error) (map[string]any, error) {
-	object := r.parent.Object
 	resource, err := r.client.Describe(ctx, r.parent.Ref.Kind.GroupVersion(), r.parent.Ref.Kind.Kind)
 	if err != nil {
 		return nil, err
 	}
+	r.setReadyCondition(status, r.parent.Object, resource, passErr, time.Now())
+	return status, nil
+}
+
+// setReadyCondition sets the condition in status, which is about to be written to object.
+func (r *reconciler) setReadyCondition(status map[string]any, object *unstructured.Unstructured, resource engine.Resource, passErr error, now time.Time) {
 	ready, reason, message := r.readiness(passErr)
 	stamp := func(generation int64) {
 		condition := map[string]any{"type": r.readyCondition, "status": string(ready), "reason": reason, "message": fmt.Sprintf("%.1000s", message)}
@@ -59,13 +67,12 @@ func (r *reconciler) withReadyCondition(ctx context.Context, status map[string]a
 			}
 		}
 		conditions, _ := status["conditions"].([]any)
-		status["conditions"] = setCondition(conditions, r.readyCondition, condition)
+		status["conditions"] = setCondition(conditions, r.readyCondition, condition, now)
 	}
 	stamp(object.GetGeneration())
 	if !resource.HasStatus && !reflect.DeepEqual(status, object.Object["status"]) {
 		stamp(object.GetGeneration() + 1) // Without a status subresource, this write itself increments the generation.
 	}
-	return status, nil
 }
 
 // statusOf returns a copy of an object's status.

@@ -1,6 +1,7 @@
 package template
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -69,6 +70,8 @@ type evaluation struct {
 	lookAhead bool
 	// standIns says that existing comes from files, and need not belong to the object.
 	standIns bool
+	// fixedTime, if set, stands for the clock.
+	fixedTime time.Time
 
 	result
 	vars expression.Vars
@@ -116,6 +119,8 @@ func (e *evaluation) run(ctx context.Context) (*result, error) {
 	}
 	return &e.result, nil
 }
+
+func (e *evaluation) now() time.Time { return cmp.Or(e.fixedTime, time.Now()) }
 
 func (e *evaluation) evaluateNodes(ctx context.Context, nodes []*node) error {
 	for _, n := range nodes {
@@ -242,7 +247,7 @@ func (e *evaluation) evaluateDeleteAt() error {
 	case nil:
 		return classify(v.at, err)
 	case time.Time:
-		e.result.deleteAt, e.due = &out, !time.Now().Before(out)
+		e.result.deleteAt, e.due = &out, !e.now().Before(out)
 		return nil
 	}
 	return problemf(v.at, failed, "the expression must yield a timestamp or null; timestamp() converts a string")

@@ -9,13 +9,13 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/handlers/simulation"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -189,32 +189,5 @@ func (h *handlerPreview) eachWithInventory(ctx context.Context, w watchconfig.Wa
 
 // eachSelected visits the objects that a watch selects.
 func (v *previewer) eachSelected(ctx context.Context, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) error {
-	annotated, err := labels.Parse(w.AnnotationSelector)
-	if err != nil {
-		return err
-	}
-	namespaces := slices.Clone(w.Namespaces)
-	if w.NamespaceSelector != "" {
-		err = v.each(ctx, engine.Query{Kind: wellknown.Namespace, LabelSelector: w.NamespaceSelector}, func(namespace *unstructured.Unstructured) error {
-			namespaces = append(namespaces, namespace.GetName())
-			return nil
-		})
-	} else if len(namespaces) == 0 {
-		namespaces = []string{""}
-	}
-	// The list is read to its end first. Its continue token could expire while the objects are being worked on.
-	var selected []*unstructured.Unstructured
-	for i := 0; err == nil && i < len(namespaces); i++ {
-		q := engine.Query{Kind: w.GroupVersionKind(), Namespace: namespaces[i], LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector}
-		err = v.each(ctx, q, func(obj *unstructured.Unstructured) error {
-			if annotated.Matches(labels.Set(obj.GetAnnotations())) {
-				selected = append(selected, obj)
-			}
-			return nil
-		})
-	}
-	for i := 0; err == nil && i < len(selected); i++ {
-		err = visit(selected[i])
-	}
-	return err
+	return simulation.EachSelected(ctx, v.each, w, visit)
 }

@@ -89,7 +89,7 @@ func (e *evaluation) setConditions(conditions []any, templates []*value) (any, e
 		out, err := e.statusValue(template)
 		if err == nil {
 			condition, _ := out.(map[string]any)
-			conditions = setCondition(conditions, template.get("type").plain(), condition)
+			conditions = setCondition(conditions, template.get("type").plain(), condition, e.now())
 		} else if err := e.noteWait(template.at, err); err != nil {
 			return nil, err
 		}
@@ -99,11 +99,11 @@ func (e *evaluation) setConditions(conditions []any, templates []*value) (any, e
 
 // setCondition adds or replaces the condition of a type, or removes it if condition is nil. It fills in lastTransitionTime, which
 // an expression cannot, having no clock.
-func setCondition(conditions []any, conditionType string, condition map[string]any) []any {
+func setCondition(conditions []any, conditionType string, condition map[string]any, now time.Time) []any {
 	const since = "lastTransitionTime"
 	at := indexOfCondition(conditions, conditionType)
 	if condition != nil && condition[since] == nil {
-		condition[since] = time.Now().UTC().Format(time.RFC3339)
+		condition[since] = now.UTC().Format(time.RFC3339)
 		if status, isText := condition["status"].(string); at >= 0 && isText {
 			if old, _ := conditions[at].(map[string]any); old["status"] == status && old[since] != nil {
 				condition[since] = old[since]

@@ -17,6 +17,9 @@ const MaxBytes = 1 << 20
 // Extensions lists the endings of a spec's name, for messages.
 const Extensions = ".yaml, .yml or .json"
 
+// TestSuffix comes before the extension in the name of a file of tests.
+const TestSuffix = "_test"
+
 // File is the result of reading a file once.
 type File struct {
 	// Name is the path as it was given, or a directory's path joined with the name of its entry.
@@ -41,8 +44,15 @@ func Read(path string) ([]byte, error) {
 }
 
 // IsSpecName reports whether an entry of a directory, or a key of a ConfigMap, counts as a spec. Hidden names do not,
-// which leaves out the kubelet's ..data and editors' lock files.
-func IsSpecName(name string) bool {
+// which leaves out the kubelet's ..data and editors' lock files, and neither do tests.
+func IsSpecName(name string) bool { return isDocument(name) && !IsTestName(name) }
+
+// IsTestName reports whether a file holds the tests of a spec.
+func IsTestName(name string) bool {
+	return isDocument(name) && strings.HasSuffix(strings.TrimSuffix(name, filepath.Ext(name)), TestSuffix)
+}
+
+func isDocument(name string) bool {
 	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/watchwright/watchwright/internal/specfile"
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
@@ -115,7 +116,7 @@ func TestReleasedSpecsAreValid(t *testing.T) {
 	if err != nil || len(specs) == 0 {
 		t.Fatalf("found no example spec: %v", err)
 	}
-	recipes, err := filepath.Glob(filepath.Join(released.dir, "examples", "recipes", "*.yaml"))
+	recipes, err := specfile.List(filepath.Join(released.dir, "examples", "recipes"))
 	cluster.Must(t, err)
 	for _, spec := range append(specs, recipes...) {
 		// This example names a handler type of its own program.

@@ -18,6 +18,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/metrics"
 	"github.com/watchwright/watchwright/handlers/template"
 	. "github.com/watchwright/watchwright/test/childrentest"
+	"github.com/watchwright/watchwright/internal/specfile"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
@@ -61,7 +62,7 @@ func slip(random *rand.Rand, text string) string {
 func TestNoSlipInARecipeDeletesAnything(t *testing.T) {
 	r := NewScenario(t)
 	populate(r)
-	files, err := filepath.Glob(cluster.Path("examples/recipes/*.yaml"))
+	files, err := specfile.List(cluster.Path("examples/recipes"))
 	cluster.Must(t, err)
 	for _, file := range files {
 		name := strings.TrimSuffix(filepath.Base(file), ".yaml")

@@ -36,7 +36,7 @@ func Read(name string, file io.Reader, add func(document []byte) error) error {
 		case err != nil:
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		data, err := toJSON(document.Content[0])
+		data, err := ToJSON(document.Content[0])
 		if err == nil && string(data) != "null" {
 			err = add(data)
 		}
@@ -46,8 +46,8 @@ func Read(name string, file io.Reader, add func(document []byte) error) error {
 	}
 }
 
-// toJSON converts a document with kubectl's YAML library, so that its values mean what they mean when it is applied.
-func toJSON(document *yaml.Node) ([]byte, error) {
+// ToJSON converts a document with kubectl's YAML library, so that its values mean what they mean when it is applied.
+func ToJSON(document *yaml.Node) ([]byte, error) {
 	data, err := yaml.Marshal(document)
 	if err != nil {
 		return nil, err

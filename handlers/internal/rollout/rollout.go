@@ -49,15 +49,32 @@ const (
 // Plan is [children.Parent.Plan], except that the plan updates at most one child with a rolling strategy: the first that is
 // outdated. It updates none while another rolling child is missing or terminating, or is up to date and fails its checks.
 func Plan(ctx context.Context, p *children.Parent, desired []Child, options children.PlanOptions) (*children.Plan, Progress, error) {
+	// Validate the whole set first, so that an error gives the child's position in it.
+	plan, err := p.Plan(ctx, asDesired(desired), options)
+	if err != nil {
+		return nil, Progress{}, err
+	}
+	set, progress, err := Step(desired, func(c children.Child) (bool, error) { return p.UpToDate(ctx, c) })
+	if err != nil {
+		return nil, Progress{}, err
+	}
+	if !progress.Done() {
+		plan, err = p.Plan(ctx, set, options)
+	}
+	return plan, progress, err
+}
+
+func asDesired(desired []Child) []children.Child {
 	set := make([]children.Child, len(desired))
 	for i, c := range desired {
 		set[i] = c.Desired()
 	}
-	// Validate the whole set first, so that an error gives the child's position in it.
-	plan, err := p.Plan(ctx, set, options)
-	if err != nil {
-		return nil, Progress{}, err
-	}
+	return set
+}
+
+// Step returns the desired children, with a hold on each rolling one whose turn has not come.
+func Step(desired []Child, upToDate func(children.Child) (bool, error)) ([]children.Child, Progress, error) {
+	set := asDesired(desired)
 	var outdated []int
 	var obstacle string
 	for i, c := range desired {
@@ -65,7 +82,7 @@ func Plan(ctx context.Context, p *children.Parent, desired []Child, options chil
 			continue
 		}
 		if c.Live != nil && c.Live.GetDeletionTimestamp() == nil {
-			if current, err := p.UpToDate(ctx, set[i]); err != nil {
+			if current, err := upToDate(set[i]); err != nil {
 				return nil, Progress{}, fmt.Errorf("%s: %w", c, err)
 			} else if !current {
 				outdated = append(outdated, i)
@@ -81,7 +98,7 @@ func Plan(ctx context.Context, p *children.Parent, desired []Child, options chil
 		}
 	}
 	if len(outdated) == 0 {
-		return plan, Progress{reasonDone, "no child is outdated"}, nil
+		return set, Progress{reasonDone, "no child is outdated"}, nil
 	}
 	progress := Progress{reasonWaiting, obstacle}
 	if obstacle == "" {
@@ -90,6 +107,5 @@ func Plan(ctx context.Context, p *children.Parent, desired []Child, options chil
 	for _, i := range outdated {
 		set[i].Hold = true
 	}
-	plan, err = p.Plan(ctx, set, options)
-	return plan, progress, err
+	return set, progress, nil
 }

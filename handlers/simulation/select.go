@@ -1,0 +1,87 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// Each visits a copy of each object that has a query's kind, namespace, labels and fields.
+func (c *Cluster) Each(_ context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error {
+	byLabel, err := labels.Parse(q.LabelSelector)
+	if err != nil {
+		return err
+	}
+	byField, err := fields.ParseSelector(q.FieldSelector)
+	if err != nil {
+		return err
+	}
+	for _, key := range slices.Clone(c.order) {
+		obj := c.objects[key]
+		if obj.Unstructured == nil || obj.GroupVersionKind() != q.Kind || !slices.Contains([]string{"", key.Namespace}, q.Namespace) {
+			continue
+		}
+		have := fields.Set{}
+		for _, required := range byField.Requirements() {
+			have[required.Field] = fieldText(obj.Unstructured, required.Field)
+		}
+		if byLabel.Matches(labels.Set(obj.GetLabels())) && byField.Matches(have) {
+			if err := visit(obj.DeepCopy()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// fieldText returns a field as a field selector sees it.
+func fieldText(obj *unstructured.Unstructured, path string) string {
+	if found, _, _ := unstructured.NestedFieldNoCopy(obj.Object, strings.Split(path, ".")...); found != nil {
+		return fmt.Sprint(found)
+	}
+	return ""
+}
+
+// Lister is [Cluster.Each], or the same for an API server.
+type Lister func(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error
+
+// EachSelected visits the objects that a watch selects.
+func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) error {
+	annotated, err := labels.Parse(w.AnnotationSelector)
+	if err != nil {
+		return err
+	}
+	namespaces := slices.Clone(w.Namespaces)
+	if w.NamespaceSelector != "" {
+		err = each(ctx, engine.Query{Kind: wellknown.Namespace, LabelSelector: w.NamespaceSelector}, func(namespace *unstructured.Unstructured) error {
+			namespaces = append(namespaces, namespace.GetName())
+			return nil
+		})
+	} else if len(namespaces) == 0 {
+		namespaces = []string{""}
+	}
+	// The list is read to its end first. Its continue token could expire while the objects are being worked on.
+	var selected []*unstructured.Unstructured
+	for i := 0; err == nil && i < len(namespaces); i++ {
+		q := engine.Query{Kind: w.GroupVersionKind(), Namespace: namespaces[i], LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector}
+		err = each(ctx, q, func(obj *unstructured.Unstructured) error {
+			if annotated.Matches(labels.Set(obj.GetAnnotations())) {
+				selected = append(selected, obj)
+			}
+			return nil
+		})
+	}
+	for i := 0; err == nil && i < len(selected); i++ {
+		err = visit(selected[i])
+	}
+	return err
+}
