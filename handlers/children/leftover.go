@@ -140,12 +140,19 @@ func (l Leftover) Rename(ctx context.Context, successor string) error {
 }
 
 // Release removes the children's marks, so that they outlive the parent, or with prune deletes those that need not stay. It then
-// removes the inventory and the finalizer from the parent.
+// removes the inventory and the finalizer from the parent. It fails if a child must wait for one of a later stage to go.
 func (l Leftover) Release(ctx context.Context, prune bool) error {
 	p := l.parent
+	var terminating *entry
 	err := p.eachChild(ctx, "", func(e entry, live *metav1.PartialObjectMetadata) error {
 		if !prune || stays(e, live) {
 			return patchOffline(ctx, p.child(e), live, p.withoutMarks(live))
+		}
+		if terminating != nil && p.inventory.stage(e) < p.inventory.stage(*terminating) {
+			return fmt.Errorf("it stays until %s is gone, whose finalizer it may have to remove; run the command again then", terminating.id)
+		}
+		if len(live.Finalizers) > 0 {
+			terminating = &e
 		}
 		return p.child(e).Delete(ctx, e.name, metav1.DeleteOptions{
 			Preconditions:     &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion},

@@ -4,6 +4,10 @@ import (
 	"strings"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
 	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
 )
@@ -86,4 +90,36 @@ func TestReleaseLetsGoOfARemovedHandler(t *testing.T) {
 		r.Alive(child)
 		r.Await(child, NoOwner, Has("<nil>", "metadata", "labels", "watchwright.dev/handler"))
 	}
+}
+
+func TestReleasePrunesAnOperatorAfterItsCustomObjects(t *testing.T) {
+	t.Parallel()
+	r := NewScenario(t)
+	r.Run(`watches: [{name: things, apiVersion: children.test/v1, kind: Thing, namespaces: [NS], handlers: [NS]}]
+handlers: [{name: NS, type: template, config: {children: {
+  operator: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: operator}}},
+  crd: {object: {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: leftovers.NS.test}, spec: {
+    group: NS.test, scope: Namespaced, names: {kind: Leftover, plural: leftovers},
+    versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}},
+  custom: {dependsOn: [crd], object: {apiVersion: NS.test/v1, kind: Leftover, metadata: {name: custom}}}}}}]`, r.Cluster.Config)
+	r.Apply(Parent("Thing", "p", "{}"))
+	custom := r.Cluster.Dynamic.Resource(schema.GroupVersionResource{Group: r.NS + ".test", Version: "v1", Resource: "leftovers"}).Namespace(r.NS)
+	setFinalizers := func(list string) error {
+		_, err := custom.Patch(t.Context(), "custom", types.MergePatchType, []byte(`{"metadata":{"finalizers":`+list+`}}`), metav1.PatchOptions{})
+		return err
+	}
+	cluster.Eventually(t, func() error { return setFinalizers(`["example.com/operator"]`) })
+	r.Settle()
+	r.Stop()
+
+	user := r.Cluster.Proxy(t, r.Cluster.Config)
+	if _, err := runCommand(r, user, "release", r.NS, "--prune", "--apply"); err == nil || !strings.Contains(err.Error(), "run the command again") {
+		t.Errorf("while the custom object is terminating: %v", err)
+	}
+	r.Alive("ConfigMap operator")
+	cluster.Must(t, setFinalizers("null"))
+	_, err := runCommand(r, user, "release", r.NS, "--prune", "--apply")
+	cluster.Must(t, err)
+	r.Gone("ConfigMap operator")
+	r.Await("Thing p", NoFinalizer)
 }

@@ -22,7 +22,11 @@ const (
 
 // HoldsData reports whether deleting an object of this kind can destroy what others have stored.
 func HoldsData(kind schema.GroupKind) bool {
-	return wellknown.IsNamespaceOrCRD(kind) || kind.Group == "" && (kind.Kind == "PersistentVolumeClaim" || kind.Kind == "PersistentVolume")
+	return wellknown.IsNamespaceOrCRD(kind) || isStorage(kind)
+}
+
+func isStorage(kind schema.GroupKind) bool {
+	return kind.Group == "" && (kind.Kind == "PersistentVolumeClaim" || kind.Kind == "PersistentVolume")
 }
 
 // Fate is what is done to a child that is not desired.
@@ -126,19 +130,27 @@ type leaving struct {
 	stage int
 }
 
-// next returns those among the children that are leaving whose turn it is. A child waits until those that depend on it are
-// gone, and then for the later stages.
+// next returns those among the children that are leaving whose turn it is. A child waits for the later stages, and until those
+// that depend on it are gone. Those join its stage if theirs is earlier, so that the rest of theirs still outlives it.
 func (r pruneRules) next(children []*leaving) []*leaving {
-	roles := sets.New[string]()
+	roles, last := sets.New[string](), 0
 	for _, c := range children {
-		roles.Insert(roleOf(c.live))
-	}
-	free := slices.DeleteFunc(slices.Clone(children), func(c *leaving) bool { return roles.HasAny(r.Dependents[roleOf(c.live)]...) })
-	last := 0
-	for _, c := range free {
+		// Kubernetes keeps a claim or a volume until its users are gone, and those may be the children that it refers to.
+		if !isStorage(c.GroupKind) || c.live.DeletionTimestamp == nil {
+			roles.Insert(roleOf(c.live))
+		}
 		last = max(last, c.stage)
 	}
-	return slices.DeleteFunc(free, func(c *leaving) bool { return c.stage < last })
+	joining := sets.New[string]()
+	for _, c := range children {
+		if c.stage == last {
+			joining.Insert(r.Dependents[roleOf(c.live)]...)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(children), func(c *leaving) bool {
+		role := roleOf(c.live)
+		return c.stage < last && !joining.Has(role) || roles.HasAny(r.Dependents[role]...)
+	})
 }
 
 // orphanedByCollector reports whether the children show that their parent was deleted with --cascade=orphan. The garbage

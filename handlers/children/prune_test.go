@@ -98,7 +98,29 @@ func TestOrderOfRemoval(t *testing.T) {
 		slices.Sort(roles)
 		turns, children = append(turns, roles), slices.DeleteFunc(children, func(c *leaving) bool { return slices.Contains(turn, c) })
 	}
-	if got, want := fmt.Sprint(turns), "[[widget] [backup operator] [database] [network] [namespace]]"; got != want {
+	// The operator must outlive every custom object, whose finalizer it may have to remove.
+	if got, want := fmt.Sprint(turns), "[[backup widget] [database] [network] [operator] [namespace]]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestATerminatingClaimOrVolumeDoesNotHoldUpItsUser(t *testing.T) {
+	rules := pruneRules{Options: &Options{Dependents: map[string][]string{"user": {"dependent"}}}}
+	for _, c := range []struct {
+		kind                      string
+		terminating, wantUserToGo bool
+	}{
+		{"PersistentVolumeClaim", true, true},
+		{"PersistentVolume", true, true},
+		{"PersistentVolumeClaim", false, false},
+		{"ConfigMap", true, false},
+	} {
+		user, dependent := &leaving{live: withRole("user")}, &leaving{live: withRole("dependent")}
+		if dependent.Kind = c.kind; c.terminating {
+			dependent.live.DeletionTimestamp = new(metav1.Now())
+		}
+		if goes := slices.Contains(rules.next([]*leaving{user, dependent}), user); goes != c.wantUserToGo {
+			t.Errorf("%+v: it is the user's turn: %v", c, goes)
+		}
 	}
 }
