@@ -8,6 +8,7 @@ handlers:
   - name: team-namespace
     type: template
     config:
+      when: variables.team != "" # The server refuses a group with no name, so the former team would keep its access.
       variables:
         team: object.metadata.labels.team
       children:

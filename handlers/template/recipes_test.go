@@ -105,6 +105,8 @@ func TestRecipesForTeamNamespaces(t *testing.T) {
 	policy := teams.Await("NetworkPolicy team-c/team", Has("<nil>", "metadata", "labels"))
 	teams.Patch("Namespace team-c", "metadata: {labels: {team: mail}}")
 	teams.Await("NetworkPolicy team-c/team", sameObject(policy), Has("[map[from:[map[namespaceSelector:map[matchLabels:map[team:mail]]]]]]", "spec", "ingress"))
+	teams.Patch("Namespace team-b", `metadata: {labels: {team: ""}}`)
+	teams.Gone("RoleBinding team-b/team")
 	copies.Delete("Secret infra/registry")
 	cluster.Eventually(t, func() error { return explains(copies, "Namespace", "", "search", "does not exist") })
 	copies.Alive("Secret search/registry", "Secret team-b/registry")
