@@ -175,7 +175,8 @@ func (in *installation) upgrade(parents string, use func()) {
 	in.start(current)
 	in.waitAtRest()
 	for _, r := range in.proxy.Requests(cluster.Writes) {
-		if !r.Query.Has("dryRun") && !slices.Contains([]string{parents, "leases", "selfsubjectaccessreviews"}, r.Resource) {
+		asksToConfirm := r.Resource == "events" && strings.Contains(string(r.Body), "the move of its objects")
+		if !r.Query.Has("dryRun") && !asksToConfirm && !slices.Contains([]string{parents, "leases", "selfsubjectaccessreviews"}, r.Resource) {
 			in.Errorf("the upgrade caused the write %s: %s", r, r.Body)
 		}
 	}

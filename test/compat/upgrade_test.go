@@ -107,7 +107,7 @@ func TestUpgradeKfDef(t *testing.T) {
 	in.upgrade("kfdefs", func() {
 		// The example's base names a namespace other than the KfDef's. Without a parameter for that, its objects would move.
 		if !strings.Contains(example("kfdef.yaml"), "name: namespace") {
-			in.waitFor("kfdef.apps.kubeflow.org/v1", "KfDef", in.namespace, "Deployment greeter/greeter to "+in.namespace, true)
+			in.waitFor("kfdef.apps.kubeflow.org/v1", "KfDef", in.namespace, "greeter/greeter to "+in.namespace, true)
 		}
 		in.apply(strings.NewReplacer("Good morning", "Good evening", "default", in.namespace).Replace(
 			strings.Replace(current.read(t, "examples/kfdef/kfdef.yaml"), "/srv/manifests", filepath.Join(released.dir, "examples/kfdef/repo"), 1)))
