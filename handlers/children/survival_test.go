@@ -282,7 +282,10 @@ func TestLostAndUnreadableInventories(t *testing.T) {
 	r.Warned("k", "InventoryUnreadable", "version 2")
 	r.Proxy.Reset()
 	r.Delete("KfDef k")
-	cluster.Consistently(t, Quiet, func() error { return Equal("writes", len(r.Writes()), 0) })
+	for range 2 { // The first may have begun before the deletion.
+		r.AfterReconcile(r.NS, func() { r.Patch("KfDef k", fmt.Sprintf("metadata: {labels: {poke: p%d}}", r.Passes())) })
+	}
+	r.WantWrites()
 	r.Patch("KfDef k", "metadata: {annotations: null}")
 	r.Gone(append(children, "KfDef k")...)
 }

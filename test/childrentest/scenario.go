@@ -24,9 +24,6 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// Quiet is how long a test watches for something that must not happen.
-const Quiet = time.Second
-
 // Registry has the hook, kfdef and template handlers.
 func Registry() *engine.Registry {
 	return testengine.Registry(map[string]engine.Factory{"hook": hook.New, "kfdef": kfdef.New, "template": template.New})
@@ -176,7 +173,8 @@ func (r *Scenario) Delete(what string) {
 	cluster.Must(r.T, client.Delete(r.T.Context(), name, metav1.DeleteOptions{}))
 }
 
-// Settle returns when the engine has been idle and has sent nothing for a moment.
+// Settle returns when the engine has been idle and has sent nothing for longer than a handler waits to look again at its own
+// writes. To wait for the effect of a change, use a marker first: Await, or AfterReconcile.
 func (r *Scenario) Settle() {
 	r.T.Helper()
 	cluster.Eventually(r.T, func() error {
