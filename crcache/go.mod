@@ -6,7 +6,7 @@ require (
 	github.com/go-logr/logr v1.4.3
 	github.com/google/go-cmp v0.7.0
 	github.com/prometheus/client_golang v1.25.0
-	github.com/watchwright/watchwright v0.0.0-20270101064805-f2c020f30146
+	github.com/watchwright/watchwright v0.0.0-20270101071209-8dc905ef126c
 	google.golang.org/protobuf v1.36.12
 	k8s.io/api v0.37.2
 	k8s.io/apimachinery v0.37.2
