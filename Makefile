@@ -36,8 +36,9 @@ install: ## Install watchwright where go install does
 pin: ## Make crcache require the latest commit of the branch main
 	go -C crcache mod edit -require=github.com/watchwright/watchwright@$$(TZ=UTC git log -1 --abbrev=12 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h main)
 
-schema: ## Write watchconfig/schema.json from the Go types
+schema: ## Write watchconfig/schema.json and the WatchSpec CRD from the Go types
 	schema=$$(go run ./cmd/watchwright schema) && printf '%s\n' "$$schema" >watchconfig/schema.json
+	crd=$$(go run ./cmd/watchwright schema --crd) && printf '%s\n' "$$crd" | tee deploy/crds/watchspecs.yaml >deploy/chart/files/watchspecs.yaml
 
 image: ## Write the container image to bin/watchwright-image.tar, with no container engine
 	$(BUILD_IMAGE) -archive '$(abspath $(ARCHIVE))' $(ARGS)

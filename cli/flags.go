@@ -35,21 +35,23 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 
 // sourceFlags say where run gets its specs. rbac takes them too.
 type sourceFlags struct {
-	paths    []string
-	selector string
+	paths      []string
+	selector   string
+	watchSpecs bool
 }
 
 func (f *sourceFlags) add(cmd *cobra.Command) {
 	command.AddOptionalSpecFlag(cmd, &f.paths)
 	cmd.Flags().StringVar(&f.selector, "spec-selector", "",
 		"label `selector` of ConfigMaps with specs, in the process's own namespace; whoever can write one acts with the process's permissions")
+	cmd.Flags().BoolVar(&f.watchSpecs, "watch-specs", false, "run the WatchSpec objects of every namespace, each as its own service account")
 }
 
 func (f *sourceFlags) check() error {
 	// An empty value, as from a variable that is not set, names no spec.
 	f.paths = slices.DeleteFunc(f.paths, func(path string) bool { return path == "" })
-	if len(f.paths) == 0 && f.selector == "" {
-		return errors.New(`required flag "spec" not set: give --spec, --spec-selector or both`)
+	if len(f.paths) == 0 && f.selector == "" && !f.watchSpecs {
+		return errors.New(`required flag "spec" not set: give --spec, --spec-selector or --watch-specs`)
 	}
 	// The namespace is not known yet.
 	if err := f.configMaps(metav1.NamespaceDefault).Validate(); err != nil {
@@ -64,7 +66,7 @@ func (f *sourceFlags) configMaps(namespace string) engine.SpecConfigMaps {
 
 // configure makes a file that is the only possible source fail the start if it is invalid. Nothing else could run.
 func (f *sourceFlags) configure(opts *engine.Options, namespace string) {
-	if len(f.paths) == 1 && f.selector == "" && !specfile.IsDir(f.paths[0]) {
+	if len(f.paths) == 1 && f.selector == "" && !f.watchSpecs && !specfile.IsDir(f.paths[0]) {
 		opts.SpecFile = f.paths[0]
 		return
 	}

@@ -42,7 +42,7 @@ a problem. A permission that only one feature needs is reported with that featur
 	}
 	f.target.AddFlags(cmd)
 	f.output.AddFlag(cmd)
-	cmd.Flags().StringVar(&f.as, "as", "", "`user` to impersonate")
+	cmd.Flags().StringVar(&f.as, "as", "", "`user` to impersonate (default: the spec's service account, if it has one)")
 	return cmd
 }
 
@@ -51,7 +51,9 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	if f.as != "" {
+	if f.as, err = command.Identity(spec, f.as); err != nil {
+		return err
+	} else if f.as != "" {
 		config.Impersonate = rest.ImpersonationConfig{UserName: f.as}
 	}
 	var preview display.Preview

@@ -2,6 +2,9 @@ package cli
 
 import (
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,6 +16,7 @@ import (
 	"github.com/watchwright/watchwright/cli/internal/rbac"
 	"github.com/watchwright/watchwright/cli/internal/serve"
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/watchconfig"
 )
 
 type rbacFlags struct {
@@ -26,11 +30,13 @@ type rbacFlags struct {
 func rbacCommand(registry *engine.Registry) *cobra.Command {
 	f := rbacFlags{registry: registry}
 	cmd := &cobra.Command{
-		Use:   "rbac (--spec PATH | --spec-selector SELECTOR)...",
+		Use:   "rbac (--spec PATH | --spec-selector SELECTOR | --watch-specs)...",
 		Short: "Print the RBAC roles that a spec and its handlers need",
 		Long: `Print least-privilege roles for a spec and its handlers, with their bindings: a Role for each
 namespace that the spec lists, and a ClusterRole for the rest. It does not print the namespaces or
 the service account.
+
+A spec with a serviceAccountName gets roles for that account, and adds nothing to those of the process.
 
 Give it the leader election, shard, webhook and --metrics-secure flags that run gets.
 --spec-selector adds what reading the ConfigMaps needs. Give the specs that they hold with --spec.
@@ -64,30 +70,63 @@ func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
+	var own []*watchconfig.Spec
+	needs := map[rbac.Account][]engine.Permission{}
+	for _, part := range spec.Parts() {
+		if part.Account() == "" {
+			own = append(own, part)
+			continue
+		}
+		permissions, err := f.registry.Permissions(part, engine.WebhookOptions{})
+		if err != nil {
+			return err
+		}
+		account := rbac.Account{Namespace: part.Metadata.Namespace, Name: part.ServiceAccountName}
+		needs[account] = append(needs[account], permissions...)
+	}
+	if len(own) > 0 || len(needs) == 0 || f.sources.watchSpecs || f.sources.selector != "" {
+		permissions, err := f.processPermissions(watchconfig.Merge(own...))
+		if err != nil {
+			return err
+		}
+		needs[f.account] = append(needs[f.account], permissions...)
+	}
+	return f.printRoles(cmd, needs)
+}
+
+func (f *rbacFlags) processPermissions(spec *watchconfig.Spec) ([]engine.Permission, error) {
 	f.replica.defaultNamespace(f.account.Namespace)
 	permissions, err := f.registry.Permissions(spec, f.replica.webhooks)
-	if err != nil {
-		return err
-	}
 	permissions = append(permissions, f.sources.configMaps(f.account.Namespace).Permissions()...)
+	if f.sources.watchSpecs {
+		permissions = append(permissions, engine.WatchSpecs{}.Permissions()...)
+	}
 	if f.replica.leaderElect {
 		permissions = append(permissions, rbac.LeasePermissions(f.replica.lease.Namespace, f.replica.lease.Name, f.replica.shard.Count)...)
 	}
 	if f.replica.checksScrapers() {
 		permissions = append(permissions, serve.AuthPermissions...)
 	}
+	return permissions, err
+}
+
+func (f *rbacFlags) printRoles(cmd *cobra.Command, needs map[rbac.Account][]engine.Permission) (err error) {
 	var config *rest.Config
 	if f.cluster.Given() {
 		if config, _, err = f.cluster.Connect(cmd); err != nil {
 			return err
 		}
 	}
-	grants, guessed, err := rbac.Grants(cmd.Context(), permissions, config)
-	if err != nil {
-		return err
+	var roles []any
+	for _, account := range slices.SortedFunc(maps.Keys(needs), func(a, b rbac.Account) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
+		grants, guessed, err := rbac.Grants(cmd.Context(), needs[account], config)
+		if err != nil {
+			return err
+		}
+		if len(guessed) > 0 {
+			cmd.PrintErrf("note: guessed the plural and scope of %s; pass --kubeconfig to look them up in a cluster that serves them\n", strings.Join(guessed, ", "))
+		}
+		roles = append(roles, rbac.Roles(grants, account)...)
 	}
-	if len(guessed) > 0 {
-		cmd.PrintErrf("note: guessed the plural and scope of %s; pass --kubeconfig to look them up in a cluster that serves them\n", strings.Join(guessed, ", "))
-	}
-	return display.YAML(cmd.OutOrStdout(), rbac.Roles(grants, f.account))
+	return display.YAML(cmd.OutOrStdout(), roles)
 }

@@ -25,6 +25,7 @@ import (
 type runFlags struct {
 	registry  *engine.Registry
 	sources   sourceFlags
+	budgets   budgetFlags
 	cluster   command.Cluster
 	replica   replicaFlags
 	endpoints endpointFlags
@@ -36,7 +37,7 @@ type runFlags struct {
 func runCommand(registry *engine.Registry) *cobra.Command {
 	f := runFlags{registry: registry, logLevel: "info", logFormat: "text"}
 	cmd := &cobra.Command{
-		Use:   "run (--spec PATH | --spec-selector SELECTOR)...",
+		Use:   "run (--spec PATH | --spec-selector SELECTOR | --watch-specs)...",
 		Short: "Watch what a spec selects and run its handlers",
 		Long: `Watch what a spec selects and run its handlers, until SIGINT or SIGTERM.
 
@@ -46,8 +47,8 @@ Logs go to standard error.`,
 		Example: `  # On the current kubeconfig context, with the status page at http://127.0.0.1:8082
   watchwright run --spec spec.yaml --debug-bind-address 127.0.0.1:8082
 
-  # With a spec for each team, from a directory and from labelled ConfigMaps
-  watchwright run --spec teams/ --spec-selector watchwright.dev/spec
+  # With your own specs in a directory, and those that teams apply as objects
+  watchwright run --spec specs/ --watch-specs
 
   # As one replica of the second of four shards
   watchwright run --spec spec.yaml --leader-elect --shard 1/4`,
@@ -57,6 +58,7 @@ Logs go to standard error.`,
 	}
 	flags := cmd.Flags()
 	f.sources.add(cmd)
+	f.budgets.add(flags)
 	f.cluster.AddFlags(cmd)
 	f.replica.add(flags)
 	f.endpoints.add(flags)
@@ -74,7 +76,7 @@ Logs go to standard error.`,
 var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
 
 func (f *runFlags) check(cmd *cobra.Command, _ []string) error {
-	err := errors.Join(f.sources.check(), f.cluster.Check(), f.replica.check(cmd), f.tls.parse())
+	err := errors.Join(f.sources.check(), f.budgets.check(), f.cluster.Check(), f.replica.check(cmd), f.tls.parse())
 	if f.endpoints.metricsCertDir != "" && !f.replica.metricsSecure {
 		err = errors.Join(err, errors.New("--metrics-cert-dir needs --metrics-secure"))
 	}
@@ -110,6 +112,9 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 		Webhooks: f.replica.webhooks, TLS: f.tls.config(), Shard: engine.Shard(f.replica.shard),
 	}
 	f.sources.configure(&opts, namespace)
+	if f.sources.watchSpecs {
+		opts.WatchSpecs = &f.budgets.WatchSpecs
+	}
 	if f.replica.leaderElect {
 		opts.LeaderElection = &f.replica.lease
 	}

@@ -21,3 +21,7 @@ cp overlays/trainer/version.yaml chart/files/trainer-version.yaml
 flags="--leader-elect --leader-elect-resource-name trainer.kubeflow.org --webhook-bind-address :9443 --webhook-cert-secret kubeflow-trainer-webhook-cert"
 roles=$(go run ../cmd/watchwright rbac --spec base/spec.yaml $flags)
 printf '%s\n' "# From: watchwright rbac --spec spec.yaml $flags" "$roles" >overlays/trainer/rbac.yaml
+
+roles=$(go run ../cmd/watchwright rbac --watch-specs --leader-elect)
+printf '%s\n' "# From: watchwright rbac --watch-specs --leader-elect" "$roles" >overlays/watch-specs/rbac.yaml
+cp crds/roles.yaml chart/files/watchspecs-roles.yaml

@@ -17,6 +17,7 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/owners"
@@ -44,15 +45,22 @@ type clientDeps struct {
 	conn    *connection.Connection
 	watches *watches.Set
 	tls     *tls.Config
+
+	// The rest is zero unless the spec is a WatchSpec object. prefix begins the names of its watches and handlers.
+	prefix string
+	limits *WatchSpecs
+	meter  *expression.Meter
 }
 
 // binding is the state of one handler instance. A client and those that [Client.As] derives from it share it.
 type binding struct {
-	handler string
-	log     *slog.Logger
-	scheme  *runtime.Scheme
-	indexes map[indexKey]cache.Term
-	retired atomic.Bool // set once a reload has replaced or removed the instance
+	// handler has the spec's prefix.
+	handler     string
+	confinement *Confinement
+	log         *slog.Logger
+	scheme      *runtime.Scheme
+	indexes     map[indexKey]cache.Term
+	retired     atomic.Bool // set once a reload has replaced or removed the instance
 	// queue is nil until the instance is started.
 	queue   atomic.Pointer[queue.Queue]
 	events  events.Counter
@@ -118,6 +126,9 @@ func (c *Client) As(user string) (*Client, error) {
 	}
 	if user == "" {
 		return nil, fmt.Errorf("handler %s: no user to act as", c.handler)
+	}
+	if c.confinement != nil {
+		return nil, errors.New("a spec with a serviceAccountName can act only as that account")
 	}
 	conn, err := c.conn.As(user)
 	if err != nil {

@@ -64,6 +64,10 @@ func (c *Client) startWatch(w watchconfig.Watch, toKeys MapFunc) error {
 	if err := w.Validate(); err != nil {
 		return fmt.Errorf("watch %q: %w", w.Name, err)
 	}
+	// Several may share an informer, but each has a cost of its own.
+	if most := 20 * c.confinement.maxWatches(); !ok && most > 0 && len(c.onDemand) >= most {
+		return fmt.Errorf("watch %q: the handler has started %d watches, which is all that a WatchSpec's budget allows", w.Name, most)
+	}
 	d, err := watches.Define(w, c.conn)
 	if err != nil {
 		return err

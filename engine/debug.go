@@ -46,7 +46,9 @@ func (e *Engine) explain(ctx context.Context, kind, namespace, name string) repo
 		return key.Name == name && key.Namespace == namespace && namesKind(kind, key.GroupKind())
 	}
 	out := report.Explanation{Watches: []report.Sighting{}, Steps: e.history.About(matches)}
-	e.addSightings(ctx, &out, kind, namespace, name, matches)
+	for _, x := range e.executors() {
+		x.addSightings(ctx, &out, kind, namespace, name, matches)
+	}
 	slices.Sort(out.Looping)
 	return out
 }

@@ -31,6 +31,9 @@ type Engine struct {
 	*executor
 	started atomic.Bool
 
+	// tenants is nil unless WatchSpec objects are run.
+	tenants *tenants
+
 	specs *specs.Set[*build]
 	files *specfile.Follower // nil unless specs come from files
 	// configMapsRead says that the first list of the ConfigMaps that hold specs has been loaded, or has failed.
@@ -70,6 +73,11 @@ func New(options Options) (*Engine, error) {
 	e := &Engine{executor: p.newExecutor(conn, watches.Config{Shard: object.Shard(options.Shard)}), sourcesChanged: async.NewSignal()}
 	e.specs = specs.NewSet(specRuntime{e}, options.Log)
 	e.sources.Store(&[]specs.Status{})
+	if o := options.WatchSpecs; o != nil {
+		if e.tenants, err = newTenants(e.executor, *o); err != nil {
+			return nil, err
+		}
+	}
 	if o := options.Webhooks; o.BindAddress != "" {
 		e.webhooks, err = webhook.New(webhook.Options{
 			BindAddress: o.BindAddress, CertDir: o.CertDir, Secret: o.Secret, Hosts: o.Hosts,
@@ -101,6 +109,12 @@ func (e *Engine) Run(ctx context.Context) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	e.followSources(ctx, group)
+	if e.tenants != nil {
+		group.Go(func() error {
+			e.tenants.run(ctx)
+			return nil
+		})
+	}
 	if e.webhooks != nil {
 		group.Go(func() error { return e.webhooks.Run(ctx) })
 	}
@@ -133,10 +147,19 @@ func (e *Engine) Ready() error {
 
 // lead lets the handlers work until term ends, and reports whether all their Run calls have then returned.
 func (e *Engine) lead(term context.Context) bool {
-	e.changed.Notify()
+	for _, x := range e.executors() {
+		x.changed.Notify()
+	}
+	for _, t := range e.tenants.all() {
+		t.wake.Notify()
+	}
 	<-term.Done()
 
 	deadline, cancel := context.WithTimeout(context.WithoutCancel(term), drainTimeout)
 	defer cancel()
-	return e.drain(deadline)
+	drained := true
+	for _, x := range e.executors() {
+		drained = x.drain(deadline) && drained
+	}
+	return drained
 }

@@ -17,6 +17,8 @@ type executor struct {
 	*process
 	clientDeps
 	webhooks *webhook.Server // nil unless they are served
+	// account is the user that a WatchSpec object's executor impersonates.
+	account string
 	// changed asks for a call to pauseOrResume.
 	changed    async.Signal
 	runners    handlerRunners
@@ -28,6 +30,9 @@ type executor struct {
 	loaded *build
 	// replaying names the handlers that have a new instance, until a load has queued their objects again.
 	replaying []string
+	// frozen keeps the handlers paused.
+	frozen      bool
+	exportCheck exportCheck
 	// running is written under mu, and is atomic so that Ready never waits.
 	running atomic.Bool
 }
@@ -38,7 +43,7 @@ func (p *process) newExecutor(conn *connection.Connection, config watches.Config
 	e.runners.Store(&map[string]*handlerRunner{})
 	config.Leader, config.Log, config.History, config.Metrics = p.leader, p.options.Log, &p.history, p.metrics
 	config.Queues, config.Changed = &e.runners, e.changed
-	e.clientDeps = clientDeps{conn: conn, watches: watches.NewSet(config), tls: p.options.TLS}
+	e.clientDeps = clientDeps{conn: conn, watches: watches.NewSet(config), tls: p.options.TLS, meter: config.Meter}
 	return e
 }
 
@@ -84,7 +89,7 @@ func (e *executor) apply(b *build) (replaced []string) {
 	before, after := *e.runners.Load(), make(map[string]*handlerRunner, len(b.instances))
 	var reconfigured []string
 	for _, in := range b.instances {
-		name := in.inputs.entry.Name
+		name := in.client.handler
 		if after[name] = before[name]; after[name] == nil {
 			after[name] = e.newRunner(name)
 		}
@@ -109,7 +114,7 @@ func (e *executor) apply(b *build) (replaced []string) {
 	if e.webhooks != nil {
 		var kept []*instance
 		for _, in := range b.instances {
-			kept = append(kept, after[in.inputs.entry.Name].instance)
+			kept = append(kept, after[in.client.handler].instance)
 		}
 		e.webhooks.SetHooks(hooks(kept))
 	}
@@ -138,7 +143,7 @@ func (e *executor) pauseOrResume() {
 	e.watches.Advance()
 	term, held := e.leader.Term(), e.watches.Holding()
 	for name, r := range *e.runners.Load() {
-		if term == nil || len(held[name].Watches) > 0 {
+		if term == nil || e.frozen || len(held[name].Watches) > 0 {
 			r.pause()
 		} else {
 			r.resume(term, held[name].Namespaces, &e.background)

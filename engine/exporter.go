@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -32,6 +33,8 @@ type ExportedMetric struct {
 // reservedPrefixes are those of the engine's metrics, and of the Go runtime's and the process's.
 var reservedPrefixes = []string{"watchwright_", "go_", "process_"}
 
+var histogramSuffix = regexp.MustCompile(`_(bucket|count|sum)$`)
+
 // checkExports refuses each exported name that something else uses. Of two handlers, the later one is at fault.
 func checkExports(instances []*instance) error {
 	if !slices.ContainsFunc(instances, func(in *instance) bool { _, ok := in.handler.(Exporter); return ok }) {
@@ -55,8 +58,13 @@ func checkExports(instances []*instance) error {
 		if handler, taken := exportedBy[name]; taken {
 			return fmt.Errorf("the handler %s already exports a metric named %s", handler, name)
 		}
-		if collected.Register(prometheus.NewGauge(prometheus.GaugeOpts{Name: name})) != nil {
-			return fmt.Errorf("another handler already exports a metric named %s", name)
+		// A histogram takes three more names than its own.
+		for _, taken := range []string{name, histogramSuffix.ReplaceAllString(name, "")} {
+			probe := prometheus.NewGauge(prometheus.GaugeOpts{Name: taken})
+			if collected.Register(probe) != nil {
+				return fmt.Errorf("another handler already exports a metric named %s", taken)
+			}
+			collected.Unregister(probe)
 		}
 		return nil
 	}
@@ -82,9 +90,33 @@ type exports struct{ engine *Engine }
 func (exports) Describe(chan<- *prometheus.Desc) {}
 
 func (x exports) Collect(ch chan<- prometheus.Metric) {
-	for _, exporter := range x.engine.caughtUpExporters() {
-		exporter.Export(ch)
+	for _, e := range x.engine.executors() {
+		if e != x.engine.executor && x.engine.exportClash(e) != nil {
+			continue
+		}
+		for _, exporter := range e.caughtUpExporters() {
+			exporter.Export(ch)
+		}
 	}
+}
+
+// exportCheck is the result of comparing the exported names of two builds.
+type exportCheck struct {
+	trusted, own *build
+	err          error
+}
+
+// exportClash refuses the gauges of a WatchSpec object if one has a name that the operator's own specs use.
+func (e *executor) exportClash(tenant *executor) error {
+	e.mu.Lock()
+	trusted := e.loaded
+	e.mu.Unlock()
+	tenant.mu.Lock()
+	defer tenant.mu.Unlock()
+	if c := &tenant.exportCheck; c.trusted != trusted || c.own != tenant.loaded {
+		*c = exportCheck{trusted, tenant.loaded, checkExports(slices.Concat(trusted.instances, tenant.loaded.instances))}
+	}
+	return tenant.exportCheck.err
 }
 
 func (e *executor) caughtUpExporters() (exporters []Exporter) {
@@ -108,7 +140,7 @@ func (e *executor) caughtUpExporters() (exporters []Exporter) {
 
 // caughtUp reports whether every cached object has been queued for a handler, and then reconciled. The caller must hold e.mu.
 func (e *executor) caughtUp(r *handlerRunner) bool {
-	name := r.instance.inputs.entry.Name
+	name := r.instance.client.handler
 	if slices.Contains(e.replaying, name) || !e.watches.Routing(name) {
 		return false
 	}

@@ -27,6 +27,7 @@ var (
 	sourceReloadGauge    = gauge("source_reload_success", "1 unless a source's latest spec was refused.", "source")
 	sourceRunningGauge   = gauge("source_running", "1 if a source's latest or last good spec is in effect.", "source")
 	sourceReloadsCounter = gauge("source_reloads_total", "Attempts to load a source's spec.", "source", "result")
+	watchSpecGauge       = gauge("watchspec_ready", "1 if a WatchSpec object is Ready.", "watchspec")
 	cacheObjectsGauge    = gauge("cache_objects", "Objects in a watch's cache.", "watch")
 	cacheBytesGauge      = gauge("cache_bytes", "Heap bytes that a watch's cache holds.", "watch")
 	cacheMaxBytesGauge   = gauge("cache_max_bytes", "A watch's maxBytes, if it has one.", "watch")
@@ -71,6 +72,9 @@ func (g gauges) Collect(ch chan<- prometheus.Metric) {
 		flag(sourceRunningGauge, s.State == SourceLoaded || s.State == SourceOutdated, s.Name)
 		ch <- prometheus.MustNewConstMetric(sourceReloadsCounter, prometheus.CounterValue, float64(s.Successes), s.Name, "success")
 		ch <- prometheus.MustNewConstMetric(sourceReloadsCounter, prometheus.CounterValue, float64(s.Failures), s.Name, "error")
+	}
+	for _, s := range status.WatchSpecs {
+		flag(watchSpecGauge, s.Ready, s.Namespace+"/"+s.Name)
 	}
 	for _, w := range status.Watches {
 		set(cacheObjectsGauge, float64(w.Objects), w.Name)

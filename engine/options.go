@@ -39,6 +39,8 @@ type Options struct {
 	SpecPaths []string
 	// SpecConfigMaps adds the specs in ConfigMaps as sources, once the engine runs.
 	SpecConfigMaps SpecConfigMaps
+	// WatchSpecs runs the WatchSpec objects in the cluster too. It needs Config. Default: they are not read.
+	WatchSpecs *WatchSpecs
 	// Log defaults to slog.Default().
 	Log *slog.Logger
 	// Metrics receives the engine's and the handlers' collectors. Default: they are not exported.

@@ -18,7 +18,14 @@ func (r *Registry) Permissions(spec *watchconfig.Spec, webhooks WebhookOptions) 
 	if err != nil {
 		return nil, err
 	}
-	var all []Permission
+	all := b.permissions(spec)
+	if webhooks.BindAddress != "" && webhooks.CertDir == "" {
+		all = append(all, certificatePermissions(webhooks.Secret, b.instances)...)
+	}
+	return all, nil
+}
+
+func (b *build) permissions(spec *watchconfig.Spec) (all []Permission) {
 	for _, w := range spec.Watches {
 		all = append(all, watchPermissions(w)...)
 		// These make the wait for an absent kind free of requests, but do not justify a ClusterRole by themselves.
@@ -33,10 +40,8 @@ func (r *Registry) Permissions(spec *watchconfig.Spec, webhooks WebhookOptions) 
 	for _, in := range b.instances {
 		all = append(all, in.permissions()...)
 	}
-	if webhooks.BindAddress != "" && webhooks.CertDir == "" {
-		all = append(all, certificatePermissions(webhooks.Secret, b.instances)...)
-	}
-	return all, nil
+	// A team can grant only Roles.
+	return slices.DeleteFunc(all, func(p Permission) bool { return spec.Account() != "" && p.ClusterWide && p.OptionalFor != "" })
 }
 
 func watchPermissions(w watchconfig.Watch) []Permission {

@@ -84,13 +84,35 @@ func (r *Registry) check(spec *watchconfig.Spec) (*build, error) {
 	return r.build(spec, clientDeps{}, slog.New(slog.DiscardHandler))
 }
 
-// build gives all of a spec's watches and handlers the connection in deps.
+// build gives a spec's watches and handlers the connection in deps, or that of the spec's account.
 func (r *Registry) build(spec *watchconfig.Spec, deps clientDeps, log *slog.Logger) (*build, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
 	b := &build{}
-	err := spec.CheckHandlers(slices.Sorted(maps.Keys(r.factories)), func(entry watchconfig.Handler) error {
+	var errs []error
+	for _, part := range spec.Parts() {
+		errs = append(errs, r.addSpec(b, part, deps, log))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	if err := checkExports(b.instances); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func (r *Registry) addSpec(b *build, spec *watchconfig.Spec, deps clientDeps, log *slog.Logger) (err error) {
+	if account := spec.Account(); account != "" && deps.conn != nil && deps.limits == nil {
+		if spec.Metadata.Namespace == "" {
+			return errors.New("metadata.namespace is required in a file with a serviceAccountName")
+		}
+		if deps.conn, err = deps.conn.As(account); err != nil {
+			return err
+		}
+	}
+	err = spec.CheckHandlers(slices.Sorted(maps.Keys(r.factories)), func(entry watchconfig.Handler) error {
 		in, err := r.instantiate(spec, entry, deps, log.With("handler", entry.Name))
 		if err != nil {
 			return err
@@ -99,19 +121,20 @@ func (r *Registry) build(spec *watchconfig.Spec, deps clientDeps, log *slog.Logg
 		return b.addHooks(hooks([]*instance{in}))
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, w := range spec.Watches {
 		d, err := watches.Define(w, deps.conn)
 		if err != nil {
-			return nil, err
+			return err
+		}
+		d.Name, d.Handlers = deps.prefix+w.Name, slices.Clone(w.Handlers)
+		for i, name := range d.Handlers {
+			d.Handlers[i] = deps.prefix + name
 		}
 		b.watches = append(b.watches, d)
 	}
-	if err := checkExports(b.instances); err != nil {
-		return nil, err
-	}
-	return b, nil
+	return nil
 }
 
 // addHooks refuses webhooks that cannot be served beside those that the build has.
@@ -133,7 +156,12 @@ func checkHooks(valid, added []webhook.Hook) error {
 
 // instantiate returns the instance even with an error, to show what the factory read.
 func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler, deps clientDeps, log *slog.Logger) (*instance, error) {
-	client := &Client{clientDeps: deps, binding: &binding{handler: entry.Name, log: log, scheme: r.Scheme}}
+	client := &Client{clientDeps: deps, binding: &binding{
+		handler: deps.prefix + entry.Name, confinement: confinementOf(spec, entry, deps.limits), log: log, scheme: r.Scheme,
+	}}
+	if client.confinement != nil {
+		entry.Workers = min(entry.Workers, maxConfinedWorkers)
+	}
 	in := &instance{inputs: &inputs{entry: entry}, client: client}
 	feeding := slices.DeleteFunc(slices.Clone(spec.Watches), func(w watchconfig.Watch) bool {
 		return !slices.Contains(w.Handlers, entry.Name)
@@ -148,6 +176,8 @@ func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler
 		return err
 	})
 	switch {
+	case client.confinement != nil && (!in.inputs.acceptsConfinement.Load() || len(hooks([]*instance{in})) > 0):
+		return in, errNotConfinable(entry.Type)
 	case err != nil:
 		return in, err
 	case in.handler == nil:

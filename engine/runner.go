@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/engine/internal/queue"
+	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/report"
 )
@@ -98,27 +99,30 @@ func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
 	}
 
 	current, formerKinds := r.instance, r.formerKinds
+	callContext := func(ctx context.Context, key object.Key) context.Context {
+		return withLogger(expression.WithMeter(ctx, current.client.meter), r.log, Key(key))
+	}
 	r.queue.SetWork(queue.Work{
 		Workers: in.inputs.entry.Workers, Timeout: in.inputs.entry.Timeout,
 		Handle: func(ctx context.Context, key object.Key) (time.Duration, error) {
 			if formerKinds.Has(key.GroupKind()) && !current.client.watchesKind(key.GroupKind()) {
 				return 0, nil
 			}
-			result, err := current.handler.Handle(withLogger(ctx, r.log, Key(key)), Key(key))
+			result, err := current.handler.Handle(callContext(ctx, key), Key(key))
 			return result.RequeueAfter, err
 		},
 	})
 	r.mapQueue.SetWork(queue.Work{
 		Workers: in.inputs.entry.Workers, Timeout: in.inputs.entry.Timeout,
 		Handle: func(ctx context.Context, key object.Key) (time.Duration, error) {
-			return 0, current.client.enqueueMapped(withLogger(ctx, r.log, Key(key)), Key(key))
+			return 0, current.client.enqueueMapped(callContext(ctx, key), Key(key))
 		},
 	})
 	return replaced
 }
 
 func (in *instance) sameAs(other *instance) bool {
-	return in.client.conn == other.client.conn && in.sameConfig(other) && (!in.sawWatches || reflect.DeepEqual(in.inputs.watches.Load(), other.inputs.watches.Load()))
+	return in.sameConfig(other) && (!in.sawWatches || reflect.DeepEqual(in.inputs.watches.Load(), other.inputs.watches.Load()))
 }
 
 func (in *instance) sameConfig(other *instance) bool {
@@ -126,7 +130,8 @@ func (in *instance) sameConfig(other *instance) bool {
 	if in.inputs.readDigest.Load() && (a.Confirm != b.Confirm || in.inputs.digest() != other.inputs.digest()) {
 		return false
 	}
-	return a.Type == b.Type && bytes.Equal(a.Config, b.Config)
+	return a.Type == b.Type && bytes.Equal(a.Config, b.Config) &&
+		in.client.conn == other.client.conn && reflect.DeepEqual(in.client.confinement, other.client.confinement)
 }
 
 func (in *instance) queuedKinds() sets.Set[schema.GroupKind] {
@@ -161,6 +166,6 @@ func (r *handlerRunner) resume(term context.Context, heldNamespaces []string, ru
 	r.mapQueue.Resume(term)
 	if runner, ok := r.instance.handler.(Runner); ok && (r.background == nil || r.background.Err() != nil) {
 		r.background, r.stopBackground = context.WithCancel(term)
-		runs.start(r.background, r.instance.inputs.entry.Name, runner, r.log)
+		runs.start(r.background, r.instance.client.handler, runner, r.log)
 	}
 }

@@ -35,9 +35,10 @@ type inputs struct {
 	entry   watchconfig.Handler
 	watches atomic.Pointer[[]watchconfig.Watch]
 	// configType is nil until the config has been decoded.
-	configType  atomic.Pointer[reflect.Type]
-	readWatches atomic.Bool
-	readDigest  atomic.Bool
+	configType         atomic.Pointer[reflect.Type]
+	readWatches        atomic.Bool
+	readDigest         atomic.Bool
+	acceptsConfinement atomic.Bool
 }
 
 func (in *inputs) digest() string { return in.entry.Digest(*in.watches.Load()) }
@@ -46,6 +47,10 @@ func (in *inputs) digest() string { return in.entry.Digest(*in.watches.Load()) }
 // error from the factory, because it carries the line number. A config that the factory never decodes is refused.
 func (s Setup) DecodeConfig(into any) error {
 	s.inputs.configType.Store(new(reflect.TypeOf(into)))
+	// The factory must not get as far as acting on a setting, such as by reading a file.
+	if s.Client.confinement != nil && !s.inputs.acceptsConfinement.Load() {
+		return errNotConfinable(s.inputs.entry.Type)
+	}
 	return s.inputs.entry.DecodeConfig(into)
 }
 

@@ -123,7 +123,7 @@ func (e *Engine) specsReady() error {
 			return nil
 		}
 	}
-	if len(sources) == 0 && (len(o.SpecPaths) > 0 || o.SpecConfigMaps.LabelSelector != "") {
+	if len(sources) == 0 && (len(o.SpecPaths) > 0 || o.SpecConfigMaps.LabelSelector != "") || o.WatchSpecs != nil {
 		return nil
 	}
 	return errors.New("no spec is loaded")

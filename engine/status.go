@@ -36,10 +36,11 @@ type Status struct {
 	// ShardConflict names a live Lease of another shard count, which keeps this process from leading.
 	ShardConflict string `json:"shardConflict,omitempty"`
 	// ReloadError says why the latest spec is not in effect. With several sources, it has the errors of all.
-	ReloadError string          `json:"reloadError,omitempty"`
-	Sources     []SourceStatus  `json:"sources"`
-	Watches     []WatchStatus   `json:"watches"`
-	Handlers    []HandlerStatus `json:"handlers"`
+	ReloadError string            `json:"reloadError,omitempty"`
+	Sources     []SourceStatus    `json:"sources"`
+	Watches     []WatchStatus     `json:"watches"`
+	Handlers    []HandlerStatus   `json:"handlers"`
+	WatchSpecs  []WatchSpecStatus `json:"watchSpecs,omitempty"`
 }
 
 // WatchStatus describes a watch from the spec, or one that a handler started.
@@ -117,7 +118,6 @@ type Failure struct {
 // Status returns the sources in their order, and the watches and handlers, each sorted by name.
 func (e *Engine) Status() Status {
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	status := Status{
 		Leading: e.leader.Term() != nil, Shard: object.Shard(e.options.Shard).String(), ShardConflict: e.leader.ShardConflict(),
 		Sources: []SourceStatus{}, Watches: []WatchStatus{}, Handlers: []HandlerStatus{},
@@ -125,8 +125,10 @@ func (e *Engine) Status() Status {
 	for _, source := range *e.sources.Load() {
 		status.Sources = append(status.Sources, sourceStatus(source))
 	}
-	status.ReloadError = reloadError(status.Sources)
 	e.addStatus(&status)
+	e.mu.Unlock()
+	e.tenants.addStatus(&status)
+	status.ReloadError = reloadError(status.Sources)
 	return status
 }
 

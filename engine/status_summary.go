@@ -57,6 +57,12 @@ func (s Status) Summary() Summary {
 			report(source.Error, "%s is refused, and no version of it is running", source.Name)
 		}
 	}
+	for _, spec := range s.WatchSpecs {
+		// Its other problems are those of its watches and handlers.
+		if spec.Reason == reasonRefused || spec.Reason == reasonMissingPermissions {
+			report(spec.Message, "WatchSpec %s/%s is not ready", spec.Namespace, spec.Name)
+		}
+	}
 	for _, row := range summary.Rows {
 		row.problems(report)
 	}

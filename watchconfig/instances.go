@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/watchwright/watchwright/internal/suggest"
 )
 
@@ -43,6 +45,9 @@ func (s *Spec) Instances() []Handler {
 	for i := range all {
 		h := &all[i]
 		h.Type, h.Workers, h.Timeout = cmp.Or(h.Type, h.Name), cmp.Or(h.Workers, defaultWorkers), cmp.Or(h.Timeout, defaultTimeout)
+		if s.ServiceAccountName != "" {
+			h.owner = types.NamespacedName{Namespace: s.Metadata.Namespace, Name: s.Metadata.Name}
+		}
 	}
 	return all
 }

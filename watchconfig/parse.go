@@ -33,7 +33,11 @@ func ParseNamed(name string, data []byte) (*Spec, error) {
 
 // read fills a Spec, a Watch or a Handler from a document. It checks only the names and types of the fields.
 func read(name string, data []byte, into any) *problems {
-	r := reader{newProblems(&source{file: name})}
+	return readFrom(&source{file: name}, data, into)
+}
+
+func readFrom(from *source, data []byte, into any) *problems {
+	r := reader{newProblems(from)}
 	if r.source.root = readTree(r.problems, data); r.source.root != nil {
 		if spec, ok := into.(*Spec); ok {
 			r.spec(r.source.root, spec)
@@ -60,7 +64,7 @@ func (r reader) spec(n *node, into *Spec) {
 		return
 	}
 	var d document
-	r.value(n, reflect.ValueOf(&d).Elem(), nil)
+	r.value(withoutServerFields(n), reflect.ValueOf(&d).Elem(), nil)
 	for _, required := range [][2]string{{"apiVersion", APIVersion}, {"kind", Kind}, {"watches", "a list of watches"}} {
 		if field := n.fields[required[0]]; field == nil && n.fields != nil {
 			r.add(n.at.field(required[0]), "is required, and must be %s", required[1])
@@ -68,7 +72,8 @@ func (r reader) spec(n *node, into *Spec) {
 			r.add(field.at, "must be %s, not %s", required[1], quote(field.text))
 		}
 	}
-	*into = Spec{Watches: d.Watches, Handlers: d.Handlers, source: r.source}
+	*into = Spec(d.specFields)
+	into.source = r.source
 	for i := range d.Handlers {
 		d.Handlers[i].source, d.Handlers[i].entry = r.source, top.field("handlers").item(i)
 	}

@@ -15,10 +15,13 @@ func (h Handler) ConfigError(err error, setting ...string) error {
 
 // EmptySettings returns the settings in Config that the file gives no value, as in "annotations:" with nothing below it. Config
 // has null for those, just as for a null that was written out. Each is given as [Handler.ConfigError] takes it.
+//
+// The API server keeps no such difference, so in a spec with a service account every null counts.
 func (h Handler) EmptySettings() (settings [][]string) {
+	_, owned := h.Owner()
 	var visit func(n *node, setting []string)
 	visit = func(n *node, setting []string) {
-		if n.isNull() && n.text == "" && len(setting) > 0 {
+		if n.isNull() && (n.text == "" || owned) && len(setting) > 0 {
 			settings = append(settings, slices.Clone(setting))
 		}
 		for _, key := range n.keys {

@@ -52,6 +52,8 @@ func quote(s string) string {
 type source struct {
 	file string
 	root *node
+	// unnumbered says that the lines are not those of any file.
+	unnumbered bool
 }
 
 // line returns the line of the value at p. It is zero if the spec was built in Go or could not be parsed.
@@ -137,6 +139,9 @@ func (ps *problems) addAt(line int, at *path, format string, args ...any) {
 }
 
 func (ps *problems) record(line int, at *path, err error) {
+	if ps.source.unnumbered {
+		line = 0
+	}
 	ps.list = append(ps.list, &problem{file: ps.source.file, line: line, field: at.String(), err: err})
 }
 

@@ -28,6 +28,8 @@ func formats() map[string]keywords {
 		"operator":   {"enum": slices.Sorted(maps.Keys(operators))},
 		"selector":   ref("selector"),
 		"settings":   {"type": "object"},
+		"metadata":   {"type": "object"},
+		"onRemoval":  {"enum": []string{Release, Prune}},
 	}
 }
 
@@ -45,6 +47,7 @@ func Schema(configs map[string]reflect.Type) ([]byte, error) {
 	g.definitions["selector"] = g.object(reflect.TypeFor[selector](), nil)
 	g.definitions["selector"]["type"] = []string{"string", "object"}
 	maps.Copy(root, keywords{"$schema": "http://json-schema.org/draft-07/schema#", "title": Kind, "definitions": g.definitions})
+	delete(g.definitions, "metadata")
 	maps.Copy(root["properties"].(keywords), keywords{"apiVersion": keywords{"const": APIVersion}, "kind": keywords{"const": Kind}})
 
 	is := func(field string, value any) keywords {
@@ -122,7 +125,7 @@ func (g generator) object(t reflect.Type, within []reflect.Type) keywords {
 		if properties[name] = property; f.Tag.Get("description") != "" {
 			property["description"] = f.Tag.Get("description")
 		}
-		if !g.inConfig && !strings.Contains(f.Tag.Get("json"), ",omitempty") {
+		if !g.inConfig && !strings.Contains(f.Tag.Get("json"), ",omit") {
 			required = append(required, name)
 			schema["required"] = required
 		}

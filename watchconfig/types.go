@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // The apiVersion and kind that a spec file must declare.
@@ -15,9 +16,13 @@ const (
 
 // Spec says which objects to watch and which handlers reconcile them. Its JSON is the document that [Parse] reads.
 //
-// The parser and [Schema] both follow the tags of these types. A field without omitempty is required. The spec tag names
+// The parser and [Schema] both follow the tags of these types. A field without omitempty or omitzero is required. The spec tag names
 // one of the schema's formats, and says whether the field is nullable, must be nonEmpty, or has a max.
 type Spec struct {
+	Metadata           Metadata `json:"metadata,omitzero" spec:"metadata"`
+	ServiceAccountName string   `json:"serviceAccountName,omitempty" description:"The account in the spec's namespace that it runs as. A WatchSpec object needs one."`
+	OnRemoval          string   `json:"onRemoval,omitempty" spec:"onRemoval" description:"What deleting the WatchSpec object does to its children: Release, the default, or Prune."`
+
 	Watches  []Watch   `json:"watches" spec:"max=1000"`
 	Handlers []Handler `json:"handlers,omitempty" spec:"nullable" description:"Only for a handler that takes settings, or a second instance of one."`
 
@@ -109,4 +114,5 @@ type Handler struct {
 	// source and entry give errors about Config their line in the file. Both are nil for a value built in Go.
 	source *source
 	entry  *path
+	owner  types.NamespacedName
 }

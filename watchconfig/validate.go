@@ -53,6 +53,7 @@ func (s *Spec) validate(ps *problems) {
 		ps.add(top.field("watches"), "has %d entries; the limit is %d", len(s.Watches), maxWatches)
 		return
 	}
+	s.validateAccount(ps)
 	watches, handlers := map[string]*path{}, map[string]*path{}
 	for i, w := range s.Watches {
 		at := top.field("watches").item(i)

@@ -6,6 +6,13 @@ spec:
 # "watchwright.dev/spec". Whoever can write such a ConfigMap acts with Watchwright's permissions.
 specSelector: ""
 
+# Also run the WatchSpec objects that teams apply, each as its own service account. This lets Watchwright impersonate every
+# service account. Set the budgets with extraArgs.
+watchSpecs:
+  enabled: false
+  # Install the CRD, and add WatchSpecs to the built-in roles "edit" and "view". The CRD stays after an uninstall.
+  crd: true
+
 rbac:
   create: true
   # What "watchwright rbac --spec spec.yaml --leader-elect" prints (--set-file rbac.roles=rbac.yaml).

@@ -23,6 +23,8 @@ type config struct {
 	Gauges       []gaugeConfig `json:"gauges"`
 	MaxSeries    int           `json:"maxSeries"`
 	AllowSecrets bool          `json:"allowSecrets"`
+
+	confinement *engine.Confinement
 }
 
 type gaugeConfig struct {
@@ -58,6 +60,12 @@ var notInName = regexp.MustCompile(`[^a-zA-Z0-9_]+`)
 // objectLabels identify the object of a series that is not a sum.
 var objectLabels = []string{"namespace", "name"}
 
+// specLabel tells the series of different teams apart.
+const specLabel = "watchspec"
+
+// originLabels are specLabel and those that Prometheus adds, which it leaves to the target under honor_labels.
+var originLabels = []string{specLabel, "job", "instance"}
+
 func checkName(name string) error {
 	switch meant := notInName.ReplaceAllString(name, "_"); {
 	case name == "":
@@ -78,8 +86,9 @@ func gaugeSetting(index int, keys ...string) []string {
 
 // compiler collects every mistake in a config.
 type compiler struct {
-	setup engine.Setup
-	errs  []error
+	setup       engine.Setup
+	confinement *engine.Confinement
+	errs        []error
 }
 
 func (c *compiler) report(err error, setting ...string) {
@@ -88,7 +97,7 @@ func (c *compiler) report(err error, setting ...string) {
 
 // compile leaves it to the engine to refuse a name that is used twice, since that also sees the other handlers.
 func (cfg config) compile(setup engine.Setup, ofSecrets bool) ([]*gauge, error) {
-	c := &compiler{setup: setup}
+	c := &compiler{setup: setup, confinement: cfg.confinement}
 	if len(cfg.Gauges) == 0 {
 		c.report(errors.New("at least one gauge is required"), "gauges")
 	}
@@ -128,6 +137,8 @@ func (c *compiler) gauge(index int, cfg gaugeConfig) *gauge {
 		err := checkName(name)
 		if !cfg.Sum && slices.Contains(objectLabels, name) {
 			err = fmt.Errorf("the label %s is added for you, unless sum is true", name)
+		} else if c.confinement != nil && slices.Contains(originLabels, name) {
+			err = fmt.Errorf("the label %s says where a series comes from, so a spec with a serviceAccountName cannot set it", name)
 		}
 		c.report(err, gaugeSetting(index, "labels", name)...)
 		g.labels = append(g.labels, formulaOf(expression.Compile, cfg.Labels[name], "labels", name))
@@ -135,7 +146,12 @@ func (c *compiler) gauge(index int, cfg gaugeConfig) *gauge {
 	if !cfg.Sum {
 		names = append(names, objectLabels...)
 	}
-	g.desc = prometheus.NewDesc(cfg.Name, cmp.Or(cfg.Help, "From the handler "+c.setup.Name+"."), names, nil)
+	help, origin := cmp.Or(cfg.Help, "From the handler "+c.setup.Name+"."), prometheus.Labels{}
+	if own := c.confinement; own != nil {
+		// A name has one help text, and other teams may use the same name.
+		help, origin[specLabel] = "From WatchSpecs.", own.Namespace+"/"+own.Name
+	}
+	g.desc = prometheus.NewDesc(cfg.Name, help, names, origin)
 	return g
 }
 

@@ -28,9 +28,12 @@ type handler struct {
 
 // New builds the handler. Register it with [engine.Registry.Register].
 func New(setup engine.Setup) (engine.Handler, error) {
-	cfg := config{MaxSeries: defaultMaxSeries}
+	cfg := config{MaxSeries: defaultMaxSeries, confinement: setup.Confine()}
 	if err := setup.DecodeConfig(&cfg); err != nil {
 		return nil, err
+	}
+	if c := cfg.confinement; c != nil && c.MaxSeries > 0 {
+		cfg.MaxSeries = min(cfg.MaxSeries, c.MaxSeries)
 	}
 	reader, watchErr := newReader(setup)
 	gauges, err := cfg.compile(setup, reader.readsSecrets())
@@ -47,23 +50,29 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	if err != nil && !apierrors.IsNotFound(err) && !errors.Is(err, engine.ErrKindNotServed) {
 		return engine.Result{}, err
 	}
-	retry, err := h.update(key, object, func(reason, message string) {
+	retry, err := h.update(ctx, key, object, func(reason, message string) {
 		uid := (&unstructured.Unstructured{Object: object}).GetUID()
 		h.setup.Client.Record(ctx, engine.Event{About: ref, UID: uid, Warning: true, Reason: reason, Action: "Export", Message: "handler " + h.setup.Name + ": " + message})
 	})
 	for _, waiting := range retry {
 		h.setup.Client.Enqueue(waiting)
 	}
+	if ctx.Err() != nil {
+		return engine.Result{}, err
+	}
 	return engine.Result{}, engine.Terminal(err)
 }
 
 // update replaces the series of an object, which is nil if it is not selected. It returns the other objects that may have room now.
 // warn is told only what is new. Every later call still fails, which status and explain show.
-func (h *handler) update(key engine.Key, object map[string]any, warn func(reason, message string)) (retry []engine.Key, err error) {
+func (h *handler) update(ctx context.Context, key engine.Key, object map[string]any, warn func(reason, message string)) (retry []engine.Key, err error) {
 	var samples []sample
 	var failures []string
 	if object != nil {
-		samples, failures = h.evaluate(object)
+		samples, failures = h.evaluate(ctx, object)
+	}
+	if ctx.Err() != nil {
+		return nil, ctx.Err() // The expressions may not have had their turn.
 	}
 	change := h.table.set(key, samples, strings.Join(failures, "; "))
 	if change.newFailure {
@@ -85,8 +94,8 @@ func (h *handler) update(key engine.Key, object map[string]any, warn func(reason
 }
 
 // evaluate returns an object's samples, and the first failure of each gauge that has one.
-func (h *handler) evaluate(object map[string]any) (samples []sample, failures []string) {
-	vars := expression.ShareLimits(expression.Vars{objectVariable: object})
+func (h *handler) evaluate(ctx context.Context, object map[string]any) (samples []sample, failures []string) {
+	vars := expression.Metered(ctx, expression.ShareLimits(expression.Vars{objectVariable: object}))
 	for _, g := range h.gauges {
 		own, err := g.evaluate(vars)
 		if samples = append(samples, own...); err != nil {

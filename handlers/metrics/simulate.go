@@ -10,12 +10,12 @@ import (
 )
 
 // Simulate implements [simulation.Handler].
-func (h *handler) Simulate(_ context.Context, _ *simulation.Cluster, object *unstructured.Unstructured, selected bool) error {
+func (h *handler) Simulate(ctx context.Context, _ *simulation.Cluster, object *unstructured.Unstructured, selected bool) error {
 	var cached map[string]any
 	if selected {
 		cached = h.reader.kinds[object.GroupVersionKind().GroupKind()].of(object.Object)
 	}
-	_, err := h.update(simulation.KeyOf(object), cached, func(string, string) {})
+	_, err := h.update(ctx, simulation.KeyOf(object), cached, func(string, string) {})
 	return err
 }
 

@@ -91,6 +91,7 @@ type evaluation struct {
 func (e *evaluation) run(ctx context.Context) (*result, error) {
 	e.values = map[string]map[string]any{varInputs: {}, varVariables: {}, varChildren: {}}
 	e.vars = expression.ShareLimits(expression.Vars{varObject: wellknown.WithoutInventory(e.object).Object})
+	expression.Metered(ctx, e.vars)
 	for section, values := range e.values {
 		e.vars[section] = values
 	}

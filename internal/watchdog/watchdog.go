@@ -75,6 +75,17 @@ func Run[T any](ctx context.Context, timeout time.Duration, f func() (T, error))
 	}
 }
 
+// Guard keeps a step of loading a spec from hanging or ending the process.
+func Guard[T any](ctx context.Context, step func() (T, error)) (T, error) {
+	return Run(ctx, LoadTimeout, func() (value T, err error) {
+		err = Recover(func() error {
+			value, err = step()
+			return err
+		})
+		return value, err
+	})
+}
+
 // Recover turns a panic in call into an error that has its stack.
 func Recover(call func() error) (err error) {
 	defer func() {

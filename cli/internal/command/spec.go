@@ -1,13 +1,16 @@
 package command
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
@@ -100,6 +103,10 @@ func loadFile(cmd *cobra.Command, file string) (*watchconfig.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
+	if spec.ServiceAccountName != "" && spec.Metadata.Namespace == "" {
+		spec.Metadata.Namespace = metav1.NamespaceDefault
+		cmd.PrintErrf("%s: warning: metadata.namespace is not set, so the spec is taken to be in %s\n", file, spec.Metadata.Namespace)
+	}
 	for _, w := range spec.Watches {
 		if selector := selectorFor(w.When); selector != "" {
 			cmd.PrintErrf("%s: warning: watch %s: when only saves work and selects nothing, because an event passes whenever the rule fails; use %s\n",
@@ -119,6 +126,19 @@ func loadFile(cmd *cobra.Command, file string) (*watchconfig.Spec, error) {
 		}
 	}
 	return spec, nil
+}
+
+// Identity returns the user whose view of the cluster a command should take: the one that was given, or else the specs' account.
+func Identity(spec *watchconfig.Spec, given string) (string, error) {
+	accounts := sets.New[string]()
+	for _, part := range spec.Parts() {
+		accounts.Insert(part.Account())
+	}
+	if given == "" && accounts.Len() > 1 {
+		return "", errors.New("the specs run as different accounts; give those of one at a time")
+	}
+	account, _ := accounts.PopAny()
+	return cmp.Or(given, account), nil
 }
 
 var readsMetadata = regexp.MustCompile(`metadata\.\??(label|annotation)s`)

@@ -52,6 +52,9 @@ spec:
             {{- if not (kindIs "string" .) }}{{ fail "specSelector must be text, such as watchwright.dev/spec=true" }}{{ end }}
             - {{ printf "--spec-selector=%s" . | quote }}
             {{- end }}
+            {{- if (.Values.watchSpecs).enabled }}
+            - --watch-specs
+            {{- end }}
             - --leader-elect
             - --debug-bind-address=127.0.0.1:{{ $s.ports.debug }}
             {{- if ne (int $s.ports.health) 8081 }}

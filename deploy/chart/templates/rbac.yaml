@@ -35,6 +35,12 @@
   {{- $record := dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create") }}
   {{- include "watchwright.role" (list "spec-reader" .Release.Namespace (list $read $record) .) }}
 {{- end }}
+{{- if (.Values.watchSpecs).enabled }}
+  {{- $read := dict "apiGroups" (list "watchwright.dev") "resources" (list "watchspecs") "verbs" (list "list" "patch" "watch") }}
+  {{- $report := dict "apiGroups" (list "watchwright.dev") "resources" (list "watchspecs/status") "verbs" (list "patch") }}
+  {{- $act := dict "apiGroups" (list "") "resources" (list "serviceaccounts") "verbs" (list "impersonate") }}
+  {{- include "watchwright.role" (list "watch-specs" "" (list $read $report $act) .) }}
+{{- end }}
 {{- $clusterRules := list }}
 {{- if $s.webhooks }}
   {{- $maintain := list "get" "list" "patch" "watch" }}

@@ -222,13 +222,13 @@ func (s *Set[B]) start(ctx context.Context, a *attempt[B]) <-chan error {
 func (s *Set[B]) load(ctx context.Context, a *attempt[B]) error {
 	var v version[B]
 	var err error
-	if v.spec, err = guard(ctx, a.parse); err == nil {
+	if v.spec, err = watchdog.Guard(ctx, a.parse); err == nil {
 		s.mu.Lock()
 		if a.source.loading == a {
 			a.source.parsed = v.spec
 		}
 		s.mu.Unlock()
-		v.build, err = guard(ctx, func() (B, error) { return s.runtime.Build(v.spec) })
+		v.build, err = watchdog.Guard(ctx, func() (B, error) { return s.runtime.Build(v.spec) })
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -252,17 +252,6 @@ func (s *Set[B]) load(ctx context.Context, a *attempt[B]) error {
 	}
 	s.update(false, a)
 	return src.status.Err
-}
-
-// guard keeps a step of a load from hanging or ending the process.
-func guard[T any](ctx context.Context, step func() (T, error)) (T, error) {
-	return watchdog.Run(ctx, watchdog.LoadTimeout, func() (value T, err error) {
-		err = watchdog.Recover(func() error {
-			value, err = step()
-			return err
-		})
-		return value, err
-	})
 }
 
 // update puts in effect every waiting version that can be, and tells the runtime. ended is the load that has just

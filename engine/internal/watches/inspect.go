@@ -31,6 +31,9 @@ type Snapshot struct {
 	namespaced bool
 }
 
+// Informer returns the watch's cache, which other watches may share. It is nil until the watch has one.
+func (s Snapshot) Informer() *cache.Informer { return s.informer }
+
 // BackfillDone is the Progress of a backfill with nothing left to do.
 const BackfillDone = "Done"
 

@@ -18,12 +18,18 @@ func (w *watch) noteOrphaning(e cache.Event) {
 	if e.Old != nil && e.Old.Deleting() && (e.New == nil || e.New.UID() != e.Old.UID()) {
 		w.orphaning.Delete(e.Old.UID())
 	}
-	if e.New == nil || !e.New.Deleting() || e.Old != nil && e.Old.Deleting() {
-		return
-	}
-	if meta, err := e.New.Metadata(); err == nil && slices.Contains(meta.Finalizers, metav1.FinalizerOrphanDependents) {
+	if BeginsOrphaning(e) {
 		w.orphaning.Store(e.New.UID(), nil)
 	}
+}
+
+// BeginsOrphaning reports whether an event is the first to show that its object is being deleted with --cascade=orphan.
+func BeginsOrphaning(e cache.Event) bool {
+	if e.New == nil || !e.New.Deleting() || e.Old != nil && e.Old.Deleting() {
+		return false
+	}
+	meta, err := e.New.Metadata()
+	return err == nil && slices.Contains(meta.Finalizers, metav1.FinalizerOrphanDependents)
 }
 
 // Orphaning reports whether a watch that feeds a handler has seen that an object is being deleted with --cascade=orphan.

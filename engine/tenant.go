@@ -1,0 +1,131 @@
+package engine
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/internal/async"
+	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/expression"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// A tenant looks at its watches and handlers, which takes no request, this often: sooner while it waits to become ready.
+const settlingPeriod, restingPeriod = 100 * time.Millisecond, 2 * time.Second
+
+// tenant runs the WatchSpec object of one name. It has a goroutine, a connection and an executor of its own, so that nothing
+// in it can keep another waiting. A standby runs its watches, and leaves its object to the leader.
+type tenant struct {
+	*tenants
+	name types.NamespacedName
+	// prefix begins the names of its watches and handlers in metrics, logs and the engine's status.
+	prefix string
+	log    *slog.Logger
+	// meter and requests outlive each version of the spec, so that an edit does not refill a budget.
+	meter    *expression.Meter
+	requests *requestLimiter
+
+	// latest is nil once the object is gone.
+	latest atomic.Pointer[store.Entry]
+	wake   async.Signal
+	// orphaning says that the object has been seen with the finalizer of kubectl delete --cascade=orphan, which goes at once.
+	orphaning atomic.Bool
+	// executor is nil while no version is running.
+	executor atomic.Pointer[executor]
+	summary  atomic.Pointer[WatchSpecStatus]
+
+	// Only the tenant's goroutine uses the rest.
+
+	read   *store.Entry
+	object watchSpecObject
+	// running is the version in effect, and refusal says why that is not the object's.
+	running      version
+	refusal      error
+	stopExecutor func()
+	reporter
+}
+
+// watchSpecObject is a WatchSpec without its spec.
+type watchSpecObject struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Status            watchconfig.Status `json:"status"`
+}
+
+func newTenant(ts *tenants, name types.NamespacedName) *tenant {
+	t := &tenant{
+		tenants: ts, name: name, prefix: name.Namespace + ":" + name.Name + ":", log: ts.trusted.options.Log.With("watchspec", name.String()),
+		meter: expression.NewMeter(ts.limits.CPU), requests: newRequestLimiter(ts.limits.QPS), wake: async.NewSignal(), reporter: newReporter(),
+	}
+	t.summary.Store(&WatchSpecStatus{Namespace: name.Namespace, Name: name.Name, Reason: reasonProgressing})
+	return t
+}
+
+func (t *tenant) run(ctx context.Context) {
+	defer t.stop()
+	for next := time.NewTimer(restingPeriod); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.wake:
+		case <-next.C:
+		}
+		entry := t.latest.Load()
+		if t.read != nil && (entry == nil || entry.UID() != t.read.UID()) {
+			t.forget()
+		}
+		if entry == nil && t.retire(t) {
+			return
+		}
+		if entry != nil {
+			next.Reset(t.sync(ctx, entry))
+		}
+	}
+}
+
+// sync brings the tenant in line with its object, and returns when to look again.
+func (t *tenant) sync(ctx context.Context, entry *store.Entry) time.Duration {
+	if entry != t.read {
+		var object watchSpecObject
+		if err := entry.Decode(&object); err != nil {
+			t.log.Error("the WatchSpec cannot be read", "error", err)
+			return restingPeriod
+		}
+		edited := t.read == nil || object.Generation != t.object.Generation
+		object.Labels, object.Annotations = nil, nil
+		if t.read, t.object = entry, object; edited {
+			t.load(ctx)
+		}
+	}
+	term := t.trusted.leader.Term()
+	var err error
+	switch {
+	case term == nil:
+		t.summarize(t.object.Status)
+	case t.object.DeletionTimestamp != nil:
+		err = t.finalize(ctx)
+	default:
+		var settled bool
+		if err = t.addFinalizer(ctx); err == nil {
+			settled, err = t.report(ctx, term)
+		}
+		if !settled && err == nil {
+			return settlingPeriod
+		}
+	}
+	if err != nil && ctx.Err() == nil {
+		t.log.Warn("the WatchSpec will be tried again", "error", err)
+	}
+	return restingPeriod
+}
+
+// forget ends all work for an object that is gone.
+func (t *tenant) forget() {
+	t.stop()
+	t.orphaning.Store(false)
+	t.read, t.object, t.refusal, t.reporter = nil, watchSpecObject{}, nil, newReporter()
+}
