@@ -20,6 +20,7 @@ type JobSetState struct {
 	Status struct {
 		Conditions []metav1.Condition `json:"conditions"`
 		Jobs       []JobStatus        `json:"replicatedJobsStatus"`
+		Restarts   int32              `json:"restarts"`
 	} `json:"status"`
 }
 

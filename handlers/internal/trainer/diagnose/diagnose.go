@@ -5,14 +5,12 @@
 package diagnose
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"iter"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
@@ -40,8 +38,10 @@ const (
 	none Severity = iota
 	// Waiting is a step of a normal start.
 	Waiting
+	unready
 	crashed
 	outOfMemory
+	disrupted
 	blocked
 )
 
@@ -54,19 +54,48 @@ type Cause struct {
 	Object  string
 	Message string
 
-	// at is when a container ended. Of two crashes, the earlier is the better explanation.
+	// detail follows the message. Unlike the message, it can change while the cause stays the same.
+	detail string
+	// at is when a container or a Pod was stopped. Of two crashes, the earlier is the better explanation.
 	at time.Time
+	// over is set for a failure whose container is ready again, or whose Pod will never run again.
+	over bool
 	// eventsOf is set if that object's Events may have a better explanation.
 	eventsOf types.UID
 }
 
-func (c Cause) String() string { return c.Object + ": " + c.Message }
+func (c Cause) String() string {
+	if c.detail != "" {
+		return c.Object + ": " + c.Message + ". " + c.detail
+	}
+	return c.Object + ": " + c.Message
+}
+
+// Report is the result of a diagnosis. A part that does not apply is the zero Cause.
+type Report struct {
+	// Main is the likeliest reason why the Pods are not all ready.
+	Main Cause
+	// Failure is what stopped the job, if Main is something else that keeps it from starting again.
+	Failure  Cause
+	Restarts Cause
+}
+
+// All returns the parts of the report, with the main cause first.
+func (r Report) All() [3]Cause { return [3]Cause{r.Main, r.Failure, r.Restarts} }
+
+// Stops is like All, for a job that has only just stopped. What is in the way of its new Pods may yet pass.
+func (r Report) Stops() [3]Cause {
+	if r.Main.Severity == blocked && r.Main.Reason != nodeNotReady {
+		r.Main = Cause{}
+	}
+	return r.All()
+}
 
 func (c Cause) outranks(other Cause) bool {
 	return c.Severity > other.Severity || c.Severity == other.Severity && !c.at.IsZero() && c.at.Before(other.at)
 }
 
-// maxEventLists bounds the requests of one diagnosis. The API server has no cache or index for Events.
+// maxEventLists bounds the search for what keeps Pods from starting. The API server has no cache or index for Events.
 const maxEventLists = 3
 
 // inspection holds the state of one diagnosis.
@@ -113,30 +142,13 @@ func (in *inspection) mainCause(ctx context.Context) (main Cause, err error) {
 			continue
 		}
 		lists++
-		event, err := in.latestEvent(ctx, cause.eventsOf)
+		found, err := in.obstacle(ctx, cause.eventsOf)
 		if err != nil {
 			return main, err
 		}
-		if event.Type == corev1.EventTypeWarning {
-			main = Cause{Severity: blocked, Reason: event.Reason, Object: cause.Object, Message: event.Message}
+		if found.Object = cause.Object; found.outranks(main) {
+			main = found
 		}
 	}
 	return main, nil
-}
-
-// latestEvent returns an object's most recent Event, or a zero Event. A warning that was followed by a normal
-// Event, such as FailedMount by Pulling, no longer applies.
-func (in *inspection) latestEvent(ctx context.Context, uid types.UID) (latest corev1.Event, err error) {
-	// Most Events have times in whole seconds. Within a second, a warning counts as the later one.
-	seen := func(e *corev1.Event) int64 {
-		series := cmp.Or(e.Series, &corev1.EventSeries{})
-		return max(e.LastTimestamp.Unix(), e.EventTime.Unix(), series.LastObservedTime.Unix())
-	}
-	err = each(ctx, in, engine.Query{Kind: api.EventKind, FieldSelector: "involvedObject.uid=" + string(uid)}, func(e *corev1.Event) {
-		// A Pod's conditions say whether it is still unschedulable.
-		if e.Reason != "FailedScheduling" && (seen(e) > seen(&latest) || seen(e) == seen(&latest) && e.Type == corev1.EventTypeWarning) {
-			latest = *e
-		}
-	})
-	return latest, err
 }

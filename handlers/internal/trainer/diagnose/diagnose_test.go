@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"sigs.k8s.io/yaml"
 
@@ -25,6 +26,8 @@ func (o objects) list(_ context.Context, q engine.Query) iter.Seq2[json.RawMessa
 	key := q.Kind.Kind
 	if uid, isEvents := strings.CutPrefix(q.FieldSelector, "involvedObject.uid="); isEvents {
 		key = uid
+	} else if key == "Event" {
+		key = "Pods' Events"
 	}
 	return func(yield func(json.RawMessage, error) bool) {
 		for _, text := range o[key] {
@@ -131,5 +134,79 @@ func TestARefusedListKeepsTheChainSoFar(t *testing.T) {
 	got, err := diagnose.Explain(t.Context(), with(objects{"Pod": {"forbidden"}}).list, "ns", "j")
 	if fmt.Sprint(err) != "listing Pods: forbidden" || len(got.Chain) != 2 || got.WaitingFor != "" {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func ago(d time.Duration) string { return "'" + time.Now().Add(-d).UTC().Format(time.RFC3339) + "'" }
+
+// recovered is a ready Pod whose container has been restarted twice.
+func recovered(code int, message string, age time.Duration) string {
+	return fmt.Sprintf("%s, containerStatuses: [{name: node, ready: true, restartCount: 2, lastState: {terminated: {reason: Error, exitCode: %d, message: %q, finishedAt: %s}}}]",
+		ready, code, message, ago(age))
+}
+
+func deleting(pod string) string {
+	return strings.Replace(pod, "metadata: {", "metadata: {deletionGracePeriodSeconds: 30, deletionTimestamp: "+ago(-20*time.Second)+", ", 1)
+}
+
+func TestWhatStoppedAJob(t *testing.T) {
+	const (
+		unready   = "phase: Running, conditions: [{type: Ready, status: 'False', reason: ContainersNotReady}], containerStatuses: [{name: node, state: {running: {}}}]"
+		preempted = "phase: Running, conditions: [{type: DisruptionTarget, status: 'True', reason: PreemptionByScheduler, message: preempting}]"
+	)
+	crash := func(code int, age time.Duration) string {
+		return fmt.Sprintf("phase: Running, containerStatuses: [{name: node, state: {terminated: {reason: Error, exitCode: %d, finishedAt: %s}}}]", code, ago(age))
+	}
+	probe := func(kind string, count int) []string {
+		return []string{fmt.Sprintf("{type: Warning, reason: Unhealthy, count: %d, message: %s probe failed, lastTimestamp: %s}", count, kind, ago(0))}
+	}
+	trace := func(pod, reason, message, host string) string {
+		return fmt.Sprintf("{involvedObject: {name: %s}, reason: %s, message: %s, source: {host: %q}, lastTimestamp: %s}", pod, reason, message, host, ago(time.Second))
+	}
+	lostOne := []string{owned("j-node-0", "j-uid", "spec: {parallelism: 2}, status: {active: 2, failed: 1}")}
+	starting := pod("z", "phase: Pending")
+	for _, test := range []struct {
+		name string
+		objects
+		want string
+	}{
+		{"a lost node outranks its peers' crashes", objects{"Pod": {pod("a", crash(1, 0)), pod("b", "phase: Running, conditions: [{type: Ready, status: 'False'}]")}},
+			`Pod b: its node n1 is not ready or has stopped answering. Pod a: container "node" exited with code 1 (Error)`},
+		{"preemption", objects{"Pod": {pod("a", crash(1, 0)), deleting(pod("b", preempted))}}, "Pod b: it was stopped on node n1: preempting"},
+		{"a preemption that did not happen", objects{"Pod": {pod("b", preempted)}}, "Pod b: it is running and not ready yet"},
+		{"no room for the replacement", objects{"Pod": {deleting(pod("a", preempted)), pod("b", "conditions: [{type: PodScheduled, status: 'False', message: full}]")}},
+			"Pod b: full. Pod a: it was stopped on node n1: preempting"},
+		{"room is being made", objects{"Pod": {owned("a", "j-node-0-uid", "status: {nominatedNodeName: n2, conditions: [{type: PodScheduled, status: 'False', message: full}]}")}},
+			"Pod a: the scheduler is making room for it on node n2"},
+		{"a preempted Pod is gone", objects{"Job": lostOne, "Pod": {starting}, "Pods' Events": {
+			trace("j-node-0-1-abcde", "Preempted", "by p", ""), trace("j-node-0-1-abcde", "Killing", "Stopping container node", "n7"),
+			trace("j-node-0-node-0-0-abcde", "Preempted", "another job", ""),
+		}}, "Pod j-node-0-1-abcde: it was stopped on node n7: by p. JobSet j: a Pod was replaced once"},
+		{"a drained Pod is gone", objects{"Job": lostOne, "Pod": {starting}, "Pods' Events": {trace("j-node-0-1-abcde", "Killing", "Stopping container node", "n7")}},
+			"Pod j-node-0-1-abcde: it was stopped on node n7: someone deleted or evicted it, as a drain does. JobSet j: a Pod was replaced once"},
+		{"a readiness probe keeps failing", objects{"Pod": {pod("a", unready)}, "a-uid": probe("Readiness", 3)}, "Pod a: Readiness probe failed"},
+		{"a readiness probe came early", objects{"Pod": {pod("a", unready)}, "a-uid": probe("Readiness", 1)}, "Pod a: it is running and not ready yet"},
+		{"a startup probe is waiting", objects{"Pod": {pod("a", unready)}, "a-uid": probe("Startup", 30)}, "Pod a: it is running and not ready yet"},
+		{"a liveness probe kills", objects{"Pod": {pod("a", crash(137, 0))}, "a-uid": {trace("a", "Killing", "Container node failed liveness probe", "")}},
+			`Pod a: container "node" exited with code 137 (Error). Container node failed liveness probe`},
+		{"warnings that block nothing", objects{"Pod": {starting}, "z-uid": {
+			event("Normal", "Pulling", 1), event("Warning", "DNSConfigForming", 2), event("Warning", "FailedToRetrieveImagePullSecret", 3),
+		}}, "Pod z: it is starting on node n1"},
+		{"nor do they hide one that does", objects{"Pod": {starting}, "z-uid": {event("Warning", "FailedMount", 1), event("Warning", "DNSConfigForming", 2)}}, "Pod z: it says FailedMount"},
+		{"the first to fail is running again", objects{"Pod": {pod("a", crash(1, 0)), pod("b", recovered(2, strings.Repeat("frame ", 600)+"CUDA error", time.Minute))}},
+			`Pod b: container "node" exited with code 2 (Error): ...e ` + strings.Repeat("frame ", 98) + "CUDA error. JobSet j: a container was restarted 2 times"},
+		{"yesterday's crash is not today's cause", objects{"Pod": {pod("a", crash(1, 0)), pod("b", recovered(2, "", 24*time.Hour))}},
+			`Pod a: container "node" exited with code 1 (Error). JobSet j: a container was restarted 2 times`},
+		{"nor does it block", objects{"Pod": {starting, pod("b", recovered(2, "", 24*time.Hour))}},
+			`Pod z: it is starting on node n1. JobSet j: a container was restarted 2 times. The last cause: Pod b: container "node" exited with code 2 (Error)`},
+		{"a restart deletes the Pod that failed", objects{
+			"JobSet": jobSet("restarts: 1"), "Job": {deleting(lostOne[0])}, "Pod": {deleting(pod("a", crash(1, 0))), deleting(pod("b", crash(2, time.Minute)))},
+		}, `Pod b: container "node" exited with code 2 (Error). JobSet j: it was restarted once`},
+		{"a restart has left only its Event", objects{"JobSet": jobSet("restarts: 3"), "Job": nil, "j-uid": {event("Warning", "RestartJobSetFailurePolicyAction", 0)}},
+			`JobSet j: the JobSet controller has not created the Jobs of "node". JobSet j: it was restarted 3 times. it says RestartJobSetFailurePolicyAction`},
+	} {
+		if got, err := diagnose.Explain(t.Context(), with(test.objects).list, "ns", "j"); err != nil || got.WaitingFor != test.want {
+			t.Errorf("%s:\n got %q, %v\nwant %q", test.name, got.WaitingFor, err, test.want)
+		}
 	}
 }

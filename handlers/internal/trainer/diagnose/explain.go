@@ -16,7 +16,7 @@ import (
 // Explanation is the chain from a TrainJob to its Pods, and what it waits for.
 type Explanation struct {
 	Chain []Step `json:"chain"`
-	// WaitingFor is one sentence. It starts with "nothing" for a job that is running or has finished.
+	// WaitingFor ends with what stopped or restarted the job, if anything did. It starts with "nothing" for a job that is running or has finished.
 	WaitingFor string `json:"waitingFor"`
 }
 
@@ -48,21 +48,30 @@ func (in *inspection) explain(ctx context.Context, name string) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	var cause Cause
+	var report Report
 	if set != nil && metav1.IsControlledBy(set, job) {
 		state := "Pods not ready"
 		if set.Ready() {
 			state = "Pods ready"
 		}
 		in.step(1, "JobSet", name, stateOf(set.Status.Conditions, state))
-		if cause, err = in.inspectJobSet(ctx, set); err != nil {
+		if report, err = in.inspectJobSet(ctx, set); err != nil {
 			return "", err
 		}
 	} else {
 		set = nil
 		in.step(1, "JobSet", name, "does not exist")
 	}
-	return in.conclude(ctx, job, set, cause)
+	waitingFor, err := in.conclude(ctx, job, set, report.Main)
+	if report.Restarts.detail == lastCause+report.Main.String() || report.Failure.Severity != none {
+		report.Restarts.detail = ""
+	}
+	for _, more := range []Cause{report.Failure, report.Restarts} {
+		if more.Severity != none {
+			waitingFor += ". " + more.String()
+		}
+	}
+	return waitingFor, err
 }
 
 // stateOf returns the most significant condition that is true.
@@ -97,9 +106,9 @@ func (in *inspection) conclude(ctx context.Context, job *api.TrainJob, set *api.
 		return in.suspendedBy(ctx, job), nil
 	case set == nil || set.Spec.Suspend:
 		// Trainer's own controller reports its errors only in Events.
-		event, err := in.latestEvent(ctx, job.UID)
-		if event.Reason == api.CreationFailedReason {
-			return event.Message, err
+		found, err := in.obstacle(ctx, job.UID)
+		if found.Reason == api.CreationFailedReason {
+			return found.Message, err
 		}
 		return "the TrainJob controller, which has not started the JobSet. Is it running?", err
 	case cause.Severity == none:

@@ -31,26 +31,31 @@ type batchJob struct {
 		Active     int32              `json:"active"`
 		Ready      int32              `json:"ready"`
 		Succeeded  int32              `json:"succeeded"`
+		Failed     int32              `json:"failed"`
+		StartTime  metav1.Time        `json:"startTime"`
 		Conditions []metav1.Condition `json:"conditions"`
+		Uncounted  struct {
+			Failed []types.UID `json:"failed"`
+		} `json:"uncountedTerminatedPods"`
 	} `json:"status"`
 
 	pods []podSummary
 }
 
-// JobSet returns the main reason why the Pods of a JobSet are not ready, or why they failed.
-func JobSet(ctx context.Context, lister Lister, set *api.JobSetState) (Cause, error) {
+// JobSet says why the Pods of a JobSet are not ready, or why they failed.
+func JobSet(ctx context.Context, lister Lister, set *api.JobSetState) (Report, error) {
 	return (&inspection{lister: lister, namespace: set.Namespace}).inspectJobSet(ctx, set)
 }
 
-func (in *inspection) inspectJobSet(ctx context.Context, set *api.JobSetState) (Cause, error) {
+func (in *inspection) inspectJobSet(ctx context.Context, set *api.JobSetState) (Report, error) {
 	jobs, err := in.readJobs(ctx, set)
 	if err != nil {
-		return Cause{}, err
+		return Report{}, err
 	}
 	for _, replicated := range set.Spec.ReplicatedJobs {
 		var found int32
 		for _, job := range jobs {
-			if job.Labels[api.ReplicatedJobLabel] == replicated.Name {
+			if job.Labels[api.ReplicatedJobLabel] == replicated.Name && job.DeletionTimestamp == nil {
 				found++
 				in.inspectJob(job)
 			}
@@ -71,16 +76,32 @@ func (in *inspection) inspectJobSet(ctx context.Context, set *api.JobSetState) (
 			})
 		}
 	}
-	return in.mainCause(ctx)
+	return in.report(ctx, set, jobs)
 }
 
-// readJobs returns the JobSet's Jobs and their Pods, sorted by name. A label finds them, and an owner's UID confirms them.
+// report returns as much as it could find out, even with an error.
+func (in *inspection) report(ctx context.Context, set *api.JobSetState, jobs []*batchJob) (r Report, _ error) {
+	first, past, failureErr := in.firstFailure(ctx, jobs)
+	current := first.Severity != none && (!past || set.Finished())
+	if current {
+		in.causes = slices.Insert(in.causes, 0, first)
+	}
+	var mainErr, restartsErr error
+	if r.Main, mainErr = in.mainCause(ctx); current && r.Main != first {
+		r.Failure = first
+	}
+	r.Restarts, restartsErr = in.restarts(ctx, set, jobs, first)
+	return r, cmp.Or(failureErr, mainErr, restartsErr)
+}
+
+// readJobs returns the JobSet's Jobs and their Pods, sorted by name, including those that a restart is deleting.
+// A label finds them, and an owner's UID confirms them.
 func (in *inspection) readJobs(ctx context.Context, set *api.JobSetState) ([]*batchJob, error) {
 	var jobs []*batchJob
 	byUID := map[types.UID]*batchJob{}
 	selector := api.JobSetNameLabel + "=" + set.Name
 	err := each(ctx, in, engine.Query{Kind: api.JobKind, LabelSelector: selector}, func(job *batchJob) {
-		if metav1.IsControlledBy(job, set) && job.DeletionTimestamp == nil {
+		if metav1.IsControlledBy(job, set) {
 			jobs, byUID[job.UID] = append(jobs, job), job
 		}
 	})
@@ -102,7 +123,7 @@ func (in *inspection) inspectJob(job *batchJob) {
 	}
 	state := fmt.Sprintf("%d of %d Pods exist, %d ready", job.Status.Active, wanted, job.Status.Ready)
 	own := Cause{Object: "Job " + job.Name}
-	complete, failed := job.condition("Complete"), cmp.Or(job.condition("Failed"), job.condition("FailureTarget"))
+	complete, failed := job.condition("Complete"), job.failed()
 	switch {
 	case complete != nil:
 		state = "Complete"
@@ -117,7 +138,7 @@ func (in *inspection) inspectJob(job *batchJob) {
 	in.step(2, "Job", job.Name, state)
 
 	slices.SortFunc(job.pods, func(a, b podSummary) int {
-		return cmp.Or(cmp.Compare(b.cause.Severity, a.cause.Severity), a.cause.at.Compare(b.cause.at), cmp.Compare(a.name, b.name))
+		return cmp.Or(cmp.Compare(b.worst().Severity, a.worst().Severity), a.worst().at.Compare(b.worst().at), cmp.Compare(a.name, b.name))
 	})
 	for _, p := range job.pods[:min(len(job.pods), maxPodsShown)] {
 		in.step(3, "Pod", p.name, p.state)
@@ -129,12 +150,21 @@ func (in *inspection) inspectJob(job *batchJob) {
 		return
 	}
 	// The worst Pod stands for the rest. So does one that is starting, whose Events may show something worse.
-	if starting := slices.IndexFunc(job.pods, func(p podSummary) bool { return p.cause.eventsOf != "" }); starting > 0 {
-		in.causes = append(in.causes, job.pods[0].cause, job.pods[starting].cause)
-	} else if len(job.pods) > 0 {
-		in.causes = append(in.causes, job.pods[0].cause)
+	var worst Cause
+	for _, p := range job.pods {
+		if p.cause.outranks(worst) {
+			worst = p.cause
+		}
+	}
+	in.causes = append(in.causes, worst)
+	if starting := slices.IndexFunc(job.pods, func(p podSummary) bool { return p.cause.eventsOf != "" }); starting >= 0 && worst.eventsOf == "" {
+		in.causes = append(in.causes, job.pods[starting].cause)
 	}
 	in.causes = append(in.causes, own)
+}
+
+func (j *batchJob) failed() *metav1.Condition {
+	return cmp.Or(j.condition("Failed"), j.condition("FailureTarget"))
 }
 
 // condition returns a condition if it is true.

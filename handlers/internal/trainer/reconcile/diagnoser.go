@@ -42,13 +42,15 @@ func (s lateState) lane() lane {
 // reconciled, so the work is bounded however many are late. It is safe for concurrent use.
 type diagnoser struct {
 	limiters [lanes]*rate.Limiter
+	// stops limits the diagnoses of jobs that have just stopped, which cannot wait for a turn.
+	stops *rate.Limiter
 	// turns holds the keys that have been queued for a diagnosis, until their reconciles end.
 	turns         sync.Map
 	warnForbidden sync.Once
 }
 
 func newDiagnoser() *diagnoser {
-	return &diagnoser{limiters: [lanes]*rate.Limiter{
+	return &diagnoser{stops: rate.NewLimiter(5, 50), limiters: [lanes]*rate.Limiter{
 		firstDiagnosis: rate.NewLimiter(5, 50), repeatDiagnosis: rate.NewLimiter(5, 50), untouchedJobSet: rate.NewLimiter(1, 20),
 	}}
 }

@@ -33,9 +33,11 @@ const (
 type lateState struct {
 	// due is when to diagnose the job, or zero.
 	due int64
-	// reportedAt and reported are the time and the checksum of the last Event.
+	// reported holds the checksums of the last Events, for the three parts of a report. reportedAt is the time of the last.
 	reportedAt int64
-	reported   uint32
+	reported   [3]uint32
+	// restarts is the JobSet's count as of the last reconcile.
+	restarts int32
 	// succeeded counts the Jobs that have completed. Each completion starts a new stage, which gets its own time.
 	succeeded int32
 	// ready is as of the last reconcile. interrupted records that the Pods stopped being ready: the job is then
@@ -59,6 +61,7 @@ func (r *jobReconcile) diagnoseIfLate(ctx context.Context) {
 		succeeded += j.Succeeded
 	}
 	ready := r.jobSet.Ready()
+	stopped := !ready && (s.ready && succeeded == s.succeeded || r.jobSet.Status.Restarts != s.restarts)
 	if succeeded != s.succeeded || ready && !s.interrupted {
 		*s = lateState{succeeded: succeeded, reported: s.reported, reportedAt: s.reportedAt}
 	}
@@ -66,10 +69,15 @@ func (r *jobReconcile) diagnoseIfLate(ctx context.Context) {
 		s.due, s.interrupted = r.now.Add(delay).UnixNano(), s.ready
 	}
 	s.ready, s.untouched = ready, len(r.jobSet.Status.Jobs)+len(r.jobSet.Status.Conditions) == 0
+	s.restarts = r.jobSet.Status.Restarts
 	if !r.mayDiagnose || !s.isDue(r.now) {
+		// A Pod that was evicted, or whose Job is being restarted, is about to be deleted with all that it can tell.
+		if stopped && r.h.diagnoser.stops.Allow() {
+			r.diagnose(ctx, diagnose.Report.Stops)
+		}
 		return
 	}
-	if forbidden := r.diagnose(ctx); forbidden {
+	if forbidden := r.diagnose(ctx, diagnose.Report.All); forbidden {
 		delay = retryForbiddenAfter
 	}
 	s.due, s.repeated, s.interrupted = 0, !ready, false
@@ -89,19 +97,19 @@ func (r *jobReconcile) postponeMissedDiagnosis() {
 // diagnoseFailure diagnoses a job in the reconcile that marks it as Failed, while its Pods may still exist.
 func (r *jobReconcile) diagnoseFailure(ctx context.Context) {
 	if r.h.config.diagnoseAfter() > 0 && r.jobSet != nil && r.job.Status.Outcome() == nil && r.status.Outcome().Type == api.Failed {
-		r.diagnose(ctx)
+		r.diagnose(ctx, diagnose.Report.All)
 	}
 }
 
 // refusedPodName matches a Pod's name in the Job controller's errors. It is new on each attempt.
 var refusedPodName = regexp.MustCompile(`pods "[^"]*"`)
 
-// diagnose records the main cause as an Event, unless it is a normal step or has just been recorded.
+// diagnose records each cause that pick returns as an Event, unless it is a normal step or has just been recorded.
 // An error does not fail the reconcile, because the job's objects are not affected.
-func (r *jobReconcile) diagnose(ctx context.Context) (forbidden bool) {
+func (r *jobReconcile) diagnose(ctx context.Context, pick func(diagnose.Report) [3]diagnose.Cause) (forbidden bool) {
 	ctx, cancel := context.WithTimeout(ctx, diagnosisTimeout)
 	defer cancel()
-	cause, err := diagnose.JobSet(ctx, func(ctx context.Context, q engine.Query) iter.Seq2[json.RawMessage, error] {
+	report, err := diagnose.JobSet(ctx, func(ctx context.Context, q engine.Query) iter.Seq2[json.RawMessage, error] {
 		return r.client.List(ctx, q)
 	}, r.jobSet)
 	d, s := r.h.diagnoser, &r.state.late
@@ -112,10 +120,17 @@ func (r *jobReconcile) diagnose(ctx context.Context) (forbidden bool) {
 	} else if err != nil {
 		r.h.log.Warn("Could not find out why a TrainJob's Pods are not ready", "key", r.ref(api.TrainJobKind, r.job.Name).String(), "error", err)
 	}
-	sum := crc32.ChecksumIEEE([]byte(cause.Reason + refusedPodName.ReplaceAllString(cause.Message, "")))
-	if cause.Severity > diagnose.Waiting && (sum != s.reported || r.now.Sub(time.Unix(0, s.reportedAt)) >= repeatEventAfter) {
-		s.reported, s.reportedAt = sum, r.now.UnixNano()
-		r.warn(ctx, cause.Reason, cause.String())
+	was := s.reported
+	for i, cause := range pick(report) {
+		sum := crc32.ChecksumIEEE([]byte(cause.Reason + refusedPodName.ReplaceAllString(cause.Message, "")))
+		if cause.Severity <= diagnose.Waiting {
+			continue
+		}
+		s.reported[i] = sum
+		if !slices.Contains(was[:], sum) || i == 0 && r.now.Sub(time.Unix(0, s.reportedAt)) >= repeatEventAfter {
+			s.reportedAt = r.now.UnixNano()
+			r.warn(ctx, cause.Reason, cause.String())
+		}
 	}
 	return forbidden
 }

@@ -106,6 +106,20 @@ func TestAContainerKilledForMemoryIsReportedEvenIfItRecovers(t *testing.T) {
 	r.event("j", "OOMKilled", `container "node" was killed for using too much memory`)
 }
 
+func TestAJobThatStopsIsDiagnosedBeforeItsPodIsGone(t *testing.T) {
+	r := newTrainerEngine(t, withConfig("{diagnoseAfterSeconds: 3600}"))
+	r.submit("j", onTorch)
+	r.jobSet("j")
+	r.report("j", 1, "")
+	r.counted(1, "state", "Running")
+	r.startPod("j", "phase: Running, "+oomKilled)
+	r.writes()
+	r.report("j", 0, "")
+	r.event("j", "OOMKilled", "Pod j-node-0")
+	r.event("j", "Restarted", "a container was restarted once. The last cause: Pod j-node-0")
+	r.wantWrites("create events", "create events", "patch trainjobs/status")
+}
+
 func TestAFailedJobIsDiagnosedAtOnce(t *testing.T) {
 	r := newTrainerEngine(t, withConfig("{diagnoseAfterSeconds: 3600}"))
 	r.submit("j", onTorch)
