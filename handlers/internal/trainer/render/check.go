@@ -29,6 +29,7 @@ func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options, gates a
 		v.Errors = append(v.Errors, err)
 		return v
 	}
+	b.admitting = true
 	v.Errors = append(v.Errors, policyOf(job, runtime).check(b)...)
 	for i := range b.spec.ReplicatedJobs {
 		v.Errors = append(v.Errors, checkClaims(&b.spec.ReplicatedJobs[i], patchesPath)...)
@@ -42,6 +43,9 @@ func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options, gates a
 		return v
 	}
 	b.checkNames(&v)
+	if len(v.Errors) == 0 { // A reserved variable needs no warning beside its error.
+		b.warnOfImposedEnv()
+	}
 	b.warnOfZeroNodes()
 	b.warnOfInvalidPods()
 	v.Warnings = slices.Concat(AnnotationWarnings(job.Annotations), b.warnings)
@@ -122,6 +126,9 @@ func (b *builder) reserved(env []api.EnvVar) field.ErrorList {
 
 func (b *builder) checkInitializers(v *Result) {
 	for _, init := range b.initializers() {
+		if init.StorageURI != nil && hasEnv(init.Env, storageURI) {
+			b.warn("spec.initializer.%s: storageUri also sets %s. The value in env is used", init.field, storageURI)
+		}
 		var c *api.Container
 		if jobs := b.spec.Steps(init.step); len(jobs) > 0 {
 			c = jobs[0].Container(init.step)

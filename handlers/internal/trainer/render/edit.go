@@ -1,13 +1,11 @@
 package render
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
@@ -26,22 +24,14 @@ func upsert[T any](list *[]T, key func(T) string, entries ...T) {
 // setEnv does nothing to a container that the runtime lacks.
 func setEnv(c *api.Container, env ...api.EnvVar) {
 	if c != nil {
-		upsert(&c.Env, func(e api.EnvVar) string { return e.Name }, env...)
+		upsert(&c.Env, envName, env...)
 	}
 }
+
+func envName(e api.EnvVar) string { return e.Name }
 
 func hasEnv(env []api.EnvVar, name string) bool {
 	return slices.ContainsFunc(env, func(e api.EnvVar) bool { return e.Name == name })
-}
-
-func setMounts(c *api.Container, mounts ...api.VolumeMount) {
-	if c != nil {
-		upsert(&c.VolumeMounts, func(m api.VolumeMount) string { return m.MountPath }, mounts...)
-	}
-}
-
-func setVolumes(j *api.ReplicatedJob, volumes ...api.Volume) {
-	upsert(&j.Pod().Spec.Volumes, func(v api.Volume) string { return v.Name }, volumes...)
 }
 
 func put(m *map[string]string, key, value string) { merge(m, map[string]string{key: value}) }
@@ -74,24 +64,6 @@ func raw(v any) jsontext.Value {
 		panic(err)
 	}
 	return data
-}
-
-// trainerPort is where the first node waits for the others.
-const trainerPort = 29500
-
-func (b *builder) openPort() {
-	if b.container == nil {
-		return
-	}
-	for _, p := range b.container.Ports {
-		if p.ContainerPort == trainerPort && cmp.Or(p.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP {
-			if len(p.Rest) > 0 {
-				b.recordDifference(diffNamedPort)
-			}
-			return
-		}
-	}
-	b.container.Ports = append(b.container.Ports, api.Port{ContainerPort: trainerPort})
 }
 
 func hostName(set *api.JobSet, job string, index int64) string {

@@ -17,12 +17,15 @@ type fluxPolicy struct{ *api.FluxPolicy }
 
 const (
 	fluxInstaller    = "flux-installer"
+	fluxRC           = "FLUX_RC_EXTRA"
 	fluxScriptsDir   = "/etc/flux-config"
 	defaultViewImage = "ghcr.io/converged-computing/flux-view-ubuntu:tag-jammy"
 )
 
 func (fluxPolicy) check(b *builder) field.ErrorList {
-	b.warnOfOverrides([]api.EnvVar{{Name: "FLUX_RC_EXTRA"}}, "Your value is replaced when the container starts")
+	if c := b.container; c != nil && (hasEnv(c.Env, fluxRC) || hasEnv(b.overrides.Env, fluxRC)) {
+		b.collide(byMLPolicy, fluxRC, b.placeOf(c), userLoses+" when the container starts")
+	}
 	errs := b.oneReplica("Flux", b.trainer)
 	if b.trainer.InitContainer(fluxInstaller) != nil {
 		errs = append(errs, field.Invalid(trainerPath.Child("initContainers"), fluxInstaller, "the name is reserved for the container that installs Flux"))
@@ -47,7 +50,7 @@ func (f fluxPolicy) apply(b *builder) *field.Error {
 	}
 
 	scripts := b.job.FluxScriptsName()
-	setVolumes(b.trainer,
+	b.imposeVolumes(byMLPolicy, b.trainer,
 		volume("spack-install", "emptyDir", corev1.EmptyDirVolumeSource{}),
 		volume("flux-install", "emptyDir", corev1.EmptyDirVolumeSource{}),
 		volume(scripts, "configMap", corev1.ConfigMapVolumeSource{
@@ -63,7 +66,7 @@ func (f fluxPolicy) apply(b *builder) *field.Error {
 		Command:      []string{"/bin/bash", fluxScriptsDir + "/init.sh"},
 		VolumeMounts: []api.VolumeMount{install, config},
 	})
-	setMounts(c, install,
+	b.imposeMounts(byMLPolicy, c, install,
 		api.VolumeMount{Name: "spack-install", MountPath: "/opt/software"},
 		config,
 		api.VolumeMount{Name: "flux-curve", MountPath: "/curve", ReadOnly: true},

@@ -65,7 +65,7 @@ func (b *builder) markGang() {
 		}
 		joined.Insert(jobs[i].Name + "/Ready")
 		in, key := b.groupKey(&jobs[i])
-		put(in, key, b.job.Name)
+		b.imposeKey(byGangPolicy, &jobs[i], in, key, b.job.Name)
 	}
 }
 

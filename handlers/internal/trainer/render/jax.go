@@ -23,13 +23,10 @@ func (jax) env(b *builder) []api.EnvVar {
 	}
 }
 
-func (j jax) check(b *builder) field.ErrorList {
-	b.warnOfOverrides(j.env(b), userWins)
-	return nil
-}
+func (jax) check(*builder) field.ErrorList { return nil }
 
 func (j jax) apply(b *builder) *field.Error {
-	setEnv(b.container, j.env(b)...)
+	b.imposeEnv(byMLPolicy, b.container, j.env(b)...)
 	b.setStatusEnv(b.container) // Trainer puts these before the user's.
 	setEnv(b.container, b.overrides.Env...)
 	b.openPort()

@@ -60,9 +60,6 @@ func launcherEnv(implementation string, slots int64) []api.EnvVar {
 func (m mpi) check(b *builder) field.ErrorList {
 	launcher, workers := b.spec.Job(api.Launcher), b.spec.Job(api.Node)
 	errs := slices.Concat(b.oneReplica("MPI", launcher), b.oneReplica("MPI", workers), b.reserved(launcherEnv(b.options.MPIImplementation, 0)))
-	if cmp.Or(b.options.MPIImplementation, api.OpenMPI) != api.OpenMPI {
-		b.warnOfOverrides([]api.EnvVar{{Name: mpiRole}}, userWins)
-	}
 	if n := ptr.Deref(b.overrides.NumNodes, 0); m.RunLauncherAsNode && n >= 2 && (launcher == nil || workers == nil) {
 		errs = append(errs, field.Invalid(nodesPath, n, `must be 1 unless the runtime has the jobs "launcher" and "node"`))
 	}
@@ -94,12 +91,12 @@ func (m mpi) apply(b *builder) *field.Error {
 	m.mountKeys(b, launcher)
 	m.mountKeys(b, workers)
 	if launcher != nil {
-		setVolumes(launcher, volume("mpi-hostfile", "configMap", corev1.ConfigMapVolumeSource{
+		b.imposeVolumes(byMLPolicy, launcher, volume("mpi-hostfile", "configMap", corev1.ConfigMapVolumeSource{
 			LocalObjectReference: corev1.LocalObjectReference{Name: b.job.HostfileName()},
 			Items:                []corev1.KeyToPath{{Key: hostfileKey, Path: hostfileKey, Mode: ptr.To[int32](0o444)}},
 		}))
-		setMounts(launcher.Container(api.Node), api.VolumeMount{Name: "mpi-hostfile", MountPath: hostfileDir})
-		setEnv(launcher.Container(api.Node), launcherEnv(b.options.MPIImplementation, b.slots)...)
+		b.imposeMounts(byMLPolicy, launcher.Container(api.Node), api.VolumeMount{Name: "mpi-hostfile", MountPath: hostfileDir})
+		b.imposeEnv(byMLPolicy, launcher.Container(api.Node), launcherEnv(b.options.MPIImplementation, b.slots)...)
 	}
 	if cmp.Or(b.options.MPIImplementation, api.OpenMPI) != api.OpenMPI {
 		m.hydra(b, launcher, workers)
@@ -156,7 +153,7 @@ func (m mpi) mountKeys(b *builder, j *api.ReplicatedJob) {
 		b.recordDifference(diffSSHKeyMode)
 	}
 	public := ptr.To[int32](0o644)
-	setVolumes(j, volume("mpi-ssh-auth", "secret", corev1.SecretVolumeSource{
+	b.imposeVolumes(byMLPolicy, j, volume("mpi-ssh-auth", "secret", corev1.SecretVolumeSource{
 		SecretName:  b.job.SSHSecretName(),
 		DefaultMode: ptr.To[int32](0o400),
 		Items: []corev1.KeyToPath{
@@ -165,20 +162,20 @@ func (m mpi) mountKeys(b *builder, j *api.ReplicatedJob) {
 			{Key: SSHPublicKey, Path: "authorized_keys", Mode: public},
 		},
 	}))
-	setMounts(j.Container(api.Node), api.VolumeMount{Name: "mpi-ssh-auth", MountPath: cmp.Or(m.SSHAuthMountPath, "/root/.ssh")})
+	b.imposeMounts(byMLPolicy, j.Container(api.Node), api.VolumeMount{Name: "mpi-ssh-auth", MountPath: cmp.Or(m.SSHAuthMountPath, "/root/.ssh")})
 }
 
 // hydra adds what MPICH and Intel MPI, and the images made for them, expect.
 func (m mpi) hydra(b *builder, launcher, workers *api.ReplicatedJob) {
 	b.recordDifference(diffMPIImplementation)
-	setEnv(launcher.Container(api.Node), literal(mpiRole, "launcher"))
+	b.imposeEnv(byMLPolicy, launcher.Container(api.Node), literal(mpiRole, "launcher"))
 	if !m.RunLauncherAsNode {
-		setEnv(launcher.Container(api.Node), literal("NVIDIA_VISIBLE_DEVICES", ""), literal("NVIDIA_DRIVER_CAPABILITIES", ""))
+		b.imposeEnv(byMLPolicy, launcher.Container(api.Node), literal("NVIDIA_VISIBLE_DEVICES", ""), literal("NVIDIA_DRIVER_CAPABILITIES", ""))
 	}
 	if workers == nil {
 		return
 	}
-	setEnv(workers.Container(api.Node), literal(mpiRole, "worker"))
+	b.imposeEnv(byMLPolicy, workers.Container(api.Node), literal(mpiRole, "worker"))
 	// Workers call the launcher back by its bare host name.
 	search := b.JobSet.Subdomain() + "." + b.job.Namespace + ".svc." + cmp.Or(b.options.ClusterDomain, "cluster.local")
 	pod := &workers.Pod().Spec

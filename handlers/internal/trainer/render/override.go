@@ -36,6 +36,8 @@ func (b *builder) setImage(c *api.Container) {
 	}
 }
 
+const storageURI = "STORAGE_URI"
+
 // initializer is one half of spec.initializer.
 type initializer struct {
 	field, step string
@@ -59,7 +61,7 @@ func (b *builder) overrideInitializers() {
 				continue
 			}
 			if init.StorageURI != nil {
-				setEnv(c, literal("STORAGE_URI", *init.StorageURI))
+				setEnv(c, literal(storageURI, *init.StorageURI))
 			}
 			setEnv(c, init.Env...)
 			if init.SecretRef != nil {

@@ -24,7 +24,7 @@ func (b *builder) setStatusEnv(c *api.Container) {
 		literal("KUBEFLOW_TRAINER_SERVER_CA_CERT", statusDir+"/"+caFile),
 		literal("KUBEFLOW_TRAINER_SERVER_TOKEN", statusDir+"/token"),
 	}
-	setEnv(c, env...)
+	b.imposeEnv(byStatusGate, c, env...)
 	if c == b.container {
 		setEnv(c, slices.DeleteFunc(slices.Clone(b.overrides.Env), func(e api.EnvVar) bool { return !hasEnv(env, e.Name) })...)
 	}
@@ -38,9 +38,9 @@ func (b *builder) addStatusServer() {
 	containers := b.trainer.Pod().Spec.Containers
 	for i := range containers {
 		b.setStatusEnv(&containers[i])
-		setMounts(&containers[i], api.VolumeMount{Name: statusVolume, MountPath: statusDir, ReadOnly: true})
+		b.imposeMounts(byStatusGate, &containers[i], api.VolumeMount{Name: statusVolume, MountPath: statusDir, ReadOnly: true})
 	}
-	setVolumes(b.trainer, volume(statusVolume, "projected", corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
+	b.imposeVolumes(byStatusGate, b.trainer, volume(statusVolume, "projected", corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
 		{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{
 			Audience: api.StatusAudience(b.job.Namespace, b.job.Name), ExpirationSeconds: new(int64(3600)), Path: "token",
 		}},

@@ -78,6 +78,9 @@ type builder struct {
 	counts      map[string]int64
 	differences []string
 	warnings    []string
+	// admitting is set if the warnings will be read. Only then is imposed kept.
+	admitting bool
+	imposed   []imposedEnv
 	// objectsMerged counts towards maxObjectsMerged.
 	objectsMerged int
 }

@@ -362,6 +362,54 @@ func TestCheck(t *testing.T) {
 	}
 }
 
+func TestNothingIsReplacedInSilence(t *testing.T) {
+	const status, jax = "https://status", "mlPolicy: {jax: {}}"
+	trainer := func(pod, container string) []shape { return []shape{{name: "node", pod: pod, container: container}} }
+	env := func(name string) string { return "env: [{name: " + name + ", value: mine}]" }
+	mountAt := func(path string) []shape {
+		return trainer("volumes: [{name: v, emptyDir: {}}]", "volumeMounts: [{name: v, mountPath: "+path+"}]")
+	}
+	named := func(volume string) []shape { return trainer("volumes: [{name: "+volume+", hostPath: {path: /}}]", "") }
+	launcher := func(s []shape) []shape { s[0].name = "launcher"; return append(s, shape{name: "node", step: "-"}) }
+	mpich, gate := api.Options{MPIImplementation: "MPICH"}, api.Options{StatusServerURL: status}
+	const replaced, used = `. Your value is replaced`, `. Your value is used`
+	const inNode, inLauncher = ` in container "node" of job "node"`, ` in container "node" of job "launcher"`
+	for want, f := range map[string]fixture{
+		"PET_NNODES" + inNode + replaced:                    {policy: withTorch, jobs: trainer("", env("PET_NNODES"))},
+		"DMLC_TASK_ID" + inNode + replaced:                  {policy: "mlPolicy: {xgboost: {}}", jobs: trainer("", env("DMLC_TASK_ID"))},
+		"JAX_PROCESS_ID" + inNode + replaced:                {policy: jax, jobs: trainer("", env("JAX_PROCESS_ID"))},
+		"FLUX_RC_EXTRA" + inNode + replaced:                 {policy: "mlPolicy: {flux: {}}", jobs: trainer("", env("FLUX_RC_EXTRA"))},
+		"OMPI_MCA_plm_rsh_args" + inLauncher + replaced:     {policy: withMPI, jobs: launcher(trainer("", env("OMPI_MCA_plm_rsh_args")))},
+		"NVIDIA_VISIBLE_DEVICES" + used:                     {policy: "mlPolicy: {mpi: {}}", jobs: launcher(trainer("", "")), spec: "trainer: {" + env("NVIDIA_VISIBLE_DEVICES") + "}", options: mpich},
+		"KUBEFLOW_TRAINER_SERVER_URL" + used:                {policy: jax, spec: "trainer: {" + env("KUBEFLOW_TRAINER_SERVER_URL") + "}", options: gate},
+		"KUBEFLOW_TRAINER_SERVER_TOKEN" + inNode + replaced: {jobs: trainer("", env("KUBEFLOW_TRAINER_SERVER_TOKEN")), options: gate},
+		"a mount at /etc/mpi" + inLauncher + replaced:       {policy: withMPI, jobs: launcher(mountAt("/etc/mpi"))},
+		"a mount at /root/.ssh" + inLauncher + replaced:     {policy: withMPI, jobs: launcher(mountAt("/root/.ssh"))},
+		"a mount at /dev/shm" + inNode + replaced:           {policy: "mlPolicy: {flux: {}}", jobs: mountAt("/dev/shm")},
+		"a mount at /var/run/secrets/kubeflow/trainer":      {jobs: mountAt("/var/run/secrets/kubeflow/trainer"), options: gate},
+		`the volume "mpi-ssh-auth" in job "launcher"`:       {policy: withMPI, jobs: launcher(named("mpi-ssh-auth"))},
+		`the volume "shared-memory" in job "node"`:          {policy: "mlPolicy: {flux: {}}", spec: podPatch("node", "volumes: [{name: shared-memory, emptyDir: {sizeLimit: 1Gi}}]")},
+		`the volume "kubeflow-trainer-token"`:               {jobs: named("kubeflow-trainer-token"), options: gate},
+		"port 29500" + inNode:                               {policy: withTorch, jobs: trainer("", "ports: [{containerPort: 29500, name: web}]")},
+		`port 29500 in container "proxy"`:                   {policy: jax, jobs: trainer("initContainers: [{name: proxy, image: i, ports: [{containerPort: 29500}]}]", "")},
+		`scheduling.x-k8s.io/pod-group in job "node"`: {policy: "podGroupPolicy: {coscheduling: {}}", spec: "runtimePatches: [{manager: a.b/c, trainingRuntimeSpec: {template: {spec: {replicatedJobs: " +
+			"[{name: node, template: {spec: {template: {metadata: {labels: {scheduling.x-k8s.io/pod-group: mine}}}}}}]}}}}]"},
+		"STORAGE_URI": {
+			jobs: []shape{{name: "d", step: "dataset-initializer", pod: "volumes: [{name: initializer, emptyDir: {}}]", container: "volumeMounts: [{name: initializer, mountPath: /w}]"}},
+			spec: "initializer: {dataset: {storageUri: 's3://a', " + env("STORAGE_URI") + "}}",
+		},
+	} {
+		if v := f.check(t); len(v.Errors) > 0 || len(v.Warnings) != 1 || !strings.Contains(v.Warnings[0], " also sets "+want) {
+			t.Errorf("got errors %v and warnings %q, want %s", v.Errors, v.Warnings, want)
+		}
+	}
+	// The same value loses nothing.
+	same := fixture{policy: withTorch, jobs: trainer("", "env: [{name: PET_MASTER_PORT, value: '29500'}], ports: [{containerPort: 29500}]"), options: gate}
+	if v := same.check(t); len(v.Errors)+len(v.Warnings) > 0 {
+		t.Errorf("got errors %v and warnings %q", v.Errors, v.Warnings)
+	}
+}
+
 func TestWarnings(t *testing.T) {
 	setting := func(name string) string { return "trainer: {numNodes: 2, env: [{name: " + name + ", value: '9'}]}" }
 	for want, f := range map[string]fixture{

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
@@ -40,16 +39,7 @@ func (b *builder) torchProcs(s size) string {
 }
 
 func (t torch) check(b *builder) field.ErrorList {
-	targets, missing := t.targets(b)
-	eachPodPatch(b.job, func(pod corev1.PodSpec, path *field.Path) {
-		for _, c := range slices.Concat(pod.InitContainers, pod.Containers) {
-			for _, e := range c.Env {
-				if hasEnv(torchEnv(0, "", ""), e.Name) && slices.ContainsFunc(targets, func(t *api.Container) bool { return t.Name == c.Name }) {
-					b.warn("%s: the runtime's ML policy also sets %s in container %q. Your value is replaced", path, e.Name, c.Name)
-				}
-			}
-		}
-	})
+	_, missing := t.targets(b)
 	if r := resourcesOf(b.container); len(r.Claims) > 0 && b.overrides.NumProcPerNode == nil && sizeOf(r).gpus == 0 {
 		b.warn("%s is not set, and the devices of a resource claim are not counted, so torchrun will start a process for each CPU", trainerPath.Child("numProcPerNode"))
 	}
@@ -61,7 +51,7 @@ func (t torch) check(b *builder) field.ErrorList {
 
 func (t torch) apply(b *builder) *field.Error {
 	setEnv(b.container, b.overrides.Env...)
-	setEnv(b.container, torchEnv(b.nodes, fromNodeSize(b, b.torchProcs), b.firstHost())...)
+	b.imposeEnv(byMLPolicy, b.container, torchEnv(b.nodes, fromNodeSize(b, b.torchProcs), b.firstHost())...)
 	b.openPort()
 	// The stock torchtune runtimes have such a flag, and a flag overrides the variables.
 	if c := b.container; c != nil && b.nodes > 1 {
@@ -96,7 +86,7 @@ func (t torch) inject(b *builder) *field.Error {
 		return missing[0]
 	}
 	for _, c := range targets {
-		setEnv(c, torchEnv(b.nodes, fromNodeSize(b, b.torchProcs), b.firstHost())...)
+		b.imposeEnv(byMLPolicy, c, torchEnv(b.nodes, fromNodeSize(b, b.torchProcs), b.firstHost())...)
 	}
 	return nil
 }

@@ -96,7 +96,7 @@ func (t torchtune) apply(b *builder) *field.Error {
 		}
 	})
 	setEnv(b.container, b.overrides.Env...)
-	setEnv(b.container, torchShape(b.nodes, shape.procs)...)
+	b.imposeEnv(byMLPolicy, b.container, torchShape(b.nodes, shape.procs)...)
 	b.openPort()
 	if b.container != nil {
 		b.container.Command = t.command(b, shape)

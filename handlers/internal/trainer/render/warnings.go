@@ -12,19 +12,10 @@ import (
 
 // warn records something that Trainer admits and that is probably a mistake.
 func (b *builder) warn(format string, args ...any) {
-	b.warnings = append(b.warnings, fmt.Sprintf(format, args...))
-}
-
-// warnOfOverrides names the variables in spec.trainer.env that conflict with ones that the ML policy sets.
-func (b *builder) warnOfOverrides(env []api.EnvVar, consequence string) {
-	for i, e := range b.overrides.Env {
-		if hasEnv(env, e.Name) {
-			b.warn("%s: the runtime's ML policy also sets %s. %s", trainerPath.Child("env").Index(i), e.Name, consequence)
-		}
+	if text := fmt.Sprintf(format, args...); !slices.Contains(b.warnings, text) {
+		b.warnings = append(b.warnings, text)
 	}
 }
-
-const userWins = "Your value is used, so it must agree with the job's nodes"
 
 // ownAnnotations are those that a user may set. otherAnnotations are written by Watchwright's other handlers, which
 // can create TrainJobs and runtimes.

@@ -26,7 +26,7 @@ func (xgboost) check(b *builder) field.ErrorList {
 
 func (xgboost) apply(b *builder) *field.Error {
 	setEnv(b.container, b.overrides.Env...)
-	setEnv(b.container, xgboostEnv(b.firstHost(), fromNodeSize(b, func(s size) int64 { return b.nodes * max(s.gpus, 1) }))...)
+	b.imposeEnv(byMLPolicy, b.container, xgboostEnv(b.firstHost(), fromNodeSize(b, func(s size) int64 { return b.nodes * max(s.gpus, 1) }))...)
 	b.openPort()
 	return nil
 }
