@@ -84,6 +84,7 @@ func flatten(t *testing.T, object *unstructured.Unstructured) map[string]string 
 	unstructured.RemoveNestedField(u.Object, "metadata", "labels", nameLabel)
 	unstructured.RemoveNestedField(u.Object, "metadata", "annotations", differences)
 	unstructured.RemoveNestedField(u.Object, "metadata", "annotations", "watchwright.dev/render-options")
+	unstructured.RemoveNestedField(u.Object, "metadata", "annotations", "watchwright.dev/resumed-at")
 	data, _ := u.Object["data"].(map[string]any)
 	for key, value := range data {
 		if u.GetKind() == "Secret" {
@@ -218,7 +219,7 @@ func (j *comparison) compareState(what string, theirs, ours state) bool {
 	}
 	const resumed = "Suspended=False (Resumed: TrainJob is resumed)\n"
 	a, b := conditions(theirs.job), conditions(ours.job)
-	if _, hasDeadline, _ := unstructured.NestedInt64(ours.job.Object, "spec", "activeDeadlineSeconds"); !hasDeadline && strings.Contains(a, resumed) && j.explained(resumed) {
+	if strings.Contains(a, resumed) && j.explained(resumed) {
 		a = strings.Replace(a, resumed, "", 1)
 	}
 	if a != b {

@@ -64,7 +64,7 @@ func TestMain(m *testing.M) {
 		if err := idleMostJobSets(ctx, c); err != nil {
 			return err
 		}
-		if err := c.ApplyFiles(ctx, "", cluster.Path("handlers", "trainjob", "testdata", "volcano-crd.yaml")); err != nil {
+		if err := c.ApplyFiles(ctx, "", cluster.Path("handlers", "internal", "trainer", "reconcile", "testdata", "volcano-crd.yaml")); err != nil {
 			return err
 		}
 		_, err := c.StartJobSet(ctx)

@@ -104,14 +104,48 @@ func TestTheDeadline(t *testing.T) {
 
 	r.proxy.Inject(cluster.Fault{Match: cluster.On("delete", "jobsets"), Times: 2, Status: 500})
 	r.edit("j", "suspend: false")
-	conditions := r.conditions("j", "Suspended=False/Resumed", "Failed=True/DeadlineExceeded").Status.Conditions
-	if ran := conditions[1].LastTransitionTime.Sub(conditions[0].LastTransitionTime.Time); ran < 2*time.Second {
+	failed := r.conditions("j", "Failed=True/DeadlineExceeded").Status.Conditions[0].LastTransitionTime
+	resumed, err := time.Parse(time.RFC3339, r.configMap("j-runtime-snapshot").Annotations["watchwright.dev/resumed-at"])
+	cluster.Must(t, err)
+	if ran := failed.Sub(resumed); ran < 2*time.Second {
 		t.Errorf("the job failed %v after it was resumed", ran)
 	}
 	cluster.Eventually(t, r.absent(api.JobSetKind, "j"))
 	r.active("j", 0)
 	r.jobSet("far")
 	r.conditions("far")
+}
+
+func TestAResumedJobWithADeadlineHasNoCondition(t *testing.T) {
+	r := newTrainerEngine(t)
+	r.submit("j", onTorch+", activeDeadlineSeconds: 3600, suspend: true")
+	r.conditions("j", "Suspended=True/Suspended")
+	r.edit("j", "suspend: false")
+	r.jobSet("j", suspended(false))
+	r.conditions("j")
+	r.writes()
+	r.engine.Stop()
+	r.start()
+	r.wantWrites()
+
+	// If the time cannot be stored, the condition keeps it.
+	r.edit("j", "suspend: true")
+	r.conditions("j", "Suspended=True/Suspended")
+	r.proxy.Inject(cluster.Fault{Match: cluster.On("patch", "configmaps"), Times: 1, Status: 403})
+	r.edit("j", "suspend: false")
+	r.conditions("j", "Suspended=False/Resumed")
+}
+
+func TestADeadlineCountsFromTheStoredResumption(t *testing.T) {
+	r := newTrainerEngine(t)
+	r.submit("j", onTorch+", activeDeadlineSeconds: 3600, suspend: true")
+	r.conditions("j", "Suspended=True/Suspended")
+	r.edit("j", "suspend: false")
+	r.conditions("j")
+	r.engine.Stop()
+	r.patch(api.ConfigMapKind, "j-runtime-snapshot", "{metadata: {annotations: {watchwright.dev/resumed-at: '2020-01-01T00:00:00Z'}}}")
+	r.start()
+	r.conditions("j", "Failed=True/DeadlineExceeded")
 }
 
 // The webhook refuses this edit, but the CRD allows it.

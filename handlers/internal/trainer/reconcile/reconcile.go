@@ -64,6 +64,8 @@ type jobReconcile struct {
 	now   time.Time
 	// status is the status that the job should have.
 	status api.TrainJobStatus
+	// resumedAt is zero unless the job has a deadline and has been resumed.
+	resumedAt time.Time
 	// jobSet is nil while the job has none.
 	jobSet     *api.JobSetState
 	jobSetJSON []byte
@@ -91,9 +93,12 @@ func (r *jobReconcile) reconcile(ctx context.Context) error {
 	if !r.job.Spec.Suspend {
 		r.state.confirmFailingSince = 0
 	}
-	// A JobSet with another owner only stalls the job. After any other error it is unknown whether the JobSet has
+	// A JobSet with another owner only stalls the job. After any other error it is unknown whether the job has
 	// finished, so nothing is created and no outcome is decided.
 	failure := r.readJobSet(ctx)
+	if err := r.readResumption(ctx); err != nil {
+		failure = err
+	}
 	if failure != nil && !errors.Is(failure, errNameTaken) {
 		return errors.Join(failure, r.writeStatus(ctx, failure), r.deleteVolcanoGroup(ctx))
 	}
@@ -104,7 +109,7 @@ func (r *jobReconcile) reconcile(ctx context.Context) error {
 
 // syncJob updates the children and the status, once the JobSet has been read or is known to be missing.
 func (r *jobReconcile) syncJob(ctx context.Context, failure error) error {
-	r.updateOutcome()
+	r.updateOutcome(ctx)
 	if r.status.Outcome() != nil {
 		failure = nil
 	} else {
@@ -116,7 +121,7 @@ func (r *jobReconcile) syncJob(ctx context.Context, failure error) error {
 	if errors.Is(failure, errStale) {
 		return nil
 	}
-	r.updateSuspended()
+	r.updateSuspended(ctx)
 	r.requeueAtDeadline()
 
 	// Retrying cannot repair a pod template, so that error sets Stalled without failing the reconcile.

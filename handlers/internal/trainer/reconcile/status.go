@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,8 +23,6 @@ const (
 	deadlineMessage = "TrainJob exceeded its active deadline"
 	// maxMessage is far below the CRD's limit: an error can quote a whole pod template.
 	maxMessage = 2048
-	// longestDeadline keeps a duration from overflowing. It is over a century.
-	longestDeadline = 1 << 32
 )
 
 func (r *jobReconcile) setCondition(kind string, status metav1.ConditionStatus, reason, message string) {
@@ -42,12 +39,12 @@ type jobSetOutcome struct {
 }
 
 // updateOutcome copies the JobSet's counts, and sets Complete or Failed if the job has finished. An outcome never changes.
-func (r *jobReconcile) updateOutcome() {
+func (r *jobReconcile) updateOutcome(ctx context.Context) {
 	if r.jobSet != nil && len(r.jobSet.Status.Jobs) > 0 {
 		r.status.JobsStatus = slices.Clone(r.jobSet.Status.Jobs)
 	}
 	if r.status.Outcome() == nil {
-		r.decideOutcome()
+		r.decideOutcome(ctx)
 	} else {
 		r.state.ended = nil
 	}
@@ -58,7 +55,7 @@ func (r *jobReconcile) updateOutcome() {
 	}
 }
 
-func (r *jobReconcile) decideOutcome() {
+func (r *jobReconcile) decideOutcome(ctx context.Context) {
 	if ref := r.job.Spec.RuntimeRef; !ref.Supported() {
 		r.setCondition(api.Failed, metav1.ConditionTrue, "TrainingRuntimeNotSupported", "unsupported runtime: "+ref.GroupKind().String())
 		return
@@ -73,7 +70,7 @@ func (r *jobReconcile) decideOutcome() {
 		}
 	}
 	if ended := r.state.ended; ended != nil {
-		r.updateSuspended() // The outcome comes last: kubectl shows the last condition.
+		r.updateSuspended(ctx) // The outcome comes last: kubectl shows the last condition.
 		meta.SetStatusCondition(&r.status.Conditions, ended.outcome)
 		r.status.JobsStatus = slices.Clone(ended.jobs)
 		return
@@ -89,44 +86,18 @@ func (r *jobReconcile) deadlineExceeded() bool {
 }
 
 // updateSuspended sets or removes the Suspended condition. A job counts as resumed only once its JobSet is.
-func (r *jobReconcile) updateSuspended() {
+func (r *jobReconcile) updateSuspended(ctx context.Context) {
 	jobSetSuspended := r.jobSet != nil && r.jobSet.Spec.Suspend && r.status.Outcome() == nil
 	switch {
 	case r.job.Spec.Suspend:
 		r.setCondition(api.Suspended, metav1.ConditionTrue, "Suspended", "TrainJob is suspended")
 	case jobSetSuspended || !meta.IsStatusConditionTrue(r.status.Conditions, api.Suspended):
-	case r.job.Spec.ActiveDeadlineSeconds != nil:
-		// Both this controller and Trainer count the deadline from this condition's time.
+	case r.job.Spec.ActiveDeadlineSeconds != nil && r.status.Outcome() == nil && !r.recordResumption(ctx):
+		// The deadline then counts from this condition's time, as Trainer's does.
 		r.setCondition(api.Suspended, metav1.ConditionFalse, "Resumed", "TrainJob is resumed")
 	default:
 		// kubectl prints the type of the last condition whatever its status, and the SDK shows Running only if there is none.
 		meta.RemoveStatusCondition(&r.status.Conditions, api.Suspended)
-	}
-}
-
-// deadline counts from the job's creation or its last resumption.
-func (r *jobReconcile) deadline() (at time.Time, running bool) {
-	seconds, start := r.job.Spec.ActiveDeadlineSeconds, r.job.CreationTimestamp
-	if seconds == nil || r.job.Spec.Suspend {
-		return at, false
-	}
-	c := meta.FindStatusCondition(r.status.Conditions, api.Suspended)
-	if c == nil && r.job.Generation > 1 && r.jobSet != nil {
-		// Without the webhook, a deadline can be added after a resumption that only the JobSet still records.
-		c = meta.FindStatusCondition(r.jobSet.Status.Conditions, api.Suspended)
-	}
-	if c != nil {
-		if c.Status == metav1.ConditionTrue {
-			return at, false
-		}
-		start = c.LastTransitionTime
-	}
-	return start.Add(time.Duration(min(*seconds, longestDeadline)) * time.Second), true
-}
-
-func (r *jobReconcile) requeueAtDeadline() {
-	if at, running := r.deadline(); running && r.status.Outcome() == nil {
-		r.requeueAt(at)
 	}
 }
 
