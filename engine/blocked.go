@@ -19,6 +19,15 @@ type Blocked struct {
 // SetBlocked replaces what was last reported for a key. Pass the zero value once nothing is blocked, or the object is gone.
 func (c *Client) SetBlocked(key Key, b Blocked) { c.blocked.set(key, b) }
 
+// ConfirmLines returns the value of confirm in the instance's entry, and the value to ask for if it holds deletions. Call it from
+// the factory.
+func (s Setup) ConfirmLines() (present, next string) {
+	s.inputs.readDigest.Store(true)
+	return s.inputs.entry.Confirm, s.inputs.nextConfirm()
+}
+
+func (in *inputs) nextConfirm() string { return in.entry.NextConfirm(in.digest()) }
+
 // blockedKeys holds what one handler instance has reported.
 type blockedKeys struct {
 	mu    sync.Mutex
@@ -49,7 +58,7 @@ func (in *instance) addBlocked(s *HandlerStatus) {
 		}
 	}
 	if slices.Sort(s.UndoneWrites); s.HeldDeletions > 0 {
-		s.Confirm = in.inputs.digest()
+		s.Confirm = in.inputs.nextConfirm()
 	}
 }
 
@@ -67,7 +76,7 @@ func (in *instance) explain(key Key) (notes []string) {
 		notes = append(notes, note)
 	}
 	if n := k.byKey[key].Deletions; n > 0 {
-		notes = append(notes, fmt.Sprintf("deletions held: %d, until the handler's entry has confirm: %s", n, in.inputs.digest()))
+		notes = append(notes, fmt.Sprintf("deletions held: %d, until the handler's entry has confirm: %s", n, in.inputs.nextConfirm()))
 	}
 	return notes
 }

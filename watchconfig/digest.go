@@ -33,11 +33,24 @@ func (h Handler) Digest(watches []Watch) string {
 	}
 	slices.Sort(scopes)
 	data, _ := json.Marshal(append([]string{cmp.Or(h.Type, h.Name), string(h.Config)}, slices.Compact(scopes)...)) // Strings cannot fail.
+	return digestOf(data)
+}
+
+func digestOf(data []byte) string {
 	sum := sha256.Sum256(data)
 	return string('a'+rune(sum[0]%6)) + hex.EncodeToString(sum[1:])[:9]
 }
 
 // Confirms reports whether the handler's entry confirms the deletions that follow from the spec with this digest.
 func (h Handler) Confirms(digest string) bool {
-	return h.Confirm == ConfirmAlways || h.Confirm == digest
+	return h.Confirm == ConfirmAlways || h.Confirm == digest || h.Confirm == digestOf([]byte(digest))
+}
+
+// NextConfirm returns the value of Confirm to ask for when deletions are held. That is the digest, unless the entry has it
+// already: the line was then left in through an edit that has been undone, and a second value stands for the same spec.
+func (h Handler) NextConfirm(digest string) string {
+	if h.Confirm == digest {
+		return digestOf([]byte(digest))
+	}
+	return digest
 }

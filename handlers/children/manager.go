@@ -68,6 +68,7 @@ func New(setup engine.Setup, options Options) (*Manager, error) {
 	m := &Manager{options: options, name: handlerName(setup.Name), setup: setup, client: setup.Client, started: time.Now()}
 	m.rules.Options = &m.options
 	m.rules.digest, m.rules.confirmed = setup.Confirmation()
+	m.rules.line, m.rules.nextLine = setup.ConfirmLines()
 	if m.finalizers.own = m.name.finalizer(); options.Predecessor != nil {
 		m.finalizers.inherited = options.Predecessor.Finalizer
 	}

@@ -26,10 +26,11 @@ type notices struct {
 // AwaitConfirm reports whether a deletion of the handler's own must wait, because the handler's entry in the spec does not
 // confirm the spec as it is now. The deletion is then reported along with the held children. what names it, as in "its deleteAt".
 func (p *Parent) AwaitConfirm(what string) bool {
-	if !p.m.rules.confirmed && !slices.Contains(p.heldActions, what) {
+	held := !p.m.rules.confirms(&p.owner.record, p.owner.selectedUnder)
+	if held && !slices.Contains(p.heldActions, what) {
 		p.heldActions = append(p.heldActions, what)
 	}
-	return !p.m.rules.confirmed
+	return held
 }
 
 // UnselectedByEdit reports whether an edit of the spec, and not a change in the cluster, may have taken the parent out of the
@@ -59,7 +60,7 @@ func (p *Parent) report(ctx context.Context, result engine.Result, err error) en
 	}
 	if p.state.announced = announced; len(held) > 0 {
 		p.Warn(ctx, "DeletionHeld", fmt.Errorf(`to go ahead, add the line "confirm: %s" to the entry of handler %s. Held since the spec was edited: %s`,
-			p.m.rules.digest, p.m.name, listSome(held)))
+			p.m.rules.nextLine, p.m.name, listSome(held)))
 	}
 	if len(p.retainedChildren) > 0 {
 		p.Warn(ctx, "ChildRetained", fmt.Errorf(`a child that holds data is pruned only if its entry in the spec has "prune: Delete". `+

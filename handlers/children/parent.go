@@ -77,7 +77,7 @@ func (p *Parent) load(state *parentState) (err error) {
 	p.hadChildren = len(p.owner.inventory) > 0
 	p.api = requests{owner: p.owner, reader: p.m.client, writer: p.m.client, predecessor: p.m.options.Predecessor}
 	if p.Selected {
-		p.owner.selectedUnder = p.m.rules.digest
+		p.m.rules.noteSelected(&p.owner.record)
 	}
 	return err
 }

@@ -22,7 +22,7 @@ type Preview struct {
 
 // NewPreview reads the inventory that a handler keeps on a parent. digest is the handler's [watchconfig.Handler.Digest].
 func NewPreview(handler watchconfig.Handler, digest string, options Options, parent *unstructured.Unstructured) (*Preview, error) {
-	return newPreview(handlerName(handler.Name), pruneRules{&options, digest, handler.Confirms(digest)}, parent)
+	return newPreview(handlerName(handler.Name), pruneRules{Options: &options, digest: digest, confirmed: handler.Confirms(digest), line: handler.Confirm}, parent)
 }
 
 func newPreview(handler handlerName, rules pruneRules, parent *unstructured.Unstructured) (*Preview, error) {
@@ -46,20 +46,21 @@ func (v *Preview) Recorded() []engine.Ref {
 	return refs
 }
 
-// Dropped returns the children that a handler has stopped wanting since it began to run with this digest. It serves for a handler
-// whose desired children cannot be worked out here.
+// Dropped returns the children that a handler has stopped wanting since it began to run with this digest, unless that is confirmed.
+// It serves for a handler whose desired children cannot be worked out here.
 func (v *Preview) Dropped() (refs []engine.Ref) {
 	for _, e := range v.owner.inventory.sorted() {
-		if v.owner.selectedUnder == v.rules.digest && e.wantedUnder != v.rules.digest {
+		if v.owner.selectedUnder == v.rules.digest && e.wantedUnder != v.rules.digest && !v.rules.confirms(&v.owner.record, e.wantedUnder) {
 			refs = append(refs, e.ref())
 		}
 	}
 	return refs
 }
 
-// FinalizeHeld reports, for a parent that is not selected, whether it has the finalizer and an edit may have unselected it.
+// FinalizeHeld reports, for a parent that is not selected, whether it has the finalizer and an unconfirmed edit may have unselected it.
 func (v *Preview) FinalizeHeld() bool {
-	return v.owner.selectedUnder != v.rules.digest && slices.Contains(v.parent.GetFinalizers(), v.owner.handler.finalizer())
+	return v.owner.selectedUnder != v.rules.digest && !v.rules.confirms(&v.owner.record, v.owner.selectedUnder) &&
+		slices.Contains(v.parent.GetFinalizers(), v.owner.handler.finalizer())
 }
 
 // Settled is [Parent.Settled].
@@ -78,7 +79,7 @@ func (v *Preview) Undecided(role string) {
 
 // Fate returns what would become of a child that is not desired, once those given to [Preview.Compare] have been written.
 func (v *Preview) Fate(live *unstructured.Unstructured) Fate {
-	return v.rules.fate(v.owner.inventory[idOf(live)], live, v.progress)
+	return v.rules.fate(&v.owner.record, v.owner.inventory[idOf(live)], live, v.progress)
 }
 
 // Compare validates a desired child, and returns it in the form in which it would be written, without its marks. It reports

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -53,6 +54,22 @@ type pruneRules struct {
 	// digest identifies the spec that is running, and confirmed says that the handler's entry confirms it.
 	digest    string
 	confirmed bool
+	// line is the value of confirm in that entry, and nextLine the one to ask for.
+	line, nextLine string
+}
+
+// confirms reports whether the handler's entry confirms the edit from an earlier spec of the parent's to the running one. A
+// line that was in that spec already, and void there, does not: a slip must not revive it by undoing an edit.
+func (r pruneRules) confirms(parent *record, earlier string) bool {
+	return r.confirmed && (r.line == "" || parent.voidLines[earlier] != r.line)
+}
+
+// noteSelected records that the running spec selects a parent.
+func (r pruneRules) noteSelected(parent *record) {
+	parent.selectedUnder = r.digest
+	if delete(parent.voidLines, r.digest); r.line != "" && !r.confirmed {
+		parent.voidLines = labels.Merge(parent.voidLines, labels.Set{r.digest: r.line})
+	}
 }
 
 // progress says how far a pass has got with the desired children, by role. "" stands for the children that have none.
@@ -100,14 +117,14 @@ func (r pruneRules) fateWithParent(e entry, live metav1.Object, orphaning bool) 
 //
 // If the running spec has wanted the child before, something in the cluster has changed since, and the child goes at once.
 // Otherwise an edit of the spec has dropped it, and that may be a mistake.
-func (r pruneRules) fate(e entry, live metav1.Object, pass *progress) Fate {
+func (r pruneRules) fate(parent *record, e entry, live metav1.Object, pass *progress) Fate {
 	role, edited := roleOf(live), e.wantedUnder != r.digest
 	switch {
 	case role != "" && pass.undecided.Has(role):
 		return Postponed
 	case r.protectsData(e, live):
 		return Retained
-	case edited && !r.confirmed:
+	case edited && !r.confirms(parent, e.wantedUnder):
 		return Held
 	case edited || role == "":
 		// Any desired child may be its successor.

@@ -71,7 +71,7 @@ func TestFate(t *testing.T) {
 			c.pass(pass)
 		}
 		e := entry{id: id{GroupKind: schema.GroupKind{Kind: c.kind}}, wantedUnder: c.wantedUnder}
-		if got := rules.fate(e, live, pass); got != c.want {
+		if got := rules.fate(&record{}, e, live, pass); got != c.want {
 			t.Errorf("%s: the fate is %d, want %d", name, got, c.want)
 		}
 	}

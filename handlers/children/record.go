@@ -3,6 +3,7 @@ package children
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -16,6 +17,8 @@ type record struct {
 	inventory inventory
 	// selectedUnder is the digest of the latest spec that has selected the parent, or empty if that is unknown.
 	selectedUnder string
+	// voidLines maps the digest of a spec to the confirm line that it had, if that line was for another spec.
+	voidLines map[string]string
 	// orphaning says that the parent is being deleted with --cascade=orphan.
 	orphaning bool
 }
@@ -23,10 +26,11 @@ type record struct {
 type storedRecord struct {
 	Version int `json:"version"`
 	// Parent keeps a copy of the parent, which has another UID, from inheriting the children.
-	Parent types.UID    `json:"parent"`
-	Digest string       `json:"digest,omitempty"`
-	Orphan bool         `json:"orphan,omitempty"`
-	Kinds  []storedKind `json:"kinds"`
+	Parent types.UID         `json:"parent"`
+	Digest string            `json:"digest,omitempty"`
+	Void   map[string]string `json:"void,omitempty"`
+	Orphan bool              `json:"orphan,omitempty"`
+	Kinds  []storedKind      `json:"kinds"`
 }
 
 type storedKind struct {
@@ -41,6 +45,8 @@ type storedKind struct {
 // encode returns the annotation's value, which may have at most limit bytes.
 func (r record) encode(parent types.UID, limit int) (string, error) {
 	stored := storedRecord{Version: inventoryVersion, Parent: parent, Digest: r.selectedUnder, Orphan: r.orphaning, Kinds: []storedKind{}}
+	stored.Void = maps.Clone(r.voidLines)
+	maps.DeleteFunc(stored.Void, func(digest, _ string) bool { return !r.mentions(digest) })
 	var previous entry
 	for _, e := range r.inventory.sorted() {
 		apiVersion := e.ref().Kind.GroupVersion().String()
@@ -62,6 +68,16 @@ func (r record) encode(parent types.UID, limit int) (string, error) {
 	return string(data), err
 }
 
+// mentions reports whether a spec is the latest to have selected the parent, or to have wanted one of its children.
+func (r record) mentions(digest string) bool {
+	for _, e := range r.inventory {
+		if e.wantedUnder == digest {
+			return true
+		}
+	}
+	return digest == r.selectedUnder
+}
+
 // decodeRecord parses the annotation's value. A record that was written for another parent counts as empty.
 func decodeRecord(value string, parent types.UID) (record, error) {
 	if value == "" {
@@ -79,7 +95,7 @@ func decodeRecord(value string, parent types.UID) (record, error) {
 	if stored.Parent != parent {
 		return record{inventory: inventory{}}, nil
 	}
-	r := record{inventory: inventory{}, selectedUnder: stored.Digest, orphaning: stored.Orphan}
+	r := record{inventory: inventory{}, selectedUnder: stored.Digest, voidLines: stored.Void, orphaning: stored.Orphan}
 	for _, kind := range stored.Kinds {
 		gv, err := schema.ParseGroupVersion(kind.APIVersion)
 		if err != nil || gv.Version == "" || kind.Kind == "" || kind.Resource == "" {

@@ -29,7 +29,7 @@ func (p *Parent) Remove(ctx context.Context) (Outcome, error) {
 // reads from caches can then check its inputs with the server first.
 func (p *Parent) WouldDelete(live *unstructured.Unstructured, options PlanOptions) bool {
 	e := p.owner.inventory[idOf(live)]
-	return live.GetDeletionTimestamp() == nil && p.owner.owns(e.id, live) && p.m.rules.fate(e, live, newProgress(options.Undecided)) == Deleted
+	return live.GetDeletionTimestamp() == nil && p.owner.owns(e.id, live) && p.m.rules.fate(&p.owner.record, e, live, newProgress(options.Undecided)) == Deleted
 }
 
 // prune removes the children that are not in the plan, each in its turn. A single child's error goes to recordError.
@@ -91,7 +91,7 @@ func (s *syncer) decideFate(ctx context.Context, c *leaving) error {
 	}
 	decide := func(live *metav1.ObjectMeta) {
 		if c.live, c.fate = live, Deleted; !s.Deleting() && live.DeletionTimestamp == nil {
-			c.fate = s.m.rules.fate(c.entry, live, s.progress)
+			c.fate = s.m.rules.fate(&s.owner.record, c.entry, live, s.progress)
 		}
 	}
 	if known, verified := s.owner.verified.get(c.id); verified && !s.Deleting() {

@@ -20,7 +20,7 @@ type Simulation struct {
 // Simulate is [Manager.Handle] for a [simulation.Handler]. It calls reconcile only for a parent that is selected, and removes
 // the children of the others where Handle would.
 func (m *Manager) Simulate(cluster *simulation.Cluster, parent *unstructured.Unstructured, selected bool, reconcile func(*Simulation) error) error {
-	v, err := newPreview(m.name, pruneRules{&m.options, m.rules.digest, true}, parent)
+	v, err := newPreview(m.name, pruneRules{Options: &m.options, digest: m.rules.digest, confirmed: true}, parent)
 	if err != nil {
 		return err
 	}

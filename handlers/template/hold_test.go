@@ -165,3 +165,28 @@ func TestDeleteAtActsOnlyWhileItIsConfirmed(t *testing.T) {
 		t.Errorf("an object that the rule does not fit has an Event:\n%s", events)
 	}
 }
+
+func TestASlipDoesNotReviveAConfirmLine(t *testing.T) {
+	t.Parallel()
+	r := startTemplate(t, copies)
+	r.Apply(thingWith("a", "{wanted: true}"))
+	r.Confirm()
+	confirmed := r.Spec
+	r.Edit(WithConfirm(templateSpec(copies+"\n  added: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: added}}}"), r.Digest()))
+	added := r.Await("ConfigMap added")
+	r.Settle()
+
+	// Without its last line, the spec is the one that was confirmed.
+	before := render(r, confirmed)
+	r.Edit(confirmed)
+	r.Holds(1)
+	r.RestsAcrossRestart()
+	r.Holds(1)
+	r.Untouched(added)
+
+	next := r.Status().Handlers[0].Confirm
+	WantText(t, before, "hold the deletion of ConfigMap NS/added\n")
+	r.Warned("a", "DeletionHeld", "confirm: "+next)
+	r.Edit(WithConfirm(confirmed, next))
+	r.Gone("ConfigMap added")
+}

@@ -80,9 +80,6 @@ func (o *objectPreview) run(ctx context.Context, selected bool) {
 // addHeldByOtherHandler lists what a handler that is not a template has held while it ran on this very spec. What it wants
 // cannot be worked out here.
 func (o *objectPreview) addHeldByOtherHandler(ctx context.Context, selected bool) error {
-	if o.entry.Confirms(o.digest) {
-		return nil
-	}
 	if !selected && o.children.FinalizeHeld() {
 		o.add(Change{Action: Hold, Note: "no longer selected, so a finalize hook would be called"})
 	}
