@@ -65,7 +65,7 @@ file. The exit status is 0, 1 for a failure, or 2 for wrong usage.`,
 	root.SetFlagErrorFunc(suggestFlag)
 	root.PersistentFlags().String(settings.FileFlag, "", "YAML `file` of settings, with flag names as keys")
 	root.AddCommand(
-		runCommand(registry), validateCommand(registry), planCommand(registry), rbacCommand(registry), schemaCommand(registry),
+		runCommand(registry), validateCommand(registry), planCommand(registry), rbacCommand(registry), crdsCommand(registry), schemaCommand(registry),
 		statusCommand(), explainCommand(), versionCommand(),
 	)
 	for _, option := range options {

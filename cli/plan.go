@@ -61,7 +61,7 @@ func (f *planFlags) plan(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	if preview.MissingPermissions, preview.LostFeatures, err = rbac.Check(cmd.Context(), config, permissions); err != nil {
+	if preview.MissingPermissions, preview.LostFeatures, err = rbac.Check(cmd.Context(), config, permissions, spec.CRDs()...); err != nil {
 		return err
 	}
 	if preview.Fields, err = f.registry.CheckFields(cmd.Context(), config, spec); err != nil {

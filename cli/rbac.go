@@ -91,7 +91,7 @@ func (f *rbacFlags) print(cmd *cobra.Command, _ []string) error {
 		}
 		needs[f.account] = append(needs[f.account], permissions...)
 	}
-	return f.printRoles(cmd, needs)
+	return f.printRoles(cmd, spec, needs)
 }
 
 func (f *rbacFlags) processPermissions(spec *watchconfig.Spec) ([]engine.Permission, error) {
@@ -110,7 +110,7 @@ func (f *rbacFlags) processPermissions(spec *watchconfig.Spec) ([]engine.Permiss
 	return permissions, err
 }
 
-func (f *rbacFlags) printRoles(cmd *cobra.Command, needs map[rbac.Account][]engine.Permission) (err error) {
+func (f *rbacFlags) printRoles(cmd *cobra.Command, spec *watchconfig.Spec, needs map[rbac.Account][]engine.Permission) (err error) {
 	var config *rest.Config
 	if f.cluster.Given() {
 		if config, _, err = f.cluster.Connect(cmd); err != nil {
@@ -119,7 +119,7 @@ func (f *rbacFlags) printRoles(cmd *cobra.Command, needs map[rbac.Account][]engi
 	}
 	var roles []any
 	for _, account := range slices.SortedFunc(maps.Keys(needs), func(a, b rbac.Account) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
-		grants, guessed, err := rbac.Grants(cmd.Context(), needs[account], config)
+		grants, guessed, err := rbac.Grants(cmd.Context(), needs[account], config, spec.CRDs()...)
 		if err != nil {
 			return err
 		}

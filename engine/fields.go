@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"strconv"
 
@@ -9,6 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/engine/internal/fieldcheck"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -38,20 +40,42 @@ type FieldReport struct {
 
 // CheckFields finds the fields that a spec names and that its handlers would never see, because the cluster's OpenAPI
 // schema has no such field, or because a watch leaves it out. It looks at each watch's when, fields and indexes, and at
-// each [FieldReader]. A kind that the cluster does not serve may have any field.
+// each [FieldReader]. A kind that the cluster does not serve may have any field. It also reports each change to a declared
+// kind that would be refused.
 func (r *Registry) CheckFields(ctx context.Context, config *rest.Config, spec *watchconfig.Spec) (FieldReport, error) {
 	b, err := r.check(spec)
 	if err != nil {
 		return FieldReport{}, err
 	}
-	checker, err := fieldcheck.New(config)
+	checker, err := fieldcheck.New(config, spec.CRDs())
 	if err != nil {
 		return FieldReport{}, err
 	}
 	var report FieldReport
+	for _, problem := range b.fieldProblems(ctx, spec, checker) {
+		report.Problems = append(report.Problems, problem.Error())
+	}
+	if len(spec.Kinds) > 0 {
+		conn, err := connection.Connect(config, slog.Default(), nil)
+		if err != nil {
+			return FieldReport{}, err
+		}
+		var connected build
+		for _, part := range spec.Parts() {
+			connected.declareKinds(part, conn)
+		}
+		for _, problem := range connected.checkKinds(ctx) {
+			report.Problems = append(report.Problems, problem.Error())
+		}
+	}
+	report.Unchecked = checker.Unchecked()
+	return report, ctx.Err()
+}
+
+func (b *build) fieldProblems(ctx context.Context, spec *watchconfig.Spec, checker *fieldcheck.Checker) (problems []error) {
 	add := func(err error) {
-		if err != nil && !slices.Contains(report.Problems, err.Error()) {
-			report.Problems = append(report.Problems, err.Error())
+		if err != nil && !slices.ContainsFunc(problems, func(other error) bool { return other.Error() == err.Error() }) {
+			problems = append(problems, err)
 		}
 	}
 	for i, w := range b.watches {
@@ -71,6 +95,7 @@ func (r *Registry) CheckFields(ctx context.Context, config *rest.Config, spec *w
 			continue
 		}
 		for _, read := range reader.FieldReads() {
+			var err error
 			if read.Kind.Empty() {
 				err = checker.Reconciled(ctx, *in.inputs.watches.Load(), read.Path)
 			} else {
@@ -79,6 +104,5 @@ func (r *Registry) CheckFields(ctx context.Context, config *rest.Config, spec *w
 			add(in.inputs.entry.ConfigError(err, read.Setting...))
 		}
 	}
-	report.Unchecked = checker.Unchecked()
-	return report, ctx.Err()
+	return problems
 }

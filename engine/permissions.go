@@ -41,7 +41,8 @@ func (b *build) permissions(spec *watchconfig.Spec) (all []Permission) {
 		all = append(all, in.permissions()...)
 	}
 	// A team can grant only Roles.
-	return slices.DeleteFunc(all, func(p Permission) bool { return spec.Account() != "" && p.ClusterWide && p.OptionalFor != "" })
+	all = slices.DeleteFunc(all, func(p Permission) bool { return spec.Account() != "" && p.ClusterWide && p.OptionalFor != "" })
+	return append(all, kindPermissions(spec)...)
 }
 
 func watchPermissions(w watchconfig.Watch) []Permission {

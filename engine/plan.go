@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 
 	"k8s.io/client-go/rest"
@@ -44,6 +45,11 @@ func Plan(ctx context.Context, config *rest.Config, spec *watchconfig.Spec, prog
 		result, err := planner.Watch(ctx, w)
 		if err != nil {
 			return nil, err
+		}
+		if spec.Declares(w.GroupVersionKind()) {
+			if _, err := conn.Kinds.Resolve(ctx, w.GroupVersionKind()); errors.Is(err, ErrKindNotServed) {
+				result.Problems = nil // The spec makes the kind when it starts.
+			}
 		}
 		plans = append(plans, WatchPlan(result))
 	}

@@ -66,6 +66,7 @@ type build struct {
 	watches   []watches.Definition
 	instances []*instance
 	hooks     []webhook.Hook
+	kinds     []specKinds
 }
 
 // instance is the result of one call of a factory.
@@ -97,7 +98,7 @@ func (r *Registry) build(spec *watchconfig.Spec, deps clientDeps, log *slog.Logg
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	if err := checkExports(b.instances); err != nil {
+	if err := errors.Join(checkExports(b.instances), b.checkDeclaredFields(spec)); err != nil {
 		return nil, err
 	}
 	return b, nil
@@ -123,6 +124,7 @@ func (r *Registry) addSpec(b *build, spec *watchconfig.Spec, deps clientDeps, lo
 	if err != nil {
 		return err
 	}
+	kinds := b.declareKinds(spec, deps.conn)
 	for _, w := range spec.Watches {
 		d, err := watches.Define(w, deps.conn)
 		if err != nil {
@@ -132,6 +134,7 @@ func (r *Registry) addSpec(b *build, spec *watchconfig.Spec, deps clientDeps, lo
 		for i, name := range d.Handlers {
 			d.Handlers[i] = deps.prefix + name
 		}
+		d.Await(kinds)
 		b.watches = append(b.watches, d)
 	}
 	return nil

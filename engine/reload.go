@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 
@@ -25,7 +26,11 @@ func (e *Engine) Load(spec *watchconfig.Spec) error {
 type specRuntime struct{ *Engine }
 
 func (r specRuntime) Build(spec *watchconfig.Spec) (*build, error) {
-	return r.options.Registry.build(spec, r.clientDeps, r.options.Log)
+	b, err := r.options.Registry.build(spec, r.clientDeps, r.options.Log)
+	if err == nil && r.started.Load() {
+		err = errors.Join(b.checkKinds(context.Background())...)
+	}
+	return b, err
 }
 
 func (specRuntime) Conflict(a, b *build) error {

@@ -130,7 +130,7 @@ func (in *instance) sameConfig(other *instance) bool {
 	if in.inputs.readDigest.Load() && (a.Confirm != b.Confirm || in.inputs.digest() != other.inputs.digest()) {
 		return false
 	}
-	return a.Type == b.Type && bytes.Equal(a.Config, b.Config) &&
+	return a.Type == b.Type && a.ReportsReady() == b.ReportsReady() && bytes.Equal(a.Config, b.Config) &&
 		in.client.conn == other.client.conn && reflect.DeepEqual(in.client.confinement, other.client.confinement)
 }
 

@@ -79,6 +79,9 @@ func (t *tenant) start(ctx context.Context, document []byte, generation int64) e
 	if ended := t.meter.Run(ctx, func() { c, err = watchdog.Guard(ctx, func() (compiled, error) { return t.compile(document) }) }); ended != nil || err != nil {
 		return errors.Join(ended, err)
 	}
+	if err := errors.Join(c.build.checkKinds(ctx)...); err != nil {
+		return err
+	}
 	if c.executor != t.executor.Load() {
 		t.stop()
 		t.stopExecutor = c.executor.run(ctx)

@@ -49,6 +49,7 @@ func (s *Spec) Instances() []Handler {
 			h.owner = types.NamespacedName{Namespace: s.Metadata.Namespace, Name: s.Metadata.Name}
 		}
 	}
+	s.assignReady(all)
 	return all
 }
 

@@ -8,7 +8,8 @@ import (
 
 // MarshalJSON adds apiVersion and kind.
 func (s Spec) MarshalJSON() ([]byte, error) {
-	return json.Marshal(document{APIVersion, Kind, specFields{Watches: append([]Watch{}, s.Watches...), Handlers: s.Handlers}})
+	s.Watches = append([]Watch{}, s.Watches...) // It is required, so it must not be null.
+	return json.Marshal(document{APIVersion, Kind, specFields(s)})
 }
 
 // MarshalJSON writes Resync as a duration such as "10m0s".

@@ -7,12 +7,13 @@ import (
 	"slices"
 )
 
-// Merge returns one spec with the watches and handlers of several. Its errors name the file and line of the spec that
+// Merge returns one spec with the kinds, watches and handlers of several. Its errors name the file and line of the spec that
 // they concern, and [Spec.Validate] refuses a name that two of the specs use. Neither the specs nor the result may be
 // modified afterwards.
 func Merge(specs ...*Spec) *Spec {
 	merged := &Spec{}
 	for _, s := range specs {
+		merged.Kinds = append(merged.Kinds, s.Kinds...)
 		merged.Watches = append(merged.Watches, s.Watches...)
 		merged.Handlers = append(merged.Handlers, s.Handlers...)
 	}
@@ -57,6 +58,7 @@ func (s *Spec) CheckNames(others ...*Spec) error {
 func (s *Spec) checkNames(ps *problems, others []*Spec) {
 	instances := s.Instances()
 	for _, other := range others {
+		s.checkKinds(ps, other)
 		for i, w := range s.Watches {
 			if j := slices.IndexFunc(other.Watches, func(o Watch) bool { return o.Name == w.Name }); j >= 0 {
 				ps.add(top.field("watches").item(i).field("name"), "the watch name %s is already used at %s",

@@ -23,8 +23,9 @@ type Spec struct {
 	ServiceAccountName string   `json:"serviceAccountName,omitempty" description:"The account in the spec's namespace that it runs as. A WatchSpec object needs one."`
 	OnRemoval          string   `json:"onRemoval,omitempty" spec:"onRemoval" description:"What deleting the WatchSpec object does to its children: Release, the default, or Prune."`
 
-	Watches  []Watch   `json:"watches" spec:"max=1000"`
-	Handlers []Handler `json:"handlers,omitempty" spec:"nullable" description:"Only for a handler that takes settings, or a second instance of one."`
+	Kinds    []DeclaredKind `json:"kinds,omitempty" spec:"max=100,nullable" description:"New kinds, whose CRDs are made before the watches start."`
+	Watches  []Watch        `json:"watches" spec:"max=1000"`
+	Handlers []Handler      `json:"handlers,omitempty" spec:"nullable" description:"Only for a handler that takes settings, or a second instance of one."`
 
 	source *source
 	// parts are the specs that [Merge] made this one from.
@@ -115,4 +116,6 @@ type Handler struct {
 	source *source
 	entry  *path
 	owner  types.NamespacedName
+	// reportsReady is set by [Spec.Instances].
+	reportsReady bool
 }

@@ -54,6 +54,7 @@ func (s *Spec) validate(ps *problems) {
 		return
 	}
 	s.validateAccount(ps)
+	s.validateKinds(ps)
 	watches, handlers := map[string]*path{}, map[string]*path{}
 	for i, w := range s.Watches {
 		at := top.field("watches").item(i)

@@ -21,6 +21,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/internal/crd"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -28,8 +29,8 @@ const maxObjects = 50_000
 
 var errTooManyObjects = fmt.Errorf("there are more than %d objects", maxObjects)
 
-// Cluster stands for an API server. It gives objects their metadata, but knows neither the defaults nor the validation of the
-// built-in kinds. It is not safe for concurrent use.
+// Cluster stands for an API server. It gives objects their metadata, but knows the defaults and the validation only of the
+// kinds that the spec declares. It is not safe for concurrent use.
 type Cluster struct {
 	// Now is the time. It moves only when it is set.
 	Now time.Time
@@ -41,6 +42,8 @@ type Cluster struct {
 	order []engine.Key
 	// definitions holds the CRDs among the objects.
 	definitions map[schema.GroupKind]*unstructured.Unstructured
+	// declared holds the CRDs of the spec's own kinds, whose schemas are applied.
+	declared map[schema.GroupVersionKind]*crd.Definition
 	// version counts the changes.
 	version int
 	// gone holds the deleted objects that the handlers and the garbage collector have yet to see.
@@ -56,10 +59,14 @@ type stored struct {
 
 // New returns an empty cluster in which a spec runs. namespaced gives the scope of a kind whose CRD it does not hold.
 func New(spec *watchconfig.Spec, now time.Time, namespaced func(schema.GroupVersionKind) bool) *Cluster {
-	return &Cluster{
-		Now: now, spec: spec, namespaced: namespaced,
+	c := &Cluster{
+		Now: now, spec: spec, namespaced: namespaced, declared: map[schema.GroupVersionKind]*crd.Definition{},
 		objects: map[engine.Key]stored{}, definitions: map[schema.GroupKind]*unstructured.Unstructured{},
 	}
+	for _, d := range spec.CRDs() {
+		c.declared[d.Defines()] = d
+	}
+	return c
 }
 
 // KeyOf returns an object's key.
@@ -71,8 +78,10 @@ func KeyOf(obj *unstructured.Unstructured) engine.Key {
 func (c *Cluster) Describe(kind schema.GroupVersionKind) engine.Resource {
 	guess, _ := meta.UnsafeGuessKindToResource(kind)
 	resource := engine.Resource{Kind: kind, Plural: guess.Resource, Namespaced: c.namespaced(kind), HasStatus: true}
-	if crd := c.definitions[kind.GroupKind()]; crd != nil {
-		resource.Plural, resource.Namespaced = cmp.Or(fieldText(crd, "spec.names.plural"), resource.Plural), fieldText(crd, "spec.scope") != "Cluster"
+	if d := c.declared[kind]; d != nil {
+		resource.Plural, resource.Namespaced = d.Spec.Names.Plural, d.Spec.Scope == crd.Namespaced
+	} else if d := c.definitions[kind.GroupKind()]; d != nil {
+		resource.Plural, resource.Namespaced = cmp.Or(fieldText(d, "spec.names.plural"), resource.Plural), fieldText(d, "spec.scope") != crd.Cluster
 	}
 	return resource
 }
@@ -260,6 +269,9 @@ func (c *Cluster) Default(obj *unstructured.Unstructured) error {
 		} else if len(values) == 0 {
 			unstructured.RemoveNestedField(obj.Object, "metadata", key)
 		}
+	}
+	if d := c.declared[obj.GroupVersionKind()]; d != nil {
+		return d.Schema().Admit(obj.Object)
 	}
 	switch obj.GroupVersionKind() {
 	case wellknown.Namespace:

@@ -25,6 +25,7 @@ type configSource interface {
 	DecodeConfig(into any) error
 	ConfigError(err error, setting ...string) error
 	EmptySettings() [][]string
+	ReportsReady() bool
 }
 
 type compiler struct {
@@ -43,6 +44,9 @@ func compile(source configSource, feeding []watchconfig.Watch) (*program, error)
 	var written config
 	if err := source.DecodeConfig(&written); err != nil {
 		return nil, err
+	}
+	if written.ReadyCondition == "" && source.ReportsReady() {
+		written.ReadyCondition = "Ready"
 	}
 	c := &compiler{program: &program{hasChildren: written.Children != nil}, source: source}
 	c.watchesSecrets = slices.ContainsFunc(parentWatches(feeding), func(w watchconfig.Watch) bool { return isSecret(w.GroupVersionKind()) })

@@ -16,6 +16,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/handlers/simulation"
+	"github.com/watchwright/watchwright/internal/crd"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -80,6 +81,8 @@ type objects interface {
 // previewer describes what the templates of a spec would do.
 type previewer struct {
 	objects
+	// declared holds the CRDs of the spec's own kinds, which a cluster may not have yet.
+	declared []*crd.Definition
 	// files is nil for a cluster. Files are not compared: every child counts as new.
 	files   *files
 	inputs  map[engine.Query][]json.RawMessage
@@ -87,7 +90,7 @@ type previewer struct {
 }
 
 func (v *previewer) run(ctx context.Context, spec *watchconfig.Spec, handlerType string, otherTypes []string) ([]Change, error) {
-	v.inputs, v.changes = map[engine.Query][]json.RawMessage{}, []Change{}
+	v.inputs, v.changes, v.declared = map[engine.Query][]json.RawMessage{}, []Change{}, spec.CRDs()
 	for _, entry := range spec.Instances() {
 		feeding := slices.DeleteFunc(parentWatches(spec.Watches), func(w watchconfig.Watch) bool { return !slices.Contains(w.Handlers, entry.Name) })
 		h := &handlerPreview{previewer: v, entry: entry, digest: entry.Digest(feeding)}
@@ -105,6 +108,13 @@ func (v *previewer) run(ctx context.Context, spec *watchconfig.Spec, handlerType
 		}
 	}
 	return v.changes, nil
+}
+
+func (v *previewer) declaration(kind schema.GroupVersionKind) *crd.Definition {
+	if i := slices.IndexFunc(v.declared, func(d *crd.Definition) bool { return d.Defines() == kind }); i >= 0 {
+		return v.declared[i]
+	}
+	return nil
 }
 
 // input reads each selection once, however many objects have it as an input.
@@ -143,6 +153,9 @@ func (h *handlerPreview) run(ctx context.Context, feeding []watchconfig.Watch) e
 				return nil
 			}
 			seen.Insert(keyOf(obj))
+			if d := h.declaration(obj.GroupVersionKind()); d != nil {
+				_ = d.Schema().Admit(obj.Object) // Only the defaults matter. The plan command reports a schema that is too narrow.
+			}
 			(&objectPreview{handlerPreview: h, object: obj}).run(ctx, selected)
 			return ctx.Err()
 		}
@@ -151,7 +164,8 @@ func (h *handlerPreview) run(ctx context.Context, feeding []watchconfig.Watch) e
 			if !selected {
 				each = h.eachWithInventory
 			}
-			if err := each(ctx, w, visit); err != nil && (!w.Optional || !errors.Is(err, engine.ErrKindNotServed)) {
+			mayBeAbsent := w.Optional || h.declaration(w.GroupVersionKind()) != nil
+			if err := each(ctx, w, visit); err != nil && (!mayBeAbsent || !errors.Is(err, engine.ErrKindNotServed)) {
 				return fmt.Errorf("watch %s: %w", w.Name, err)
 			}
 		}

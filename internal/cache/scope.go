@@ -34,6 +34,9 @@ type Scope struct {
 	Keep     [][]string
 	MaxBytes int64
 	Shard    object.Shard
+	// Schema identifies the kind's schema, where that is known. A new default changes an object but not its resourceVersion, so
+	// it takes a new cache.
+	Schema string
 	// DropManagedFields is passed to the source's encoder.
 	DropManagedFields bool
 	// Exclusive asks for an informer that is not shared.

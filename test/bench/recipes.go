@@ -95,7 +95,12 @@ func recipes(ctx context.Context, s *server, set settings) (report, error) {
 func times(ratio float64) string { return fmt.Sprintf("%.2f×", ratio) }
 
 func (s *server) startRecipes(ctx context.Context) (*cluster.Watchwright, error) {
-	w, err := s.StartWatchwright(ctx, cluster.WatchwrightOptions{Spec: cluster.Path("examples", "recipes")})
+	recipe := func(name string) string { return cluster.Path("examples", "recipes", name+".yaml") }
+	options := cluster.WatchwrightOptions{Spec: recipe("copy-secret")}
+	for _, name := range []string{"delete-finished", "export-conditions", "restart-on-change", "team-namespace", "webapp"} {
+		options.Args = append(options.Args, "--spec="+recipe(name))
+	}
+	w, err := s.StartWatchwright(ctx, options)
 	if err != nil {
 		return nil, err
 	}

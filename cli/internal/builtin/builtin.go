@@ -3,12 +3,12 @@ package builtin
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchwright/watchwright/internal/crd"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/suggest"
 )
@@ -33,23 +33,12 @@ var clusterScoped = map[string][]string{
 	"storagemigration.k8s.io":      {"*"},
 }
 
-var (
-	takesES  = regexp.MustCompile(`(s|x|z|ch|sh)$`)
-	takesIES = regexp.MustCompile(`[^aeiou]y$`)
-)
-
 // Guess derives a kind's plural and scope from its name. The result is certain only for a built-in kind: a custom
 // kind is taken to be namespaced.
 func Guess(kind schema.GroupVersionKind) (resource kinds.Resource, certain bool) {
-	plural := strings.ToLower(kind.Kind)
-	switch {
-	case plural == kind.Kind, strings.HasSuffix(plural, "endpoints"):
-	case takesES.MatchString(plural):
-		plural += "es"
-	case takesIES.MatchString(plural):
-		plural = strings.TrimSuffix(plural, "y") + "ies"
-	default:
-		plural += "s"
+	plural := kind.Kind
+	if plural != strings.ToLower(plural) {
+		plural = crd.Plural(plural)
 	}
 	scoped, builtIn := clusterScoped[kind.Group]
 	resource = kinds.Resource{Kind: kind, Plural: plural, Namespaced: !slices.Contains(scoped, "*") && !slices.Contains(scoped, plural)}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/access"
+	"github.com/watchwright/watchwright/internal/crd"
 )
 
 // LostFeature is something that a spec would run without, for lack of optional permissions.
@@ -18,16 +19,16 @@ type LostFeature struct {
 }
 
 // Check returns the required permissions that the config's user lacks, and the features whose optional ones it lacks.
-func Check(ctx context.Context, config *rest.Config, permissions []engine.Permission) (required []Grant, lost []LostFeature, _ error) {
+func Check(ctx context.Context, config *rest.Config, permissions []engine.Permission, declared ...*crd.Definition) (required []Grant, lost []LostFeature, _ error) {
 	byFeature := map[string][]engine.Permission{"": nil}
 	for _, p := range permissions {
 		byFeature[p.OptionalFor] = append(byFeature[p.OptionalFor], p)
 	}
 	for _, feature := range slices.Sorted(maps.Keys(byFeature)) {
-		grants, _, err := Grants(ctx, byFeature[feature], config)
+		grants, _, err := Grants(ctx, byFeature[feature], config, declared...)
 		if err != nil {
 			// If discovery fails for an API group, its watch reports that. Guess, so that the rest of the plan is shown.
-			grants, _, err = Grants(ctx, byFeature[feature], nil)
+			grants, _, err = Grants(ctx, byFeature[feature], nil, declared...)
 		}
 		if err == nil {
 			grants, err = access.Denied(ctx, config, grants)

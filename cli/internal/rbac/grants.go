@@ -15,6 +15,7 @@ import (
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/access"
+	"github.com/watchwright/watchwright/internal/crd"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
 
@@ -22,8 +23,8 @@ import (
 type Grant = access.Grant
 
 // Grants returns the fewest grants that cover the permissions, sorted. It looks up each kind's plural and scope in
-// the cluster. If config is nil or the cluster does not serve a kind, it guesses, and lists the kind in guessed.
-func Grants(ctx context.Context, permissions []engine.Permission, config *rest.Config) (grants []Grant, guessed []string, err error) {
+// the declared CRDs, or else in the cluster. If config is nil or the cluster does not serve a kind, it guesses, and lists the kind in guessed.
+func Grants(ctx context.Context, permissions []engine.Permission, config *rest.Config, declared ...*crd.Definition) (grants []Grant, guessed []string, err error) {
 	var resolver *kinds.Resolver
 	if config != nil {
 		if resolver, err = kinds.Connect(config); err != nil {
@@ -36,7 +37,9 @@ func Grants(ctx context.Context, permissions []engine.Permission, config *rest.C
 			return nil, nil, fmt.Errorf("a permission on %s holds a wildcard", p.Kind.GroupKind())
 		}
 		resource, certain := builtin.Guess(p.Kind)
-		if resolver != nil {
+		if i := slices.IndexFunc(declared, func(d *crd.Definition) bool { return d.Defines() == p.Kind }); i >= 0 {
+			resource.Plural, resource.Namespaced, certain = declared[i].Spec.Names.Plural, declared[i].Spec.Scope == crd.Namespaced, true
+		} else if resolver != nil {
 			if served, err := resolver.Resolve(ctx, p.Kind); err == nil {
 				resource, certain = served, true
 			} else if !errors.Is(err, kinds.ErrNotServed) {

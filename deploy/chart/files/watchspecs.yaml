@@ -80,6 +80,87 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
             nullable: true
             type: array
+          kinds:
+            description: New kinds, whose CRDs are made before the watches start.
+            items:
+              nullable: true
+              properties:
+                additionalPrinterColumns:
+                  description: What kubectl get shows, beside Ready and Age.
+                  items:
+                    nullable: true
+                    properties:
+                      description:
+                        nullable: true
+                        type: string
+                      format:
+                        nullable: true
+                        type: string
+                      jsonPath:
+                        description: Such as .spec.replicas.
+                        nullable: true
+                        type: string
+                      name:
+                        nullable: true
+                        type: string
+                      priority:
+                        description: If set, the column is shown only with -o wide.
+                        nullable: true
+                        type: integer
+                      type:
+                        description: string, integer, number, boolean or date.
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  nullable: true
+                  type: array
+                apiVersion:
+                  description: A group of your own and a version, such as example.com/v1.
+                  nullable: true
+                  type: string
+                categories:
+                  items:
+                    nullable: true
+                    type: string
+                  nullable: true
+                  type: array
+                kind:
+                  nullable: true
+                  type: string
+                plural:
+                  description: 'Default: the kind in lower case, as a regular English
+                    plural.'
+                  nullable: true
+                  type: string
+                scope:
+                  description: 'Namespaced or Cluster. Default: Namespaced.'
+                  nullable: true
+                  type: string
+                shortNames:
+                  items:
+                    nullable: true
+                    type: string
+                  nullable: true
+                  type: array
+                spec:
+                  description: 'The fields of the spec, such as replicas: integer
+                    | default=1.'
+                  nullable: true
+                  x-kubernetes-preserve-unknown-fields: true
+                status:
+                  description: The fields of the status, beside conditions and observedGeneration.
+                  nullable: true
+                  x-kubernetes-preserve-unknown-fields: true
+                types:
+                  description: Named types, for the items of lists and the values
+                    of maps.
+                  nullable: true
+                  x-kubernetes-preserve-unknown-fields: true
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+            nullable: true
+            type: array
           metadata:
             type: object
           onRemoval:

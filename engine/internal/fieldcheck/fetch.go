@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+
+	"github.com/watchwright/watchwright/internal/crd"
 )
 
 // fetchTimeout bounds the wait for an aggregated API that hangs.
@@ -23,6 +25,8 @@ type schemas struct {
 	http      *http.Client
 	documents map[schema.GroupVersion]document
 	failures  []string
+	// declared holds the spec's own kinds, which may differ from what the cluster has so far.
+	declared map[schema.GroupVersionKind]*node
 }
 
 // document is the reply for one group version.
@@ -32,16 +36,30 @@ type document struct {
 	} `json:"components"`
 }
 
-func newSchemas(config *rest.Config) (*schemas, error) {
+func schemasOf(crds []*crd.Definition) map[schema.GroupVersionKind]*node {
+	declared := map[schema.GroupVersionKind]*node{}
+	for _, d := range crds {
+		root := &node{}
+		data, _ := json.Marshal(d.Schema()) // Both types stand for the same JSON.
+		_ = json.Unmarshal(data, root)
+		declared[d.Defines()] = root
+	}
+	return declared
+}
+
+func newSchemas(config *rest.Config, crds []*crd.Definition) (*schemas, error) {
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("building the HTTP client: %w", err)
 	}
-	return &schemas{config: config, http: httpClient, documents: map[schema.GroupVersion]document{}}, nil
+	return &schemas{config: config, http: httpClient, documents: map[schema.GroupVersion]document{}, declared: schemasOf(crds)}, nil
 }
 
 // of returns a schema that allows anything if the server publishes none for the kind, or it cannot be read.
 func (s *schemas) of(ctx context.Context, kind schema.GroupVersionKind) kindSchema {
+	if root := s.declared[kind]; root != nil || s.config == nil {
+		return kindSchema{root: root}
+	}
 	d, fetched := s.documents[kind.GroupVersion()]
 	if !fetched {
 		var err error

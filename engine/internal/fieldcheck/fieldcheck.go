@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
+	"github.com/watchwright/watchwright/internal/crd"
 	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/internal/suggest"
@@ -25,11 +26,14 @@ import (
 // Checker checks paths against one cluster. It is not safe for concurrent use.
 type Checker struct{ schemas *schemas }
 
-// New sends no request.
-func New(config *rest.Config) (*Checker, error) {
-	s, err := newSchemas(config)
+// New sends no request. The CRDs take the place of the cluster's schemas for their kinds.
+func New(config *rest.Config, crds []*crd.Definition) (*Checker, error) {
+	s, err := newSchemas(config, crds)
 	return &Checker{s}, err
 }
+
+// Offline returns a checker that knows only the kinds of these CRDs, and does not ask what a watch keeps.
+func Offline(crds []*crd.Definition) *Checker { return &Checker{&schemas{declared: schemasOf(crds)}} }
 
 // Unchecked says which of the schemas that were needed could not be read. Their kinds were allowed any field.
 func (c *Checker) Unchecked() []string { return c.schemas.failures }
@@ -76,7 +80,7 @@ func (c *Checker) Cached(ctx context.Context, w watchconfig.Watch, path []string
 	switch {
 	case m != nil:
 		return m.explain(w.GroupVersionKind(), path)
-	case len(keys) == 0, keys[0] == "apiVersion", keys[0] == "kind":
+	case c.schemas.config == nil, len(keys) == 0, keys[0] == "apiVersion", keys[0] == "kind":
 		return nil
 	case keys[0] == "metadata":
 		if len(keys) > 1 && keys[1] == "managedFields" {

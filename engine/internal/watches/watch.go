@@ -1,6 +1,7 @@
 package watches
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/watchwright/watchwright/engine/internal/declared"
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/cache"
@@ -39,6 +41,8 @@ type Definition struct {
 	indexes [][]string
 	scope   cache.Scope
 	when    *expression.Expression
+	// kinds is nil unless the spec declares some.
+	kinds *declared.Kinds
 }
 
 // Define compiles a watch that is to run on a connection. Starting the result cannot fail.
@@ -56,6 +60,11 @@ func Define(w watchconfig.Watch, conn *connection.Connection) (d Definition, err
 	return d, nil
 }
 
+// Await keeps the watch from starting until the CRDs of its spec are in place.
+func (d *Definition) Await(kinds *declared.Kinds) {
+	d.kinds, d.scope.Schema = kinds, kinds.SchemaOf(d.GroupVersionKind())
+}
+
 // scopeOf returns the scope of a watch in an unsharded process.
 func scopeOf(w watchconfig.Watch) (scope cache.Scope, err error) {
 	scope = cache.Scope{
@@ -68,7 +77,7 @@ func scopeOf(w watchconfig.Watch) (scope cache.Scope, err error) {
 }
 
 func (d Definition) same(other Definition) bool {
-	return d.conn == other.conn && reflect.DeepEqual(d.Watch, other.Watch)
+	return d.conn == other.conn && d.kinds.Same(other.kinds) && reflect.DeepEqual(d.Watch, other.Watch)
 }
 
 // RulePaths returns the fields of the object that the when rule reads.
@@ -101,11 +110,20 @@ type watch struct {
 	informer atomic.Pointer[cache.Informer]
 	router   atomic.Pointer[router]
 	backfill atomic.Pointer[backfiller]
+	// awaiting says why the spec's CRDs are not in place.
+	awaiting atomic.Pointer[cache.Status]
 	// successor is the cache of the version that has replaced this one.
 	successor atomic.Pointer[cache.Informer]
 }
 
 func (w *watch) run(ctx context.Context) {
+	report := func(status cache.Status) {
+		w.awaiting.Store(&status)
+		w.set.Changed.Notify()
+	}
+	if !w.kinds.Await(ctx, w.superseded.Load, report) {
+		return
+	}
 	informer, release := w.conn.Acquire(w.shardedScope(ctx))
 	defer release()
 	for _, path := range w.indexes {
@@ -257,7 +275,7 @@ func (w *watch) status() cache.Status {
 	if informer := w.informer.Load(); informer != nil {
 		return informer.Status()
 	}
-	return cache.Status{State: cache.Syncing}
+	return *cmp.Or(w.awaiting.Load(), &cache.Status{State: cache.Syncing})
 }
 
 // ready reports whether the watch lets its handlers run, in some namespaces at least.
