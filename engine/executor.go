@@ -23,6 +23,7 @@ type executor struct {
 	changed    async.Signal
 	runners    handlerRunners
 	background backgroundRuns
+	servers    servers
 
 	// mu is taken after the lock of specs. Slow work is never done under it, because Status needs it.
 	mu sync.Mutex
@@ -59,6 +60,7 @@ func (e *executor) stop() {
 	e.apply(&build{})
 	e.running.Store(false)
 	e.mu.Unlock()
+	e.servers.wait()
 	e.watches.Stop()
 	e.conn.Wait()
 }
@@ -110,12 +112,13 @@ func (e *executor) apply(b *build) (replaced []string) {
 	}
 	e.runners.Store(&after)
 
-	// The webhooks must belong to the instances that run, which may be older than those in the build.
+	// Servers and webhooks must belong to the instances that run, which may be older than those in the build.
+	var kept []*instance
+	for _, in := range b.instances {
+		kept = append(kept, after[in.client.handler].instance)
+	}
+	e.servers.set(kept)
 	if e.webhooks != nil {
-		var kept []*instance
-		for _, in := range b.instances {
-			kept = append(kept, after[in.client.handler].instance)
-		}
 		e.webhooks.SetHooks(hooks(kept))
 	}
 	e.watches.Apply(b.watches, reconfigured)

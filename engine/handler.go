@@ -25,7 +25,7 @@ func (k Key) String() string { return object.Key(k).String() }
 // Handle is called concurrently, but never twice at once for one key. An error or a panic retries the key with
 // backoff. The context ends at the handler's timeout, and when the process stops being the leader.
 //
-// A handler may also implement [Runner], [Validator], [Defaulter], [Requirer], [Indexer], [Explainer], [ProgressReporter],
+// A handler may also implement [Runner], [Server], [Validator], [Defaulter], [Requirer], [Indexer], [Explainer], [ProgressReporter],
 // [FieldReader], [Exporter] and prometheus.Collector. A collector is
 // registered while the handler is in the spec, with the label "handler" added.
 type Handler interface {

@@ -123,11 +123,18 @@ func (c *Connection) recordWrite(kind schema.GroupVersionKind, written cache.Obs
 	}
 }
 
+type anyReplica struct{}
+
+// WithoutLeadership returns a context whose writes are sent whether or not the process leads.
+func WithoutLeadership(ctx context.Context) context.Context {
+	return context.WithValue(ctx, anyReplica{}, true)
+}
+
 // asLeader makes one request, which is cancelled when the present term of leadership ends.
 func (c *Connection) asLeader(ctx context.Context, t Target, request func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if c.Leader != nil {
+	if c.Leader != nil && ctx.Value(anyReplica{}) == nil {
 		term, err := c.Leader.Check()
 		if err != nil {
 			return fmt.Errorf("writing %s: %w", t.Key(), err)

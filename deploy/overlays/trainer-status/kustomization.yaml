@@ -12,6 +12,3 @@ configMapGenerator:
     files: [spec.yaml]
     options:
       disableNameSuffixHash: true
-# Only the leader runs the status server, and the Service would send requests to a standby too.
-replicas:
-  - {name: watchwright, count: 1}

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -28,7 +29,9 @@ const (
 	maxBodyBytes = 64 << 10
 	// requestTimeout covers the whole of a request, and maxDelay the wait for one rate limiter.
 	requestTimeout, maxDelay = 10 * time.Second, 3 * time.Second
-	// The rates, per second, of one job's updates, of all updates, and of reviews of tokens that are not cached.
+	// stopTimeout is within the time that the engine gives a server to stop.
+	stopTimeout = 4500 * time.Millisecond
+	// The rates, per second and replica, of one job's updates, of all updates, and of reviews of tokens that are not cached.
 	jobRate, jobBurst       = 1, 5
 	totalRate, totalBurst   = 50, 100
 	reviewRate, reviewBurst = 50, 100
@@ -68,7 +71,7 @@ func Permissions() []engine.Permission {
 	}
 }
 
-// Serve listens on address until ctx ends, and then returns nil. It adds the certificate to a copy of settings.
+// Serve listens on address until ctx ends, finishes the requests under way, and returns nil. It adds the certificate to a copy of settings.
 func (s *Server) Serve(ctx context.Context, address string, settings *tls.Config, certificate *Certificate) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /apis/"+api.StatusAudience("{namespace}", "{name}"), func(w http.ResponseWriter, r *http.Request) {
@@ -80,20 +83,31 @@ func (s *Server) Serve(ctx context.Context, address string, settings *tls.Config
 	})
 	server := &http.Server{
 		Addr: address, Handler: mux, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
-		ReadTimeout: requestTimeout, WriteTimeout: requestTimeout + time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
+		ReadTimeout: requestTimeout, WriteTimeout: requestTimeout + time.Second, MaxHeaderBytes: 16 << 10,
 		TLSConfig: settings.Clone(), Protocols: new(http.Protocols),
+		BaseContext: func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
 	}
 	// HTTP/2's streams make floods cheap, and it refuses to start with some lists of cipher suites.
 	server.Protocols.SetHTTP1(true)
+	// A connection that stayed open would still lead here after this Pod has left the Service, and fail as it stops.
+	server.SetKeepAlivesEnabled(false)
 	server.TLSConfig.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-		pair, _, err := certificate.Get(ctx)
+		pair, _, err := certificate.Get(context.WithoutCancel(ctx))
 		return pair, err
 	}
-	// There is nothing to drain: once ctx ends, the process no longer leads and its writes are refused.
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.ListenAndServeTLS("", ""); !errors.Is(err, http.ErrServerClosed) {
+	failed := make(chan error, 1)
+	go func() { failed <- server.ListenAndServeTLS("", "") }()
+	select {
+	case err := <-failed:
 		return err
+	case <-ctx.Done():
 	}
+	finish, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+	defer cancel()
+	if server.Shutdown(finish) != nil {
+		_ = server.Close() // The clients of the remaining requests can post again to another replica.
+	}
+	<-failed
 	return nil
 }
 

@@ -90,7 +90,7 @@ func (h *jobHandler) Run(ctx context.Context) error {
 		background.Go(func() { h.diagnoser.run(ctx, delay, h.states.All(), h.client.Enqueue) })
 	}
 	if h.config.FeatureGates.Status {
-		h.serveProgress(ctx)
+		h.spreadCA(ctx)
 	}
 	<-ctx.Done()
 	return nil

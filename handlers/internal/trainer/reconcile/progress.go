@@ -3,10 +3,10 @@ package reconcile
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"hash/crc32"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -17,18 +17,19 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
 )
 
-// serveProgress runs the status server until ctx ends, and brings a new CA to the jobs that use it.
-func (h *jobHandler) serveProgress(ctx context.Context) {
-	var group wait.Group
-	defer group.Wait()
-	server := progress.NewServer(h.client, h.log)
-	group.Start(func() {
-		wait.UntilWithContext(ctx, func(ctx context.Context) {
-			if err := server.Serve(ctx, h.config.statusServerAddress(), h.tls, h.certificate); err != nil {
-				h.log.Error("The status server cannot listen, and will try again", "error", err)
-			}
-		}, 5*time.Second)
-	})
+// Serve implements [engine.Server].
+func (h *jobHandler) Serve(ctx context.Context) error {
+	if !h.config.FeatureGates.Status {
+		return nil
+	}
+	if err := progress.NewServer(h.client, h.log).Serve(ctx, h.config.statusServerAddress(), h.tls, h.certificate); err != nil {
+		return fmt.Errorf("the status server cannot listen: %w", err)
+	}
+	return nil
+}
+
+// spreadCA brings the status server's new CA to the jobs that use it, until ctx ends.
+func (h *jobHandler) spreadCA(ctx context.Context) {
 	var last string
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		_, ca, err := h.certificate.Get(ctx)

@@ -10,13 +10,16 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 	"github.com/watchwright/watchwright/test/cluster"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // test/interop/differential compares the protocol with Trainer's, and test/node posts from a real Pod.
@@ -25,8 +28,8 @@ import (
 type statusEngine struct {
 	*trainerEngine
 
-	home   string
-	client *http.Client
+	home, address string
+	client        *http.Client
 }
 
 func newStatusEngine(t *testing.T) statusEngine {
@@ -34,17 +37,21 @@ func newStatusEngine(t *testing.T) statusEngine {
 	cluster.Must(t, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(c.Cert.CA)
-	s := statusEngine{home: c.Namespace(t), client: &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}}
+	s := statusEngine{address: address, home: c.Namespace(t), client: &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}}
 	s.storeCertificate(t, string(c.Cert.CA))
 	s.trainerEngine = newTrainerEngine(t, withConfig(fmt.Sprintf("{featureGates: {TrainJobStatus: true}, statusServerAddress: %q, statusServerURL: 'https://%[1]s', statusServerSecret: %s/cert}", address, s.home)))
-	cluster.Eventually(t, func() error {
+	s.waitListening(address)
+	return s
+}
+
+func (s statusEngine) waitListening(address string) {
+	cluster.Eventually(s.T, func() error {
 		reply, err := s.client.Get("https://" + address)
 		if err == nil {
 			err = reply.Body.Close()
 		}
 		return err
 	})
-	return s
 }
 
 func (s statusEngine) storeCertificate(t *testing.T, ca string) {
@@ -111,6 +118,41 @@ func TestAJobReportsItsProgress(t *testing.T) {
 	s.report("j", 0, "Completed")
 	s.equal("the progress is kept", len(s.conditions("j", "Complete=True/Done").Status.TrainerStatus) > 0, true)
 	s.gauge("watchwright_trainjob_progress_ratio", 0)
+}
+
+func TestEveryReplicaServesProgress(t *testing.T) {
+	s := newStatusEngine(t)
+	path, token := strings.TrimPrefix(s.start("j"), "https://"+s.address), s.token(s.ns, "j", "j")
+	s.engine.Stop()
+	replica := func(identity string, leads bool) (*testengine.Engine, *cluster.Proxy, string) {
+		address, err := cluster.FreeAddress()
+		cluster.Must(t, err)
+		proxy := c.Proxy(t, c.Config)
+		e := testengine.Start(t, strings.ReplaceAll(s.spec, s.address, address), engine.Options{
+			Config: proxy.Config, Registry: s.registry(), LeaderElection: testengine.Election(s.ns, identity, 10*time.Second),
+		})
+		e.WaitLeading(leads)
+		s.waitListening(address)
+		return e, proxy, "https://" + address + path
+	}
+	leader, leaderProxy, leaderURL := replica("leader", true)
+	standby, _, standbyURL := replica("standby", false)
+	s.equal("the standby's reply", s.post(standbyURL, token, 10), http.StatusOK)
+	s.equal("it is stored", strings.Contains(string(s.conditions("j").Status.TrainerStatus), `"progressPercentage":10`), true)
+
+	// The leader stops, and gives up its Lease, in the middle of a post.
+	arrived := make(chan struct{})
+	leaderProxy.Inject(cluster.Fault{Match: cluster.On("create", "tokenreviews"), Times: 1, Before: func(cluster.Request) { close(arrived) }, Delay: time.Second})
+	var group sync.WaitGroup
+	group.Go(func() { s.equal("the reply of a leader that stops", s.post(leaderURL, token, 20), http.StatusOK) })
+	<-arrived
+	group.Go(leader.Stop)
+	for percent := range 5 {
+		s.equal("a reply during the failover", s.post(standbyURL, token, percent), http.StatusOK)
+	}
+	group.Wait()
+	standby.WaitLeading(true)
+	s.equal("the new leader's reply", s.post(standbyURL, token, 30), http.StatusOK)
 }
 
 func TestOneJobsTokenNeverWritesAnothersStatus(t *testing.T) {
