@@ -129,7 +129,7 @@ func (s *meteredStep) Exec(frame *interpreter.ExecutionFrame) ref.Val {
 	switch result.(type) {
 	case traits.MutableLister, traits.MutableMapper:
 		// This is a macro's accumulator. Its items were charged as they were built.
-	case types.String, types.Bytes, traits.Lister, traits.Mapper, *types.Optional:
+	case types.String, types.Bytes, traits.Lister, traits.Mapper, *types.Optional, parsedText:
 		if s.builds {
 			b.bytes -= sizeOf(result)
 		}

@@ -14,6 +14,7 @@ import (
 	"cel.dev/cel-go/common/types/traits"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"go.yaml.in/yaml/v3"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 )
 
@@ -26,7 +27,7 @@ type library struct{}
 func (library) ProgramOptions() []cel.ProgramOption { return nil }
 
 func (library) CompileOptions() []cel.EnvOption {
-	return append(quantityFunctions(),
+	return append(slices.Concat(quantityFunctions(), listFunctions(), regexFunctions(), urlFunctions(), semverFunctions(), selectorFunctions()),
 		function("toJSON", cel.DynType, cel.StringType, func(v ref.Val) ref.Val {
 			var out strings.Builder
 			return writeCanonicalJSON(&out, v, out.String)
@@ -42,6 +43,9 @@ func (library) CompileOptions() []cel.EnvOption {
 			}
 			return types.DefaultTypeAdapter.NativeToValue(decoded)
 		}),
+		function("toYAML", cel.DynType, cel.StringType, toYAML),
+		binaryMethod("merge", anyMap, anyMap, anyMap, merge),
+		function(withoutDaysFunction, cel.DynType, cel.DynType, withoutDays),
 		function("ready", cel.DynType, cel.BoolType, ready),
 		function(inOrderFunction, cel.DynType, cel.DynType, inOrder),
 	)
@@ -50,6 +54,18 @@ func (library) CompileOptions() []cel.EnvOption {
 func function(name string, arg, result *cel.Type, run func(ref.Val) ref.Val) cel.EnvOption {
 	return cel.Function(name, cel.Overload(name+"_value", []*cel.Type{arg}, result, cel.UnaryBinding(run)))
 }
+
+// method declares a method with no arguments. CEL has checked the receiver's type by the time that run is called.
+func method[T ref.Val](name string, receiver, result *cel.Type, run func(T) ref.Val) cel.EnvOption {
+	return cel.Function(name, cel.MemberOverload(receiver.TypeName()+"_"+name, []*cel.Type{receiver}, result,
+		cel.UnaryBinding(func(v ref.Val) ref.Val { return run(v.(T)) })))
+}
+
+func binaryMethod(name string, receiver, arg, result *cel.Type, run func(a, b ref.Val) ref.Val) cel.EnvOption {
+	return cel.Function(name, cel.MemberOverload(receiver.TypeName()+"_"+name, []*cel.Type{receiver, arg}, result, cel.BinaryBinding(run)))
+}
+
+func succeeded(v ref.Val) ref.Val { return types.Bool(!types.IsError(v)) }
 
 func failure(message string) ref.Val { return types.WrapErr(functionError(message)) }
 
@@ -64,6 +80,34 @@ func writeCanonicalJSON(w io.Writer, v ref.Val, result func() string) ref.Val {
 		return failure("the value has no JSON form")
 	}
 	return types.String(result())
+}
+
+func toYAML(v ref.Val) ref.Val {
+	value, err := JSON(v)
+	if err != nil {
+		return failure(err.Error())
+	}
+	var out strings.Builder
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	if encoder.Encode(value) != nil || encoder.Close() != nil {
+		return failure("the value has no YAML form")
+	}
+	return types.String(out.String())
+}
+
+var anyMap = cel.MapType(cel.DynType, cel.DynType)
+
+func merge(base, top ref.Val) ref.Val {
+	merged := map[ref.Val]ref.Val{}
+	for _, m := range []traits.Mapper{base.(traits.Mapper), top.(traits.Mapper)} {
+		for it := m.Iterator(); it.HasNext() == types.True; {
+			key := it.Next()
+			merged[key] = m.Get(key)
+		}
+	}
+	return types.NewRefValMap(types.DefaultTypeAdapter, merged)
 }
 
 // inOrder makes a map iterate over its keys in order. Go's own order is random.

@@ -93,6 +93,10 @@ func TestEvaluationIsBounded(t *testing.T) {
 		"object.doubles.sort() != []":                                                                            call,
 		"fromJSON(object.mebibyte + object.mebibyte + object.mebibyte + object.mebibyte + object.mebibyte) != 1": call,
 		nest("toJSON(", "[toJSON(object.list)]", ")", 12) + " != ''":                                             call,
+		"object.text.findAll('a.*b|a') != []":                                                                    call,
+		"object.mebibyte.find('a{1000}b') != ''":                                                                 call,
+		"toYAML(object.doubles) != ''":                                                                           call,
+		"cel.bind(u, url('/' + object.mebibyte), object.list.map(x, u)) != []":                                   built,
 		"matches('a', object.pattern)":                                                                           "100000 instructions",
 		"'a'.matches(object.mebibyte)":                                                                           "16 KiB",
 		nest("", "[object.text]", ".map(x, x + x)", 20) + " != []":                                               built,
@@ -196,6 +200,10 @@ func TestEveryFunctionIsBounded(t *testing.T) {
 				choices := samples[argType.Kind()]
 				if argType == quantityType {
 					choices = []string{"quantity('1e308')"}
+				} else if argType == urlType {
+					choices = []string{"url('/?' + object.text)"}
+				} else if argType == semverType {
+					choices = []string{"semver('1.0.0-' + object.list.join('.'))"}
 				} else if choices == nil {
 					choices = []string{"object.list"}
 				}

@@ -51,22 +51,20 @@ func toQuantity(v ref.Val) ref.Val {
 
 func quantityFunctions() []cel.EnvOption {
 	unary := func(name string, result *cel.Type, run func(q resource.Quantity) ref.Val) cel.EnvOption {
-		return cel.Function(name, cel.MemberOverload("quantity_"+name, []*cel.Type{quantityType}, result,
-			cel.UnaryBinding(func(v ref.Val) ref.Val { return run(v.(quantityValue).q.DeepCopy()) })))
+		return method(name, quantityType, result, func(v quantityValue) ref.Val { return run(v.q.DeepCopy()) })
 	}
 	binary := func(name string, result *cel.Type, run func(a, b resource.Quantity) ref.Val) cel.EnvOption {
-		return cel.Function(name, cel.MemberOverload("quantity_"+name, []*cel.Type{quantityType, cel.DynType}, result,
-			cel.BinaryBinding(func(a, b ref.Val) ref.Val {
-				b = toQuantity(b)
-				if other, ok := b.(quantityValue); ok {
-					return run(a.(quantityValue).q.DeepCopy(), other.q.DeepCopy())
-				}
-				return b
-			})))
+		return binaryMethod(name, quantityType, cel.DynType, result, func(a, b ref.Val) ref.Val {
+			b = toQuantity(b)
+			if other, ok := b.(quantityValue); ok {
+				return run(a.(quantityValue).q.DeepCopy(), other.q.DeepCopy())
+			}
+			return b
+		})
 	}
 	return []cel.EnvOption{
 		function("quantity", cel.DynType, quantityType, toQuantity),
-		function("isQuantity", cel.DynType, cel.BoolType, func(v ref.Val) ref.Val { return types.Bool(!types.IsError(toQuantity(v))) }),
+		function("isQuantity", cel.DynType, cel.BoolType, func(v ref.Val) ref.Val { return succeeded(toQuantity(v)) }),
 		cel.Function("string", cel.Overload("quantity_to_string", []*cel.Type{quantityType}, cel.StringType,
 			cel.UnaryBinding(func(v ref.Val) ref.Val { return types.String(new(v.(quantityValue).q.DeepCopy()).String()) }))),
 		unary("sign", cel.IntType, func(q resource.Quantity) ref.Val { return types.Int(q.Sign()) }),

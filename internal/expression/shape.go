@@ -83,7 +83,17 @@ func (l *shapeLimiter) visitCall(depth int, call ast.CallExpr) {
 		depth++
 	}
 	l.visit(depth, call.Args()...)
-	if call.FunctionName() != overloads.Matches {
+	for _, arg := range call.Args() {
+		switch name := call.FunctionName(); {
+		case name == operators.Conditional && arg.AsLiteral() == types.NullValue:
+			l.replace(arg, overloads.TypeConvertDyn) // Otherwise the other branch would have to be null too.
+		case name == overloads.TypeConvertDuration && arg.Kind() == ast.LiteralKind:
+			arg.SetKindCase(l.factory.NewLiteral(arg.ID(), withoutDays(arg.AsLiteral())))
+		case name == overloads.TypeConvertDuration:
+			l.wrap(arg, withoutDaysFunction)
+		}
+	}
+	if patternFunctions[call.FunctionName()] == nil {
 		return
 	}
 	for _, arg := range call.Args() {
@@ -97,11 +107,14 @@ func (l *shapeLimiter) visitCall(depth int, call ast.CallExpr) {
 
 func (l *shapeLimiter) makeDynamic(e ast.Expr) { l.wrap(e, overloads.TypeConvertDyn) }
 
-// wrap replaces e by a call of the function on e.
 func (l *shapeLimiter) wrap(e ast.Expr, function string) {
-	if e.Kind() == ast.LiteralKind {
-		return
+	if e.Kind() != ast.LiteralKind {
+		l.replace(e, function)
 	}
+}
+
+// replace replaces e by a call of the function on e.
+func (l *shapeLimiter) replace(e ast.Expr, function string) {
 	l.nextID++
 	inner := l.factory.NewUnspecifiedExpr(l.nextID)
 	inner.SetKindCase(e)

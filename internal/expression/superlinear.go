@@ -29,14 +29,17 @@ var superlinear = map[string]func(args []ref.Val) int64{
 	"join": func(args []ref.Val) int64 {
 		return items(args[0]) * length(args[len(args)-1]) // The separator, if there is one.
 	},
-	"format":      func(args []ref.Val) int64 { return numbersIn(args[1]) * maxNumberText },
-	"indexOf":     search,
-	"lastIndexOf": search,
-	overloads.Matches: func(args []ref.Val) int64 {
-		return match(args[0], regexSize(text(args[1])))
-	},
-	"fromJSON": func(args []ref.Val) int64 { return length(args[0]) * valueBytes / 2 }, // As in [0,0,0].
-	"toJSON":   func(args []ref.Val) int64 { return sizeOf(args[0]) * int64(len(`\u0000`)) },
+	"format":          func(args []ref.Val) int64 { return numbersIn(args[1]) * maxNumberText },
+	"indexOf":         search,
+	"lastIndexOf":     search,
+	overloads.Matches: matching,
+	"find":            matching,
+	"findAll":         matching,
+	"semver":          splitting,
+	"isSemver":        splitting,
+	"toYAML":          func(args []ref.Val) int64 { return yamlSize(args[0], 0) },
+	"fromJSON":        func(args []ref.Val) int64 { return length(args[0]) * valueBytes / 2 }, // As in [0,0,0].
+	"toJSON":          func(args []ref.Val) int64 { return sizeOf(args[0]) * int64(len(`\u0000`)) },
 	"lists.range": func(args []ref.Val) int64 {
 		n, _ := args[0].(types.Int)
 		return min(int64(n), maxBuiltBytes) * valueBytes
@@ -70,6 +73,29 @@ const maxNumberText = 309 + 100
 
 func search(args []ref.Val) int64 { return length(args[0]) * length(args[1]) }
 
+func splitting(args []ref.Val) int64 { return length(args[0]) * valueBytes }
+
+// yamlSize allows for an escape or an indented line at each character, and for what the encoder holds for each value.
+func yamlSize(v ref.Val, depth int64) int64 {
+	const perValue = 1 << 10
+	v, _ = unwrapOptional(v)
+	container, ok := v.(traits.Iterable)
+	if !ok {
+		return perValue + sizeOf(v)*(int64(len(`\x00`))+2*depth)
+	}
+	size := perValue + 2*depth
+	for it := container.Iterator(); it.HasNext() == types.True && size <= maxBuiltBytes; {
+		item := it.Next()
+		if m, isMap := v.(traits.Mapper); isMap {
+			size += yamlSize(m.Get(item), depth+1)
+		}
+		size += yamlSize(item, depth+1)
+	}
+	return size
+}
+
+func matching(args []ref.Val) int64 { return match(args[0], regexSize(text(args[1]))) }
+
 // match allows four steps for each byte of the limit, because few patterns come near their worst case.
 func match(subject ref.Val, regexSize int) int64 {
 	if regexSize > maxRegexSize {
@@ -85,19 +111,23 @@ func guard(env *cel.Env, call interpreter.InterpretableCall) (interpreter.Interp
 	if err != nil {
 		return nil, err
 	}
-	if pattern, ok := call.Args()[len(call.Args())-1].(interpreter.InterpretableConst); ok && name == overloads.Matches {
+	if pattern, ok := call.Args()[min(1, len(call.Args())-1)].(interpreter.InterpretableConst); ok && patternFunctions[name] != nil {
 		source, size := text(pattern.Value()), regexSize(text(pattern.Value()))
 		estimate = func(args []ref.Val) int64 { return match(args[0], size) }
-		if run, err = precompile(source); err != nil {
+		if run, err = precompile(name, source); err != nil {
 			return nil, err
 		}
 	}
 	return interpreter.NewCall(call.ID(), name, call.OverloadID(), call.Args(), func(args ...ref.Val) ref.Val {
 		if estimate(args) > maxBuiltBytes {
-			cancel("%s would build or compare more than the limit of %d MiB", name, maxBuiltBytes>>20)
+			cancelCall(name)
 		}
 		return run(args...)
 	}), nil
+}
+
+func cancelCall(name string) {
+	cancel("%s would build or compare more than the limit of %d MiB", name, maxBuiltBytes>>20)
 }
 
 // implementation finds the overload that the type checker chose, or else the one that chooses at run time.
@@ -124,16 +154,6 @@ func invoke(o *functions.Overload, args []ref.Val) ref.Val {
 		return o.Binary(args[0], args[1])
 	}
 	return o.Function(args...)
-}
-
-func precompile(pattern string) (functions.FunctionOp, error) {
-	re, err := regexp.Compile(pattern)
-	return func(args ...ref.Val) ref.Val {
-		if subject, ok := args[0].(types.String); ok {
-			return types.Bool(re.MatchString(string(subject)))
-		}
-		return types.NoSuchOverloadErr()
-	}, err
 }
 
 // regexSize estimates the instructions of a pattern without compiling it, which writes out every repetition.

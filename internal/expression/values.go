@@ -9,6 +9,7 @@ import (
 
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/traits"
+	"cel.dev/cel-go/ext"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
@@ -63,6 +64,8 @@ func convert(v Value, scalar func(any) (any, error)) (any, error) {
 		return nil, nil
 	case types.Bool, types.Int, types.Double, types.String, types.Bytes, types.Timestamp, types.Duration, quantityValue:
 		return scalar(v.Value())
+	case ext.IP, ext.CIDR:
+		return scalar(fmt.Sprint(v.Value()))
 	case types.Uint:
 		if v > math.MaxInt64 {
 			return scalar(float64(v))
