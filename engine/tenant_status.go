@@ -66,10 +66,12 @@ func (t *tenant) report(ctx, term context.Context) (settled bool, err error) {
 	old := t.object.Status
 	current := old.ObservedGeneration == t.object.Generation
 	// After a restart or a failover, the status that is there stands until a full pass has confirmed or changed it.
-	if t.summarize(old); current && (!settled || h.syncing) {
-		return settled, err
+	status := old
+	if status.Conditions = slices.Clone(old.Conditions); !current || settled && !h.syncing {
+		t.describe(&status, h, problems, settled)
 	}
-	status := t.status(h, problems, settled)
+	throttled := t.throttled()
+	t.setCondition(&status, conditionThrottled, len(throttled) > 0, sumUp(throttled))
 	if t.summarize(status); reflect.DeepEqual(status, old) || current && !t.writes.Allow() {
 		return settled, err
 	}
@@ -93,9 +95,7 @@ func (t *tenant) refusalProblem() problem {
 	return problem{reasonRefused, fmt.Sprintf("%.3000s\n%s", t.refusal.Error(), outcome)}
 }
 
-func (t *tenant) status(h health, problems []problem, settled bool) watchconfig.Status {
-	status := t.object.Status
-	status.Conditions = slices.Clone(status.Conditions)
+func (t *tenant) describe(status *watchconfig.Status, h health, problems []problem, settled bool) {
 	status.ObservedGeneration, status.Objects = t.object.Generation, int64(h.objects)
 	// The same objects pack to another size after a restart.
 	if status.Bytes == nil || math.Abs(float64(status.Bytes.Value()-h.bytes)) > float64(h.bytes)/4+1024 {
@@ -104,30 +104,28 @@ func (t *tenant) status(h health, problems []problem, settled bool) watchconfig.
 	if t.running.packed != nil && t.running.generation != status.LastGoodGeneration {
 		status.LastGood, status.LastGoodGeneration = t.running.packed, t.running.generation
 	}
-	set := func(conditionType string, holds bool, p problem) {
-		condition := metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, ObservedGeneration: t.object.Generation, Reason: p.reason, Message: p.message}
-		switch {
-		case holds:
-		case conditionType == conditionReady:
-			condition.Status = metav1.ConditionFalse
-		default:
-			meta.RemoveStatusCondition(&status.Conditions, conditionType)
-			return
-		}
-		meta.SetStatusCondition(&status.Conditions, condition)
-	}
 	ready := problem{reasonReady, "Every object has been reconciled"}
 	if len(problems) > 0 {
 		ready = sumUp(problems)
 	} else if !settled {
 		ready = problem{reasonProgressing, "The watches are syncing, or the handlers have not been through every object yet"}
 	}
-	set(conditionReady, ready.reason == reasonReady, ready)
-	set(conditionReconciling, ready.reason == reasonProgressing, ready)
-	set(conditionStalled, t.refusal != nil, problem{reasonRefused, "The spec must be edited"})
-	throttled := t.throttled()
-	set(conditionThrottled, len(throttled) > 0, sumUp(throttled))
-	return status
+	t.setCondition(status, conditionReady, ready.reason == reasonReady, ready)
+	t.setCondition(status, conditionReconciling, ready.reason == reasonProgressing, ready)
+	t.setCondition(status, conditionStalled, t.refusal != nil, problem{reasonRefused, "The spec must be edited"})
+}
+
+func (t *tenant) setCondition(status *watchconfig.Status, conditionType string, holds bool, p problem) {
+	condition := metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, ObservedGeneration: t.object.Generation, Reason: p.reason, Message: p.message}
+	switch {
+	case holds:
+	case conditionType == conditionReady:
+		condition.Status = metav1.ConditionFalse
+	default:
+		meta.RemoveStatusCondition(&status.Conditions, conditionType)
+		return
+	}
+	meta.SetStatusCondition(&status.Conditions, condition)
 }
 
 func (t *tenant) throttled() (problems []problem) {

@@ -65,7 +65,7 @@ func New(setup engine.Setup, options Options) (*Manager, error) {
 	if errs := validation.IsValidLabelValue(setup.Name); len(errs) > 0 {
 		return nil, fmt.Errorf("the name %q becomes a label value: %s", setup.Name, strings.Join(errs, "; "))
 	}
-	m := &Manager{options: options, name: handlerName(setup.Name), setup: setup, client: setup.Client, started: time.Now()}
+	m := &Manager{options: options, name: handlerName(setup.StoredName()), setup: setup, client: setup.Client, started: time.Now()}
 	m.rules.Options = &m.options
 	m.rules.digest, m.rules.confirmed = setup.Confirmation()
 	m.rules.line, m.rules.nextLine = setup.ConfirmLines()
@@ -113,10 +113,18 @@ func (m *Manager) Permissions(childKinds ...schema.GroupVersionKind) []engine.Pe
 		permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"get", "list", "watch", "create", "patch", "delete"}})
 	}
 	if slices.ContainsFunc(childKinds, func(kind schema.GroupVersionKind) bool { return !kinds.IsBuiltInGroup(kind.Group) }) {
-		// Only its CRD tells whether a child of a kind that is no longer served is gone.
-		permissions = append(permissions, engine.Permission{Kind: wellknown.CRD, Verbs: []string{"get"}, ClusterWide: true})
+		permissions = append(permissions, m.CRDPermission()...)
 	}
 	return permissions
+}
+
+// CRDPermission is needed for children of custom kinds: only its CRD tells whether a child of a kind that is no longer served is
+// gone. A confined handler does without it, and keeps such a child in the inventory.
+func (m *Manager) CRDPermission() []engine.Permission {
+	if m.client.Confinement() != nil {
+		return nil
+	}
+	return []engine.Permission{{Kind: wellknown.CRD, Verbs: []string{"get"}, ClusterWide: true}}
 }
 
 // Handle reads the parent that key names and calls reconcile with it. It does not call reconcile for a key of another kind, for
@@ -126,7 +134,7 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 	if !m.isParentKind(schema.GroupKind{Group: key.Group, Kind: key.Kind}) || !m.watchesNamespace(key.Namespace) {
 		return engine.Result{}, nil // The key may come from a child's annotation, which anyone can write.
 	}
-	p := &Parent{Ref: m.setup.Ref(key), Object: &unstructured.Unstructured{}, m: m, observed: map[id]*unstructured.Unstructured{}, awaited: map[engine.Ref]bool{}}
+	p := m.newParent(m.setup.Ref(key))
 	err := m.readParent(ctx, p.Ref, p.Object)
 	if apierrors.IsNotFound(err) {
 		m.forget(key)
@@ -170,6 +178,10 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 		err = watchErr
 	}
 	return result, err
+}
+
+func (m *Manager) newParent(ref engine.Ref) *Parent {
+	return &Parent{Ref: ref, Object: &unstructured.Unstructured{}, m: m, observed: map[id]*unstructured.Unstructured{}, awaited: map[engine.Ref]bool{}}
 }
 
 // manages reports whether the handler has anything to do for a parent.

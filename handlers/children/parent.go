@@ -33,6 +33,7 @@ type Parent struct {
 	// savedRecord is the inventory annotation as this reconcile last read or wrote it.
 	savedRecord   string
 	wantFinalizer bool
+	removal       removal
 	// sensitive is set by WriteSensitive.
 	sensitive bool
 	// hadChildren says that the inventory listed children when the reconcile began.
@@ -104,6 +105,7 @@ func (p *Parent) Warn(ctx context.Context, reason string, err error) { p.api.war
 func (p *Parent) Save(ctx context.Context) (err error) {
 	hasChildren := len(p.owner.inventory) > 0
 	needsFinalizer := p.wantFinalizer || p.owner.needsFinalizer() || hasChildren && len(p.m.options.Dependents) > 0
+	needsFinalizer = needsFinalizer && p.mayHaveFinalizer()
 	var value string
 	if hasChildren || needsFinalizer {
 		if value, err = p.owner.encode(p.owner.uid, maxStoredBytes); err != nil {

@@ -96,6 +96,9 @@ func (p *Parent) plan(ctx context.Context, desired []Child, options PlanOptions)
 			resources[kind] = resource
 		}
 		c, err := p.owner.prepare(obj, desired[i], resource, options)
+		if err == nil {
+			err = p.checkDeletable(c)
+		}
 		if err != nil {
 			return nil, invalid(err)
 		}

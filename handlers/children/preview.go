@@ -22,7 +22,7 @@ type Preview struct {
 
 // NewPreview reads the inventory that a handler keeps on a parent. digest is the handler's [watchconfig.Handler.Digest].
 func NewPreview(handler watchconfig.Handler, digest string, options Options, parent *unstructured.Unstructured) (*Preview, error) {
-	return newPreview(handlerName(handler.Name), pruneRules{Options: &options, digest: digest, confirmed: handler.Confirms(digest), line: handler.Confirm}, parent)
+	return newPreview(handlerName(handler.StoredName()), pruneRules{Options: &options, digest: digest, confirmed: handler.Confirms(digest), line: handler.Confirm}, parent)
 }
 
 func newPreview(handler handlerName, rules pruneRules, parent *unstructured.Unstructured) (*Preview, error) {

@@ -35,7 +35,7 @@ func (p *Parent) WouldDelete(live *unstructured.Unstructured, options PlanOption
 // prune removes the children that are not in the plan, each in its turn. A single child's error goes to recordError.
 func (s *syncer) prune(ctx context.Context) error {
 	children, unreadable := s.findLeaving(ctx)
-	if s.Deleting() {
+	if s.ending() {
 		if unreadable {
 			return nil // Both the order and the sign of --cascade=orphan depend on all the children.
 		}
@@ -43,7 +43,7 @@ func (s *syncer) prune(ctx context.Context) error {
 			return err
 		}
 		for _, c := range children {
-			c.fate = s.m.rules.fateWithParent(c.entry, c.live, s.owner.orphaning)
+			c.fate = s.finalFate(c)
 		}
 	}
 	for tried := map[id]bool{}; ; {
@@ -90,11 +90,11 @@ func (s *syncer) decideFate(ctx context.Context, c *leaving) error {
 		return nil
 	}
 	decide := func(live *metav1.ObjectMeta) {
-		if c.live, c.fate = live, Deleted; !s.Deleting() && live.DeletionTimestamp == nil {
+		if c.live, c.fate = live, Deleted; !s.ending() && live.DeletionTimestamp == nil {
 			c.fate = s.m.rules.fate(&s.owner.record, c.entry, live, s.progress)
 		}
 	}
-	if known, verified := s.owner.verified.get(c.id); verified && !s.Deleting() {
+	if known, verified := s.owner.verified.get(c.id); verified && !s.ending() {
 		if cached, err := s.api.reader.GetMetadata(ctx, c.ref(), engine.TrustMiss()); err == nil && cached.UID == known.uid {
 			if decide(cached); c.fate.stays() {
 				return nil
@@ -123,7 +123,7 @@ func (s *syncer) leave(ctx context.Context, c *leaving) error {
 // noteOrphaning records in the inventory that the parent is being deleted with --cascade=orphan, because the signs of that
 // pass: the garbage collector removes its finalizer, and the children that show it are released.
 func (s *syncer) noteOrphaning(ctx context.Context, children []*leaving) error {
-	if s.owner.orphaning || len(children) == 0 {
+	if !s.Deleting() || s.owner.orphaning || len(children) == 0 {
 		return nil
 	}
 	s.owner.orphaning = slices.Contains(s.Object.GetFinalizers(), metav1.FinalizerOrphanDependents) ||
@@ -153,6 +153,8 @@ func (s *syncer) remove(ctx context.Context, c *leaving) (err error) {
 		}
 	case s.Deleting():
 		gone, err = s.delete(ctx, c.entry, c.live, "its parent is being deleted")
+	case s.removal != 0:
+		gone, err = s.delete(ctx, c.entry, c.live, "its WatchSpec is being deleted")
 	default:
 		if orphan, err := s.orphaned(ctx, c.id, c.live); orphan || err != nil {
 			return err
@@ -248,7 +250,7 @@ func (s *syncer) stillNeeded(ctx context.Context, outer id) (bool, error) {
 func (s *syncer) keepNamespaceAndCRD(ctx context.Context, e entry) error {
 	for _, outer := range e.namespaceAndCRD() {
 		holder, ok := s.owner.inventory[outer]
-		if !ok || holder.uid == shared || s.owner.orphaning {
+		if !ok || holder.uid == shared || s.owner.orphaning || s.removal == releaseChildren {
 			continue
 		}
 		live, err := s.api.liveMetadata(ctx, &holder)

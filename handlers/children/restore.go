@@ -39,7 +39,10 @@ func FindRestored(ctx context.Context, config *rest.Config, spec *watchconfig.Sp
 	if err != nil {
 		return nil, err
 	}
-	parents := &namedParents{offline: cluster, spec: spec, known: map[parentOfHandler]*offlineParent{}}
+	parents := &namedParents{offline: cluster, spec: spec, known: map[parentOfHandler]*offlineParent{}, inSpec: map[string]string{}}
+	for _, h := range spec.Instances() {
+		parents.inSpec[h.StoredName()] = h.Name
+	}
 	var found []Restored
 	err = cluster.search(ctx, handlerLabel, func(resource kinds.Resource, live metav1.Object) {
 		e := entry{
@@ -78,6 +81,8 @@ type namedParents struct {
 	spec *watchconfig.Spec
 	// known holds nil for a parent that cannot adopt.
 	known map[parentOfHandler]*offlineParent
+	// inSpec maps each handler's stored name to its name in the spec.
+	inSpec map[string]string
 }
 
 // of returns the parent that an object's marks name, or nil if the spec has none or it is gone.
@@ -85,7 +90,7 @@ func (n *namedParents) of(ctx context.Context, live metav1.Object) *offlineParen
 	handler := live.GetLabels()[handlerLabel]
 	name, err := cache.ParseObjectName(live.GetAnnotations()[parentAnnotation])
 	i := slices.IndexFunc(n.spec.Watches, func(w watchconfig.Watch) bool {
-		return w.Owner == nil && w.Kind == live.GetLabels()[parentKindLabel] && slices.Contains(w.Handlers, handler) &&
+		return w.Owner == nil && w.Kind == live.GetLabels()[parentKindLabel] && slices.Contains(w.Handlers, n.inSpec[handler]) &&
 			(len(w.Namespaces) == 0 || name.Namespace == "" || slices.Contains(w.Namespaces, name.Namespace))
 	})
 	if err != nil || name.Name == "" || i < 0 {

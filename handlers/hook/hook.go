@@ -71,6 +71,7 @@ func (s *parentState) statusDelay() time.Duration {
 // New builds the handler.
 func New(setup engine.Setup) (engine.Handler, error) {
 	h := &handler{client: setup.Client, related: related.NewIndex(), relatedWatches: ondemand.New(setup.Client, "related")}
+	confinement := setup.Confine()
 	err := setup.DecodeConfig(&h.config)
 	if err != nil {
 		return nil, err
@@ -79,7 +80,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if h.manager, err = children.New(setup, children.Options{OnForget: h.forget, Predecessor: h.config.predecessor(), Prune: h.config.prunePolicy}); err != nil {
 		return nil, err
 	}
-	if err := h.config.complete(h.manager.ParentKinds()); err != nil {
+	if err := errors.Join(h.config.complete(h.manager.ParentKinds()), h.config.confine(confinement, setup)); err != nil {
 		return nil, err
 	}
 	h.clusterWide = slices.ContainsFunc(setup.Watches(), func(w watchconfig.Watch) bool { return len(w.Namespaces) == 0 })
@@ -104,6 +105,11 @@ func (h *handler) Run(ctx context.Context) error {
 	defer cancel()
 	background.Go(func() { h.outage.run(ctx, h.client.Enqueue) })
 	return h.manager.Run(ctx)
+}
+
+// Release implements [engine.Releaser]. It does not call the finalize hook, because the parents stay.
+func (h *handler) Release(ctx context.Context, prune bool) error {
+	return h.manager.Release(ctx, prune)
 }
 
 // Handle implements [engine.Handler]. It receives the keys of parents and of related objects, and one object can be both.

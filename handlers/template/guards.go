@@ -13,7 +13,7 @@ func (c *compiler) refuseEmptySettings() {
 	for _, at := range c.source.EmptySettings() {
 		switch {
 		case (at[0] == "patch" || at[0] == "status") && len(at) > 1:
-			c.failf(at, "has no value; give it one, or write null to remove the field from the object")
+			c.failf(at, "has no value; give it one, or write null to remove the field from the object (${null} in a spec with a serviceAccountName)")
 		case len(at) == 1 && (at[0] == "when" || at[0] == "deleteAt"),
 			len(at) == 3 && at[0] == varChildren && slices.Contains([]string{"when", "forEach", "readyWhen", "adoptWhen", "dependsOn"}, at[2]):
 			c.failf(at, "has no value; give it one, or remove the line")

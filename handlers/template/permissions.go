@@ -7,7 +7,6 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/escalation"
-	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
 
@@ -88,8 +87,7 @@ func (h *handler) childPermissions(n *node) []engine.Permission {
 		permissions = append(permissions, p)
 	}
 	if !kinds.IsBuiltInGroup(n.kind.Group) {
-		// Only its CRD tells whether a child of a kind that is no longer served is gone.
-		permissions = append(permissions, engine.Permission{Kind: wellknown.CRD, Verbs: []string{"get"}, ClusterWide: true})
+		permissions = append(permissions, h.manager.CRDPermission()...)
 	}
 	return permissions
 }

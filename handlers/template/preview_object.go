@@ -198,7 +198,7 @@ func (o *objectPreview) addChild(ctx context.Context, c *desiredChild) (err erro
 	if live == nil {
 		change.Action, change.Body = Create, hidden(c.node.child.object, body, body.Object)
 	} else {
-		change.Fields = append(differences(c.node.child.object, body.Object, live, children.HoldsSensitive(live)), removals(o.entry.Name, body, live)...)
+		change.Fields = append(differences(c.node.child.object, body.Object, live, children.HoldsSensitive(live)), removals(o.entry.StoredName(), body, live)...)
 		if c.node.child.policy.Method() == children.Recreate {
 			change.Action = Recreate
 		}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 
-	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
@@ -90,7 +89,7 @@ func statusIsStale(live *unstructured.Unstructured) bool {
 // countsOldPods reports whether a workload is in the middle of a rollout, so that its ready Pods may all be old ones.
 func countsOldPods(live *unstructured.Unstructured, status map[string]any) bool {
 	strategy, _, _ := unstructured.NestedString(live.Object, "spec", "updateStrategy", "type")
-	if live.GroupVersionKind().Group != appsv1.GroupName || strategy == string(appsv1.OnDeleteStatefulSetStrategyType) {
+	if live.GroupVersionKind().Group != "apps" || strategy == "OnDelete" {
 		return false
 	}
 	count := func(field string) int64 {

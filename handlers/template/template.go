@@ -43,6 +43,8 @@ type handler struct {
 	namespaces   []string
 	inputs       *related.Index
 	inputWatches *ondemand.Watches
+	// exactWatches is maxExactWatches, or a part of a WatchSpec's budget.
+	exactWatches int
 	// notes maps the key of each object that waits for something to a string that says what.
 	notes sync.Map
 	// unsettled holds the time until which an object whose patch never settles is not patched.
@@ -51,11 +53,15 @@ type handler struct {
 
 // New builds the handler.
 func New(setup engine.Setup) (engine.Handler, error) {
+	confinement := setup.Confine()
 	p, err := compile(setup, setup.Watches())
 	if err != nil {
 		return nil, err
 	}
-	h := &handler{program: p, name: setup.Name, client: setup.Client, inputs: related.NewIndex()}
+	h := &handler{program: p, name: setup.Name, client: setup.Client, inputs: related.NewIndex(), exactWatches: maxExactWatches}
+	if confinement != nil && confinement.MaxWatches > 0 {
+		h.exactWatches = min(h.exactWatches, confinement.MaxWatches/4)
+	}
 	h.inputWatches = ondemand.NewMapped(setup.Client, "input", func(ctx context.Context, key engine.Key) ([]engine.Key, error) {
 		return h.inputs.Outdated(ctx, h.client, key)
 	})
@@ -83,6 +89,11 @@ func (h *handler) forget(parent engine.Key) {
 
 // Run implements [engine.Runner].
 func (h *handler) Run(ctx context.Context) error { return h.manager.Run(ctx) }
+
+// Release implements [engine.Releaser].
+func (h *handler) Release(ctx context.Context, prune bool) error {
+	return h.manager.Release(ctx, prune)
+}
 
 // Explain implements [engine.Explainer].
 func (h *handler) Explain(key engine.Key) string {

@@ -45,7 +45,7 @@ func (s *watchedSource) list(ctx context.Context, in *input, selection related.S
 	s.inputs.AddSelection(parent, selection)
 	w := ondemand.MetadataWatch(selection.Scope, selection.Selector.String())
 	w.MetadataOnly = false
-	acquired, err := s.inputWatches.TryAcquire(parent, w, maxExactWatches)
+	acquired, err := s.inputWatches.TryAcquire(parent, w, s.exactWatches)
 	if !acquired && err == nil {
 		w = s.sharedWatch(in, selection, resource)
 		err = s.inputWatches.Acquire(parent, w)

@@ -1,0 +1,39 @@
+package hook
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/watchconfig"
+)
+
+// confine refuses the settings that a spec with a service account may not have. The confinement is nil for any other spec.
+func (c *config) confine(confinement *engine.Confinement, setup engine.Setup) error {
+	if confinement == nil {
+		return nil
+	}
+	var errs []error
+	for _, url := range [][2]string{{"url", c.URL}, {"finalizeURL", c.FinalizeURL}, {"customizeURL", c.CustomizeURL}} {
+		if url[1] != "" {
+			errs = append(errs, setup.ConfigError(confinement.CheckURL(url[1]), url[0]))
+		}
+	}
+	for _, file := range [][2]string{{"bearerTokenFile", c.BearerTokenFile}, {"caFile", c.CAFile}, {"certFile", c.CertFile}, {"keyFile", c.KeyFile}} {
+		if file[1] != "" {
+			errs = append(errs, setup.ConfigError(errors.New("a spec with a serviceAccountName cannot name a file"), file[0]))
+		}
+	}
+	if c.TakeOver != "" {
+		// Metacontroller's names are those of the whole cluster.
+		errs = append(errs, setup.ConfigError(errors.New("a spec with a serviceAccountName cannot take over another controller's children"), "takeOver"))
+	}
+	coversOwnNamespace := func(w watchconfig.Watch) bool {
+		return w.Owner == nil && (len(w.Namespaces) == 0 || slices.Contains(w.Namespaces, confinement.Namespace))
+	}
+	if c.FinalizeURL != "" && slices.ContainsFunc(setup.Watches(), coversOwnNamespace) {
+		errs = append(errs, setup.ConfigError(errors.New("this needs a finalizer, and a spec with a serviceAccountName puts none on "+
+			"a parent in its own namespace; list only other namespaces in its watches"), "finalizeURL"))
+	}
+	return errors.Join(errs...)
+}
