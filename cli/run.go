@@ -20,18 +20,21 @@ import (
 	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/serve"
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/cache/store"
 )
 
 type runFlags struct {
-	registry  *engine.Registry
-	sources   sourceFlags
-	budgets   budgetFlags
-	cluster   command.Cluster
-	replica   replicaFlags
-	endpoints endpointFlags
-	tls       tlsFlags
-	logLevel  string
-	logFormat string
+	registry   *engine.Registry
+	sources    sourceFlags
+	budgets    budgetFlags
+	cluster    command.Cluster
+	replica    replicaFlags
+	endpoints  endpointFlags
+	tls        tlsFlags
+	spillDir   string
+	spillLimit bytesFlag
+	logLevel   string
+	logFormat  string
 }
 
 func runCommand(registry *engine.Registry) *cobra.Command {
@@ -67,6 +70,9 @@ Logs go to standard error.`,
 	flags.DurationVar(&f.replica.lease.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long a standby waits after the last renewal before it takes the Lease")
 	flags.DurationVar(&f.replica.lease.RenewDeadline, "leader-elect-renew-deadline", 10*time.Second, "how long the leader tries to renew the Lease before it stops leading")
 	flags.DurationVar(&f.replica.lease.RetryPeriod, "leader-elect-retry-period", 2*time.Second, "time between attempts to take or renew the Lease")
+	flags.StringVar(&f.spillDir, "spill-dir", "", "`directory` for an encrypted file that holds cached objects (default: they stay in memory)")
+	f.spillLimit = store.DefaultSpillLimit
+	flags.Var(&f.spillLimit, "spill-limit", "limit on the file in --spill-dir; further objects stay in memory")
 	command.AddChoice(cmd, &f.logLevel, "log-level", "", "lowest `level` to log", "debug", "info", "warn", "error")
 	command.AddChoice(cmd, &f.logFormat, "log-format", "", "log `format`", "text", "json")
 	return cmd
@@ -110,6 +116,7 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 	opts := engine.Options{
 		Config: config, Registry: f.registry, Log: log, Metrics: metrics,
 		Webhooks: f.replica.webhooks, TLS: f.tls.config(), Shard: engine.Shard(f.replica.shard),
+		SpillDir: f.spillDir, SpillLimit: int64(f.spillLimit),
 	}
 	f.sources.configure(&opts, namespace)
 	if f.sources.watchSpecs {

@@ -151,9 +151,10 @@ func runContainer(t *testing.T, container corev1.Container, spec string) *cluste
 	cluster.Must(t, err)
 	cluster.Must(t, os.WriteFile(filepath.Join(dir, "spec.yaml"), []byte(spec), 0o600))
 	opts := cluster.WatchwrightOptions{Kubeconfig: user.Kubeconfig, Args: []string{"--leader-elect-resource-namespace=" + namespace}}
+	volumes := strings.NewReplacer(mount.MountPath, dir, container.VolumeMounts[1].MountPath, t.TempDir())
 	for _, arg := range container.Args[1:] {
 		if address, ok := strings.CutPrefix(arg, "--debug-bind-address="); !ok {
-			opts.Args = append(opts.Args, strings.Replace(arg, mount.MountPath, dir, 1))
+			opts.Args = append(opts.Args, volumes.Replace(arg))
 		} else if !strings.HasPrefix(address, "127.0.0.1:") {
 			t.Errorf("the debug address is %s", address)
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,10 +19,12 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/leader"
 	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/restjson"
+	"github.com/watchwright/watchwright/internal/spillmetrics"
 )
 
 // Options configures an [Engine]. One of Config and Clients is required.
@@ -53,6 +56,11 @@ type Options struct {
 	LeaderElection *LeaderElection
 	// Shard is this process's part of the namespaces. Default: all of them.
 	Shard Shard
+	// SpillDir is a directory for a file that holds cached objects, encrypted, beyond the first MiB of each cache. Default:
+	// every object stays in memory.
+	SpillDir string
+	// SpillLimit is the most bytes that the file takes. Further objects stay in memory. Default: 4 GiB.
+	SpillLimit int64
 }
 
 // Clients are client-go's fakes, or anything else that behaves like a cluster.
@@ -86,6 +94,14 @@ type Shard struct {
 }
 
 func (o Options) connect(observe func(verb, code string)) (*connection.Connection, error) {
+	conn, err := o.newConnection(observe)
+	if err == nil {
+		conn.Spill, err = o.openSpill()
+	}
+	return conn, err
+}
+
+func (o Options) newConnection(observe func(verb, code string)) (*connection.Connection, error) {
 	switch c := o.Clients; {
 	case (o.Config == nil) == (c == nil):
 		return nil, errors.New("exactly one of Options.Config and Options.Clients is required")
@@ -96,6 +112,22 @@ func (o Options) connect(observe func(verb, code string)) (*connection.Connectio
 	default:
 		return connection.New(cache.Clients{Dynamic: c.Dynamic, Metadata: c.Metadata}, kinds.NewResolver(c.Discovery), o.Log), nil
 	}
+}
+
+// openSpill returns nil if there is no SpillDir.
+func (o Options) openSpill() (*store.Spill, error) {
+	if o.SpillDir == "" {
+		return nil, nil
+	}
+	spill, err := store.OpenSpill(o.SpillDir, o.SpillLimit, o.Log)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.Metrics.Register(&spillmetrics.Collector{Files: slices.Values([]*store.Spill{spill})}); err != nil {
+		spill.Remove()
+		return nil, fmt.Errorf("registering metrics: %w", err)
+	}
+	return spill, nil
 }
 
 func (o Options) elector() (*leader.Elector, error) {

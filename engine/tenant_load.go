@@ -36,7 +36,7 @@ type version struct {
 // load puts the object's spec in effect. If that is refused and nothing runs, as after a restart, it falls back on the last good
 // version in the status.
 func (t *tenant) load(ctx context.Context) {
-	document, err := specDocument(t.read.AppendBody(nil))
+	document, err := specDocument(t.read.JSON())
 	if err == nil {
 		err = t.start(ctx, document, t.object.Generation)
 	}

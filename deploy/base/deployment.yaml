@@ -14,6 +14,9 @@ spec:
         app.kubernetes.io/name: watchwright
         # Every variant has this label, even where app.kubernetes.io/name has to be Trainer's.
         watchwright.dev/app: watchwright
+      annotations:
+        # Otherwise the emptyDir would keep the cluster autoscaler from removing the node.
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: spill
     spec:
       serviceAccountName: watchwright
       # The variables of a Service named watchwright would start with WATCHWRIGHT_, as settings do.
@@ -36,6 +39,7 @@ spec:
           args:
             - run
             - --spec=/etc/watchwright/spec.yaml
+            - --spill-dir=/var/cache/watchwright
             - --leader-elect
             - --debug-bind-address=127.0.0.1:8082
           ports:
@@ -78,7 +82,13 @@ spec:
             - name: spec
               mountPath: /etc/watchwright
               readOnly: true
+            - name: spill
+              mountPath: /var/cache/watchwright
       volumes:
         - name: spec
           configMap:
             name: watchwright-spec
+        # The kubelet evicts a Pod that passes this limit, so it is above that of --spill-limit.
+        - name: spill
+          emptyDir:
+            sizeLimit: 5Gi

@@ -5,20 +5,25 @@ import (
 	"github.com/watchwright/watchwright/internal/object"
 )
 
+func (i *Informer) hasBudget() bool {
+	return i.scope.MaxBytes > 0 && !i.pool.StayWhole || i.pool.Limits.Bytes > 0
+}
+
 // checkBudget ends the session if the cache will be over maxBytes once the lists in progress are applied. It also ends
 // the session of a degraded cache that has shrunk to half the objects that once fitted. The caller must hold i.mu.
 func (i *Informer) checkBudget(s *session) {
-	if i.scope.MaxBytes == 0 && i.pool.Limits.Bytes == 0 {
+	if !i.hasBudget() {
 		return
 	}
-	objects, bytes := i.store.Len(), i.store.Bytes()
+	objects, bytes, spilled := i.store.Len(), i.store.Bytes(), i.store.SpilledBytes()
 	for _, r := range i.reflectors {
 		if r.listing != nil {
 			objects += r.listing.Len() - r.replacedObjects
 			bytes += r.listing.Bytes() - r.replacedBytes
+			spilled += r.listing.SpilledBytes() - r.replacedSpilled
 		}
 	}
-	switch limit := i.charge(bytes); {
+	switch limit := i.charge(bytes, spilled); {
 	case bytes > limit && len(i.labelIndexes) > 0:
 		// Nobody asked for these indexes, so they must not be what degrades the cache.
 		for _, key := range i.labelIndexes {
@@ -52,7 +57,7 @@ func (i *Informer) dropOverBudget() bool {
 	var smaller bool
 	i.update(func() {
 		dropped, i.store = i.store.List(""), store.New()
-		i.charge(0)
+		i.charge(0, 0)
 		if smaller = !i.degraded && !i.scope.MetadataOnly; smaller {
 			i.degraded = true
 			return

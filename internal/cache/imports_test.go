@@ -16,7 +16,7 @@ func TestTheCacheStandsAlone(t *testing.T) {
 	}
 	allowed := regexp.MustCompile(`^(` + strings.Join([]string{
 		`[a-z0-9]+`, // the standard library
-		`k8s\.io/(apimachinery|client-go)`, `golang\.org/x/sync`,
+		`k8s\.io/(apimachinery|client-go)`, `golang\.org/x/(sync|sys)`,
 		`github\.com/(go-logr/logr|klauspost/compress|go-json-experiment/json)`,
 		`github\.com/watchwright/watchwright/internal/(cache|async|fieldpath|kinds|object|restjson|validjson)`,
 	}, "|") + `)(/|$)`)

@@ -23,6 +23,7 @@ var (
 	errOverBudget  = errors.New("over budget")
 	errFitsAgain   = errors.New("whole objects may fit again")
 	errKindChanged = errors.New("the kind is now served differently")
+	errSpillBroken = errors.New("the spill file has failed a read")
 )
 
 // ErrNoNamespace is for a scope that names namespaces for a cluster-scoped kind.
@@ -83,6 +84,17 @@ type session struct {
 	end          context.CancelCauseFunc
 	overflowed   bool // guarded by the informer's mu
 	reflectors   sync.WaitGroup
+	// spillBroken is closed once some of the session's entries may be unreadable.
+	spillBroken <-chan struct{}
+}
+
+func closed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
 }
 
 func (i *Informer) run(ctx context.Context) {
@@ -104,7 +116,7 @@ func (i *Informer) run(ctx context.Context) {
 		case errors.Is(err, errFitsAgain):
 			i.update(func() { i.degraded = false })
 			continue
-		case errors.Is(err, errKindChanged):
+		case errors.Is(err, errKindChanged), errors.Is(err, errSpillBroken):
 			continue
 		case errors.Is(err, kinds.ErrNotServed):
 			// The store is kept but not read. The objects may still exist, and the next list says which do.
@@ -146,6 +158,18 @@ func (i *Informer) serve(ctx context.Context, resource kinds.Resource) error {
 	s.packer = store.NewPacker(resource.Kind, i.pool.Source.Encoder(store.Options{
 		Kind: resource.Kind, MetadataOnly: s.metadataOnly, Fields: i.scope.Keep, DropManagedFields: i.scope.DropManagedFields,
 	}))
+	s.packer.SpillTo(i.pool.Spill, i.scope.MaxBytes)
+	// The next session lists into memory, because a broken file takes no more bodies.
+	if broken := i.pool.Spill.Broken(); broken != nil && !closed(broken) {
+		s.spillBroken = broken
+		s.reflectors.Go(func() {
+			select {
+			case <-broken:
+				end(errSpillBroken)
+			case <-ctx.Done():
+			}
+		})
+	}
 
 	switch {
 	case i.scope.NamespaceSelector != "":
@@ -172,7 +196,7 @@ func (i *Informer) serve(ctx context.Context, resource kinds.Resource) error {
 	return err
 }
 
-// Size returns how many objects and bytes the cache holds.
+// Size returns how many objects the cache holds, and how many bytes of memory.
 func (i *Informer) Size() (objects int, bytes int64) {
 	i.mu.RLock()
 	defer i.mu.RUnlock()

@@ -11,7 +11,8 @@ import (
 
 // Limits bound a pool that runs for someone who is not trusted. A zero field sets no limit.
 type Limits struct {
-	// Bytes acts like the maxBytes of whichever informer would take the pool past it.
+	// Bytes acts like the maxBytes of whichever informer would take the pool past it. Unlike maxBytes, it also counts
+	// the bodies in the spill file.
 	Bytes int64
 	// Watches counts the open watches, of which an informer has one for each namespace. A further one waits for a place.
 	Watches int
@@ -20,15 +21,15 @@ type Limits struct {
 	Renewal time.Duration
 }
 
-// charge records the bytes that the informer holds, and returns how many it may hold.
-func (i *Informer) charge(bytes int64) (limit int64) {
+// charge records the bytes that the informer holds in memory and in the file, and returns how many it may hold in memory.
+func (i *Informer) charge(bytes, spilled int64) (limit int64) {
 	limit = math.MaxInt64
 	if i.scope.MaxBytes > 0 {
 		limit = i.scope.MaxBytes
 	}
 	if all := i.pool.Limits.Bytes; all > 0 {
-		others := i.pool.bytes.Add(bytes-i.charged.Swap(bytes)) - bytes
-		limit = min(limit, all-others)
+		rest := i.pool.bytes.Add(bytes+spilled-i.charged.Swap(bytes+spilled)) - bytes
+		limit = min(limit, all-rest)
 	}
 	return limit
 }

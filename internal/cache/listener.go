@@ -124,7 +124,7 @@ func (i *Informer) deliverChange(old, entry *store.Entry, listed bool) {
 	case old.UID() != entry.UID():
 		i.deliver(Event{Type: object.Delete, Old: old, Listed: listed})
 		i.deliver(Event{Type: object.Add, New: entry, Listed: listed})
-	case old.Version() != entry.Version() || old.Version() == "":
+	case old.Version() != entry.Version() || old.Version() == "" || old.Unreliable(): // A listener may have failed to read it.
 		i.deliver(Event{Type: object.Update, Old: old, New: entry, Listed: listed})
 	}
 }

@@ -53,7 +53,8 @@ func (r *reflector) holds(need Need) bool {
 
 // usable reports whether the reflector's entries may answer reads. The caller must hold the informer's mu.
 func (r *reflector) usable() bool {
-	return r != nil && (r.synced || r.listed && r.informer.pool.ServeStale) && r.ctx.Err() == nil && !r.informer.scope.watchOnly
+	return r != nil && (r.synced || r.listed && r.informer.pool.ServeStale) && r.ctx.Err() == nil && !r.informer.scope.watchOnly &&
+		!closed(r.session.spillBroken)
 }
 
 // Lookup looks an object up. It never answers with a state older than one that this process knows of.

@@ -26,6 +26,10 @@ type Pool struct {
 	Cluster *Pool
 	// ServeStale lets a cache answer reads while its watch is broken, as client-go's informers do.
 	ServeStale bool
+	// Spill, if not nil, holds the bodies of objects beyond a small budget for each informer.
+	Spill *store.Spill
+	// StayWhole keeps an informer over its maxBytes as it is, for listeners that must be given whole objects.
+	StayWhole bool
 	// Limits apply to all of the informers together.
 	Limits Limits
 
@@ -76,7 +80,7 @@ func (p *Pool) start(scope Scope) *Informer {
 	ctx, stop := context.WithCancel(context.Background())
 	i.stop = stop
 	p.running.Go(func() {
-		defer i.charge(0)
+		defer i.charge(0, 0)
 		i.run(ctx)
 	})
 	return i

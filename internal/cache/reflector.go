@@ -24,6 +24,10 @@ import (
 var errPagesExpired = errors.New("the list expired before its last page, and starts again. " +
 	"If that repeats, narrow the watch, raise the client's rate limit, or use a server that streams lists")
 
+// Operators build this package with their own client-go. Before v0.36 its Reflector has a fixed backoff, and does not
+// call Bookmark.
+var backoffOption, hasBackoffOption = reflect.TypeFor[toolscache.ReflectorOptions]().FieldByName("Backoff")
+
 // reflector lists and watches one namespace, or all of them, through client-go's Reflector. It is both the Reflector's
 // ListWatch, in this file, and its store, in reflector_store.go.
 type reflector struct {
@@ -49,11 +53,11 @@ type reflector struct {
 	justListed bool
 	// version is the resourceVersion that the cache has reached.
 	version string
-	// listing collects the list in progress, to check it against the budget. The list will replace replacedObjects and
-	// replacedBytes of the store.
-	listing         *store.Store
-	replacedObjects int
-	replacedBytes   int64
+	// listing collects the list in progress, to check it against the budget. The list will replace so many objects
+	// and bytes of the store.
+	listing                        *store.Store
+	replacedObjects                int
+	replacedBytes, replacedSpilled int64
 }
 
 func (i *Informer) startReflector(ctx context.Context, s *session, namespace string) *reflector {
@@ -80,7 +84,10 @@ func (r *reflector) run() {
 
 	for {
 		r.timeout, r.watches = time.Time{}, 0
-		options := toolscache.ReflectorOptions{Name: r.session.resource.String(), Backoff: newBackoff(shortBackoff)}
+		options := toolscache.ReflectorOptions{Name: r.session.resource.String()}
+		if hasBackoffOption {
+			reflect.ValueOf(&options).Elem().FieldByIndex(backoffOption.Index).Set(reflect.ValueOf(newBackoff(shortBackoff)))
+		}
 		_ = toolscache.NewReflectorWithOptions(source, nil, r, options).ListAndWatchWithContext(ctx) // list and watch report it.
 		if ctx.Err() != nil {
 			return

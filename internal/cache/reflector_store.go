@@ -16,7 +16,7 @@ import (
 // The methods in this file never return an error, because the Reflector would log the object and carry on without it.
 var (
 	_ toolscache.TransformingStore      = (*reflector)(nil)
-	_ toolscache.ReflectorBookmarkStore = (*reflector)(nil)
+	_ toolscache.ResourceVersionUpdater = (*reflector)(nil)
 )
 
 // skipped takes the place of an object that is not to be cached in the Reflector's temporary store.
@@ -30,12 +30,13 @@ func (r *reflector) beginListing() {
 	if !i.pool.ServeStale || !r.listed {
 		i.freshness.forget(r)
 	}
-	if i.scope.MaxBytes == 0 {
+	if !i.hasBudget() {
 		return
 	}
-	r.listing, r.replacedObjects, r.replacedBytes = store.New(), i.store.Len(), i.store.Bytes()
+	r.listing, r.replacedObjects, r.replacedBytes, r.replacedSpilled = store.New(), i.store.Len(), i.store.Bytes(), i.store.SpilledBytes()
 	if r.namespace != "" && r.replacedObjects > 0 {
 		share := len(i.store.List(r.namespace))
+		r.replacedSpilled = r.replacedSpilled * int64(share) / int64(r.replacedObjects)
 		r.replacedBytes, r.replacedObjects = r.replacedBytes*int64(share)/int64(r.replacedObjects), share
 	}
 }
@@ -218,6 +219,19 @@ func (r *reflector) Bookmark(version string) error {
 	r.version = version
 	r.informer.freshness.sweep(r)
 	return nil
+}
+
+// UpdateResourceVersion follows every event. It is the only way in which client-go v0.35 tells a store of a bookmark.
+func (r *reflector) UpdateResourceVersion(version string) {
+	if hasBackoffOption {
+		return
+	}
+	r.informer.mu.RLock()
+	moved := version != r.version
+	r.informer.mu.RUnlock()
+	if moved {
+		_ = r.Bookmark(version)
+	}
 }
 
 // Resync is never called: the Reflector is given no period.

@@ -103,7 +103,8 @@ func connect(config *rest.Config, resolver *kinds.Resolver, log *slog.Logger) (*
 // Fake reports whether the connection was made by [New].
 func (c *Connection) Fake() bool { return c.config == nil }
 
-// As returns the one connection that impersonates a user. It shares this one's discovery, rate limit and leadership.
+// As returns the one connection that impersonates a user. It shares this one's discovery, rate limit, leadership
+// and spill file.
 func (c *Connection) As(user string) (*Connection, error) {
 	if c = cmp.Or(c.own, c); c.Fake() {
 		return nil, fmt.Errorf("cannot act as %q: the engine was given clients, not a config", user)
@@ -119,14 +120,14 @@ func (c *Connection) As(user string) (*Connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	as.Leader, as.own = c.Leader, c
+	as.Leader, as.Spill, as.own = c.Leader, c.Spill, c
 	maps.DeleteFunc(c.users, func(_ string, p weak.Pointer[Connection]) bool { return p.Value() == nil })
 	c.users[user] = weak.Make(as)
 	return as, nil
 }
 
 // Isolated returns a new connection that impersonates a user who is not trusted. It has limits of its own, and shares only
-// this one's discovery and leadership.
+// this one's discovery, leadership and spill file.
 func (c *Connection) Isolated(user string, requests flowcontrol.RateLimiter, limits cache.Limits) (*Connection, error) {
 	if c.Fake() {
 		return nil, fmt.Errorf("cannot act as %q: the engine was given clients, not a config", user)
@@ -135,7 +136,7 @@ func (c *Connection) Isolated(user string, requests flowcontrol.RateLimiter, lim
 	config.Impersonate, config.RateLimiter = rest.ImpersonationConfig{UserName: user}, requests
 	isolated, err := connect(config, c.Kinds, c.Log)
 	if err == nil {
-		isolated.Leader, isolated.Limits = c.Leader, limits
+		isolated.Leader, isolated.Spill, isolated.Limits = c.Leader, c.Spill, limits
 	}
 	return isolated, err
 }

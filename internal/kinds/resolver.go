@@ -164,9 +164,11 @@ func (k *Resolver) Known(kind schema.GroupKind) bool {
 }
 
 // ObjectNotFound is false for the 404 of a kind that is not served, which names no object. Its objects may still exist.
+// client-go makes up a status for such a reply, and puts the name from the request in it.
 func ObjectNotFound(err error) bool {
 	var status apierrors.APIStatus
-	return apierrors.IsNotFound(err) && errors.As(err, &status) && status.Status().Details != nil && status.Status().Details.Name != ""
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
+		errors.As(err, &status) && status.Status().Details != nil && status.Status().Details.Name != ""
 }
 
 // ClassifyNotFound turns the 404 of a kind that is not served into [ErrNotServed], and has the kind looked up again

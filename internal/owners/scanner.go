@@ -27,10 +27,6 @@ type Scanner struct {
 	Watch      watchconfig.Watch
 	Connection *connection.Connection
 	Shard      object.Shard
-	// CachedUID, if not nil, looks an owner up in caches that Connection does not have.
-	CachedUID func(kind schema.GroupKind, namespace, name string) types.UID
-	// ExactVersion makes a patch fail with a conflict if the object has changed since it was examined.
-	ExactVersion bool
 }
 
 // Finding is an object that lacks the label.
@@ -76,7 +72,7 @@ func (s Scanner) Examine(ctx context.Context, meta *metav1.ObjectMeta) Finding {
 	}
 	ref, err := Walk(ctx, s.Watch.Owner, ref, fetch)
 	owner := s.Watch.Owner.GroupVersionKind()
-	if err == nil && (s.CachedUID == nil || s.CachedUID(owner.GroupKind(), meta.Namespace, ref.Name) != ref.UID) {
+	if err == nil {
 		_, err = fetch(ctx, owner, ref)
 	}
 	switch {
@@ -115,15 +111,11 @@ func (s Scanner) Patch(ctx context.Context, f Finding) (wrote bool, err error) {
 	}
 	var patch struct {
 		Metadata struct {
-			UID             types.UID         `json:"uid"`
-			ResourceVersion string            `json:"resourceVersion,omitempty"`
-			Labels          map[string]string `json:"labels"`
+			UID    types.UID         `json:"uid"`
+			Labels map[string]string `json:"labels"`
 		} `json:"metadata"`
 	}
 	patch.Metadata.UID, patch.Metadata.Labels = f.Object.UID, map[string]string{s.Watch.Backfill.Label: f.Value}
-	if s.ExactVersion {
-		patch.Metadata.ResourceVersion = f.Object.ResourceVersion
-	}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return false, err

@@ -16,7 +16,7 @@ spec:
     metadata:
       labels: {{- toYaml $s.podLabels | nindent 8 }}
       {{- /* values-trainer.yaml keeps the default webhook port out of an Istio sidecar. */}}
-      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- $annotations := merge (deepCopy (.Values.podAnnotations | default dict)) (dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "spill") }}
       {{- $bypass := "traffic.sidecar.istio.io/excludeInboundPorts" }}
       {{- if eq (get $annotations $bypass | toString) "9443" }}{{ $_ := set $annotations $bypass (toString $s.ports.webhook) }}{{ end }}
       {{- with $annotations }}
@@ -48,6 +48,7 @@ spec:
           args:
             - run
             - --spec=/etc/watchwright/spec.yaml
+            - --spill-dir=/var/cache/watchwright
             {{- with .Values.specSelector }}
             {{- if not (kindIs "string" .) }}{{ fail "specSelector must be text, such as watchwright.dev/spec=true" }}{{ end }}
             - {{ printf "--spec-selector=%s" . | quote }}
@@ -144,7 +145,13 @@ spec:
             - name: spec
               mountPath: /etc/watchwright
               readOnly: true
+            - name: spill
+              mountPath: /var/cache/watchwright
       volumes:
         - name: spec
           configMap:
             name: watchwright-spec
+        # The kubelet evicts a Pod that passes this limit, so it is above that of --spill-limit.
+        - name: spill
+          emptyDir:
+            sizeLimit: 5Gi

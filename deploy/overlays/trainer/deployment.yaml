@@ -18,6 +18,7 @@ spec:
           args:
             - run
             - --spec=/etc/watchwright/spec.yaml
+            - --spill-dir=/var/cache/watchwright
             - --leader-elect
             - --debug-bind-address=127.0.0.1:8082
             - --leader-elect-resource-name=trainer.kubeflow.org

@@ -29,6 +29,8 @@ type codec struct {
 	differ
 	huffman huff0.Scratch
 	body    []byte
+	// sealed is a body on its way to or from a [Spill].
+	sealed []byte
 	// base is the entry whose text ends at window[baseEnd]. Siblings tend to come together, and then share that work.
 	base    *Entry
 	baseEnd int
@@ -43,27 +45,36 @@ func (c *codec) load(base *Entry) {
 		if base == nil {
 			c.window = c.window[:0]
 		} else {
-			c.text(base)
+			c.load(base.base)
+			c.unpack(base, bytesOf(base.body)) // A base is never spilled.
 		}
 		c.base, c.baseEnd, c.indexed = base, len(c.window), false
 	}
 	c.window = c.window[:c.baseEnd]
 }
 
-// text returns an entry's text, which is valid until the codec's next use.
-func (c *codec) text(e *Entry) []byte {
+// bytesOf shares the memory of a string, so the result must only be read.
+func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
+
+// text returns an entry's text, which is valid until the codec's next use. It fails only with [ErrBodyLost].
+func (c *codec) text(e *Entry) (_ []byte, err error) {
+	body := bytesOf(e.body)
 	if e.base == notPacked {
-		return unsafe.Slice(unsafe.StringData(e.body), len(e.body)) // It is only read.
+		return body, nil
+	}
+	if on := e.spilled(); on != nil {
+		if body, err = on.read(c); err != nil {
+			return nil, err
+		}
 	}
 	c.load(e.base)
-	return c.unpack(e)
+	return c.unpack(e, body), nil
 }
 
 // unpack appends an entry to a window that ends with its base, and returns its text.
-func (c *codec) unpack(e *Entry) []byte {
+func (c *codec) unpack(e *Entry, body []byte) []byte {
 	c.window = e.appendHeader(c.window)
 	start := len(c.window)
-	body := unsafe.Slice(unsafe.StringData(e.body), len(e.body)) // It is only read.
 	c.steps, body = c.readBlocks(c.steps[:0], body)
 	c.literals, _ = c.readBlocks(c.literals[:0], body)
 	c.window = c.apply(c.window)

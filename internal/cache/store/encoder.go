@@ -23,7 +23,7 @@ type Options struct {
 }
 
 // Encoder returns an object's header and the text to hold for it, which nothing may change afterwards. The text can be
-// in any encoding, but unless that is JSON only [Entry.AppendBody] can read it back.
+// in any encoding, but unless that is JSON only [Entry.Unpack] can read it back.
 type Encoder func(runtime.Object) (rawjson.Header, []byte, error)
 
 // ErrLeftOut is an encoder's error for a version of an object that nobody is to see.

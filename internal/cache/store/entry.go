@@ -14,13 +14,14 @@ import (
 )
 
 // Entry is one version of one object. It never changes, so it may be read without a lock and be in
-// several stores. Only JSON, Decode, Metadata and AppendBody unpack it.
+// several stores. Only Unpack, JSON, Decode and Metadata unpack it.
 type Entry struct {
 	// identity is a list of the name, UID and version, followed by the creation time and whether the object is being
 	// deleted. It is apart from body so that a queued name does not keep an old body alive.
 	identity   string
 	sharedMeta *sharedMeta
-	// body is a delta against base, which is a dictionary, or a sibling whose own base is one.
+	// body is a delta against base, which is a dictionary, or a sibling whose own base is one. It is empty if it is in
+	// a [Spill].
 	body string
 	base *Entry
 }
@@ -89,6 +90,9 @@ func (e *Entry) Controller() (Owner, bool) { return e.sharedMeta.controller() }
 // Size returns the heap that this entry alone holds. [Store.Bytes] adds what entries share.
 func (e *Entry) Size() int64 {
 	size := allocated(sizeOf[Entry]()) + allocated(len(e.identity)) + allocated(len(e.body))
+	if e.spilled() != nil {
+		return allocated(sizeOf[spilledEntry]()) + allocated(len(e.identity)) + cleanupOverhead
+	}
 	if e.isDictionary() || e.base == fixedDictionary || !e.base.isDictionary() {
 		return size
 	}
@@ -98,28 +102,41 @@ func (e *Entry) Size() int64 {
 	return size
 }
 
-// AppendBody appends the object, as it was packed.
-func (e *Entry) AppendBody(dst []byte) []byte {
+// Unpack appends the object, as it was packed. It fails only with [ErrBodyLost].
+func (e *Entry) Unpack(dst []byte) ([]byte, error) {
 	c := codecs.Get().(*codec)
 	defer codecs.Put(c)
-	return append(dst, c.text(e)...)
+	text, err := c.text(e)
+	return append(dst, text...), err
 }
 
-// JSON returns a fresh copy of the object, with apiVersion and kind.
-func (e *Entry) JSON() []byte { return e.AppendBody(nil) }
+// JSON returns a fresh copy of the object, with apiVersion and kind. It is for a caller that cannot fail: if the body is
+// lost it returns nil, and the cache lists the object again.
+func (e *Entry) JSON() []byte {
+	text, _ := e.Unpack(nil)
+	return text
+}
 
 // Decode decodes the object as [validjson.Unmarshal] does.
 func (e *Entry) Decode(into any) error {
 	c := codecs.Get().(*codec)
 	defer codecs.Put(c)
-	return validjson.Unmarshal(c.text(e), into)
+	text, err := c.text(e)
+	if err != nil {
+		return err
+	}
+	return validjson.Unmarshal(text, into)
 }
 
 // Metadata returns a fresh copy of the object's metadata.
 func (e *Entry) Metadata() (*metav1.ObjectMeta, error) {
 	c := codecs.Get().(*codec)
 	defer codecs.Put(c)
-	return rawjson.DecodeMeta(c.text(e))
+	text, err := c.text(e)
+	if err != nil {
+		return nil, err
+	}
+	return rawjson.DecodeMeta(text)
 }
 
 // GetObjectMeta gives client-go the entry's identity, and no other metadata.

@@ -11,11 +11,13 @@ import (
 
 const (
 	// weakOverhead is what a weakTable spends on a value: a slot, a weak pointer and a cleanup.
-	weakOverhead   = 104
-	mapHeader      = 48
-	mapGroupSlots  = 8
-	maxSmallObject = 32 << 10
-	pageSize       = 8 << 10
+	weakOverhead = 104
+	// cleanupOverhead is the heap that a cleanup takes.
+	cleanupOverhead = 48
+	mapHeader       = 48
+	mapGroupSlots   = 8
+	maxSmallObject  = 32 << 10
+	pageSize        = 8 << 10
 )
 
 func sizeOf[T any]() int { return int(reflect.TypeFor[T]().Size()) }

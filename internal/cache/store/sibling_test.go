@@ -24,7 +24,7 @@ func childMeta(name, controller string) *metav1.ObjectMeta {
 func packChild(t testing.TB, p *Packer, name, controller, text string) *Entry {
 	t.Helper()
 	e := p.pack(rawjson.HeaderOf(childMeta(name, controller)), []byte(text))
-	if got := e.AppendBody([]byte("x")); string(got) != "x"+text {
+	if got, _ := e.Unpack([]byte("x")); string(got) != "x"+text {
 		t.Fatalf("unpacked %q, want %q", got[1:], text)
 	}
 	return e
@@ -43,7 +43,7 @@ func TestABaseLivesAndIsCountedForAsLongAsItIsUsed(t *testing.T) {
 
 	s.Delete("", "a")
 	liveHeap()
-	if got := s.Get("", "b").AppendBody(nil); string(got) != common+"b" || s.Bytes() < before {
+	if got := s.Get("", "b").JSON(); string(got) != common+"b" || s.Bytes() < before {
 		t.Errorf("with the base deleted, the store has %d bytes, and had %d. The sibling is %.20q", s.Bytes(), before, got)
 	}
 	s.Delete("", "b")
@@ -132,8 +132,8 @@ func checkDelta(t *testing.T, dictionary, sibling, text []byte) {
 	for _, want := range [][]byte{sibling, text} {
 		e := &Entry{identity: string(want[len(want)/2:]), sharedMeta: &sharedMeta{}, base: base}
 		e.body = string(c.pack(e, base, want))
-		if !bytes.Equal(c.text(e), want) || !bytes.Equal(e.AppendBody(nil), want) {
-			t.Fatalf("unpacked %q, want %q", e.AppendBody(nil), want)
+		if text, _ := c.text(e); !bytes.Equal(text, want) || !bytes.Equal(e.JSON(), want) {
+			t.Fatalf("unpacked %q, want %q", e.JSON(), want)
 		}
 		base = e
 	}

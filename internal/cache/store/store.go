@@ -14,6 +14,7 @@ type Store struct {
 	indexes []*BuiltIndex
 	count   int
 	bytes   int64 // all but the tables and indexes above
+	spilled int64
 }
 
 // New returns an empty store.
@@ -99,6 +100,9 @@ func (s *Store) Bytes() int64 {
 	return total
 }
 
+// SpilledBytes returns the size of the bodies that are in a file, which [Store.Bytes] leaves out.
+func (s *Store) SpilledBytes() int64 { return s.spilled }
+
 // account counts an entry in (1) or out (-1), while the store's tables do not hold it.
 func (s *Store) account(e *Entry, sign int32) {
 	s.count += int(sign)
@@ -110,6 +114,7 @@ func (s *Store) account(e *Entry, sign int32) {
 // retain counts an entry's memory in or out, and with it whatever the entry is the first or last to use.
 func (s *Store) retain(e *Entry, sign int32) {
 	s.bytes += int64(sign) * e.Size()
+	s.spilled += int64(sign) * e.spilledSize()
 	if e.isDictionary() {
 		return
 	}
