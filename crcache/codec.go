@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
-	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -14,7 +13,8 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/watchwright/watchwright/internal/validjson"
+	"github.com/watchwright/watchwright/crcache/internal/objects"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/validjson"
 )
 
 // form is the Go representation in which an operator asks for a kind.
@@ -44,8 +44,8 @@ type protoMessage interface {
 
 // codec turns the bodies of one informer into Go objects.
 //
-// A body is the server's own encoding of an object: JSON, or a protobuf message without its envelope. Metadata is the
-// first field of every such message, so a body that has only metadata decodes into the kind's own type too.
+// A body is the server's own encoding of an object: JSON, or a protobuf message without its envelope. If the object has
+// been through a transform, or is a Go type that came as JSON, it is in the exact encoding of package objects.
 type codec struct {
 	informerKey
 	goType reflect.Type
@@ -77,40 +77,41 @@ func (c codec) knowsProtobuf() bool {
 
 // encoded is an entry, or an object that the server has just sent.
 type encoded interface {
-	AppendBody(dst []byte) []byte
+	objects.Body
 	GetObjectMeta() metav1.Object
 }
 
 // isJSON tells the encodings apart. A protobuf message starts with the tag of its metadata, which is not "{".
 func isJSON(body []byte) bool { return len(body) > 0 && body[0] == '{' }
 
-// buffers are for unpacking. Both decoders copy what they keep.
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
-// decodeInto fills an empty object, and sets its kind. A JSON body is valid: it has passed readObject, or was marshalled
-// here.
-func (c codec) decodeInto(body encoded, obj runtime.Object) (err error) {
-	buffer := buffers.Get().(*[]byte)
-	defer func() {
-		clear(*buffer) // The pool may outlive a Secret.
-		buffers.Put(buffer)
-	}()
-	*buffer = body.AppendBody((*buffer)[:0])
-
-	if u, ok := obj.(runtime.Unstructured); ok {
-		var content map[string]any
-		err = validjson.Unmarshal(*buffer, &content)
-		u.SetUnstructuredContent(content)
-	} else if message, ok := obj.(protoMessage); ok && !isJSON(*buffer) {
-		err = message.Unmarshal(*buffer)
-	} else {
-		err = validjson.Unmarshal(*buffer, obj)
-	}
-	if err != nil {
+// decodeInto fills an empty object, and sets its kind.
+func (c codec) decodeInto(body encoded, obj runtime.Object) error {
+	if err := objects.Read(body, func(data []byte) error { return unmarshal(data, obj) }); err != nil {
 		return fmt.Errorf("decoding %s %s: %w", c.kind.GroupKind(), klog.KObj(body.GetObjectMeta()), err)
 	}
 	obj.GetObjectKind().SetGroupVersionKind(c.kind)
 	return nil
+}
+
+// unmarshal keeps no part of data. JSON is valid: it has passed readObject, or was marshalled here.
+func unmarshal(data []byte, obj runtime.Object) (err error) {
+	if u, ok := obj.(runtime.Unstructured); ok {
+		var plain unstructured.Unstructured
+		if objects.IsExact(data) {
+			err = objects.Decode(data, &plain)
+		} else {
+			err = validjson.Unmarshal(data, &plain.Object)
+		}
+		u.SetUnstructuredContent(plain.Object)
+		return err
+	}
+	if objects.IsExact(data) {
+		return objects.Decode(data, obj)
+	}
+	if message, ok := obj.(protoMessage); ok && !isJSON(data) {
+		return message.Unmarshal(data)
+	}
+	return validjson.Unmarshal(data, obj)
 }
 
 // decode returns an object as client-go's informers hold it: a typed one has no kind.
@@ -125,9 +126,12 @@ func (c codec) decode(body encoded) (client.Object, error) {
 	return obj, nil
 }
 
-// encodeLike encodes an object in the same way as another body.
-func encodeLike(like []byte, obj client.Object) ([]byte, error) {
-	if message, ok := obj.(protoMessage); ok && !isJSON(like) {
+// encode encodes an object exactly if it can, and otherwise in the same way as the body that the server sent.
+func encode(obj client.Object, sent []byte) ([]byte, error) {
+	if body, ok := objects.Encode(obj); ok {
+		return body, nil
+	}
+	if message, ok := obj.(protoMessage); ok && !isJSON(sent) {
 		return message.Marshal()
 	}
 	return json.Marshal(obj)

@@ -14,10 +14,10 @@ type spiedBody struct {
 	buffer []byte
 }
 
-func (b *spiedBody) AppendBody(dst []byte) []byte {
+func (b *spiedBody) Unpack(dst []byte) ([]byte, error) {
 	dst = append(dst, b.text...)
 	b.buffer = dst
-	return dst
+	return dst, nil
 }
 
 // This test is not parallel, because it reads a buffer that is back in the pool.

@@ -1,16 +1,17 @@
-// Package crcache is a cache for controller-runtime that holds objects packed, and that whoever runs the operator can
-// scope from a file:
+// Package crcache is a cache for controller-runtime that holds objects packed, and on disk, so that an operator's memory
+// hardly grows with the cluster:
 //
 //	mgr, err := ctrl.NewManager(config, ctrl.Options{
-//		NewCache: crcache.New(crcache.Options{SpecFile: "/etc/cache/spec.yaml"}),
+//		NewCache: crcache.New(crcache.Options{SpillDir: "/var/cache/operator"}),
 //	})
 //
-// With no spec it behaves as controller-runtime's own cache does, and honours the manager's cache options. A spec
-// changes what is cached, and with it which objects cause events. It does not change what a read returns: whatever the
-// cache cannot answer is read from the API server. docs/crcache.md describes the spec, and lists what differs.
+// It behaves as controller-runtime's own cache does, and honours the manager's cache options. An optional spec changes
+// what is cached, and with it which objects cause events. It does not change what a read returns: whatever the cache
+// cannot answer is read from the API server. docs/crcache.md describes the spec, and lists what differs. For an operator
+// on plain client-go, see the package informers.
 //
 // Every method is safe for concurrent use. Each event handler is called for one event at a time, on a goroutine of its
-// own, and is given objects that no one else holds.
+// own, and is given whole objects that no one else holds.
 package crcache
 
 import (
@@ -28,31 +29,31 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/watchwright/watchwright/internal/connection"
+	packed "github.com/watchwright/watchwright/crcache/internal/pinned/cache"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/kinds"
 )
 
 // Options configures a cache. The zero value caches every kind whole.
 type Options struct {
 	// SpecFile is the path of a watch spec, which is read again whenever it changes. Default: no spec.
 	SpecFile string
-
-	// Elected returns a channel that is closed once this replica leads, as Manager.Elected does. Backfill, the only
-	// part of the cache that writes, waits for it. It is called after the cache has started.
-	//
-	// Default: the replica leads once it has added an event handler, because a manager starts its controllers only
-	// after it has won the election. Set Elected if a controller warms up or needs no leader election.
-	Elected func() <-chan struct{}
+	// SpillDir is a directory for a file that holds objects, encrypted, beyond the first MiB of each informer. Default:
+	// every object stays in memory.
+	SpillDir string
+	// SpillLimit is the most bytes that the file takes. Further objects stay in memory. Default: 4 GiB.
+	SpillLimit int64
 }
 
 // New returns a constructor for the NewCache field of a manager's options. The constructor fails if the spec cannot be
-// read or is invalid.
+// read or is invalid, or if it cannot make a file in SpillDir.
 func New(options Options) cache.NewCacheFunc {
 	return func(config *rest.Config, managerOptions cache.Options) (cache.Cache, error) {
 		c, err := newPackedCache(config, managerOptions, options)
@@ -67,14 +68,13 @@ func New(options Options) cache.NewCacheFunc {
 type packedCache struct {
 	options  Options
 	settings *settings
-	// cluster serves discovery, namespace selectors and backfill.
-	cluster *connection.Connection
+	// cluster serves discovery and namespace selectors, and has the spill file.
+	cluster *packed.Pool
 	log     logr.Logger
 	spec    atomic.Pointer[spec]
 	started chan struct{}
-	// handling is closed once any event handler has been added.
-	handling    chan struct{}
-	noteHandler func()
+	// specInvalid says that the file no longer holds the spec that is in effect.
+	specInvalid atomic.Bool
 	running     sync.WaitGroup
 	// catchUpLimit is defaultCatchUpLimit, except in a test.
 	catchUpLimit time.Duration
@@ -99,25 +99,32 @@ func newPackedCache(config *rest.Config, managerOptions cache.Options, options O
 	}
 	c := &packedCache{
 		options: options, settings: settings, log: logf.Log.WithName("crcache"), catchUpLimit: defaultCatchUpLimit,
-		started: make(chan struct{}), handling: make(chan struct{}), informers: map[informerKey]*informer{},
+		started: make(chan struct{}), informers: map[informerKey]*informer{},
 	}
-	c.noteHandler = sync.OnceFunc(func() { close(c.handling) })
 	if err := c.loadSpec(); err != nil {
 		return nil, err
 	}
-	c.cluster, err = connection.Connect(settings.connection, slog.New(logr.ToSlogHandler(c.log)), nil)
+	c.cluster, err = newClusterPool(settings, options, slog.New(logr.ToSlogHandler(c.log)))
 	return c, err
 }
 
+func newClusterPool(s *settings, options Options, log *slog.Logger) (*packed.Pool, error) {
+	client, err := metadata.NewForConfigAndClient(s.connection, s.HTTPClient)
+	if err != nil {
+		return nil, err
+	}
+	pool := &packed.Pool{Source: packed.Clients{Metadata: client}, Log: log}
+	if pool.Kinds, err = kinds.ConnectOver(s.connection, s.HTTPClient); err == nil && options.SpillDir != "" {
+		pool.Spill, err = store.OpenSpill(options.SpillDir, options.SpillLimit, log)
+	}
+	return pool, err
+}
+
+// SetCatchUpLimit is for tests, which call it before the cache has an informer.
+func (c *packedCache) SetCatchUpLimit(limit time.Duration) { c.catchUpLimit = limit }
+
 // NeedLeaderElection tells the manager that standbys run their caches too.
 func (c *packedCache) NeedLeaderElection() bool { return false }
-
-func (c *packedCache) elected() <-chan struct{} {
-	if c.options.Elected != nil {
-		return c.options.Elected()
-	}
-	return c.handling
-}
 
 // Start runs the informers until ctx ends.
 func (c *packedCache) Start(ctx context.Context) error {
@@ -133,6 +140,7 @@ func (c *packedCache) Start(ctx context.Context) error {
 		c.run(i)
 	}
 	c.mu.Unlock()
+	defer c.cluster.Spill.Remove()
 	defer sizes.add(c)()
 	close(c.started)
 
@@ -280,18 +288,4 @@ func (c *packedCache) IndexField(_ context.Context, obj client.Object, field str
 		return err
 	}
 	return i.addIndexes(map[string]client.IndexerFunc{fieldIndexPrefix + field: extract})
-}
-
-// cachedUID returns an object's UID from any informer of its kind, or "".
-func (c *packedCache) cachedUID(kind schema.GroupKind, namespace, name string) types.UID {
-	for _, i := range c.all() {
-		if i.kind.GroupKind() != kind {
-			continue
-		}
-		namespace := i.resource.Scope(namespace)
-		if p := i.partitionFor(namespace); p != nil && closed(p.synced) {
-			return p.current.Load().CachedUID(namespace, name)
-		}
-	}
-	return ""
 }

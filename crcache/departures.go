@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/watchwright/watchwright/internal/async"
-	packed "github.com/watchwright/watchwright/internal/cache"
-	"github.com/watchwright/watchwright/internal/cache/rawjson"
-	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/async"
+	packed "github.com/watchwright/watchwright/crcache/internal/pinned/cache"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/rawjson"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/kinds"
 )
 
 const (

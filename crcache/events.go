@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	packed "github.com/watchwright/watchwright/internal/cache"
-	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/watchconfig"
+	packed "github.com/watchwright/watchwright/crcache/internal/pinned/cache"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/watchconfig"
 )
 
 // This file turns the changes to a partition's views into notifications for its handlers.
@@ -20,6 +20,9 @@ const minResyncPeriod = time.Second
 
 // onEvent passes a change to the handlers.
 func (p *partition) onEvent(v *view, e packed.Event) {
+	if v.watch.MaxBytes > 0 {
+		p.changed.Notify() // The view may have passed it.
+	}
 	var final *store.Entry
 	if e.Final != nil {
 		final = e.Final()
@@ -31,7 +34,7 @@ func (p *partition) onEvent(v *view, e packed.Event) {
 		p.arrive(p.departures.take(keyOfEntry(e.New)), e.New)
 	case e.New != nil:
 		p.notify(notification{updated, e.Old, e.New})
-	case w.LabelSelector+w.FieldSelector+w.AnnotationSelector != "", final == nil && (w.NamespaceSelector != "" || w.MaxBytes > 0):
+	case w.LabelSelector+w.FieldSelector+w.AnnotationSelector != "", final == nil && w.NamespaceSelector != "":
 		p.departures.add(&departure{e.Old, final})
 	default:
 		p.notify(departure{e.Old, final}.asDelete())

@@ -8,7 +8,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
 )
 
 // notification is an event that waits for a handler. It holds its objects packed.
@@ -32,14 +32,15 @@ const (
 
 // handler is the backlog of one event handler, and its registration. It has a goroutine only while it has work.
 type handler struct {
+	syncState
 	informer *informer
 	to       toolscache.ResourceEventHandler
 	log      logr.Logger
 	// resyncPeriod is nil for each partition's own.
 	resyncPeriod *time.Duration
 
-	synced, stopped chan struct{}
-	running         sync.WaitGroup
+	stopped chan struct{}
+	running sync.WaitGroup
 	// unlisted counts the partitions whose initial list has not been handled. Only drain uses it.
 	unlisted int
 
@@ -51,18 +52,13 @@ type handler struct {
 func newHandler(i *informer, to toolscache.ResourceEventHandler, options toolscache.HandlerOptions) *handler {
 	h := &handler{
 		informer: i, to: to, log: i.log, resyncPeriod: options.ResyncPeriod,
-		synced: make(chan struct{}), stopped: make(chan struct{}), unlisted: len(i.partitions),
+		syncState: newSyncState(), stopped: make(chan struct{}), unlisted: len(i.partitions),
 	}
 	if options.Logger != nil {
 		h.log = *options.Logger
 	}
 	return h
 }
-
-func (h *handler) HasSynced() bool                          { return closed(h.synced) }
-func (h *handler) HasSyncedChecker() toolscache.DoneChecker { return h }
-func (h *handler) Done() <-chan struct{}                    { return h.synced }
-func (h *handler) Name() string                             { return "a handler of the " + h.informer.Name() }
 
 // push never blocks.
 func (h *handler) push(notifications ...notification) {
@@ -134,7 +130,7 @@ func (h *handler) deliver(n notification) (err error) {
 		h.to.OnDelete(toolscache.DeletedFinalStateUnknown{Key: toolscache.MetaObjectToName(old).String(), Obj: old})
 	case endOfList:
 		if h.unlisted--; h.unlisted == 0 {
-			close(h.synced)
+			h.markSynced()
 		}
 	}
 	return nil

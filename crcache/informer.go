@@ -15,8 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/crcache/internal/objects"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/kinds"
 )
 
 // These are controller-runtime's conventions for an index that List can use, which callers of AddIndexers follow: its
@@ -26,6 +27,9 @@ const fieldIndexPrefix, allNamespacesPrefix = "field:", "__all_namespaces/"
 // informer implements cache.Informer for one form of one kind.
 type informer struct {
 	codec
+	syncState
+	// shared serves the readers that ask for no copy.
+	shared   objects.Shared
 	cache    *packedCache
 	log      logr.Logger
 	client   rest.Interface
@@ -33,7 +37,7 @@ type informer struct {
 	// partitions never changes. It has one for each namespace that the manager's options name, with "" for the rest.
 	partitions map[string]*partition
 
-	synced, removed, stopped chan struct{}
+	removed, stopped chan struct{}
 
 	mu       sync.RWMutex
 	indexes  map[string]func(*store.Entry) []string
@@ -49,12 +53,13 @@ func newInformer(c *packedCache, key informerKey) (*informer, error) {
 		cache: c, log: c.log.WithValues("kind", key.kind.GroupKind().String()),
 		resource:   kinds.Resource{Kind: key.kind, Plural: mapping.Resource.Resource, Namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace},
 		partitions: map[string]*partition{},
-		synced:     make(chan struct{}), removed: make(chan struct{}), stopped: make(chan struct{}),
+		syncState:  newSyncState(), removed: make(chan struct{}), stopped: make(chan struct{}),
 		indexes: map[string]func(*store.Entry) []string{}, handlers: map[*handler]bool{},
 	}
 	if i.codec, err = newCodec(key, c.settings.Scheme); err != nil {
 		return nil, err
 	}
+	i.shared.Type = i.goType
 	if i.client, err = newRESTClient(c.settings, key.kind); err != nil {
 		return nil, err
 	}
@@ -79,7 +84,7 @@ func (i *informer) run(ctx context.Context) {
 				return
 			}
 		}
-		close(i.synced)
+		i.markSynced()
 	})
 	select {
 	case <-ctx.Done():
@@ -109,7 +114,7 @@ func (i *informer) partitionFor(namespace string) *partition {
 
 // awaitSync returns false if ctx ends, or the informer stops, before it has synced.
 func (i *informer) awaitSync(ctx context.Context) bool {
-	if i.HasSynced() {
+	if closed(i.synced) {
 		return true
 	}
 	select {
@@ -120,11 +125,8 @@ func (i *informer) awaitSync(ctx context.Context) bool {
 	return i.HasSynced()
 }
 
-func (i *informer) HasSynced() bool                          { return closed(i.synced) }
-func (i *informer) HasSyncedChecker() toolscache.DoneChecker { return i }
-func (i *informer) Done() <-chan struct{}                    { return i.synced }
-func (i *informer) Name() string                             { return "crcache informer of " + i.kind.String() }
-func (i *informer) IsStopped() bool                          { return closed(i.stopped) }
+func (i *informer) Name() string    { return "crcache informer of " + i.kind.String() }
+func (i *informer) IsStopped() bool { return closed(i.stopped) }
 
 func (i *informer) AddEventHandler(h toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
 	return i.AddEventHandlerWithOptions(h, toolscache.HandlerOptions{})
@@ -146,7 +148,6 @@ func (i *informer) AddEventHandlerWithOptions(to toolscache.ResourceEventHandler
 	for _, p := range i.partitions {
 		p.attach(h)
 	}
-	i.cache.noteHandler()
 	return h, nil
 }
 

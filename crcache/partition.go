@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	toolscache "k8s.io/client-go/tools/cache"
 
-	"github.com/watchwright/watchwright/internal/async"
-	packed "github.com/watchwright/watchwright/internal/cache"
-	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/watchconfig"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/async"
+	packed "github.com/watchwright/watchwright/crcache/internal/pinned/cache"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/watchconfig"
 )
 
 // defaultCatchUpLimit is how long a new view that has listed may stay behind the current one before it takes over anyway.
@@ -40,6 +40,8 @@ type partition struct {
 	// synced is closed once there is a current view.
 	synced  chan struct{}
 	current atomic.Pointer[view]
+	// next is the view that is to replace the current one, if any.
+	next atomic.Pointer[view]
 	// switching keeps the current view from being replaced.
 	switching sync.Mutex
 
@@ -59,16 +61,12 @@ type view struct {
 	reported string
 	// overdue is nil until the view has listed, and is closed once it has had its time to catch up.
 	overdue chan struct{}
-	// stopBackfill is nil unless the view is current and has a backfill.
-	stopBackfill func()
 }
 
 func newPartition(s *source) *partition {
-	return &partition{source: s, pool: s.informer.cache.newPool(s), changed: async.NewSignal(), synced: make(chan struct{})}
-}
-
-func (c *packedCache) newPool(source packed.Source) *packed.Pool {
-	return &packed.Pool{Source: source, Kinds: c.cluster.Kinds, Log: c.cluster.Log, Cluster: &c.cluster.Pool, ServeStale: true}
+	cluster := s.informer.cache.cluster
+	pool := &packed.Pool{Source: s, Kinds: cluster.Kinds, Log: cluster.Log, Cluster: cluster, Spill: cluster.Spill, ServeStale: true, StayWhole: true}
+	return &partition{source: s, pool: pool, changed: async.NewSignal(), synced: make(chan struct{})}
 }
 
 func (p *partition) run(ctx context.Context) {
@@ -93,15 +91,15 @@ func (p *partition) run(ctx context.Context) {
 			}
 		}
 		var moved, overdue <-chan struct{}
-		if next.canReplace(current) {
+		if next != nil && next.Listed() {
 			if moved = p.switchTo(next); moved != nil {
 				overdue = next.overdue
 			} else {
 				current.stop()
-				p.startBackfill(ctx, next)
 				current, next = next, nil
 			}
 		}
+		p.next.Store(next)
 		current.report()
 		next.report()
 		select {
@@ -119,7 +117,7 @@ func (p *partition) wanted() watchconfig.Watch {
 	i := p.source.informer
 	w := (*i.cache.spec.Load())[i.kind.GroupKind()]
 	w.Name, w.APIVersion, w.Kind = i.kind.GroupKind().String(), i.kind.GroupVersion().String(), i.kind.Kind
-	w.MetadataOnly = w.MetadataOnly || i.form == metadataForm
+	w.MetadataOnly = i.form == metadataForm
 	switch only := p.source.within.Namespace; {
 	case only == "":
 	case w.NamespaceSelector != "":
@@ -156,18 +154,6 @@ func (p *partition) startView(ctx context.Context, w watchconfig.Watch) *view {
 
 func (v *view) is(w watchconfig.Watch) bool { return v != nil && reflect.DeepEqual(v.watch, w) }
 
-// canReplace reports whether the view has listed. One that never will, because nothing fits in its maxBytes, still
-// serves live reads. That is better than no view, but worse than one that has events.
-func (v *view) canReplace(current *view) bool {
-	if v == nil {
-		return false
-	}
-	if v.OverBudget() {
-		return current == nil
-	}
-	return v.Listed()
-}
-
 // catchingUp returns nil if the view has caught up with the current one, or has run out of time to. Otherwise it returns
 // a channel that is closed when the view has moved.
 func (v *view) catchingUp() <-chan struct{} {
@@ -184,13 +170,30 @@ func (v *view) catchingUp() <-chan struct{} {
 
 // stop leaves the store readable, for the reads that are in progress.
 func (v *view) stop() {
-	if v == nil {
-		return
+	if v != nil {
+		v.release()
 	}
-	if v.stopBackfill != nil {
-		v.stopBackfill()
+}
+
+// status is Degraded while the view is over its maxBytes. It stays whole even so, because a handler that was given part of
+// an object could write that back.
+func (v *view) status() packed.Status {
+	status := v.Status()
+	if _, bytes := v.Size(); status.Current() && v.watch.MaxBytes > 0 && bytes > v.watch.MaxBytes {
+		return packed.Status{State: packed.Degraded, Reason: "the kind takes more memory than maxBytes: set SpillDir, or narrow the watch"}
 	}
-	v.release()
+	return status
+}
+
+// refused reports whether the server refuses the scope that the spec asks for. A kind that is forbidden from the start
+// is no fault of the spec.
+func (p *partition) refused() bool {
+	next := p.next.Load()
+	if next == nil {
+		return false
+	}
+	state := next.Status().State
+	return state == packed.Failed || state == packed.Forbidden && p.current.Load() != nil
 }
 
 // report logs each new problem, such as a cache that is over its maxBytes.
@@ -198,7 +201,7 @@ func (v *view) report() {
 	if v == nil {
 		return
 	}
-	status := v.Status()
+	status := v.status()
 	if status.Reason != "" && status.Reason != v.reported {
 		v.informer.log.Info("The cache has a problem", "state", status.State, "reason", status.Reason)
 	}

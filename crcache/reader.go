@@ -19,8 +19,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	packed "github.com/watchwright/watchwright/internal/cache"
-	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/crcache/internal/objects"
+	packed "github.com/watchwright/watchwright/crcache/internal/pinned/cache"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
 )
 
 // The errors in this file are worded as controller-runtime's are, because operators and their tests match on them.
@@ -38,7 +39,7 @@ func (c *packedCache) reader(ctx context.Context, key informerKey) (*informer, e
 }
 
 // Get decodes one object into out.
-func (c *packedCache) Get(ctx context.Context, name client.ObjectKey, out client.Object, _ ...client.GetOption) error {
+func (c *packedCache) Get(ctx context.Context, name client.ObjectKey, out client.Object, opts ...client.GetOption) error {
 	key, err := c.keyOf(out)
 	if err != nil {
 		return err
@@ -62,6 +63,10 @@ func (c *packedCache) Get(ctx context.Context, name client.ObjectKey, out client
 		return err
 	case body == nil:
 		return apierrors.NewNotFound(schema.GroupResource{Group: i.kind.Group, Resource: i.kind.Kind}, name.Name)
+	}
+	if p.shares((&client.GetOptions{}).ApplyOptions(opts).UnsafeDisableDeepCopy) {
+		_, err := i.shareInto(body, out)
+		return err
 	}
 	if i.form != unstructuredForm {
 		reflect.ValueOf(out).Elem().SetZero()
@@ -89,7 +94,7 @@ func (c *packedCache) List(ctx context.Context, out client.ObjectList, opts ...c
 	if err != nil {
 		return err
 	}
-	if err := i.setItems(out, bodies); err != nil {
+	if err := i.setItems(out, bodies, options.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
 	// This makes a caller that pages fail, where it would otherwise take a limited list for the whole.
@@ -168,13 +173,14 @@ func (i *informer) list(ctx context.Context, q packed.Query, limit int64) (bodie
 }
 
 // setItems decodes each body straight into its place in the list, whose items are structs or pointers to them.
-func (i *informer) setItems(out client.ObjectList, bodies []*store.Entry) error {
+func (i *informer) setItems(out client.ObjectList, bodies []*store.Entry, noCopy *bool) error {
 	pointer, err := meta.GetItemsPtr(out)
 	if err != nil {
 		return err
 	}
 	field := reflect.ValueOf(pointer).Elem()
 	items := reflect.MakeSlice(field.Type(), len(bodies), len(bodies))
+	var shared []any
 	for at, body := range bodies {
 		item := items.Index(at)
 		if item.Kind() == reflect.Pointer {
@@ -186,10 +192,37 @@ func (i *informer) setItems(out client.ObjectList, bodies []*store.Entry) error 
 		if !ok {
 			return fmt.Errorf("the items of a %T are not objects", out)
 		}
-		if err := i.decodeInto(body, obj); err != nil {
+		if i.partitionFor(body.Namespace()).shares(noCopy) {
+			var original any
+			original, err = i.shareInto(body, obj)
+			shared = append(shared, original)
+		} else {
+			err = i.decodeInto(body, obj)
+		}
+		if err != nil {
 			return err
 		}
 	}
+	objects.KeepWhileUsed(items, shared)
 	field.Set(items)
 	return nil
+}
+
+// shares reports whether the manager's options, or those of one read, have UnsafeDisableDeepCopy.
+func (p *partition) shares(ofRead *bool) bool {
+	ofManager := p.source.config.UnsafeDisableDeepCopy
+	return ofManager != nil && *ofManager || ofRead != nil && *ofRead
+}
+
+// shareInto makes out a shallow copy of the object that such readers share, and returns that object.
+func (i *informer) shareInto(body *store.Entry, out runtime.Object) (any, error) {
+	shared, err := i.shared.Get(body, func() (any, error) { return i.decode(body) })
+	if err != nil {
+		return nil, err
+	}
+	if reflect.TypeOf(shared) != reflect.TypeOf(out) {
+		return nil, fmt.Errorf("cache had type %T, but %T was asked for", shared, out)
+	}
+	reflect.ValueOf(out).Elem().Set(reflect.ValueOf(shared).Elem())
+	return shared, nil
 }

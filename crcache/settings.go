@@ -31,7 +31,8 @@ type settings struct {
 
 func newSettings(config *rest.Config, options cache.Options) (s *settings, err error) {
 	if options.NewInformer != nil {
-		return nil, errors.New("the cache option NewInformer cannot apply, because this cache has informers of its own")
+		return nil, errors.New("the cache option NewInformer cannot apply, because this cache has informers of its own: " +
+			"leave NewCache unset, and call the NewInformer of package crcache/informers from yours")
 	}
 	config = rest.CopyConfig(config)
 	config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
@@ -82,12 +83,14 @@ func newSettings(config *rest.Config, options cache.Options) (s *settings, err e
 func (s *settings) partitions(kind schema.GroupVersionKind, namespaced bool) map[string]cache.Config {
 	defaults := cache.Config{
 		LabelSelector: s.DefaultLabelSelector, FieldSelector: s.DefaultFieldSelector, Transform: s.DefaultTransform,
-		EnableWatchBookmarks: cmp.Or(s.DefaultEnableWatchBookmarks, new(true)), SyncPeriod: cmp.Or(s.SyncPeriod, new(defaultSyncPeriod)),
+		UnsafeDisableDeepCopy: s.DefaultUnsafeDisableDeepCopy,
+		EnableWatchBookmarks:  cmp.Or(s.DefaultEnableWatchBookmarks, new(true)), SyncPeriod: cmp.Or(s.SyncPeriod, new(defaultSyncPeriod)),
 	}
 	byObject := s.byKind[kind]
 	ofKind := cache.Config{
 		LabelSelector: byObject.Label, FieldSelector: byObject.Field, Transform: byObject.Transform,
-		EnableWatchBookmarks: byObject.EnableWatchBookmarks, SyncPeriod: byObject.SyncPeriod,
+		UnsafeDisableDeepCopy: byObject.UnsafeDisableDeepCopy,
+		EnableWatchBookmarks:  byObject.EnableWatchBookmarks, SyncPeriod: byObject.SyncPeriod,
 	}
 	namespaces := byObject.Namespaces
 	if namespaces == nil {
@@ -128,6 +131,7 @@ func firstSet(configs ...cache.Config) (out cache.Config) {
 			out.Transform = c.Transform
 		}
 		out.EnableWatchBookmarks = cmp.Or(out.EnableWatchBookmarks, c.EnableWatchBookmarks)
+		out.UnsafeDisableDeepCopy = cmp.Or(out.UnsafeDisableDeepCopy, c.UnsafeDisableDeepCopy)
 		out.SyncPeriod = cmp.Or(out.SyncPeriod, c.SyncPeriod)
 	}
 	return out

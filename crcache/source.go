@@ -21,10 +21,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	packed "github.com/watchwright/watchwright/internal/cache"
-	"github.com/watchwright/watchwright/internal/cache/rawjson"
-	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/crcache/internal/objects"
+	packed "github.com/watchwright/watchwright/crcache/internal/pinned/cache"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/rawjson"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/kinds"
 )
 
 const nameField, namespaceField = "metadata.name", "metadata.namespace"
@@ -144,7 +145,7 @@ func (s *source) get(ctx context.Context, namespace, name string, metadataOnly b
 	}
 	reply, err := s.request(namespace, metadataOnly, "PartialObjectMetadata").Name(name).Do(ctx).Get()
 	switch {
-	case kinds.ObjectNotFound(err) && !apierrors.IsUnexpectedServerError(err):
+	case kinds.ObjectNotFound(err):
 		return nil, nil
 	case apierrors.IsForbidden(err): // controller-runtime's cache needs only the verbs list and watch.
 		return s.listOne(ctx, namespace, name, metadataOnly)
@@ -175,12 +176,20 @@ func (s *source) listOne(ctx context.Context, namespace, name string, metadataOn
 func (s *source) Encoder(opts store.Options) store.Encoder {
 	return func(item runtime.Object) (rawjson.Header, []byte, error) {
 		sent := item.(*wireObject)
-		if s.config.Transform == nil && (!opts.DropManagedFields || sent.ManagedFields == nil) {
+		edited := s.config.Transform != nil || opts.DropManagedFields && sent.ManagedFields != nil
+		// JSON is slow to decode into a Go type, so that is done once here, and not for each read.
+		if !edited && (s.informer.form != typedForm || !isJSON(sent.Body)) {
 			return rawjson.HeaderOf(sent), sent.Body, nil
 		}
 		obj, err := s.informer.decode(sent)
 		if err != nil {
 			return rawjson.HeaderOf(sent), sent.Body, nil // The object exists, so each read of it must get this error, and not NotFound.
+		}
+		if !edited {
+			if body, ok := objects.Encode(obj); ok {
+				return rawjson.HeaderOf(sent), body, nil
+			}
+			return rawjson.HeaderOf(sent), sent.Body, nil
 		}
 		if opts.DropManagedFields {
 			obj.SetManagedFields(nil)
@@ -215,7 +224,7 @@ func (s *source) transform(sent *wireObject, obj client.Object) (header rawjson.
 	// The informer must go on knowing which version of which object this is, whatever the transform removed.
 	header = rawjson.HeaderOf(obj)
 	header.Namespace, header.Name, header.UID, header.ResourceVersion = sent.Namespace, sent.Name, string(sent.UID), sent.ResourceVersion
-	body, err = encodeLike(sent.Body, obj)
+	body, err = encode(obj, sent.Body)
 	return header, body, err
 }
 

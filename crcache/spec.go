@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/watchconfig"
+	"github.com/watchwright/watchwright/crcache/internal/pinned/watchconfig"
 )
 
 // spec holds the watch of each kind that has one. A watch applies to every version of its kind.
@@ -40,10 +40,8 @@ func (c *packedCache) followSpec(ctx context.Context) error {
 		}
 		if err != nil {
 			c.log.Error(err, "The spec is invalid, so the last valid one stays in effect")
-			reloadSuccess.WithLabelValues().Set(0)
-			return
 		}
-		reloadSuccess.WithLabelValues().Set(1)
+		c.specInvalid.Store(err != nil)
 	})
 }
 
@@ -77,6 +75,7 @@ func (c *packedCache) applySpec(file *watchconfig.Spec) error {
 
 // newSpec refuses whatever only the engine's own handlers could use, so that no setting is ignored in silence.
 func newSpec(file *watchconfig.Spec) (spec, error) {
+	const wholeObjects = "its handlers need whole objects; set SpillDir to keep them out of memory"
 	var problems []error
 	if len(file.Handlers) > 0 {
 		problems = append(problems, errors.New("handlers cannot be used in an operator's cache: its own controllers get the events"))
@@ -90,11 +89,13 @@ func newSpec(file *watchconfig.Spec) (spec, error) {
 		}
 		refuse(len(w.Handlers) > 0, "handlers", "its own controllers get the events")
 		refuse(w.When != "", "when", "its predicates decide which events matter")
-		refuse(len(w.Fields) > 0, "fields", "it reads whole objects; use metadataOnly")
+		refuse(len(w.Fields) > 0, "fields", wholeObjects)
+		refuse(w.MetadataOnly, "metadataOnly", wholeObjects)
 		refuse(len(w.Indexes) > 0, "indexes", "it adds its own, with IndexField")
 		refuse(w.Resync != 0, "resync", "the manager's SyncPeriod sets that")
 		refuse(w.Optional, "optional", "it decides which kinds it needs")
-		refuse(w.Owner != nil && w.Backfill == nil, "owner without backfill", "its controllers find the owner")
+		refuse(w.Backfill != nil, "backfill", "remove it and its labelSelector, and set SpillDir to keep the objects out of memory")
+		refuse(w.Owner != nil, "owner", "its controllers find the owner")
 
 		kind := w.GroupVersionKind().GroupKind()
 		if first, ok := s[kind]; ok {

@@ -23,8 +23,8 @@ type wireObject struct {
 // DeepCopyObject implements runtime.Object. Nothing changes a body, so the copy shares it.
 func (o *wireObject) DeepCopyObject() runtime.Object { return &wireObject{*o.DeepCopy(), o.Body} }
 
-// AppendBody implements encoded.
-func (o *wireObject) AppendBody(dst []byte) []byte { return append(dst, o.Body...) }
+// Unpack implements encoded.
+func (o *wireObject) Unpack(dst []byte) ([]byte, error) { return append(dst, o.Body...), nil }
 
 // protobufMagic starts the envelope of every protobuf reply.
 var protobufMagic = []byte("k8s\x00")

@@ -1,5 +1,5 @@
 // Command operator gives each ServiceAccount that asks for it a Secret with a random password. It is an ordinary
-// controller-runtime operator but for one line, and knows nothing of the label that its spec selects on.
+// controller-runtime operator but for one line.
 package main
 
 import (
@@ -18,13 +18,13 @@ import (
 )
 
 func main() {
-	spec := flag.String("spec", "", "the cache's spec; without one, every Secret is cached")
+	dir := flag.String("spill-dir", "", "a directory for cached objects; without one, they stay in memory")
 	metrics := flag.String("metrics-address", "127.0.0.1:8080", "where to serve metrics")
 	flag.Parse()
 	ctrl.SetLogger(klog.Background())
 
 	mgr, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{
-		NewCache: crcache.New(crcache.Options{SpecFile: *spec}),
+		NewCache: crcache.New(crcache.Options{SpillDir: *dir}),
 		Metrics:  server.Options{BindAddress: *metrics},
 	})
 	if err != nil {

@@ -25,7 +25,7 @@ var (
 
 func startTrainerWithCRCache(qps int) func(context.Context, *server) (*cluster.Process, error) {
 	return func(ctx context.Context, s *server) (*cluster.Process, error) {
-		c, err := s.StartTrainer(ctx, cluster.TrainerOptions{QPS: qps, CRCache: &cluster.CRCache{Spec: cluster.TrainerCacheSpec()}})
+		c, err := s.StartTrainer(ctx, cluster.TrainerOptions{QPS: qps, CRCache: &cluster.CRCache{}})
 		if err != nil {
 			return nil, err
 		}
@@ -39,20 +39,29 @@ type readFigures struct{ Heap, Get, ListByLabel, ListByIndex float64 }
 // jobSetFigures are of one JobSet controller that has synced, in bytes and seconds.
 type jobSetFigures struct{ heap, peak, cpu float64 }
 
-// operatorCache compares controller-runtime's cache with crcache, which has no spec here.
-func operatorCache(ctx context.Context, s *server, set settings) (report, error) {
-	program := filepath.Join(s.Dir, "reads")
-	build := exec.CommandContext(ctx, "go", "build", "-o", program, "./reads")
+// buildOperator builds one of the programs in test/crcache, and returns its path.
+func (s *server) buildOperator(ctx context.Context, name string) (string, error) {
+	program := filepath.Join(s.Dir, name)
+	build := exec.CommandContext(ctx, "go", "build", "-o", program, "./"+name)
 	build.Dir = cluster.Path("test", "crcache")
 	if out, err := build.CombinedOutput(); err != nil {
-		return report{}, fmt.Errorf("building %s: %w\n%s", program, err, out)
+		return "", fmt.Errorf("building %s: %w\n%s", program, err, out)
+	}
+	return program, nil
+}
+
+// operatorCache compares controller-runtime's cache with crcache.
+func operatorCache(ctx context.Context, s *server, set settings) (report, error) {
+	program, err := s.buildOperator(ctx, "reads")
+	if err != nil {
+		return report{}, err
 	}
 
 	few, many := set.size(10_000), set.size(20_000)
 	if _, err := s.loadPods(ctx, 0, few); err != nil {
 		return report{}, err
 	}
-	reads, err := takeTurns([]string{"-stock=true", "-stock=false", "-content-type=application/json"}, func(flag string) (f readFigures, err error) {
+	reads, err := takeTurns([]string{"-stock=true", "-stock=false", "-content-type=application/json", "-spill-dir=" + s.Dir}, func(flag string) (f readFigures, err error) {
 		p, err := s.StartProcess(ctx, cluster.Command{Program: program, Args: []string{"-cluster=" + s.Kubeconfig, flag}})
 		if err != nil {
 			return f, err
@@ -76,7 +85,7 @@ func operatorCache(ctx context.Context, s *server, set settings) (report, error)
 	}
 	return report{
 		work:    fmt.Sprintf("Typed reads out of %s Pods, and then JobSet's controller beside %s.", grouped(few), grouped(many)),
-		columns: []string{"controller-runtime", "crcache", "crcache, holding JSON"},
+		columns: []string{"controller-runtime", "crcache", "crcache, sent JSON", "crcache, from the file"},
 		rows: []row{
 			{"Heap per Pod, with the indexes", kilobytes, medians(reads, func(f readFigures) float64 { return f.Heap })},
 			{"CPU for a `Get`", microseconds, medians(reads, func(f readFigures) float64 { return f.Get })},

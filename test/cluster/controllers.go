@@ -36,22 +36,13 @@ type Controller struct {
 }
 
 // CRCache chooses the build of a released controller that has crcache as its cache. Setting TEST_CRCACHE makes that the
-// default, with [TrainerCacheSpec] for Trainer and no spec for JobSet.
-type CRCache struct {
-	// Spec is the path of the cache's spec. Default: none.
-	Spec string
-}
+// default.
+type CRCache struct{}
 
-// TrainerCacheSpec returns the path of the spec that scopes Trainer's cache.
-func TrainerCacheSpec() string { return Path("examples", "operator", "trainer.yaml") }
-
-// apply changes a command to the build that was chosen. The receiver may be nil.
-func (cache *CRCache) apply(command Command, defaultSpec string) Command {
-	if cache == nil && os.Getenv("TEST_CRCACHE") != "" {
-		cache = &CRCache{Spec: defaultSpec}
-	}
-	if cache != nil {
-		command.Program, command.Env = command.Program+withCRCache, append(command.Env, "CACHE_SPEC="+cache.Spec)
+// apply changes a command to the build that was chosen, which keeps its objects in a directory. The receiver may be nil.
+func (cache *CRCache) apply(command Command, dir string) Command {
+	if cache != nil || os.Getenv("TEST_CRCACHE") != "" {
+		command.Program, command.Env = command.Program+withCRCache, append(command.Env, "CACHE_DIR="+dir)
 	}
 	return command
 }
@@ -76,7 +67,7 @@ func (c *Cluster) StartJobSetWith(ctx context.Context, opts JobSetOptions) (*Con
 	if opts.NoWebhooks {
 		webhooks = nil
 	}
-	command := opts.CRCache.apply(Command{Program: "jobset", Args: []string{"--kubeconfig=" + c.Kubeconfig}}, "")
+	command := opts.CRCache.apply(Command{Program: "jobset", Args: []string{"--kubeconfig=" + c.Kubeconfig}}, c.Dir)
 	return c.startController(ctx, command, webhooks, fmt.Sprintf(`
 apiVersion: config.jobset.x-k8s.io/v1alpha1
 kind: Configuration
@@ -126,7 +117,7 @@ func (c *Cluster) StartTrainer(ctx context.Context, opts TrainerOptions) (*Contr
 		Program: "trainer-controller-manager",
 		Args:    []string{"--kubeconfig=" + cmp.Or(opts.Kubeconfig, c.Kubeconfig)},
 		Env:     []string{"TMPDIR=" + tmp},
-	}, TrainerCacheSpec()), webhooks, fmt.Sprintf(`
+	}, c.Dir), webhooks, fmt.Sprintf(`
 apiVersion: config.trainer.kubeflow.org/v1alpha1
 kind: Configuration
 webhook: {host: 127.0.0.1, port: WEBHOOK_PORT}

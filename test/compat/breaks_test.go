@@ -12,6 +12,7 @@ import (
 var deliberate = map[string]string{
 	`^engine - readOptions\.`:                    "apidiff follows engine.ReadOption into its unexported parameter type, which no importer can name",
 	`^engine - Clients\.Discovery: changed`:      "it names only the two methods that the engine calls, so the API is the same in every build",
+	`^crcache - Options\.Elected: removed`:       "only backfill waited for it, and SpillDir has replaced backfill",
 	`^package .*/engine/cachebridge is gone`:     "it served only crcache, which now imports the cache itself",
 	`^children - Options\.AwaitWatches: removed`: "every handler now waits for the watches on its children",
 	`^children - (\(\*Plan\)\.Spare|Options\.NeverDelete|PlanOptions\.PruneAfterSuccess): removed`: "one set of rules decides every prune",

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -17,51 +18,45 @@ import (
 
 const project = "github.com/watchwright/watchwright"
 
-func TestSupportedVersionsBuild(t *testing.T) {
+// The oldest versions are those of crcache's own go.mod. The other tests run with the newest that the engine uses.
+func TestTheOldestVersionsPassTheUnitTests(t *testing.T) {
 	t.Parallel()
-	_, line, _ := strings.Cut(manual(t), "\n| controller-runtime |")
-	line, _, _ = strings.Cut(line, "\n")
-	versions := regexp.MustCompile(`v0\.\d+\.\d+`).FindAllString(line, -1)
-	module := cluster.Path("crcache")
-	if oldest := run(t, module, nil, "go", "list", "-m", "-f", "{{.Version}}", controllerRuntime); len(versions) == 0 || versions[0] != oldest {
-		t.Fatalf("the manual lists %v, and crcache/go.mod requires %s", versions, oldest)
+	run(t, cluster.Path("crcache"), nil, "go", "test", "-vet=off", "./...")
+}
+
+func TestAddingItUpgradesNoKubernetesModule(t *testing.T) {
+	t.Parallel()
+	oldest := supportedVersions(t)[0]
+	modules := run(t, cluster.Path("crcache"), nil, "go", "list", "-m", "all")
+	for _, want := range []string{"k8s.io/api " + oldest.clientGo, "k8s.io/client-go " + oldest.clientGo, controllerRuntime + " " + oldest.controllerRuntime} {
+		if !strings.Contains(modules, "\n"+want+"\n") {
+			t.Errorf("crcache does not require %s", want)
+		}
 	}
-	for _, version := range versions {
-		tmp := t.TempDir()
-		modfile := "-modfile=" + write(t, filepath.Join(tmp, "go.mod"), read(t, module, "go.mod"))
-		write(t, filepath.Join(tmp, "go.sum"), read(t, module, "go.sum")+read(t, "go.sum"))
-		run(t, module, nil, "go", "mod", "edit", modfile, "-require="+controllerRuntime+"@"+version)
-		run(t, module, nil, "go", "build", modfile, "-mod=mod", ".", controllerRuntime+"/pkg/manager")
-		if got := run(t, module, nil, "go", "list", modfile, "-m", "-f", "{{.Version}}", controllerRuntime); got != version {
-			t.Errorf("built with %s, want %s", got, version)
+	if strings.Contains(modules, "\n"+project+" ") {
+		t.Error("crcache requires the main module, and so all that it requires")
+	}
+}
+
+func TestAnOperatorLinksLittle(t *testing.T) {
+	t.Parallel()
+	for pkg, unwanted := range map[string]string{
+		".":           `cel-go|spf13/(cobra|viper)|kustomize`,
+		"./informers": `cel-go|controller-runtime|watchconfig|client-go/(kubernetes|informers)$`,
+	} {
+		imports := run(t, cluster.Path("crcache"), nil, "go", "list", "-deps", pkg)
+		if found := regexp.MustCompile(`(?m)^.*(`+unwanted+`).*`).FindAllString(imports, -1); len(found) > 0 {
+			t.Errorf("%s imports %v", pkg, found)
 		}
 	}
 }
 
-func TestAnOperatorLinksNoHandlerAndNoCommandLine(t *testing.T) {
+func TestThePinnedPackagesHaveTheTreesCode(t *testing.T) {
 	t.Parallel()
-	unwanted := regexp.MustCompile(`(?m)^(` + project + `/(handlers|cli|engine$)|github.com/spf13/(cobra|viper)|sigs.k8s.io/kustomize).*`)
-	if found := unwanted.FindAllString(run(t, cluster.Path("crcache"), nil, "go", "list", "-deps", "."), -1); len(found) > 0 {
-		t.Errorf("crcache imports %v", found)
-	}
-}
-
-// An operator ignores the replace line in crcache/go.mod, and gets the commit of the main module that it requires.
-func TestThePinnedCommitHasTheTreesCode(t *testing.T) {
-	t.Parallel()
-	module := cluster.Path("crcache")
-	version := run(t, module, nil, "go", "list", "-m", "-f", "{{.Version}}", project)
-	commit := version[strings.LastIndex(version, "-")+1:]
-	run(t, module, nil, "git", "merge-base", "--is-ancestor", commit, "HEAD")
-
-	diff := []string{"diff", "--name-only", commit, "--", "go.mod", ":(exclude)*_test.go"}
-	for pkg := range strings.FieldsSeq(run(t, module, nil, "go", "list", "-deps", ".")) {
-		if dir, ours := strings.CutPrefix(pkg, project+"/"); ours && dir != "crcache" {
-			diff = append(diff, ":(glob)"+dir+"/*.go", ":(glob)"+dir+"/*.txt")
-		}
-	}
-	if changed := run(t, cluster.Path(), nil, "git", diff...); changed != "" {
-		t.Errorf("crcache/go.mod requires commit %s, and these have changed since. Commit them to main, and run make pin:\n%s", commit, changed)
+	fresh := t.TempDir()
+	run(t, cluster.Path(), nil, "hack/pin.sh", fresh)
+	if out, err := exec.CommandContext(t.Context(), "diff", "-rq", fresh, cluster.Path("crcache", "internal", "pinned")).CombinedOutput(); err != nil {
+		t.Errorf("crcache/internal/pinned is out of date. Run make pin:\n%s", out)
 	}
 }
 
@@ -105,12 +100,12 @@ func TestAProgramOutsideTheCheckout(t *testing.T) {
 	t.Cleanup(c.Stop)
 	cluster.Must(t, c.ApplyFiles(t.Context(), "default", cluster.Path("examples", "operator", "objects.yaml")))
 	user, err := c.NewUser(t.Context(),
-		cluster.Rule("", "serviceaccounts", "list", "watch"), cluster.Rule("", "secrets", "get", "list", "watch", "create", "patch"))
+		cluster.Rule("", "serviceaccounts", "list", "watch"), cluster.Rule("", "secrets", "list", "watch", "create"))
 	cluster.Must(t, err)
 	address, err := cluster.FreeAddress()
 	cluster.Must(t, err)
 	operator, err := c.StartProcess(t.Context(), cluster.Command{Program: filepath.Join(program, "operator"), Args: []string{
-		"-kubeconfig=" + user.Kubeconfig, "-spec=" + cluster.Path("examples", "operator", "spec.yaml"), "-metrics-address=" + address,
+		"-kubeconfig=" + user.Kubeconfig, "-spill-dir=" + t.TempDir(), "-metrics-address=" + address,
 	}})
 	cluster.Must(t, err)
 	operator.EndWith(t)
@@ -120,8 +115,8 @@ func TestAProgramOutsideTheCheckout(t *testing.T) {
 	for range 2 { // The second Secret shows that the deletion of the first caused an event.
 		cluster.Eventually(t, func() error {
 			secret, err := secrets.Get(t.Context(), "reporter-password", metav1.GetOptions{})
-			if err != nil || secret.UID == last || secret.Labels["example.com/account"] != "reporter" {
-				return errors.Join(err, errors.New("there is no new Secret with the label"))
+			if err != nil || secret.UID == last {
+				return errors.Join(err, errors.New("there is no new Secret"))
 			}
 			if err := expectMetric(t.Context(), address, `watchwright_cache_objects{kind="Secret"} 1`); err != nil {
 				return err

@@ -26,7 +26,7 @@ bin/trainer-controller-manager: test/tools/trainer/go.mod
 bin/jobset: test/tools/trainer/go.mod
 	$(call build-tool,trainer,sigs.k8s.io/jobset,,GOTOOLCHAIN=go1.27.3)
 
-# The same two programs with crcache as their cache, and CACHE_SPEC as its spec. They are built from the working tree, so
+# The same two programs with crcache as their cache, and CACHE_DIR as its directory. They are built from the working tree, so
 # only Go can tell whether they are up to date. Argument: package.
 define build-with-crcache
 	@echo "building $@"

@@ -11,7 +11,7 @@ rm -rf "$folder"
 mkdir -p "$folder"
 main=$(go list -f '{{.Dir}}' "$package")/main.go
 sed -e "s|^import (\$|&\n\t\"$module/crcache\"|" \
-	-e 's|^\tmgr, err := ctrl.NewManager(|\toptions.NewCache = crcache.New(crcache.Options{SpecFile: os.Getenv("CACHE_SPEC")})\n&|' \
+	-e 's|^\tmgr, err := ctrl.NewManager(|\toptions.NewCache = crcache.New(crcache.Options{SpillDir: os.Getenv("CACHE_DIR")})\n&|' \
 	"$main" >"$folder/main.go"
 if [ "$(diff "$main" "$folder/main.go" | grep -c '^>')" != 2 ]; then
 	echo "$main has no place for the line" >&2
@@ -22,5 +22,5 @@ fi
 # been compiled.
 cp go.mod "$folder/go.mod"
 awk '/ \/\/ indirect$/ { print "replace", $1, "=>", $1, $2 }' go.mod >>"$folder/go.mod"
-sort -u go.sum "$root/go.sum" "$root/crcache/go.sum" >"$folder/go.sum"
-go -C "$folder" mod edit -require="$module/crcache@v0.0.0" -replace="$module=$root" -replace="$module/crcache=$root/crcache"
+sort -u go.sum "$root/crcache/go.sum" >"$folder/go.sum"
+go -C "$folder" mod edit -require="$module/crcache@v0.0.0" -replace="$module/crcache=$root/crcache"

@@ -33,10 +33,11 @@ func main() {
 	kubeconfig := flag.String("cluster", "", "the path of a kubeconfig")
 	stock := flag.Bool("stock", false, "use controller-runtime's cache")
 	contentType := flag.String("content-type", "", "the encoding to ask the server for")
+	dir := flag.String("spill-dir", "", "where to keep objects")
 	period := flag.Duration("period", 1500*time.Millisecond, "how long to repeat each kind of read")
 	flag.Parse()
 	logf.SetLogger(logr.Discard())
-	newCache := crcache.New(crcache.Options{})
+	newCache := crcache.New(crcache.Options{SpillDir: *dir})
 	if *stock {
 		newCache = cache.New
 	}

@@ -1,0 +1,88 @@
+package objects
+
+import (
+	"reflect"
+	"runtime"
+	"sync"
+	"unsafe"
+	"weak"
+
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
+)
+
+// Body is an entry, or an object that the server has just sent.
+type Body interface {
+	Unpack(dst []byte) ([]byte, error)
+}
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// Read calls use with the bytes of a body, of which it must keep none.
+func Read(body Body, use func([]byte) error) (err error) {
+	buffer := buffers.Get().(*[]byte)
+	defer func() {
+		clear(*buffer) // The pool may outlive a Secret.
+		buffers.Put(buffer)
+	}()
+	if *buffer, err = body.Unpack((*buffer)[:0]); err != nil {
+		return err
+	}
+	return use(*buffer)
+}
+
+// Shared gives every reader of an entry the same object, for as long as any of them holds it. It is safe for concurrent use.
+type Shared struct {
+	// Type is the struct that the objects point to.
+	Type reflect.Type
+
+	mu      sync.RWMutex
+	objects map[*store.Entry]weak.Pointer[byte]
+}
+
+// Get returns the object that is in use, or else the one that decode returns.
+func (s *Shared) Get(entry *store.Entry, decode func() (any, error)) (any, error) {
+	s.mu.RLock()
+	start := s.objects[entry].Value()
+	s.mu.RUnlock()
+	if start == nil {
+		obj, err := decode()
+		if err != nil {
+			return nil, err
+		}
+		start = s.offer(entry, (*byte)(reflect.ValueOf(obj).UnsafePointer()))
+	}
+	return reflect.NewAt(s.Type, unsafe.Pointer(start)).Interface(), nil
+}
+
+// offer takes an object by its first byte, because a weak pointer needs a static type. It returns the object to use.
+func (s *Shared) offer(entry *store.Entry, start *byte) *byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if first := s.objects[entry].Value(); first != nil {
+		return first
+	}
+	if s.objects == nil {
+		s.objects = map[*store.Entry]weak.Pointer[byte]{}
+	}
+	s.objects[entry] = weak.Make(start)
+	runtime.AddCleanup(start, s.forget, entry)
+	return start
+}
+
+func (s *Shared) forget(entry *store.Entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.objects[entry].Value() == nil {
+		delete(s.objects, entry)
+	}
+	if len(s.objects) == 0 {
+		s.objects = nil // A map never shrinks.
+	}
+}
+
+// KeepWhileUsed keeps shared objects in use for as long as a slice of shallow copies of them is. The slice must be on the heap.
+func KeepWhileUsed(copies reflect.Value, objects []any) {
+	if len(objects) > 0 {
+		runtime.AddCleanup((*byte)(copies.UnsafePointer()), func([]any) {}, objects)
+	}
+}
