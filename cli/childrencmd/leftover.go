@@ -72,17 +72,18 @@ func (f *releaseFlags) release(cmd *cobra.Command, args []string) error {
 // rename moves a handler's parents and children to its new name, which is given as OLD=NEW.
 func (f *adoptFlags) rename(cmd *cobra.Command, config *rest.Config, spec *watchconfig.Spec, parents []string) error {
 	from, to, _ := strings.Cut(f.renamed, "=")
-	inSpec := func(name string) bool {
-		return slices.ContainsFunc(spec.Instances(), func(h watchconfig.Handler) bool { return h.Name == name })
-	}
+	// The marks of a spec with a service account hold longer names than the spec does, and either can be given as the new one.
+	instances := spec.Instances()
+	successor := slices.IndexFunc(instances, func(h watchconfig.Handler) bool { return h.Name == to || h.StoredName() == to })
 	switch {
 	case from == "" || to == "":
 		return fmt.Errorf("--rename takes the handler's old and new names, as in copy=copy-secret, not %q", f.renamed)
-	case inSpec(from):
+	case slices.ContainsFunc(instances, func(h watchconfig.Handler) bool { return h.StoredName() == from }):
 		return fmt.Errorf("the spec still has a handler named %q", from)
-	case !inSpec(to):
+	case successor < 0:
 		return fmt.Errorf("the spec has no handler named %q", to)
 	}
+	to = instances[successor].StoredName()
 	return handover{
 		handler: from, successor: to, spec: spec, parents: parents, apply: f.apply, output: f.output,
 		action: func(children.LeftoverChild) string { return "move to " + to },

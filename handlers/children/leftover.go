@@ -63,8 +63,9 @@ func FindLeftovers(ctx context.Context, config *rest.Config, handler string, spe
 	if successor == "" {
 		err = cluster.search(ctx, "", visit)
 	}
+	inSpec := specNames(spec)
 	for _, w := range spec.Watches {
-		if w.Owner != nil || !slices.Contains(w.Handlers, successor) {
+		if w.Owner != nil || !slices.Contains(w.Handlers, inSpec[successor]) {
 			continue
 		}
 		if resource, err := cluster.kinds.Resolve(ctx, w.GroupVersionKind()); err != nil {
@@ -74,6 +75,15 @@ func FindLeftovers(ctx context.Context, config *rest.Config, handler string, spe
 		}
 	}
 	return slices.SortedFunc(maps.Values(found), func(a, b Leftover) int { return cmp.Compare(a.Parent.String(), b.Parent.String()) }), err
+}
+
+// specNames maps the stored name of each handler to its name in the spec.
+func specNames(spec *watchconfig.Spec) map[string]string {
+	names := map[string]string{}
+	for _, h := range spec.Instances() {
+		names[h.StoredName()] = h.Name
+	}
+	return names
 }
 
 func stays(e entry, live metav1.Object) bool { return kept(live) || HoldsData(e.GroupKind) }

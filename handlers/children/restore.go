@@ -39,10 +39,7 @@ func FindRestored(ctx context.Context, config *rest.Config, spec *watchconfig.Sp
 	if err != nil {
 		return nil, err
 	}
-	parents := &namedParents{offline: cluster, spec: spec, known: map[parentOfHandler]*offlineParent{}, inSpec: map[string]string{}}
-	for _, h := range spec.Instances() {
-		parents.inSpec[h.StoredName()] = h.Name
-	}
+	parents := &namedParents{offline: cluster, spec: spec, known: map[parentOfHandler]*offlineParent{}, inSpec: specNames(spec)}
 	var found []Restored
 	err = cluster.search(ctx, handlerLabel, func(resource kinds.Resource, live metav1.Object) {
 		e := entry{
@@ -80,8 +77,7 @@ type namedParents struct {
 	*offline
 	spec *watchconfig.Spec
 	// known holds nil for a parent that cannot adopt.
-	known map[parentOfHandler]*offlineParent
-	// inSpec maps each handler's stored name to its name in the spec.
+	known  map[parentOfHandler]*offlineParent
 	inSpec map[string]string
 }
 

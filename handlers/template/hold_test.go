@@ -185,7 +185,7 @@ func TestASlipDoesNotReviveAConfirmLine(t *testing.T) {
 	r.Untouched(added)
 
 	next := r.Status().Handlers[0].Confirm
-	WantText(t, before, "hold the deletion of ConfigMap NS/added\n")
+	WantText(t, before, "hold the deletion of ConfigMap NS/added\n", "\nconfirm: "+next+"\n")
 	r.Warned("a", "DeletionHeld", "confirm: "+next)
 	r.Edit(WithConfirm(confirmed, next))
 	r.Gone("ConfigMap added")

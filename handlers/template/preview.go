@@ -172,7 +172,7 @@ func (h *handlerPreview) run(ctx context.Context, feeding []watchconfig.Watch) e
 	}
 	expires := h.program != nil && h.deleteAt != nil && !h.entry.Confirms(h.digest)
 	if expires || slices.ContainsFunc(h.changes[first:], func(c Change) bool { return c.Action == Hold }) {
-		h.changes = append(h.changes, Change{Handler: h.entry.Name, Action: Confirm, Digest: h.digest})
+		h.changes = append(h.changes, Change{Handler: h.entry.Name, Action: Confirm, Digest: h.entry.NextConfirm(h.digest)})
 	}
 	return nil
 }
@@ -189,7 +189,7 @@ func (h *handlerPreview) eachWithInventory(ctx context.Context, w watchconfig.Wa
 	var found []*unstructured.Unstructured
 	for i := 0; err == nil && i < len(namespaces); i++ {
 		err = h.eachMetadata(ctx, engine.Query{Kind: w.GroupVersionKind(), Namespace: namespaces[i]}, func(obj *unstructured.Unstructured) error {
-			if obj.GetAnnotations()[wellknown.InventoryPrefix+h.entry.Name] != "" {
+			if obj.GetAnnotations()[wellknown.InventoryPrefix+h.entry.StoredName()] != "" {
 				found = append(found, obj)
 			}
 			return nil

@@ -89,6 +89,7 @@ func TestAHostileTeamGetsNothing(t *testing.T) {
 		"other-handler":   {spec(own, "kfdef", ""), "SpecRefused", "cannot use the type kfdef"},
 		"forged-series":   {spec(own, "metrics", `gauges: [{name: team_info, labels: {watchspec: "'VICTIM/copier'"}}]`), "SpecRefused", "cannot set it"},
 		"engine-series":   {spec(own, "metrics", `gauges: [{name: watchwright_leader}]`), "SpecRefused", "the process's own metrics"},
+		"kinds":           {"kinds: [{apiVersion: hostile.test/v1, kind: Thing, spec: {k: string}}]\nwatches: [{name: w, apiVersion: hostile.test/v1, kind: Thing}]", "", "customresourcedefinitions"},
 		"another-account": {"", "SpecRefused", "serviceAccountName"},
 	}
 	for name, attempt := range attempts {

@@ -11,6 +11,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
+	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
 // withClaim adds a child that holds data, and that depends on the copy.
@@ -98,4 +99,22 @@ func TestDeletingTheNamespaceNeverHangs(t *testing.T) {
 	cluster.Must(t, a.Cluster.Kube.RbacV1().RoleBindings(a.NS).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 	a.Delete("Namespace NS")
 	a.Gone("Namespace NS")
+}
+
+func TestAFilesChildrenMoveToAWatchSpec(t *testing.T) {
+	a := newTeam(t)
+	a.original("a", "1")
+	file := testengine.Start(t, a.Fill(copier), engine.Options{Config: a.Cluster.Config, Registry: registry()})
+	child := a.Await("ConfigMap a-copy")
+	file.WaitIdle()
+	file.Stop()
+
+	startController(a, engine.WatchSpecs{})
+	a.grant(copier)
+	a.submit("copier", copier)
+	a.awaitReady("copier", "ObjectsFailing", "watchwright adopt --rename copy=copy.")
+	a.watchwright("adopt", "--rename=copy=copy", "--apply", "--kubeconfig", a.Cluster.Kubeconfig, "--spec", testengine.SpecFile(t, a.document("copier", copier)))
+	a.original("a", "2")
+	a.awaitReady("copier", "Reconciled")
+	cluster.Must(t, Equal("the child's UID", a.Await("ConfigMap a-copy", Has("2", "data", "k")).GetUID(), child.GetUID()))
 }

@@ -3,7 +3,6 @@
 package watchspecs_test
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,7 +25,10 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-func TestMain(m *testing.M) { Main(m) }
+func TestMain(m *testing.M) {
+	AddKind(watchconfig.APIVersion, watchconfig.Kind)
+	Main(m)
+}
 
 func registry() *engine.Registry {
 	r := Registry()
@@ -87,13 +89,22 @@ func (a team) document(name, spec string) string {
 // grant applies the roles that the rbac command prints for a spec, in place of the account's earlier ones.
 func (a team) grant(spec string) {
 	a.T.Helper()
+	roles := a.watchwright("rbac", "--spec", testengine.SpecFile(a.T, a.document("any", spec)))
+	if strings.Contains(roles, "ClusterRole") {
+		a.T.Fatalf("a team cannot grant these:\n%s", roles)
+	}
+	a.Cluster.MustApply(a.T, a.NS, roles)
+}
+
+func (a team) watchwright(args ...string) string {
+	a.T.Helper()
 	binary, err := cluster.Binary(a.T.Context())
 	cluster.Must(a.T, err)
-	roles, err := exec.CommandContext(a.T.Context(), binary, "rbac", "--spec", testengine.SpecFile(a.T, a.document("any", spec))).CombinedOutput()
-	if err != nil || bytes.Contains(roles, []byte("ClusterRole")) {
-		a.T.Fatalf("rbac: %v\n%s", err, roles)
+	out, err := exec.CommandContext(a.T.Context(), binary, args...).CombinedOutput()
+	if err != nil {
+		a.T.Fatalf("%v: %v\n%s", args, err, out)
 	}
-	a.Cluster.MustApply(a.T, a.NS, string(roles))
+	return string(out)
 }
 
 func (a team) submit(name, spec string) { a.T.Helper(); a.Apply(a.document(name, spec)) }
