@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/internal/cache"
-	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
@@ -61,26 +60,23 @@ func (c *Client) Get(ctx context.Context, ref Ref, into any, opts ...ReadOption)
 	if err != nil {
 		return err
 	}
-	entry, err := c.get(ctx, ref, o)
+	found, err := c.get(ctx, ref, o)
 	if err != nil {
 		return err
 	}
-	return decodeError(ref, entry.Decode(into))
+	return decodeError(ref, found.Decode(into))
 }
 
-func (c *Client) get(ctx context.Context, ref Ref, o readOptions) (*store.Entry, error) {
+func (c *Client) get(ctx context.Context, ref Ref, o readOptions) (cache.Found, error) {
 	if o.subresource == "" {
 		return c.conn.Get(ctx, ref.Kind, ref.Namespace, ref.Name, o.ReadOptions)
 	}
 	resource, namespace, err := c.address(ctx, ref)
 	if err != nil {
-		return nil, err
+		return cache.Found{}, err
 	}
 	obj, err := c.conn.Clients.Dynamic.Resource(resource.GVR()).Namespace(namespace).Get(ctx, ref.Name, metav1.GetOptions{}, o.subresource)
-	if err != nil {
-		return nil, c.conn.Kinds.ClassifyNotFound(resource.Kind, err)
-	}
-	return store.JSON(store.Options{}).Plain(obj)
+	return cache.Found{Reply: obj}, c.conn.Kinds.ClassifyNotFound(resource.Kind, err)
 }
 
 // address resolves a reference for a request that no cache can answer.
@@ -108,11 +104,11 @@ func (c *Client) GetMetadata(ctx context.Context, ref Ref, opts ...ReadOption) (
 		return nil, err
 	}
 	o.MetadataOnly = true
-	entry, err := c.get(ctx, ref, o)
+	found, err := c.get(ctx, ref, o)
 	if err != nil {
 		return nil, err
 	}
-	return entry.Metadata()
+	return found.Metadata()
 }
 
 // Query selects objects of a kind. Selectors are in kubectl's syntax, and all that is set must match.
@@ -135,23 +131,23 @@ type Query struct {
 // List yields each match as JSON, in no order, and ends after an error. A synced cache answers if its
 // selector covers the query. Otherwise the server does, a small page at a time.
 func (c *Client) List(ctx context.Context, q Query, opts ...ReadOption) iter.Seq2[json.RawMessage, error] {
-	return list(ctx, c, q, opts, false, func(entry *store.Entry) (json.RawMessage, error) { return entry.JSON(), nil })
+	return list(ctx, c, q, opts, false, func(found cache.Found) (json.RawMessage, error) { return found.JSON() })
 }
 
 // ListMetadata is List for metadata alone.
 func (c *Client) ListMetadata(ctx context.Context, q Query, opts ...ReadOption) iter.Seq2[*metav1.ObjectMeta, error] {
-	return list(ctx, c, q, opts, true, (*store.Entry).Metadata)
+	return list(ctx, c, q, opts, true, cache.Found.Metadata)
 }
 
-func list[T any](ctx context.Context, c *Client, q Query, opts []ReadOption, metadataOnly bool, decode func(*store.Entry) (T, error)) iter.Seq2[T, error] {
+func list[T any](ctx context.Context, c *Client, q Query, opts []ReadOption, metadataOnly bool, decode func(cache.Found) (T, error)) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		var none T
-		err := c.each(ctx, q, opts, metadataOnly, func(entry *store.Entry) bool {
-			item, err := decode(entry)
-			if err != nil {
-				yield(none, err)
+		err := c.each(ctx, q, opts, metadataOnly, func(found cache.Found) error {
+			item, err := decode(found)
+			if err == nil && !yield(item, nil) {
+				return cache.ErrStop
 			}
-			return err == nil && yield(item, nil)
+			return err
 		})
 		if err != nil {
 			yield(none, err)
@@ -159,7 +155,7 @@ func list[T any](ctx context.Context, c *Client, q Query, opts []ReadOption, met
 	}
 }
 
-func (c *Client) each(ctx context.Context, q Query, opts []ReadOption, metadataOnly bool, visit func(*store.Entry) bool) error {
+func (c *Client) each(ctx context.Context, q Query, opts []ReadOption, metadataOnly bool, visit func(cache.Found) error) error {
 	o, err := c.readOptions(opts)
 	if err != nil {
 		return err
@@ -173,7 +169,7 @@ func (c *Client) each(ctx context.Context, q Query, opts []ReadOption, metadataO
 	}
 	resource, err := c.conn.Kinds.Resolve(ctx, q.Kind)
 	if err == nil {
-		_, err = c.conn.Reader(resource).List(ctx, query, o.ReadOptions, visit)
+		_, err = c.conn.Reader(resource).Each(ctx, query, o.ReadOptions, visit)
 	}
 	return err
 }

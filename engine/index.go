@@ -73,7 +73,7 @@ func (b *binding) query(q Query) (out cache.Query, err error) {
 		return out, fmt.Errorf("label selector %q: %w", q.LabelSelector, err)
 	}
 	if q.OwnerUID != "" {
-		out.Terms = append(out.Terms, cache.Term{Index: store.OwnerIndex, Value: string(q.OwnerUID), Paths: [][]string{{"metadata"}}})
+		out.Terms = append(out.Terms, cache.OwnerTerm(q.OwnerUID))
 	}
 	if q.Index == "" {
 		if q.IndexValue != "" {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/cache"
 )
 
 // Get is [Client.Get] into a new T. The reference's kind may be left out if T is in the registry's Scheme.
@@ -31,7 +31,7 @@ func List[T any](ctx context.Context, c *Client, q Query, opts ...ReadOption) it
 	if q.Kind, err = c.kindOf(new(T), q.Kind); err != nil {
 		return func(yield func(*T, error) bool) { yield(nil, err) }
 	}
-	return list(ctx, c, q, opts, false, func(found *store.Entry) (*T, error) {
+	return list(ctx, c, q, opts, false, func(found cache.Found) (*T, error) {
 		obj := new(T)
 		return obj, decodeError(Ref{Kind: q.Kind, Namespace: q.Namespace}, found.Decode(obj))
 	})

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sort"
 	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Index says under which values an object is found. Indexes with the same name must be the same.
@@ -15,14 +17,17 @@ type Index struct {
 }
 
 // OwnerIndex finds an object under the UID of each of its owners.
-var OwnerIndex = Index{Name: "owner", Values: func(entry *Entry) (uids []string) {
-	if meta, err := entry.Metadata(); err == nil {
+var OwnerIndex = Index{Name: "owner", Values: func(entry *Entry) []string { return OwnerUIDs(entry.Metadata()) }}
+
+// OwnerUIDs returns none for metadata that could not be read.
+func OwnerUIDs(meta *metav1.ObjectMeta, err error) (uids []string) {
+	if err == nil {
 		for _, ref := range meta.OwnerReferences {
 			uids = append(uids, string(ref.UID))
 		}
 	}
 	return uids
-}}
+}
 
 // LabelIndex finds an entry under its value of a label.
 func LabelIndex(key string) Index {
