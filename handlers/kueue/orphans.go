@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -42,10 +43,8 @@ func (h *handler) Run(ctx context.Context) error {
 		if err := errors.Join(errs...); err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !async.Sleep(ctx, sweepPeriod) {
 			return nil
-		case <-time.After(sweepPeriod):
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/ptr"
 
+	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/restjson"
 )
 
@@ -47,7 +48,7 @@ func (l *lock) acquire(ctx context.Context) bool {
 		if l.attempt(ctx); l.held {
 			return true
 		}
-		if !sleep(ctx, wait.Jitter(c.RetryPeriod, jitter)) {
+		if !async.Sleep(ctx, wait.Jitter(c.RetryPeriod, jitter)) {
 			return false
 		}
 	}
@@ -55,17 +56,8 @@ func (l *lock) acquire(ctx context.Context) bool {
 
 // renew keeps the Lease until another process is seen to hold it or ctx ends.
 func (l *lock) renew(ctx context.Context) {
-	for l.held && sleep(ctx, l.elector.config.RetryPeriod) {
+	for l.held && async.Sleep(ctx, l.elector.config.RetryPeriod) {
 		l.attempt(ctx)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) (finished bool) {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 
