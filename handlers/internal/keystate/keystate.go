@@ -6,6 +6,7 @@ package keystate
 import (
 	"context"
 	"iter"
+	"maps"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -66,15 +67,7 @@ func (m *Map[T]) All() iter.Seq2[engine.Key, T] {
 }
 
 // Snapshot returns a copy of all the values.
-func (m *Map[T]) Snapshot() map[engine.Key]T {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	values := make(map[engine.Key]T, len(m.entries))
-	for key, e := range m.entries {
-		values[key] = e.value
-	}
-	return values
-}
+func (m *Map[T]) Snapshot() map[engine.Key]T { return maps.Collect(m.All()) }
 
 // EnqueueDeleted enqueues each remembered object that is no longer cached, so that its reconcile drops the value.
 // Call it when the process becomes the leader: a standby receives no keys, so it misses deletions.
