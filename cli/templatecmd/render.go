@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/cli/internal/command"
@@ -96,17 +95,12 @@ func (f *renderFlags) changes(cmd *cobra.Command, spec *watchconfig.Spec, files 
 	return template.Render(cmd.Context(), spec, handlerType, objects, builtin.Namespaced)
 }
 
-func readObjects(cmd *cobra.Command, files []string) (objects []*unstructured.Unstructured, err error) {
-	decode := func(document []byte) error {
-		found, err := manifest.Objects(document)
-		objects = append(objects, found...)
-		return err
-	}
+func readObjects(cmd *cobra.Command, files []string) (objects manifest.Objects, err error) {
 	for i := 0; err == nil && i < len(files); i++ {
 		if files[i] == "-" {
-			err = manifest.Read("standard input", cmd.InOrStdin(), decode)
+			err = manifest.Read("standard input", cmd.InOrStdin(), objects.Add)
 		} else {
-			err = manifest.ReadFile(files[i], decode)
+			err = manifest.ReadFile(files[i], objects.Add)
 		}
 	}
 	return objects, err

@@ -95,19 +95,14 @@ func (r *caseRun) change(s step) (deleted int) {
 }
 
 // objectsIn takes an object, or the name of a file of them.
-func (r *caseRun) objectsIn(entry any) (objects []*unstructured.Unstructured, err error) {
-	add := func(document []byte) error {
-		found, err := manifest.Objects(document)
-		objects = append(objects, found...)
-		return err
-	}
+func (r *caseRun) objectsIn(entry any) (objects manifest.Objects, err error) {
 	if path, isPath := entry.(string); isPath {
-		err = manifest.ReadFile(r.file.resolve(path), add)
+		err = manifest.ReadFile(r.file.resolve(path), objects.Add)
 		return objects, err
 	}
 	document, err := json.Marshal(entry)
 	if err == nil {
-		err = add(document)
+		err = objects.Add(document)
 	}
 	return objects, err
 }

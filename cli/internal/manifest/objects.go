@@ -8,36 +8,38 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 )
 
-// Objects decodes a document that is an object, or a List of them.
-func Objects(document []byte) ([]*unstructured.Unstructured, error) {
+// Objects collects the objects of several documents.
+type Objects []*unstructured.Unstructured
+
+// Add decodes a document that is an object, or a List of them.
+func (o *Objects) Add(document []byte) error {
 	var decoded any
 	if err := json.Unmarshal(document, &decoded); err != nil {
-		return nil, err
+		return err
 	}
-	return objectsIn(decoded)
+	return o.add(decoded)
 }
 
-func objectsIn(document any) (objects []*unstructured.Unstructured, err error) {
+func (o *Objects) add(document any) error {
 	fields, _ := document.(map[string]any)
 	obj := &unstructured.Unstructured{Object: fields}
 	if items, isList := fields["items"].([]any); isList && obj.GetName() == "" {
 		for i, item := range items {
-			found, err := objectsIn(item)
-			if err != nil {
-				return nil, fmt.Errorf("items[%d]: %w", i, err)
+			if err := o.add(item); err != nil {
+				return fmt.Errorf("items[%d]: %w", i, err)
 			}
-			objects = append(objects, found...)
 		}
-		return objects, nil
+		return nil
 	}
 	if obj.GroupVersionKind().Version == "" || obj.GetKind() == "" || obj.GetName() == "" {
-		return nil, errors.New("it needs an apiVersion, a kind and a metadata.name")
+		return errors.New("it needs an apiVersion, a kind and a metadata.name")
 	}
 	for _, key := range []string{"labels", "annotations"} {
 		// A selector would otherwise see none of them.
 		if _, _, err := unstructured.NestedNullCoercingStringMap(fields, "metadata", key); err != nil {
-			return nil, fmt.Errorf("each of its %s must be a string; quote true, false and numbers", key)
+			return fmt.Errorf("each of its %s must be a string; quote true, false and numbers", key)
 		}
 	}
-	return []*unstructured.Unstructured{obj}, nil
+	*o = append(*o, obj)
+	return nil
 }
