@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/watchwright/watchwright/internal/restjson"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -75,12 +76,7 @@ func (t *tenant) report(ctx, term context.Context) (settled bool, err error) {
 	if t.summarize(status); reflect.DeepEqual(status, old) || current && !t.writes.Allow() {
 		return settled, err
 	}
-	type operation struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value any    `json:"value"`
-	}
-	if err := t.patch(ctx, "status", types.JSONPatchType, []operation{{"test", "/metadata/uid", t.object.UID}, {"add", "/status", status}}); err != nil {
+	if err := t.patch(ctx, "status", types.JSONPatchType, []restjson.PatchOp{{Op: "test", Path: "/metadata/uid", Value: t.object.UID}, {Op: "add", Path: "/status", Value: status}}); err != nil {
 		return settled, fmt.Errorf("writing the status: %w", err)
 	}
 	t.object.Status = status

@@ -11,13 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
-
-type patchOperation struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value any    `json:"value"`
-}
 
 // SetStatus replaces the parent's status and adds observedGeneration. It writes nothing if the status is already the same.
 // Use it when the handler is the parent's only controller.
@@ -88,9 +83,9 @@ func (p *Parent) writeStatus(ctx context.Context, given map[string]any, soleWrit
 // patchStatus writes quietly only if it can require the resourceVersion that this reconcile read. A no-op write returns
 // the current resourceVersion, so Quiet could otherwise drop another writer's event.
 func (p *Parent) patchStatus(ctx context.Context, status map[string]any, opts engine.WriteOptions) error {
-	patch := []patchOperation{{"test", "/metadata/uid", p.Object.GetUID()}, {"add", "/status", status}}
+	patch := []restjson.PatchOp{{Op: "test", Path: "/metadata/uid", Value: p.Object.GetUID()}, {Op: "add", Path: "/status", Value: status}}
 	if !p.modifiedByOthers {
-		patch = append(patch, patchOperation{"replace", "/metadata/resourceVersion", p.Object.GetResourceVersion()})
+		patch = append(patch, restjson.PatchOp{Op: "replace", Path: "/metadata/resourceVersion", Value: p.Object.GetResourceVersion()})
 	}
 	reply := &unstructured.Unstructured{}
 	opts.Quiet, opts.Into = !p.modifiedByOthers, reply

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
 
 // MutatingWebhooks implements [engine.Defaulter].
@@ -61,12 +62,7 @@ func (h *handler) Default(ctx context.Context, req *admissionv1.AdmissionRequest
 	for _, key := range path {
 		pointer.WriteString("/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(key))
 	}
-	type operation struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value any    `json:"value"`
-	}
-	return json.Marshal([]operation{{"add", pointer.String(), value}})
+	return json.Marshal([]restjson.PatchOp{{Op: "add", Path: pointer.String(), Value: value}})
 }
 
 // Validate protects the two annotations, and refuses edits that a restore would silently undo. It checks only what an

@@ -20,6 +20,7 @@ import (
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
 	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
 
 const fieldManager = "watchwright"
@@ -141,23 +142,17 @@ type entry struct {
 
 // repair returns a JSON patch that gives the named webhooks this bundle, or nil if they have it, and
 // the names that c does not list.
-func (c configuration) repair(webhooks []string, bundle []byte) (patch []operation, missing []string) {
+func (c configuration) repair(webhooks []string, bundle []byte) (patch []restjson.PatchOp, missing []string) {
 	for _, name := range webhooks {
 		i := slices.IndexFunc(c.Webhooks, func(e entry) bool { return e.Name == name })
 		if i < 0 {
 			missing = append(missing, name)
 		} else if !bytes.Equal(c.Webhooks[i].ClientConfig.CABundle, bundle) {
-			patch = append(patch, operation{"add", fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i), bundle})
+			patch = append(patch, restjson.PatchOp{Op: "add", Path: fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i), Value: bundle})
 		}
 	}
 	if patch != nil {
-		patch = append(patch, operation{"replace", "/metadata/resourceVersion", c.Metadata.ResourceVersion})
+		patch = append(patch, restjson.PatchOp{Op: "replace", Path: "/metadata/resourceVersion", Value: c.Metadata.ResourceVersion})
 	}
 	return patch, missing
-}
-
-type operation struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value any    `json:"value"`
 }
