@@ -18,7 +18,6 @@ import (
 
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/cache"
-	"github.com/watchwright/watchwright/internal/cache/rawjson"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/restjson"
 )
@@ -54,11 +53,7 @@ func (o namedObject) get(ctx context.Context, client *connection.Connection, int
 	if err != nil {
 		return err
 	}
-	data, err := rawjson.JSON(u)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, into)
+	return cache.Found{Reply: u}.Decode(into)
 }
 
 func (o namedObject) patch(ctx context.Context, client *connection.Connection, kind types.PatchType, patch any) error {
