@@ -27,6 +27,14 @@ func (p *Proxy) HoldEvents(m Match) (release func()) {
 	})
 }
 
+// HoldsEvents reports whether the events of some open watch of a resource are kept back.
+func (p *Proxy) HoldsEvents(resource string) (held bool) {
+	p.eachWatch(On("watch", resource), func(r Request, _ context.CancelFunc) {
+		held = held || slices.ContainsFunc(p.holds, func(h *hold) bool { return h.match.matches(r) })
+	})
+	return held
+}
+
 // OpenWatches returns how many matching watches are open.
 func (p *Proxy) OpenWatches(m Match) int {
 	return p.eachWatch(m, func(Request, context.CancelFunc) {})

@@ -77,7 +77,7 @@ func TestNothingButWatchesAtRest(t *testing.T) {
 	r.WaitIdle()
 
 	r.proxy.Reset()
-	time.Sleep(5 * time.Second)
+	time.Sleep(5 * time.Second) // Time must pass to show that nothing polls.
 	r.noRequests(nil)
 
 	// A watch that is cut resumes. Because it ended early, its kind may be looked up, but nothing is listed.

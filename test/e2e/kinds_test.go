@@ -63,7 +63,7 @@ func TestCRDComesAndGoesFiveTimes(t *testing.T) {
 		t.Errorf("%d warnings and errors in %d rounds", n, rounds)
 	}
 	r.proxy.Reset()
-	time.Sleep(2 * time.Second)
+	time.Sleep(2 * time.Second) // The check is of a rate, so time must pass.
 	if requests := r.proxy.Requests(nil); len(requests) > 5 {
 		t.Errorf("waiting for the kind floods the server: %v", requests)
 	}

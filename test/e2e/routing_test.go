@@ -179,6 +179,6 @@ func TestOwnerCycleEnds(t *testing.T) {
 	r.object("ConfigMap", "leaf", ownedBy(r.object("ConfigMap", "low", ownedBy(r.object("ConfigMap", "high", ownedBy(r.object("Parent", "top")))))))
 	r.expect("top")
 	r.proxy.Reset()
-	time.Sleep(time.Second)
+	time.Sleep(time.Second) // Time must pass to show that no timer walks the cycle again.
 	r.noRequests(reads)
 }

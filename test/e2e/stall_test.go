@@ -148,12 +148,7 @@ func TestAStandbyKeepsNoKeys(t *testing.T) {
 	r.WhileDeposed(r.proxy, func() {
 		r.remove(doomed)
 		r.WaitObjects("configmaps", 0)
-		cluster.Consistently(t, 3*time.Second, func() error {
-			if r.handler("bad").QueueDepth > 0 {
-				return errors.New("the standby's queue holds a key")
-			}
-			return nil
-		})
+		r.WaitNothingDue(time.Hour) // The standby holds no key and no timer.
 		deposed.Store(true)
 	})
 	r.object("ConfigMap", "later")

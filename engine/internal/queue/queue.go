@@ -164,6 +164,19 @@ func (q *Queue) Stats() Stats {
 	return stats
 }
 
+// Busy reports whether a key is queued, is being reconciled, or has a timer that is due by a deadline.
+func (q *Queue) Busy(deadline time.Time) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	due := func(t *timer) bool { return t != nil && !t.due.After(deadline) }
+	for _, it := range q.items {
+		if it.queued || it.running || due(it.retry) || due(it.requeue) {
+			return true
+		}
+	}
+	return false
+}
+
 // Failing returns how many keys failed their latest reconcile, and the most recent of those failures.
 func (q *Queue) Failing() (count int, latest Failure) {
 	q.mu.Lock()

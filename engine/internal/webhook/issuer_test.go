@@ -187,7 +187,7 @@ func TestAnotherControllersCertificateIsKeptAndNothingIsPolled(t *testing.T) {
 	}
 	cluster.Eventually(t, func() error {
 		s.proxy.Reset()
-		time.Sleep(3 * time.Second)
+		time.Sleep(3 * time.Second) // Time must pass to show that nothing polls.
 		if sent, open := s.proxy.Requests(nil), s.proxy.OpenWatches(nil); len(sent) > 0 || open != 2 {
 			return fmt.Errorf("at rest it sends %v and has %d watches", sent, open)
 		}

@@ -194,12 +194,8 @@ func TestFaultAJobKeepsTheUsersOwnKeys(t *testing.T) {
 	r.start()
 	r.wantWrites()
 	// Neither handler is retrying.
-	cluster.Consistently(t, 3*time.Second, func() error {
-		if requests := r.proxy.Requests(cluster.On("get", "")); len(requests) > 0 {
-			return fmt.Errorf("reads: %v", requests)
-		}
-		return nil
-	})
+	r.engine.WaitNothingDue(3 * time.Second)
+	r.equal("reads", r.proxy.Requests(cluster.On("get", "")), "[]")
 	r.edit("j", "suspend: true")
 	r.conditions("j", "Suspended=True/Suspended")
 	r.edit("j", "suspend: false")

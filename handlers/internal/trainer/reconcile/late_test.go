@@ -72,7 +72,7 @@ func TestALateJobGetsAnEventForEachNewCause(t *testing.T) {
 	r.report("j", 1, "")
 	r.counted(1, "state", "Running")
 	r.writes()
-	time.Sleep(2 * time.Second)
+	time.Sleep(2 * time.Second) // Time must pass to show that no timer brings another diagnosis.
 	r.equal("requests once it is ready", r.proxy.Requests(diagnosisReads), "[]")
 }
 
@@ -133,7 +133,7 @@ func TestWithoutPermissionToListOnlyTheEventsAreLost(t *testing.T) {
 	r.proxy.Inject(cluster.Fault{Match: cluster.On("list", "jobs"), Status: 403})
 	r.submit("j", onTorch)
 	r.saw("list", "jobs")
-	time.Sleep(2 * time.Second)
+	time.Sleep(2 * time.Second) // Time must pass to show that no timer repeats the list.
 	r.equal("refused lists", r.proxy.Count(cluster.On("list", "jobs")), 1)
 	r.conditions("j")
 	r.report("j", 0, "Failed")

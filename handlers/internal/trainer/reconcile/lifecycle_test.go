@@ -99,7 +99,7 @@ func TestTheDeadline(t *testing.T) {
 	r.jobSet("j")
 	r.report("j", 1, "")
 	r.active("j", 1)
-	time.Sleep(2 * time.Second)
+	time.Sleep(2 * time.Second) // The deadline's time must pass, to show that it does not run while the job is suspended.
 	r.conditions("j", "Suspended=True/Suspended")
 
 	r.proxy.Inject(cluster.Fault{Match: cluster.On("delete", "jobsets"), Times: 2, Status: 500})

@@ -41,9 +41,6 @@ func TestMain(m *testing.M) {
 	})
 }
 
-// quiet is long enough for a write that should not happen to show itself.
-const quiet = 400 * time.Millisecond
-
 // trainerEngine runs the shipped spec in one namespace, behind a proxy, with only the RBAC permissions that it declares.
 type trainerEngine struct {
 	*testing.T
@@ -253,11 +250,9 @@ func (r *trainerEngine) absent(kind schema.GroupVersionKind, name string) func()
 	}
 }
 
-// writes returns the writes since the last call, sorted, once the handlers have had time for more.
+// writes returns the writes since the last call, sorted, once the handlers have nothing left to do.
 func (r *trainerEngine) writes() []string {
-	r.engine.WaitIdle()
-	time.Sleep(quiet)
-	r.engine.WaitIdle()
+	r.engine.WaitSettled(c, r.proxy)
 	var writes []string
 	for _, req := range r.proxy.Requests(cluster.Writes) {
 		if !req.Query.Has("dryRun") {
