@@ -3,17 +3,19 @@ package fieldcheck
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"net/http"
-	"path"
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/internal/crd"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
 
 // fetchTimeout bounds the wait for an aggregated API that hangs.
@@ -21,8 +23,8 @@ const fetchTimeout = 30 * time.Second
 
 // schemas fetches the schemas of each group version once, and decodes only what a path's check takes.
 type schemas struct {
-	config    *rest.Config
-	http      *http.Client
+	// client is nil without a cluster.
+	client    *restjson.Client
 	documents map[schema.GroupVersion]document
 	failures  []string
 	// declared holds the spec's own kinds, which may differ from what the cluster has so far.
@@ -48,23 +50,20 @@ func schemasOf(crds []*crd.Definition) map[schema.GroupVersionKind]*node {
 }
 
 func newSchemas(config *rest.Config, crds []*crd.Definition) (*schemas, error) {
-	httpClient, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, fmt.Errorf("building the HTTP client: %w", err)
-	}
-	return &schemas{config: config, http: httpClient, documents: map[schema.GroupVersion]document{}, declared: schemasOf(crds)}, nil
+	client, err := restjson.New(config)
+	return &schemas{client: client, documents: map[schema.GroupVersion]document{}, declared: schemasOf(crds)}, err
 }
 
 // of returns a schema that allows anything if the server publishes none for the kind, or it cannot be read.
 func (s *schemas) of(ctx context.Context, kind schema.GroupVersionKind) kindSchema {
-	if root := s.declared[kind]; root != nil || s.config == nil {
+	if root := s.declared[kind]; root != nil || s.client == nil {
 		return kindSchema{root: root}
 	}
 	d, fetched := s.documents[kind.GroupVersion()]
 	if !fetched {
 		var err error
 		if d, err = s.fetch(ctx, kind.GroupVersion()); err != nil {
-			d, s.failures = document{}, append(s.failures, fmt.Sprintf("the fields of %s were not checked: reading its schemas: %v", kind.GroupVersion(), err))
+			s.failures = append(s.failures, fmt.Sprintf("the fields of %s were not checked: reading its schemas: %v", kind.GroupVersion(), err))
 		}
 		s.documents[kind.GroupVersion()] = d
 	}
@@ -76,34 +75,18 @@ func (s *schemas) of(ctx context.Context, kind schema.GroupVersionKind) kindSche
 	return kindSchema{}
 }
 
-func (s *schemas) fetch(ctx context.Context, gv schema.GroupVersion) (d document, err error) {
+func (s *schemas) fetch(ctx context.Context, gv schema.GroupVersion) (document, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	url, _, err := rest.DefaultServerUrlFor(s.config)
-	if err != nil {
-		return d, err
-	}
-	prefix := "apis"
+	prefix := "/openapi/v3/apis/"
 	if gv.Group == "" {
-		prefix = "api"
+		prefix = "/openapi/v3/api/"
 	}
-	url.Path = path.Join("/", url.Path, "openapi/v3", prefix, gv.String())
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url.String(), nil)
-	if err != nil {
-		return d, err
+	d, err := restjson.Get[document](ctx, s.client, prefix+gv.String())
+	if apierrors.IsNotFound(err) {
+		err = nil
+	} else if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		err = fmt.Errorf("the server answered %d: %w", refusal.ErrStatus.Code, err)
 	}
-	req.Header.Set("Accept", "application/json")
-	resp, err := s.http.Do(req)
-	if err != nil {
-		return d, err
-	}
-	defer resp.Body.Close()
-	switch resp.StatusCode {
-	case http.StatusOK:
-		err = json.NewDecoder(resp.Body).Decode(&d)
-	case http.StatusNotFound:
-	default:
-		err = fmt.Errorf("the server answered %s", resp.Status)
-	}
-	return d, err
+	return ptr.Deref(d, document{}), err
 }

@@ -80,7 +80,7 @@ func (c *Checker) Cached(ctx context.Context, w watchconfig.Watch, path []string
 	switch {
 	case m != nil:
 		return m.explain(w.GroupVersionKind(), path)
-	case c.schemas.config == nil, len(keys) == 0, keys[0] == "apiVersion", keys[0] == "kind":
+	case c.schemas.client == nil, len(keys) == 0, keys[0] == "apiVersion", keys[0] == "kind":
 		return nil
 	case keys[0] == "metadata":
 		if len(keys) > 1 && keys[1] == "managedFields" {
