@@ -55,23 +55,18 @@ type handlerRunner struct {
 func (e *executor) newRunner(name string) *handlerRunner {
 	e.metrics.AddHandler(name)
 	log := e.options.Log.With("handler", name)
+	count := func(outcome report.Outcome, took time.Duration) { e.metrics.Reconciled(name, outcome, took) }
+	// A failed call of a map function counts as a failed reconcile of its handler.
+	countFailure := func(outcome report.Outcome, took time.Duration) {
+		if outcome != report.Succeeded {
+			count(outcome, took)
+		}
+	}
 	return &handlerRunner{
 		log:        log,
-		queue:      queue.New(queue.Config{Name: name, Log: log, History: &e.history, Metrics: e.metrics}),
-		mapQueue:   queue.New(queue.Config{Name: name + " (map)", Log: log, History: &e.history, Metrics: mapFailures{name, e.metrics}}),
+		queue:      queue.New(queue.Config{Name: name, Log: log, History: &e.history, Reconciled: count}),
+		mapQueue:   queue.New(queue.Config{Name: name + " (map)", Log: log, History: &e.history, Reconciled: countFailure}),
 		registerer: prometheus.WrapRegistererWith(prometheus.Labels{"handler": name}, e.options.Metrics),
-	}
-}
-
-// mapFailures counts the failed calls of a handler's map functions as failed reconciles of that handler.
-type mapFailures struct {
-	handler string
-	metrics queue.Metrics
-}
-
-func (m mapFailures) Reconciled(_ string, outcome report.Outcome, took time.Duration) {
-	if outcome != report.Succeeded {
-		m.metrics.Reconciled(m.handler, outcome, took)
 	}
 }
 

@@ -26,17 +26,13 @@ type Work struct {
 	Timeout time.Duration
 }
 
-// Metrics counts finished reconciles.
-type Metrics interface {
-	Reconciled(handler string, outcome report.Outcome, took time.Duration)
-}
-
 // Config is what stays the same for a queue's life.
 type Config struct {
 	Name    string
 	Log     *slog.Logger
 	History *observe.History
-	Metrics Metrics
+	// Reconciled counts a finished reconcile.
+	Reconciled func(outcome report.Outcome, took time.Duration)
 }
 
 // Queue holds one handler's keys. It starts paused.

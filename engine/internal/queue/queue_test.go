@@ -30,7 +30,7 @@ type subject struct {
 
 func newSubject(t *testing.T, workers int, handle handleFunc) *subject {
 	s := &subject{}
-	s.Queue = New(Config{Log: slog.New(slog.DiscardHandler), History: &observe.History{}, Metrics: s})
+	s.Queue = New(Config{Log: slog.New(slog.DiscardHandler), History: &observe.History{}, Reconciled: s.Reconciled})
 	t.Cleanup(s.Close)
 	s.SetWork(Work{Workers: workers, Timeout: time.Minute, Handle: func(ctx context.Context, k object.Key) (time.Duration, error) {
 		s.mu.Lock()
@@ -44,7 +44,7 @@ func newSubject(t *testing.T, workers int, handle handleFunc) *subject {
 	return s
 }
 
-func (s *subject) Reconciled(_ string, o report.Outcome, _ time.Duration) {
+func (s *subject) Reconciled(o report.Outcome, _ time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.outcomes = append(s.outcomes, o)

@@ -102,7 +102,7 @@ func (q *Queue) report(it *item, outcome report.Outcome, took, requeueAfter time
 		step.Detail = "reconciles again in " + requeueAfter.String()
 	}
 	q.config.History.Add(step)
-	q.config.Metrics.Reconciled(q.config.Name, outcome, took)
+	q.config.Reconciled(outcome, took)
 
 	if err != nil && outcome != report.Panicked {
 		level := slog.LevelWarn
