@@ -92,8 +92,10 @@ func New(options Options) (*Engine, error) {
 	if err := e.loadFiles(); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(options.Metrics.Register(e.metrics), options.Metrics.Register(gauges{e}), options.Metrics.Register(exports{e})); err != nil {
-		return nil, fmt.Errorf("registering metrics: %w", err)
+	for _, collector := range append(e.metrics.Collectors(), gauges{e}, exports{e}) {
+		if err := options.Metrics.Register(collector); err != nil {
+			return nil, fmt.Errorf("registering metrics: %w", err)
+		}
 	}
 	return e, nil
 }

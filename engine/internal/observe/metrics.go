@@ -27,7 +27,7 @@ var (
 	outcomes        = []report.Outcome{report.Succeeded, report.Errored, report.Panicked, report.TimedOut}
 )
 
-// Metrics holds the engine's counters, and is a prometheus.Collector. A series lives as long as its watch or handler:
+// Metrics holds the engine's counters. A series lives as long as its watch or handler:
 // counts that arrive after the name was removed are dropped, so that they cannot bring the series back.
 type Metrics struct {
 	events, backfills, reconciles, requests, reloads *prometheus.CounterVec
@@ -59,22 +59,9 @@ func NewMetrics() *Metrics {
 	return m
 }
 
-func (m *Metrics) all() []prometheus.Collector {
+// Collectors returns the counters, to be registered.
+func (m *Metrics) Collectors() []prometheus.Collector {
 	return []prometheus.Collector{m.events, m.backfills, m.reconciles, m.requests, m.reloads, m.durations}
-}
-
-// Describe implements prometheus.Collector.
-func (m *Metrics) Describe(ch chan<- *prometheus.Desc) {
-	for _, c := range m.all() {
-		c.Describe(ch)
-	}
-}
-
-// Collect implements prometheus.Collector.
-func (m *Metrics) Collect(ch chan<- prometheus.Metric) {
-	for _, c := range m.all() {
-		c.Collect(ch)
-	}
 }
 
 // AddWatch starts a watch's series at zero, or keeps them.
