@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -90,6 +91,7 @@ webhooks:
 	cluster.Must(t, user.Grant(t.Context(), namespace, cluster.Rule("coordination.k8s.io", "leases", "get", "create", "update")))
 	proxy := server.Proxy(t, user.Config)
 	proxy.HoldEvents(cluster.On("watch", "configmaps"))
+	proxy.Inject(cluster.Fault{Match: cluster.On("list", "configmaps"), Delay: time.Hour}) // A silent stream falls back on a list.
 
 	e := testengine.Start(t, text, engine.Options{
 		Config: proxy.Config, Registry: registry, Webhooks: webhooks,
