@@ -15,6 +15,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/log"
 	"github.com/watchwright/watchwright/handlers/metrics"
 	"github.com/watchwright/watchwright/handlers/mpi"
+	"github.com/watchwright/watchwright/handlers/restart"
 	"github.com/watchwright/watchwright/handlers/template"
 	"github.com/watchwright/watchwright/handlers/trainjob"
 )
@@ -30,6 +31,7 @@ func main() {
 	registry.Register("log", log.New)
 	registry.Register("metrics", metrics.New)
 	registry.Register("mpi", mpi.New)
+	registry.Register("restart", restart.New)
 	registry.Register("template", template.New)
 	registry.Register("trainjob", trainjob.New)
 	cli.Main(&registry, cli.WithVersion(stamped), trainercmd.Add, templatecmd.Add, testcmd.Add, childrencmd.Add, hookcmd.Add)

@@ -47,7 +47,7 @@ func TestSchemaFileKnowsEachHandlersConfig(t *testing.T) {
 	if examples < 10 {
 		t.Errorf("found only %d examples", examples)
 	}
-	for _, name := range []string{"hook", "kfdef", "kueue", "log", "metrics", "mpi", "template", "trainjob"} {
+	for _, name := range []string{"hook", "kfdef", "kueue", "log", "metrics", "mpi", "restart", "template", "trainjob"} {
 		err := validate([]byte(header + "watches: []\nhandlers: [{name: " + name + ", config: {misspelt: 1}}]"))
 		if err == nil || !strings.Contains(err.Error(), "misspelt") {
 			t.Errorf("an unknown setting of %s gives %v", name, err)

@@ -36,7 +36,12 @@ func watchwright(t *testing.T, args ...string) (string, error) {
 // startRecipe runs a recipe as it is in the repository, with just the roles that "watchwright rbac" prints for it.
 func startRecipe(t *testing.T, name string) *Scenario {
 	t.Helper()
-	r, file := NewScenario(t), "../../examples/recipes/"+name+".yaml"
+	return startSpecFile(t, "../../examples/recipes/"+name+".yaml")
+}
+
+func startSpecFile(t *testing.T, file string) *Scenario {
+	t.Helper()
+	r := NewScenario(t)
 	roles, err := watchwright(t, "rbac", "--spec", file, "--namespace", r.NS, "--service-account", r.NS)
 	cluster.Must(t, err)
 	r.Cluster.MustApply(t, r.NS, roles+"\n---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: "+r.NS+"}")
@@ -112,9 +117,9 @@ func TestRecipesForTeamNamespaces(t *testing.T) {
 	copies.Alive("Secret search/registry", "Secret team-b/registry")
 }
 
-func TestRecipeRestartOnChange(t *testing.T) {
+func TestPatchFollowsInputsThatTheObjectNames(t *testing.T) {
 	t.Parallel()
-	r := startRecipe(t, "restart-on-change")
+	r := startSpecFile(t, "testdata/restart-on-change.yaml")
 	for _, name := range []string{"volume", "projected", "env", "init", "unused"} {
 		r.Apply(ConfigMap(name, "1"))
 	}

@@ -18,15 +18,16 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/hook"
 	"github.com/watchwright/watchwright/handlers/kfdef"
+	"github.com/watchwright/watchwright/handlers/restart"
 	"github.com/watchwright/watchwright/handlers/template"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// Registry has the hook, kfdef and template handlers.
+// Registry has the hook, kfdef, restart and template handlers.
 func Registry() *engine.Registry {
-	return testengine.Registry(map[string]engine.Factory{"hook": hook.New, "kfdef": kfdef.New, "template": template.New})
+	return testengine.Registry(map[string]engine.Factory{"hook": hook.New, "kfdef": kfdef.New, "restart": restart.New, "template": template.New})
 }
 
 // Scenario is one test's namespace and engine. In every text that it is given, NS stands for the namespace, which
@@ -85,6 +86,7 @@ var apiVersions = map[string]string{
 	"Thing": "children.test/v1", "Bare": "children.test/v1", "Global": "children.test/v1", "Strict": "children.test/v1",
 	"KfDef": "kfdef.apps.kubeflow.org/v1", "Site": "example.watchwright.dev/v1", "Widget": "NS.test/v1",
 	"Deployment": "apps/v1", "ClusterRole": "rbac.authorization.k8s.io/v1", "CustomResourceDefinition": "apiextensions.k8s.io/v1",
+	"StatefulSet": "apps/v1", "DaemonSet": "apps/v1",
 	"WebApp": "example.watchwright.dev/v1", "Job": "batch/v1", "Ingress": "networking.k8s.io/v1", "NetworkPolicy": "networking.k8s.io/v1",
 	"ClusterRoleBinding": "rbac.authorization.k8s.io/v1", "Role": "rbac.authorization.k8s.io/v1", "RoleBinding": "rbac.authorization.k8s.io/v1",
 }
