@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,6 +27,29 @@ const (
 	pausedAtKey     = "deployment." + reloaderDomain + "paused-at"
 	lastReloadedKey = reloaderDomain + "last-reloaded-from"
 )
+
+// These bound the work that one workload's patterns can cause.
+const (
+	maxPatterns            = 100
+	maxPatternBytes        = 256
+	maxPatternInstructions = 2000
+)
+
+// compile returns nil for a pattern that is invalid or too large. It anchors the pattern as Reloader does, with no group around it.
+func compile(pattern string) *regexp.Regexp {
+	if len(pattern) > maxPatternBytes {
+		return nil
+	}
+	parsed, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return nil
+	}
+	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > maxPatternInstructions {
+		return nil
+	}
+	compiled, _ := regexp.Compile("^" + pattern + "$")
+	return compiled
+}
 
 // rules is what a workload's annotations ask for.
 type rules struct {
@@ -55,18 +79,25 @@ func rulesOf(w *workload, autoReloadAll bool) rules {
 		if !slices.ContainsFunc([]string{namesKey, kindAutoKey, autoKey, searchKey}, func(key string) bool { _, has := from[key]; return has }) {
 			from = w.Spec.Template.Annotations
 		}
+		excluded, has := w.Annotations[excludeKey]
+		if !has {
+			excluded = from[excludeKey]
+		}
 		k := kindRules{
 			auto:     r.labelled || isTrue(from[autoKey]) || isTrue(from[kindAutoKey]) || autoReloadAll && from[autoKey]+from[kindAutoKey] == "",
 			search:   from[searchKey] == "true",
-			excluded: splitList(w.Annotations[excludeKey]),
+			excluded: splitList(excluded),
 		}
 		for _, item := range splitList(from[namesKey]) {
 			if len(validation.IsDNS1123Subdomain(item)) == 0 {
 				k.names = append(k.names, item)
-			} else if pattern, err := regexp.Compile("^" + item + "$"); err == nil {
+			} else if len(k.patterns) == maxPatterns {
+				r.problems = append(r.problems, fmt.Sprintf("%s: only the first %d patterns count", namesKey, maxPatterns))
+				break
+			} else if pattern := compile(item); pattern != nil {
 				k.patterns = append(k.patterns, pattern)
 			} else {
-				r.problems = append(r.problems, fmt.Sprintf("%s: %.100q is neither a name nor a regular expression", namesKey, item))
+				r.problems = append(r.problems, fmt.Sprintf("%s: %.100q is neither a name nor a short regular expression", namesKey, item))
 			}
 		}
 		r.byKind[kind.Kind] = k

@@ -32,6 +32,8 @@ type pass struct {
 	rules   rules
 	uses    uses
 
+	// handler is the stored name of the instance that the record belongs to.
+	handler   string
 	recordRef engine.Ref
 	secret    *corev1.Secret
 	record    *record
@@ -42,7 +44,8 @@ type pass struct {
 }
 
 func (h *handler) newPass(c cluster, w *workload, now time.Time, delay time.Duration) *pass {
-	p := &pass{workload: w, cluster: c, now: now.UTC(), delay: delay, rules: rulesOf(w, h.autoReloadAll), recordRef: recordRef(h.Name, w.ref)}
+	p := &pass{workload: w, cluster: c, now: now.UTC(), delay: delay, rules: rulesOf(w, h.autoReloadAll)}
+	p.handler, p.recordRef = h.StoredName(), recordRef(h.StoredName(), w.ref)
 	if p.rules.followsAny() {
 		p.uses = usesOf(&w.Spec.Template.Spec, p.rules.labelled)
 		for kind, k := range p.rules.byKind {

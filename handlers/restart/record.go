@@ -111,7 +111,7 @@ func (p *pass) save(ctx context.Context) error {
 	secret := &corev1.Secret{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: p.Namespace, Name: p.recordRef.Name, Labels: map[string]string{recordLabel: "true"},
+			Namespace: p.Namespace, Name: p.recordRef.Name, Labels: map[string]string{recordLabel: p.handler},
 			// Not even a pattern that matches every name follows a record.
 			Annotations:     map[string]string{ignoreKey: "true"},
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: p.ref.Kind.Kind, Name: p.Name, UID: p.UID}},
@@ -119,7 +119,7 @@ func (p *pass) save(ctx context.Context) error {
 		Type: recordType, Data: map[string][]byte{recordKey: data},
 	}
 	if old := p.secret; old != nil {
-		if bytes.Equal(old.Data[recordKey], data) && len(old.OwnerReferences) > 0 && old.OwnerReferences[0].UID == p.UID && old.Labels[recordLabel] != "" {
+		if bytes.Equal(old.Data[recordKey], data) && len(old.OwnerReferences) > 0 && old.OwnerReferences[0].UID == p.UID && old.Labels[recordLabel] == p.handler {
 			return nil
 		}
 		secret.ResourceVersion = old.ResourceVersion

@@ -49,6 +49,7 @@ type handler struct {
 
 // New is the handler's [engine.Factory].
 func New(s engine.Setup) (engine.Handler, error) {
+	s.Confine() // The handler does nothing that RBAC does not cover.
 	c := config{Delay: "5s", RestartsPerMinute: 30, Burst: 10}
 	if err := s.DecodeConfig(&c); err != nil {
 		return nil, err
@@ -74,7 +75,7 @@ func New(s engine.Setup) (engine.Handler, error) {
 			h.kinds = append(h.kinds, kind)
 		}
 	}
-	h.watches = sourceWatches(s.Watches())
+	h.watches = sourceWatches(s.Watches(), h.recordSelector())
 	return h, errors.Join(problems...)
 }
 
@@ -96,6 +97,31 @@ func (h *handler) Permissions() []engine.Permission {
 func (h *handler) Run(context.Context) error {
 	for _, key := range h.users.workloads() {
 		h.Client.Enqueue(key)
+	}
+	return nil
+}
+
+func (h *handler) recordSelector() string { return recordLabel + "=" + h.StoredName() }
+
+// Release implements [engine.Releaser]. It deletes the records, and leaves the stamps: removing one would start a rollout.
+func (h *handler) Release(ctx context.Context, _ bool) error {
+	var namespaces []string
+	for _, w := range h.watches {
+		if namespaces = union(namespaces, w.Namespaces); len(w.Namespaces) == 0 {
+			namespaces = []string{""}
+			break
+		}
+	}
+	for _, namespace := range namespaces {
+		query := engine.Query{Kind: wellknown.Secret, Namespace: namespace, LabelSelector: h.recordSelector(), FieldSelector: "type=" + string(recordType)}
+		for meta, err := range h.Client.ListMetadata(ctx, query, engine.Live()) {
+			if err == nil {
+				err = server{h}.remove(ctx, engine.Ref{Kind: wellknown.Secret, Namespace: meta.Namespace, Name: meta.Name}, meta.UID)
+			}
+			if err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

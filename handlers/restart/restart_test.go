@@ -310,9 +310,9 @@ func TestAnnotationsWithNoEffectAreNamedOnce(t *testing.T) {
 	t.Parallel()
 	s := newScenario(t)
 	s.Apply(manifest("Deployment", "app", `annotations: {secretproviderclass.reloader.stakater.com/auto: "true",
-  secret.reloader.stakater.com/reload: "(, .*", deployment.reloader.stakater.com/pause-period: soon}`, "replicas: 0", "containers: [{name: a, image: a}]"))
+  secret.reloader.stakater.com/reload: "(, a{1000}b{1000}c{1000}, .*", deployment.reloader.stakater.com/pause-period: soon}`, "replicas: 0", "containers: [{name: a, image: a}]"))
 	s.run()
-	for _, part := range []string{"secretproviderclass.reloader.stakater.com/auto is not supported", `"(" is neither`, `"soon" is not a duration`} {
+	for _, part := range []string{"secretproviderclass.reloader.stakater.com/auto is not supported", `"(" is neither`, `c{1000}" is neither`, `"soon" is not a duration`} {
 		s.Warned("app", "UnsupportedAnnotation", part)
 	}
 	s.wantRollouts(0) // The pattern matches the record too.

@@ -15,7 +15,7 @@ import (
 
 // sourceWatches returns the watches that the handler starts wherever the spec's watches look: on the metadata of
 // sources, and on its own records.
-func sourceWatches(feeding []watchconfig.Watch) (all []watchconfig.Watch) {
+func sourceWatches(feeding []watchconfig.Watch, records string) (all []watchconfig.Watch) {
 	if slices.ContainsFunc(feeding, func(w watchconfig.Watch) bool { return len(w.Namespaces) == 0 && w.NamespaceSelector == "" }) {
 		feeding = []watchconfig.Watch{{}}
 	}
@@ -32,7 +32,7 @@ func sourceWatches(feeding []watchconfig.Watch) (all []watchconfig.Watch) {
 		for _, w := range []watchconfig.Watch{
 			{Name: "configmaps", Kind: "ConfigMap", MetadataOnly: true},
 			{Name: "secrets", Kind: "Secret", MetadataOnly: true},
-			{Name: "records", Kind: "Secret", LabelSelector: recordLabel},
+			{Name: "records", Kind: "Secret", LabelSelector: records},
 		} {
 			w.Name, w.APIVersion, w.Namespaces, w.NamespaceSelector = w.Name+suffix, "v1", scope.Namespaces, scope.NamespaceSelector
 			all = append(all, w)
