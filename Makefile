@@ -1,7 +1,7 @@
 # `make` alone lists the targets: each comment that starts with ## is a line of that list.
 
 .DEFAULT_GOAL := help
-.PHONY: help build install pin schema image push tools test test-interop test-crcache test-node compat vet lint demo demo-up bench soak
+.PHONY: help build install pin schema image push tools test test-interop test-reloader test-crcache test-node compat vet lint demo demo-up bench soak
 
 TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl trainer-controller-manager jobset kueue)
 WITH_CRCACHE := bin/trainer-controller-manager-crcache bin/jobset-crcache
@@ -57,6 +57,9 @@ test: ## Run the tests, with the race detector and a real API server
 test-interop: bin/etcd bin/trainer-controller-manager bin/jobset bin/kueue ## Run the tests with Trainer, JobSet, Kueue, MPI, Helm, Prometheus and Chromium
 	$(GO_TEST) -tags interop $(ARGS) ./test/interop/... ./deploy/monitoring
 	$(GO_TEST) -tags interop -run ^TestWith $(ARGS) ./deploy ./engine/internal/observe ./handlers/hook
+
+test-reloader: bin/reloader ## Compare the restart handler with Reloader, which takes minutes to build
+	$(GO_TEST) -tags interop $(ARGS) ./test/reloader
 
 # INTEROP chooses among the tests that run Trainer or JobSet.
 INTEROP := .

@@ -11,6 +11,7 @@ import (
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/metrics"
+	"github.com/watchwright/watchwright/handlers/restart"
 	"github.com/watchwright/watchwright/handlers/template"
 	"github.com/watchwright/watchwright/internal/specfile"
 	"github.com/watchwright/watchwright/test/cluster"
@@ -45,7 +46,7 @@ spec:
                 template: {type: object, x-kubernetes-embedded-resource: true, properties: {spec: {type: string}}}`
 
 func expressionRegistry() *engine.Registry {
-	return testengine.Registry(map[string]engine.Factory{"metrics": metrics.New, "template": template.New})
+	return testengine.Registry(map[string]engine.Factory{"metrics": metrics.New, "restart": restart.New, "template": template.New})
 }
 
 func fieldProblems(t *testing.T, text string) string {

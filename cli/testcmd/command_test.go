@@ -13,6 +13,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/log"
 	"github.com/watchwright/watchwright/handlers/metrics"
+	"github.com/watchwright/watchwright/handlers/restart"
 	"github.com/watchwright/watchwright/handlers/template"
 	"github.com/watchwright/watchwright/internal/specfile"
 )
@@ -23,6 +24,7 @@ func run(t *testing.T, paths ...string) (output string, passed bool) {
 	var registry engine.Registry
 	registry.Register("log", log.New)
 	registry.Register("metrics", metrics.New)
+	registry.Register("restart", restart.New)
 	registry.Register("template", template.New)
 	var out bytes.Buffer
 	root := &cobra.Command{SilenceUsage: true}

@@ -16,9 +16,10 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/metrics"
+	"github.com/watchwright/watchwright/handlers/restart"
 	"github.com/watchwright/watchwright/handlers/template"
-	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/internal/specfile"
+	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 	"github.com/watchwright/watchwright/watchconfig"
@@ -98,7 +99,7 @@ func TestNoSlipInARecipeDeletesAnything(t *testing.T) {
 type run struct{ *Scenario }
 
 func registry() *engine.Registry {
-	return testengine.Registry(map[string]engine.Factory{"template": template.New, "metrics": metrics.New})
+	return testengine.Registry(map[string]engine.Factory{"restart": restart.New, "template": template.New, "metrics": metrics.New})
 }
 
 func (r *run) makeSlips(original string) {

@@ -47,7 +47,7 @@ bin/jobset-crcache:
 bin/kueue: test/tools/kueue/go.mod
 	$(call build-tool,kueue,sigs.k8s.io/kueue/cmd/kueue,,,-N -l)
 
-# Only the benchmark runs Reloader. It listens on every interface, at an address that no flag changes, so it is built
+# Reloader listens on every interface, at an address that no flag changes, so it is built
 # from a copy in which that one constant is on loopback. Like Trainer, it needs a newer Go than the product does.
 bin/reloader: export GOTOOLCHAIN := go1.27.3
 bin/reloader: test/tools/reloader/go.mod
