@@ -60,6 +60,35 @@ func hasReady(want string) Check {
 	}
 }
 
+func TestMemcachedRecipe(t *testing.T) {
+	t.Parallel()
+	r := startRecipe(t, "memcached")
+	cluster.Must(t, r.Cluster.ApplyFiles(t.Context(), r.NS, "../../examples/recipes/objects/memcached.yaml"))
+	r.Await("Deployment sessions", Has("1", "spec", "replicas"))
+	await := func(ready string) {
+		cluster.Eventually(t, func() error {
+			obj, err := r.Cluster.Client(t, "example.watchwright.dev/v1", "Memcached", r.NS).Get(t.Context(), "sessions", metav1.GetOptions{})
+			if err == nil {
+				err = Has("sessions."+r.NS+".svc:11211", "status", "endpoint")(obj)
+			}
+			if err == nil {
+				err = hasReady(ready)(obj)
+			}
+			return err
+		})
+	}
+	await("False")
+	r.SetStatus("Deployment sessions", `{observedGeneration: 1, replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1,
+  conditions: [{type: Available, status: "True"}, {type: Progressing, status: "True", reason: NewReplicaSetAvailable}]}`)
+	await("True")
+	r.Settle()
+	r.Stop()
+	r.Proxy.Reset()
+	r.Start()
+	r.Settle()
+	r.WantWrites()
+}
+
 func TestADeclaredKindOnlyGrows(t *testing.T) {
 	t.Parallel()
 	const size = "size: integer | default=1"
