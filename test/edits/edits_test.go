@@ -43,6 +43,7 @@ var recipes = map[string]struct {
 	"delete-finished":   {[]string{"Job recent"}, [][2]string{{"24h", "24m"}}},
 	"restart-on-change": {objects: []string{"Deployment app"}},
 	"export-conditions": {},
+	"memcached":         {objects: []string{"Deployment sessions", "Service sessions"}},
 }
 
 // slip changes a character, drops a line or cuts the text short.
@@ -76,6 +77,9 @@ func TestNoSlipInARecipeDeletesAnything(t *testing.T) {
 			// The recipe itself is confirmed, so each slip must void that line.
 			original := WithConfirm(run.Spec, run.Digest())
 			run.restart(original)
+			if name == "memcached" { // Its kind exists only now.
+				cluster.Must(t, r.Cluster.ApplyFiles(t.Context(), r.NS, cluster.Path("examples/recipes/objects/memcached.yaml")))
+			}
 			var objects []*unstructured.Unstructured
 			for _, what := range recipe.objects {
 				if what == "Service shop" {
