@@ -1,13 +1,10 @@
 package engine
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -26,8 +23,8 @@ const maxWatchSpecBytes = 128 << 10
 // version is a WatchSpec's spec at one generation.
 type version struct {
 	generation int64
-	// packed is the spec as its object's status keeps it.
-	packed      []byte
+	// document is the spec as JSON, which its object's status keeps.
+	document    string
 	account     string
 	prune       bool
 	permissions []Permission
@@ -49,11 +46,8 @@ func (t *tenant) load(ctx context.Context) {
 		return
 	}
 	t.log.Warn("spec refused", "generation", t.object.Generation, "error", err)
-	if status := t.object.Status; t.executor.Load() == nil && len(status.LastGood) > 0 {
-		if document, err = unpack(status.LastGood); err == nil {
-			err = t.start(ctx, document, status.LastGoodGeneration)
-		}
-		if err != nil {
+	if status := t.object.Status; t.executor.Load() == nil && status.LastGood != "" {
+		if err := t.start(ctx, []byte(status.LastGood), status.LastGoodGeneration); err != nil {
 			t.log.Warn("the last good version is refused too", "generation", status.LastGoodGeneration, "error", err)
 		}
 	}
@@ -91,7 +85,7 @@ func (t *tenant) start(ctx context.Context, document []byte, generation int64) e
 	c.executor.load(c.build, func() { c.executor.frozen = t.object.DeletionTimestamp != nil })
 	c.executor.changed.Notify()
 	t.running = version{
-		generation: generation, packed: pack(document), account: c.spec.Account(), prune: c.spec.OnRemoval == watchconfig.Prune,
+		generation: generation, document: string(document), account: c.spec.Account(), prune: c.spec.OnRemoval == watchconfig.Prune,
 		permissions: c.build.permissions(c.spec),
 	}
 	return nil
@@ -172,22 +166,6 @@ func (t *tenant) releasers() (all []*instance) {
 		}
 	}
 	return slices.DeleteFunc(all, func(in *instance) bool { _, ok := in.handler.(Releaser); return !ok })
-}
-
-func pack(document []byte) []byte {
-	var packed bytes.Buffer
-	w, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed) // Neither a valid level nor a buffer can fail.
-	_, _ = w.Write(document)
-	_ = w.Close()
-	return packed.Bytes()
-}
-
-func unpack(packed []byte) ([]byte, error) {
-	r, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		return nil, err
-	}
-	return io.ReadAll(io.LimitReader(r, maxWatchSpecBytes+1))
 }
 
 // requestLimiter is a rate limit that remembers when it last made a request wait.

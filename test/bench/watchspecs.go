@@ -65,7 +65,7 @@ func teams(ctx context.Context, s *server, set settings) (report, error) {
 	}
 	of := func(figure func(teamsRun) float64) []float64 { return pick(runs, figure) }
 	return report{
-		work:    fmt.Sprintf("Teams with a WatchSpec and %d objects each, every one of which gets a child. One run of each size.", objectsPerTeam),
+		work:    fmt.Sprintf("Teams with a WatchSpec and %d objects each, every one of which gets a child. One run of each size, with the program's own GOGC of 50.", objectsPerTeam),
 		columns: []string{grouped(sizes[0]) + " teams", grouped(sizes[1]) + " teams"},
 		rows: []row{
 			{"Peak memory", mebibytes, of(func(r teamsRun) float64 { return r.peak })},
@@ -109,7 +109,8 @@ func (s *server) applyTeamSpec(ctx context.Context, namespace string, version in
 
 // runTeams starts the program on n teams, and then gives the first few a new version.
 func (s *server) runTeams(ctx context.Context, n, edits, version int) (run teamsRun, err error) {
-	w, err := s.StartWatchwright(ctx, cluster.WatchwrightOptions{Args: []string{"--watch-specs"}})
+	// With no peer to match, the program keeps its own setting for the garbage collector.
+	w, err := s.StartWatchwright(ctx, cluster.WatchwrightOptions{Args: []string{"--watch-specs"}, Env: []string{"GOGC="}})
 	if err != nil {
 		return run, err
 	}

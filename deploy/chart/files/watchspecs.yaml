@@ -209,7 +209,7 @@ spec:
                 nullable: true
                 type: array
               lastGood:
-                description: The last version that was put in effect, as gzipped JSON.
+                description: The last version that was put in effect, as JSON.
                 nullable: true
                 type: string
               lastGoodGeneration:
