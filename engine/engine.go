@@ -107,6 +107,7 @@ func (e *Engine) Run(ctx context.Context) error {
 		return errors.New("the engine has already been run")
 	}
 	e.start()
+	defer e.conn.Spill.Remove()
 	defer e.stop()
 
 	group, ctx := errgroup.WithContext(ctx)

@@ -31,7 +31,7 @@ func (f Found) Metadata() (*metav1.ObjectMeta, error) {
 // JSON returns the object, with apiVersion and kind.
 func (f Found) JSON() ([]byte, error) {
 	if f.Reply == nil {
-		return f.entry.JSON(), nil
+		return f.entry.Unpack(nil)
 	}
 	text, err := rawjson.WholeShape(f.Kind).JSON(f.Reply)
 	return bytes.Clone(text), err

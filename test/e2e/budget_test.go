@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 
@@ -196,4 +197,23 @@ func TestAListWhosePagesKeepExpiringSaysSo(t *testing.T) {
 	allow()
 	r.WaitSynced()
 	equal(t, "objects", r.Watch("configmaps").Objects, objects)
+}
+
+func TestAWatchThatCanSpillStaysWhole(t *testing.T) {
+	t.Parallel()
+	r, dir := newRecordedEngine(t), t.TempDir()
+	r.options.SpillDir = dir
+	r.fill("big", 10, 64<<10, 0)
+	r.run(budgetSpec)
+	r.WaitState("bounded", engine.Synced)
+	r.WaitObjects("bounded", 10)
+	r.withinBudget()
+	r.proxy.Reset()
+	equal(t, "a read", r.value("big-9"), "value")
+	r.noRequests(reads)
+	equal(t, "the bodies are in the file", r.Metrics().Sum("watchwright_spill_bytes") >= 640<<10, true)
+	r.Stop()
+	left, err := os.ReadDir(dir)
+	cluster.Must(t, err)
+	equal(t, "files left", len(left), 0)
 }

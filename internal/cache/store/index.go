@@ -11,9 +11,10 @@ import (
 
 // Index says under which values an object is found. Indexes with the same name must be the same.
 type Index struct {
-	Name string
-	// Values must always return the same values for the same object.
+	Name   string
 	Values func(*Entry) []string
+	// fromHeader says that Values is cheap, and always returns the same values for the same entry.
+	fromHeader bool
 }
 
 // OwnerIndex finds an object under the UID of each of its owners.
@@ -31,7 +32,7 @@ func OwnerUIDs(meta *metav1.ObjectMeta, err error) (uids []string) {
 
 // LabelIndex finds an entry under its value of a label.
 func LabelIndex(key string) Index {
-	return Index{Name: "label " + key, Values: func(entry *Entry) []string {
+	return Index{Name: "label " + key, fromHeader: true, Values: func(entry *Entry) []string {
 		if entry.Labels().Has(key) {
 			return []string{entry.Labels().Get(key)}
 		}
@@ -44,7 +45,10 @@ func LabelIndex(key string) Index {
 type BuiltIndex struct {
 	Index
 	buckets table[string, []*Entry]
-	bytes   int64 // of the values and the slices
+	// filed lists the values that each entry is under, unless they are from its header. Asking again would unpack the
+	// entry, and could give other values.
+	filed table[*Entry, string]
+	bytes int64 // of the values and the slices
 }
 
 // BuildIndex indexes entries, which it reorders.
@@ -93,12 +97,17 @@ func (b *BuiltIndex) update(old, entry *Entry) {
 		values = b.Values(entry)
 	}
 	if old != nil {
-		for _, value := range b.Values(old) {
+		for _, value := range b.unfile(old) {
 			bucket := b.buckets.items[value]
 			if at, found := slices.BinarySearchFunc(bucket, old, compareNames); found && !slices.Contains(values, value) {
 				b.setBucket(value, slices.Delete(bucket, at, at+1))
 			}
 		}
+	}
+	if len(values) > 0 && !b.fromHeader {
+		list := string(appendList(nil, values...))
+		b.filed.set(entry, list)
+		b.bytes += allocated(len(list))
 	}
 	for _, value := range values {
 		bucket := b.buckets.items[value]
@@ -108,6 +117,22 @@ func (b *BuiltIndex) update(old, entry *Entry) {
 			b.setBucket(value, slices.Insert(bucket, at, entry))
 		}
 	}
+}
+
+// unfile forgets the values that an entry is under, and returns them.
+func (b *BuiltIndex) unfile(e *Entry) (values []string) {
+	if b.fromHeader {
+		return b.Values(e)
+	}
+	list := b.filed.items[e]
+	b.filed.delete(e)
+	b.bytes -= allocated(len(list))
+	for list != "" {
+		var value string
+		value, list = cut(list)
+		values = append(values, value)
+	}
+	return values
 }
 
 func (b *BuiltIndex) setBucket(value string, bucket []*Entry) {

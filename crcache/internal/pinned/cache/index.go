@@ -8,8 +8,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/rawjson"
 	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
@@ -28,6 +30,13 @@ type Term struct {
 	Retired *atomic.Bool
 	// onlyIfAllowed makes a cache scan, unless one of its watches has allowed the index.
 	onlyIfAllowed bool
+	// ofMetadata, if not nil, gives the index's values without an entry.
+	ofMetadata func(*metav1.ObjectMeta, error) []string
+}
+
+// OwnerTerm returns the term for the objects that have an owner with this UID.
+func OwnerTerm(uid types.UID) Term {
+	return Term{Index: store.OwnerIndex, Value: string(uid), Paths: [][]string{{"metadata"}}, ofMetadata: store.OwnerUIDs}
 }
 
 // FieldTerm returns a term for the values at a path. It has no Value yet.

@@ -98,5 +98,6 @@ func (i *Informer) list(q Query, need Need) (entries []*store.Entry, ok bool, be
 	entries = slices.DeleteFunc(i.matching(q, true), func(e *store.Entry) bool {
 		return len(outdated) > 0 && outdated[types.NamespacedName{Namespace: e.Namespace(), Name: e.Name()}]
 	})
-	return append(entries, written...), true, nil
+	// A term cannot match an entry that it fails to read.
+	return append(entries, written...), !closed(r.session.spillBroken), nil
 }

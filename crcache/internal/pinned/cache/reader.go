@@ -56,99 +56,146 @@ func (r Reader) caches(need Need) []*Informer {
 	return r.pool.serving(r.resource.Kind, need)
 }
 
-func (r Reader) encoder() store.Encoder {
-	return r.pool.Source.Encoder(store.Options{Kind: r.resource.Kind, DropManagedFields: r.dropManagedFields})
+// entryOf encodes what was found, unless it is an entry already.
+func (r Reader) entryOf(f Found) (*store.Entry, error) {
+	if f.entry != nil || f.Reply == nil {
+		return f.entry, nil
+	}
+	return r.pool.Source.Encoder(store.Options{Kind: r.resource.Kind, DropManagedFields: r.dropManagedFields}).Plain(f.Reply)
 }
 
-// Get returns nil if there is no such object. live says that the source was asked.
-func (r Reader) Get(ctx context.Context, namespace, name string, opts ReadOptions) (entry *store.Entry, live bool, err error) {
+// find returns the zero value if there is no such object. live says that the source was asked.
+func (r Reader) find(ctx context.Context, namespace, name string, opts ReadOptions) (_ Found, live bool, err error) {
 	if name == "" {
-		return nil, false, nil
+		return Found{}, false, nil
 	}
 	if !opts.Live {
 		entry, answer := lookup(ctx, r.caches(opts.Need), namespace, name, opts.Need)
 		if answer == Hit || answer == Absent && !opts.ConfirmMiss || answer == Filtered && opts.TrustMiss {
-			return entry, false, nil
+			return Found{entry: entry}, false, nil
 		}
 	}
 	read := r.pool.beginLiveRead(r.resource.Kind, name, Query{Namespace: namespace, Labels: labels.Everything()})
 	obj, err := r.pool.Source.Get(ctx, Selection{Resource: r.resource, Namespace: namespace, MetadataOnly: opts.MetadataOnly}, name)
 	switch {
 	case err != nil:
-		return nil, true, r.pool.Kinds.ClassifyNotFound(r.resource.Kind, err)
+		return Found{}, true, r.pool.Kinds.ClassifyNotFound(r.resource.Kind, err)
 	case obj == nil:
 		read.complete("")
-		return nil, true, nil
+		return Found{}, true, nil
 	}
 	read.found(obj)
-	if entry, err = r.encoder().Plain(obj); !errors.Is(err, store.ErrLeftOut) {
-		return entry, true, err
+	return Found{Kind: r.resource.Kind, Reply: obj}, true, nil
+}
+
+// Get returns nil if there is no such object. live says that the source was asked.
+func (r Reader) Get(ctx context.Context, namespace, name string, opts ReadOptions) (entry *store.Entry, live bool, err error) {
+	found, live, err := r.find(ctx, namespace, name, opts)
+	if err != nil {
+		return nil, live, err
+	}
+	if entry, err = r.entryOf(found); !errors.Is(err, store.ErrLeftOut) {
+		return entry, live, err
 	}
 	// An object that is cached must not seem to be gone.
-	_, _, uid, _ := rawjson.Identity(obj)
+	_, _, uid, _ := rawjson.Identity(found.Reply)
 	if slices.ContainsFunc(r.caches(opts.Need), func(i *Informer) bool { return i.CachedUID(namespace, name) == uid }) {
 		return nil, true, fmt.Errorf("%w on %s", err, object.NewKey(r.resource.Kind, namespace, name))
 	}
 	return nil, true, nil
 }
 
-var errStopped = errors.New("the reader has stopped")
+// ErrStop ends a call of [Reader.Each] early, and with no error.
+var ErrStop = errors.New("the reader has stopped")
 
-// List calls visit for each match, until that returns false. live says that the source was asked, a page at a time.
+// List is [Reader.Each] for entries, until visit returns false.
 func (r Reader) List(ctx context.Context, q Query, opts ReadOptions, visit func(*store.Entry) bool) (live bool, err error) {
+	return r.Each(ctx, q, opts, func(found Found) error {
+		entry, err := r.entryOf(found)
+		if err == nil && !visit(entry) {
+			return ErrStop
+		}
+		return err
+	})
+}
+
+// Each calls visit for each match, until that fails. live says that the source was asked, a page at a time.
+func (r Reader) Each(ctx context.Context, q Query, opts ReadOptions, visit func(Found) error) (live bool, err error) {
 	q.Namespace = r.resource.Scope(q.Namespace)
 	for _, t := range q.Terms {
 		opts.Need = opts.with(t)
 	}
+	var entries []*store.Entry
+	var cached bool
 	if !opts.Live {
-		if entries, cached := list(ctx, r.caches(opts.Need), q, opts.Need); cached {
-			slices.Values(entries)(visit)
-			return false, nil
-		}
+		entries, cached = list(ctx, r.caches(opts.Need), q, opts.Need)
 	}
+	if !cached {
+		err = r.eachLive(ctx, q, opts.MetadataOnly, visit)
+	}
+	for i := 0; cached && err == nil && i < len(entries); i++ {
+		err = visit(Found{entry: entries[i]})
+	}
+	if errors.Is(err, ErrStop) {
+		err = nil
+	}
+	return !cached, err
+}
+
+func (r Reader) eachLive(ctx context.Context, q Query, metadataOnly bool, visit func(Found) error) error {
 	read := r.pool.beginLiveRead(r.resource.Kind, "", Query{Namespace: q.Namespace, Labels: q.Labels, Fields: q.Fields})
-	selection := Selection{Resource: r.resource, Namespace: q.Namespace, Labels: q.Labels.String(), Fields: q.Fields, MetadataOnly: opts.MetadataOnly}
-	encode := r.encoder()
+	selection := Selection{Resource: r.resource, Namespace: q.Namespace, Labels: q.Labels.String(), Fields: q.Fields, MetadataOnly: metadataOnly}
 	version, err := r.pool.Scan(ctx, selection, ScanPage, func(obj runtime.Object) error {
 		read.found(obj)
-		switch entry, err := encode.Plain(obj); {
-		case err == nil && q.termsMatch(entry) && !visit(entry):
-			return errStopped
-		case !errors.Is(err, store.ErrLeftOut):
+		if err := r.visitMatch(Found{Kind: r.resource.Kind, Reply: obj}, q.Terms, visit); !errors.Is(err, store.ErrLeftOut) {
 			return err
 		}
 		return nil
 	})
 	if err == nil {
 		read.complete(version)
-	} else if !errors.Is(err, errStopped) {
-		return true, err
 	}
-	return true, nil
+	return err
+}
+
+// visitMatch visits a reply if it matches the terms, of which the source knows nothing.
+func (r Reader) visitMatch(found Found, terms []Term, visit func(Found) error) (err error) {
+	for _, t := range terms {
+		var values []string
+		if t.ofMetadata != nil {
+			values = t.ofMetadata(found.Metadata())
+		} else if found.entry, err = r.entryOf(found); err == nil {
+			values = t.Index.Values(found.entry)
+		}
+		if err != nil || !slices.Contains(values, t.Value) {
+			return err
+		}
+	}
+	return visit(found)
 }
 
 // Get reads one object of any kind through a [Reader], and fails with NotFound if there is none.
-func (p *Pool) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, opts ReadOptions) (*store.Entry, error) {
+func (p *Pool) Get(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, opts ReadOptions) (Found, error) {
 	resource, err := p.Kinds.Resolve(ctx, kind)
 	if err != nil {
-		return nil, err
+		return Found{}, err
 	}
 	if namespace, err = resource.Address(namespace, name); err != nil {
-		return nil, err
+		return Found{}, err
 	}
-	entry, _, err := p.Reader(resource).Get(ctx, namespace, name, opts)
-	if entry == nil && err == nil {
+	found, _, err := p.Reader(resource).find(ctx, namespace, name, opts)
+	if found.entry == nil && found.Reply == nil && err == nil {
 		err = apierrors.NewNotFound(resource.GVR().GroupResource(), name)
 	}
-	return entry, err
+	return found, err
 }
 
 // GetMetadata is Get for an object's metadata.
 func (p *Pool) GetMetadata(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, opts ReadOptions) (*metav1.ObjectMeta, error) {
 	opts.MetadataOnly = true
-	entry, err := p.Get(ctx, kind, namespace, name, opts)
+	found, err := p.Get(ctx, kind, namespace, name, opts)
 	if err != nil {
 		return nil, err
 	}
-	return entry.Metadata()
+	return found.Metadata()
 }

@@ -78,3 +78,10 @@ func receive[T any](ctx context.Context, request *rest.Request, path string) (*T
 	}
 	return reply, nil
 }
+
+// PatchOp is one step of a JSON patch.
+type PatchOp struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value"`
+}

@@ -97,7 +97,7 @@ func (s *Store) Len() int { return s.count }
 func (s *Store) Bytes() int64 {
 	total := s.bytes + s.namespaces.size() + s.sharedMetas.size() + s.bases.size()
 	for _, index := range s.indexes {
-		total += index.bytes + index.buckets.size()
+		total += index.bytes + index.buckets.size() + index.filed.size()
 	}
 	return total
 }
