@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -175,19 +174,10 @@ func (r *Scenario) Delete(what string) {
 	cluster.Must(r.T, client.Delete(r.T.Context(), name, metav1.DeleteOptions{}))
 }
 
-// Settle returns when the engine has been idle and has sent nothing for longer than a handler waits to look again at its own
-// writes. To wait for the effect of a change, use a marker first: Await, or AfterReconcile.
+// Settle returns when the engine has received every change so far, and has nothing left to do for it.
 func (r *Scenario) Settle() {
 	r.T.Helper()
-	cluster.Eventually(r.T, func() error {
-		r.WaitIdle()
-		before := r.Proxy.Count(nil)
-		time.Sleep(400 * time.Millisecond)
-		if r.WaitIdle(); r.Proxy.Count(nil) != before {
-			return fmt.Errorf("it keeps sending: %v", r.Proxy.Requests(nil)[before:])
-		}
-		return nil
-	})
+	r.WaitSettled(r.Cluster, r.Proxy)
 }
 
 // Writes lists what was written, except Events.
