@@ -28,12 +28,13 @@ type config struct {
 }
 
 type gaugeConfig struct {
-	Name    string            `json:"name"`
-	Help    string            `json:"help"`
-	Value   *source           `json:"value"`
-	Labels  map[string]source `json:"labels"`
-	ForEach *source           `json:"forEach"`
-	Sum     bool              `json:"sum"`
+	Name       string            `json:"name"`
+	Help       string            `json:"help"`
+	Value      *source           `json:"value"`
+	Labels     map[string]source `json:"labels"`
+	LabelsFrom map[string]source `json:"labelsFrom"`
+	ForEach    *source           `json:"forEach"`
+	Sum        bool              `json:"sum"`
 }
 
 // source is the text of an expression. YAML reads one that is just a number or a bool as that, and not as text.
@@ -88,21 +89,30 @@ func gaugeSetting(index int, keys ...string) []string {
 type compiler struct {
 	setup       engine.Setup
 	confinement *engine.Confinement
+	families    map[string]*family
 	errs        []error
 }
 
 func (c *compiler) report(err error, setting ...string) {
-	c.errs = append(c.errs, c.setup.ConfigError(err, setting...))
+	if err != nil {
+		c.errs = append(c.errs, c.setup.ConfigError(err, setting...))
+	}
 }
 
-// compile leaves it to the engine to refuse a name that is used twice, since that also sees the other handlers.
+// compile leaves it to the engine to refuse a name that another handler uses.
 func (cfg config) compile(setup engine.Setup, ofSecrets bool) ([]*gauge, error) {
-	c := &compiler{setup: setup, confinement: cfg.confinement}
+	c := &compiler{setup: setup, confinement: cfg.confinement, families: map[string]*family{}}
 	if len(cfg.Gauges) == 0 {
 		c.report(errors.New("at least one gauge is required"), "gauges")
 	}
 	if cfg.MaxSeries < 1 {
 		c.report(errors.New("must be at least 1"), "maxSeries")
+	}
+	for i, g := range cfg.Gauges {
+		c.addToFamily(i, g)
+	}
+	for _, f := range c.families {
+		c.complete(f)
 	}
 	gauges := make([]*gauge, len(cfg.Gauges))
 	for i, g := range cfg.Gauges {
@@ -113,9 +123,28 @@ func (cfg config) compile(setup engine.Setup, ofSecrets bool) ([]*gauge, error) 
 	return gauges, errors.Join(c.errs...)
 }
 
-func (c *compiler) gauge(index int, cfg gaugeConfig) *gauge {
+func (c *compiler) addToFamily(index int, cfg gaugeConfig) {
 	c.report(checkName(cfg.Name), gaugeSetting(index, "name")...)
-	g := &gauge{name: cfg.Name, sum: cfg.Sum}
+	f := cmp.Or(c.families[cfg.Name], &family{name: cfg.Name, sum: cfg.Sum})
+	c.families[cfg.Name], f.help = f, cmp.Or(f.help, cfg.Help)
+	if f.sum != cfg.Sum || cfg.Help != "" && cfg.Help != f.help {
+		c.report(errors.New("an earlier entry with this name has another sum or help"), gaugeSetting(index, "name")...)
+	}
+	f.labels = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(f.labels, maps.Keys(cfg.Labels)))))
+}
+
+func (c *compiler) complete(f *family) {
+	f.help, f.reserved = cmp.Or(f.help, "From the handler "+c.setup.Name+"."), objectLabels
+	if own := c.confinement; own != nil {
+		// A name has one help text, and other teams may use the same name.
+		f.help, f.origin = "From WatchSpecs.", prometheus.Labels{specLabel: own.Namespace + "/" + own.Name}
+		f.reserved = slices.Concat(objectLabels, originLabels)
+	}
+	f.desc = f.describe(nil)
+}
+
+func (c *compiler) gauge(index int, cfg gaugeConfig) *gauge {
+	g := &gauge{family: c.families[cfg.Name], index: index}
 	vars := []string{objectVariable}
 	formulaOf := func(compile func(string, ...string) (*expression.Expression, error), text source, keys ...string) *formula {
 		compiled, err := compile(string(text), vars...)
@@ -126,14 +155,17 @@ func (c *compiler) gauge(index int, cfg gaugeConfig) *gauge {
 		return &formula{Expression: compiled, setting: gaugeSetting(index, keys...)}
 	}
 	if cfg.ForEach != nil {
-		g.forEach = formulaOf(expression.CompileList, *cfg.ForEach, "forEach")
-		vars = append(vars, itemVariable, indexVariable)
+		g.forEach = formulaOf(expression.CompileEntries, *cfg.ForEach, "forEach")
+		vars = append(vars, itemVariable, indexVariable, keyVariable)
 	}
 	if cfg.Value != nil {
 		g.value = formulaOf(expression.Compile, *cfg.Value, "value")
 	}
-	names := slices.Sorted(maps.Keys(cfg.Labels))
-	for _, name := range names {
+	g.values = make([]*formula, len(g.labels))
+	for i, name := range g.labels {
+		if _, listed := cfg.Labels[name]; !listed {
+			continue
+		}
 		err := checkName(name)
 		if !cfg.Sum && slices.Contains(objectLabels, name) {
 			err = fmt.Errorf("the label %s is added for you, unless sum is true", name)
@@ -141,17 +173,12 @@ func (c *compiler) gauge(index int, cfg gaugeConfig) *gauge {
 			err = fmt.Errorf("the label %s says where a series comes from, so a spec with a serviceAccountName cannot set it", name)
 		}
 		c.report(err, gaugeSetting(index, "labels", name)...)
-		g.labels = append(g.labels, formulaOf(expression.Compile, cfg.Labels[name], "labels", name))
+		g.values[i] = formulaOf(expression.Compile, cfg.Labels[name], "labels", name)
 	}
-	if !cfg.Sum {
-		names = append(names, objectLabels...)
+	for _, prefix := range slices.Sorted(maps.Keys(cfg.LabelsFrom)) {
+		c.report(checkName(prefix), gaugeSetting(index, "labelsFrom", prefix)...)
+		g.labelsFrom = append(g.labelsFrom, formulaOf(expression.CompileMap, cfg.LabelsFrom[prefix], "labelsFrom", prefix))
 	}
-	help, origin := cmp.Or(cfg.Help, "From the handler "+c.setup.Name+"."), prometheus.Labels{}
-	if own := c.confinement; own != nil {
-		// A name has one help text, and other teams may use the same name.
-		help, origin[specLabel] = "From WatchSpecs.", own.Namespace+"/"+own.Name
-	}
-	g.desc = prometheus.NewDesc(cfg.Name, help, names, origin)
 	return g
 }
 

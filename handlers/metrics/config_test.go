@@ -56,7 +56,8 @@ func TestMistakesHaveALine(t *testing.T) {
 		"- name: a\n  labels:\n    a.b/c: '1'":  {"line 10: ", `did you mean "a_b_c"?`},
 		"- name: a\nmaxSeries: 0":               {"line 9: ", "at least 1"},
 		"- name: a-\n- name: b\n  value: (":     {"line 8: ", "line 10: "},
-		"- name: a\n- name: a":                  {"line 9: ", "the handler metrics already exports a metric named a"},
+		"- name: a\n- {name: a, sum: true}":     {"line 9: ", "has another sum or help"},
+		"- name: a\n  labelsFrom: {x_: '[1]'}":  {"line 9: ", "not a map"},
 		"- name: watchwright_leader":            {"line 8: ", "names that start with watchwright_"},
 		"- name: go_goroutines":                 {"line 8: ", "names that start with go_"},
 		"- name: process_cpu_seconds_total":     {"line 8: ", "names that start with process_"},
@@ -87,6 +88,7 @@ func TestWhatAWatchMayFeed(t *testing.T) {
 	for _, tc := range []struct{ watch, gauges, want string }{
 		{"kind: Pod, owner: {apiVersion: apps/v1, kind: ReplicaSet}", "- name: a", "watch ReplicaSet itself"},
 		{"kind: Secret", "- {name: a, labels: {l: object.data.password}}", "allowSecrets"},
+		{"kind: Secret", "- {name: a, labelsFrom: {l: object.data}}", "allowSecrets"},
 		{"kind: Secret", "- {name: a, labels: {l: toJSON(object)}}", "allowSecrets"},
 		{"kind: Secret", "- {name: a, forEach: '[object]', labels: {l: item.data.password}}", "allowSecrets"},
 		{"kind: Secret", "- {name: a, labels: {l: object.type}, value: object.metadata.creationTimestamp}", ""},

@@ -10,7 +10,6 @@ import (
 	"time"
 	"unique"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/watchwright/watchwright/internal/expression"
@@ -18,7 +17,7 @@ import (
 )
 
 const (
-	objectVariable, itemVariable, indexVariable = "object", "item", "index"
+	objectVariable, itemVariable, indexVariable, keyVariable = "object", "item", "index", "key"
 
 	maxItems      = 1000
 	maxLabelBytes = 1024
@@ -26,12 +25,12 @@ const (
 
 // gauge is a compiled entry of the config. It is safe for concurrent use.
 type gauge struct {
-	name string
-	desc *prometheus.Desc
-	sum  bool
-	// forEach and value are nil if the config leaves them out. The labels are in the order of desc.
+	*family
+	index int
+	// forEach and value are nil if the config leaves them out.
 	forEach, value *formula
-	labels         []*formula
+	// values has an expression for each of the family's labels, or nil if only other entries list that.
+	values, labelsFrom []*formula
 }
 
 // formula is an expression with its place in the config.
@@ -41,7 +40,7 @@ type formula struct {
 }
 
 func (g *gauge) formulas() []*formula {
-	return slices.DeleteFunc(append([]*formula{g.forEach, g.value}, g.labels...), func(f *formula) bool { return f == nil })
+	return slices.DeleteFunc(slices.Concat([]*formula{g.forEach, g.value}, g.values, g.labelsFrom), func(f *formula) bool { return f == nil })
 }
 
 // objectPaths returns the fields of the object that a formula reads, directly or through item.
@@ -65,30 +64,38 @@ func (g *gauge) failure(f *formula, err error) error {
 
 // evaluate returns an object's samples, each series once, and the first failure. An item that fails costs only its own series.
 func (g *gauge) evaluate(vars expression.Vars) (samples []sample, failure error) {
-	items := []expression.Value{nil}
+	keys, items := []expression.Value{nil}, []expression.Value{nil}
 	if g.forEach != nil {
-		if items, failure = g.forEach.List(vars, maxItems); failure != nil {
+		if keys, items, failure = g.forEach.Entries(vars, maxItems); failure != nil {
 			return nil, g.failure(g.forEach, failure)
 		}
 	}
 	for index, item := range items {
-		vars[itemVariable], vars[indexVariable] = item, int64(index)
+		vars[itemVariable], vars[indexVariable], vars[keyVariable] = item, int64(index), keys[index]
 		s, present, err := g.sample(vars)
-		earlier := slices.IndexFunc(samples, func(other sample) bool { return other.series == s.series })
 		switch {
 		case errors.Is(err, expression.ErrLimit):
 			return nil, err
 		case !present:
 			failure = cmp.Or(failure, err)
-		case earlier < 0:
-			samples = append(samples, s)
-		case g.sum:
-			samples[earlier].value += s.value
-		default:
+		case !s.addTo(&samples):
 			failure = cmp.Or(failure, g.failure(g.forEach, fmt.Errorf("item %d has the same labels as an earlier one; add a label that tells them apart", index)))
 		}
 	}
 	return samples, failure
+}
+
+// addTo adds a sample to those of its object. It reports false if one of them has its series, which is not a sum.
+func (s sample) addTo(samples *[]sample) bool {
+	switch earlier := slices.IndexFunc(*samples, func(other sample) bool { return other.series == s.series }); {
+	case earlier < 0:
+		*samples = append(*samples, s)
+	case s.series.Value().family.sum:
+		(*samples)[earlier].value += s.value
+	default:
+		return false
+	}
+	return true
 }
 
 // sample evaluates the value first, so that a null value can guard labels that would fail.
@@ -107,12 +114,19 @@ func (g *gauge) sample(vars expression.Vars) (s sample, present bool, err error)
 		}
 	}
 	values := make([]string, len(g.labels))
-	for i, label := range g.labels {
+	for i, label := range g.values {
+		if label == nil {
+			continue
+		}
 		if values[i], err = labelValue(label, vars); err != nil {
 			return s, false, g.failure(label, err)
 		}
 	}
-	s.series = unique.Make(newSeries(g, values))
+	pairs, err := g.labelsFromMaps(vars)
+	if err != nil {
+		return s, false, err
+	}
+	s.series = unique.Make(newSeries(g.family, append(values, pairs...)))
 	return s, true, nil
 }
 
@@ -155,6 +169,10 @@ func labelValue(label *formula, vars expression.Vars) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	return labelText(result)
+}
+
+func labelText(result expression.Value) (string, error) {
 	value, err := expression.JSON(result)
 	if err != nil {
 		return "", err

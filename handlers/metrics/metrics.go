@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -98,7 +99,12 @@ func (h *handler) evaluate(ctx context.Context, object map[string]any) (samples 
 	vars := expression.Metered(ctx, expression.ShareLimits(expression.Vars{objectVariable: object}))
 	for _, g := range h.gauges {
 		own, err := g.evaluate(vars)
-		if samples = append(samples, own...); err != nil {
+		for _, s := range own {
+			if !s.addTo(&samples) && err == nil {
+				err = fmt.Errorf("gauges[%d] (%s): an earlier entry has a series with the same labels; add a label that tells them apart", g.index, g.name)
+			}
+		}
+		if err != nil {
 			failures = append(failures, err.Error())
 		}
 	}
@@ -135,8 +141,10 @@ func (h *handler) FieldReads() (reads []engine.FieldRead) {
 
 // ExportedMetrics implements [engine.Exporter].
 func (h *handler) ExportedMetrics() (exported []engine.ExportedMetric) {
-	for i, g := range h.gauges {
-		exported = append(exported, engine.ExportedMetric{Name: g.name, Setting: gaugeSetting(i, "name")})
+	for _, g := range h.gauges {
+		if !slices.ContainsFunc(exported, func(m engine.ExportedMetric) bool { return m.Name == g.name }) {
+			exported = append(exported, engine.ExportedMetric{Name: g.name, Setting: gaugeSetting(g.index, "name")})
+		}
 	}
 	return exported
 }

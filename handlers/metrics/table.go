@@ -18,19 +18,27 @@ import (
 // labelEnd follows each value in a series' labels. It is not valid UTF-8, so no value holds it.
 const labelEnd = "\xff"
 
-// series is a gauge with the values of the labels that its config lists.
+// series is a family with the values of the labels that it lists, and then the name and the value of each label from a map.
 type series struct {
-	gauge  *gauge
+	family *family
 	labels string
 }
 
-func newSeries(g *gauge, values []string) series {
-	return series{g, strings.Join(append(values, ""), labelEnd)}
+func newSeries(f *family, labels []string) series {
+	return series{f, strings.Join(append(labels, ""), labelEnd)}
 }
 
 func (s series) metric(value float64, moreLabels ...string) prometheus.Metric {
-	values := strings.Split(s.labels, labelEnd)
-	return prometheus.MustNewConstMetric(s.gauge.desc, prometheus.GaugeValue, value, append(values[:len(values)-1], moreLabels...)...)
+	parts, listed, desc := strings.Split(s.labels, labelEnd), len(s.family.labels), s.family.desc
+	values := parts[:listed:listed]
+	var fromMaps []string
+	for pair := range slices.Chunk(parts[listed:len(parts)-1], 2) {
+		fromMaps, values = append(fromMaps, pair[0]), append(values, pair[1])
+	}
+	if len(fromMaps) > 0 {
+		desc = s.family.describe(fromMaps)
+	}
+	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append(values, moreLabels...)...)
 }
 
 // sample is one object's value for a series. Most objects have the same few labels, so those are stored once.
@@ -101,7 +109,7 @@ func (t *table) set(key engine.Key, samples []sample, failure string) (c change)
 
 	var accepted []sample
 	for _, s := range samples {
-		g := s.series.Value().gauge
+		g := s.series.Value().family
 		holder := slices.IndexFunc(sameName, func(other engine.Key) bool { return !g.sum && holds(t.samples[other], s.series) })
 		switch {
 		case holder >= 0:
@@ -138,7 +146,7 @@ func (t *table) take(s unique.Handle[series]) bool {
 		}
 		t.count++
 	}
-	if s.Value().gauge.sum {
+	if s.Value().family.sum {
 		t.addends[s]++
 	}
 	return true
@@ -190,7 +198,7 @@ func (t *table) export(ch chan<- prometheus.Metric) {
 	sums := make(map[unique.Handle[series]]float64, len(t.addends))
 	for key, samples := range t.samples {
 		for _, s := range samples {
-			if series := s.series.Value(); series.gauge.sum {
+			if series := s.series.Value(); series.family.sum {
 				sums[s.series] += s.value
 			} else {
 				ch <- series.metric(s.value, key.Namespace, key.Name)

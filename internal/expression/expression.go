@@ -13,6 +13,7 @@ package expression
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -119,29 +120,39 @@ func Compile(source string, vars ...string) (*Expression, error) {
 
 // CompileBool is [Compile] for an expression that must yield true or false.
 func CompileBool(source string, vars ...string) (*Expression, error) {
-	return compileAs(types.BoolKind, "true or false", source, vars)
+	return compileAs("true or false", source, vars, types.BoolKind)
 }
 
 // CompileList is [Compile] for an expression that must yield a list.
 func CompileList(source string, vars ...string) (*Expression, error) {
-	return compileAs(types.ListKind, "a list", source, vars)
+	return compileAs("a list", source, vars, types.ListKind)
+}
+
+// CompileEntries is [Compile] for an expression that must yield a list or a map.
+func CompileEntries(source string, vars ...string) (*Expression, error) {
+	return compileAs("a list or a map", source, vars, types.ListKind, types.MapKind)
+}
+
+// CompileMap is [Compile] for an expression that must yield a map.
+func CompileMap(source string, vars ...string) (*Expression, error) {
+	return compileAs("a map", source, vars, types.MapKind)
 }
 
 // CompileTimestamp is [Compile] for an expression that must yield a timestamp, null or an optional timestamp.
 func CompileTimestamp(source string, vars ...string) (*Expression, error) {
-	return compileAs(types.TimestampKind, "a timestamp or null", source, vars)
+	return compileAs("a timestamp or null", source, vars, types.TimestampKind, types.NullTypeKind)
 }
 
-func compileAs(kind types.Kind, want, source string, vars []string) (*Expression, error) {
+func compileAs(want, source string, vars []string, kinds ...types.Kind) (*Expression, error) {
 	e, err := Compile(source, vars...)
 	if err != nil {
 		return nil, err
 	}
 	t := e.ast.OutputType()
-	if kind != types.BoolKind && t.TypeName() == types.OptionalType.TypeName() {
+	if kinds[0] != types.BoolKind && t.TypeName() == types.OptionalType.TypeName() {
 		t = t.Parameters()[0]
 	}
-	if t.Kind() != kind && t.Kind() != types.DynKind && (kind != types.TimestampKind || t.Kind() != types.NullTypeKind) {
+	if t.Kind() != types.DynKind && !slices.Contains(kinds, t.Kind()) {
 		return nil, fmt.Errorf("the expression yields %s, not %s", t, want)
 	}
 	return e, nil
@@ -226,6 +237,36 @@ func (e *Expression) List(vars Vars, limit int) ([]Value, error) {
 	if !ok {
 		return nil, fmt.Errorf("the expression yields %s, not a list", out.Type().TypeName())
 	}
+	return itemsOf(list, limit)
+}
+
+// Entries is [Expression.List] for a list or a map. The keys of a map come in order, and those of a list are its indexes.
+func (e *Expression) Entries(vars Vars, limit int) (keys, values []Value, err error) {
+	out, err := e.Value(vars)
+	if err != nil {
+		return nil, nil, err
+	}
+	out, present := unwrapOptional(out)
+	switch out := inOrder(out).(type) {
+	case traits.Lister:
+		values, err = itemsOf(out, limit)
+		for i := range values {
+			keys = append(keys, types.Int(i))
+		}
+	case orderedMap:
+		keys, err = itemsOf(out.keys, limit)
+		for _, key := range keys {
+			values = append(values, out.Get(key))
+		}
+	default:
+		if present {
+			err = fmt.Errorf("the expression yields %s, not a list or a map", out.Type().TypeName())
+		}
+	}
+	return keys, values, err
+}
+
+func itemsOf(list traits.Lister, limit int) ([]Value, error) {
 	if n := items(list); n > int64(limit) {
 		return nil, limitError(fmt.Sprintf("the list has %d items; the limit is %d", n, limit))
 	}
