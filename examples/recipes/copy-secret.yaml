@@ -14,6 +14,7 @@ handlers:
       children:
         copy:
           when: object.metadata.?labels.?team.hasValue() && object.metadata.name != "infra"
+          recreateWhen: self.type != inputs.source.type # The type of a Secret cannot be changed.
           object:
             apiVersion: v1
             kind: Secret

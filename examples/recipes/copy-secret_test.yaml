@@ -12,10 +12,18 @@ cases:
     steps:
       - name: the source changes
         objects:
-          - {apiVersion: v1, kind: Secret, metadata: {name: registry, namespace: infra}, stringData: {password: rotated}}
+          - {apiVersion: v1, kind: Secret, metadata: {name: registry, namespace: infra}, type: Opaque, stringData: {password: rotated}}
         expect:
           children:
             - {kind: Secret, metadata: {name: registry, namespace: search}, stringData: {password: rotated, token: null}}
+          deletions: []
+      - name: the source gets another type
+        objects:
+          - {apiVersion: v1, kind: Secret, metadata: {name: registry, namespace: infra}, type: example.com/other, stringData: {password: new}}
+        expect:
+          deletions: [Secret search/registry]
+          children:
+            - {kind: Secret, metadata: {name: registry, namespace: search}, type: example.com/other, stringData: {password: new}}
       - name: the label goes
         patch:
           - {kind: Namespace, metadata: {name: search, labels: {team: null}}}

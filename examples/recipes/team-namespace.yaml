@@ -1,5 +1,6 @@
-# Gives each namespace that has the label "team" a quota, a RoleBinding for the group of that name, and a NetworkPolicy
-# that admits traffic only from the same team's namespaces. A namespace that loses the label keeps only the NetworkPolicy.
+# Gives each namespace that has the label "team" a quota with default requests, a RoleBinding for the group of that name, and a
+# NetworkPolicy that admits traffic only from the same team's namespaces.
+# A namespace that loses the label keeps only the NetworkPolicy.
 apiVersion: watchwright.dev/v1alpha1
 kind: WatchSpec
 watches:
@@ -8,10 +9,19 @@ handlers:
   - name: team-namespace
     type: template
     config:
-      when: variables.team != "" # The server refuses a group with no name, so the former team would keep its access.
+      # The server refuses a group with no name, so the former team would keep its access. In kube-system, the policy would cut off DNS.
+      when: variables.team != "" && !object.metadata.name.startsWith("kube-")
       variables:
         team: object.metadata.labels.team
       children:
+        defaults: # The quota refuses a Pod that has no requests.
+          object:
+            apiVersion: v1
+            kind: LimitRange
+            metadata: {name: team, namespace: "${object.metadata.name}"}
+            spec:
+              limits:
+                - {type: Container, defaultRequest: {cpu: 100m, memory: 128Mi}}
         quota:
           object:
             apiVersion: v1

@@ -4,6 +4,7 @@ cases:
       - {apiVersion: v1, kind: Namespace, metadata: {name: search, labels: {team: finders}}}
     expect: &all
       children:
+        - {kind: LimitRange, metadata: {name: team, namespace: search}}
         - {kind: ResourceQuota, metadata: {name: team, namespace: search}, spec: {hard: {pods: "50"}}}
         - {kind: RoleBinding, metadata: {name: team, namespace: search}, subjects: [{kind: Group, name: finders}]}
         - kind: NetworkPolicy
@@ -14,7 +15,13 @@ cases:
           - {kind: Namespace, metadata: {name: search, labels: {team: null}}}
         expect:
           children: []
-          deletions: [ResourceQuota search/team, RoleBinding search/team]
+          deletions: [LimitRange search/team, ResourceQuota search/team, RoleBinding search/team]
       - patch:
           - {kind: Namespace, metadata: {name: search, labels: {team: finders}}}
         expect: *all
+
+  - name: a system namespace and an empty label get nothing
+    objects:
+      - {apiVersion: v1, kind: Namespace, metadata: {name: kube-system, labels: {team: platform}}}
+      - {apiVersion: v1, kind: Namespace, metadata: {name: nobodys, labels: {team: ""}}}
+    expect: {children: []}

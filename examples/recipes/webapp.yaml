@@ -19,7 +19,7 @@ handlers:
             kind: Deployment
             metadata: {name: "${object.metadata.name}"}
             spec:
-              replicas: ${object.spec.?replicas} # Left out, it is an autoscaler's to set.
+              replicas: ${object.spec.?replicas} # Left out, they stay as they are, for an autoscaler to set.
               selector: {matchLabels: "${variables.labels}"}
               template:
                 metadata: {labels: "${variables.labels}"}
@@ -37,7 +37,7 @@ handlers:
               selector: ${children.deployment.spec.selector.matchLabels}
               ports: [{name: http, port: 80, targetPort: http}]
         ingress:
-          when: has(object.spec.host)
+          when: has(object.spec.host) && object.spec.host != "" # A rule with no host would take the requests for every host.
           object:
             apiVersion: networking.k8s.io/v1
             kind: Ingress

@@ -40,3 +40,12 @@ cases:
       - delete: [WebApp shop]
         expect:
           deletions: [Deployment shop, Service shop]
+
+  - name: the replicas stay when they are left to an autoscaler, and an empty host gets no Ingress
+    objects: [objects/webapp.yaml]
+    steps:
+      - patch:
+          - {kind: WebApp, metadata: {name: shop}, spec: {replicas: null, host: ""}}
+          - {kind: Deployment, metadata: {name: shop}, status: {availableReplicas: 2}}
+        expect:
+          children: [*deployment, {kind: Service, metadata: {name: shop}}]

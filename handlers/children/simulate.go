@@ -98,6 +98,10 @@ func (s *Simulation) write(c *child, live *unstructured.Unstructured, outdated b
 		marked := s.owner.marked(c, nil, c.desired)
 		if live != nil {
 			marked = s.owner.marked(c, live, c.desired)
+			if replicas, stay := LeftReplicas(c.body, live); stay {
+				marked = marked.DeepCopy()
+				_ = unstructured.SetNestedField(marked.Object, replicas, "spec", "replicas") // A spec that is not a map is left for the test to find.
+			}
 		}
 		if live, err = s.cluster.Apply(s.owner.handler.fieldManager(), marked); err != nil {
 			return fmt.Errorf("%s: %w", c.id, err)

@@ -70,6 +70,12 @@ func (r *requests) warnNotApplied(ctx context.Context, c *child, refusal error) 
 // update brings an existing child to its desired form, and returns the result. Where an apply cannot get there, it merges
 // in the client and patches.
 func (r *requests) update(ctx context.Context, c *child, live *unstructured.Unstructured, dryRun bool) (*unstructured.Unstructured, error) {
+	if !dryRun {
+		var err error
+		if live, err = r.releaseReplicas(ctx, c, live); err != nil {
+			return nil, err
+		}
+	}
 	reply := &unstructured.Unstructured{}
 	refusal := r.writer.Apply(ctx, r.owner.marked(c, live, c.desired), r.writeOptions(reply, dryRun))
 	if !apierrors.IsInvalid(refusal) && !breaksSchema(c, refusal) {

@@ -27,6 +27,8 @@ type desiredChild struct {
 	vars expression.Vars
 	// unready says that live exists and does not meet its readyWhen. It is worked out only for a rolling update.
 	unready bool
+	// recreate says that live meets its recreateWhen.
+	recreate bool
 	// adopt evaluates adoptWhen.
 	adopt func(existing *unstructured.Unstructured) (bool, error)
 	// after is set if this was worked out by looking ahead.
@@ -35,9 +37,17 @@ type desiredChild struct {
 
 func (c *desiredChild) sensitive() bool { return holdsSecret(c.node.child.object) }
 
+func (c *desiredChild) policy() rollout.Policy {
+	policy := c.node.child.policy
+	if c.recreate {
+		policy.UpdateStrategy = children.Recreate
+	}
+	return policy
+}
+
 func (c *desiredChild) asChild() rollout.Child {
 	return rollout.Child{
-		Object: c.object, Live: c.live, Policy: c.node.child.policy, Sensitive: c.sensitive(), Strict: true, Adopt: c.adopt, Unready: c.unready,
+		Object: c.object, Live: c.live, Policy: c.policy(), Sensitive: c.sensitive(), Strict: true, Adopt: c.adopt, Unready: c.unready,
 	}
 }
 
@@ -133,6 +143,11 @@ func (e *evaluation) desire(ctx context.Context, n *node) ([]*desiredChild, erro
 			return nil, problemf(n.at(), failed, "it makes %s for more than one item", key)
 		}
 		own[key], c.live, desired = true, e.byKey[key], append(desired, c)
+		if c.live != nil {
+			if c.recreate, err = e.testObject(n.child.recreateWhen, vars, varSelf, c.live); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return desired, nil
 }
@@ -211,20 +226,24 @@ func (e *evaluation) buildChild(ctx context.Context, n *node, vars expression.Va
 }
 
 // adopter returns the test of adoptWhen. Without that a template adopts nothing, not even what the object's own controller made.
-// An object that lacks a field which the test reads is not adopted.
 func (e *evaluation) adopter(n *node, vars expression.Vars) func(*unstructured.Unstructured) (bool, error) {
 	return func(existing *unstructured.Unstructured) (bool, error) {
-		if n.child.adoptWhen == nil {
-			return false, nil
-		}
-		vars := maps.Clone(vars)
-		vars[varExisting] = existing.Object
-		adopt, err := e.test(n.child.adoptWhen, vars)
-		if p, isProblem := errors.AsType[*problem](err); isProblem && p.severity == missing {
-			return false, nil
-		}
-		return adopt, err
+		return e.testObject(n.child.adoptWhen, vars, varExisting, existing)
 	}
+}
+
+// testObject evaluates a condition on an object in the cluster. It is false if it is absent, or reads a field that is.
+func (e *evaluation) testObject(condition *value, vars expression.Vars, name string, obj *unstructured.Unstructured) (bool, error) {
+	if condition == nil {
+		return false, nil
+	}
+	vars = maps.Clone(vars)
+	vars[name] = obj.Object
+	holds, err := e.test(condition, vars)
+	if p, isProblem := errors.AsType[*problem](err); isProblem && p.severity == missing {
+		return false, nil
+	}
+	return holds, err
 }
 
 // expected returns the child as it will probably be once it has been applied.

@@ -161,6 +161,7 @@ func (c *compiler) addChild(n *node, written childConfig, allowSecrets bool) {
 	ch.whenPerItem = refersTo(ch.when, perItem...)
 	ch.readyWhen = c.condition(at.in("readyWhen"), written.ReadyWhen, append(perItem, varSelf)...)
 	ch.adoptWhen = c.condition(at.in("adoptWhen"), written.AdoptWhen, append(perItem, varExisting)...)
+	ch.recreateWhen = c.condition(at.in("recreateWhen"), written.RecreateWhen, append(perItem, varSelf)...)
 	ch.dependsOn = &value{at: at.in("dependsOn"), isList: true}
 	for i, name := range written.DependsOn {
 		ch.dependsOn.items = append(ch.dependsOn.items, c.bare(ch.dependsOn.at.in(strconv.Itoa(i)), fmt.Sprintf("%s[%q]", varChildren, name), expression.Compile))
@@ -179,6 +180,9 @@ func (c *compiler) addChild(n *node, written childConfig, allowSecrets bool) {
 		c.failf(ch.adoptWhen.at, "reads Secrets that the template has not made; set allowSecrets to permit that")
 	}
 	c.check(at.in("updateStrategy"), rollout.Policy{UpdateStrategy: ch.policy.UpdateStrategy}.Validate(n.kind.GroupKind()))
+	if ch.recreateWhen != nil && (ch.policy.UpdateStrategy != children.InPlace || wellknown.IsNamespaceOrCRD(n.kind.GroupKind())) {
+		c.failf(ch.recreateWhen.at, "needs the updateStrategy InPlace, and a kind other than a Namespace or CRD")
+	}
 	c.check(at.in("prune"), rollout.Policy{UpdateStrategy: children.InPlace, Prune: written.Prune}.Validate(n.kind.GroupKind()))
 	switch i := slices.IndexFunc(c.childKinds, func(k schema.GroupVersionKind) bool { return k.GroupKind() == n.kind.GroupKind() }); {
 	case i < 0:

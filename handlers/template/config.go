@@ -32,6 +32,7 @@ type childConfig struct {
 	ReadyWhen      any                     `json:"readyWhen"`
 	DependsOn      []string                `json:"dependsOn"`
 	AdoptWhen      any                     `json:"adoptWhen"`
+	RecreateWhen   any                     `json:"recreateWhen"`
 	Prune          children.PrunePolicy    `json:"prune"`
 	UpdateStrategy children.UpdateStrategy `json:"updateStrategy"`
 }

@@ -78,7 +78,7 @@ func (h *handler) childPermissions(n *node) []engine.Permission {
 	permissions := []engine.Permission{watch, {Kind: n.kind, Verbs: []string{"get", "create", "patch", "delete"}, Namespaces: namespaces}}
 
 	name := object.get("metadata", "name").plain()
-	if n.child.policy.Method() == children.Recreate {
+	if n.child.policy.Method() == children.Recreate || n.child.recreateWhen != nil {
 		name = "" // Its dry run is a plain create, which RBAC sees with no name.
 	}
 	ref := rbacv1.RoleRef{Kind: object.get("roleRef", "kind").plain(), Name: object.get("roleRef", "name").plain()}

@@ -167,11 +167,13 @@ func pathTo(path, key string) string {
 
 // removals lists the fields of a child that the handler has set and no longer wants. It does not look into lists.
 func removals(handler string, want, live *unstructured.Unstructured) (removed []FieldChange) {
+	_, replicasStay := children.LeftReplicas(want, live)
 	var walk func(path string, owned, want map[string]any)
 	walk = func(path string, owned, want map[string]any) {
 		for _, name := range slices.Sorted(maps.Keys(owned)) {
 			key, isField := strings.CutPrefix(name, "f:")
-			if !isField || strings.HasPrefix(key, "watchwright.dev/") || path == "metadata" && key == "ownerReferences" {
+			if !isField || strings.HasPrefix(key, "watchwright.dev/") || path == "metadata" && key == "ownerReferences" ||
+				replicasStay && path == "spec" && key == "replicas" {
 				continue
 			}
 			inner, _ := owned[name].(map[string]any)

@@ -199,7 +199,7 @@ func (o *objectPreview) addChild(ctx context.Context, c *desiredChild) (err erro
 		change.Action, change.Body = Create, hidden(c.node.child.object, body, body.Object)
 	} else {
 		change.Fields = append(differences(c.node.child.object, body.Object, live, children.HoldsSensitive(live)), removals(o.entry.StoredName(), body, live)...)
-		if c.node.child.policy.Method() == children.Recreate {
+		if c.policy().Method() == children.Recreate {
 			change.Action = Recreate
 		}
 	}

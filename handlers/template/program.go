@@ -56,7 +56,7 @@ type input struct {
 }
 
 type child struct {
-	object, when, forEach, readyWhen, adoptWhen *value
+	object, when, forEach, readyWhen, adoptWhen, recreateWhen *value
 	// dependsOn is a list of references to children, which are waited for and never evaluated.
 	dependsOn *value
 	policy    rollout.Policy
@@ -74,7 +74,7 @@ func (n *node) settings() []*value {
 	case n.input != nil:
 		return []*value{n.input.namespace, n.input.name, n.input.names, n.input.selector}
 	case n.child != nil:
-		return []*value{n.child.forEach, n.child.when, n.child.dependsOn, n.child.object, n.child.readyWhen, n.child.adoptWhen}
+		return []*value{n.child.forEach, n.child.when, n.child.dependsOn, n.child.object, n.child.readyWhen, n.child.adoptWhen, n.child.recreateWhen}
 	}
 	return []*value{n.variable}
 }
