@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/related"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
@@ -34,7 +35,7 @@ func (e *evaluation) resourceOf(ctx context.Context, n *node) (engine.Resource, 
 }
 
 // reach returns the namespace of an input or a child, given what its setting yielded. That of a namespaced object must be the
-// object's own, unless the spec has it as plain text.
+// object's own, unless the spec has it as plain text or the object has made it.
 func (e *evaluation) reach(n *node, resource engine.Resource, setting *value, yielded any) (string, error) {
 	own := e.object.GetNamespace()
 	namespace, isText := yielded.(string)
@@ -47,10 +48,20 @@ func (e *evaluation) reach(n *node, resource engine.Resource, setting *value, yi
 		return "", problemf(n.at(), failed, "it needs a namespace, because the watched object has none")
 	case !isText && yielded != nil, len(validation.IsDNS1123Label(namespace)) > 0:
 		return "", problemf(n.at(), failed, "its namespace is not a valid name")
-	case own != "" && namespace != own && namespace != setting.plain():
-		return "", problemf(n.at(), failed, "it must be in the watched object's namespace, unless the spec names another as plain text")
+	case own != "" && namespace != own && namespace != setting.plain() && !e.madeNamespace(namespace):
+		return "", problemf(n.at(), failed, "it must be in the watched object's namespace, unless the spec names another as plain text, "+
+			"or refers to a child that is a Namespace which was made for this object")
 	}
 	return namespace, nil
+}
+
+// madeNamespace reports whether a Namespace is the object's own child. One that existed already is only shared, and may be anyone's.
+func (e *evaluation) madeNamespace(name string) bool {
+	key := engine.Ref{Kind: wellknown.Namespace, Name: name}.Key()
+	if live := e.byKey[key]; live != nil && !e.standIns {
+		return children.MadeFor(live, e.object)
+	}
+	return e.lookAhead && e.names[key] != ""
 }
 
 func (e *evaluation) readInput(ctx context.Context, n *node) error {

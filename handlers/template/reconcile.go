@@ -174,7 +174,11 @@ func (r *reconciler) write(ctx context.Context) (objectChanged bool, err error) 
 	}
 	plan, err := r.plan(ctx)
 	if err == nil {
+		settled := (&watchedSource{reconciler: r}).settled
+		missing := slices.DeleteFunc(slices.Clone(r.latest.desired), func(c *desiredChild) bool { return c.live != nil || settled(c) })
 		r.outcome, err = r.parent.Sync(ctx, plan)
+		// If an object that existed is used in place of a child, no event tells what waits for that child.
+		r.outcome.Changed = r.outcome.Changed || slices.ContainsFunc(missing, settled)
 	}
 	// The status would be out of date at once if it read children that have just changed.
 	err = errors.Join(patchErr, err)
