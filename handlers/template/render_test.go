@@ -31,7 +31,7 @@ func TestRenderFromFiles(t *testing.T) {
 	for _, obj := range objects {
 		kinds = append(kinds, obj.GetKind())
 	}
-	cluster.Must(t, Equal("the kinds", strings.Join(kinds, " "), "Secret RoleBinding NetworkPolicy ResourceQuota Deployment Service Ingress"))
+	cluster.Must(t, Equal("the kinds", strings.Join(kinds, " "), "Secret LimitRange RoleBinding NetworkPolicy ResourceQuota Deployment Service Ingress"))
 	wantParts(t, out, "token: (hidden)", "create Service default/shop, after children.deployment is ready", `status.url: "http://shop.example.com/"`)
 
 	broken := filepath.Join(t.TempDir(), "webapp.yaml")
