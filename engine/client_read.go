@@ -121,6 +121,8 @@ type Query struct {
 	Namespace     string
 	LabelSelector string
 	FieldSelector string
+	// AnnotationSelector is that of a watch. The server knows nothing of it either.
+	AnnotationSelector string
 	// OwnerUID selects the objects that have an owner reference with this UID.
 	OwnerUID types.UID
 	// Index selects the objects that have IndexValue. It is the name of one of the handler's indexes (see [Indexer]),

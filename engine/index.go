@@ -72,6 +72,13 @@ func (b *binding) query(q Query) (out cache.Query, err error) {
 	if out.Labels, err = labels.Parse(q.LabelSelector); err != nil {
 		return out, fmt.Errorf("label selector %q: %w", q.LabelSelector, err)
 	}
+	if q.AnnotationSelector != "" {
+		selector, err := labels.Parse(q.AnnotationSelector)
+		if err != nil {
+			return out, fmt.Errorf("annotation selector %q: %w", q.AnnotationSelector, err)
+		}
+		out.Terms = append(out.Terms, cache.AnnotationTerm(selector))
+	}
 	if q.OwnerUID != "" {
 		out.Terms = append(out.Terms, cache.OwnerTerm(q.OwnerUID))
 	}

@@ -15,9 +15,13 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// Each visits a copy of each object that has a query's kind, namespace, labels and fields.
+// Each visits a copy of each object that has a query's kind, namespace, labels, annotations and fields.
 func (c *Cluster) Each(_ context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error {
 	byLabel, err := labels.Parse(q.LabelSelector)
+	if err != nil {
+		return err
+	}
+	byAnnotation, err := labels.Parse(q.AnnotationSelector)
 	if err != nil {
 		return err
 	}
@@ -34,7 +38,7 @@ func (c *Cluster) Each(_ context.Context, q engine.Query, visit func(*unstructur
 		for _, required := range byField.Requirements() {
 			have[required.Field] = fieldText(obj.Unstructured, required.Field)
 		}
-		if byLabel.Matches(labels.Set(obj.GetLabels())) && byField.Matches(have) {
+		if byLabel.Matches(labels.Set(obj.GetLabels())) && byAnnotation.Matches(labels.Set(obj.GetAnnotations())) && byField.Matches(have) {
 			if err := visit(obj.DeepCopy()); err != nil {
 				return err
 			}
@@ -55,11 +59,7 @@ func fieldText(obj *unstructured.Unstructured, path string) string {
 type Lister func(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error
 
 // EachSelected visits the objects that a watch selects.
-func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) error {
-	annotated, err := labels.Parse(w.AnnotationSelector)
-	if err != nil {
-		return err
-	}
+func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) (err error) {
 	namespaces := slices.Clone(w.Namespaces)
 	if w.NamespaceSelector != "" {
 		err = each(ctx, engine.Query{Kind: wellknown.Namespace, LabelSelector: w.NamespaceSelector}, func(namespace *unstructured.Unstructured) error {
@@ -72,11 +72,12 @@ func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, visit f
 	// The list is read to its end first. Its continue token could expire while the objects are being worked on.
 	var selected []*unstructured.Unstructured
 	for i := 0; err == nil && i < len(namespaces); i++ {
-		q := engine.Query{Kind: w.GroupVersionKind(), Namespace: namespaces[i], LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector}
+		q := engine.Query{
+			Kind: w.GroupVersionKind(), Namespace: namespaces[i], LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector,
+			AnnotationSelector: w.AnnotationSelector,
+		}
 		err = each(ctx, q, func(obj *unstructured.Unstructured) error {
-			if annotated.Matches(labels.Set(obj.GetAnnotations())) {
-				selected = append(selected, obj)
-			}
+			selected = append(selected, obj)
 			return nil
 		})
 	}

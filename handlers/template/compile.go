@@ -132,9 +132,17 @@ func (c *compiler) addInput(n *node, written inputConfig, allowSecrets bool) {
 	in.namespace, in.name = given("namespace", written.Namespace), given("name", written.Name)
 	in.names, in.selector = given("names", written.Names), given("labelSelector", written.LabelSelector)
 	c.checkNamespace(in.namespace)
+	annotations := given("annotationSelector", written.AnnotationSelector)
+	if annotations.isLiteral() {
+		var err error
+		in.annotations, err = toSelector(written.AnnotationSelector)
+		c.check(annotations.at, err)
+	} else if annotations != nil {
+		c.failf(annotations.at, "must be plain text, because all objects share the watch that it selects for")
+	}
 	switch {
-	case len(slices.DeleteFunc([]*value{in.name, in.names, in.selector}, func(v *value) bool { return v == nil })) != 1:
-		c.failf(at, "needs exactly one of name, names and labelSelector")
+	case len(slices.DeleteFunc([]*value{in.name, in.names, cmp.Or(in.selector, annotations)}, func(v *value) bool { return v == nil })) != 1:
+		c.failf(at, "needs exactly one of name, names and labelSelector; annotationSelector may stand for the last, or beside it")
 	case in.optional && in.name == nil:
 		c.failf(at.in("optional"), "applies only to an input with a name; a list may always be empty")
 	case in.names != nil && !in.names.isList && !in.names.computed():

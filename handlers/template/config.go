@@ -16,13 +16,14 @@ type config struct {
 }
 
 type inputConfig struct {
-	APIVersion    string `json:"apiVersion"`
-	Kind          string `json:"kind"`
-	Namespace     string `json:"namespace"`
-	Name          string `json:"name"`
-	Names         any    `json:"names"`
-	LabelSelector any    `json:"labelSelector"`
-	Optional      bool   `json:"optional"`
+	APIVersion         string `json:"apiVersion"`
+	Kind               string `json:"kind"`
+	Namespace          string `json:"namespace"`
+	Name               string `json:"name"`
+	Names              any    `json:"names"`
+	LabelSelector      any    `json:"labelSelector"`
+	AnnotationSelector any    `json:"annotationSelector"`
+	Optional           bool   `json:"optional"`
 }
 
 type childConfig struct {

@@ -42,7 +42,7 @@ func (e *evaluation) reach(n *node, resource engine.Resource, setting *value, yi
 	switch namespace = cmp.Or(namespace, own); {
 	case !resource.Namespaced:
 		return "", nil
-	case namespace == "" && setting == nil && n.input != nil && n.input.selector != nil:
+	case namespace == "" && setting == nil && n.input != nil && n.input.selects():
 		return metav1.NamespaceAll, nil
 	case namespace == "":
 		return "", problemf(n.at(), failed, "it needs a namespace, because the watched object has none")
@@ -152,6 +152,9 @@ func (e *evaluation) selections(n *node, resource engine.Resource) ([]related.Se
 		return nil, err
 	}
 	setting := cmp.Or(in.name, in.names, in.selector)
+	if setting == nil {
+		return []related.Selection{{Scope: scope, Selector: labels.Everything(), Annotations: in.annotations}}, nil
+	}
 	out, _, err := e.build(setting, e.vars, keepEmptied)
 	if err != nil {
 		return nil, err
@@ -161,7 +164,7 @@ func (e *evaluation) selections(n *node, resource engine.Resource) ([]related.Se
 		if err != nil {
 			return nil, problemf(setting.at, failed, "the label selector is empty or malformed") // err would quote it.
 		}
-		return []related.Selection{{Scope: scope, Selector: selector}}, nil
+		return []related.Selection{{Scope: scope, Selector: selector, Annotations: in.annotations}}, nil
 	}
 
 	names, isList := out.([]any)

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
@@ -65,6 +66,10 @@ func (s server) each(ctx context.Context, q engine.Query, visit func(*unstructur
 	if err != nil {
 		return err
 	}
+	annotated, err := labels.Parse(q.AnnotationSelector)
+	if err != nil {
+		return err
+	}
 	const pageSize = 100
 	for options := (metav1.ListOptions{LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector, Limit: pageSize}); ; {
 		page, err := client.List(ctx, options)
@@ -72,6 +77,9 @@ func (s server) each(ctx context.Context, q engine.Query, visit func(*unstructur
 			return err
 		}
 		for _, item := range page.Items {
+			if !annotated.Matches(labels.Set(item.GetAnnotations())) {
+				continue
+			}
 			if err := visit(withoutLastApplied(&item)); err != nil {
 				return err
 			}

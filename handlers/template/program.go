@@ -1,6 +1,7 @@
 package template
 
 import (
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
@@ -50,9 +51,11 @@ type node struct {
 
 type input struct {
 	namespace *value
-	// One of these three is set.
+	// One of these three is set, unless annotations is.
 	name, names, selector *value
-	optional              bool
+	// annotations may be nil.
+	annotations labels.Selector
+	optional    bool
 }
 
 type child struct {
@@ -65,6 +68,9 @@ type child struct {
 	// awaited says that something other than the status refers to the child, so that its readiness matters.
 	awaited bool
 }
+
+// selects reports whether the input finds its objects by selectors, and not by name.
+func (in *input) selects() bool { return in.selector != nil || in.annotations != nil }
 
 func (n *node) at() place { return place{n.section, n.name} }
 

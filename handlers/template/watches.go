@@ -7,6 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
@@ -44,7 +45,7 @@ func (s *watchedSource) list(ctx context.Context, in *input, selection related.S
 	parent := s.parent.Ref.Key()
 	s.inputs.AddSelection(parent, selection)
 	w := ondemand.MetadataWatch(selection.Scope, selection.Selector.String())
-	w.MetadataOnly = false
+	w.MetadataOnly, w.AnnotationSelector = false, selection.Query().AnnotationSelector
 	acquired, err := s.inputWatches.TryAcquire(parent, w, s.exactWatches)
 	if !acquired && err == nil {
 		w = s.sharedWatch(in, selection, resource)
@@ -56,11 +57,33 @@ func (s *watchedSource) list(ctx context.Context, in *input, selection related.S
 	if err != nil {
 		return func(yield func(json.RawMessage, error) bool) { yield(nil, err) }
 	}
+	if in.annotations != nil && len(s.options) > 0 {
+		return s.listByMetadata(ctx, selection.Query())
+	}
 	return s.client.List(ctx, selection.Query(), s.options...)
 }
 
+// listByMetadata fetches only the matches whole. The server cannot select by annotations, and would send every object.
+func (s *watchedSource) listByMetadata(ctx context.Context, q engine.Query) iter.Seq2[json.RawMessage, error] {
+	return func(yield func(json.RawMessage, error) bool) {
+		for meta, err := range s.client.ListMetadata(ctx, q, s.options...) {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			one := q
+			one.Namespace, one.FieldSelector = meta.Namespace, "metadata.name="+fields.EscapeValue(meta.Name)
+			for data, err := range s.client.List(ctx, one, s.options...) {
+				if !yield(data, err) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // sharedWatch returns a watch that covers an input for every object: it selects only by what the spec has as plain text. If
-// that is neither a name nor labels, it caches only metadata, and the input is read from the server.
+// that is neither a name nor a selector, it caches only metadata, and the input is read from the server.
 func (h *handler) sharedWatch(in *input, selection related.Selection, resource engine.Resource) watchconfig.Watch {
 	scope, selector := engine.Ref{Kind: selection.Scope.Kind}, ""
 	if in.name.isLiteral() || in.names.isLiteral() {
@@ -70,7 +93,8 @@ func (h *handler) sharedWatch(in *input, selection related.Selection, resource e
 		selector = selection.Selector.String()
 	}
 	w := ondemand.MetadataWatch(scope, selector)
-	w.MetadataOnly = scope.Name == "" && selector == ""
+	w.AnnotationSelector = selection.Query().AnnotationSelector
+	w.MetadataOnly = scope.Name == "" && selector == "" && w.AnnotationSelector == ""
 	switch namespace := in.namespace.plain(); {
 	case !resource.Namespaced:
 	case namespace != "":
@@ -82,5 +106,5 @@ func (h *handler) sharedWatch(in *input, selection related.Selection, resource e
 }
 
 func (s *watchedSource) saw(obj *unstructured.Unstructured) {
-	s.inputs.AddObject(s.parent.Ref.Key(), keyOf(obj), &metav1.ObjectMeta{ResourceVersion: obj.GetResourceVersion(), Labels: obj.GetLabels()})
+	s.inputs.AddObject(s.parent.Ref.Key(), keyOf(obj), &metav1.ObjectMeta{ResourceVersion: obj.GetResourceVersion(), Labels: obj.GetLabels(), Annotations: obj.GetAnnotations()})
 }

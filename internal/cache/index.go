@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/types"
@@ -26,6 +27,8 @@ type Term struct {
 	Paths [][]string
 	// Retired, if not nil, is set before the index is dropped for good. A list still in progress then scans.
 	Retired *atomic.Bool
+	// annotations is the selector of an [AnnotationTerm].
+	annotations string
 	// onlyIfAllowed makes a cache scan, unless one of its watches has allowed the index.
 	onlyIfAllowed bool
 	// ofMetadata, if not nil, gives the index's values without an entry.
@@ -41,6 +44,26 @@ func OwnerTerm(uid types.UID) Term {
 func FieldTerm(path []string) Term {
 	index := store.Index{Name: fmt.Sprintf("field %q", path), Values: func(entry *store.Entry) []string { return rawjson.Values(entry.JSON(), path) }}
 	return Term{Index: index, Paths: [][]string{path}, onlyIfAllowed: true}
+}
+
+// AnnotationTerm returns the term for the objects whose annotations match. A cache with the same selector can answer for it.
+func AnnotationTerm(selector labels.Selector) Term {
+	const match = "match"
+	values := func(meta *metav1.ObjectMeta, err error) []string {
+		if err != nil || !selector.Matches(labels.Set(meta.Annotations)) {
+			return nil
+		}
+		return []string{match}
+	}
+	return Term{
+		Index: store.Index{Name: "annotations", Values: func(entry *store.Entry) []string { return values(entry.Metadata()) }},
+		Value: match, Paths: [][]string{{"metadata"}}, annotations: selector.String(), onlyIfAllowed: true, ofMetadata: values,
+	}
+}
+
+// withinAnnotations reports whether a cache with this annotation selector holds every match of the query.
+func (q Query) withinAnnotations(selector string) bool {
+	return selector == "" || slices.ContainsFunc(q.Terms, func(t Term) bool { return t.annotations == selector })
 }
 
 // with widens a need to what a term reads.

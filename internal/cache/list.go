@@ -59,7 +59,7 @@ func (i *Informer) listReflector(q Query, need Need) *reflector {
 // list merges the pending writes into the cached matches. If it does not know the content of one that matters, it
 // returns a channel to wait on.
 func (i *Informer) list(q Query, need Need) (entries []*store.Entry, ok bool, behind <-chan struct{}) {
-	if q.Fields != i.scope.Fields || i.scope.Annotations != "" || !covers(i.labels, q.Labels) {
+	if q.Fields != i.scope.Fields || !q.withinAnnotations(i.scope.Annotations) || !covers(i.labels, q.Labels) {
 		return nil, false, nil
 	}
 	i.buildIndex(q, need)

@@ -43,6 +43,8 @@ var recipes = map[string]struct {
 	"delete-finished":   {[]string{"Job recent"}, [][2]string{{"24h", "24m"}}},
 	"restart-on-change": {objects: []string{"Deployment app"}},
 	"export-conditions": {},
+	"delete-after-ttl":  {[]string{"ConfigMap young"}, [][2]string{{"+ duration", "- duration"}}},
+	"mirror":            {[]string{"ConfigMap search/mirrored"}, [][2]string{{"-auto-enabled in", "-auto-enabeld in"}}},
 	"memcached":         {objects: []string{"Deployment sessions", "Service sessions"}},
 }
 
@@ -177,6 +179,9 @@ func populate(r *Scenario) {
 		cluster.Must(r.T, r.Cluster.ApplyFiles(r.T.Context(), r.NS, cluster.Path("examples/recipes/objects", file+".yaml")))
 	}
 	r.Apply(strings.Replace(Deployment, "name: app,", "name: app, labels: {restart-on-change: 'true'},", 1))
+	r.Apply(ConfigMap("young, annotations: {janitor/ttl: 7d}", "1"))
+	r.Apply(ConfigMap(strings.ReplaceAll(`mirrored, annotations: {@allowed: "true", @auto-enabled: "true", @auto-namespaces: search}`,
+		"@", "reflector.v1.k8s.emberstack.com/reflection-"), "1"))
 	r.Apply("{apiVersion: batch/v1, kind: Job, metadata: {name: recent}, spec: {template: {spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}}}")
 	r.SetStatus("Job recent", strings.ReplaceAll(`{startTime: AT, completionTime: AT, conditions: [
   {type: SuccessCriteriaMet, status: "True"}, {type: Complete, status: "True", lastTransitionTime: AT}]}`,

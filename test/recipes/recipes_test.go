@@ -78,3 +78,73 @@ func TestAWebAppRunsUnderATeamsQuotaAndKeepsItsReplicas(t *testing.T) {
 	r.Patch("WebApp shop", "spec: {replicas: null}")
 	r.Await("Deployment shop", Has("1", "spec", "replicas"))
 }
+
+func TestMirrorsCacheOnlyTheirSources(t *testing.T) {
+	r := start(t, "mirror")
+	secret := func(name, namespace, annotations, value string) {
+		r.Apply(fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: %s, namespace: %s, annotations: {%s}}, data: {k: %s}}",
+			name, namespace, strings.ReplaceAll(annotations, "@", "reflector.v1.k8s.emberstack.com/"), value))
+	}
+	for i := range 20 {
+		secret(fmt.Sprint("large-", i), r.NS, "", strings.Repeat("A", 900<<10))
+	}
+	r.Apply(Namespace("mirrored-a"))
+	r.Apply(Namespace("mirrored-b"))
+	secret("tls", "mirrored-a", `@reflects: NS/tls, @auto-reflects: "True"`, "b2xk")
+	old := r.Await("Secret mirrored-a/tls")
+	const allowed = `@reflection-allowed: "true", @reflection-auto-enabled: "true", @reflection-allowed-namespaces: `
+	secret("tls", r.NS, allowed+"mirrored-.*", "bmV3")
+	r.Await("Secret mirrored-a/tls", Has("bmV3", "data", "k"), Has(string(old.GetUID()), "metadata", "uid"))
+	r.Await("Secret mirrored-b/tls", Has("bmV3", "data", "k"))
+	r.RestsAcrossRestart()
+	for _, w := range r.Status().Watches {
+		if w.Kind == "Secret" && w.Objects > 2 {
+			t.Errorf("watch %s caches %d objects", w.Name, w.Objects)
+		}
+	}
+
+	r.Proxy.Reset()
+	secret("tls", r.NS, allowed+"mirrored-.*", "bmV4")
+	r.Await("Secret mirrored-b/tls", Has("bmV4", "data", "k"))
+	r.Settle()
+	if lists := r.Proxy.Requests(cluster.On("list", "secrets")); len(lists) > 0 {
+		t.Errorf("a change of the source sent %v", lists)
+	}
+	secret("tls", r.NS, allowed+"mirrored-a", "bmV4")
+	r.Gone("Secret mirrored-b/tls")
+	r.Alive("Secret mirrored-a/tls")
+	secret("tls", r.NS, "", "bmV4")
+	r.Gone("Secret mirrored-a/tls")
+}
+
+func TestObjectsGoAfterTheirTTL(t *testing.T) {
+	r := start(t, "delete-after-ttl")
+	r.Apply(Namespace("preview, annotations: {janitor/ttl: 1s}"))
+	for name, ttl := range map[string]string{"short": "1s", "long": "7d", "forever": "forever"} {
+		r.Apply(ConfigMap(name+", annotations: {janitor/ttl: "+ttl+"}", "1"))
+	}
+	r.Holds(2)
+	r.Confirm()
+	r.Gone("ConfigMap short", "Namespace preview")
+	r.Alive("ConfigMap long", "ConfigMap forever")
+}
+
+func TestAFinishedJobStaysWhileItsPodIsKept(t *testing.T) {
+	r := start(t, "delete-finished")
+	r.Confirm()
+	const pod = "{restartPolicy: Never, containers: [{name: a, image: a}]}"
+	r.Apply("{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}")
+	job := r.Apply("{apiVersion: batch/v1, kind: Job, metadata: {name: kept}, spec: {template: {spec: " + pod + "}}}")
+	r.Apply("{apiVersion: batch/v1, kind: Job, metadata: {name: own-ttl}, spec: {ttlSecondsAfterFinished: 2592000, template: {spec: " + pod + "}}}")
+	r.Apply(`{apiVersion: v1, kind: Pod, metadata: {name: kept, annotations: {watchwright.dev/keep: "true"},
+  labels: {batch.kubernetes.io/controller-uid: ` + string(job.GetUID()) + "}}, spec: " + pod + "}")
+	for _, name := range []string{"kept", "own-ttl"} {
+		r.SetStatus("Job "+name, strings.ReplaceAll(`{startTime: AT, completionTime: AT, conditions: [
+  {type: SuccessCriteriaMet, status: "True"}, {type: Complete, status: "True", lastTransitionTime: AT}]}`, "AT", `"2020-01-01T00:00:00Z"`))
+	}
+	r.Settle()
+	r.Alive("Job kept")
+	r.Patch("Pod kept", "metadata: {annotations: null}")
+	r.Gone("Job kept")
+	r.Alive("Job own-ttl")
+}

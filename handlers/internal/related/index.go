@@ -20,6 +20,8 @@ import (
 type Selection struct {
 	Scope    engine.Ref
 	Selector labels.Selector
+	// Annotations, if not nil, must match too.
+	Annotations labels.Selector
 	// MatchOnly is set for a namespaceSelector, where it matters that a Namespace matches but not what it holds.
 	MatchOnly bool
 }
@@ -27,7 +29,11 @@ type Selection struct {
 // Query returns the query that lists the selection.
 func (s Selection) Query() engine.Query {
 	w := ondemand.MetadataWatch(s.Scope, s.Selector.String())
-	return engine.Query{Kind: s.Scope.Kind, Namespace: s.Scope.Namespace, LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector}
+	q := engine.Query{Kind: s.Scope.Kind, Namespace: s.Scope.Namespace, LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector}
+	if s.Annotations != nil {
+		q.AnnotationSelector = s.Annotations.String()
+	}
+	return q
 }
 
 // scopesOf returns the scopes that contain an object.
@@ -75,7 +81,7 @@ func (x *Index) version(parent, key engine.Key, meta *metav1.ObjectMeta) (versio
 	}
 	for _, scope := range scopesOf(key) {
 		for _, s := range x.byScope[scope][parent] {
-			if !s.Selector.Matches(labels.Set(meta.Labels)) {
+			if !s.Selector.Matches(labels.Set(meta.Labels)) || s.Annotations != nil && !s.Annotations.Matches(labels.Set(meta.Annotations)) {
 				continue
 			}
 			if !s.MatchOnly {
