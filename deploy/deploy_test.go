@@ -74,8 +74,10 @@ func TestBaseHasTheShippedSpec(t *testing.T) {
 	if diff := cmp.Diff(string(want), specOf(index(build(t, "base")), namespace)); diff != "" {
 		t.Error(regenerate, diff)
 	}
-	if got := specOf(index(build(t, "overlays/trainer-status")), "kubeflow-system"); !strings.HasPrefix(got, string(want)) || !strings.Contains(got, "TrainJobStatus: true") {
-		t.Error(regenerate, got)
+	for overlay, gate := range map[string]string{"trainer-status": "TrainJobStatus", "trainer-workloads": "TrainJobWorkloadAwareScheduling"} {
+		if got := specOf(index(build(t, "overlays/"+overlay)), "kubeflow-system"); !strings.HasPrefix(got, string(want)) || !strings.Contains(got, gate+": true") {
+			t.Error(regenerate, got)
+		}
 	}
 }
 

@@ -15,6 +15,9 @@ done
 	printf '%s\n' 'handlers:' '  - name: trainjob' '    config:' '      featureGates: {TrainJobStatus: true}'
 } >overlays/trainer-status/spec.yaml
 
+gangs=$(sed -n "/# Kubernetes' own gang scheduling/,\$p" overlays/trainer-workloads/spec.yaml)
+printf '%s\n' "$(cat ../examples/trainer/spec.yaml)" "$gangs" >overlays/trainer-workloads/spec.yaml
+
 cp overlays/trainer/webhooks.yaml chart/files/trainer-webhooks.yaml
 cp overlays/trainer/version.yaml chart/files/trainer-version.yaml
 

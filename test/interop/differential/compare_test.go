@@ -100,7 +100,7 @@ func flatten(t *testing.T, object *unstructured.Unstructured) map[string]string 
 	flat := map[string]string{}
 	leaves("", u.Object, flat)
 	for path, value := range flat { // The status server's URL and audience have the namespace.
-		flat[path] = strings.ReplaceAll(value, "/namespaces/"+object.GetNamespace()+"/", "/namespaces/NAMESPACE/")
+		flat[path] = hashes.ReplaceAllString(strings.ReplaceAll(value, "/namespaces/"+object.GetNamespace()+"/", "/namespaces/NAMESPACE/"), "-HASH")
 	}
 	maps.DeleteFunc(flat, func(path, value string) bool {
 		return path == "/metadata/ownerReferences/0/uid" || strings.HasPrefix(path, "/data/runtime/") && value == "{}"

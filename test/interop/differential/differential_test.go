@@ -36,7 +36,8 @@ var (
 	seed     = flag.Uint64("seed", defaultSeed, "seed of the generated runtimes and TrainJobs")
 	jobCount = flag.Int("jobs", 320, "number of generated TrainJobs")
 
-	c *cluster.Cluster
+	c       *cluster.Cluster
+	install []cluster.Manifests
 )
 
 // priorityClass is named by some of the generated runtimes.
@@ -49,7 +50,7 @@ value: 10
 
 func TestMain(m *testing.M) {
 	const trainer = "github.com/kubeflow/trainer/v2"
-	install := append(slices.Clone(cluster.Trainer),
+	install = append(slices.Clone(cluster.Trainer),
 		cluster.Manifests{Tool: "trainer", Module: trainer, Path: "manifests/base/runtimes/data-cache"},
 		cluster.Manifests{Tool: "trainer", Module: trainer, Path: "examples/flux/*runtime*.yaml"},
 		cluster.Manifests{Tool: "trainer", Module: "sigs.k8s.io/scheduler-plugins", Path: "config/crd/bases/*_podgroups.yaml"})
@@ -57,19 +58,21 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "moving into a network namespace, which needs Linux, unshare and ip:", err)
 		os.Exit(1)
 	}
-	cluster.Main(m, &c, cluster.Options{Install: install}, func(ctx context.Context, c *cluster.Cluster) error {
-		if _, err := c.Apply(ctx, "", priorityClass); err != nil {
-			return err
-		}
-		if err := idleMostJobSets(ctx, c); err != nil {
-			return err
-		}
-		if err := c.ApplyFiles(ctx, "", cluster.Path("handlers", "internal", "trainer", "reconcile", "testdata", "volcano-crd.yaml")); err != nil {
-			return err
-		}
-		_, err := c.StartJobSet(ctx)
+	cluster.Main(m, &c, cluster.Options{Install: install}, prepare)
+}
+
+func prepare(ctx context.Context, c *cluster.Cluster) error {
+	if _, err := c.Apply(ctx, "", priorityClass); err != nil {
 		return err
-	})
+	}
+	if err := idleMostJobSets(ctx, c); err != nil {
+		return err
+	}
+	if err := c.ApplyFiles(ctx, "", cluster.Path("handlers", "internal", "trainer", "reconcile", "testdata", "volcano-crd.yaml")); err != nil {
+		return err
+	}
+	_, err := c.StartJobSet(ctx)
+	return err
 }
 
 // isolateNetwork runs this program again in a network namespace that has only loopback, because Trainer's status
@@ -104,8 +107,13 @@ func isolateNetwork(manifests []cluster.Manifests) error {
 func startOurs(t *testing.T, namespace, config string) *testengine.Engine {
 	text, err := os.ReadFile(cluster.Path("examples", "trainer", "spec.yaml"))
 	cluster.Must(t, err)
-	spec := string(text) + "handlers:\n  - name: trainjob\n    config: {diagnoseAfterSeconds: 0, " + config + "}\n"
-	for _, kind := range []string{"TrainJob", "JobSet", "ConfigMap", "Secret", "PodGroup"} {
+	if strings.Contains(config, workloadGate) {
+		text, err = os.ReadFile(cluster.Path("deploy", "overlays", "trainer-workloads", "spec.yaml"))
+		cluster.Must(t, err)
+	}
+	watches, _, _ := strings.Cut(string(text), "\nhandlers:")
+	spec := watches + "\nhandlers:\n  - name: trainjob\n    config: {diagnoseAfterSeconds: 0, " + config + "}\n"
+	for _, kind := range []string{"TrainJob", "JobSet", "ConfigMap", "Secret", "PodGroup", "Workload"} {
 		line := "    kind: " + kind + "\n"
 		spec = strings.ReplaceAll(spec, line, line+"    namespaces: ["+namespace+"]\n")
 	}
@@ -169,7 +177,7 @@ func TestAgainstTheReleasedController(t *testing.T) {
 	j.compare(theirs, exact, counted)
 
 	for _, name := range slices.Sorted(maps.Keys(j.table)) {
-		if row := j.table[name]; *seed == defaultSeed && row.seen == 0 && len(row.fields)+len(row.phrases) > 0 {
+		if row := j.table[name]; *seed == defaultSeed && row.seen == 0 && name != gangSize && len(row.fields)+len(row.phrases) > 0 {
 			t.Errorf("no generated job shows the difference %q", name)
 		}
 	}
@@ -199,6 +207,7 @@ func takeOver(t *testing.T, theirs *scenario, config string) {
 	before := theirs.observe()
 	theirs.ours = true
 	e := startOurs(t, theirs.namespace, config)
+	defer e.Stop()
 	cluster.Must(t, cluster.Poll(t.Context(), 5*cluster.Patience, func() error {
 		for _, w := range e.Status().Watches {
 			if w.Backfill != "" && w.Backfill != "Done" {

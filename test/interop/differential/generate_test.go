@@ -16,6 +16,8 @@ type generator struct {
 
 	// claims makes resource claims common.
 	claims bool
+	// gangs gives each runtime a spec.scheduling, in place of any podGroupPolicy.
+	gangs bool
 }
 
 // claim is maybe for the choices that involve resource claims.
@@ -176,12 +178,36 @@ func (d generator) runtime(name, policy string) runtime {
 		object("metadata", "name: "+name, d.maybe(10, "labels: {trainer.kubeflow.org/support: deprecated}")),
 		object("spec",
 			when(policy != "absent", "mlPolicy: "+item(framework, d.maybe(70, "numNodes: 1", "numNodes: 1", "numNodes: 1", "numNodes: 2", "numNodes: 4", "numNodes: 0"))),
-			object("podGroupPolicy", d.maybe(35, "coscheduling: {}", "coscheduling: {scheduleTimeoutSeconds: 0}", "volcano: {}", "volcano: {networkTopology: {mode: soft}}")),
+			d.groups(r.jobs),
 			object("template",
 				d.maybe(30, "metadata: {labels: {owner: runtime}, name: ignored}", "metadata: {annotations: {scheduling.volcano.sh/queue-name: batch}}"),
 				object("spec", list("replicatedJobs", jobs...), d.maybe(12, "network: {subdomain: hosts}"),
 					d.maybe(30, "suspend: true", "failurePolicy: {maxRestarts: 2}", "ttlSecondsAfterFinished: 60", "successPolicy: {operator: Any}")))))
 	return r
+}
+
+func (d generator) groups(jobs []string) string {
+	if !d.gangs {
+		return object("podGroupPolicy", d.maybe(35, "coscheduling: {}", "coscheduling: {scheduleTimeoutSeconds: 0}", "volcano: {}", "volcano: {networkTopology: {mode: soft}}"))
+	}
+	settings := func() string {
+		return join(d.maybe(40, "schedulingPolicy: {gang: {}}", "schedulingPolicy: {basic: {}}"), d.maybe(30, "disruptionMode: {single: {}}", "disruptionMode: {all: {}}"),
+			d.maybe(30, "schedulingConstraints: {topology: [{key: example.com/rack}]}", "schedulingConstraints: {topology: [{key: zone}]}", "schedulingConstraints: {}"),
+		)
+	}
+	if d.chance(30) {
+		return "scheduling: " + item(settings())
+	}
+	var entries []string
+	for rest := d.some(97, append(slices.Clone(jobs), d.some(4, "mistyped")...)...); len(rest) > 0; {
+		n := 1 + d.IntN(len(rest))
+		members := settings()
+		if n == 1 && d.chance(50) {
+			members = "job: " + item(members, d.claim(40, "resourceClaims: [{name: nic, resourceClaimTemplateName: nics}]"))
+		}
+		entries, rest = append(entries, item(list("targetReplicatedJobs", rest[:n]...), members)), rest[n:]
+	}
+	return "scheduling: " + item(list("replicatedJobs", entries...))
 }
 
 // placement is the part of a pod's patch that may change later.
@@ -300,7 +326,7 @@ func (d generator) trainJob(index int, r runtime) trainJob {
 
 // generate returns the same runtimes and jobs for the same seed. Two jobs in five use a stock runtime.
 func generate(seed uint64, runtimes, jobs int, claims bool) ([]runtime, []trainJob) {
-	d := generator{rand.New(rand.NewPCG(seed, 0)), claims} //nolint:gosec // The point is to repeat.
+	d := generator{Rand: rand.New(rand.NewPCG(seed, 0)), claims: claims} //nolint:gosec // The point is to repeat.
 	ours := []runtime{d.runtime("torchtune-llama3.3-70b", "torchtune"), d.runtime("tune-llama3.3-70b", "torchtune"), d.runtime("torchtune-unknown-1b", "torchtune")}
 	for i := len(ours); i < runtimes; i++ {
 		ours = append(ours, d.runtime(fmt.Sprintf("runtime-%02d", i), policies[i%len(policies)]))

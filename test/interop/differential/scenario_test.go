@@ -182,11 +182,24 @@ func (g *scenario) observe() map[string]state {
 	for _, resource := range children {
 		for _, child := range g.list(resource) {
 			if owner := metav1.GetControllerOf(child); owner != nil && owner.Kind == "TrainJob" && states[owner.Name].job != nil {
-				states[owner.Name].children[child.GetKind()+" "+child.GetName()] = child
+				states[owner.Name].children[child.GetKind()+" "+stableName(child)] = child
 			}
 		}
 	}
 	return states
+}
+
+// hashes end the names of Workloads and their PodGroups. They follow from the TrainJob's UID. A long name
+// has part of one hash before the other.
+var hashes = regexp.MustCompile(`(-[0-9a-f]{0,10})?-[0-9a-f]{10}\b`)
+
+// stableName is the same for a job's child in either controller's namespace.
+func stableName(child *unstructured.Unstructured) string {
+	if child.GroupVersionKind().Group != "scheduling.k8s.io" {
+		return child.GetName()
+	}
+	template, _, _ := unstructured.NestedString(child.Object, "spec", "workloadRef", "templateName")
+	return "of the template " + template
 }
 
 func suspended(u *unstructured.Unstructured) bool {

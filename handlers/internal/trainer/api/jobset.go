@@ -151,6 +151,7 @@ type PodSpec struct {
 	Tolerations       []jsontext.Value     `json:"tolerations,omitempty"`
 	SchedulingGates   []jsontext.Value     `json:"schedulingGates,omitempty"`
 	PriorityClassName string               `json:"priorityClassName,omitempty"`
+	SchedulingGroup   *SchedulingGroup     `json:"schedulingGroup,omitempty"`
 	RestartPolicy     string               `json:"restartPolicy,omitempty"`
 	DNSConfig         *corev1.PodDNSConfig `json:"dnsConfig,omitempty"`
 	Rest              jsontext.Value       `json:",embed"`

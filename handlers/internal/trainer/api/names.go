@@ -26,6 +26,8 @@ var (
 	JobSetKind            = schema.GroupVersionKind{Group: "jobset.x-k8s.io", Version: "v1alpha2", Kind: "JobSet"}
 	CoschedulingGroupKind = schema.GroupVersionKind{Group: "scheduling.x-k8s.io", Version: "v1alpha1", Kind: "PodGroup"}
 	VolcanoGroupKind      = schema.GroupVersionKind{Group: "scheduling.volcano.sh", Version: "v1beta1", Kind: "PodGroup"}
+	WorkloadKind          = schema.GroupVersionKind{Group: "scheduling.k8s.io", Version: "v1beta1", Kind: "Workload"}
+	WorkloadGroupKind     = schema.GroupVersionKind{Group: "scheduling.k8s.io", Version: "v1beta1", Kind: "PodGroup"}
 	PriorityClassKind     = schema.GroupVersionKind{Group: "scheduling.k8s.io", Version: "v1", Kind: "PriorityClass"}
 	ConfigMapKind         = schema.GroupVersionKind{Version: "v1", Kind: "ConfigMap"}
 	SecretKind            = schema.GroupVersionKind{Version: "v1", Kind: "Secret"}

@@ -25,4 +25,5 @@ func StatusAudience(namespace, name string) string {
 type FeatureGates struct {
 	Status         bool `json:"TrainJobStatus"`
 	ResourceClaims bool `json:"TrainJobDynamicResourceAllocation"`
+	Workloads      bool `json:"TrainJobWorkloadAwareScheduling"`
 }

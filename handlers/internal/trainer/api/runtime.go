@@ -13,7 +13,7 @@ type Runtime struct {
 	Spec struct {
 		MLPolicy       *MLPolicy      `json:"mlPolicy"`
 		PodGroupPolicy PodGroupPolicy `json:"podGroupPolicy"`
-		Scheduling     jsontext.Value `json:"scheduling"`
+		Scheduling     *Scheduling    `json:"scheduling"`
 		Template       struct {
 			Metadata Meta `json:"metadata"`
 			// Spec stays JSON: each rendering decodes a copy of its own.

@@ -13,7 +13,7 @@ import (
 
 // cleanUp deletes the children that a finished job must release, and the job itself once its TTL has expired.
 func (r *jobReconcile) cleanUp(ctx context.Context) error {
-	if err := errors.Join(r.removeExpiredJobSet(ctx), r.loadNeedsIfPossible(ctx, engine.TrustMiss()), r.deleteVolcanoGroup(ctx)); err != nil {
+	if err := errors.Join(r.removeExpiredJobSet(ctx), r.loadNeedsIfPossible(ctx, engine.TrustMiss()), r.releaseGroups(ctx)); err != nil {
 		return err
 	}
 	if due, err := r.ttlExpired(); !due {

@@ -43,6 +43,11 @@ func NewJobHandler(setup engine.Setup) (engine.Handler, error) {
 	if err := h.config.validate(); err != nil {
 		return nil, err
 	}
+	if h.config.FeatureGates.Workloads {
+		if err := checkWorkloadWatches(setup.Watches()); err != nil {
+			return nil, setup.ConfigError(err, "featureGates", "TrainJobWorkloadAwareScheduling")
+		}
+	}
 	h.trainer = trainerLease{client: setup.Client, log: setup.Log}
 	h.tls = setup.TLSConfig()
 	h.certificate = &progress.Certificate{Client: setup.Client, Secret: h.config.statusServerSecret()}
@@ -74,6 +79,11 @@ func (h *jobHandler) Permissions() []engine.Permission {
 	}
 	if h.config.FeatureGates.Status {
 		permissions = append(permissions, h.statusServerPermissions()...)
+	}
+	if h.config.FeatureGates.Workloads {
+		for _, kind := range workloadKinds {
+			permissions = append(permissions, engine.Permission{Kind: kind, Verbs: []string{"get", "create", "patch", "delete"}})
+		}
 	}
 	return permissions
 }

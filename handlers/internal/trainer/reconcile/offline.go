@@ -29,7 +29,7 @@ func RenderFiles(trainJob, runtime []byte, config json.RawMessage) (out []json.R
 	if err != nil {
 		return nil, nil, err
 	}
-	if errs := render.CheckRuntime(snapshot.Runtime); len(errs) > 0 {
+	if errs := render.CheckRuntime(snapshot.Runtime, settings.FeatureGates); len(errs) > 0 {
 		return nil, nil, fmt.Errorf("runtime %q: %w", snapshot.Runtime.Name, errs.ToAggregate())
 	}
 	result := render.Check(job, snapshot.Runtime, snapshot.Options, settings.FeatureGates)
@@ -142,6 +142,9 @@ func renderChildren(job *api.TrainJob, snapshot *runtimeSnapshot, plan *render.P
 	}
 	if group != nil && (snapshot.Runtime.Spec.PodGroupPolicy.Volcano == nil || !job.Spec.Suspend) {
 		objects = append(objects, group)
+	}
+	if !job.Spec.Suspend {
+		objects = append(objects, plan.Workload(plan.JobSet)...)
 	}
 	return append(objects, plan.JobSet), nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
@@ -73,16 +74,32 @@ func (r *jobReconcile) deleteVolcanoGroup(ctx context.Context) error {
 		r.state.noVolcano = true // Each read would cost a discovery request.
 	case err != nil && !errors.Is(err, errNameTaken):
 		return err
-	case found != nil && found.DeletionTimestamp == nil:
-		if !finished {
-			if err := r.confirmChange(ctx); err != nil {
-				return err
-			}
-		}
-		if err := ignoreNotFound(r.client.Delete(ctx, ref, found.UID, engine.DeleteOptions{})); err != nil {
-			return fmt.Errorf("deleting %s: %w", ref, err)
+	case found != nil:
+		if err := r.release(ctx, ref, found); err != nil {
+			return err
 		}
 	}
 	r.state.hasVolcanoGroup = false
+	return nil
+}
+
+// releaseGroups deletes the groups that a suspended or finished job must not keep.
+func (r *jobReconcile) releaseGroups(ctx context.Context) error {
+	return errors.Join(r.deleteVolcanoGroup(ctx), r.deleteWorkload(ctx))
+}
+
+// release deletes a child of a job that has finished, or whose suspension the API server confirms.
+func (r *jobReconcile) release(ctx context.Context, ref engine.Ref, child *metav1.ObjectMeta) error {
+	if child.DeletionTimestamp != nil {
+		return nil
+	}
+	if r.status.Outcome() == nil {
+		if err := r.confirmChange(ctx); err != nil {
+			return err
+		}
+	}
+	if err := ignoreNotFound(r.client.Delete(ctx, ref, child.UID, engine.DeleteOptions{})); err != nil {
+		return fmt.Errorf("deleting %s: %w", ref, err)
+	}
 	return nil
 }

@@ -49,6 +49,8 @@ type jobState struct {
 // needs is what a job's runtime asks for.
 type needs struct {
 	mpi, flux, coscheduling, volcano, statusServer bool
+	// workload holds the names of the Workload and of its PodGroups.
+	workload []string
 	// ttl is the value of the runtime's TTL annotation.
 	ttl string
 }
@@ -100,7 +102,7 @@ func (r *jobReconcile) reconcile(ctx context.Context) error {
 		failure = err
 	}
 	if failure != nil && !errors.Is(failure, errNameTaken) {
-		return errors.Join(failure, r.writeStatus(ctx, failure), r.deleteVolcanoGroup(ctx))
+		return errors.Join(failure, r.writeStatus(ctx, failure), r.releaseGroups(ctx))
 	}
 	// If the label cannot be restored the JobSet sends no events, but the copy that was just read is still valid.
 	unlabelled := r.labelJobSet(ctx)
@@ -116,7 +118,7 @@ func (r *jobReconcile) syncJob(ctx context.Context, failure error) error {
 		if failure == nil {
 			failure = r.syncChildren(ctx)
 		}
-		failure = errors.Join(failure, r.deleteVolcanoGroup(ctx))
+		failure = errors.Join(failure, r.releaseGroups(ctx))
 	}
 	if errors.Is(failure, errStale) {
 		return nil
@@ -184,7 +186,7 @@ func (r *jobReconcile) syncChildren(ctx context.Context) error {
 	if err := r.ensureMPI(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(r.ensureFlux(ctx), r.ensureStatusCA(ctx), r.ensurePodGroup(ctx)); err != nil {
+	if err := errors.Join(r.ensureFlux(ctx), r.ensureStatusCA(ctx), r.ensurePodGroup(ctx), r.ensureWorkload(ctx)); err != nil {
 		return err
 	}
 	switch {
@@ -288,6 +290,7 @@ func (r *jobReconcile) loadNeeds(ctx context.Context, version string) error {
 	r.state.needs = needs{
 		mpi: policy.MPI != nil, flux: policy.Flux != nil,
 		coscheduling: gang.Coscheduling != nil, volcano: gang.Volcano != nil,
+		workload:     render.WorkloadNames(r.job, snapshot.Runtime),
 		statusServer: snapshot.Options.StatusServerURL != "",
 		ttl:          snapshot.Runtime.Annotations[api.TTLAnnotation],
 	}
@@ -327,7 +330,7 @@ func (r *jobReconcile) checkSupported(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if errs := slices.Concat(render.UnsupportedInJob(r.job, r.h.config.FeatureGates), snapshot.unsupported()); len(errs) > 0 {
+	if errs := slices.Concat(render.UnsupportedInJob(r.job, snapshot.Runtime, r.h.config.FeatureGates), snapshot.unsupported()); len(errs) > 0 {
 		return invalidError{errs.ToAggregate()}
 	}
 	return nil

@@ -44,7 +44,7 @@ func (h *jobHandler) Validate(ctx context.Context, req *admissionv1.AdmissionReq
 	case api.TrainJobKind.Kind:
 		warnings, errs, err = h.validateJob(ctx, req)
 	case api.RuntimeKind.Kind, api.ClusterRuntimeKind.Kind:
-		warnings, errs, err = validateRuntime(req)
+		warnings, errs, err = validateRuntime(req, h.config.FeatureGates)
 	case api.OptimizationJobKind.Kind:
 		if req.Operation == admissionv1.Create {
 			errs = append(errs, field.Forbidden(field.NewPath("kind"), "OptimizationJobs need Trainer's OptimizationJob feature, which this controller does not have"))
@@ -89,16 +89,16 @@ func deprecation(runtime *api.Runtime) []string {
 	return []string{fmt.Sprintf("%s %q is deprecated, and a future release of Kubeflow Trainer will remove it", runtime.Kind, runtime.Name)}
 }
 
-func validateRuntime(req *admissionv1.AdmissionRequest) ([]string, field.ErrorList, error) {
+func validateRuntime(req *admissionv1.AdmissionRequest, gates api.FeatureGates) ([]string, field.ErrorList, error) {
 	runtime, old, err := decodeRequest[api.Runtime](req)
 	if err != nil {
 		return nil, nil, err
 	}
 	warnings := render.AnnotationWarnings(runtime.Annotations)
 	if old != nil {
-		return added(warnings, render.AnnotationWarnings(old.Annotations)), added(render.CheckRuntime(runtime), render.CheckRuntime(old)), nil
+		return added(warnings, render.AnnotationWarnings(old.Annotations)), added(render.CheckRuntime(runtime, gates), render.CheckRuntime(old, gates)), nil
 	}
-	return append(deprecation(runtime), warnings...), render.CheckRuntime(runtime), nil
+	return append(deprecation(runtime), warnings...), render.CheckRuntime(runtime, gates), nil
 }
 
 func (h *jobHandler) validateJob(ctx context.Context, req *admissionv1.AdmissionRequest) ([]string, field.ErrorList, error) {

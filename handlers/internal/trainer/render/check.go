@@ -23,7 +23,7 @@ type Result struct {
 
 // Check applies every rule for a TrainJob that needs no cluster.
 func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options, gates api.FeatureGates) Result {
-	v := Result{Errors: slices.Concat(api.ValidateAnnotations(job.Annotations), UnsupportedInJob(job, gates), UnsupportedInRuntime(runtime), checkPatches(job))}
+	v := Result{Errors: slices.Concat(api.ValidateAnnotations(job.Annotations), UnsupportedInJob(job, runtime, gates), UnsupportedInRuntime(runtime), checkPatches(job))}
 	b, err := begin(job, runtime, options)
 	if err != nil {
 		v.Errors = append(v.Errors, err)
@@ -55,26 +55,26 @@ func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options, gates a
 
 // UnsupportedInJob returns what must keep a job from getting a JobSet even though it can be rendered: a bad quantity,
 // or a feature whose gate is off.
-func UnsupportedInJob(job *api.TrainJob, gates api.FeatureGates) field.ErrorList {
+func UnsupportedInJob(job *api.TrainJob, runtime *api.Runtime, gates api.FeatureGates) field.ErrorList {
 	errs := checkJobQuantities(job)
 	if !gates.ResourceClaims {
-		errs = append(errs, refuseClaims(job)...)
+		errs = append(errs, refuseClaims(job, claimsOff, true)...)
+	} else if hasGroupClaims(runtime) {
+		errs = append(errs, refuseClaims(job, "cannot be set, because the runtime's spec.scheduling gives a PodGroup its claims", false)...)
+	}
+	if runtime.Spec.Scheduling != nil && !gates.Workloads {
+		errs = append(errs, field.Invalid(runtimePath, runtime.Name, "the runtime's spec.scheduling "+WorkloadsOff))
 	}
 	return errs
 }
 
-// UnsupportedInRuntime is [UnsupportedInJob] for the job's runtime.
+// UnsupportedInRuntime returns the bad quantities of a job's runtime.
 func UnsupportedInRuntime(runtime *api.Runtime) (errs field.ErrorList) {
 	for _, err := range checkRuntimeQuantities(runtime) {
 		errs = append(errs, field.Invalid(runtimePath, runtime.Name, "in the runtime, "+err.Error()))
 	}
-	if len(runtime.Spec.Scheduling) > 0 {
-		errs = append(errs, field.Invalid(runtimePath, runtime.Name, "the runtime's spec.scheduling "+noWorkloads))
-	}
 	return errs
 }
-
-const noWorkloads = "needs Trainer's TrainJobWorkloadAwareScheduling feature, which this controller does not have; use podGroupPolicy"
 
 func eachPodPatch(job *api.TrainJob, visit func(corev1.PodSpec, *field.Path)) {
 	for i, p := range job.Spec.RuntimePatches {
@@ -169,10 +169,10 @@ func (b *builder) checkNames(v *Result) {
 }
 
 // CheckRuntime applies the rules for a runtime of either kind.
-func CheckRuntime(runtime *api.Runtime) field.ErrorList {
+func CheckRuntime(runtime *api.Runtime, gates api.FeatureGates) field.ErrorList {
 	errs := api.ValidateAnnotations(runtime.Annotations)
-	if len(runtime.Spec.Scheduling) > 0 {
-		errs = append(errs, field.Forbidden(specPath.Child("scheduling"), noWorkloads))
+	if runtime.Spec.Scheduling != nil && !gates.Workloads {
+		errs = append(errs, field.Forbidden(schedulingPath, WorkloadsOff))
 	}
 	if bad := checkRuntimeQuantities(runtime); bad != nil {
 		return append(errs, bad...)
@@ -180,6 +180,9 @@ func CheckRuntime(runtime *api.Runtime) field.ErrorList {
 	spec, err := runtime.JobSetSpec()
 	if err != nil {
 		return append(errs, field.Invalid(templatePath, field.OmitValueType{}, err.Error()))
+	}
+	if gates.Workloads {
+		errs = append(errs, checkScheduling(runtime, &spec)...)
 	}
 	containers := map[string]string{api.StepTrainer: api.Node, api.StepDataset: api.StepDataset, api.StepModel: api.StepModel}
 	for i := range spec.ReplicatedJobs {

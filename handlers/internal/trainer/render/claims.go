@@ -10,6 +10,8 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
+type jobClaim struct{ job, name string }
+
 // setClaims adds trainer.resourceClaimsPerNode to a job's pod, and has its container "node" use them.
 // It needs no feature gate: without the gate, such a job gets no JobSet.
 func (b *builder) setClaims(j *api.ReplicatedJob) {
@@ -18,6 +20,7 @@ func (b *builder) setClaims(j *api.ReplicatedJob) {
 		return
 	}
 	upsert(&j.Pod().Spec.ResourceClaims, func(c api.PodClaim) string { return c.Name }, claims...)
+	b.switchedClaims = slices.DeleteFunc(b.switchedClaims, func(c jobClaim) bool { return c.job == j.Name && hasClaim(claims, c.name) })
 	c := j.Container(api.Node)
 	if c == nil {
 		return
@@ -34,14 +37,15 @@ func hasClaim(claims []api.PodClaim, name string) bool {
 	return slices.ContainsFunc(claims, func(c api.PodClaim) bool { return c.Name == name })
 }
 
-// refuseClaims returns an error for each use of claims in a TrainJob.
-func refuseClaims(job *api.TrainJob) (errs field.ErrorList) {
-	const why = "resource claims need the feature gate TrainJobDynamicResourceAllocation in the trainjob handler's config; or put them in the runtime"
+const claimsOff = "resource claims need the feature gate TrainJobDynamicResourceAllocation in the trainjob handler's config; or put them in the runtime"
+
+// refuseClaims returns an error for each claim that a TrainJob gives its pods, and if uses is set, for each that it gives a container.
+func refuseClaims(job *api.TrainJob, why string, uses bool) (errs field.ErrorList) {
 	if len(job.Trainer().ResourceClaimsPerNode) > 0 {
 		errs = append(errs, field.Forbidden(trainerPath.Child("resourceClaimsPerNode"), why))
 	}
 	eachPodPatch(job, func(pod corev1.PodSpec, path *field.Path) {
-		claims := func(c corev1.Container) bool { return len(c.Resources.Claims) > 0 }
+		claims := func(c corev1.Container) bool { return uses && len(c.Resources.Claims) > 0 }
 		if len(pod.ResourceClaims) > 0 || slices.ContainsFunc(pod.Containers, claims) || slices.ContainsFunc(pod.InitContainers, claims) {
 			errs = append(errs, field.Forbidden(path, why))
 		}

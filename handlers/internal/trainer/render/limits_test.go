@@ -82,7 +82,7 @@ func FuzzRender(f *testing.F) {
 		if api.Decode(jobJSON, job) != nil || api.Decode(runtimeJSON, runtime) != nil {
 			return
 		}
-		CheckRuntime(runtime)
+		CheckRuntime(runtime, api.FeatureGates{Workloads: true})
 		options := api.Options{StatusServerURL: "https://status"}
 		verdict := Check(job, runtime, options, api.FeatureGates{ResourceClaims: true})
 		plan, err := Build(job, runtime, options)

@@ -58,12 +58,14 @@ func (b *builder) patchJob(patch api.JobPatch, path *field.Path) *field.Error {
 	spec := &j.Pod().Spec
 	for _, change := range changes.Volumes {
 		if i := slices.IndexFunc(spec.Volumes, func(v api.Volume) bool { return v.Name == change.Name }); i >= 0 {
-			b.dropOtherSources(spec.Volumes[i].Source, change.Source)
+			b.switchSource(spec.Volumes[i].Source, change.Source)
 		}
 	}
 	for _, change := range changes.ResourceClaims {
 		if i := slices.IndexFunc(spec.ResourceClaims, func(c api.PodClaim) bool { return c.Name == change.Name }); i >= 0 {
-			b.dropOtherSources(spec.ResourceClaims[i].Source, change.Source)
+			if dropOtherSources(spec.ResourceClaims[i].Source, change.Source) {
+				b.switchedClaims = append(b.switchedClaims, jobClaim{j.Name, change.Name})
+			}
 		}
 	}
 	merged, err := b.strategicMerge(*spec, changes)
@@ -100,21 +102,25 @@ func (b *builder) prepareEnv(env *api.EnvVar, change api.EnvVar) {
 		env.Value = ""
 		b.recordDifference(diffPatchSource)
 	default:
-		b.dropOtherSources(env.ValueFrom, change.ValueFrom)
+		b.switchSource(env.ValueFrom, change.ValueFrom)
+	}
+}
+
+func (b *builder) switchSource(sources, change api.Sources) {
+	if dropOtherSources(sources, change) {
+		b.recordDifference(diffPatchSource)
 	}
 }
 
 // dropOtherSources keeps a merge from leaving two members of a union, which no pod may have.
-func (b *builder) dropOtherSources(sources, change api.Sources) {
-	if len(change) == 0 {
-		return
-	}
+func dropOtherSources(sources, change api.Sources) (dropped bool) {
 	for kind := range sources {
-		if _, kept := change[kind]; !kept {
+		if _, kept := change[kind]; !kept && len(change) > 0 {
 			delete(sources, kind)
-			b.recordDifference(diffPatchSource)
+			dropped = true
 		}
 	}
+	return dropped
 }
 
 // restoreOrder undoes the merge's sorting of init containers, which run in order.

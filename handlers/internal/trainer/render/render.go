@@ -36,6 +36,7 @@ const (
 	diffPatchSource       = "patch-source"
 	diffInitOrder         = "init-container-order"
 	diffGangMembers       = "gang-members"
+	diffGangSize          = "gang-size"
 	diffGangLimits        = "gang-limits"
 )
 
@@ -81,6 +82,8 @@ type builder struct {
 	// admitting is set if the warnings will be read. Only then is imposed kept.
 	admitting bool
 	imposed   []imposedEnv
+	// switchedClaims are those that a patch gave another source, and that spec.trainer has not replaced since.
+	switchedClaims []jobClaim
 	// objectsMerged counts towards maxObjectsMerged.
 	objectsMerged int
 }
@@ -162,6 +165,9 @@ func begin(job *api.TrainJob, runtime *api.Runtime, options api.Options) (*build
 	}
 	b.count()
 	b.setResources()
+	if len(b.switchedClaims) > 0 {
+		b.recordDifference(diffPatchSource)
+	}
 	return b, nil
 }
 
@@ -176,6 +182,7 @@ func (b *builder) finish() *field.Error {
 	}
 	b.overrideInitializers()
 	b.markGang()
+	b.joinGroups()
 	b.spec.Suspend = ptr.To(b.job.Spec.Suspend)
 	put(&b.JobSet.Labels, api.NameLabel, b.job.Name)
 	annotate(&b.JobSet.ObjectMeta, b.differences)
