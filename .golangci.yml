@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [compat, interop, memory, node]
+  build-tags: [compat, gang, interop, memory, node]
   timeout: 20m
 
 linters:

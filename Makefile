@@ -1,7 +1,7 @@
 # `make` alone lists the targets: each comment that starts with ## is a line of that list.
 
 .DEFAULT_GOAL := help
-.PHONY: help build install pin schema image push tools test test-interop test-reloader test-crcache test-node compat vet lint demo demo-up bench soak
+.PHONY: help build install pin schema image push tools test test-interop test-reloader test-crcache test-gang test-node compat vet lint demo demo-up bench soak
 
 TOOLS := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl trainer-controller-manager jobset kueue)
 WITH_CRCACHE := bin/trainer-controller-manager-crcache bin/jobset-crcache
@@ -71,6 +71,9 @@ compat: ## Check the Go API, the flags and upgrades against the released commits
 	$(GO_TEST) -tags compat $(ARGS) ./test/compat
 	$(GO_TEST) -tags compat -run ^TestUpgrade $(ARGS) ./test/compat -release bc9a6fd
 
+test-gang: ## Gang-schedule TrainJobs with the real kube-scheduler. Needs Kubernetes 1.37, as from make tools
+	$(GO_TEST) -tags gang $(ARGS) ./test/gang
+
 test-node: ## Run the image in Pods, on a kubelet in a virtual machine. Needs root
 	$(GO_TEST) -timeout=2h -tags node -v ./test/node $(ARGS)
 
@@ -82,7 +85,7 @@ bin/all.work: $(MODULES:=/go.mod)
 	mkdir -p bin && rm -f $@ && $(IN_WORKSPACE) go work init $(MODULES)
 
 vet: bin/all.work ## Run go vet
-	$(IN_WORKSPACE) go vet -tags compat,interop,memory,node work
+	$(IN_WORKSPACE) go vet -tags compat,gang,interop,memory,node work
 
 lint: bin/all.work ## Run golangci-lint
 	$(IN_WORKSPACE) $(GOLANGCI_LINT) run $(ARGS) $(MODULES:%=./%/...)
