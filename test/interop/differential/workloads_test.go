@@ -73,6 +73,9 @@ func TestWithWorkloadAwareScheduling(t *testing.T) {
 	ours.ours = false
 	flips := map[string]string{}
 	for name, s := range before {
+		if theirs.created.verdicts[name].refusal != "" {
+			continue // Trainer refuses every update of a job that it would not have admitted.
+		}
 		if s.jobSet() != nil && s.done() && s.stuck == "" && !slices.ContainsFunc(slices.Collect(maps.Values(s.children)), differs) {
 			flips[name] = fmt.Sprintf("{spec: {suspend: %v}}", !suspended(s.job))
 		}
