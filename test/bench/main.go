@@ -47,6 +47,7 @@ var scenarios = []scenario{
 	{"job-memory", cluster.Trainer, jobMemory},
 	{"hook", nil, hookRequests},
 	{"recipes", nil, recipes},
+	{"restart", nil, restarts},
 	{"teams", nil, teams},
 	{"crcache", []cluster.Manifests{cluster.JobSetCRDs}, operatorCache},
 	{"secrets", nil, secretsOnDisk},
@@ -57,11 +58,11 @@ var scenarios = []scenario{
 func main() {
 	log.SetFlags(log.Ltime)
 	var s settings
-	names := flag.String("scenarios", "neighbours,pods,custom,job-speed,job-memory,hook,recipes,teams,crcache,secrets", "what to run; pod-growth and job-growth also exist")
+	names := flag.String("scenarios", "neighbours,pods,custom,job-speed,job-memory,hook,recipes,restart,teams,crcache,secrets", "what to run; pod-growth and job-growth also exist")
 	page := flag.String("page", cluster.Path("docs", "benchmarks.md"), "the page to update after a full-scale run with peers; empty for none")
 	flag.Float64Var(&s.scale, "scale", 1, "multiplies every number of objects")
 	flag.IntVar(&s.growth, "growth", 10, "how many times larger the second run of a growth scenario is")
-	flag.BoolVar(&s.peers, "peers", true, "also run the released Trainer in job-speed and job-memory, and Reloader in recipes")
+	flag.BoolVar(&s.peers, "peers", true, "also run the released Trainer in job-speed and job-memory, and Reloader in recipes and restart")
 	flag.IntVar(&s.gogc, "gogc", defaultGOGC, "GOGC of every contender")
 	flag.Parse()
 	chosen, err := choose(*names)
