@@ -33,8 +33,9 @@ build: ## Build bin/watchwright
 install: ## Install watchwright where go install does
 	go install -tags $(BUILD_TAGS) ./cmd/watchwright
 
-pin: ## Make crcache require the latest commit of the branch main
-	go -C crcache mod edit -require=github.com/watchwright/watchwright@$$(TZ=UTC git log -1 --abbrev=12 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h main)
+pin: ## Copy the packages that crcache uses into its module
+	hack/pin.sh
+	go -C crcache build ./...
 
 schema: ## Write watchconfig/schema.json and the WatchSpec CRD from the Go types
 	schema=$$(go run ./cmd/watchwright schema) && printf '%s\n' "$$schema" >watchconfig/schema.json
@@ -50,7 +51,7 @@ tools: $(TOOLS) ## Build the pinned control plane, Trainer, JobSet and Kueue int
 
 test: ## Run the tests, with the race detector and a real API server
 	$(GO_TEST) -race $(ARGS) ./...
-	cd crcache && $(GO_TEST) -race $(ARGS) .
+	cd test/crcache && $(GO_TEST) -race $(ARGS) ./behaviour github.com/watchwright/watchwright/crcache/...
 	cd hack/image && $(GO_TEST) $(ARGS) .
 
 # Where a package also has tests that need no other program, those that do are named TestWithPROGRAM.

@@ -14,7 +14,7 @@ import (
 
 const fluxSubstitute = "kustomize.toolkit.fluxcd.io/substitute"
 
-var kustomizations = []string{"base", "monitoring", "overlays/beside-trainer", "overlays/shards", "overlays/trainer", "overlays/trainer-status", "overlays/trainer-workloads"}
+var kustomizations = []string{"base", "monitoring", "overlays/beside-trainer", "overlays/shards", "overlays/trainer", "overlays/trainer-status", "overlays/trainer-workloads", "overlays/watch-specs"}
 
 // wantAccess waits until the account watchwright in a namespace may, or may not, do each "VERB RESOURCE [NAMESPACE]".
 func wantAccess(t *testing.T, home string, allowed bool, requests ...string) {

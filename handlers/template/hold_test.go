@@ -30,7 +30,7 @@ func TestAnEditDeletesNothingUntilItIsConfirmed(t *testing.T) {
 	t.Parallel()
 	original := selecting("managed", copies)
 	for name, edited := range map[string]string{
-		"a misspelt field":       strings.Replace(original, "?wanted", "?wnated", 1),
+		"a misspelt field":       strings.Replace(original, "?wanted", "?wantd", 1),
 		"a misspelt selector":    selecting("manged", copies),
 		"no child":               selecting("managed", " {children: {}}"),
 		"another spec, one name": selecting("managed", "\npatch: {metadata: {annotations: {seen: 'yes'}}}"),

@@ -38,7 +38,7 @@ type Status struct {
 	Conditions         []metav1.Condition `json:"conditions,omitempty"`
 	Objects            int64              `json:"objects" description:"The objects in the spec's caches."`
 	Bytes              *resource.Quantity `json:"bytes,omitempty" description:"The size of the spec's caches, to within a quarter."`
-	LastGood           []byte             `json:"lastGood,omitempty" description:"The last version that was put in effect, as gzipped JSON."`
+	LastGood           string             `json:"lastGood,omitempty" description:"The last version that was put in effect, as JSON."`
 	LastGoodGeneration int64              `json:"lastGoodGeneration,omitempty"`
 }
 

@@ -74,6 +74,10 @@ func (r reader) spec(n *node, into *Spec) {
 			r.add(field.at, "must be %s, not %s", required[1], quote(field.text))
 		}
 	}
+	// As from a variable that is not set. Taken as absent, it would give the spec all of the process's permissions.
+	if account := n.fields["serviceAccountName"]; account != nil && d.ServiceAccountName == "" {
+		r.add(account.at, "is empty; name an account, or remove the field")
+	}
 	*into = Spec(d.specFields)
 	into.source = r.source
 	for i := range d.Handlers {
