@@ -33,8 +33,9 @@ type tenant struct {
 	// latest is nil once the object is gone.
 	latest atomic.Pointer[store.Entry]
 	wake   async.Signal
-	// orphaning says that the object has been seen with the finalizer of kubectl delete --cascade=orphan, which goes at once.
-	orphaning atomic.Bool
+	// cascades says that the object's deletion was seen to begin, and not with --cascade=orphan. The only sign of that flag is a
+	// finalizer which goes at once, so a deletion that is found later could have had it.
+	cascades atomic.Bool
 	// executor is nil while no version is running.
 	executor atomic.Pointer[executor]
 	summary  atomic.Pointer[WatchSpecStatus]
@@ -53,6 +54,7 @@ type tenant struct {
 // watchSpecObject is a WatchSpec without its spec.
 type watchSpecObject struct {
 	metav1.ObjectMeta `json:"metadata"`
+	OnRemoval         string             `json:"onRemoval"`
 	Status            watchconfig.Status `json:"status"`
 }
 
@@ -96,8 +98,10 @@ func (t *tenant) sync(ctx context.Context, entry *store.Entry) time.Duration {
 			return restingPeriod
 		}
 		edited := t.read == nil || object.Generation != t.object.Generation
+		// A standby can miss a good version that the leader has run.
+		behind := t.refusal != nil && object.Status.LastGoodGeneration > max(t.object.Status.LastGoodGeneration, t.running.generation)
 		object.Labels, object.Annotations = nil, nil
-		if t.read, t.object = entry, object; edited {
+		if t.read, t.object = entry, object; edited || behind {
 			t.load(ctx)
 		}
 	}
@@ -126,6 +130,6 @@ func (t *tenant) sync(ctx context.Context, entry *store.Entry) time.Duration {
 // forget ends all work for an object that is gone.
 func (t *tenant) forget() {
 	t.stop()
-	t.orphaning.Store(false)
+	t.cascades.Store(false)
 	t.read, t.object, t.refusal, t.reporter = nil, watchSpecObject{}, nil, newReporter()
 }

@@ -30,8 +30,8 @@ type version struct {
 	permissions []Permission
 }
 
-// load puts the object's spec in effect. If that is refused and nothing runs, as after a restart, it falls back on the last good
-// version in the status.
+// load puts the object's spec in effect. If that is refused, as it still is after a restart, it falls back on the last good
+// version in the status, unless a later one is running.
 func (t *tenant) load(ctx context.Context) {
 	document, err := specDocument(t.read.JSON())
 	if err == nil {
@@ -46,7 +46,7 @@ func (t *tenant) load(ctx context.Context) {
 		return
 	}
 	t.log.Warn("spec refused", "generation", t.object.Generation, "error", err)
-	if status := t.object.Status; t.executor.Load() == nil && status.LastGood != "" {
+	if status := t.object.Status; status.LastGoodGeneration > t.running.generation {
 		if err := t.start(ctx, []byte(status.LastGood), status.LastGoodGeneration); err != nil {
 			t.log.Warn("the last good version is refused too", "generation", status.LastGoodGeneration, "error", err)
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // releaseFinalizer keeps a WatchSpec until its handlers have let go of their objects.
@@ -35,16 +36,19 @@ func (t *tenant) finalize(ctx context.Context) error {
 	}
 	if x := t.executor.Load(); x != nil {
 		x.freeze()
+	} else {
+		t.log.Warn(`no version of the spec can run, so nothing is released; "watchwright release" takes the name in a child's handler label`)
 	}
-	// With kubectl delete --cascade=orphan nothing is to be deleted, whatever the spec says.
+	// A refused edit can withdraw Prune, but cannot ask for it.
+	prune := t.running.prune && t.object.OnRemoval == watchconfig.Prune && t.cascades.Load()
 	for _, in := range t.releasers() {
-		err := in.handler.(Releaser).Release(ctx, t.running.prune && !t.orphaning.Load())
+		err := in.handler.(Releaser).Release(ctx, prune)
 		if t.failingSince.IsZero() && err != nil {
 			t.failingSince = time.Now()
 		}
 		switch {
 		case err == nil:
-		case !apierrors.IsForbidden(err) && time.Since(t.failingSince) < releasePatience, t.trusted.leader.Term() == nil, ctx.Err() != nil:
+		case !onlyForbidden(err) && time.Since(t.failingSince) < releasePatience, t.trusted.leader.Term() == nil, ctx.Err() != nil:
 			return fmt.Errorf("releasing handler %s: %w", in.inputs.entry.Name, err)
 		default:
 			// Deleting a namespace deletes the account's roles too, and nothing will bring them back.
@@ -52,6 +56,17 @@ func (t *tenant) finalize(ctx context.Context) error {
 		}
 	}
 	return t.setFinalizers(ctx, slices.DeleteFunc(slices.Clone(t.object.Finalizers), func(f string) bool { return f == releaseFinalizer }))
+}
+
+// onlyForbidden reports whether every one of the errors that err joins is a lack of permission.
+func onlyForbidden(err error) bool {
+	if joined, ok := errors.AsType[interface {
+		error
+		Unwrap() []error
+	}](err); ok {
+		return !slices.ContainsFunc(joined.Unwrap(), func(one error) bool { return !onlyForbidden(one) })
+	}
+	return apierrors.IsForbidden(err)
 }
 
 func (t *tenant) setFinalizers(ctx context.Context, finalizers []string) error {

@@ -97,7 +97,8 @@ func (t *tenant) describe(status *watchconfig.Status, h health, problems []probl
 	if status.Bytes == nil || math.Abs(float64(status.Bytes.Value()-h.bytes)) > float64(h.bytes)/4+1024 {
 		status.Bytes = new(resource.MustParse(fmt.Sprintf("%dKi", (h.bytes+1023)>>10)))
 	}
-	if t.running.document != "" && t.running.generation != status.LastGoodGeneration {
+	// A restore from a backup keeps the status and starts the generations again.
+	if t.refusal == nil || t.running.generation > status.LastGoodGeneration {
 		status.LastGood, status.LastGoodGeneration = t.running.document, t.running.generation
 	}
 	ready := problem{reasonReady, "Every object has been reconciled"}

@@ -61,6 +61,9 @@ var notInName = regexp.MustCompile(`[^a-zA-Z0-9_]+`)
 // objectLabels identify the object of a series that is not a sum.
 var objectLabels = []string{"namespace", "name"}
 
+// maxConfinedSeriesBytes makes a budget of series one of memory too.
+const maxConfinedSeriesBytes = 1024
+
 // specLabel tells the series of different teams apart.
 const specLabel = "watchspec"
 
@@ -136,6 +139,7 @@ func (c *compiler) addToFamily(index int, cfg gaugeConfig) {
 func (c *compiler) complete(f *family) {
 	f.help, f.reserved = cmp.Or(f.help, "From the handler "+c.setup.Name+"."), objectLabels
 	if own := c.confinement; own != nil {
+		f.maxBytes = maxConfinedSeriesBytes
 		// A name has one help text, and other teams may use the same name.
 		f.help, f.origin = "From WatchSpecs.", prometheus.Labels{specLabel: own.Namespace + "/" + own.Name}
 		f.reserved = slices.Concat(objectLabels, originLabels)

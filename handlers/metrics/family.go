@@ -15,6 +15,8 @@ const maxLabelsFrom = 64
 
 // family is what the entries with one name share.
 type family struct {
+	// maxBytes limits the text of each series. Zero sets no limit.
+	maxBytes   int
 	name, help string
 	sum        bool
 	// labels are the names that any of the entries lists, in order.

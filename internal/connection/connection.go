@@ -134,7 +134,7 @@ func (c *Connection) Isolated(user string, requests flowcontrol.RateLimiter, lim
 	}
 	config := rest.CopyConfig(c.config)
 	config.Impersonate, config.RateLimiter = rest.ImpersonationConfig{UserName: user}, requests
-	isolated, err := connect(config, c.Kinds, c.Log)
+	isolated, err := connect(config, c.Kinds.Limited(requests.Wait), c.Log)
 	if err == nil {
 		isolated.Leader, isolated.Spill, isolated.Limits = c.Leader, c.Spill, limits
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -66,6 +67,13 @@ func (r Resource) Address(namespace, name string) (string, error) {
 
 // Resolver looks kinds up, asking only for the group versions in use. It is safe for concurrent use.
 type Resolver struct {
+	*knowledge
+	// wait, if set, is called before each lookup that may need a request.
+	wait func(context.Context) error
+}
+
+// knowledge is what a resolver shares with those that [Resolver.Limited] makes from it.
+type knowledge struct {
 	discovery Discovery
 	flights   singleflight.Group
 
@@ -81,11 +89,16 @@ type group struct {
 
 // NewResolver returns a resolver with an empty cache.
 func NewResolver(discovery Discovery) *Resolver {
-	return &Resolver{
+	return &Resolver{knowledge: &knowledge{
 		discovery:  discovery,
 		groups:     map[schema.GroupVersion]group{},
 		namespaced: map[schema.GroupKind]bool{},
-	}
+	}}
+}
+
+// Limited returns a resolver with the same cache, whose requests are charged to a rate limit.
+func (k *Resolver) Limited(wait func(context.Context) error) *Resolver {
+	return &Resolver{knowledge: k.knowledge, wait: wait}
 }
 
 // Resolve returns how a kind is served. It also accepts a plural resource name in place of the kind. The result is
@@ -106,6 +119,15 @@ func (k *Resolver) Refresh(ctx context.Context, kind schema.GroupVersionKind) (R
 		return Resource{}, fmt.Errorf("a kind and its version are required, got %q", kind)
 	}
 	gv := kind.GroupVersion()
+	// Both become part of a path, and may come from an annotation.
+	if strings.ContainsAny(gv.Group+gv.Version, "/%") || strings.HasPrefix(gv.Group, ".") || strings.HasPrefix(gv.Version, ".") {
+		return Resource{}, notServed(kind)
+	}
+	if k.wait != nil {
+		if err := k.wait(ctx); err != nil {
+			return Resource{}, err
+		}
+	}
 	select {
 	case <-ctx.Done():
 		return Resource{}, ctx.Err()
@@ -206,6 +228,9 @@ func (k *Resolver) fetch(gv schema.GroupVersion) (group, error) {
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	maps.DeleteFunc(k.groups, func(_ schema.GroupVersion, old group) bool {
+		return len(old.resources) == 0 && time.Since(old.fetched) > minRefresh
+	})
 	k.groups[gv] = g
 	for _, r := range g.resources {
 		k.namespaced[r.Kind.GroupKind()] = r.Namespaced

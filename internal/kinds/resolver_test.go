@@ -1,6 +1,8 @@
 package kinds
 
 import (
+	"context"
+	"errors"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,5 +25,19 @@ func TestAKindWithTwoResourcesResolvesToTheOneThatCanBeWatched(t *testing.T) {
 		if got, err := resolver.Resolve(t.Context(), gv.WithKind(name)); err != nil || got.Plural != want {
 			t.Errorf("%s resolves to %q, %v; want %q", name, got.Plural, err, want)
 		}
+	}
+}
+
+func TestInventedGroupsCostOnlyTheirInventor(t *testing.T) {
+	discovery := &fake.FakeDiscovery{Fake: &clienttesting.Fake{}}
+	charged := 0
+	resolver := NewResolver(discovery).Limited(func(context.Context) error { charged++; return nil })
+	for _, kind := range []schema.GroupVersionKind{{Group: "..", Version: "metrics"}, {Version: "v1/secrets"}, {Group: "invented.test", Version: "v1"}} {
+		if _, err := resolver.Resolve(t.Context(), kind.GroupVersion().WithKind("Thing")); !errors.Is(err, ErrNotServed) {
+			t.Errorf("%s: %v", kind, err)
+		}
+	}
+	if sent := len(discovery.Actions()); sent != 1 || charged != 1 {
+		t.Errorf("sent %d requests and charged for %d; want one, for the valid name", sent, charged)
 	}
 }

@@ -31,6 +31,10 @@ func TestATeamPastItsBudgetIsToldAndOthersGoOn(t *testing.T) {
 	greedy.awaitReady("gauge", "ObjectsFailing", "maxSeries (2) is reached")
 	c.awaitSeries(greedy, "gauge", 2)
 
+	greedy.submit("long", strings.Replace(gauge, "value: object.data.k", "a: \"'"+strings.Repeat("x", 600)+"'\", b: \"'"+strings.Repeat("x", 600)+"'\"", 1))
+	greedy.awaitReady("long", "ObjectsFailing", "more than the 1024 bytes")
+	greedy.Delete("WatchSpec long")
+
 	var noise strings.Builder
 	for noise.Len() < 200<<10 {
 		noise.WriteString(rand.Text())

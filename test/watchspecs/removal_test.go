@@ -73,7 +73,7 @@ func TestAWatchSpecDeletedWhileTheControllerIsDownFreesItsParents(t *testing.T) 
 	a, other := newTeam(t), newTeam(t)
 	c := startController(a, engine.WatchSpecs{})
 	other.original("a", "1")
-	a.install("copier", strings.Replace(strings.Replace(copier, "[NS]", "["+other.NS+"]", 1), `-copy"}`, `-copy", namespace: NS}`, 1))
+	a.install("copier", "onRemoval: Prune"+strings.Replace(strings.Replace(copier, "[NS]", "["+other.NS+"]", 1), `-copy"}`, `-copy", namespace: NS}`, 1))
 	a.Await("ConfigMap a-copy")
 	cluster.Must(t, Equal("the finalizers of a parent in another namespace", len(other.Await("ConfigMap a").GetFinalizers()), 1))
 
@@ -82,6 +82,18 @@ func TestAWatchSpecDeletedWhileTheControllerIsDownFreesItsParents(t *testing.T) 
 	startController(a, engine.WatchSpecs{})
 	a.Gone("WatchSpec copier")
 	cluster.Must(t, unmarked(other.Await("ConfigMap a")))
+	cluster.Must(t, unmarked(a.Await("ConfigMap a-copy")))
+}
+
+func TestARefusedEditCanWithdrawPrune(t *testing.T) {
+	a := newTeam(t)
+	startController(a, engine.WatchSpecs{})
+	a.original("a", "1")
+	a.install("copier", "onRemoval: Prune"+copier)
+	a.submit("copier", "onRemoval: Release"+strings.Replace(copier, "labelSelector", "labelSelectr", 1))
+	a.awaitReady("copier", "SpecRefused")
+	a.Delete("WatchSpec copier")
+	a.Gone("WatchSpec copier")
 	cluster.Must(t, unmarked(a.Await("ConfigMap a-copy")))
 }
 
