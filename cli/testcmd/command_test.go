@@ -99,7 +99,7 @@ func TestFailures(t *testing.T) {
 		"no error":                {expect + "error: oops", "s_test.yaml:5: error: there is none"},
 		"an error":                {strings.Replace(expect, "{a: one}", "{b: one}", 1) + "deletions: []", "no such key: a"},
 		"another error":           {strings.Replace(expect, "{a: one}", "{b: one}", 1) + "error: oops", "error: it lacks this text"},
-		"nothing selected":        {strings.Replace(expect, "copy:", "cpoy:", 1) + "children: []", "s_test.yaml:2: no watch selects any"},
+		"nothing selected":        {strings.Replace(expect, "copy:", "kopy:", 1) + "children: []", "s_test.yaml:2: no watch selects any"},
 		"a handler that is left":  {expect + "children: []", "these handlers need a cluster, and are not run: log"},
 		"nothing expected":        {start, "s_test.yaml:2: the case expects nothing"},
 		"a list with no value":    {expect + "deletions: []\n      children:", "s_test.yaml:6: children has no value"},

@@ -38,7 +38,7 @@ const (
 	pausedAnnotation = "watchwright.dev/paused"
 )
 
-// RoleAnnotation, in a desired object, names the part of the handler's config that the child comes from. Children with one role
+// RoleAnnotation names the part of the handler's config that a desired child comes from. Children with one role
 // succeed each other when their names change. [Options] and [PlanOptions] refer to children by their roles.
 const RoleAnnotation = "watchwright.dev/template-child"
 

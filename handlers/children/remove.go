@@ -113,9 +113,9 @@ func (s *syncer) leave(ctx context.Context, c *leaving) error {
 	s.api.detachIfKept(ctx, c.entry, c.live)
 	switch c.fate {
 	case Held:
-		s.held = append(s.held, c.id.String())
+		s.held = append(s.held, c.String())
 	case Retained:
-		s.retained = append(s.retained, c.id.String())
+		s.retained = append(s.retained, c.String())
 	}
 	return s.recordOwned(c.entry, c.live)
 }

@@ -48,7 +48,7 @@ func (r *repair) search(ctx context.Context) error {
 	// Something else in the object contradicts the desired fields: another member of a union, or a list item whose key was
 	// edited. Drop ever wider circles around the changes until the server accepts, and then put back all that can be.
 	r.keepAdditions = false
-	r.merger.patch(r.want.Object, r.live.Object, r.owners)
+	r.patch(r.want.Object, r.live.Object, r.owners)
 	extras := r.extras
 	for _, suspect := range []func(extra) bool{
 		func(e extra) bool { return e.distance == 0 && e.owned },
@@ -117,7 +117,7 @@ func (r *repair) try(ctx context.Context) error {
 }
 
 func (r *repair) send(ctx context.Context, dryRun bool) (*unstructured.Unstructured, error) {
-	patch := r.merger.patch(r.want.Object, r.live.Object, r.owners)
+	patch := r.patch(r.want.Object, r.live.Object, r.owners)
 	// A merge patch replaces whole lists, so it must not meet another version. A dry run need not fail for that.
 	if !dryRun {
 		if err := unstructured.SetNestedField(patch, r.live.GetResourceVersion(), "metadata", "resourceVersion"); err != nil {

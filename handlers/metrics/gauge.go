@@ -126,7 +126,9 @@ func (g *gauge) sample(vars expression.Vars) (s sample, present bool, err error)
 	if err != nil {
 		return s, false, err
 	}
-	values = append(values, pairs...)
+	if len(pairs) > 0 {
+		values = slices.Concat(values, pairs)
+	}
 	if g.maxBytes > 0 && len(g.name)+len(strings.Join(slices.Concat(g.labels, values), "")) > g.maxBytes {
 		return s, false, fmt.Errorf("gauges[%d]: a series' name and labels have more than the %d bytes that a WatchSpec's may", g.index, g.maxBytes)
 	}

@@ -32,6 +32,6 @@ func withoutDays(v ref.Val) ref.Val {
 		if err != nil || hours > math.MaxInt64/factor {
 			return part
 		}
-		return strconv.FormatInt(int64(hours*factor), 10) + "ns"
+		return strconv.FormatInt(int64(hours)*int64(factor), 10) + "ns"
 	}))
 }

@@ -198,13 +198,14 @@ func TestEveryFunctionIsBounded(t *testing.T) {
 			calls := [][]string{nil}
 			for _, argType := range overload.ArgTypes() {
 				choices := samples[argType.Kind()]
-				if argType == quantityType {
+				switch {
+				case argType == quantityType:
 					choices = []string{"quantity('1e308')"}
-				} else if argType == urlType {
+				case argType == urlType:
 					choices = []string{"url('/?' + object.text)"}
-				} else if argType == semverType {
+				case argType == semverType:
 					choices = []string{"semver('1.0.0-' + object.list.join('.'))"}
-				} else if choices == nil {
+				case choices == nil:
 					choices = []string{"object.list"}
 				}
 				var longer [][]string

@@ -25,7 +25,7 @@ func startControllers(r *Scenario, names ...string) {
 	r.T.Helper()
 	manager, err := r.Cluster.StartControllerManager(r.T.Context(), append(names, "serviceaccount")...)
 	cluster.Must(r.T, err)
-	r.T.Cleanup(func() { manager.Stop() })
+	r.T.Cleanup(manager.Kill)
 }
 
 func awaitPods(r *Scenario, want int) (pods []string) {

@@ -101,7 +101,7 @@ func TestStatusNamesWhatIsWrong(t *testing.T) {
 	a.Delete("ConfigMap empty")
 	a.awaitReady("copier", "Reconciled")
 
-	edited := strings.Replace(copier, "labelSelector: copy", "labelSelector: cpoy", 1)
+	edited := strings.Replace(copier, "labelSelector: copy", "labelSelector: kopy", 1)
 	a.submit("copier", edited)
 	held := statusOf(a.awaitReady("copier", "DeletionsHeld", "1 deletion", "confirm: "))
 	a.Alive("ConfigMap a-copy")

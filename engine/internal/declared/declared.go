@@ -91,7 +91,7 @@ func digest(value any) string {
 func (k *Kinds) Check(ctx context.Context, refuse func(index int, err error)) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	for i := 0; i < len(k.crds); i++ {
+	for i := range k.crds {
 		live, write, err := k.compare(ctx, k.crds[i])
 		if write {
 			err = k.apply(ctx, k.crds[i], live, true)
