@@ -135,10 +135,11 @@ func applyOverlay(t *testing.T, address string) (deployment appsv1.Deployment, s
 	return deployment, spec
 }
 
-// arguments expands the command line as the kubelet would.
+// arguments expands the command line as the kubelet would. The cluster's folder stands in for the emptyDir.
 func arguments(d appsv1.Deployment) (args []string) {
+	expand := strings.NewReplacer("$(POD_NAMESPACE)", d.Namespace, "/var/cache/watchwright", c.Dir)
 	for _, arg := range d.Spec.Template.Spec.Containers[0].Args {
-		args = append(args, strings.ReplaceAll(arg, "$(POD_NAMESPACE)", d.Namespace))
+		args = append(args, expand.Replace(arg))
 	}
 	return args
 }
