@@ -93,7 +93,7 @@ func TestEvaluationIsBounded(t *testing.T) {
 		"object.doubles.sort() != []":                                                                            call,
 		"fromJSON(object.mebibyte + object.mebibyte + object.mebibyte + object.mebibyte + object.mebibyte) != 1": call,
 		nest("toJSON(", "[toJSON(object.list)]", ")", 12) + " != ''":                                             call,
-		"object.text.findAll('a.*b|a') != []":                                                                    call,
+		"object.text.findAll('a.*b|a|c{1000}') != []":                                                            call,
 		"object.mebibyte.find('a{1000}b') != ''":                                                                 call,
 		"toYAML(object.doubles) != ''":                                                                           call,
 		"cel.bind(u, url('/' + object.mebibyte), object.list.map(x, u)) != []":                                   built,
