@@ -40,7 +40,7 @@ func TestTheManualsScriptRestoresTheTimeOfResumption(t *testing.T) {
 	j.waitCondition("Suspended", metav1.ConditionTrue)
 	cluster.Must(t, j.patchSpec(`{"suspend": false}`))
 	await(j, j.trainJobs(), func(got trainJob) error { return differ("conditions", 0, len(got.Status.Conditions)) })
-	runManualsScript(t, "Give resumed jobs that have a deadline")
+	runManualsScript(t, "Trainer counts a resumed job")
 
 	// Watchwright leaves the condition alone when it next writes the status.
 	j.waitPods("node", 1)
