@@ -8,4 +8,4 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: unrelated
-stringData: {note: never cached}
+stringData: {note: not the operator's}

@@ -118,7 +118,8 @@ func TestAProgramOutsideTheCheckout(t *testing.T) {
 			if err != nil || secret.UID == last {
 				return errors.Join(err, errors.New("there is no new Secret"))
 			}
-			if err := expectMetric(t.Context(), address, `watchwright_cache_objects{kind="Secret"} 1`); err != nil {
+			// With no spec, the cache holds the unrelated Secret too.
+			if err := expectMetric(t.Context(), address, `watchwright_cache_objects{kind="Secret"} 2`); err != nil {
 				return err
 			}
 			last = secret.UID

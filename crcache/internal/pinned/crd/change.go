@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// OwnerAnnotation, on a CRD, lists the names of those that may change it.
+// OwnerAnnotation lists the names of those that may change a CRD.
 const OwnerAnnotation = "watchwright.dev/declared-by"
 
 // SameSpec reports whether the live CRD already defines the kind as d does.
