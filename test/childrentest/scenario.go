@@ -82,6 +82,8 @@ func (r *Scenario) Apply(text string) *unstructured.Unstructured {
 }
 
 var apiVersions = map[string]string{
+	watchconfig.Kind: watchconfig.APIVersion,
+
 	"Thing": "children.test/v1", "Bare": "children.test/v1", "Global": "children.test/v1", "Strict": "children.test/v1",
 	"KfDef": "kfdef.apps.kubeflow.org/v1", "Site": "example.watchwright.dev/v1", "Widget": "NS.test/v1",
 	"Deployment": "apps/v1", "ClusterRole": "rbac.authorization.k8s.io/v1", "CustomResourceDefinition": "apiextensions.k8s.io/v1",

@@ -25,10 +25,7 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-func TestMain(m *testing.M) {
-	AddKind(watchconfig.APIVersion, watchconfig.Kind)
-	Main(m)
-}
+func TestMain(m *testing.M) { Main(m) }
 
 func registry() *engine.Registry {
 	r := Registry()
