@@ -91,7 +91,7 @@ func (k *Resolver) All(ctx context.Context, verbs []string, warn func(error)) ([
 			allowed := slices.DeleteFunc(slices.Clone(list.APIResources), func(r metav1.APIResource) bool {
 				return !strings.Contains(r.Name, "/") && !sets.New(r.Verbs...).HasAll(verbs...)
 			})
-			for _, r := range resources(schema.GroupVersion{Group: g.Name, Version: v.Version}, allowed) {
+			for _, r := range slices.Concat(resources(schema.GroupVersion{Group: g.Name, Version: v.Version}, allowed)) {
 				if !seen.Has(r.Plural) {
 					seen.Insert(r.Plural)
 					all = append(all, r)

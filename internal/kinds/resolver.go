@@ -20,6 +20,9 @@ import (
 // ErrNotServed means that the server does not serve a kind. Objects of that kind may still exist.
 var ErrNotServed = errors.New("kind is not served")
 
+// Wildcard, in place of a kind's name, stands for every kind of an API group.
+const Wildcard = "*"
+
 // minRefresh is the least time between two requests for one group version, so that many lookups of a missing kind make
 // few requests.
 const minRefresh = 50 * time.Millisecond
@@ -83,7 +86,9 @@ type knowledge struct {
 }
 
 type group struct {
+	// resources begins with those that can be watched, and watchable counts them.
 	resources []Resource
+	watchable int
 	fetched   time.Time
 }
 
@@ -118,54 +123,105 @@ func (k *Resolver) Refresh(ctx context.Context, kind schema.GroupVersionKind) (R
 	if kind.Version == "" || kind.Kind == "" {
 		return Resource{}, fmt.Errorf("a kind and its version are required, got %q", kind)
 	}
-	gv := kind.GroupVersion()
+	g, err := k.refreshGroup(ctx, kind.GroupVersion())
+	if err != nil {
+		return Resource{}, err
+	}
+	if resource, ok := g.find(kind.Kind); ok {
+		return resource, nil
+	}
+	return Resource{}, notServed(kind)
+}
+
+func (k *Resolver) refreshGroup(ctx context.Context, gv schema.GroupVersion) (group, error) {
 	// Both become part of a path, and may come from an annotation.
 	if strings.ContainsAny(gv.Group+gv.Version, "/%") || strings.HasPrefix(gv.Group, ".") || strings.HasPrefix(gv.Version, ".") {
-		return Resource{}, notServed(kind)
+		return group{}, nil
 	}
 	if k.wait != nil {
 		if err := k.wait(ctx); err != nil {
-			return Resource{}, err
+			return group{}, err
 		}
 	}
 	select {
 	case <-ctx.Done():
-		return Resource{}, ctx.Err()
+		return group{}, ctx.Err()
 	case result := <-k.flights.DoChan(gv.String(), func() (any, error) { return k.fetch(gv) }):
 		if result.Err != nil {
-			return Resource{}, fmt.Errorf("discovering %s: %w", gv, result.Err)
+			return group{}, fmt.Errorf("discovering %s: %w", gv, result.Err)
 		}
 		g, _ := result.Val.(group)
-		if resource, ok := g.find(kind.Kind); ok {
-			return resource, nil
+		return g, nil
+	}
+}
+
+// versions returns those of an API group, in the server's order of preference.
+func (k *Resolver) versions(ctx context.Context, group string) (versions []string, _ error) {
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case result := <-k.flights.DoChan("/apis", func() (any, error) { return k.discovery.ServerGroups() }):
+		if result.Err != nil {
+			return nil, fmt.Errorf("discovering the versions of the group %q: %w", group, result.Err)
 		}
-		return Resource{}, notServed(kind)
+		list, _ := result.Val.(*metav1.APIGroupList)
+		for _, g := range list.Groups {
+			for i := 0; g.Name == group && i < len(g.Versions); i++ {
+				versions = append(versions, g.Versions[i].Version)
+			}
+		}
+		return versions, nil
 	}
 }
 
 // Preferred is Refresh for the first version, in the server's order of preference, that serves a kind.
 func (k *Resolver) Preferred(ctx context.Context, kind schema.GroupKind) (Resource, error) {
-	var list *metav1.APIGroupList
-	select {
-	case <-ctx.Done():
-		return Resource{}, ctx.Err()
-	case result := <-k.flights.DoChan("/apis", func() (any, error) { return k.discovery.ServerGroups() }):
-		if result.Err != nil {
-			return Resource{}, fmt.Errorf("discovering the versions of %s: %w", kind, result.Err)
-		}
-		list, _ = result.Val.(*metav1.APIGroupList)
+	versions, err := k.versions(ctx, kind.Group)
+	if err != nil {
+		return Resource{}, err
 	}
-	for _, g := range list.Groups {
-		if g.Name != kind.Group {
-			continue
-		}
-		for _, v := range g.Versions {
-			if resource, err := k.Refresh(ctx, kind.WithVersion(v.Version)); !errors.Is(err, ErrNotServed) {
-				return resource, err
-			}
+	for _, version := range versions {
+		if resource, err := k.Refresh(ctx, kind.WithVersion(version)); !errors.Is(err, ErrNotServed) {
+			return resource, err
 		}
 	}
 	return Resource{}, fmt.Errorf("%s: %w", kind, ErrNotServed)
+}
+
+// Matching is Resolve for a kind that may be [Wildcard]. For that it asks the server for every kind of the group that can be
+// watched, or only for the namespaced ones. Each is in the given version if that serves it, and otherwise in its preferred one.
+func (k *Resolver) Matching(ctx context.Context, kind schema.GroupVersionKind, namespaced bool) (all []Resource, _ error) {
+	if kind.Kind != Wildcard {
+		resource, err := k.Resolve(ctx, kind)
+		if err != nil {
+			return nil, err
+		}
+		return []Resource{resource}, nil
+	}
+	versions, err := k.versions(ctx, kind.Group)
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.Index(versions, kind.Version); i > 0 {
+		versions = slices.Insert(slices.Delete(versions, i, i+1), 0, kind.Version)
+	}
+	seen := map[string]bool{}
+	for _, version := range versions {
+		g, err := k.refreshGroup(ctx, schema.GroupVersion{Group: kind.Group, Version: version})
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range g.resources[:g.watchable] {
+			if !seen[r.Kind.Kind] && (r.Namespaced || !namespaced) {
+				seen[r.Kind.Kind], all = true, append(all, r)
+			}
+		}
+	}
+	if len(all) == 0 {
+		return nil, notServed(kind)
+	}
+	slices.SortFunc(all, func(a, b Resource) int { return strings.Compare(a.Kind.Kind, b.Kind.Kind) })
+	return all, nil
 }
 
 // Namespaced returns a kind's scope as last seen in any version, without a request. An unknown kind counts as
@@ -223,7 +279,8 @@ func (k *Resolver) fetch(gv schema.GroupVersion) (group, error) {
 		return g, err
 	}
 	if list != nil {
-		g.resources = resources(gv, list.APIResources)
+		watchable, others := resources(gv, list.APIResources)
+		g.resources, g.watchable = append(watchable, others...), len(watchable)
 	}
 
 	k.mu.Lock()
@@ -238,10 +295,9 @@ func (k *Resolver) fetch(gv schema.GroupVersion) (group, error) {
 	return g, nil
 }
 
-func resources(gv schema.GroupVersion, served []metav1.APIResource) []Resource {
+func resources(gv schema.GroupVersion, served []metav1.APIResource) (watchable, others []Resource) {
 	// One kind can have several resources, such as OpenShift's create-only processedtemplates beside templates. A
 	// lookup by kind finds the first, so those that can be watched go first.
-	var watchable, others []Resource
 	for _, r := range served {
 		if strings.Contains(r.Name, "/") {
 			continue
@@ -258,7 +314,7 @@ func resources(gv schema.GroupVersion, served []metav1.APIResource) []Resource {
 			others = append(others, resource)
 		}
 	}
-	return append(watchable, others...)
+	return watchable, others
 }
 
 func (g group) find(kindOrPlural string) (Resource, bool) {

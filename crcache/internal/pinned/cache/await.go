@@ -29,10 +29,18 @@ var APIRegistries = []schema.GroupVersionKind{
 }
 
 // awaitKind blocks until a kind is served in a way that wanted accepts, or ctx ends.
-//
-// It asks discovery only after a CRD or APIService of the kind's group has changed, so a kind that stays absent costs
-// no requests. All callers share one watch on each of those. Without permission to watch them, it polls.
 func (p *Pool) awaitKind(ctx context.Context, kind schema.GroupVersionKind, wanted func(kinds.Resource) bool) {
+	p.AwaitGroup(ctx, kind.Group, func() (bool, error) {
+		resource, err := p.Kinds.Refresh(ctx, kind)
+		return err == nil && wanted(resource), err
+	})
+}
+
+// AwaitGroup calls discover whenever the kinds of an API group may have changed, until it is done or ctx ends.
+//
+// That is only after a CRD or APIService of the group has changed, so a kind that stays absent costs no requests. All
+// callers share one watch on each of those. Without permission to watch them, it polls.
+func (p *Pool) AwaitGroup(ctx context.Context, group string, discover func() (done bool, err error)) {
 	groupChanged, statusChanged := async.NewSignal(), async.NewSignal()
 	var registries []*Informer
 	for _, registry := range APIRegistries {
@@ -40,7 +48,7 @@ func (p *Pool) awaitKind(ctx context.Context, kind schema.GroupVersionKind, want
 		defer release()
 		defer informer.Subscribe(&Listener{StatusChanged: statusChanged, OnEvent: func(e Event) {
 			// A CRD is named plural.group, and an APIService version.group.
-			if _, group, _ := strings.Cut(e.Entry().Name(), "."); group == kind.Group {
+			if _, changed, _ := strings.Cut(e.Entry().Name(), "."); changed == group {
 				groupChanged.Notify()
 			}
 		}})()
@@ -63,9 +71,9 @@ func (p *Pool) awaitKind(ctx context.Context, kind schema.GroupVersionKind, want
 				delay, recheck = firstRecheck, time.After(firstRecheck)
 			}
 		case <-recheck:
-			resource, err := p.Kinds.Refresh(ctx, kind)
+			done, err := discover()
 			switch recheck, delay = nil, min(2*delay, lastRecheck); {
-			case err == nil && wanted(resource):
+			case done:
 				return
 			case err != nil && !errors.Is(err, kinds.ErrNotServed):
 				recheck = time.After(discoveryPoll) // The group may be down, and nothing need announce its return.

@@ -59,7 +59,17 @@ func And(a, b string) string {
 // Scan calls visit for every selected object of the source, holding one page at a time, and returns the list's
 // resourceVersion. It sends no resourceVersion, because at version 0 the server ignores the limit.
 func (p *Pool) Scan(ctx context.Context, s Selection, pageSize int64, visit func(runtime.Object) error) (string, error) {
-	opts := metav1.ListOptions{Limit: pageSize}
+	return p.ScanPages(ctx, s, pageSize, visit, func(last metav1.ListInterface) int64 {
+		if list, ok := last.(*metav1.PartialObjectMetadataList); ok {
+			return nextLimit(list, pageSize)
+		}
+		return pageSize
+	})
+}
+
+// ScanPages is Scan for a caller that chooses the size of each page after the first.
+func (p *Pool) ScanPages(ctx context.Context, s Selection, first int64, visit func(runtime.Object) error, next func(last metav1.ListInterface) int64) (string, error) {
+	opts := metav1.ListOptions{Limit: first}
 	s.Namespace = s.Resource.Scope(s.Namespace)
 	for {
 		page, err := p.Source.List(ctx, s, opts, visit)
@@ -73,9 +83,7 @@ func (p *Pool) Scan(ctx context.Context, s Selection, pageSize int64, visit func
 		if opts.Continue = page.GetContinue(); opts.Continue == "" {
 			return page.GetResourceVersion(), nil
 		}
-		if list, ok := page.(*metav1.PartialObjectMetadataList); ok {
-			opts.Limit = nextLimit(list, pageSize)
-		}
+		opts.Limit = next(page)
 	}
 }
 
