@@ -25,7 +25,7 @@ func planCommand(registry *engine.Registry) *cobra.Command {
 		Use:   "plan --spec PATH",
 		Short: "Show what a spec would cost on a cluster, changing nothing",
 		Long: `Show the objects and bytes that each watch would cache, next to those of the whole kind. The
-inputs and children of templates are counted too. Also show what backfill would label, and which kinds
+inputs and children of handlers are counted too. Also show what backfill would label, and which kinds
 and permissions are missing. Check the fields that expressions read against the cluster's schemas, and
 against what each watch keeps.
 

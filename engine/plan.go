@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 
 	"k8s.io/client-go/rest"
 
@@ -27,6 +28,8 @@ type WatchPlan struct {
 	BackfillSample []string `json:"backfillSample,omitempty"`
 	// Problems are a missing kind, a list that was refused, and a budget that would not hold.
 	Problems []string `json:"problems,omitempty"`
+	// Uncounted says what a handler would cache beside its rows. An entry that has it has no figures.
+	Uncounted string `json:"uncounted,omitempty"`
 }
 
 // Plan measures a spec against a cluster, as the user of config. It changes nothing, and holds one page
@@ -42,12 +45,12 @@ func Plan(ctx context.Context, config *rest.Config, spec *watchconfig.Spec, prog
 	planner := watches.NewPlanner(conn, progress)
 	plans := make([]WatchPlan, 0, len(spec.Watches))
 	for _, w := range spec.Watches {
-		result, err := planner.Watch(ctx, w)
+		result, err := planner.Watch(ctx, w, watches.Selection{})
 		if err != nil {
 			return nil, err
 		}
-		if spec.Declares(w.GroupVersionKind()) {
-			if _, err := conn.Kinds.Resolve(ctx, w.GroupVersionKind()); errors.Is(err, ErrKindNotServed) {
+		if slices.ContainsFunc(spec.Kinds, func(k watchconfig.DeclaredKind) bool { return w.Covers(k.GroupVersionKind().GroupKind()) }) {
+			if _, err := conn.Kinds.Matching(ctx, w.GroupVersionKind(), false); errors.Is(err, ErrKindNotServed) {
 				result.Problems = nil // The spec makes the kind when it starts.
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 
@@ -26,6 +27,10 @@ type PlannedWatch struct {
 	watchconfig.Watch
 	// Objects are measured in place of what the watch selects now, if there are any. The handler may have yet to create them.
 	Objects []*unstructured.Unstructured
+	// Match, if not nil, picks the objects that the handler would label, from those that the watch selects.
+	Match func(*metav1.ObjectMeta) bool
+	// Uncounted, if set, takes the place of a watch. It says what is known only once the handler runs.
+	Uncounted string
 }
 
 // PlanHandlers is [Plan] for the watches that each [WatchPlanner] in a spec would start. They are named HANDLER/NAME.
@@ -50,8 +55,12 @@ func (r *Registry) PlanHandlers(ctx context.Context, config *rest.Config, spec *
 			return nil, fmt.Errorf("handler %s: %w", in.inputs.entry.Name, err)
 		}
 		for _, w := range planned {
+			if w.Uncounted != "" {
+				plans = append(plans, WatchPlan{Name: in.inputs.entry.Name, Uncounted: w.Uncounted})
+				continue
+			}
 			w.Name = in.inputs.entry.Name + "/" + w.Name
-			plan, err := planner.Watch(ctx, w.Watch, w.Objects...)
+			plan, err := planner.Watch(ctx, w.Watch, watches.Selection{Objects: w.Objects, Match: w.Match})
 			if err != nil {
 				return nil, err
 			}

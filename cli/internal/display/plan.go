@@ -27,9 +27,13 @@ type Preview struct {
 func Plan(w io.Writer, preview Preview) error {
 	var p page
 	var rows [][]string
-	var backfills, problems []string
+	var uncounted, backfills, problems []string
 	total := engine.WatchPlan{Name: "TOTAL"}
 	for _, plan := range preview.Watches {
+		if plan.Uncounted != "" {
+			uncounted = append(uncounted, plan.Name+": not counted: "+plan.Uncounted)
+			continue
+		}
 		rows = append(rows, planRow(plan))
 		total.Objects += plan.Objects
 		total.Bytes += plan.Bytes
@@ -44,6 +48,7 @@ func Plan(w io.Writer, preview Preview) error {
 		}
 	}
 	p.table([]string{"WATCH", "OBJECTS", "BYTES", "UNSCOPED OBJECTS", "UNSCOPED BYTES", "BACKFILL"}, append(rows, planRow(total)))
+	p.lines(uncounted...)
 	p.lines(backfills...)
 	p.lines(problems...)
 	p.lines(preview.Fields.Problems...)

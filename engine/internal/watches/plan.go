@@ -7,13 +7,13 @@ import (
 	"path"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
-	"github.com/watchwright/watchwright/internal/cache/store"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/owners"
@@ -21,9 +21,9 @@ import (
 )
 
 const (
-	// batchBytes is how much is packed into a real store before that is measured and dropped.
-	batchBytes = 8 << 20
 	sampleSize = 5
+	// pageBytes is the size that pages aim for. maxPage bounds one in which large objects follow small ones.
+	pageBytes, maxPage = 2 << 20, 256
 )
 
 // Plan is engine.WatchPlan, which documents it.
@@ -36,6 +36,7 @@ type Plan struct {
 	Backfill        int
 	BackfillSample  []string
 	Problems        []string
+	Uncounted       string
 }
 
 // Planner measures what the watches of one spec would hold, by listing their objects and keeping none.
@@ -50,6 +51,8 @@ type size struct {
 	bytes   int64
 }
 
+func (s *size) add(object []byte) { s.objects, s.bytes = s.objects+1, s.bytes+int64(len(object)) }
+
 // NewPlanner returns a planner. Progress may be nil.
 func NewPlanner(conn *connection.Connection, progress func(watch string, objects int)) *Planner {
 	if progress == nil {
@@ -61,47 +64,66 @@ func NewPlanner(conn *connection.Connection, progress func(watch string, objects
 // watchPlanner is the work on one watch.
 type watchPlanner struct {
 	*Planner
-	Plan
+	plan Plan
+	// watch and resource are for one kind. In a watch of a whole group, prefix names that kind in problems.
 	watch    watchconfig.Watch
 	resource kinds.Resource
-	// given stand in for what the watch selects, if there are any.
-	given []*unstructured.Unstructured
-	seen  int
+	prefix   string
+	Selection
+	seen int
 }
 
-// Watch plans one watch, as if it selected the given objects if there are any. A refusal by the server is a problem in
-// the result. An error means that the server could not be asked.
-func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch, given ...*unstructured.Unstructured) (Plan, error) {
-	s := &watchPlanner{Planner: p, Plan: Plan{Name: w.Name, UnscopedBytes: -1}, watch: w, given: given}
-	err := s.run(ctx)
+// Selection says which objects a watch would select once its handler has run. The zero value stands for those that it
+// selects now.
+type Selection struct {
+	// Objects take the place of those on the server, if there are any.
+	Objects []*unstructured.Unstructured
+	// Match, if not nil, must accept an object too.
+	Match func(*metav1.ObjectMeta) bool
+}
+
+// Watch plans one watch. A refusal by the server is a problem in the result. An error means that the server could not be asked.
+func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch, selection Selection) (Plan, error) {
+	s := &watchPlanner{Planner: p, plan: Plan{Name: w.Name, UnscopedBytes: -1}, watch: w, Selection: selection}
+	resources, err := p.conn.Kinds.Matching(ctx, w.GroupVersionKind(), perNamespace(w))
+	err = s.note(err)
+	for i := 0; err == nil && i < len(resources); i++ {
+		if s.resource = resources[i]; w.AllKinds() {
+			s.watch.APIVersion, s.watch.Kind = s.resource.Kind.ToAPIVersionAndKind()
+			s.prefix = s.watch.Kind + ": "
+		}
+		err = s.note(s.run(ctx))
+	}
+	return s.plan, err
+}
+
+// note turns a refusal into a problem, and returns any other error.
+func (s *watchPlanner) note(err error) error {
 	var refusal apierrors.APIStatus
 	switch {
 	case err == nil:
-	case errors.Is(err, kinds.ErrNotServed) && w.Optional:
+	case errors.Is(err, kinds.ErrNotServed) && s.watch.Optional:
 		s.problem("%v (optional: its handlers run without it)", err)
 	case errors.Is(err, kinds.ErrNotServed), errors.As(err, &refusal) && !apierrors.IsUnauthorized(err):
 		s.problem("%v", err)
 	default:
-		return s.Plan, fmt.Errorf("watch %s: %w", w.Name, err)
+		return fmt.Errorf("watch %s: %w", s.watch.Name, err)
 	}
-	return s.Plan, nil
+	return nil
 }
 
 func (s *watchPlanner) problem(format string, args ...any) {
-	s.Problems = append(s.Problems, fmt.Sprintf(format, args...))
+	s.plan.Problems = append(s.plan.Problems, s.prefix+fmt.Sprintf(format, args...))
 }
 
 func (s *watchPlanner) tick() {
 	s.seen++
-	s.progress(s.Name, s.seen)
+	s.progress(s.watch.Name, s.seen)
 }
 
 func (s *watchPlanner) run(ctx context.Context) error {
 	scope, err := scopeOf(s.watch)
 	if err != nil {
-		return err
-	}
-	if s.resource, err = s.conn.Kinds.Resolve(ctx, scope.Kind); err != nil {
 		return err
 	}
 	if scope.PerNamespace() && !s.resource.Namespaced {
@@ -115,10 +137,7 @@ func (s *watchPlanner) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.measureCache(ctx, scope, namespaces); err != nil {
-		return err
-	}
-	if err := s.measureUnscoped(ctx); err != nil && !apierrors.IsForbidden(err) {
+	if err := s.measure(ctx, scope, namespaces); err != nil {
 		return err
 	}
 	if s.watch.Backfill != nil {
@@ -146,78 +165,69 @@ func (s *watchPlanner) namespaces(ctx context.Context) (names []string, err erro
 	return names, err
 }
 
-func (s *watchPlanner) measureCache(ctx context.Context, scope cache.Scope, namespaces []string) error {
-	held, err := s.pack(ctx, scope, namespaces)
-	s.Objects, s.Bytes = held.objects, held.bytes
-	if err != nil || scope.MaxBytes == 0 || held.bytes <= scope.MaxBytes {
+// measure reads each object once: the pass over the whole kind also finds what the watch selects. The selected objects are
+// listed by themselves only if that pass is refused or has been made already, or for a field selector, which only the server knows.
+func (s *watchPlanner) measure(ctx context.Context, scope cache.Scope, namespaces []string) error {
+	held, err := newEstimate(scope, namespaces, s.Match)
+	if err != nil {
 		return err
 	}
-	state := cache.Failed
-	if !scope.MetadataOnly {
-		scope.MetadataOnly, scope.Keep = true, nil
-		if held, err = s.pack(ctx, scope, namespaces); err != nil {
-			return err
-		}
-		if held.bytes <= scope.MaxBytes {
-			state = cache.Degraded
-		}
-	}
-	s.problem("%d bytes exceed maxBytes (%d): the watch would be %s", s.Bytes, scope.MaxBytes, state)
-	return nil
-}
-
-func (s *watchPlanner) pack(ctx context.Context, scope cache.Scope, namespaces []string) (total size, err error) {
-	packer := store.NewPacker(scope.Kind, store.JSON(store.Options{Kind: scope.Kind, MetadataOnly: scope.MetadataOnly, Fields: scope.Keep}))
-	batch, annotated := store.New(), scope.AnnotationFilter()
-	err = s.eachSelected(ctx, scope, namespaces, func(obj runtime.Object) error {
-		if s.tick(); !annotated(obj) {
-			return nil
-		}
-		entry, err := packer.Pack(obj)
-		if err != nil {
-			return err
-		}
-		total.objects++
-		if batch.Put(entry); batch.Bytes() > batchBytes {
-			total.bytes, batch = total.bytes+batch.Bytes(), store.New()
-		}
-		return nil
-	})
-	if err == nil {
-		total.bytes += batch.Bytes()
-	}
-	return total, err
-}
-
-func (s *watchPlanner) eachSelected(ctx context.Context, scope cache.Scope, namespaces []string, visit func(runtime.Object) error) (err error) {
-	for i := 0; err == nil && i < len(s.given); i++ {
-		err = visit(s.given[i])
-	}
-	for i := 0; err == nil && len(s.given) == 0 && i < len(namespaces); i++ {
-		_, err = s.conn.Scan(ctx, cache.Selection{
-			Resource: s.resource, Namespace: namespaces[i], Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly,
-			AllowInconsistent: true,
-		}, cache.ScanPage, visit)
-	}
-	return err
-}
-
-func (s *watchPlanner) measureUnscoped(ctx context.Context) error {
 	all, known := s.unscoped[s.resource.Kind]
+	found := !known && scope.Fields == "" && len(s.Objects) == 0
 	if !known {
-		_, err := s.conn.Scan(ctx, cache.Selection{Resource: s.resource, AllowInconsistent: true}, cache.ScanPage, func(obj runtime.Object) error {
-			data, err := rawjson.JSON(obj)
-			s.tick()
-			all.objects, all.bytes = all.objects+1, all.bytes+int64(len(data))
-			return err
+		all, err = s.scan(ctx, cache.Selection{}, func(obj runtime.Object, data []byte) error {
+			if !found {
+				return nil
+			}
+			return held.add(obj, data)
 		})
-		if err != nil {
+		if apierrors.IsForbidden(err) && all.objects == 0 {
+			all.bytes, found, err = -1, false, nil
+		} else if err != nil {
 			return err
 		}
 		s.unscoped[s.resource.Kind] = all
 	}
-	s.UnscopedObjects, s.UnscopedBytes = all.objects, all.bytes
+	if all.bytes >= 0 {
+		s.plan.UnscopedObjects, s.plan.UnscopedBytes = s.plan.UnscopedObjects+all.objects, max(s.plan.UnscopedBytes, 0)+all.bytes
+	}
+	for i := 0; err == nil && i < len(s.Objects); i++ {
+		err = held.pack(s.Objects[i])
+	}
+	for i := 0; err == nil && !found && len(s.Objects) == 0 && i < len(namespaces); i++ {
+		_, err = s.scan(ctx, cache.Selection{Namespace: namespaces[i], Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly}, held.add)
+	}
+	if err != nil {
+		return err
+	}
+	s.plan.Objects, s.plan.Bytes = s.plan.Objects+held.objects, s.plan.Bytes+held.bytes()
+	if state := held.state(); state != cache.Synced {
+		s.problem("%d bytes exceed maxBytes (%d): the watch would be %s", held.bytes(), scope.MaxBytes, state)
+	}
 	return nil
+}
+
+// scan visits each object with its JSON. Pages start small, and at most double until they reach pageBytes.
+func (s *watchPlanner) scan(ctx context.Context, selection cache.Selection, visit func(runtime.Object, []byte) error) (total size, err error) {
+	selection.Resource, selection.AllowInconsistent = s.resource, true
+	var page size
+	_, err = s.conn.ScanPages(ctx, selection, cache.ScanPage, func(obj runtime.Object) error {
+		data, err := rawjson.JSON(obj)
+		if err != nil {
+			return err
+		}
+		s.tick()
+		page.add(data)
+		total.add(data)
+		return visit(obj, data)
+	}, func(metav1.ListInterface) int64 {
+		objects, bytes := int64(page.objects), page.bytes
+		if page = (size{}); objects == 0 {
+			return cache.ScanPage
+		}
+		return max(min(pageBytes*objects/bytes, 2*objects, maxPage), 1)
+	})
+	return total, err
 }
 
 func (s *watchPlanner) scanBackfill(ctx context.Context, namespaces []string) error {
@@ -232,8 +242,8 @@ func (s *watchPlanner) scanBackfill(ctx context.Context, namespaces []string) er
 					first = f.Err
 				}
 			} else if f.Value != "" {
-				if s.Backfill++; s.Backfill <= sampleSize {
-					s.BackfillSample = append(s.BackfillSample, path.Join(f.Object.Namespace, f.Object.Name))
+				if s.plan.Backfill++; s.plan.Backfill <= sampleSize {
+					s.plan.BackfillSample = append(s.plan.BackfillSample, path.Join(f.Object.Namespace, f.Object.Name))
 				}
 			}
 		})
@@ -245,4 +255,8 @@ func (s *watchPlanner) scanBackfill(ctx context.Context, namespaces []string) er
 		s.problem("the owners of %d objects could not be checked: %v", unchecked, first)
 	}
 	return nil
+}
+
+func perNamespace(w watchconfig.Watch) bool {
+	return len(w.Namespaces) > 0 || w.NamespaceSelector != ""
 }

@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchwright/watchwright/crcache/internal/pinned/kinds"
 )
 
 // The apiVersion and kind that a spec file must declare.
@@ -34,7 +36,7 @@ type Spec struct {
 	parts []*Spec
 }
 
-// Watch selects objects of one kind and names the handlers that their changes go to.
+// Watch selects objects of one kind, or of each kind in an API group, and names the handlers that their changes go to.
 type Watch struct {
 	Name       string `json:"name" spec:"name" description:"Identifies the watch in metrics and messages."`
 	APIVersion string `json:"apiVersion" spec:"apiVersion"`
@@ -63,6 +65,14 @@ type Watch struct {
 // GroupVersionKind returns the watched kind.
 func (w Watch) GroupVersionKind() schema.GroupVersionKind {
 	return schema.FromAPIVersionAndKind(w.APIVersion, w.Kind)
+}
+
+// AllKinds reports whether the kind is "*", so that the watch is of every kind in its API group.
+func (w Watch) AllKinds() bool { return w.Kind == kinds.Wildcard }
+
+// Covers reports whether the watch is of a kind, by its name or by its group.
+func (w Watch) Covers(kind schema.GroupKind) bool {
+	return (w.Kind == kind.Kind || w.AllKinds()) && w.GroupVersionKind().Group == kind.Group
 }
 
 // Subject returns the kind of the keys that the watch enqueues: the owner's kind if it has an owner, or else the watched kind.
