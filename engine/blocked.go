@@ -2,7 +2,6 @@ package engine
 
 import (
 	"fmt"
-	"slices"
 	"sync"
 )
 
@@ -10,8 +9,6 @@ import (
 type Blocked struct {
 	// Deletions counts the deletions that wait for the handler's confirm line. See [Setup.Confirmation].
 	Deletions int
-	// UndoneWrite describes a write that is slowed down because someone else keeps undoing it.
-	UndoneWrite string
 	// Note is any other reason, for explain alone.
 	Note string
 }
@@ -52,12 +49,13 @@ func (in *instance) addBlocked(s *HandlerStatus) {
 	k := &in.client.blocked
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for key, b := range k.byKey {
-		if s.HeldDeletions += b.Deletions; b.UndoneWrite != "" {
-			s.UndoneWrites = append(s.UndoneWrites, key.String()+": "+b.UndoneWrite)
-		}
+	for _, b := range k.byKey {
+		s.HeldDeletions += b.Deletions
 	}
-	if slices.Sort(s.UndoneWrites); s.HeldDeletions > 0 {
+	if q := in.client.queue.Load(); q != nil {
+		s.UndoneWrites = q.Undone.Causes()
+	}
+	if s.HeldDeletions > 0 {
 		s.Confirm = in.inputs.nextConfirm()
 	}
 }

@@ -153,7 +153,13 @@ func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID, opts Delete
 	if uid == "" && !c.conn.Fake() { // The fakes give objects no UID.
 		return fmt.Errorf("deleting %s: a UID is required", ref)
 	}
-	return c.conn.Delete(ctx, target, uid, opts.ResourceVersion)
+	if err = c.checkUndone(ctx, connection.Request{Target: target}); err == nil {
+		err = c.conn.Delete(ctx, target, uid, opts.ResourceVersion)
+	}
+	if err == nil {
+		c.queue.Load().Undone.Deleted(target.Key())
+	}
+	return err
 }
 
 // target resolves a reference for a write.
@@ -175,21 +181,31 @@ func (c *Client) write(ctx context.Context, ref Ref, patchType types.PatchType, 
 	if err != nil {
 		return err
 	}
+	request := connection.Request{
+		Target: target, Subresource: opts.Subresource, PatchType: patchType, Body: body,
+		FieldManager: cmp.Or(opts.FieldManager, defaultName), DryRun: opts.DryRun,
+	}
 	var name, version string
 	if !opts.DryRun {
+		if err := c.checkUndone(ctx, request); err != nil {
+			return err
+		}
 		// An instance that replaces this one knows nothing of the write, so it must get the event.
 		quiet := opts.Quiet
 		done := c.queue.Load().Writing(ctx, target.Key(), func() bool { return quiet && !c.retired.Load() })
 		defer func() { done(name, version) }()
 	}
-	reply, err := c.conn.Write(ctx, connection.Request{
-		Target: target, Subresource: opts.Subresource, PatchType: patchType, Body: body,
-		FieldManager: cmp.Or(opts.FieldManager, defaultName), DryRun: opts.DryRun,
-	})
+	reply, err := c.conn.Write(ctx, request)
 	if err != nil {
 		return err
 	}
-	if _, name, _, version = rawjson.Identity(reply); opts.Into == nil {
+	if _, name, _, version = rawjson.Identity(reply); !opts.DryRun {
+		c.queue.Load().Undone.Wrote(target.Key(), func() []byte {
+			data, _ := rawjson.JSON(reply) // Without it, the next write is not taken for a repeat.
+			return data
+		})
+	}
+	if opts.Into == nil {
 		return nil
 	}
 	data, err := rawjson.JSON(reply)

@@ -36,8 +36,8 @@
 // # Layout
 //
 // Decisions send no request, and are tested without a server: whose an object is (owner.go, marks.go), what becomes of a child
-// that is not desired (prune.go), whether one differs (drift.go), what a patch holds (merge.go, fields.go), and when to slow down
-// (recent.go). The type requests talks to the server and decides nothing. [Parent.Sync] joins the two, while [Preview] and
+// that is not desired (prune.go), whether one differs (drift.go), and what a patch holds (merge.go,
+// fields.go). The type requests talks to the server and decides nothing. [Parent.Sync] joins the two, while [Preview] and
 // the commands use the decisions alone.
 //
 // The manual's docs/children.md has the order of writes and what is never deleted.

@@ -1,7 +1,6 @@
 package children
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -213,35 +212,4 @@ func elementOf(item any, keys []string) fieldpath.PathElement {
 		}
 	}
 	return fieldpath.KeyElement(fields...)
-}
-
-// rival returns another manager that alone owns a field which want sets, and that field's path. If there is none, it returns
-// the other manager that wrote last, and no path.
-func rival(entries []metav1.ManagedFieldsEntry, manager string, want map[string]any) (other, path string) {
-	o, err := decodeOwnership(entries, manager, "")
-	if err != nil {
-		return "", ""
-	}
-	ours := o.applied.fields
-	others := slices.DeleteFunc(o.others, func(owner fieldOwner) bool {
-		isOurs := owner.Manager == manager || owner.Manager == manager+sensitiveSuffix
-		if isOurs {
-			ours = ours.Union(owner.fields)
-		}
-		return isOurs
-	})
-	slices.SortStableFunc(others, func(a, b fieldOwner) int {
-		return cmp.Or(b.Time, &metav1.Time{}).Compare(cmp.Or(a.Time, &metav1.Time{}).Time)
-	})
-	for _, owner := range others {
-		for field := range owner.fields.Leaves().Difference(ours).All() {
-			if contains(want, field) {
-				return owner.Manager, field.String()
-			}
-		}
-	}
-	if len(others) == 0 {
-		return "", ""
-	}
-	return others[0].Manager, ""
 }

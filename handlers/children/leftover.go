@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/retry"
 
@@ -25,6 +26,8 @@ type Leftover struct {
 	Children []LeftoverChild
 
 	parent *offlineParent
+	// line is the successor's confirm line, which was written without these children in view.
+	line string
 }
 
 // LeftoverChild is an existing child of a [Leftover].
@@ -42,12 +45,18 @@ func FindLeftovers(ctx context.Context, config *rest.Config, handler string, spe
 		return nil, err
 	}
 	name, found := handlerName(handler), map[engine.Key]Leftover{}
+	var line string
+	for _, h := range spec.Instances() {
+		if h.StoredName() == successor && h.Confirm != watchconfig.ConfirmAlways {
+			line = h.Confirm
+		}
+	}
 	visit := func(resource kinds.Resource, meta metav1.Object) {
 		if meta.GetAnnotations()[name.inventoryKey()] == "" && !slices.Contains(meta.GetFinalizers(), name.finalizer()) {
 			return
 		}
 		p, err := cluster.parent(name, resource, meta)
-		l := Leftover{Parent: p.ref.Key(), parent: p}
+		l := Leftover{Parent: p.ref.Key(), parent: p, line: line}
 		if err == nil {
 			err = p.eachChild(ctx, handlerName(successor), func(e entry, live *metav1.PartialObjectMetadata) error {
 				l.Children = append(l.Children, LeftoverChild{e.ref().Key(), stays(e, live)})
@@ -141,6 +150,9 @@ func (l Leftover) Rename(ctx context.Context, successor string) error {
 			// Until now the successor has taken the old handler's Namespaces for someone else's.
 			if theirs, recorded := now.inventory[child]; !recorded || theirs.uid == shared || theirs.uid == pending {
 				now.inventory[child] = e
+			}
+			if l.line != "" {
+				now.voidLines = labels.Merge(now.voidLines, labels.Set{e.wantedUnder: l.line})
 			}
 		}
 		now.selectedUnder = cmp.Or(now.selectedUnder, p.selectedUnder)

@@ -10,6 +10,7 @@ import (
 
 	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
+	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // namedTemplate is a spec whose children lie in the parent's namespace and outside it.
@@ -122,4 +123,21 @@ handlers: [{name: NS, type: template, config: {children: {
 	cluster.Must(t, err)
 	r.Gone("ConfigMap operator")
 	r.Await("Thing p", NoFinalizer)
+}
+
+func TestASuccessorsConfirmLineDoesNotCoverTheChildrenThatItIsGiven(t *testing.T) {
+	t.Parallel()
+	r := NewScenario(t)
+	r.Run(namedTemplate("NS-old"), r.Cluster.Config)
+	r.Apply(Parent("Thing", "p", "{}"))
+	r.Await("ConfigMap default/NS-p")
+	r.Settle()
+	successor := strings.Replace(namedTemplate("NS"), "far: {", `far: {when: "false", `, 1)
+	spec, err := watchconfig.Parse([]byte("apiVersion: watchwright.dev/v1alpha1\nkind: WatchSpec\n" + r.Fill(successor)))
+	cluster.Must(t, err)
+	r.Edit(strings.Replace(successor, "type: template", `type: template, confirm: "`+spec.Handlers[0].Digest(spec.Watches)+`"`, 1))
+	_, err = adopt(r, r.Cluster.Proxy(t, r.Cluster.Config), "--rename", r.Fill("NS-old=NS"), "--apply")
+	cluster.Must(t, err)
+	r.Warned("p", "DeletionHeld", r.Fill("ConfigMap default/NS-p"))
+	r.Alive("ConfigMap default/NS-p")
 }

@@ -56,7 +56,6 @@ type Manager struct {
 	childWatches, parentWatches *ondemand.Watches
 	states                      keystate.Map[*parentState]
 	controlled                  controlledObjects
-	writes                      recentWrites
 }
 
 // New returns a manager for a handler. The parents are the objects of the handler's watches that have no owner. The
@@ -171,7 +170,8 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 		reconcile = m.pruneAll
 	}
 	result, err := reconcile(ctx, p)
-	result = p.retryUnwatched(p.report(ctx, result, err))
+	p.report(ctx, err)
+	result = p.retryUnwatched(result)
 	if !m.manages(p.Object, p.Selected) {
 		m.forget(key)
 	} else if watchErr := p.updateWatches(); err == nil {

@@ -2,7 +2,6 @@ package children
 
 import (
 	"encoding/json"
-	"fmt"
 	"strings"
 	"testing"
 
@@ -75,18 +74,6 @@ func TestMerge(t *testing.T) {
 		}
 		if string(patch) != c.patch || strings.Join(extras, " ") != c.extras {
 			t.Errorf("%s: got %s with the extras %s, want %s and %s", name, patch, extras, c.patch, c.extras)
-		}
-	}
-}
-
-func TestRival(t *testing.T) {
-	entries := []metav1.ManagedFieldsEntry{
-		managedBy(t, "us", "f:spec: {f:shared: {}}"), managedBy(t, "autoscaler", "f:spec: {f:replicas: {}, f:shared: {}}"), managedBy(t, "mesh", "f:spec: {f:image: {}}"),
-	}
-	entries[1].Time = new(metav1.Now())
-	for want, wanted := range map[string]string{"mesh .spec.image": "{image: a, shared: a}", "autoscaler ": "{removed: a, shared: a}"} {
-		if manager, path := rival(entries, "us", object(t, "spec: "+wanted).Object); fmt.Sprint(manager, " ", path) != want {
-			t.Errorf("for %s: got %s %s, want %s", wanted, manager, path, want)
 		}
 	}
 }

@@ -6,10 +6,11 @@ import (
 	"hash/maphash"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/watchwright/watchwright/engine"
 )
+
+var seed = maphash.MakeSeed()
 
 // notices collects what a reconcile leaves for a person to decide.
 type notices struct {
@@ -18,9 +19,6 @@ type notices struct {
 	pruned                         bool
 	// heldActions are the handler's own deletions that wait for the confirm line.
 	heldActions []string
-	// undone describes a write that keeps being undone, and retryAfter says when it may be sent again.
-	undone     string
-	retryAfter time.Duration
 }
 
 // AwaitConfirm reports whether a deletion of the handler's own must wait, because the handler's entry in the spec does not
@@ -39,24 +37,21 @@ func (p *Parent) UnselectedByEdit() bool {
 	return !p.Selected && !p.Deleting() && p.owner.selectedUnder != p.m.rules.digest
 }
 
-// report publishes the notices at the end of a reconcile. It returns the result with the time to retry an undone write.
-func (p *Parent) report(ctx context.Context, result engine.Result, err error) engine.Result {
-	if p.retryAfter > 0 && (result.RequeueAfter == 0 || p.retryAfter < result.RequeueAfter) {
-		result.RequeueAfter = p.retryAfter
-	}
+// report publishes the notices at the end of a reconcile.
+func (p *Parent) report(ctx context.Context, err error) {
 	held := slices.Concat(p.heldActions, p.heldChildren)
-	if err != nil && !p.pruned && len(held) == 0 && p.undone == "" {
-		return result // It ended too early to know, so the last report stands.
+	if err != nil && !p.pruned && len(held) == 0 {
+		return // It ended too early to know, so the last report stands.
 	}
-	blocked := engine.Blocked{Deletions: len(held), UndoneWrite: p.undone}
+	blocked := engine.Blocked{Deletions: len(held)}
 	if p.paused() {
 		blocked.Note = "paused by the annotation " + pausedAnnotation
 	}
 	p.m.client.SetBlocked(p.Ref.Key(), blocked)
 
-	announced := maphash.Comparable(seed, [...]string{listSome(held), listSome(p.retainedChildren), p.undone})
+	announced := maphash.Comparable(seed, [...]string{listSome(held), listSome(p.retainedChildren)})
 	if announced == p.state.announced {
-		return result
+		return
 	}
 	if p.state.announced = announced; len(held) > 0 {
 		p.Warn(ctx, "DeletionHeld", fmt.Errorf(`to go ahead, add the line "confirm: %s" to the entry of handler %s. Held since the spec was edited: %s`,
@@ -66,10 +61,6 @@ func (p *Parent) report(ctx context.Context, result engine.Result, err error) en
 		p.Warn(ctx, "ChildRetained", fmt.Errorf(`a child that holds data is pruned only if its entry in the spec has "prune: Delete". `+
 			"No longer desired: %s", listSome(p.retainedChildren)))
 	}
-	if p.undone != "" {
-		p.Warn(ctx, "WriteUndone", undoneError(p.undone))
-	}
-	return result
 }
 
 // reportDeleted records one Event on the parent for all the children that were deleted.

@@ -34,8 +34,8 @@ type Parent struct {
 	savedRecord   string
 	wantFinalizer bool
 	removal       removal
-	// sensitive is set by WriteSensitive.
-	sensitive bool
+	// managerSuffix is set by WriteSensitive.
+	managerSuffix string
 	// hadChildren says that the inventory listed children when the reconcile began.
 	hadChildren bool
 	// generation is the generation being reconciled, advanced by this reconcile's own writes.
@@ -106,15 +106,20 @@ func (p *Parent) Save(ctx context.Context) (err error) {
 	hasChildren := len(p.owner.inventory) > 0
 	needsFinalizer := p.wantFinalizer || p.owner.needsFinalizer() || hasChildren && len(p.m.options.Dependents) > 0
 	needsFinalizer = needsFinalizer && p.mayHaveFinalizer()
+	witnessing := !p.owner.witnessed && !p.ending() && needsFinalizer && p.owner.needsFinalizer()
+	saved := p.owner.record
+	saved.witnessed = saved.witnessed || witnessing
 	var value string
 	if hasChildren || needsFinalizer {
-		if value, err = p.owner.encode(p.owner.uid, maxStoredBytes); err != nil {
+		if value, err = saved.encode(p.owner.uid, maxStoredBytes); err != nil {
 			return err
 		}
 	}
 	key := p.m.name.inventoryKey()
-	err = p.patchMetadata(ctx, true, func() map[string]any {
-		metadata := map[string]any{}
+	err = p.patchMetadata(ctx, true, func() (metadata map[string]any, err error) {
+		if metadata = map[string]any{}; witnessing {
+			metadata["managedFields"], err = p.withWitness(ctx)
+		}
 		if value == "" && p.savedRecord != "" {
 			metadata["annotations"] = removals([]string{key})
 		} else if value != p.savedRecord {
@@ -123,13 +128,13 @@ func (p *Parent) Save(ctx context.Context) (err error) {
 		if want := p.m.finalizers.wanted(p.Object, needsFinalizer); !slices.Equal(want, p.Object.GetFinalizers()) {
 			metadata["finalizers"] = want
 		}
-		return metadata
+		return metadata, err
 	})
 	if err != nil {
 		return fmt.Errorf("recording the children on the parent: %w", err)
 	}
 	// When a write completes a deletion, the server replies with the object as it was before the write.
-	if p.savedRecord = value; !needsFinalizer {
+	if p.savedRecord, p.owner.witnessed = value, saved.witnessed; !needsFinalizer {
 		p.Object.SetFinalizers(p.m.finalizers.wanted(p.Object, false))
 	}
 	return nil
@@ -138,27 +143,26 @@ func (p *Parent) Save(ctx context.Context) (err error) {
 // Patch sends a JSON merge patch to the version of the parent that was read, and returns [ErrParentChanged] if there is a
 // newer one. Its event causes no reconcile.
 func (p *Parent) Patch(ctx context.Context, patch map[string]any) error {
-	return p.unlessUndone(ctx, parentPatch, patch, func() error {
-		body, reply := &unstructured.Unstructured{Object: maps.Clone(patch)}, &unstructured.Unstructured{}
-		if metadata, given := patch["metadata"].(map[string]any); given {
-			body.Object["metadata"] = maps.Clone(metadata)
-		}
-		body.SetUID(p.Object.GetUID())
-		body.SetResourceVersion(p.Object.GetResourceVersion())
-		err := p.m.client.Patch(ctx, p.Ref, types.MergePatchType, body.Object, engine.WriteOptions{FieldManager: p.fieldManager(), Quiet: true, Into: reply})
-		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-			return ErrParentChanged
-		} else if err == nil {
-			p.Object = reply
-		}
-		return err
-	})
+	body, reply := &unstructured.Unstructured{Object: maps.Clone(patch)}, &unstructured.Unstructured{}
+	if metadata, given := patch["metadata"].(map[string]any); given {
+		body.Object["metadata"] = maps.Clone(metadata)
+	}
+	body.SetUID(p.Object.GetUID())
+	body.SetResourceVersion(p.Object.GetResourceVersion())
+	err := p.m.client.Patch(ctx, p.Ref, types.MergePatchType, body.Object, engine.WriteOptions{FieldManager: p.fieldManager(), Quiet: true, Into: reply})
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return ErrParentChanged
+	} else if err == nil {
+		p.Object = reply
+	}
+	return err
 }
 
 // PatchMetadata sets labels and annotations on the parent. A nil value removes a key. The keys that this package writes
 // are ignored.
 func (p *Parent) PatchMetadata(ctx context.Context, labels, annotations map[string]*string) error {
-	changes := func() map[string]any {
+	// The write is not quiet, because a label can take the parent out of a selector.
+	return p.patchMetadata(ctx, false, func() (map[string]any, error) {
 		metadata := map[string]any{}
 		if changed := changedKeys(labels, p.Object.GetLabels()); len(changed) > 0 {
 			metadata["labels"] = changed
@@ -166,11 +170,7 @@ func (p *Parent) PatchMetadata(ctx context.Context, labels, annotations map[stri
 		if changed := changedKeys(annotations, p.Object.GetAnnotations()); len(changed) > 0 {
 			metadata["annotations"] = changed
 		}
-		return metadata
-	}
-	return p.unlessUndone(ctx, parentPatch, map[string]any{"metadata": changes()}, func() error {
-		// The write is not quiet, because a label can take the parent out of a selector.
-		return p.patchMetadata(ctx, false, changes)
+		return metadata, nil
 	})
 }
 
@@ -195,16 +195,16 @@ var ErrParentChanged = errors.New("the parent changed during the reconcile")
 
 // patchMetadata writes the metadata that changes returns, if any. It retries after a conflict, so that a parent that others write
 // often still makes progress, unless the inventory has changed or the parent was deleted.
-func (p *Parent) patchMetadata(ctx context.Context, quiet bool, changes func() map[string]any) error {
+func (p *Parent) patchMetadata(ctx context.Context, quiet bool, changes func() (map[string]any, error)) error {
 	const attempts = 5
 	for range attempts {
-		metadata := changes()
-		if len(metadata) == 0 {
-			return nil
+		metadata, err := changes()
+		if err != nil || len(metadata) == 0 {
+			return err
 		}
 		metadata["resourceVersion"] = p.Object.GetResourceVersion()
 		reply := &unstructured.Unstructured{}
-		err := p.m.client.Patch(ctx, p.Ref, types.MergePatchType, map[string]any{"metadata": metadata},
+		err = p.m.client.Patch(ctx, p.Ref, types.MergePatchType, map[string]any{"metadata": metadata},
 			engine.WriteOptions{FieldManager: p.m.name.fieldManager(), Quiet: quiet, Into: reply})
 		if err == nil {
 			// Some kinds, such as Deployment, get a new generation when their annotations change.

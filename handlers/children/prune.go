@@ -169,10 +169,3 @@ func (r pruneRules) next(children []*leaving) []*leaving {
 		return c.stage < last && !joining.Has(role) || roles.HasAny(r.Dependents[role]...)
 	})
 }
-
-// orphanedByCollector reports whether the children show that their parent was deleted with --cascade=orphan. The garbage
-// collector then removes the owner reference from each that has one.
-func (o *owner) orphanedByCollector(children []*leaving) bool {
-	return slices.ContainsFunc(children, func(c *leaving) bool { return o.lostOwnerRef(c.id, c.live) && !o.needsClaim(c.live) }) &&
-		!slices.ContainsFunc(children, func(c *leaving) bool { return o.controls(c.live) })
-}

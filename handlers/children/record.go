@@ -21,16 +21,19 @@ type record struct {
 	voidLines map[string]string
 	// orphaning says that the parent is being deleted with --cascade=orphan.
 	orphaning bool
+	// witnessed says that the parent has been given the witness of such a deletion.
+	witnessed bool
 }
 
 type storedRecord struct {
 	Version int `json:"version"`
 	// Parent keeps a copy of the parent, which has another UID, from inheriting the children.
-	Parent types.UID         `json:"parent"`
-	Digest string            `json:"digest,omitempty"`
-	Void   map[string]string `json:"void,omitempty"`
-	Orphan bool              `json:"orphan,omitempty"`
-	Kinds  []storedKind      `json:"kinds"`
+	Parent  types.UID         `json:"parent"`
+	Digest  string            `json:"digest,omitempty"`
+	Void    map[string]string `json:"void,omitempty"`
+	Orphan  bool              `json:"orphan,omitempty"`
+	Witness bool              `json:"witness,omitempty"`
+	Kinds   []storedKind      `json:"kinds"`
 }
 
 type storedKind struct {
@@ -44,7 +47,7 @@ type storedKind struct {
 
 // encode returns the annotation's value, which may have at most limit bytes.
 func (r record) encode(parent types.UID, limit int) (string, error) {
-	stored := storedRecord{Version: inventoryVersion, Parent: parent, Digest: r.selectedUnder, Orphan: r.orphaning, Kinds: []storedKind{}}
+	stored := storedRecord{Version: inventoryVersion, Parent: parent, Digest: r.selectedUnder, Orphan: r.orphaning, Witness: r.witnessed, Kinds: []storedKind{}}
 	stored.Void = maps.Clone(r.voidLines)
 	maps.DeleteFunc(stored.Void, func(digest, _ string) bool { return !r.mentions(digest) })
 	var previous entry
@@ -95,7 +98,7 @@ func decodeRecord(value string, parent types.UID) (record, error) {
 	if stored.Parent != parent {
 		return record{inventory: inventory{}}, nil
 	}
-	r := record{inventory: inventory{}, selectedUnder: stored.Digest, voidLines: stored.Void, orphaning: stored.Orphan}
+	r := record{inventory: inventory{}, selectedUnder: stored.Digest, voidLines: stored.Void, orphaning: stored.Orphan, witnessed: stored.Witness}
 	for _, kind := range stored.Kinds {
 		gv, err := schema.ParseGroupVersion(kind.APIVersion)
 		if err != nil || gv.Version == "" || kind.Kind == "" || kind.Resource == "" {

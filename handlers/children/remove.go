@@ -120,21 +120,6 @@ func (s *syncer) leave(ctx context.Context, c *leaving) error {
 	return s.recordOwned(c.entry, c.live)
 }
 
-// noteOrphaning records in the inventory that the parent is being deleted with --cascade=orphan, because the signs of that
-// pass: the garbage collector removes its finalizer, and the children that show it are released.
-func (s *syncer) noteOrphaning(ctx context.Context, children []*leaving) error {
-	if !s.Deleting() || s.owner.orphaning || len(children) == 0 {
-		return nil
-	}
-	s.owner.orphaning = slices.Contains(s.Object.GetFinalizers(), metav1.FinalizerOrphanDependents) ||
-		s.m.client.Orphaning(s.owner.uid) || s.owner.orphanedByCollector(children)
-	if !s.owner.orphaning {
-		return nil
-	}
-	s.wantFinalizer = true
-	return s.Save(ctx)
-}
-
 // remove deletes or releases a child, and forgets it once that is done.
 func (s *syncer) remove(ctx context.Context, c *leaving) (err error) {
 	if c.live.DeletionTimestamp != nil {
@@ -172,7 +157,6 @@ func (s *syncer) remove(ctx context.Context, c *leaving) (err error) {
 func (s *syncer) delete(ctx context.Context, e entry, live metav1.Object, why string) (gone bool, err error) {
 	err = s.api.writer.Delete(ctx, e.ref(), live.GetUID(), engine.DeleteOptions{ResourceVersion: live.GetResourceVersion()})
 	if err == nil {
-		s.m.writes.forget(s.writeKey(e.ref(), creation))
 		// The parent's Events are rate-limited, so each deletion also has an Event about the child.
 		s.deleted = append(s.deleted, fmt.Sprintf("%s (%s)", e.id, why))
 		s.m.client.Record(ctx, engine.Event{

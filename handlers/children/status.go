@@ -2,7 +2,6 @@ package children
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 
@@ -55,19 +54,13 @@ func (p *Parent) writeStatus(ctx context.Context, given map[string]any, soleWrit
 		status["observedGeneration"] = p.generation + 1
 	}
 	before := p.Object.GetGeneration()
-	err = p.unlessUndone(ctx, parentStatus, map[string]any{"status": mergePatch(have, status)}, func() error {
-		err := p.patchStatus(ctx, status, opts)
-		if !apierrors.IsConflict(err) {
-			return err
-		}
+	if err = p.patchStatus(ctx, status, opts); apierrors.IsConflict(err) {
 		if p.modifiedByOthers = true; !soleWriter {
 			return ErrParentChanged
 		}
-		return p.patchStatus(ctx, status, opts)
-	})
-	if errors.Is(err, ErrParentChanged) {
-		return err
-	} else if err != nil {
+		err = p.patchStatus(ctx, status, opts)
+	}
+	if err != nil {
 		return fmt.Errorf("writing the status: %w", err)
 	}
 	if !resource.HasStatus && p.Object.GetGeneration() > before {

@@ -218,16 +218,11 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 		return false, nil
 	}
 	if !c.hold && s.owner.outdated(c, live) {
-		var replaced bool
-		err := s.unlessChildUndone(ctx, c, live, func() (changed bool, err error) {
-			version := live.GetResourceVersion()
-			if replaced, absent, err = s.replace(ctx, c, live); !replaced && err == nil {
-				live, err = s.update(ctx, c, live)
-			}
-			return replaced || err == nil && live.GetResourceVersion() != version, err
-		})
-		if replaced || err != nil {
-			return absent, err
+		if replaced, gone, err := s.replace(ctx, c, live); replaced || err != nil {
+			return gone, err
+		}
+		if live, err = s.update(ctx, c, live); err != nil {
+			return false, err
 		}
 	}
 	if live, err = s.api.restoreMarks(ctx, c, live); err != nil {
@@ -318,11 +313,7 @@ func (s *syncer) createChild(ctx context.Context, c *child) error {
 	if err := s.watch(c.entry); err != nil {
 		return err
 	}
-	var live *unstructured.Unstructured
-	err := s.unlessChildUndone(ctx, c, nil, func() (changed bool, err error) {
-		live, err = s.api.create(ctx, c)
-		return err == nil, err
-	})
+	live, err := s.api.create(ctx, c)
 	if apierrors.IsAlreadyExists(err) && s.missOptions(c) != nil {
 		s.owner.forget(c.id)
 		if absent, syncErr := s.syncLive(ctx, c); !absent {

@@ -109,7 +109,11 @@ children:
   space: {object: {apiVersion: v1, kind: Namespace, metadata: {name: "NS-${object.metadata.name}"}}}`), r.Cluster.Config)
 	r.Apply(thingWith("up", "{near: false}"))
 	r.Apply(thingWith("down", "{near: true}"))
+	r.Apply(thingWith("unseen", "{near: false}"))
+	r.Apply(thingWith("cascading", "{near: false}"))
 	r.Await("ConfigMap default/NS-up")
+	r.Await("ConfigMap default/NS-unseen")
+	r.Await("ConfigMap default/NS-cascading")
 	r.Await("ConfigMap down")
 	// The garbage collector orphans only what it has seen, and it sees ConfigMaps in order.
 	r.Apply(ConfigMap("bait, ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: absent, uid: absent}]", "1"))
@@ -129,9 +133,20 @@ children:
 	r.Gone("Thing up")
 	r.Stop()
 	orphan("down")
+	// No child of these has an owner reference, and others have written them since the handler did.
+	for _, name := range []string{"unseen", "cascading"} {
+		r.Patch("Thing "+name, "metadata: {labels: {edited: 'yes'}}")
+		r.Apply(thingWith(name, "{near: false, edited: true}"))
+	}
+	orphan("unseen")
+	r.Delete("Thing cascading")
 	r.Start()
 	r.Gone("Thing down")
-	for _, child := range []string{"ConfigMap default/NS-up", "Namespace NS-up", "ConfigMap down", "ConfigMap default/NS-down", "Namespace NS-down"} {
+	r.Gone("Thing unseen")
+	r.Gone("ConfigMap default/NS-cascading")
+	for _, child := range []string{
+		"ConfigMap default/NS-up", "Namespace NS-up", "ConfigMap down", "ConfigMap default/NS-down", "Namespace NS-down", "ConfigMap default/NS-unseen", "Namespace NS-unseen",
+	} {
 		r.Alive(child)
 		r.Await(child, Has("<nil>", "metadata", "labels", "watchwright.dev/handler"))
 	}

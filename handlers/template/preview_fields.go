@@ -166,7 +166,7 @@ func pathTo(path, key string) string {
 }
 
 // removals lists the fields of a child that the handler has set and no longer wants. It does not look into lists.
-func removals(handler string, want, live *unstructured.Unstructured) (removed []FieldChange) {
+func removals(handler string, want, live *unstructured.Unstructured, heldSecret bool) (removed []FieldChange) {
 	_, replicasStay := children.LeftReplicas(want, live)
 	var walk func(path string, owned, want map[string]any)
 	walk = func(path string, owned, want map[string]any) {
@@ -180,7 +180,7 @@ func removals(handler string, want, live *unstructured.Unstructured) (removed []
 			if wanted, isMap := want[key].(map[string]any); isMap || want[key] == nil && path == "metadata" {
 				walk(pathTo(path, key), inner, wanted)
 			} else if _, given := want[key]; !given {
-				if children.HoldsSensitive(live) {
+				if heldSecret {
 					key = hiddenValue
 				}
 				removed = append(removed, FieldChange{Path: pathTo(path, key)})

@@ -61,9 +61,9 @@ func (o *objectPreview) add(c Change) {
 // run adds an error as a change of its own, so that the other objects are still shown.
 func (o *objectPreview) run(ctx context.Context, selected bool) {
 	var err error
-	o.heldSecret = children.HoldsSensitive(o.object)
-	o.object.SetManagedFields(nil)
-	switch o.children, err = children.NewPreview(o.entry, o.digest, o.options, o.object); {
+	o.children, err = children.NewPreview(o.entry, o.digest, o.options, o.object)
+	o.heldSecret = o.children.MayHoldSensitive(o.object)
+	switch o.object.SetManagedFields(nil); {
 	case err != nil:
 	case o.children.Paused():
 		o.add(Change{Action: Wait, Note: "it is paused"})
@@ -198,7 +198,8 @@ func (o *objectPreview) addChild(ctx context.Context, c *desiredChild) (err erro
 	if live == nil {
 		change.Action, change.Body = Create, hidden(c.node.child.object, body, body.Object)
 	} else {
-		change.Fields = append(differences(c.node.child.object, body.Object, live, children.HoldsSensitive(live)), removals(o.entry.StoredName(), body, live)...)
+		heldSecret := o.children.MayHoldSensitive(live)
+		change.Fields = append(differences(c.node.child.object, body.Object, live, heldSecret), removals(o.entry.StoredName(), body, live, heldSecret)...)
 		if c.policy().Method() == children.Recreate {
 			change.Action = Recreate
 		}

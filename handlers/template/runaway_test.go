@@ -62,7 +62,7 @@ func TestAChildThatAnotherControllerKeepsChangingSlowsDown(t *testing.T) {
 				}
 				return Equal("it is flagged", strings.Contains(fmt.Sprint(r.Status().Handlers[0].UndoneWrites), want), true)
 			})
-			r.Warned("a", "WriteUndone", want)
+			r.Warned("a", "SyncFailed", want)
 			if n := r.Proxy.Count(cluster.On("apply", "configmaps")); n < 6 || n > 7 {
 				t.Errorf("the child was written %d times", n)
 			}
@@ -89,4 +89,20 @@ func TestAChildIsNeverItsTemplatesParent(t *testing.T) {
 	all, err := client.List(t.Context(), metav1.ListOptions{LabelSelector: "copied"})
 	cluster.Must(t, err)
 	cluster.Must(t, Equal("ConfigMaps", len(all.Items), 5))
+}
+
+func TestAChildThatKeepsDriftingIsNotLeftDeleted(t *testing.T) {
+	t.Parallel()
+	r := startTemplate(t, "\nchildren: {c: {updateStrategy: Recreate, object: {apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {k: ours}}}}")
+	r.Apply(thingWith("a", "{}"))
+	cluster.Eventually(t, func() error {
+		client, name := r.Locate("ConfigMap a")
+		_, _ = client.Patch(t.Context(), name, types.MergePatchType, ToJSON("data: {k: theirs}"), metav1.PatchOptions{FieldManager: "rival"}) // It may be missing.
+		return Equal("it is flagged", len(r.Status().Handlers[0].UndoneWrites), 1)
+	})
+	r.Warned("a", "SyncFailed", `the field manager "rival" keeps changing data.k of ConfigMap`)
+	r.Alive("ConfigMap a")
+	if n := r.Proxy.Count(cluster.On("delete", "configmaps")); n > 7 {
+		t.Errorf("the child was deleted %d times", n)
+	}
 }

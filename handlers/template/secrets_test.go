@@ -2,8 +2,12 @@ package template_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
@@ -46,6 +50,38 @@ status: {k: "VALUE"}`
 	r.Edit(templateSpec(strings.ReplaceAll(config, "VALUE", "plain")))
 	r.Await("Thing a", Has("plain", "status", "k"))
 	WantText(t, render("next"), `data.k: "plain" → "next"`)
+}
+
+func TestWhatAnEarlierReleaseWroteMayComeFromASecret(t *testing.T) {
+	t.Parallel()
+	const config = `
+children: {value: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: value}, data: {k: plain}}}}
+patch: {metadata: {labels: {k: plain}}}`
+	r := startTemplate(t, config)
+	r.Apply(thingWith("a", "{}"))
+	r.Await("ConfigMap value")
+	r.Settle()
+	r.Stop()
+	render := func() string {
+		spec := testengine.SpecFile(t, r.Fill(templateSpec(strings.ReplaceAll(config, "plain", "next"))))
+		out, err := watchwright(t, "render", "--spec", spec, "--kubeconfig", r.Cluster.Kubeconfig)
+		cluster.Must(t, err)
+		return out
+	}
+	WantText(t, render(), `data.k: "plain" → "next"`, `metadata.labels.k: "plain" → "next"`)
+
+	// That release had one field manager for everything, and no digest in its inventory.
+	things, _ := r.Locate("Thing a")
+	_, err := things.Patch(t.Context(), "a", types.MergePatchType, ToJSON("metadata: {labels: {k: hunter2}}"), metav1.PatchOptions{FieldManager: "watchwright/" + r.NS})
+	cluster.Must(t, err)
+	r.Patch("ConfigMap value", "data: {k: hunter2}")
+	parent, err := things.Get(t.Context(), "a", metav1.GetOptions{})
+	cluster.Must(t, err)
+	key := "inventory.watchwright.dev/" + r.NS
+	r.Patch("Thing a", fmt.Sprintf("metadata: {annotations: {%s: %q}}", key, regexp.MustCompile(`"digest":"\w+",`).ReplaceAllString(parent.GetAnnotations()[key], "")))
+	out := render()
+	WantText(t, out, `data.k: "next"`, `metadata.labels.k: "next"`)
+	cluster.Must(t, Equal("the password is in "+out, strings.Contains(out, "hunter2"), false))
 }
 
 func TestAnInvalidKeyFromASecretIsNotQuoted(t *testing.T) {

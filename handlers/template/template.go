@@ -105,10 +105,10 @@ func (h *handler) Explain(key engine.Key) string {
 // Handle implements [engine.Handler].
 func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, error) {
 	return h.manager.Handle(ctx, key, func(ctx context.Context, p *children.Parent) (engine.Result, error) {
-		if holdsSecret(h.patch, h.status) {
+		sensitive := holdsSecret(h.patch, h.status)
+		if p.WriteSensitive(sensitive); sensitive {
 			// Admission sees the whole object at every write, even one that only records the children.
 			ctx = redact.Sensitive(ctx)
-			p.WriteSensitive()
 		}
 		if p.Deleting() {
 			h.forget(key)

@@ -14,6 +14,9 @@ func Sensitive(ctx context.Context) context.Context {
 	return context.WithValue(ctx, sensitiveKey{}, true)
 }
 
+// IsSensitive reports whether a context comes from [Sensitive].
+func IsSensitive(ctx context.Context) bool { return ctx.Value(sensitiveKey{}) != nil }
+
 // Warnings wraps a transport. It withholds the text of the server's warnings about a [Sensitive] request, because client-go logs
 // them and an admission policy or webhook can quote anything in them.
 func Warnings(next http.RoundTripper) http.RoundTripper { return warnings{next} }
@@ -22,7 +25,7 @@ type warnings struct{ next http.RoundTripper }
 
 func (w warnings) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := w.next.RoundTrip(req)
-	if err != nil || req.Context().Value(sensitiveKey{}) == nil {
+	if err != nil || !IsSensitive(req.Context()) {
 		return resp, err
 	}
 	for i, text := range resp.Header["Warning"] {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/watchwright/watchwright/engine/internal/observe"
+	"github.com/watchwright/watchwright/engine/internal/undone"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/report"
 )
@@ -37,6 +38,9 @@ type Config struct {
 
 // Queue holds one handler's keys. It starts paused.
 type Queue struct {
+	// Undone is told of the events that other writers cause.
+	Undone undone.Writes
+
 	config    Config
 	ownWrites ownWrites
 	// open is cancelled by Close, which also cancels every reconcile.
@@ -216,6 +220,13 @@ func (q *Queue) Stuck() (count, retrying int, first Failure) {
 // Add queues a key that no event caused.
 func (q *Queue) Add(key object.Key) { q.update(func() { q.enqueue(q.item(key), object.Cause{}) }) }
 
+// AddAgain queues the key that ctx is reconciling, if any, after a delay.
+func (q *Queue) AddAgain(ctx context.Context, delay time.Duration) {
+	if a, reconciling := ctx.Value(attemptKey{}).(*attempt); reconciling {
+		q.update(func() { q.schedule(q.item(a.key), &q.item(a.key).requeue, delay) })
+	}
+}
+
 // Deliver queues a key for an event, unless the event comes from one of the handler's own quiet writes.
 func (q *Queue) Deliver(key object.Key, cause object.Cause) {
 	q.deliver(delivery{key: key, cause: cause})
@@ -237,6 +248,7 @@ func (q *Queue) deliver(d delivery) {
 		step.Detail = "the handler's own write, again"
 		q.config.Log.Warn("key keeps triggering itself", "key", key.String(), "object", cause.Object.String())
 	case otherWriter:
+		q.Undone.Touch(cause.Object)
 		if cause.RuleFailed {
 			step.Detail = "the when rule returned an error, so the key was queued" // The rule's error could quote the object.
 		}
