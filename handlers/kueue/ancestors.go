@@ -69,10 +69,15 @@ func (h *handler) getOwner(ctx context.Context, ref engine.Ref, uid types.UID, o
 		return nil, nil
 	}
 	owner, err := h.client.GetMetadata(ctx, ref, opts...)
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || errors.Is(err, engine.ErrKindNotServed) || err == nil && owner.UID != uid {
+	if isOutOfReach(err) || err == nil && owner.UID != uid {
 		return nil, nil
 	}
 	return owner, err
+}
+
+// isOutOfReach reports whether a read that needs an optional permission found nothing.
+func isOutOfReach(err error) bool {
+	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || errors.Is(err, engine.ErrKindNotServed)
 }
 
 // workloadOf looks under the names that this handler and Kueue give a Workload, because a list would cost the server

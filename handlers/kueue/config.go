@@ -50,6 +50,8 @@ type kind struct {
 	active, finished, failed, ready   *expression.Expression
 	// selectors are the label selectors of the kind's watches.
 	selectors []string
+	// namespaces lists where the kind is watched. The empty string means everywhere.
+	namespaces []string
 }
 
 type podSetPaths struct {
@@ -90,6 +92,7 @@ func (c config) resolve(watches []watchconfig.Watch) ([]*kind, error) {
 		kinds = append(kinds, p.compile("preset", presets[i]))
 	}
 	for _, k := range kinds {
+		k.namespaces = watchedNamespaces(watches, k.gvk)
 		for _, w := range watches {
 			if w.Owner == nil && w.GroupVersionKind() == k.gvk {
 				k.selectors = append(k.selectors, w.LabelSelector)

@@ -23,6 +23,8 @@ type job struct {
 	unselected bool
 	// ancestor is set if the job is part of another that is queued, unless it was started under a Workload of its own.
 	ancestor *ancestor
+	// addedByStart is the content of the templates' startKey, or nil.
+	addedByStart record
 
 	suspended                       bool
 	podSets                         []podSet
@@ -61,6 +63,7 @@ func (j *job) readSpec() (err error) {
 	if j.podSets == nil {
 		return fmt.Errorf("there is no pod template at %s", dotted(j.kind.podSets[0].template))
 	}
+	j.addedByStart = j.readStart()
 	return nil
 }
 

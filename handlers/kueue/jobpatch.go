@@ -34,10 +34,13 @@ func (p *jobPatch) set(path []string, value any) {
 }
 
 // annotate stores value as JSON.
-func (p *jobPatch) annotate(key string, value any) {
+func (p *jobPatch) annotate(key string, value any) { p.annotateAt(nil, key, value) }
+
+// annotateAt annotates the pod template at a path.
+func (p *jobPatch) annotateAt(path []string, key string, value any) {
 	text, err := json.Marshal(value)
 	p.err = errors.Join(p.err, err)
-	p.set([]string{"metadata", "annotations", key}, string(text))
+	p.set(slices.Concat(path, []string{"metadata", "annotations", key}), string(text))
 }
 
 // setPlacement changes a pod set's template. A field that becomes empty is removed, not left as {}.

@@ -44,6 +44,7 @@ func (h *handler) start(j *job, w *workload) *step {
 			added[ps.name] = extra
 			p.setPlacement(ps, placed)
 			p.setGate(ps, gated)
+			p.writeStart(ps, extra)
 		}
 		p.writeRecord(own, added)
 		p.set(j.kind.suspend, false)

@@ -20,6 +20,8 @@ const (
 	priorityLabel = "kueue.x-k8s.io/priority-class"
 	jobUIDLabel   = "kueue.x-k8s.io/job-uid"
 	podSetLabel   = "kueue.x-k8s.io/podset"
+	// defaultQueue is the name of the LocalQueue for jobs that name none.
+	defaultQueue = "default"
 	// jobLabel holds the job's name on the Workloads that this handler manages. It keeps other integrations' Workloads
 	// out of the cache, and lets the handler find those of a deleted job.
 	jobLabel = "watchwright.dev/kueue-job"
@@ -28,6 +30,7 @@ const (
 var (
 	kueueVersion         = schema.GroupVersion{Group: "kueue.x-k8s.io", Version: "v1beta2"}
 	workloadKind         = kueueVersion.WithKind("Workload")
+	localQueueKind       = kueueVersion.WithKind("LocalQueue")
 	flavorKind           = kueueVersion.WithKind("ResourceFlavor")
 	workloadPriorityKind = kueueVersion.WithKind("WorkloadPriorityClass")
 	batchJobKind         = schema.GroupVersionKind{Group: "batch", Version: "v1", Kind: "Job"}
@@ -56,7 +59,7 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &handler{name: setup.Name, client: setup.Client, log: setup.Log, kinds: kinds, namespaces: workloadNamespaces(setup.Watches())}, nil
+	return &handler{name: setup.Name, client: setup.Client, log: setup.Log, kinds: kinds, namespaces: watchedNamespaces(setup.Watches(), workloadKind)}, nil
 }
 
 // kind returns nil for a kind that the handler does not queue.
@@ -74,6 +77,7 @@ func (h *handler) Permissions() []engine.Permission {
 	permissions := []engine.Permission{
 		{Kind: workloadKind, Verbs: []string{"get", "list", "create", "patch", "delete"}},
 		{Kind: workloadKind, Subresource: "status", Verbs: []string{"patch"}},
+		{Kind: localQueueKind, Verbs: []string{"get"}, OptionalFor: "default LocalQueues"},
 		{Kind: flavorKind, Verbs: []string{"get"}, ClusterWide: true},
 		{Kind: workloadPriorityKind, Verbs: []string{"get"}, ClusterWide: true},
 		{Kind: podPriorityKind, Verbs: []string{"get", "list"}, ClusterWide: true},

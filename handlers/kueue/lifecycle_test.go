@@ -290,8 +290,15 @@ func TestRestartSendsNothingForJobsAtRest(t *testing.T) {
 		}
 		return nil
 	})
-	w.Engine.WaitIdle()
+	// The search for jobs that run without a Workload costs one list of each kind, however many jobs are at rest.
+	waitRequest(w, cluster.On("list", "mpijobs"))
 	sent := w.Proxy.Requests(func(r cluster.Request) bool { return r.Verb != "watch" && r.Verb != "discovery" })
+	searched := map[string]bool{}
+	sent = slices.DeleteFunc(sent, func(r cluster.Request) bool {
+		first := r.Verb == "list" && strings.HasSuffix(r.Resource, "jobs") && !searched[r.Resource]
+		searched[r.Resource] = searched[r.Resource] || first
+		return first
+	})
 	// Where the server does not stream, each watch follows one list.
 	for _, watch := range w.Proxy.Requests(func(r cluster.Request) bool { return r.Verb == "watch" && !cluster.Lists(r) }) {
 		if i := slices.IndexFunc(sent, cluster.On("list", watch.Resource)); i >= 0 {

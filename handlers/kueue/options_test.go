@@ -97,7 +97,7 @@ func TestTopologyGate(t *testing.T) {
 	j.WaitRunning(OnA)
 	want(t, "the gates", fmt.Sprint(Field(j.Get(), gates)), "[map[name:own] map[name:kueue.x-k8s.io/topology]]")
 	want(t, "the annotations", fmt.Sprint(Field(j.Get(), "spec.template.metadata.annotations")),
-		"map[kueue.x-k8s.io/podset-unconstrained-topology:true kueue.x-k8s.io/workload:"+wl.Name+"]")
+		"map[kueue.x-k8s.io/podset-unconstrained-topology:true kueue.x-k8s.io/workload:"+wl.Name+" "+Start+":"+templateAnnotations(j)[Start]+"]")
 	w.Scheduler.Evict(j)
 	j.WaitRestored()
 	want(t, "the Workload after the eviction", j.WaitWorkload(Pending).UID, wl.UID)

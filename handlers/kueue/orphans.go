@@ -9,6 +9,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
@@ -35,10 +36,13 @@ func orphanedBy(w *metav1.ObjectMeta, job engine.Ref) (types.UID, bool) {
 // Run implements [engine.Runner]. The events of a Workload without an owner are routed to no job, so Run enqueues the
 // job's key. Handle then asks the API server whether the job is gone.
 func (h *handler) Run(ctx context.Context) error {
-	for {
+	for first := true; ; first = false {
 		var errs []error
 		for _, namespace := range h.namespaces {
 			errs = append(errs, h.sweep(ctx, namespace))
+		}
+		if first {
+			errs = append(errs, h.findUntracked(ctx))
 		}
 		if err := errors.Join(errs...); err != nil {
 			return err
@@ -75,10 +79,10 @@ func (h *handler) sweep(ctx context.Context, namespace string) error {
 	return nil
 }
 
-// workloadNamespaces returns where the watches look for Workloads, with "" for everywhere.
-func workloadNamespaces(watches []watchconfig.Watch) (namespaces []string) {
+// watchedNamespaces returns where the watches look for a kind, with "" for everywhere.
+func watchedNamespaces(watches []watchconfig.Watch, kind schema.GroupVersionKind) (namespaces []string) {
 	for _, w := range watches {
-		if w.GroupVersionKind() != workloadKind {
+		if w.GroupVersionKind() != kind {
 			continue
 		}
 		if len(w.Namespaces) == 0 {

@@ -139,8 +139,7 @@ func (h *handler) getJob(ctx context.Context, k *kind, ref engine.Ref, opts ...e
 		if j.unselected {
 			return nil, errNotOurs
 		}
-		h.warn(ctx, j, "Unreadable", err.Error())
-		return nil, err
+		return nil, &unreadableError{err, j}
 	}
 	if j.queue() != "" && !j.unselected && !j.finished && !j.needsRestore() {
 		if j.ancestor, err = h.findAncestor(ctx, ref.Namespace, j, opts...); err != nil {

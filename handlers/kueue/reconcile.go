@@ -48,6 +48,9 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 			return engine.Result{RequeueAfter: neglectedAfter}, nil
 		}
 		return engine.Result{}, nil
+	} else if unreadable, ok := errors.AsType[*unreadableError](err); ok {
+		h.warn(ctx, unreadable.job, "Unreadable", err.Error())
+		return engine.Result{}, errors.Join(err, h.stopIfNoQuota(ctx, unreadable.job))
 	} else if err != nil {
 		return engine.Result{}, err
 	}

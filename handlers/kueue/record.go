@@ -21,6 +21,11 @@ const (
 	nothingAdded = "[]"
 )
 
+// startKey is an annotation of each pod template, from the start until the restore. It repeats the pod set's entry of
+// addedKey, so that whoever removes the job's annotations cannot part the selectors from their record. The entry is
+// named by the job's UID, because copies of a job, and the jobs that its operator makes, inherit its templates.
+const startKey = "watchwright.dev/kueue-start"
+
 type original struct {
 	Name         string            `json:"name"`
 	NodeSelector map[string]string `json:"nodeSelector"`
@@ -37,6 +42,9 @@ func (j *job) readRecord(key string) (record, error) {
 	text, ok := j.GetAnnotations()[key]
 	if !ok {
 		return nil, fmt.Errorf("annotation %s is missing", key)
+	}
+	if key == addedKey && text == nothingAdded && j.addedByStart != nil {
+		return nil, fmt.Errorf("annotation %s is %s, but a pod template still has %s", key, text, startKey)
 	}
 	r, err := parseRecord(text, key == originalsKey)
 	if err != nil {
@@ -78,13 +86,34 @@ func parseRecord(text string, selectorsOnly bool) (record, error) {
 }
 
 // needsRestore reports whether the job's templates may hold something that an admission added.
-func (j *job) needsRestore() bool {
-	annotations := j.GetAnnotations()
+func (j *job) needsRestore() bool { return j.addedByStart != nil || recordsStart(j.GetAnnotations()) }
+
+func recordsStart(annotations map[string]string) bool {
 	if added, ok := annotations[addedKey]; ok {
 		return added != nothingAdded
 	}
 	_, ok := annotations[originalsKey]
 	return ok
+}
+
+// readStart returns what the templates say was added to them, or nil if they say nothing of this job.
+func (j *job) readStart() record {
+	added := record{}
+	for _, ps := range j.podSets {
+		entries, _ := parseRecord(ps.pod.Annotations[startKey], false) // A damaged copy counts as none.
+		if extra, ok := entries[string(j.GetUID())]; ok {
+			added[ps.name] = extra
+		}
+	}
+	if len(added) == 0 {
+		return nil
+	}
+	return added
+}
+
+// writeStart must follow setPlacement, which may replace the template's annotations.
+func (p *jobPatch) writeStart(ps podSet, extra placement) {
+	p.annotateAt(ps.template, startKey, []podSetUpdate{{Name: string(p.job.GetUID()), placement: extra}})
 }
 
 // writeRecord sets both annotations: the job's own node selectors, and what was added.
@@ -117,7 +146,7 @@ type restoration struct {
 	complete bool
 }
 
-// restoration uses whichever sources are intact: either annotation, and the Workload, which may be nil.
+// restoration uses whichever sources are intact: either annotation, the Workload, which may be nil, and startKey.
 func (j *job) restoration(w *workload) restoration {
 	originals, originalsErr := j.readRecord(originalsKey)
 	added, addedErr := j.readRecord(addedKey)
@@ -127,9 +156,12 @@ func (j *job) restoration(w *workload) restoration {
 	if addedErr != nil {
 		added = w.addedTo(j)
 	}
+	if added == nil {
+		added = j.addedByStart
+	}
 	r := restoration{own: record{}, added: added, complete: true}
 	for _, ps := range j.podSets {
-		own := placementOf(ps.pod)
+		own := placementOf(ps.pod).minus(placement{Annotations: map[string]string{startKey: ps.pod.Annotations[startKey]}})
 		extra, wasPlaced := added[ps.name]
 		if added != nil && !wasPlaced {
 			r.own[ps.name] = own // The pod set was added after the start.

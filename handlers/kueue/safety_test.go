@@ -181,8 +181,13 @@ func TestBothAnnotationsAreDamaged(t *testing.T) {
 	}
 	w.WaitEvent("RecordDamaged", "Rebuilt from Workload")
 
-	// With that gone too, only the user knows. The webhook comes back, and must let the stop and the repair through.
+	// The templates of a job that the previous release started say nothing. With its Workload gone too, only the user
+	// knows. The webhook comes back, and must let the stop and the repair through.
 	damage("junk")
+	w.Engine.Stop()
+	j.Edit(`spec: {suspend: true}`)
+	j.Edit(`spec: {suspend: false, template: {metadata: {annotations: null}}}`)
+	w.Start()
 	w.RegisterWebhooks()
 	j.DeleteWorkload()
 	w.WaitEvent("RecordDamaged", "stays suspended until")

@@ -41,20 +41,34 @@ func (h *handler) decode(req *admissionv1.AdmissionRequest, object runtime.RawEx
 	return j, j.UnmarshalJSON(object.Raw)
 }
 
-// Default suspends a job that is created with a queue, unless it is part of a job that is admitted.
+// Default suspends a job that is created with a queue, unless it is part of a job that is admitted. As under Kueue, a
+// job that names no queue joins its namespace's default one, unless it is part of a job that is queued.
 func (h *handler) Default(ctx context.Context, req *admissionv1.AdmissionRequest) ([]byte, error) {
 	if req.Operation != admissionv1.Create {
 		return nil, nil
 	}
 	j, err := h.decode(req, req.Object)
-	if err != nil || j.queue() == "" || j.field(j.kind.suspend) == true {
+	if err != nil || j.queue() != "" && j.field(j.kind.suspend) == true {
 		return nil, err
 	}
-	if a, err := h.findAncestor(ctx, req.Namespace, j, engine.Live()); err != nil || a != nil && a.admitted {
+	patch := []restjson.PatchOp{j.add(j.kind.suspend, true)}
+	if j.queue() == "" {
+		_, err := h.client.GetMetadata(ctx, engine.Ref{Kind: localQueueKind, Namespace: req.Namespace, Name: defaultQueue})
+		if isOutOfReach(err) {
+			return nil, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("looking for the default LocalQueue: %w", err)
+		}
+		patch = append(patch, j.add([]string{"metadata", "labels", queueLabel}, defaultQueue))
+	}
+	if a, err := h.findAncestor(ctx, req.Namespace, j, engine.Live()); err != nil || a != nil && (a.admitted || j.queue() == "") {
 		return nil, err
 	}
-	// A JSON patch cannot add a field whose parent is missing, so add the missing parents with it.
-	path, value := j.kind.suspend, any(true)
+	return json.Marshal(patch)
+}
+
+// add sets a field. A JSON patch cannot add one whose parent is missing, so it adds the missing parents too.
+func (j *job) add(path []string, value any) restjson.PatchOp {
 	for len(path) > 1 && j.field(path[:len(path)-1]) == nil {
 		path, value = path[:len(path)-1], map[string]any{path[len(path)-1]: value}
 	}
@@ -62,7 +76,7 @@ func (h *handler) Default(ctx context.Context, req *admissionv1.AdmissionRequest
 	for _, key := range path {
 		pointer.WriteString("/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(key))
 	}
-	return json.Marshal([]restjson.PatchOp{{Op: "add", Path: pointer.String(), Value: value}})
+	return restjson.PatchOp{Op: "add", Path: pointer.String(), Value: value}
 }
 
 // Validate protects the two annotations, and refuses edits that a restore would silently undo. It checks only what an
@@ -101,7 +115,7 @@ func (h *handler) Validate(_ context.Context, req *admissionv1.AdmissionRequest)
 // checkSyntax refuses a new value of either annotation that does not parse.
 func checkSyntax(before map[string]string, j *job) error {
 	for _, key := range []string{originalsKey, addedKey} {
-		if _, ok := j.GetAnnotations()[key]; ok && differ(before, j.GetAnnotations(), key) {
+		if text, ok := j.GetAnnotations()[key]; ok && text != nothingAdded && differ(before, j.GetAnnotations(), key) {
 			if _, err := j.readRecord(key); err != nil {
 				return err
 			}

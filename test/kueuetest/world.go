@@ -26,6 +26,7 @@ const (
 	QueueLabel = "kueue.x-k8s.io/queue-name"
 	Originals  = "kueue.x-k8s.io/original-node-selectors"
 	Added      = "watchwright.dev/kueue-added"
+	Start      = "watchwright.dev/kueue-start"
 )
 
 // Scheduler is the real Kueue or a fake.
