@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // jobPatch is a merge patch for a job, built one field at a time. It holds the job's resourceVersion, so it fails with
@@ -62,12 +63,7 @@ func (p *jobPatch) setPlacement(ps podSet, to placement) {
 // onlyLabelsAndAnnotations reports whether a template's metadata has no other field.
 func (p *jobPatch) onlyLabelsAndAnnotations(path []string) bool {
 	metadata, _ := p.job.field(path).(map[string]any)
-	for key := range metadata {
-		if key != "labels" && key != "annotations" {
-			return false
-		}
-	}
-	return true
+	return sets.New("labels", "annotations").IsSuperset(sets.KeySet(metadata))
 }
 
 func (p *jobPatch) setMap(path []string, from, to map[string]string) {

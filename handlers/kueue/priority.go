@@ -6,6 +6,7 @@ import (
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
@@ -20,9 +21,8 @@ type priorityRef struct {
 
 // priorityClass holds the fields of either a PriorityClass or a WorkloadPriorityClass.
 type priorityClass struct {
-	Metadata struct {
-		Name string `json:"name"`
-	} `json:"metadata"`
+	metav1.ObjectMeta `json:"metadata"`
+
 	Value         int32 `json:"value"`
 	GlobalDefault bool  `json:"globalDefault"`
 }
@@ -69,10 +69,10 @@ func (h *handler) priority(ctx context.Context, j *job) (*priorityRef, int32, er
 	if err != nil {
 		return nil, 0, fmt.Errorf("looking up the priority: %w", err)
 	}
-	if class.Metadata.Name == "" {
+	if class.Name == "" {
 		return nil, 0, nil
 	}
-	return &priorityRef{Group: kind.Group, Kind: kind.Kind, Name: class.Metadata.Name}, class.Value, nil
+	return &priorityRef{Group: kind.Group, Kind: kind.Kind, Name: class.Name}, class.Value, nil
 }
 
 // defaultPriorityClass takes the lowest of several defaults, as the API server does for pods.

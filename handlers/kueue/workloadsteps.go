@@ -39,7 +39,7 @@ func (h *handler) create(j *job) *step {
 
 // adopt labels a Workload that the job controls, so that it enters the cache, and updates its selector annotation.
 func (h *handler) adopt(j *job, w *workload) *step {
-	return h.patchWorkload("AdoptWorkload", w, workloadPatch{Metadata: patchMetadata{Labels: j.workloadLabels(), Annotations: j.selectorAnnotation(w)}})
+	return h.patchWorkload("AdoptWorkload", w, workloadPatch{Metadata: metav1.ObjectMeta{Labels: j.workloadLabels(), Annotations: j.selectorAnnotation(w)}})
 }
 
 // deleteWorkload returns the next step in deleting a Workload, or nil if only another controller's finalizer is left.
@@ -69,8 +69,7 @@ const inUseFinalizer = "kueue.x-k8s.io/resource-in-use"
 func (w *workload) hasKueueFinalizer() bool { return slices.Contains(w.Finalizers, inUseFinalizer) }
 
 func (h *handler) dropFinalizer(w *workload) *step {
-	rest := slices.DeleteFunc(slices.Clone(w.Finalizers), func(f string) bool { return f == inUseFinalizer })
-	return h.patchWorkload("DropFinalizer", w, workloadPatch{Metadata: patchMetadata{Finalizers: &rest}})
+	return &step{"DropFinalizer", func(ctx context.Context) error { return h.client.RemoveFinalizer(ctx, workloadKind, w, inUseFinalizer) }}
 }
 
 // release completes an eviction by clearing the admission, which frees the quota.
@@ -121,15 +120,8 @@ func (h *handler) finish(j *job, w *workload) *step {
 
 // workloadPatch is a merge patch.
 type workloadPatch struct {
-	Metadata patchMetadata `json:"metadata"`
-	Status   *statusPatch  `json:"status,omitempty"`
-}
-
-type patchMetadata struct {
-	ResourceVersion string            `json:"resourceVersion"`
-	Labels          map[string]string `json:"labels,omitempty"`
-	Annotations     map[string]string `json:"annotations,omitempty"`
-	Finalizers      *[]string         `json:"finalizers,omitempty"`
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Status   *statusPatch      `json:"status,omitempty"`
 }
 
 type statusPatch struct {

@@ -3,7 +3,6 @@ package api
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 )
@@ -66,7 +65,7 @@ func (s *JobSetState) Ready() bool {
 	})
 }
 
-// Finished reports whether the JobSet has completed or failed.
-func (s *JobSetState) Finished() bool {
-	return meta.IsStatusConditionTrue(s.Status.Conditions, "Completed") || meta.IsStatusConditionTrue(s.Status.Conditions, Failed)
+// Outcome returns the condition that ended the JobSet, or nil.
+func (s *JobSetState) Outcome() *metav1.Condition {
+	return FirstTrue(s.Status.Conditions, "Completed", Failed)
 }

@@ -3,6 +3,7 @@ package api
 import (
 	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // Runtime is a TrainingRuntime or a ClusterTrainingRuntime. Many jobs share one, so it is never changed.
@@ -23,12 +24,7 @@ type Runtime struct {
 }
 
 // Policy returns the ML policy, which counts as empty when it is absent.
-func (r *Runtime) Policy() MLPolicy {
-	if r.Spec.MLPolicy == nil {
-		return MLPolicy{}
-	}
-	return *r.Spec.MLPolicy
-}
+func (r *Runtime) Policy() MLPolicy { return ptr.Deref(r.Spec.MLPolicy, MLPolicy{}) }
 
 // JobSetSpec returns a copy of the template.
 func (r *Runtime) JobSetSpec() (JobSetSpec, error) {

@@ -133,9 +133,12 @@ const (
 )
 
 // Outcome returns the condition that ended the job, or nil.
-func (s TrainJobStatus) Outcome() *metav1.Condition {
-	for _, final := range []string{Complete, Failed} {
-		if c := meta.FindStatusCondition(s.Conditions, final); c != nil && c.Status == metav1.ConditionTrue {
+func (s TrainJobStatus) Outcome() *metav1.Condition { return FirstTrue(s.Conditions, Complete, Failed) }
+
+// FirstTrue returns the condition of the first of these types that is true, or nil.
+func FirstTrue(conditions []metav1.Condition, types ...string) *metav1.Condition {
+	for _, kind := range types {
+		if c := meta.FindStatusCondition(conditions, kind); c != nil && c.Status == metav1.ConditionTrue {
 			return c
 		}
 	}

@@ -1,6 +1,7 @@
 package api
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -63,12 +64,8 @@ type Workload struct {
 	metav1.ObjectMeta `json:"metadata"`
 
 	Spec struct {
-		ControllerRef struct {
-			APIGroup string `json:"apiGroup"`
-			Kind     string `json:"kind"`
-			Name     string `json:"name"`
-		} `json:"controllerRef"`
-		Templates []GroupTemplate `json:"podGroupTemplates"`
+		ControllerRef corev1.TypedLocalObjectReference `json:"controllerRef"`
+		Templates     []GroupTemplate                  `json:"podGroupTemplates"`
 	} `json:"spec"`
 }
 

@@ -76,10 +76,8 @@ func (in *inspection) explain(ctx context.Context, name string) (string, error) 
 
 // stateOf returns the most significant condition that is true.
 func stateOf(conditions []metav1.Condition, otherwise string) string {
-	for _, kind := range []string{api.Complete, "Completed", api.Failed, api.Stalled, api.Suspended} {
-		if meta.IsStatusConditionTrue(conditions, kind) {
-			return kind
-		}
+	if c := api.FirstTrue(conditions, api.Complete, "Completed", api.Failed, api.Stalled, api.Suspended); c != nil {
+		return c.Type
 	}
 	return otherwise
 }

@@ -32,7 +32,7 @@ func (in *inspection) firstFailure(ctx context.Context, jobs []*batchJob) (first
 	for _, job := range jobs {
 		for _, p := range job.pods {
 			// Once a Job has completed, what it overcame on the way stops nothing.
-			if p.failure.Severity != none && job.condition("Complete") == nil {
+			if p.failure.Severity != none && !job.complete() {
 				failures = append(failures, p.failure)
 			}
 		}

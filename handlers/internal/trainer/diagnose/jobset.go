@@ -69,7 +69,7 @@ func (in *inspection) inspectJobSet(ctx context.Context, set *api.JobSetState) (
 			continue
 		}
 		in.step(2, "Job", name, "not created")
-		if !set.Finished() {
+		if set.Outcome() == nil {
 			in.causes = append(in.causes, Cause{
 				Severity: Waiting, Object: "JobSet " + set.Name, eventsOf: set.UID,
 				Message: fmt.Sprintf("the JobSet controller has not created the Jobs of %q", replicated.Name),
@@ -82,7 +82,7 @@ func (in *inspection) inspectJobSet(ctx context.Context, set *api.JobSetState) (
 // report returns as much as it could find out, even with an error.
 func (in *inspection) report(ctx context.Context, set *api.JobSetState, jobs []*batchJob) (r Report, _ error) {
 	first, past, failureErr := in.firstFailure(ctx, jobs)
-	current := first.Severity != none && (!past || set.Finished())
+	current := first.Severity != none && (!past || set.Outcome() != nil)
 	if current {
 		in.causes = slices.Insert(in.causes, 0, first)
 	}
@@ -123,9 +123,9 @@ func (in *inspection) inspectJob(job *batchJob) {
 	}
 	state := fmt.Sprintf("%d of %d Pods exist, %d ready", job.Status.Active, wanted, job.Status.Ready)
 	own := Cause{Object: "Job " + job.Name}
-	complete, failed := job.condition("Complete"), job.failed()
+	complete, failed := job.complete(), job.failed()
 	switch {
-	case complete != nil:
+	case complete:
 		state = "Complete"
 	case failed != nil:
 		state, own.Severity, own.Reason, own.Message = "Failed: "+failed.Reason, crashed, failed.Reason, failed.Message
@@ -146,7 +146,7 @@ func (in *inspection) inspectJob(job *batchJob) {
 	if more := len(job.pods) - maxPodsShown; more > 0 {
 		in.step(3, "Pod", "...", fmt.Sprintf("and %d more", more))
 	}
-	if complete != nil {
+	if complete {
 		return
 	}
 	// The worst Pod stands for the rest. So does one that is starting, whose Events may show something worse.
@@ -164,13 +164,9 @@ func (in *inspection) inspectJob(job *batchJob) {
 }
 
 func (j *batchJob) failed() *metav1.Condition {
-	return cmp.Or(j.condition("Failed"), j.condition("FailureTarget"))
+	return api.FirstTrue(j.Status.Conditions, "Failed", "FailureTarget")
 }
 
-// condition returns a condition if it is true.
-func (j *batchJob) condition(kind string) *metav1.Condition {
-	if !meta.IsStatusConditionTrue(j.Status.Conditions, kind) {
-		return nil
-	}
-	return meta.FindStatusCondition(j.Status.Conditions, kind)
+func (j *batchJob) complete() bool {
+	return meta.IsStatusConditionTrue(j.Status.Conditions, "Complete")
 }

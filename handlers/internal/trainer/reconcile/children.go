@@ -66,6 +66,9 @@ type childClient struct {
 	expectMissing bool
 	// confirmed records that confirmJob has succeeded.
 	confirmed bool
+	snapshots *snapshotCache
+	// snapshot is filled in when first needed.
+	snapshot *runtimeSnapshot
 }
 
 // ref names an object in the job's namespace.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
+	"github.com/watchwright/watchwright/internal/restjson"
 )
 
 func (*jobHandler) MutatingWebhooks() []engine.Webhook {
@@ -36,8 +37,8 @@ func (*jobHandler) Default(_ context.Context, req *admissionv1.AdmissionRequest)
 	return json.Marshal(ops)
 }
 
-func stampPatches(before, after []api.RuntimePatch, now metav1.Time) []jsonOp {
-	var ops []jsonOp
+func stampPatches(before, after []api.RuntimePatch, now metav1.Time) []restjson.PatchOp {
+	var ops []restjson.PatchOp
 	for i, patch := range after {
 		want := &now
 		switch k := slices.IndexFunc(before, func(p api.RuntimePatch) bool { return p.Manager == patch.Manager }); {
@@ -50,9 +51,9 @@ func stampPatches(before, after []api.RuntimePatch, now metav1.Time) []jsonOp {
 		switch path := fmt.Sprintf("/spec/runtimePatches/%d/time", i); {
 		case want.Equal(patch.Time):
 		case want == nil:
-			ops = append(ops, jsonOp{Op: "remove", Path: path})
+			ops = append(ops, restjson.PatchOp{Op: "remove", Path: path})
 		default:
-			ops = append(ops, jsonOp{Op: "add", Path: path, Value: want.UTC().Format(time.RFC3339)})
+			ops = append(ops, restjson.PatchOp{Op: "add", Path: path, Value: want.UTC().Format(time.RFC3339)})
 		}
 	}
 	return ops

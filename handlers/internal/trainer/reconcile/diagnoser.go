@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/async"
 )
 
 // lane is a class of late jobs. Each has its own rate limit, so that a backlog in one does not delay the others.
@@ -70,10 +71,8 @@ func (d *diagnoser) run(ctx context.Context, delay time.Duration, jobs iter.Seq2
 		for _, key := range keys {
 			enqueue(key)
 		}
-		select {
-		case <-ctx.Done():
+		if !async.Sleep(ctx, max(wait, minScanInterval)) {
 			return
-		case <-time.After(max(wait, minScanInterval)):
 		}
 	}
 }

@@ -3,14 +3,11 @@ package reconcile
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
@@ -161,18 +158,5 @@ func (h *jobHandler) handleRuntime(ctx context.Context, key engine.Key) error {
 			h.client.Enqueue(job)
 		}
 	}
-	i := slices.Index(meta.Finalizers, inUseFinalizer)
-	if i < 0 {
-		return nil
-	}
-	path := fmt.Sprintf("/metadata/finalizers/%d", i)
-	patch := []jsonOp{{Op: "test", Path: path, Value: inUseFinalizer}, {Op: "remove", Path: path}}
-	return ignoreNotFound(h.client.Patch(ctx, ref, types.JSONPatchType, patch, engine.WriteOptions{}))
-}
-
-// jsonOp is one step of a JSON patch.
-type jsonOp struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value string `json:"value,omitempty"`
+	return h.client.RemoveFinalizer(ctx, ref.Kind, meta, inUseFinalizer)
 }

@@ -9,8 +9,6 @@ import (
 	"encoding/binary"
 	"encoding/pem"
 	"fmt"
-	"strings"
-	"unicode"
 
 	"golang.org/x/crypto/ssh"
 	corev1 "k8s.io/api/core/v1"
@@ -42,11 +40,8 @@ func newFluxSecret(job *api.TrainJob) (*corev1.Secret, error) {
 }
 
 // curveCert returns a ZeroMQ certificate with a new random key pair. All brokers of a job share it.
+// The format has no escapes, and a TrainJob's name needs none.
 func curveCert(name string) ([]byte, error) {
-	// ZeroMQ's format has no escapes.
-	if strings.ContainsFunc(name, func(r rune) bool { return r == '"' || unicode.IsControl(r) }) {
-		return nil, fmt.Errorf("flux: %q cannot name a certificate: it has a quote or a control character", name)
-	}
 	key, err := ecdh.X25519().GenerateKey(rand.Reader)
 	if err != nil {
 		return nil, fmt.Errorf("flux: generating a key: %w", err)

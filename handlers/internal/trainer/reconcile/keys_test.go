@@ -37,9 +37,3 @@ func TestCurveCertHoldsANewKeyPair(t *testing.T) {
 		}
 	}
 }
-
-func TestCurveCertRefusesANameThatNeedsEscaping(t *testing.T) {
-	if _, err := curveCert("a\"\ncurve"); err == nil {
-		t.Error("a name with a quote was accepted")
-	}
-}

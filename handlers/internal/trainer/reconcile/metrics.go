@@ -37,10 +37,8 @@ func newMetrics() metrics {
 
 func (r *jobReconcile) phase() string {
 	switch outcome := r.status.Outcome(); {
-	case outcome != nil && outcome.Type == api.Complete:
-		return api.Complete
 	case outcome != nil:
-		return api.Failed
+		return outcome.Type
 	case meta.IsStatusConditionTrue(r.status.Conditions, api.Stalled):
 		return api.Stalled
 	case r.job.Spec.Suspend:

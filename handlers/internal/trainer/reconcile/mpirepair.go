@@ -85,9 +85,8 @@ func (h *mpiHandler) Handle(ctx context.Context, key engine.Key) (engine.Result,
 	if err := h.trainer.admit(ctx, key); err != nil {
 		return engine.Result{}, err
 	}
-	r := mpiReconcile{h: h}
+	r := mpiReconcile{childClient: childClient{client: h.client, snapshots: h.snapshots, job: job}}
 	r.state, _ = h.states.Get(key, job.UID)
-	r.childClient = childClient{client: h.client, job: job}
 	err = r.sync(ctx, set.UID)
 	h.states.Set(key, job.UID, r.state)
 	if errors.Is(err, errStale) {
@@ -100,9 +99,7 @@ func (h *mpiHandler) Handle(ctx context.Context, key engine.Key) (engine.Result,
 type mpiReconcile struct {
 	childClient
 
-	h        *mpiHandler
-	state    mpiState
-	snapshot *runtimeSnapshot
+	state mpiState
 }
 
 func (r *mpiReconcile) sync(ctx context.Context, jobSet types.UID) error {
@@ -112,7 +109,7 @@ func (r *mpiReconcile) sync(ctx context.Context, jobSet types.UID) error {
 		return ignoreUnusable(err)
 	}
 	if meta.ResourceVersion != r.state.snapshot {
-		if r.snapshot, err = r.h.snapshots.read(ctx, &r.childClient); r.snapshot == nil {
+		if snapshot, err := r.readSnapshot(ctx); snapshot == nil {
 			return ignoreUnusable(err)
 		}
 		r.state = mpiState{snapshot: meta.ResourceVersion, mpi: r.snapshot.Runtime.Policy().MPI != nil}
@@ -155,19 +152,17 @@ func (r *mpiReconcile) ensureHostfile(ctx context.Context, jobSet types.UID) err
 
 // writeHostfile returns the hostfile's metadata if that version is known to be up to date.
 func (r *mpiReconcile) writeHostfile(ctx context.Context, ref engine.Ref, exists bool) (*metav1.ObjectMeta, error) {
-	if !exists {
-		want, err := r.hostfile(ctx)
-		if err != nil {
-			return nil, err
-		}
+	want, err := r.hostfile(ctx)
+	if err != nil {
+		return nil, err
+	} else if !exists {
 		return r.create(ctx, ref, want)
 	}
 	var have corev1.ConfigMap
 	if raw, err := r.read(ctx, ref, &have); raw == nil {
 		return nil, err
 	}
-	want, err := r.hostfile(ctx)
-	if err == nil && !hasData(&have, want) {
+	if !hasData(&have, want) {
 		// A newer JobSet, which is not cached yet, may be running with this hostfile.
 		want, err = r.hostfile(ctx, engine.Live())
 	}
@@ -182,16 +177,11 @@ func (r *mpiReconcile) writeHostfile(ctx context.Context, ref engine.Ref, exists
 
 // hostfile renders the hostfile for the job's JobSet, which it reads with opts.
 func (r *mpiReconcile) hostfile(ctx context.Context, opts ...engine.ReadOption) (*corev1.ConfigMap, error) {
-	var err error
-	if r.snapshot == nil {
-		if r.snapshot, err = r.h.snapshots.read(ctx, &r.childClient); err != nil {
-			return nil, err
-		}
+	snapshot, err := r.readSnapshot(ctx)
+	if snapshot == nil || snapshot.Runtime.Policy().MPI == nil {
+		return nil, cmp.Or(err, errStale)
 	}
-	if r.snapshot == nil || r.snapshot.Runtime.Policy().MPI == nil {
-		return nil, errStale
-	}
-	plan, err := render.Build(r.job, r.snapshot.Runtime, r.snapshot.Options)
+	plan, err := render.Build(r.job, snapshot.Runtime, snapshot.Options)
 	if err != nil {
 		return nil, err
 	}

@@ -127,11 +127,7 @@ func renderChildren(job *api.TrainJob, snapshot *runtimeSnapshot, plan *render.P
 	case policy.MPI != nil:
 		objects = append(objects, render.SSHSecret(job, []byte(placeholder), []byte(placeholder)), plan.Hostfile(plan.JobSet))
 	case policy.Flux != nil:
-		scripts, err := plan.FluxScripts(plan.JobSet)
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, scripts, render.FluxSecret(job, []byte(placeholder)))
+		objects = append(objects, plan.FluxScripts(plan.JobSet), render.FluxSecret(job, []byte(placeholder)))
 	}
 	if snapshot.Options.StatusServerURL != "" {
 		objects = append(objects, render.StatusCA(job, placeholder))

@@ -71,9 +71,8 @@ type jobReconcile struct {
 	// jobSet is nil while the job has none.
 	jobSet     *api.JobSetState
 	jobSetJSON []byte
-	// snapshot and plan are filled in when first needed.
-	snapshot *runtimeSnapshot
-	plan     *render.Plan
+	// plan is filled in when first needed.
+	plan *render.Plan
 	// skipConfirm is set once this reconcile has given up on confirming a suspension.
 	skipConfirm bool
 	// mayDiagnose is set if it is this job's turn to be diagnosed.
@@ -84,7 +83,7 @@ type jobReconcile struct {
 
 func newJobReconcile(h *jobHandler, job *api.TrainJob, state jobState) *jobReconcile {
 	return &jobReconcile{
-		childClient: childClient{client: h.client, job: job, expectMissing: job.NeverStarted() && !state.hadJobSet && !state.distrustCache},
+		childClient: childClient{client: h.client, snapshots: h.snapshots, job: job, expectMissing: job.NeverStarted() && !state.hadJobSet && !state.distrustCache},
 		status:      api.TrainJobStatus{Conditions: slices.Clone(job.Status.Conditions), JobsStatus: slices.Clone(job.Status.JobsStatus)},
 		h:           h, state: state, now: time.Now(),
 	}
@@ -209,7 +208,7 @@ func (r *jobReconcile) ensureSnapshot(ctx context.Context) error {
 		return r.loadNeeds(ctx, meta.ResourceVersion)
 	}
 
-	snapshot, err := r.h.snapshots.take(ctx, &r.childClient, r.h.config.renderOptions())
+	snapshot, err := r.takeSnapshot(ctx, r.h.config.renderOptions())
 	if errors.Is(err, errNoRuntime) {
 		// The snapshot may have outlived its runtime, and only lack its label.
 		if meta, _ := r.findAndLabel(ctx, ref, engine.Live()); meta != nil {
@@ -281,7 +280,7 @@ func (r *jobReconcile) loadNeeds(ctx context.Context, version string) error {
 	if version == r.state.snapshot {
 		return nil
 	}
-	snapshot, err := r.readSnapshot(ctx)
+	snapshot, err := r.requireSnapshot(ctx)
 	if err != nil {
 		return err
 	}
@@ -297,14 +296,12 @@ func (r *jobReconcile) loadNeeds(ctx context.Context, version string) error {
 	return nil
 }
 
-func (r *jobReconcile) readSnapshot(ctx context.Context) (*runtimeSnapshot, error) {
-	var err error
-	if r.snapshot == nil {
-		if r.snapshot, err = r.h.snapshots.read(ctx, &r.childClient); r.snapshot == nil && err == nil {
-			err = r.retryWithLiveReads()
-		}
+func (r *jobReconcile) requireSnapshot(ctx context.Context) (*runtimeSnapshot, error) {
+	snapshot, err := r.readSnapshot(ctx)
+	if snapshot == nil && err == nil {
+		err = r.retryWithLiveReads()
 	}
-	return r.snapshot, err
+	return snapshot, err
 }
 
 // invalidError is a TrainJob that cannot run on its runtime.
@@ -314,7 +311,7 @@ func (r *jobReconcile) render(ctx context.Context) (*render.Plan, error) {
 	if r.plan != nil {
 		return r.plan, nil
 	}
-	snapshot, err := r.readSnapshot(ctx)
+	snapshot, err := r.requireSnapshot(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -326,7 +323,7 @@ func (r *jobReconcile) render(ctx context.Context) (*render.Plan, error) {
 
 // checkSupported keeps a job from starting without a feature that it asks for. The webhook may not have seen the job.
 func (r *jobReconcile) checkSupported(ctx context.Context) error {
-	snapshot, err := r.readSnapshot(ctx)
+	snapshot, err := r.requireSnapshot(ctx)
 	if err != nil {
 		return err
 	}

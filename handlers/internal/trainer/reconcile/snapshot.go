@@ -89,8 +89,8 @@ func runtimeRef(job *api.TrainJob) engine.Ref {
 	return engine.Ref{Kind: api.ClusterRuntimeKind, Name: job.Spec.RuntimeRef.Name}
 }
 
-// take reads the job's runtime as it is now.
-func (s *snapshotCache) take(ctx context.Context, c *childClient, options api.Options) (*runtimeSnapshot, error) {
+// takeSnapshot reads the job's runtime as it is now.
+func (c *childClient) takeSnapshot(ctx context.Context, options api.Options) (*runtimeSnapshot, error) {
 	ref := runtimeRef(c.job)
 	var raw json.RawMessage
 	err := c.client.Get(ctx, ref, &raw, engine.TrustMiss())
@@ -103,7 +103,7 @@ func (s *snapshotCache) take(ctx context.Context, c *childClient, options api.Op
 	} else if err != nil {
 		return nil, err
 	}
-	return s.fromJSON(raw, options)
+	return c.snapshots.fromJSON(raw, options)
 }
 
 // unusableSnapshot reports whether an error means that the job's snapshot exists and cannot be used.
@@ -130,14 +130,17 @@ func (s *snapshotCache) fromJSON(runtime []byte, options api.Options) (*runtimeS
 	return &snapshot, nil
 }
 
-// read returns the job's snapshot, or nil if it has none.
-func (s *snapshotCache) read(ctx context.Context, c *childClient, opts ...engine.ReadOption) (*runtimeSnapshot, error) {
+// readSnapshot returns the job's snapshot, or nil if it has none.
+func (c *childClient) readSnapshot(ctx context.Context, opts ...engine.ReadOption) (*runtimeSnapshot, error) {
+	if c.snapshot != nil {
+		return c.snapshot, nil
+	}
 	ref := c.ref(api.ConfigMapKind, c.job.SnapshotName())
 	var cm corev1.ConfigMap
 	if raw, err := c.read(ctx, ref, &cm, opts...); raw == nil {
 		return nil, err
 	}
-	snapshot, err := s.getOrBuild([]byte(cm.Data[snapshotKey]), parseSnapshot)
+	snapshot, err := c.snapshots.getOrBuild([]byte(cm.Data[snapshotKey]), parseSnapshot)
 	if options, set := cm.Annotations[optionsAnnotation]; err == nil && set {
 		err = api.Decode([]byte(options), &snapshot.Options)
 	}
@@ -147,7 +150,8 @@ func (s *snapshotCache) read(ctx context.Context, c *childClient, opts ...engine
 	if want, got := runtimeRef(c.job), snapshot.Runtime; got.Name != want.Name || got.GroupVersionKind().GroupKind() != want.Kind.GroupKind() {
 		return nil, fmt.Errorf("%s %w: it holds %s %q", ref, errBadSnapshot, got.Kind, got.Name)
 	}
-	return &snapshot, nil
+	c.snapshot = &snapshot
+	return c.snapshot, nil
 }
 
 func parseSnapshot(text []byte) (runtimeSnapshot, error) {

@@ -60,14 +60,12 @@ func (r *jobReconcile) decideOutcome(ctx context.Context) {
 		r.setCondition(api.Failed, metav1.ConditionTrue, "TrainingRuntimeNotSupported", "unsupported runtime: "+ref.GroupKind().String())
 		return
 	}
-	if r.jobSet != nil && r.state.ended == nil {
-		for _, c := range r.jobSet.Status.Conditions {
-			if final := map[string]string{"Completed": api.Complete, "Failed": api.Failed}[c.Type]; final != "" && c.Status == metav1.ConditionTrue {
-				c.Type, c.ObservedGeneration = final, 0
-				r.state.ended = &jobSetOutcome{outcome: c, jobs: r.status.JobsStatus}
-				break
-			}
+	if r.jobSet != nil && r.state.ended == nil && r.jobSet.Outcome() != nil {
+		c := *r.jobSet.Outcome()
+		if c.ObservedGeneration = 0; c.Type != api.Failed {
+			c.Type = api.Complete
 		}
+		r.state.ended = &jobSetOutcome{outcome: c, jobs: r.status.JobsStatus}
 	}
 	if ended := r.state.ended; ended != nil {
 		r.updateSuspended(ctx) // The outcome comes last: kubectl shows the last condition.

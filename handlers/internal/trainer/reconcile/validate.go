@@ -111,14 +111,14 @@ func (h *jobHandler) validateJob(ctx context.Context, req *admissionv1.Admission
 	if !ref.Supported() {
 		return nil, field.ErrorList{field.Invalid(runtimePath, ref.GroupKind().String(), "unsupported runtime")}, nil
 	}
-	children := &childClient{client: h.client, job: job}
-	snapshot, err := h.snapshots.read(ctx, children)
+	children := &childClient{client: h.client, snapshots: h.snapshots, job: job}
+	snapshot, err := children.readSnapshot(ctx)
 	if errors.Is(err, errNameTaken) {
 		// The cached snapshot may belong to a deleted job of the same name.
-		snapshot, err = h.snapshots.read(ctx, children, engine.Live())
+		snapshot, err = children.readSnapshot(ctx, engine.Live())
 	}
 	if snapshot == nil && err == nil {
-		snapshot, err = h.snapshots.take(ctx, children, h.config.renderOptions())
+		snapshot, err = children.takeSnapshot(ctx, h.config.renderOptions())
 	}
 	if errors.Is(err, errNoRuntime) || unusableSnapshot(err) {
 		return nil, field.ErrorList{field.Invalid(runtimePath, ref.Name, err.Error())}, nil

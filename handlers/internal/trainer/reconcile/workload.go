@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,12 +21,8 @@ var workloadKinds = []schema.GroupVersionKind{api.WorkloadGroupKind, api.Workloa
 
 // checkWorkloadWatches refuses a spec with which a deleted PodGroup would go unnoticed, and its Pods unscheduled.
 func checkWorkloadWatches(watches []watchconfig.Watch) error {
-	watched := map[schema.GroupVersionKind]bool{}
-	for _, w := range watches {
-		watched[schema.FromAPIVersionAndKind(w.APIVersion, w.Kind)] = true
-	}
 	for _, kind := range workloadKinds {
-		if !watched[kind] {
+		if !slices.ContainsFunc(watches, func(w watchconfig.Watch) bool { return w.GroupVersionKind() == kind }) {
 			return fmt.Errorf("needs a watch of %s in %s that feeds this handler, as in deploy/overlays/trainer-workloads/spec.yaml", kind.Kind, kind.GroupVersion())
 		}
 	}

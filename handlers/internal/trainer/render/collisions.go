@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 )
 
@@ -119,15 +121,11 @@ func (b *builder) openPort() {
 	if b.container == nil {
 		return
 	}
-	pod := &b.trainer.Pod().Spec
-	for _, containers := range [][]api.Container{pod.InitContainers, pod.Containers} {
-		for i := range containers {
-			c := &containers[i]
-			if slices.ContainsFunc(c.Ports, func(p api.Port) bool { return isTrainerPort(p) && (c != b.container || len(p.Rest) > 0) }) {
-				b.collide(byMLPolicy, fmt.Sprint("port ", trainerPort), b.placeOf(c), "Yours is kept, but training listens on it")
-			}
+	eachContainer(b.trainer, nil, func(c *api.Container, _ *field.Path) {
+		if slices.ContainsFunc(c.Ports, func(p api.Port) bool { return isTrainerPort(p) && (c != b.container || len(p.Rest) > 0) }) {
+			b.collide(byMLPolicy, fmt.Sprint("port ", trainerPort), b.placeOf(c), "Yours is kept, but training listens on it")
 		}
-	}
+	})
 	if i := slices.IndexFunc(b.container.Ports, isTrainerPort); i < 0 {
 		b.container.Ports = append(b.container.Ports, api.Port{ContainerPort: trainerPort})
 	} else if len(b.container.Ports[i].Rest) > 0 {

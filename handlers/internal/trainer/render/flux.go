@@ -79,17 +79,14 @@ func (f fluxPolicy) apply(b *builder) *field.Error {
 func RenderedByTrainer(set *api.JobSet) bool { return !slices.Contains(set.Differences(), diffFlux) }
 
 // FluxScripts returns the scripts for a Flux job's JobSet.
-func (p *Plan) FluxScripts(set *api.JobSet) (*corev1.ConfigMap, error) {
-	initSh, entrypoint, err := fluxScripts("", p.flux)
-	if err != nil {
-		return nil, err
-	}
+func (p *Plan) FluxScripts(set *api.JobSet) *corev1.ConfigMap {
+	initSh, entrypoint := fluxScripts("", p.flux)
 	if RenderedByTrainer(set) {
 		// Trainer passes the whole command as one string.
 		shebang, body, _ := strings.Cut(entrypoint, "\n")
 		entrypoint = shebang + "\nset -f; set -- $*; set +f\n" + body
 	}
-	return p.job.ConfigMap(p.job.FluxScriptsName(), map[string]string{"init.sh": initSh, "entrypoint.sh": entrypoint}), nil
+	return p.job.ConfigMap(p.job.FluxScriptsName(), map[string]string{"init.sh": initSh, "entrypoint.sh": entrypoint})
 }
 
 // FluxSecret returns a Flux job's Secret for a certificate.

@@ -3,7 +3,6 @@ package render
 import (
 	"cmp"
 	_ "embed"
-	"errors"
 	"fmt"
 	"strings"
 )
@@ -31,41 +30,28 @@ type fluxJob struct {
 
 // fluxScripts returns init.sh and entrypoint.sh. root is put before every path, so that tests can run the scripts
 // outside a container.
-func fluxScripts(root string, job fluxJob) (initSh, entrypointSh string, err error) {
-	switch {
-	case job.Name == "" || job.Namespace == "":
-		return "", "", errors.New("flux: the job needs a name and a namespace")
-	case job.Nodes < 0 || job.TasksPerNode < 1 || job.GPUsPerNode < 0:
-		return "", "", fmt.Errorf("flux: cannot run on %d nodes with %d tasks and %d GPUs each",
-			job.Nodes, job.TasksPerNode, job.GPUsPerNode)
-	}
-	values := newScriptValues(root, job).replacer()
-	return values.Replace(initTemplate), values.Replace(entrypointTemplate), nil
-}
-
-// scriptValues fill in the scripts.
-type scriptValues struct {
-	Root, Lead, Hosts, Broker string
-	Resources, Run            []string
-}
-
-func newScriptValues(root string, job fluxJob) scriptValues {
+func fluxScripts(root string, job fluxJob) (initSh, entrypointSh string) {
 	nodes := max(job.Nodes, 1)
 	prefix := job.Name + "-" + cmp.Or(job.JobName, "node") + "-0-"
-	v := scriptValues{Root: root, Lead: prefix + "0", Hosts: prefix + "[" + idRange(nodes) + "]"}
-	v.Broker = brokerConfig(root+"/mnt/flux/config", v.Hosts, job)
-	v.Resources = []string{"--hosts=" + v.Hosts, "--cores=" + idRange(job.TasksPerNode)}
-	v.Run = []string{"-N", fmt.Sprint(nodes), "-n", fmt.Sprint(nodes * job.TasksPerNode)}
+	hosts := prefix + "[" + idRange(nodes) + "]"
+	resources := []string{"--hosts=" + hosts, "--cores=" + idRange(job.TasksPerNode)}
+	run := []string{"-N", fmt.Sprint(nodes), "-n", fmt.Sprint(nodes * job.TasksPerNode)}
 	if job.GPUsPerNode > 0 {
-		v.Resources = append(v.Resources, "--gpus="+idRange(job.GPUsPerNode))
+		resources = append(resources, "--gpus="+idRange(job.GPUsPerNode))
 		if perTask := job.GPUsPerNode / job.TasksPerNode; perTask > 0 {
-			v.Run = append(v.Run, "-g", fmt.Sprint(perTask))
+			run = append(run, "-g", fmt.Sprint(perTask))
 		} else {
 			// Flux hides the GPUs from tasks that were given none. These tasks have to share.
-			v.Run = append(v.Run, "-o", "gpu-affinity=off")
+			run = append(run, "-o", "gpu-affinity=off")
 		}
 	}
-	return v
+	// A Replacer never looks for names inside a value.
+	values := strings.NewReplacer(
+		"{{root}}", shellWords(root), "{{lead}}", shellWords(prefix+"0"), "{{hosts}}", shellWords(hosts),
+		"{{broker}}", shellWords(brokerConfig(root+"/mnt/flux/config", hosts, job)),
+		"{{resources}}", shellWords(resources...), "{{run}}", shellWords(run...),
+	)
+	return values.Replace(initTemplate), values.Replace(entrypointTemplate)
 }
 
 func brokerConfig(dir, hosts string, job fluxJob) string {
@@ -100,23 +86,13 @@ func idRange(n int) string {
 	return fmt.Sprintf("0-%d", n-1)
 }
 
-// replacer puts each value, quoted for the shell, in place of its name. It never looks for names inside a value.
-func (v scriptValues) replacer() *strings.Replacer {
-	return strings.NewReplacer(
-		"{{root}}", shellWord(v.Root), "{{lead}}", shellWord(v.Lead), "{{hosts}}", shellWord(v.Hosts),
-		"{{broker}}", shellWord(v.Broker), "{{resources}}", shellWords(v.Resources), "{{run}}", shellWords(v.Run),
-	)
-}
-
-func shellWords(words []string) string {
+func shellWords(words ...string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
-		quoted[i] = shellWord(word)
+		quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 	}
 	return strings.Join(quoted, " ")
 }
-
-func shellWord(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 
 func tomlString(s string) string {
 	var out strings.Builder

@@ -40,8 +40,7 @@ type pod struct {
 func newPod(t *testing.T, job fluxJob) pod {
 	t.Helper()
 	p := pod{t, t.TempDir()}
-	initSh, entrypointSh, err := fluxScripts(p.root, job)
-	p.must(err)
+	initSh, entrypointSh := fluxScripts(p.root, job)
 	for name, text := range map[string]string{
 		"init.sh": initSh, "entrypoint.sh": entrypointSh, "curve/curve.cert": "the key",
 		"opt/software/flux-core/flux":                            standIn,
@@ -216,13 +215,5 @@ func TestSettingsStayText(t *testing.T) {
 	b := got.Bootstrap
 	if diff := cmp.Diff(want, []string{b.Bind, b.Connect, b.Hosts[0].Host, got.Scheduler["queue-policy"]}); diff != "" {
 		t.Error(diff)
-	}
-}
-
-func TestFluxRefusesBadCounts(t *testing.T) {
-	for _, job := range []fluxJob{{}, {Name: "a", Namespace: "b", Nodes: 1}, {Name: "a", Namespace: "b", Nodes: -1, TasksPerNode: 1}} {
-		if _, _, err := fluxScripts("", job); err == nil {
-			t.Errorf("%+v was accepted", job)
-		}
 	}
 }

@@ -68,13 +68,7 @@ func checkJobQuantities(job *api.TrainJob) field.ErrorList {
 // checkRuntimeQuantities does the same for a runtime's template, which has quantities in places such as volumes.
 func checkRuntimeQuantities(runtime *api.Runtime) field.ErrorList {
 	var typed struct {
-		ReplicatedJobs []struct {
-			Template struct {
-				Spec struct {
-					Template corev1.PodTemplateSpec `json:"template"`
-				} `json:"spec"`
-			} `json:"template"`
-		} `json:"replicatedJobs"`
+		ReplicatedJobs      []api.JobPatch `json:"replicatedJobs"`
 		VolumeClaimPolicies []struct {
 			Templates []corev1.PersistentVolumeClaim `json:"templates"`
 		} `json:"volumeClaimPolicies"`

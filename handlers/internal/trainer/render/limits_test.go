@@ -105,7 +105,7 @@ func FuzzRender(f *testing.F) {
 			}
 		}
 		_, _ = plan.PodGroup(&live)
-		_, _ = plan.FluxScripts(&live)
+		plan.FluxScripts(&live)
 		if runtime.Policy().MPI != nil {
 			plan.Hostfile(&live)
 		}

@@ -81,13 +81,12 @@ func trainerSizes(r api.Resources) []size {
 	var sizes []size
 	cpus := amount(r, corev1.ResourceCPU)
 	for _, list := range []corev1.ResourceList{r.Requests, r.Limits} {
-		sure := false
 		for name, quantity := range list {
 			if strings.Contains(strings.ToLower(string(name)), "gpu") && quantity.Value() > 0 {
-				sizes, sure = append(sizes, size{gpus: quantity.Value(), cpus: cpus}), true
+				sizes = append(sizes, size{gpus: quantity.Value(), cpus: cpus})
 			}
 		}
-		if sure {
+		if sizes != nil {
 			return sizes
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -140,8 +141,7 @@ func (p *Plan) Workload(set *api.JobSet) []metav1.Object {
 		return nil
 	}
 	workload := &api.Workload{TypeMeta: api.TypeMeta(api.WorkloadKind), ObjectMeta: p.job.ChildMeta(workloadName(p.job))}
-	owner := &workload.Spec.ControllerRef
-	owner.APIGroup, owner.Kind, owner.Name = api.Group, api.TrainJobKind.Kind, p.job.Name
+	workload.Spec.ControllerRef = corev1.TypedLocalObjectReference{APIGroup: new(api.Group), Kind: api.TrainJobKind.Kind, Name: p.job.Name}
 	objects := []metav1.Object{workload}
 	for _, g := range groups {
 		template, name := g.names(p.job)
