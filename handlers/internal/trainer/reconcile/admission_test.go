@@ -166,3 +166,30 @@ func TestPatchesAreStampedWhenTheyChange(t *testing.T) {
 		r.equal(fmt.Sprintf("the time after {%s} became {%s}", test.old, test.next), got, test.want)
 	}
 }
+
+func TestAVariableFromEnvFromIsNotHiddenInSilence(t *testing.T) {
+	r := newTrainerEngine(t)
+	c.MustApply(t, r.ns, "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {PET_NNODES: '4', PET_MASTER_PORT: '29500', FLUX_RC_EXTRA: /rc, OTHER: x}}")
+	c.MustApply(t, r.ns, "---\n{apiVersion: v1, kind: Secret, metadata: {name: private}, stringData: {MASTER_PORT: '29500', PET_NODE_RANK: '0', JAX_PROCESS_ID: '0'}}")
+	const inNode = `the runtime's ML policy also sets %s in container "node" of job "node". The value from %s is replaced`
+	for i, test := range []struct{ policy, envFrom, trainer, variable, source string }{
+		{"torch", "{configMapRef: {name: settings}}", "numNodes: 2", "PET_NNODES", `ConfigMap "settings"`},
+		{"torch", "{configMapRef: {name: settings}}", "numNodes: 4", "", ""},
+		{"torch", "{secretRef: {name: private}, prefix: PET_}", "", "PET_MASTER_PORT", `Secret "private"`},
+		{"torch", "{secretRef: {name: private}, prefix: MY_}", "", "", ""},
+		{"torch", "{secretRef: {name: missing}}, {secretRef: {name: private}}", "", "PET_NODE_RANK", `Secret "private"`},
+		{"flux", "{configMapRef: {name: settings}}", "", "FLUX_RC_EXTRA", `ConfigMap "settings"`},
+		{"xgboost", "{configMapRef: {name: settings}}, {secretRef: {name: private}}", "", "", ""},
+	} {
+		own := strings.NewReplacer("name: own", fmt.Sprint("name: own-", i), "image: first", "image: first, envFrom: ["+test.envFrom+"]")
+		c.MustApply(t, r.ns, own.Replace(runtimeYAML("mlPolicy: {"+test.policy+": {}}")))
+		validator, _ := r.handler.(engine.Validator)
+		warnings, err := validator.Validate(t.Context(), r.request(r.toJSON(jobYAML("j", own.Replace(onOwn)+", trainer: {"+test.trainer+"}")), nil))
+		cluster.Must(t, err)
+		var want []string
+		if test.variable != "" {
+			want = append(want, fmt.Sprintf(inNode, test.variable, test.source))
+		}
+		r.equal(fmt.Sprint("the warnings for ", test), warnings, want)
+	}
+}

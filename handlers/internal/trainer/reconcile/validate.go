@@ -129,7 +129,7 @@ func (h *jobHandler) validateJob(ctx context.Context, req *admissionv1.Admission
 	result := render.Check(job, snapshot.Runtime, snapshot.Options, h.config.FeatureGates)
 	if old == nil {
 		errs, err := h.checkPriorityClasses(ctx, result.PriorityClasses)
-		return append(deprecation(snapshot.Runtime), result.Warnings...), append(result.Errors, errs...), err
+		return slices.Concat(deprecation(snapshot.Runtime), result.Warnings, children.shadowedEnv(ctx, result.EnvSources)), append(result.Errors, errs...), err
 	}
 	before := render.Check(old, snapshot.Runtime, snapshot.Options, h.config.FeatureGates)
 	errs, err := checkUpdate(ctx, children, old, before.Plan, result.Plan)

@@ -19,6 +19,8 @@ type Result struct {
 	Plan *Plan
 	// PriorityClasses names the classes that the caller must check for existence.
 	PriorityClasses []string
+	// EnvSources are the objects in which the caller must look for variables that would be hidden.
+	EnvSources []*EnvSource
 }
 
 // Check applies every rule for a TrainJob that needs no cluster.
@@ -49,7 +51,7 @@ func Check(job *api.TrainJob, runtime *api.Runtime, options api.Options, gates a
 	b.warnOfZeroNodes()
 	b.warnOfInvalidPods()
 	v.Warnings = slices.Concat(AnnotationWarnings(job.Annotations), b.warnings)
-	v.Plan = &b.Plan
+	v.Plan, v.EnvSources = &b.Plan, b.envSources
 	return v
 }
 

@@ -19,6 +19,7 @@ type origin string
 const (
 	byMLPolicy   origin = "the runtime's ML policy"
 	byGangPolicy origin = "the runtime's podGroupPolicy"
+	byScheduling origin = "the runtime's spec.scheduling"
 	byStatusGate origin = "the feature gate TrainJobStatus"
 )
 
@@ -105,6 +106,10 @@ func (b *builder) warnOfImposedEnv() {
 			b.collide(e.by, name, b.placeOf(e.container), userWins)
 		case e.replaced:
 			b.collide(e.by, name, b.placeOf(e.container), userLoses)
+		case len(e.value.ValueFrom) > 0:
+			b.shadow(e.by, e.container, name, nil)
+		default:
+			b.shadow(e.by, e.container, name, &e.value.Value)
 		}
 	}
 }

@@ -25,6 +25,8 @@ const (
 func (fluxPolicy) check(b *builder) field.ErrorList {
 	if c := b.container; c != nil && (hasEnv(c.Env, fluxRC) || hasEnv(b.overrides.Env, fluxRC)) {
 		b.collide(byMLPolicy, fluxRC, b.placeOf(c), userLoses+" when the container starts")
+	} else if c != nil {
+		b.shadow(byMLPolicy, c, fluxRC, nil)
 	}
 	errs := b.oneReplica("Flux", b.trainer)
 	if b.trainer.InitContainer(fluxInstaller) != nil {

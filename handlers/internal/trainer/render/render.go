@@ -79,9 +79,10 @@ type builder struct {
 	counts      map[string]int64
 	differences []string
 	warnings    []string
-	// admitting is set if the warnings will be read. Only then is imposed kept.
-	admitting bool
-	imposed   []imposedEnv
+	// admitting is set if the warnings will be read. Only then are imposed and envSources kept.
+	admitting  bool
+	imposed    []imposedEnv
+	envSources []*EnvSource
 	// switchedClaims are those that a patch gave another source, and that spec.trainer has not replaced since.
 	switchedClaims []jobClaim
 	// objectsMerged counts towards maxObjectsMerged.

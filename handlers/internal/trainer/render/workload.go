@@ -101,7 +101,11 @@ func (b *builder) joinGroups() {
 	for _, g := range groupsOf(b.runtime) {
 		_, name := g.names(b.job)
 		for _, i := range g.jobs(b.spec) {
-			b.spec.ReplicatedJobs[i].Pod().Spec.SchedulingGroup = &api.SchedulingGroup{PodGroupName: name}
+			j := &b.spec.ReplicatedJobs[i]
+			if was := j.Pod().Spec.SchedulingGroup; was != nil && was.PodGroupName != name {
+				b.collide(byScheduling, "schedulingGroup", fmt.Sprintf("job %q", j.Name), userLoses)
+			}
+			j.Pod().Spec.SchedulingGroup = &api.SchedulingGroup{PodGroupName: name}
 		}
 	}
 }

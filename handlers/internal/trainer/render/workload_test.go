@@ -65,3 +65,10 @@ func TestRulesForScheduling(t *testing.T) {
 		t.Errorf("a job that replaces its PodGroup's claim: %v", errs)
 	}
 }
+
+func TestAPodsOwnGroupIsNotReplacedInSilence(t *testing.T) {
+	v := fixture{policy: "scheduling: {}", jobs: []shape{{name: "node", pod: "schedulingGroup: {podGroupName: mine}"}}}.check(t)
+	if want := `also sets schedulingGroup in job "node". Your value is replaced`; len(v.Warnings) != 1 || !strings.Contains(v.Warnings[0], want) {
+		t.Errorf("got the warnings %q, want %s", v.Warnings, want)
+	}
+}
