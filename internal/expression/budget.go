@@ -1,8 +1,10 @@
 package expression
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"cel.dev/cel-go/cel"
@@ -50,19 +52,40 @@ func ShareLimits(vars Vars) Vars {
 	return vars
 }
 
-func (b *budget) start() error {
+// costTracker returns the tracker that each evaluation clones. A program with a cost limit of its own would hold a copy of
+// the costs of all functions, which is most of its memory.
+var costTracker = sync.OnceValues(func() (*interpreter.CostTracker, error) {
+	env, err := baseEnv()
+	if err != nil {
+		return nil, err
+	}
+	checked, _ := env.Compile("true")
+	program, err := env.Program(checked, cel.CostLimit(maxCost))
+	frame, frameErr := interpreter.NewExecutionFrame(interpreter.EmptyActivation())
+	if err := errors.Join(err, frameErr); err != nil {
+		return nil, err
+	}
+	defer frame.Close()
+	_, _, err = program.Eval(frame)
+	return frame.CostTracker(), err
+})
+
+func (b *budget) start(frame *interpreter.ExecutionFrame) error {
 	if b.cost < 0 {
 		return limitError(fmt.Sprintf("the expressions together went over their cost limit of %d", maxSharedCost))
 	}
+	tracker, err := costTracker()
+	if err == nil {
+		tracker, err = tracker.Clone()
+	}
+	frame.SetCostTracker(tracker)
 	b.deadline = time.Now().Add(b.time)
-	return nil
+	return err
 }
 
-func (b *budget) stop(details *cel.EvalDetails) {
+func (b *budget) stop(frame *interpreter.ExecutionFrame) {
 	b.time = time.Until(b.deadline)
-	if cost := details.ActualCost(); cost != nil {
-		b.cost -= int64(min(*cost, maxCost))
-	}
+	b.cost -= int64(min(frame.CostTracker().ActualCost(), maxCost))
 }
 
 // cancel ends the evaluation as CEL's own limits do. An error value would not do, because "|| true" absorbs one.

@@ -79,7 +79,7 @@ func (e *Expression) redact(err error) error {
 	}
 	var at common.Location = common.NoLocation
 	if located := (*types.Err)(nil); errors.As(err, &located) {
-		at = e.ast.NativeRep().SourceInfo().GetStartLocation(located.NodeID())
+		at = e.source.GetStartLocation(located.NodeID())
 	}
 	if missing {
 		return missingError{errorAt(at, message)}

@@ -19,10 +19,12 @@ import (
 	"time"
 
 	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/ast"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/common/types/traits"
 	"cel.dev/cel-go/ext"
+	"cel.dev/cel-go/interpreter"
 )
 
 const (
@@ -80,8 +82,9 @@ func envWith(vars []string) (*cel.Env, error) {
 
 // Expression is compiled CEL. It is safe for concurrent use.
 type Expression struct {
-	ast     *cel.Ast
 	program cel.Program
+	yields  *types.Type
+	source  *ast.SourceInfo
 	*selections
 }
 
@@ -107,15 +110,15 @@ func Compile(source string, vars ...string) (*Expression, error) {
 		return nil, err
 	}
 	selected := findSelections(parsed.NativeRep(), vars)
-	ast, issues := env.Check(parsed)
+	checked, issues := env.Check(parsed)
 	if issues.Err() != nil {
 		return nil, firstIssue(issues, vars)
 	}
-	program, err := env.Program(ast, cel.CostLimit(maxCost), metering(env, ast.NativeRep()), cel.EvalOptions(cel.OptOptimize))
+	program, err := env.Program(checked, metering(env, checked.NativeRep()), cel.EvalOptions(cel.OptOptimize))
 	if err != nil {
 		return nil, err
 	}
-	return &Expression{ast: ast, program: program, selections: selected}, nil
+	return &Expression{program: program, yields: checked.OutputType(), source: checked.NativeRep().SourceInfo(), selections: selected}, nil
 }
 
 // CompileBool is [Compile] for an expression that must yield true or false.
@@ -148,7 +151,7 @@ func compileAs(want, source string, vars []string, kinds ...types.Kind) (*Expres
 	if err != nil {
 		return nil, err
 	}
-	t := e.ast.OutputType()
+	t := e.yields
 	if kinds[0] != types.BoolKind && t.TypeName() == types.OptionalType.TypeName() {
 		t = t.Parameters()[0]
 	}
@@ -182,23 +185,39 @@ func (e *Expression) value(vars Vars) (Value, error) {
 	if !shared {
 		b = newBudget()
 	}
-	input := make(map[string]any, len(vars)+1)
-	for name, value := range vars {
-		if m, isMap := value.(map[string]any); value == nil || isMap && m == nil {
-			value = types.NullValue
-		}
-		input[name] = value
-	}
-	input[budgetVariable] = b
-	if err := b.start(); err != nil {
+	frame, err := interpreter.NewExecutionFrame(&activation{vars, b})
+	if err != nil {
 		return nil, err
 	}
-	out, details, err := e.program.Eval(input)
-	b.stop(details)
+	defer frame.Close()
+	if err := b.start(frame); err != nil {
+		return nil, err
+	}
+	out, _, err := e.program.Eval(frame)
+	b.stop(frame)
 	if err != nil {
 		return nil, e.redact(err)
 	}
 	return out, nil
+}
+
+// activation gives CEL the variables of one evaluation, and its budget.
+type activation struct {
+	vars   Vars
+	budget *budget
+}
+
+func (*activation) Parent() interpreter.Activation { return nil }
+
+func (a *activation) ResolveName(name string) (any, bool) {
+	if name == budgetVariable {
+		return a.budget, true
+	}
+	value, found := a.vars[name]
+	if m, isMap := value.(map[string]any); value == nil || isMap && m == nil {
+		value = types.NullValue
+	}
+	return value, found
 }
 
 // Eval evaluates the expression, and returns the result as [Native] does.
