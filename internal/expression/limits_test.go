@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"cel.dev/cel-go/common/operators"
 	"cel.dev/cel-go/common/types"
@@ -75,6 +76,12 @@ func large() map[string]any {
 	}}
 }
 
+// untimed is [ShareLimits] with no limit on time, so that the machine's speed does not decide which limit is reached.
+func untimed(vars Vars) Vars {
+	ShareLimits(vars)[budgetVariable].(*budget).time = 24 * time.Hour
+	return vars
+}
+
 func TestEvaluationIsBounded(t *testing.T) {
 	const built, call = "built more than its limit of 32 MiB", "would build or compare more than the limit of 32 MiB"
 	for expr, want := range map[string]string{
@@ -115,7 +122,7 @@ func TestEvaluationIsBounded(t *testing.T) {
 			t.Errorf("%.80s: %v", expr, err)
 			continue
 		}
-		vars := large()
+		vars := untimed(large())
 		within(t, 128, expr, func() {
 			if _, err := rule.Bool(vars); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%.80s: got %v, want %q", expr, err, want)
@@ -141,7 +148,7 @@ func TestSharedLimitsEndManyCheapEvaluations(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	vars := ShareLimits(large())
+	vars := untimed(large())
 	for range 40 {
 		_, err = e.Value(vars)
 	}
@@ -170,7 +177,7 @@ func TestLargeInputsAreNotChargedForBeingRead(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", expr, err)
 		}
-		if got, err := rule.Bool(large()); !got || err != nil {
+		if got, err := rule.Bool(untimed(large())); !got || err != nil {
 			t.Errorf("%s = %v, %v", expr, got, err)
 		}
 	}
