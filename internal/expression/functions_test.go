@@ -26,6 +26,8 @@ func TestFunctions(t *testing.T) {
 		`toYAML({'b': [1, 'yes'], 'a': {'c': '1'}}) == 'a:\n  c: "1"\nb:\n- 1\n- "yes"\n'`,
 		"duration(o.ttl) == duration('219h') && duration('-0.1d') == duration('-144m') && duration(duration('1d')) == duration('24h')",
 		"(o.n[0] == 3 ? 'a' : null) == 'a' && (o.n[0] == 3 ? null : {'a': 1}) == null && (false ? 1 : true ? null : 2) == null",
+		"'%x %x'.format([hash.fnv64a('a'), hash.md5('abc')]) == 'af63dc4c8601ec8c 900150983cd24fb0d6963f7d28e17f72' && [{'a': 1}].all(hash, hash.a == 1)",
+		"base64.encode(hash.sha256('abc')) == 'ungWv48Bz+pBQUDeXa4iI7ADYaOWF3qctBD/YfIAFa0='",
 		"matchesSelector(o.labels, 'a=1,b in (2,3),!c') && !matchesSelector(o.labels, 'c') && isSelector('a!=b') && !isSelector('a in')",
 	} {
 		e, err := CompileBool(source, "o")

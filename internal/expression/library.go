@@ -2,8 +2,11 @@ package expression
 
 import (
 	"cmp"
+	"crypto/md5"
 	"crypto/sha256"
 	"encoding/hex"
+	"hash"
+	"hash/fnv"
 	"io"
 	"slices"
 	"strings"
@@ -33,9 +36,12 @@ func (library) CompileOptions() []cel.EnvOption {
 			return writeCanonicalJSON(&out, v, out.String)
 		}),
 		function("sha256", cel.DynType, cel.StringType, func(v ref.Val) ref.Val {
-			hash := sha256.New()
-			return writeCanonicalJSON(hash, v, func() string { return hex.EncodeToString(hash.Sum(nil)) })
+			digest := sha256.New()
+			return writeCanonicalJSON(digest, v, func() string { return hex.EncodeToString(digest.Sum(nil)) })
 		}),
+		hashFunction("hash.sha256", sha256.New),
+		hashFunction("hash.md5", md5.New),
+		hashFunction("hash.fnv64a", fnv.New64a),
 		function("fromJSON", cel.StringType, cel.DynType, func(v ref.Val) ref.Val {
 			var decoded any
 			if kubejson.Unmarshal([]byte(text(v)), &decoded) != nil {
@@ -63,6 +69,14 @@ func method[T ref.Val](name string, receiver, result *cel.Type, run func(T) ref.
 
 func binaryMethod(name string, receiver, arg, result *cel.Type, run func(a, b ref.Val) ref.Val) cel.EnvOption {
 	return cel.Function(name, cel.MemberOverload(receiver.TypeName()+"_"+name, []*cel.Type{receiver, arg}, result, cel.BinaryBinding(run)))
+}
+
+func hashFunction[H hash.Hash](name string, start func() H) cel.EnvOption {
+	return function(name, cel.StringType, cel.BytesType, func(v ref.Val) ref.Val {
+		digest := start()
+		_, _ = io.WriteString(digest, text(v)) // A hash never fails.
+		return types.Bytes(digest.Sum(nil))
+	})
 }
 
 func succeeded(v ref.Val) ref.Val { return types.Bool(!types.IsError(v)) }
