@@ -13,8 +13,9 @@ func init() {
 			for _, w := range x.watches.Snapshots() {
 				caches = append(caches, w.Informer())
 			}
-			for _, r := range *x.runners.Load() {
-				busy = busy || r.mapQueue.Busy(deadline) || r.queue.Busy(deadline) // Keys move in this order.
+			unfiltered := x.watches.Unfiltered()
+			for name, r := range *x.runners.Load() {
+				busy = busy || unfiltered[name] > 0 || r.mapQueue.Busy(deadline) || r.queue.Busy(deadline) // Keys move in this order.
 			}
 		}
 		return caches, busy

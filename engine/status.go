@@ -145,12 +145,12 @@ func (e *executor) addStatus(status *Status) {
 		}
 		status.Watches = append(status.Watches, s)
 	}
-	runners, held := *e.runners.Load(), e.watches.Holding()
+	runners, held, unfiltered := *e.runners.Load(), e.watches.Holding(), e.watches.Unfiltered()
 	for _, name := range slices.Sorted(maps.Keys(runners)) {
 		stats, mapping := runners[name].queue.Stats(), runners[name].mapQueue.Stats()
 		s := HandlerStatus{
 			Name: name, Type: runners[name].instance.inputs.entry.Type,
-			QueueDepth: stats.Waiting + mapping.Waiting, Running: stats.Running + mapping.Running, Stalled: stats.Stalled + mapping.Stalled,
+			QueueDepth: unfiltered[name] + stats.Waiting + mapping.Waiting, Running: stats.Running + mapping.Running, Stalled: stats.Stalled + mapping.Stalled,
 			HeldBy: held[name].Watches, HeldNamespaces: held[name].Namespaces,
 		}
 		var latest time.Time

@@ -42,6 +42,11 @@ type selections struct {
 // or below one of them. Optional selections and has() count, and so do selections from the items in a macro such as map.
 func (s *selections) Paths() []Path { return s.paths }
 
+// Reads reports whether the expression uses a variable.
+func (s *selections) Reads(variable string) bool {
+	return slices.ContainsFunc(s.paths, func(p Path) bool { return p.Variable == variable })
+}
+
 // Result returns the path of the value that the expression yields, if it does no more than select that value or filter it.
 func (s *selections) Result() (Path, bool) {
 	if s.result == nil {

@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchwright/watchwright/engine/internal/observe"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/store"
-	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/owners"
 	"github.com/watchwright/watchwright/internal/report"
@@ -30,6 +28,7 @@ type router struct {
 	// route describes how the owner is found, for explain.
 	route   string
 	through *through // nil unless the owner is several hops away
+	backlog ruleBacklog
 }
 
 func newRouter(leading, term context.Context, w *watch) *router {
@@ -99,17 +98,13 @@ func (r *router) routeEvent(e cache.Event, only string) {
 			}
 		}
 	}
-	if dropReason == "" && !moved {
-		// The rule only saves work, so an event passes if the rule returns an error.
-		pass, err := r.passesRule(e)
-		if cause.RuleFailed = err != nil; err == nil && !pass {
-			dropReason = "when is false"
-		}
-	}
-	if dropReason != "" {
+	switch {
+	case dropReason != "":
 		r.drop(cause, dropReason)
-	} else {
+	case moved || r.when == nil || e.Type != object.Add && e.Type != object.Update || r.informer.Load().Degraded():
 		r.send(next, cause)
+	default:
+		r.filter(candidate{e.Old, e.New, next, cause})
 	}
 }
 
@@ -181,23 +176,4 @@ func (r *router) ownerKey(namespace, name string) (key object.Key, dropReason st
 		return key, fmt.Sprintf("nothing names the namespace of %s %s", kind.Kind, name)
 	}
 	return object.NewKey(kind, namespace, name), ""
-}
-
-// passesRule evaluates the when rule, if it applies to the event.
-func (r *router) passesRule(e cache.Event) (pass bool, err error) {
-	if r.when == nil || e.Type != object.Add && e.Type != object.Update || r.informer.Load().Degraded() {
-		return true, nil
-	}
-	vars := map[string]any{"object": nil, "oldObject": nil}
-	for name, entry := range map[string]*store.Entry{"object": e.New, "oldObject": e.Old} {
-		if entry == nil {
-			continue
-		}
-		var decoded map[string]any
-		if err := json.Unmarshal(entry.JSON(), &decoded); err != nil {
-			return false, err
-		}
-		vars[name] = decoded
-	}
-	return r.when.Bool(expression.Metered(expression.WithMeter(r.leading, r.set.Meter), vars))
 }

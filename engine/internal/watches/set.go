@@ -37,6 +37,8 @@ type Config struct {
 	}
 	// Changed is notified when a watch changes state. Its receiver must call Advance.
 	Changed async.Signal
+	// Active, if not nil, is notified of each event.
+	Active async.Signal
 }
 
 // Set holds the running watches. It is safe for concurrent use.
@@ -75,11 +77,13 @@ func NewSet(config Config) *Set {
 func (s *Set) Apply(definitions []Definition, reconfigured []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	wanted := sets.New[string]()
 	for _, d := range definitions {
 		s.put(d)
+		wanted.Insert(d.Name)
 	}
 	for name, e := range s.entries {
-		if !e.current.OnDemand && !slices.ContainsFunc(definitions, func(d Definition) bool { return d.Name == name }) {
+		if !e.current.OnDemand && !wanted.Has(name) {
 			s.remove(name)
 		} else if e.previous != nil {
 			e.reconfigured.Insert(reconfigured...)
@@ -239,7 +243,7 @@ func (s *Set) Holding() map[string]Hold {
 func (s *Set) Routing(handler string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	routes := func(w *watch) bool { return w.ready() && w.routing.Load() }
+	routes := func(w *watch) bool { return w.ready() && w.routing.Load() && w.unfiltered() == 0 }
 	for _, e := range s.entries {
 		if e.current.OnDemand || !slices.Contains(e.current.Handlers, handler) {
 			continue
