@@ -19,6 +19,8 @@ type executor struct {
 	webhooks *webhook.Server // nil unless they are served
 	// account is the user that a WatchSpec object's executor impersonates.
 	account string
+	// mayRun, if set, keeps the handlers paused in a term for which it is false.
+	mayRun func(term context.Context) bool
 	// changed asks for a call to pauseOrResume.
 	changed    async.Signal
 	runners    handlerRunners
@@ -136,6 +138,7 @@ func (e *executor) followChanges(ctx context.Context) {
 			e.mu.Lock()
 			e.pauseOrResume()
 			e.mu.Unlock()
+			e.watches.Active.Notify()
 		}
 	}
 }
@@ -145,8 +148,9 @@ func (e *executor) followChanges(ctx context.Context) {
 func (e *executor) pauseOrResume() {
 	e.watches.Advance()
 	term, held := e.leader.Term(), e.watches.Holding()
+	paused := term == nil || e.frozen || e.mayRun != nil && !e.mayRun(term)
 	for name, r := range *e.runners.Load() {
-		if term == nil || e.frozen || len(held[name].Watches) > 0 {
+		if paused || len(held[name].Watches) > 0 {
 			r.pause()
 		} else {
 			r.resume(term, held[name].Namespaces, &e.background)

@@ -49,4 +49,7 @@ func (r specRuntime) Update(sources []specs.Status, builds []*build) {
 	}
 	r.load(all, func() { r.sources.Store(&sources) })
 	r.sourcesChanged.Notify()
+	for _, t := range r.tenants.all() {
+		t.active.Notify() // Its gauges may clash with the new ones.
+	}
 }

@@ -95,6 +95,7 @@ func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
 
 	current, formerKinds := r.instance, r.formerKinds
 	callContext := func(ctx context.Context, key object.Key) context.Context {
+		current.client.watches.Active.Notify()
 		return withLogger(expression.WithMeter(ctx, current.client.meter), r.log, Key(key))
 	}
 	r.queue.SetWork(queue.Work{

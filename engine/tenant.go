@@ -15,7 +15,7 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// A tenant looks at its watches and handlers, which takes no request, this often: sooner while it waits to become ready.
+// A tenant looks at its watches and handlers, which takes no request, at most this often: sooner while it waits to become ready.
 const settlingPeriod, restingPeriod = 100 * time.Millisecond, 2 * time.Second
 
 // tenant runs the WatchSpec object of one name. It has a goroutine, a connection and an executor of its own, so that nothing
@@ -32,22 +32,25 @@ type tenant struct {
 
 	// latest is nil once the object is gone.
 	latest atomic.Pointer[store.Entry]
-	wake   async.Signal
+	// wake asks for a look at once. active asks for one soon, because a watch or a handler has done something.
+	wake, active async.Signal
 	// cascades says that the object's deletion was seen to begin, and not with --cascade=orphan. The only sign of that flag is a
 	// finalizer which goes at once, so a deletion that is found later could have had it.
 	cascades atomic.Bool
 	// executor is nil while no version is running.
 	executor atomic.Pointer[executor]
 	summary  atomic.Pointer[WatchSpecStatus]
+	// turnIn is the term of leadership in which its handlers may run.
+	turnIn atomic.Pointer[context.Context]
 
 	// Only the tenant's goroutine uses the rest.
 
 	read   *store.Entry
 	object watchSpecObject
 	// running is the version in effect, and refusal says why that is not the object's.
-	running      version
-	refusal      error
-	stopExecutor func()
+	running               version
+	refusal               error
+	stopExecutor, endTurn func()
 	reporter
 }
 
@@ -61,7 +64,8 @@ type watchSpecObject struct {
 func newTenant(ts *tenants, name types.NamespacedName) *tenant {
 	t := &tenant{
 		tenants: ts, name: name, prefix: name.Namespace + ":" + name.Name + ":", log: ts.trusted.options.Log.With("watchspec", name.String()),
-		meter: expression.NewMeter(ts.limits.CPU), requests: newRequestLimiter(ts.limits.QPS), wake: async.NewSignal(), reporter: newReporter(),
+		meter: expression.NewMeter(ts.limits.CPU), requests: newRequestLimiter(ts.limits.QPS), wake: async.NewSignal(), active: async.NewSignal(), reporter: newReporter(),
+		endTurn: func() {},
 	}
 	t.summary.Store(&WatchSpecStatus{Namespace: name.Namespace, Name: name.Name, Reason: reasonProgressing})
 	return t
@@ -69,12 +73,19 @@ func newTenant(ts *tenants, name types.NamespacedName) *tenant {
 
 func (t *tenant) run(ctx context.Context) {
 	defer t.stop()
-	for next := time.NewTimer(restingPeriod); ; {
+	for next := (<-chan time.Time)(nil); ; {
+		active := t.active
+		if next != nil {
+			active = nil
+		}
 		select {
 		case <-ctx.Done():
 			return
+		case <-active:
+			next = time.After(restingPeriod)
+			continue
 		case <-t.wake:
-		case <-next.C:
+		case <-next:
 		}
 		entry := t.latest.Load()
 		if t.read != nil && (entry == nil || entry.UID() != t.read.UID()) {
@@ -83,13 +94,16 @@ func (t *tenant) run(ctx context.Context) {
 		if entry == nil && t.retire(t) {
 			return
 		}
-		if entry != nil {
-			next.Reset(t.sync(ctx, entry))
+		if next = nil; entry == nil {
+			continue
+		}
+		if delay := t.sync(ctx, entry); delay > 0 {
+			next = time.After(delay)
 		}
 	}
 }
 
-// sync brings the tenant in line with its object, and returns when to look again.
+// sync brings the tenant in line with its object, and returns when to look again. That is zero if only an event can change anything.
 func (t *tenant) sync(ctx context.Context, entry *store.Entry) time.Duration {
 	if entry != t.read {
 		var object watchSpecObject
@@ -106,6 +120,7 @@ func (t *tenant) sync(ctx context.Context, entry *store.Entry) time.Duration {
 		}
 	}
 	term := t.trusted.leader.Term()
+	var again time.Duration
 	var err error
 	switch {
 	case term == nil:
@@ -113,15 +128,18 @@ func (t *tenant) sync(ctx context.Context, entry *store.Entry) time.Duration {
 	case t.object.DeletionTimestamp != nil:
 		err = t.finalize(ctx)
 	default:
-		var settled bool
 		if err = t.addFinalizer(ctx); err == nil {
-			settled, err = t.report(ctx, term)
+			t.awaitTurn(term)
+			again, err = t.report(ctx, term)
 		}
-		if !settled && err == nil {
-			return settlingPeriod
+		if again != settlingPeriod {
+			t.endTurn()
 		}
 	}
-	if err != nil && ctx.Err() == nil {
+	if err == nil {
+		return again
+	}
+	if ctx.Err() == nil {
 		t.log.Warn("the WatchSpec will be tried again", "error", err)
 	}
 	return restingPeriod

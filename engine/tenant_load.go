@@ -116,8 +116,8 @@ func (t *tenant) compile(document []byte) (c compiled, err error) {
 		if err != nil {
 			return c, err
 		}
-		c.executor = t.trusted.newExecutor(conn, watches.Config{Meter: t.meter})
-		c.executor.account, c.executor.prefix, c.executor.limits = c.spec.Account(), t.prefix, &t.limits
+		c.executor = t.trusted.newExecutor(conn, watches.Config{Meter: t.meter, Active: t.active})
+		c.executor.account, c.executor.prefix, c.executor.limits, c.executor.mayRun = c.spec.Account(), t.prefix, &t.limits, t.hasHadTurn
 	}
 	c.build, err = t.trusted.options.Registry.build(c.spec, c.executor.clientDeps, t.log)
 	return c, err

@@ -38,8 +38,10 @@ type health struct {
 	blocking, others []problem
 	// syncing says that a watch is still listing, and watches counts those that work.
 	caughtUp, syncing bool
-	watches, objects  int
-	bytes             int64
+	// working says that a handler or a rule is running, and so may be waiting for a budget.
+	working          bool
+	watches, objects int
+	bytes            int64
 }
 
 func (e *executor) health() health {
@@ -71,9 +73,10 @@ func (e *executor) health() health {
 		h.blocking = append(h.blocking, p)
 	}
 	h.caughtUp = !h.syncing
-	runners := *e.runners.Load()
+	runners, unfiltered := *e.runners.Load(), e.watches.Unfiltered()
 	for _, name := range slices.Sorted(maps.Keys(runners)) {
 		r, local := runners[name], strings.TrimPrefix(name, e.prefix)
+		h.working = h.working || unfiltered[name]+r.queue.Stats().Running > 0
 		var blocked HandlerStatus
 		if r.instance.addBlocked(&blocked); blocked.HeldDeletions > 0 {
 			h.others = append(h.others, problem{reasonDeletionsHeld, fmt.Sprintf("handler %s holds %s. To go ahead, add this line to its entry: confirm: %s",

@@ -43,8 +43,8 @@ type reporter struct {
 
 func newReporter() reporter { return reporter{writes: rate.NewLimiter(rate.Every(5*time.Second), 5)} }
 
-// report writes the status if it has changed. It reports whether that status is final until something else happens.
-func (t *tenant) report(ctx, term context.Context) (settled bool, err error) {
+// report writes the status if it has changed. It returns when that may next change with no event, or zero.
+func (t *tenant) report(ctx, term context.Context) (again time.Duration, err error) {
 	var h health
 	var problems []problem
 	if t.refusal != nil {
@@ -60,7 +60,7 @@ func (t *tenant) report(ctx, term context.Context) (settled bool, err error) {
 			problems = append(problems, problem{reasonRefused, "its gauges are not exported: " + clash.Error()})
 		}
 	}
-	settled = len(problems) > 0 || t.caughtUpIn == term && t.review.answered
+	settled := len(problems) > 0 || t.caughtUpIn == term && t.review.answered
 	if t.caughtUpIn == term {
 		problems = append(problems, h.others...)
 	}
@@ -73,14 +73,22 @@ func (t *tenant) report(ctx, term context.Context) (settled bool, err error) {
 	}
 	throttled := t.throttled()
 	t.setCondition(&status, conditionThrottled, len(throttled) > 0, sumUp(throttled))
-	if t.summarize(status); reflect.DeepEqual(status, old) || current && !t.writes.Allow() {
-		return settled, err
+	t.summarize(status)
+	changed := !reflect.DeepEqual(status, old)
+	switch {
+	case !settled:
+		again = settlingPeriod
+	case changed, len(throttled) > 0, len(t.review.missing) > 0, h.working:
+		again = restingPeriod
+	}
+	if !changed || current && !t.writes.Allow() {
+		return again, err
 	}
 	if err := t.patch(ctx, "status", types.JSONPatchType, []restjson.PatchOp{{Op: "test", Path: "/metadata/uid", Value: t.object.UID}, {Op: "add", Path: "/status", Value: status}}); err != nil {
-		return settled, fmt.Errorf("writing the status: %w", err)
+		return again, fmt.Errorf("writing the status: %w", err)
 	}
 	t.object.Status = status
-	return settled, err
+	return again, err
 }
 
 func (t *tenant) refusalProblem() problem {

@@ -80,6 +80,8 @@ type tenants struct {
 	limits  WatchSpecs
 	// informer is nil until run.
 	informer atomic.Pointer[cache.Informer]
+	// turns has an item for each tenant whose turn at a first pass is under way.
+	turns chan struct{}
 
 	mu     sync.Mutex
 	byName map[types.NamespacedName]*tenant
@@ -89,7 +91,7 @@ func newTenants(trusted *executor, limits WatchSpecs) (*tenants, error) {
 	if trusted.options.Config == nil {
 		return nil, errors.New("WatchSpecs need Options.Config, to impersonate their accounts")
 	}
-	return &tenants{trusted: trusted, limits: limits.WithDefaults(), byName: map[types.NamespacedName]*tenant{}}, limits.Validate()
+	return &tenants{trusted: trusted, limits: limits.WithDefaults(), turns: make(chan struct{}, firstPasses), byName: map[types.NamespacedName]*tenant{}}, limits.Validate()
 }
 
 // run returns once ctx has ended and every tenant has stopped.
@@ -107,6 +109,9 @@ func (ts *tenants) run(ctx context.Context) {
 		t := ts.byName[name]
 		if t == nil && e.New != nil {
 			t = newTenant(ts, name)
+			if !e.Listed { // A new spec waits for no other.
+				t.turnIn.Store(new(ts.trusted.leader.Term()))
+			}
 			ts.byName[name] = t
 			running.Go(func() { t.run(ctx) })
 		}

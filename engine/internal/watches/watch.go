@@ -131,6 +131,7 @@ func (w *watch) run(ctx context.Context) {
 	}
 	defer informer.Subscribe(&cache.Listener{StatusChanged: w.set.Changed, OnEvent: func(e cache.Event) {
 		w.noteOrphaning(e)
+		w.set.Active.Notify()
 		if e.Type != object.Resync && !w.superseded.Load() {
 			w.set.Metrics.Event(w.Name, e.Type)
 		}
