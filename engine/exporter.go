@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Exporter is a handler that exports metrics about its objects, under names that its config chooses. It differs from a
@@ -33,38 +34,68 @@ type ExportedMetric struct {
 // reservedPrefixes are those of the engine's metrics, and of the Go runtime's and the process's.
 var reservedPrefixes = []string{"watchwright_", "go_", "process_"}
 
-var histogramSuffix = regexp.MustCompile(`_(bucket|count|sum)$`)
+var histogramSuffix, histogramSuffixes = regexp.MustCompile(`_(bucket|count|sum)$`), regexp.MustCompile(`(_bucket|_count|_sum)+$`)
+
+func reservedPrefix(name string) (prefix string, reserved bool) {
+	for _, prefix := range reservedPrefixes {
+		if strings.HasPrefix(name, prefix) {
+			return prefix, true
+		}
+	}
+	return "", false
+}
+
+// collectedNames returns the names of the handler's metrics as a prometheus.Collector, less those that no Exporter may use.
+func (in *instance) collectedNames() (names []string) {
+	collector, ok := in.handler.(prometheus.Collector)
+	if !ok {
+		return nil
+	}
+	descs := make(chan *prometheus.Desc)
+	go func() {
+		defer close(descs)
+		collector.Describe(descs)
+	}()
+	for desc := range descs {
+		var name string
+		_, _ = fmt.Sscanf(desc.String(), "Desc{fqName: %q", &name) // Only its text tells a description's name.
+		if _, reserved := reservedPrefix(name); !reserved {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (in *instance) exportedNames() (names []string) {
+	if exporter, ok := in.handler.(Exporter); ok {
+		for _, m := range exporter.ExportedMetrics() {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
 
 // checkExports refuses each exported name that something else uses. Of two handlers, the later one is at fault.
 func checkExports(instances []*instance) error {
 	if !slices.ContainsFunc(instances, func(in *instance) bool { _, ok := in.handler.(Exporter); return ok }) {
 		return nil
 	}
-	// A description does not tell its name, but a registry refuses a second metric of the same name.
-	collected := prometheus.NewRegistry()
+	collected, exportedBy := sets.New[string](), map[string]string{}
 	for _, in := range instances {
-		if collector, ok := in.handler.(prometheus.Collector); ok {
-			// A collector that is refused is reported when its handler starts.
-			_ = prometheus.WrapRegistererWith(prometheus.Labels{"handler": in.inputs.entry.Name}, collected).Register(collector)
-		}
+		collected.Insert(in.collectedNames()...)
 	}
-	exportedBy := map[string]string{}
 	check := func(name string) error {
-		for _, prefix := range reservedPrefixes {
-			if strings.HasPrefix(name, prefix) {
-				return fmt.Errorf("names that start with %s are kept for the process's own metrics", prefix)
-			}
+		if prefix, reserved := reservedPrefix(name); reserved {
+			return fmt.Errorf("names that start with %s are kept for the process's own metrics", prefix)
 		}
 		if handler, taken := exportedBy[name]; taken {
 			return fmt.Errorf("the handler %s already exports a metric named %s", handler, name)
 		}
 		// A histogram takes three more names than its own.
 		for _, taken := range []string{name, histogramSuffix.ReplaceAllString(name, "")} {
-			probe := prometheus.NewGauge(prometheus.GaugeOpts{Name: taken})
-			if collected.Register(probe) != nil {
+			if collected.Has(taken) {
 				return fmt.Errorf("another handler already exports a metric named %s", taken)
 			}
-			collected.Unregister(probe)
 		}
 		return nil
 	}

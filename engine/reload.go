@@ -33,6 +33,23 @@ func (r specRuntime) Build(spec *watchconfig.Spec) (*build, error) {
 	return b, err
 }
 
+func (specRuntime) Claims(b *build) (claims []string) {
+	if len(b.hooks) > 0 {
+		claims = append(claims, "webhooks")
+	}
+	for _, declared := range b.kinds {
+		for _, d := range declared.spec.CRDs() {
+			claims = append(claims, "CRD "+d.Name)
+		}
+	}
+	for _, in := range b.instances {
+		for _, name := range slices.Concat(in.collectedNames(), in.exportedNames()) {
+			claims = append(claims, "metric "+histogramSuffixes.ReplaceAllString(name, ""))
+		}
+	}
+	return claims
+}
+
 func (specRuntime) Conflict(a, b *build) error {
 	return errors.Join(checkHooks(a.hooks, b.hooks), checkExports(slices.Concat(a.instances, b.instances)))
 }

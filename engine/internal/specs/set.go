@@ -51,7 +51,9 @@ type ConfigMapRef struct {
 type Runtime[B any] interface {
 	// Build checks a spec and builds its handlers. It starts nothing, and may never return.
 	Build(*watchconfig.Spec) (B, error)
-	// Conflict says why two builds cannot run together, even if their names differ.
+	// Claims returns a key for each thing that a build uses, beside its names, and that another could use too.
+	Claims(B) []string
+	// Conflict says why two builds that share a claim cannot run together.
 	Conflict(a, b B) error
 	// Update is given the status of every source after each change. If a version has come into effect or left it, builds
 	// is not nil, and holds all that must run. Calls are never concurrent.
@@ -75,8 +77,9 @@ type Status struct {
 }
 
 type version[B any] struct {
-	spec  *watchconfig.Spec
-	build B
+	spec   *watchconfig.Spec
+	build  B
+	claims []string
 }
 
 type source[B any] struct {
@@ -87,7 +90,11 @@ type source[B any] struct {
 	// running is the last good version. waiting is a newer one that has been built, but conflicts with another source.
 	running, waiting *version[B]
 	// parsed is the latest version that could be parsed, whether or not it could be built.
-	parsed *watchconfig.Spec
+	parsed *version[B]
+	// built is the load that made the waiting version, until that has been admitted or refused.
+	built *attempt[B]
+	// order is the source's place among all, as of the latest update.
+	order int
 }
 
 // attempt is one load of a source.
@@ -96,6 +103,8 @@ type attempt[B any] struct {
 	parse  func() (*watchconfig.Spec, error)
 	// awaited says that a caller gets the result, so a refusal need not be logged.
 	awaited bool
+	// batched says that the Sync which started the load has not ended, and will put the result in effect.
+	batched bool
 }
 
 // Set holds the sources. It is safe for concurrent use.
@@ -150,8 +159,18 @@ func (s *Set[B]) loadMain(name string, document *Document, parse func() (*watchc
 // or have changed, in order. It does not wait for a slow load, which ends when ctx does. Calls for one origin must not
 // be concurrent.
 func (s *Set[B]) Sync(ctx context.Context, origin Origin, documents []Document) {
-	for _, a := range s.replace(origin, documents) {
+	attempts := s.replace(origin, documents)
+	for _, a := range attempts {
 		s.start(ctx, a)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, a := range attempts {
+		a.batched = false
+	}
+	// An update takes time for every source, so the loads share one.
+	if len(attempts) > 0 {
+		s.update(false)
 	}
 }
 
@@ -175,6 +194,7 @@ func (s *Set[B]) replace(origin Origin, documents []Document) (attempts []*attem
 		if !known || !d.SameContent(src.document.File) || d.ConfigMap != src.document.ConfigMap {
 			src.document = d
 			attempts = append(attempts, src.begin(d.parse))
+			src.loading.batched = true
 		}
 		delete(gone, d.Name)
 		s.origins[origin] = append(s.origins[origin], src)
@@ -185,7 +205,7 @@ func (s *Set[B]) replace(origin Origin, documents []Document) (attempts []*attem
 		s.log.Info("spec removed", "file", name)
 	}
 	if len(attempts)+len(gone) > 0 {
-		s.update(stopped, nil)
+		s.update(stopped)
 	}
 	return attempts
 }
@@ -223,9 +243,10 @@ func (s *Set[B]) load(ctx context.Context, a *attempt[B]) error {
 	var v version[B]
 	var err error
 	if v.spec, err = watchdog.Guard(ctx, a.parse); err == nil {
+		v.claims = claimsOf(v.spec)
 		s.mu.Lock()
 		if a.source.loading == a {
-			a.source.parsed = v.spec
+			a.source.parsed = new(v)
 		}
 		s.mu.Unlock()
 		v.build, err = watchdog.Guard(ctx, func() (B, error) { return s.runtime.Build(v.spec) })
@@ -246,31 +267,34 @@ func (s *Set[B]) load(ctx context.Context, a *attempt[B]) error {
 	}
 	src.loading, src.status.ConfigMap = nil, src.document.ConfigMap
 	if err == nil {
-		src.waiting = &v
+		v.claims = slices.Concat(v.claims, s.runtime.Claims(v.build))
+		src.waiting, src.built = &v, a
 	} else {
 		s.refuse(src, err, a.awaited)
 	}
-	s.update(false, a)
+	if !a.batched {
+		s.update(false)
+	}
 	return src.status.Err
 }
 
-// update puts in effect every waiting version that can be, and tells the runtime. ended is the load that has just
-// ended, if any. The caller must hold s.mu.
-func (s *Set[B]) update(changed bool, ended *attempt[B]) {
+// update puts in effect every waiting version that can be, and tells the runtime. The caller must hold s.mu.
+func (s *Set[B]) update(changed bool) {
 	all := slices.Concat(s.origins[:]...)
-	for _, src := range s.admit(all) {
+	index := claimantsAmong(all)
+	for _, src := range s.admit(slices.Clone(all), index) {
 		changed = true
 		s.record(src, nil)
 		s.log.Info("spec loaded", "file", src.status.Name, "watches", len(src.running.spec.Watches))
 	}
 	for _, src := range all {
-		if src.waiting == nil {
+		built := src.built
+		if src.built = nil; src.waiting == nil {
 			continue
 		}
 		// A source that still waits is refused again only if the reason has changed.
-		err, fresh := s.conflict(src, all, nil), ended != nil && ended.source == src
-		if fresh || fmt.Sprint(err) != fmt.Sprint(src.status.Err) {
-			s.refuse(src, err, fresh && ended.awaited)
+		if err := s.conflict(src, index, nil); built != nil || fmt.Sprint(err) != fmt.Sprint(src.status.Err) {
+			s.refuse(src, err, built != nil && built.awaited)
 		}
 	}
 

@@ -52,6 +52,13 @@ func (r *observedSet) Build(spec *watchconfig.Spec) (string, error) {
 	return strings.Join(names, ","), nil
 }
 
+func (*observedSet) Claims(build string) []string {
+	if strings.Contains(build, "webhook") {
+		return []string{"path"}
+	}
+	return nil
+}
+
 func (*observedSet) Conflict(a, b string) error {
 	if strings.Contains(a, "webhook") && strings.Contains(b, "webhook") {
 		return errors.New("the path is taken")
