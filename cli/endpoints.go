@@ -4,9 +4,9 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"path/filepath"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
@@ -29,8 +29,8 @@ func (f *endpointFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.debug, "debug-bind-address", "", "`host:port` for the status page, status, explain and pprof; keep it on loopback (default: off)")
 }
 
-func (f *runFlags) buildEndpoints(e *engine.Engine, gatherer prometheus.Gatherer, config *rest.Config, log *slog.Logger) (_ []serve.Endpoint, err error) {
-	plain, probes := serve.Metrics(gatherer, log), serve.Probes(e.Ready)
+func (f *runFlags) buildEndpoints(e *engine.Engine, registry http.Handler, config *rest.Config, log *slog.Logger) (_ []serve.Endpoint, err error) {
+	plain, probes := serve.Metrics(registry), serve.Probes(e.Ready)
 	metrics := serve.Endpoint{Name: "metrics", Address: f.endpoints.metrics, Handler: plain}
 	if f.replica.metricsSecure {
 		certificate, err := f.metricsCertificate(e)

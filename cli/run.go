@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
@@ -21,6 +20,7 @@ import (
 	"github.com/watchwright/watchwright/cli/internal/serve"
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/cache/store"
+	"github.com/watchwright/watchwright/internal/exposition"
 )
 
 type runFlags struct {
@@ -111,7 +111,7 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	f.replica.defaultNamespace(namespace)
-	metrics := prometheus.NewRegistry()
+	metrics := exposition.NewRegistry(log)
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := engine.Options{
 		Config: config, Registry: f.registry, Log: log, Metrics: metrics,

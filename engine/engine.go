@@ -92,7 +92,7 @@ func New(options Options) (*Engine, error) {
 	if err := e.loadFiles(); err != nil {
 		return nil, err
 	}
-	for _, collector := range append(e.metrics.Collectors(), gauges{e}, exports{e}) {
+	for _, collector := range append(e.metrics.Collectors(), gauges{e}, exports{e}, streamedExports{exports{e}}) {
 		if err := options.Metrics.Register(collector); err != nil {
 			return nil, fmt.Errorf("registering metrics: %w", err)
 		}

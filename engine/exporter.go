@@ -9,6 +9,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/watchwright/watchwright/internal/exposition"
 )
 
 // Exporter is a handler that exports metrics about its objects, under names that its config chooses. It differs from a
@@ -114,21 +116,41 @@ func checkExports(instances []*instance) error {
 	return errors.Join(errs...)
 }
 
-// exports is the one collector for every [Exporter]. It describes nothing, because a registry holds a name to its first
-// labels and help for the life of the process.
+// exports is the collector for every [Exporter] that is not an [exposition.Source]. It describes nothing, because a registry holds a
+// name to its first labels and help for the life of the process.
 type exports struct{ engine *Engine }
 
 func (exports) Describe(chan<- *prometheus.Desc) {}
 
 func (x exports) Collect(ch chan<- prometheus.Metric) {
-	for _, e := range x.engine.executors() {
-		if e != x.engine.executor && x.engine.exportClash(e) != nil {
-			continue
-		}
-		for _, exporter := range e.caughtUpExporters() {
+	for _, exporter := range x.engine.exporters() {
+		if _, streams := exporter.(exposition.Source); !streams {
 			exporter.Export(ch)
 		}
 	}
+}
+
+// streamedExports is the collector for the others.
+type streamedExports struct{ exports }
+
+func (x streamedExports) Collect(ch chan<- prometheus.Metric) { exposition.Collect(x, ch) }
+
+func (x streamedExports) Families() (all []exposition.Family) {
+	for _, exporter := range x.engine.exporters() {
+		if source, streams := exporter.(exposition.Source); streams {
+			all = append(all, source.Families()...)
+		}
+	}
+	return all
+}
+
+func (e *Engine) exporters() (all []Exporter) {
+	for _, x := range e.executors() {
+		if x == e.executor || e.exportClash(x) == nil {
+			all = append(all, x.caughtUpExporters()...)
+		}
+	}
+	return all
 }
 
 // exportCheck is the result of comparing the exported names of two builds.

@@ -11,9 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/exposition"
 	"github.com/watchwright/watchwright/internal/expression"
 )
 
@@ -58,8 +57,10 @@ var validName = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]*$`)
 
 var notInName = regexp.MustCompile(`[^a-zA-Z0-9_]+`)
 
+const namespaceLabel, nameLabel = "namespace", "name"
+
 // objectLabels identify the object of a series that is not a sum.
-var objectLabels = []string{"namespace", "name"}
+var objectLabels = []string{namespaceLabel, nameLabel}
 
 // maxConfinedSeriesBytes makes a budget of series one of memory too.
 const maxConfinedSeriesBytes = 1024
@@ -141,10 +142,9 @@ func (c *compiler) complete(f *family) {
 	if own := c.confinement; own != nil {
 		f.maxBytes = maxConfinedSeriesBytes
 		// A name has one help text, and other teams may use the same name.
-		f.help, f.origin = "From WatchSpecs.", prometheus.Labels{specLabel: own.Namespace + "/" + own.Name}
+		f.help, f.origin = "From WatchSpecs.", []exposition.Label{{Name: specLabel, Value: own.Namespace + "/" + own.Name}}
 		f.reserved = slices.Concat(objectLabels, originLabels)
 	}
-	f.desc = f.describe(nil)
 }
 
 func (c *compiler) gauge(index int, cfg gaugeConfig) *gauge {

@@ -16,7 +16,7 @@ func TestATeamsMapCannotSayWhereASeriesComesFrom(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		samples, failures := (&handler{gauges: gauges}).evaluate(t.Context(), map[string]any{name[1:]: "other"})
+		samples, failures := (&handler{gauges: gauges}).evaluate(t.Context(), []byte(`{"`+name[1:]+`":"other"}`))
 		if len(samples) > 0 || !strings.Contains(strings.Join(failures, ""), "is taken") {
 			t.Errorf("%s: got %v, %v", name, samples, failures)
 		}

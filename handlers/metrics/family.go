@@ -5,8 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/prometheus/client_golang/prometheus"
-
+	"github.com/watchwright/watchwright/internal/exposition"
 	"github.com/watchwright/watchwright/internal/expression"
 )
 
@@ -21,19 +20,9 @@ type family struct {
 	sum        bool
 	// labels are the names that any of the entries lists, in order.
 	labels []string
-	origin prometheus.Labels
+	origin []exposition.Label
 	// reserved are the other names that labelsFrom may not make.
 	reserved []string
-	// desc is for the series that have no labels from maps.
-	desc *prometheus.Desc
-}
-
-func (f *family) describe(fromMaps []string) *prometheus.Desc {
-	names := slices.Concat(f.labels, fromMaps)
-	if !f.sum {
-		names = append(names, objectLabels...)
-	}
-	return prometheus.NewDesc(f.name, f.help, names, f.origin)
 }
 
 // labelsFromMaps returns the names and values of the labels that labelsFrom makes, in turn and ordered by name.

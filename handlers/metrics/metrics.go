@@ -6,6 +6,7 @@ package metrics
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,11 +14,13 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/exposition"
 	"github.com/watchwright/watchwright/internal/expression"
+	"github.com/watchwright/watchwright/internal/validjson"
 )
 
 type handler struct {
@@ -52,8 +55,9 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 		return engine.Result{}, err
 	}
 	retry, err := h.update(ctx, key, object, func(reason, message string) {
-		uid := (&unstructured.Unstructured{Object: object}).GetUID()
-		h.setup.Client.Record(ctx, engine.Event{About: ref, UID: uid, Warning: true, Reason: reason, Action: "Export", Message: "handler " + h.setup.Name + ": " + message})
+		var meta metav1.PartialObjectMetadata
+		_ = validjson.Unmarshal(object, &meta) // An Event can do without the UID.
+		h.setup.Client.Record(ctx, engine.Event{About: ref, UID: meta.UID, Warning: true, Reason: reason, Action: "Export", Message: "handler " + h.setup.Name + ": " + message})
 	})
 	for _, waiting := range retry {
 		h.setup.Client.Enqueue(waiting)
@@ -66,7 +70,7 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 
 // update replaces the series of an object, which is nil if it is not selected. It returns the other objects that may have room now.
 // warn is told only what is new. Every later call still fails, which status and explain show.
-func (h *handler) update(ctx context.Context, key engine.Key, object map[string]any, warn func(reason, message string)) (retry []engine.Key, err error) {
+func (h *handler) update(ctx context.Context, key engine.Key, object json.RawMessage, warn func(reason, message string)) (retry []engine.Key, err error) {
 	var samples []sample
 	var failures []string
 	if object != nil {
@@ -95,8 +99,8 @@ func (h *handler) update(ctx context.Context, key engine.Key, object map[string]
 }
 
 // evaluate returns an object's samples, and the first failure of each gauge that has one.
-func (h *handler) evaluate(ctx context.Context, object map[string]any) (samples []sample, failures []string) {
-	vars := expression.Metered(ctx, expression.ShareLimits(expression.Vars{objectVariable: object}))
+func (h *handler) evaluate(ctx context.Context, object json.RawMessage) (samples []sample, failures []string) {
+	vars := expression.Metered(ctx, expression.ShareLimits(expression.Vars{objectVariable: expression.Decode(object)}))
 	for _, g := range h.gauges {
 		own, err := g.evaluate(vars)
 		for _, s := range own {
@@ -150,7 +154,18 @@ func (h *handler) ExportedMetrics() (exported []engine.ExportedMetric) {
 }
 
 // Export implements [engine.Exporter].
-func (h *handler) Export(ch chan<- prometheus.Metric) { h.table.export(ch) }
+func (h *handler) Export(ch chan<- prometheus.Metric) { exposition.Collect(h, ch) }
+
+// Families implements [exposition.Source].
+func (h *handler) Families() (all []exposition.Family) {
+	now := h.table.snapshot()
+	for _, g := range h.gauges {
+		if !slices.ContainsFunc(all, func(f exposition.Family) bool { return f.Name == g.name }) {
+			all = append(all, exposition.Family{Name: g.name, Help: g.help, Series: now.of(g.family)})
+		}
+	}
+	return all
+}
 
 var (
 	seriesDesc    = prometheus.NewDesc("watchwright_metrics_series", "Series that a metrics handler holds.", nil, nil)

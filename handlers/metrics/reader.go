@@ -2,11 +2,12 @@ package metrics
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/runtime"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
@@ -67,7 +68,7 @@ func (r reader) readsSecrets() bool {
 }
 
 // selected returns nil if none of the handler's watches selects the object, although another cache may hold it.
-func (r reader) selected(ctx context.Context, ref engine.Ref) (map[string]any, error) {
+func (r reader) selected(ctx context.Context, ref engine.Ref) (json.RawMessage, error) {
 	k, watched := r.kinds[ref.Kind.GroupKind()]
 	if !watched {
 		return nil, nil // A watch that a reload has changed still queued this key.
@@ -83,7 +84,7 @@ func (r reader) selected(ctx context.Context, ref engine.Ref) (map[string]any, e
 }
 
 // read trusts a miss, because an object that a watch's cache lacks has no series, whether or not it exists.
-func (r reader) read(ctx context.Context, ref engine.Ref, k kept) (object map[string]any, err error) {
+func (r reader) read(ctx context.Context, ref engine.Ref, k kept) (object json.RawMessage, err error) {
 	if !k.metadataOnly {
 		err = r.client.Get(ctx, ref, &object, engine.TrustMiss(), engine.Fields(k.fields...))
 		return object, err
@@ -92,7 +93,6 @@ func (r reader) read(ctx context.Context, ref engine.Ref, k kept) (object map[st
 	if err != nil {
 		return nil, err
 	}
-	metadata, err := runtime.DefaultUnstructuredConverter.ToUnstructured(meta)
 	apiVersion, kind := ref.Kind.ToAPIVersionAndKind()
-	return map[string]any{"apiVersion": apiVersion, "kind": kind, "metadata": metadata}, err
+	return json.Marshal(metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}, ObjectMeta: *meta})
 }

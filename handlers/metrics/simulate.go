@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"context"
+	"encoding/json"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -10,12 +11,14 @@ import (
 )
 
 // Simulate implements [simulation.Handler].
-func (h *handler) Simulate(ctx context.Context, _ *simulation.Cluster, object *unstructured.Unstructured, selected bool) error {
-	var cached map[string]any
+func (h *handler) Simulate(ctx context.Context, _ *simulation.Cluster, object *unstructured.Unstructured, selected bool) (err error) {
+	var cached json.RawMessage
 	if selected {
-		cached = h.reader.kinds[object.GroupVersionKind().GroupKind()].of(object.Object)
+		if cached, err = json.Marshal(h.reader.kinds[object.GroupVersionKind().GroupKind()].of(object.Object)); err != nil {
+			return err
+		}
 	}
-	_, err := h.update(ctx, simulation.KeyOf(object), cached, func(string, string) {})
+	_, err = h.update(ctx, simulation.KeyOf(object), cached, func(string, string) {})
 	return err
 }
 

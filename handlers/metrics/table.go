@@ -8,11 +8,11 @@ import (
 	"sync"
 	"unique"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/exposition"
 )
 
 // labelEnd follows each value in a series' labels. It is not valid UTF-8, so no value holds it.
@@ -28,17 +28,20 @@ func newSeries(f *family, labels []string) series {
 	return series{f, strings.Join(append(labels, ""), labelEnd)}
 }
 
-func (s series) metric(value float64, moreLabels ...string) prometheus.Metric {
-	parts, listed, desc := strings.Split(s.labels, labelEnd), len(s.family.labels), s.family.desc
-	values := parts[:listed:listed]
-	var fromMaps []string
-	for pair := range slices.Chunk(parts[listed:len(parts)-1], 2) {
-		fromMaps, values = append(fromMaps, pair[0]), append(values, pair[1])
+// appendLabels appends all of the series' labels but those of its object.
+func (s series) appendLabels(labels []exposition.Label) []exposition.Label {
+	rest := s.labels
+	next := func() (part string) {
+		part, rest, _ = strings.Cut(rest, labelEnd)
+		return part
 	}
-	if len(fromMaps) > 0 {
-		desc = s.family.describe(fromMaps)
+	for _, name := range s.family.labels {
+		labels = append(labels, exposition.Label{Name: name, Value: next()})
 	}
-	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append(values, moreLabels...)...)
+	for rest != "" {
+		labels = append(labels, exposition.Label{Name: next(), Value: next()})
+	}
+	return append(labels, s.family.origin...)
 }
 
 // sample is one object's value for a series. Most objects have the same few labels, so those are stored once.
@@ -55,7 +58,8 @@ func holds(samples []sample, s unique.Handle[series]) bool {
 type table struct {
 	maxSeries int
 
-	mu      sync.RWMutex
+	mu sync.RWMutex
+	// The slices of samples are replaced, never edited.
 	samples map[engine.Key][]sample
 	// count is the number of series. A sum is one, however many objects add to it.
 	count int
@@ -190,22 +194,4 @@ func (t *table) size() (series, objectsOverLimit int) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return t.count, len(t.overLimit)
-}
-
-func (t *table) export(ch chan<- prometheus.Metric) {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	sums := make(map[unique.Handle[series]]float64, len(t.addends))
-	for key, samples := range t.samples {
-		for _, s := range samples {
-			if series := s.series.Value(); series.family.sum {
-				sums[s.series] += s.value
-			} else {
-				ch <- series.metric(s.value, key.Namespace, key.Name)
-			}
-		}
-	}
-	for s, sum := range sums {
-		ch <- s.Value().metric(sum)
-	}
 }

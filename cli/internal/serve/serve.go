@@ -10,9 +10,6 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
 // An Endpoint is a listener and its routes.
@@ -63,13 +60,9 @@ func Start(endpoints []Endpoint, log *slog.Logger, failed func(error)) (stop fun
 }
 
 // Metrics serves /metrics.
-func Metrics(metrics prometheus.Gatherer, log *slog.Logger) http.Handler {
+func Metrics(metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
-		// One handler's broken collector must not hide the other metrics.
-		ErrorHandling: promhttp.ContinueOnError,
-		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	}))
+	mux.Handle("GET /metrics", metrics)
 	return mux
 }
 
