@@ -51,7 +51,7 @@ type Kinds struct {
 
 	// mu is held during an attempt, so that a spec's watches share one.
 	mu sync.Mutex
-	// inPlace says that an attempt has succeeded, and changed that one has found a CRD with another spec.
+	// inPlace says that an attempt has succeeded, and changed that one has found a CRD that was changed, by whichever replica.
 	inPlace, changed bool
 }
 
@@ -154,7 +154,6 @@ func (k *Kinds) put(ctx context.Context, want *crd.Definition) error {
 	defer cancel()
 	live, write, err := k.compare(ctx, want)
 	if write {
-		k.changed = k.changed || live != nil && !want.SameSpec(live)
 		// Only the list of owners differs otherwise, which is not worth waiting for.
 		if err = k.apply(ctx, want, live, false); live != nil && want.SameSpec(live) {
 			err = nil
@@ -168,7 +167,7 @@ func (k *Kinds) put(ctx context.Context, want *crd.Definition) error {
 	if names := meta.FindStatusCondition(live.Status.Conditions, "NamesAccepted"); names != nil && names.Status == metav1.ConditionFalse {
 		return refusal{errors.New(names.Message)}
 	}
-	if !meta.IsStatusConditionTrue(live.Status.Conditions, "Established") {
+	if k.changed = k.changed || live.Generation > 1; !meta.IsStatusConditionTrue(live.Status.Conditions, "Established") {
 		return errNotEstablished
 	}
 	return nil
@@ -221,10 +220,15 @@ func (k *Kinds) apply(ctx context.Context, want, live *crd.Definition, dryRun bo
 	if err != nil {
 		return err
 	}
-	_, err = k.conn.Write(ctx, connection.Request{
-		Target: connection.Target{Resource: resource, Name: want.Name}, PatchType: types.ApplyYAMLPatchType,
-		Body: data, FieldManager: "watchwright", DryRun: dryRun,
-	})
+	const manager = "watchwright"
+	if dryRun { // A standby must learn of a refusal too, or it would give up the last good version.
+		options := metav1.PatchOptions{FieldManager: manager, Force: new(true), DryRun: []string{metav1.DryRunAll}}
+		_, err = k.conn.Clients.Dynamic.Resource(resource.GVR()).Patch(ctx, want.Name, types.ApplyYAMLPatchType, data, options)
+	} else {
+		_, err = k.conn.Write(ctx, connection.Request{
+			Target: connection.Target{Resource: resource, Name: want.Name}, PatchType: types.ApplyYAMLPatchType, Body: data, FieldManager: manager,
+		})
+	}
 	if apierrors.IsInvalid(err) {
 		return refusal{err}
 	}
