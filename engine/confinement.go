@@ -43,7 +43,8 @@ func (s Setup) StoredName() string { return s.inputs.entry.StoredName() }
 // Confinement returns what [Setup.Confine] does, but promises nothing. It is for a library that handlers are built on.
 func (c *Client) Confinement() *Confinement { return c.confinement }
 
-// Releaser is a handler that leaves marks or finalizers on objects.
+// Releaser is a handler that leaves marks or finalizers on objects. A finalizer should end in "/" and [Setup.StoredName]: the
+// engine removes those from the objects that an edit of a WatchSpec takes out of the handler's reach.
 type Releaser interface {
 	// Release is called when the handler's WatchSpec object is deleted, after its last reconcile. It removes what the handler
 	// has stored, and with prune deletes what it has made. After an error it is called again.

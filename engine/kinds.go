@@ -6,6 +6,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/declared"
 	"github.com/watchwright/watchwright/engine/internal/fieldcheck"
+	"github.com/watchwright/watchwright/engine/internal/specs"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/crd"
 	"github.com/watchwright/watchwright/watchconfig"
@@ -40,6 +41,14 @@ func (b *build) checkKinds(ctx context.Context) (errs []error) {
 		each.kinds.Check(ctx, func(index int, err error) { errs = append(errs, each.spec.KindError(index, err)) })
 	}
 	return errs
+}
+
+// checkKindsNow is checkKinds for a load, which is tried again: a CRD can be handed over or changed with no edit of the spec.
+func (b *build) checkKindsNow(ctx context.Context) error {
+	if err := errors.Join(b.checkKinds(ctx)...); err != nil {
+		return specs.Temporary{Err: err}
+	}
+	return nil
 }
 
 func kindPermissions(spec *watchconfig.Spec) (all []Permission) {

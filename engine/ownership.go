@@ -42,23 +42,32 @@ func (c *Client) RemoveFinalizer(ctx context.Context, kind schema.GroupVersionKi
 	if !slices.Contains(obj.GetFinalizers(), finalizer) {
 		return nil
 	}
-	err := c.setFinalizers(ctx, kind, obj, slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(f string) bool { return f == finalizer }))
+	return ignoreNotFound(c.setFinalizers(ctx, kind, obj, slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(f string) bool { return f == finalizer })))
+}
+
+func ignoreNotFound(err error) error {
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
 	return err
 }
 
-// setFinalizers replaces the whole list, so the resourceVersion must protect other controllers' entries.
-func (c *Client) setFinalizers(ctx context.Context, kind schema.GroupVersionKind, obj metav1.Object, finalizers []string) error {
-	var patch struct {
-		Metadata struct {
-			UID             types.UID `json:"uid,omitempty"`
-			ResourceVersion string    `json:"resourceVersion,omitempty"`
-			Finalizers      []string  `json:"finalizers"`
-		} `json:"metadata"`
-	}
+// finalizerPatch replaces the whole list, so the resourceVersion must protect other controllers' entries.
+type finalizerPatch struct {
+	Metadata struct {
+		UID             types.UID `json:"uid,omitempty"`
+		ResourceVersion string    `json:"resourceVersion,omitempty"`
+		Finalizers      []string  `json:"finalizers"`
+	} `json:"metadata"`
+}
+
+func newFinalizerPatch(obj metav1.Object, finalizers []string) (patch finalizerPatch) {
 	patch.Metadata.UID, patch.Metadata.ResourceVersion, patch.Metadata.Finalizers = obj.GetUID(), obj.GetResourceVersion(), finalizers
+	return patch
+}
+
+func (c *Client) setFinalizers(ctx context.Context, kind schema.GroupVersionKind, obj metav1.Object, finalizers []string) error {
+	patch := newFinalizerPatch(obj, finalizers)
 	ref := Ref{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName()}
 	if err := c.Patch(ctx, ref, types.MergePatchType, patch, WriteOptions{Into: &patch}); err != nil {
 		return err

@@ -42,7 +42,7 @@ func (b *build) permissions(spec *watchconfig.Spec) (all []Permission) {
 	}
 	// A team can grant only Roles.
 	all = slices.DeleteFunc(all, func(p Permission) bool { return spec.Account() != "" && p.ClusterWide && p.OptionalFor != "" })
-	return append(all, kindPermissions(spec)...)
+	return slices.Concat(all, kindPermissions(spec), witnessPermissions(spec))
 }
 
 func watchPermissions(w watchconfig.Watch) []Permission {

@@ -28,7 +28,7 @@ type specRuntime struct{ *Engine }
 func (r specRuntime) Build(spec *watchconfig.Spec) (*build, error) {
 	b, err := r.options.Registry.build(spec, r.clientDeps, r.options.Log)
 	if err == nil && r.started.Load() {
-		err = errors.Join(b.checkKinds(context.Background())...)
+		err = b.checkKindsNow(context.Background())
 	}
 	return b, err
 }

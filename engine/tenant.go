@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -34,9 +35,8 @@ type tenant struct {
 	latest atomic.Pointer[store.Entry]
 	// wake asks for a look at once. active asks for one soon, because a watch or a handler has done something.
 	wake, active async.Signal
-	// cascades says that the object's deletion was seen to begin, and not with --cascade=orphan. The only sign of that flag is a
-	// finalizer which goes at once, so a deletion that is found later could have had it.
-	cascades atomic.Bool
+	// cascades is nil unless the object's deletion was seen to begin. It is false for one with --cascade=orphan.
+	cascades atomic.Pointer[bool]
 	// executor is nil while no version is running.
 	executor atomic.Pointer[executor]
 	summary  atomic.Pointer[WatchSpecStatus]
@@ -48,8 +48,10 @@ type tenant struct {
 	read   *store.Entry
 	object watchSpecObject
 	// running is the version in effect, and refusal says why that is not the object's.
-	running               version
-	refusal               error
+	running version
+	refusal error
+	// retryAt is zero unless a refusal can end with no edit.
+	retryAt               time.Time
 	stopExecutor, endTurn func()
 	reporter
 }
@@ -119,6 +121,9 @@ func (t *tenant) sync(ctx context.Context, entry *store.Entry) time.Duration {
 			t.load(ctx)
 		}
 	}
+	if !t.retryAt.IsZero() && time.Now().After(t.retryAt) {
+		t.load(ctx)
+	}
 	term := t.trusted.leader.Term()
 	var again time.Duration
 	var err error
@@ -129,8 +134,10 @@ func (t *tenant) sync(ctx context.Context, entry *store.Entry) time.Duration {
 		err = t.finalize(ctx)
 	default:
 		if err = t.addFinalizer(ctx); err == nil {
+			freeErr := t.freeFormerParents(ctx, term)
 			t.awaitTurn(term)
 			again, err = t.report(ctx, term)
+			err = errors.Join(freeErr, err)
 		}
 		if again != settlingPeriod {
 			t.endTurn()
@@ -148,6 +155,6 @@ func (t *tenant) sync(ctx context.Context, entry *store.Entry) time.Duration {
 // forget ends all work for an object that is gone.
 func (t *tenant) forget() {
 	t.stop()
-	t.cascades.Store(false)
+	t.cascades.Store(nil)
 	t.read, t.object, t.refusal, t.reporter = nil, watchSpecObject{}, nil, newReporter()
 }

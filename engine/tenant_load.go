@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/client-go/util/flowcontrol"
 
+	"github.com/watchwright/watchwright/engine/internal/specs"
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/watchdog"
@@ -28,6 +29,7 @@ type version struct {
 	account     string
 	prune       bool
 	permissions []Permission
+	reach       []reach
 }
 
 // load puts the object's spec in effect. If that is refused, as it still is after a restart, it falls back on the last good
@@ -40,16 +42,21 @@ func (t *tenant) load(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
-	t.refusal, t.caughtUpIn = err, nil
-	if err == nil {
+	repeated := t.refusal != nil && err != nil && t.refusal.Error() == err.Error()
+	if t.refusal, t.retryAt = err, (time.Time{}); err == nil {
 		t.log.Info("spec loaded", "generation", t.object.Generation)
 		return
 	}
-	t.log.Warn("spec refused", "generation", t.object.Generation, "error", err)
 	if status := t.object.Status; status.LastGoodGeneration > t.running.generation {
-		if err := t.start(ctx, []byte(status.LastGood), status.LastGoodGeneration); err != nil {
-			t.log.Warn("the last good version is refused too", "generation", status.LastGoodGeneration, "error", err)
+		if lastErr := t.start(ctx, []byte(status.LastGood), status.LastGoodGeneration); lastErr != nil {
+			err = errors.Join(err, fmt.Errorf("so is the last good version: %w", lastErr))
 		}
+	}
+	if errors.As(err, &specs.Temporary{}) {
+		t.retryAt = time.Now().Add(specs.RetryPeriod)
+	}
+	if !repeated {
+		t.log.Warn("spec refused", "generation", t.object.Generation, "error", err)
 	}
 }
 
@@ -65,16 +72,15 @@ func specDocument(object []byte) ([]byte, error) {
 }
 
 func (t *tenant) start(ctx context.Context, document []byte, generation int64) error {
-	if len(document) > maxWatchSpecBytes {
-		return fmt.Errorf("the spec is larger than the limit of %d KiB for a WatchSpec object; split it", maxWatchSpecBytes>>10)
+	c, err := t.compile(ctx, document)
+	if err == nil {
+		err = c.build.checkKindsNow(ctx)
 	}
-	var c compiled
-	var err error
-	if ended := t.meter.Run(ctx, func() { c, err = watchdog.Guard(ctx, func() (compiled, error) { return t.compile(document) }) }); ended != nil || err != nil {
-		return errors.Join(ended, err)
-	}
-	if err := errors.Join(c.build.checkKinds(ctx)...); err != nil {
+	if err != nil {
 		return err
+	}
+	if t.trusted.leader.Term() != nil && t.running.document != "" {
+		t.former = append(t.former, t.running) // findFormer drops it again, unless the new version has less reach.
 	}
 	if c.executor != t.executor.Load() {
 		t.stop()
@@ -86,8 +92,9 @@ func (t *tenant) start(ctx context.Context, document []byte, generation int64) e
 	c.executor.changed.Notify()
 	t.running = version{
 		generation: generation, document: string(document), account: c.spec.Account(), prune: c.spec.OnRemoval == watchconfig.Prune,
-		permissions: c.build.permissions(c.spec),
+		permissions: c.build.permissions(c.spec), reach: c.build.reach(),
 	}
+	t.caughtUpIn, t.freedIn = nil, nil
 	return nil
 }
 
@@ -98,8 +105,17 @@ type compiled struct {
 	executor *executor
 }
 
-// compile starts nothing and changes nothing, because it is left behind if it takes too long.
-func (t *tenant) compile(document []byte) (c compiled, err error) {
+// compile charges the spec's budget of CPU.
+func (t *tenant) compile(ctx context.Context, document []byte) (c compiled, err error) {
+	if len(document) > maxWatchSpecBytes {
+		return c, fmt.Errorf("the spec is larger than the limit of %d KiB for a WatchSpec object; split it", maxWatchSpecBytes>>10)
+	}
+	ended := t.meter.Run(ctx, func() { c, err = watchdog.Guard(ctx, func() (compiled, error) { return t.build(document) }) })
+	return c, errors.Join(ended, err)
+}
+
+// build starts nothing and changes nothing, because it is left behind if it takes too long.
+func (t *tenant) build(document []byte) (c compiled, err error) {
 	if c.spec, err = watchconfig.ParseObject(t.name, document); err != nil {
 		return c, err
 	}
@@ -141,6 +157,10 @@ func (e *executor) freeze() {
 	e.frozen = true
 	e.pauseOrResume()
 	e.mu.Unlock()
+	e.awaitReconciles()
+}
+
+func (e *executor) awaitReconciles() {
 	deadline, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
 	for _, r := range *e.runners.Load() {
@@ -165,7 +185,11 @@ func (t *tenant) releasers() (all []*instance) {
 			all = append(all, r.instance)
 		}
 	}
-	return slices.DeleteFunc(all, func(in *instance) bool { _, ok := in.handler.(Releaser); return !ok })
+	return releasers(all)
+}
+
+func releasers(instances []*instance) []*instance {
+	return slices.DeleteFunc(slices.Clone(instances), func(in *instance) bool { _, ok := in.handler.(Releaser); return !ok })
 }
 
 // requestLimiter is a rate limit that remembers when it last made a request wait.

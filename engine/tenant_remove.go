@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/watchwright/watchwright/engine/internal/queue"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -34,28 +35,68 @@ func (t *tenant) finalize(ctx context.Context) error {
 		t.stop()
 		return nil
 	}
+	var prune bool
 	if x := t.executor.Load(); x != nil {
 		x.freeze()
-	} else {
-		t.log.Warn(`no version of the spec can run, so nothing is released; "watchwright release" takes the name in a child's handler label`)
-	}
-	// A refused edit can withdraw Prune, but cannot ask for it.
-	prune := t.running.prune && t.object.OnRemoval == watchconfig.Prune && t.cascades.Load()
-	for _, in := range t.releasers() {
-		err := in.handler.(Releaser).Release(ctx, prune)
-		if t.failingSince.IsZero() && err != nil {
-			t.failingSince = time.Now()
+		// A refused edit can withdraw Prune, but cannot ask for it.
+		if t.running.prune && t.object.OnRemoval == watchconfig.Prune {
+			var err error
+			if prune, err = t.deletionCascades(ctx, x); t.triesAgain(ctx, err) {
+				return err
+			}
 		}
-		switch {
-		case err == nil:
-		case !onlyForbidden(err) && time.Since(t.failingSince) < releasePatience, t.trusted.leader.Term() == nil, ctx.Err() != nil:
+	}
+	if err := t.release(ctx, t.releasers(), prune); err != nil {
+		return err
+	}
+	if err := t.releaseFormer(ctx); err != nil {
+		return err
+	}
+	return t.setFinalizers(ctx, slices.DeleteFunc(slices.Clone(t.object.Finalizers), func(f string) bool { return f == releaseFinalizer }))
+}
+
+func (t *tenant) release(ctx context.Context, instances []*instance, prune bool) error {
+	for _, in := range instances {
+		if err := in.handler.(Releaser).Release(ctx, prune); t.triesAgain(ctx, err) {
 			return fmt.Errorf("releasing handler %s: %w", in.inputs.entry.Name, err)
-		default:
-			// Deleting a namespace deletes the account's roles too, and nothing will bring them back.
+		} else if err != nil {
 			t.log.Warn(`the handler could not release everything; "watchwright release" can do the rest`, "name", in.inputs.entry.StoredName(), "error", err)
 		}
 	}
-	return t.setFinalizers(ctx, slices.DeleteFunc(slices.Clone(t.object.Finalizers), func(f string) bool { return f == releaseFinalizer }))
+	return nil
+}
+
+// releaseFormer builds the handlers of the former versions, but starts none of their watches.
+func (t *tenant) releaseFormer(ctx context.Context) error {
+	if err := t.findFormer(ctx); err != nil {
+		return err
+	}
+	for _, v := range t.former {
+		c, err := t.compile(ctx, []byte(v.document))
+		if err == nil {
+			for _, in := range c.build.instances {
+				in.client.attach(queue.New(queue.Config{}))
+				defer in.client.detach()
+			}
+			err = t.release(ctx, releasers(c.build.instances), false)
+		}
+		if t.triesAgain(ctx, err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// triesAgain reports whether a failure of the release is one to keep the object for. Deleting a namespace deletes the account's
+// roles too, and nothing will bring them back.
+func (t *tenant) triesAgain(ctx context.Context, err error) bool {
+	if err == nil {
+		return false
+	}
+	if t.failingSince.IsZero() {
+		t.failingSince = time.Now()
+	}
+	return !onlyForbidden(err) && time.Since(t.failingSince) < releasePatience || t.trusted.leader.Term() == nil || ctx.Err() != nil
 }
 
 // onlyForbidden reports whether every one of the errors that err joins is a lack of permission.
@@ -70,14 +111,7 @@ func onlyForbidden(err error) bool {
 }
 
 func (t *tenant) setFinalizers(ctx context.Context, finalizers []string) error {
-	var patch struct {
-		Metadata struct {
-			ResourceVersion string   `json:"resourceVersion"`
-			Finalizers      []string `json:"finalizers"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.ResourceVersion, patch.Metadata.Finalizers = t.object.ResourceVersion, finalizers
-	err := t.patch(ctx, "", types.MergePatchType, patch)
+	err := t.patch(ctx, "", types.MergePatchType, newFinalizerPatch(&t.object, finalizers))
 	if err == nil {
 		t.object.Finalizers = finalizers
 	} else if apierrors.IsConflict(err) {
@@ -88,17 +122,19 @@ func (t *tenant) setFinalizers(ctx context.Context, finalizers []string) error {
 
 // patch writes the tenant's object as the process itself. It is no error that the object is gone.
 func (t *tenant) patch(ctx context.Context, subresource string, patchType types.PatchType, patch any) error {
-	conn := t.trusted.conn
-	resource, err := conn.Kinds.Resolve(ctx, watchSpecKind)
+	ref := Ref{Kind: watchSpecKind, Namespace: t.name.Namespace, Name: t.name.Name}
+	return ignoreNotFound(patchAs(ctx, t.trusted.conn, ref, subresource, patchType, patch))
+}
+
+// patchAs is a write that no handler makes.
+func patchAs(ctx context.Context, conn *connection.Connection, ref Ref, subresource string, patchType types.PatchType, patch any) error {
+	resource, err := conn.Kinds.Resolve(ctx, ref.Kind)
 	body, encodeErr := json.Marshal(patch)
 	if err = errors.Join(err, encodeErr); err == nil {
 		_, err = conn.Write(ctx, connection.Request{
-			Target:      connection.Target{Resource: resource, Namespace: t.name.Namespace, Name: t.name.Name},
+			Target:      connection.Target{Resource: resource, Namespace: ref.Namespace, Name: ref.Name},
 			Subresource: subresource, PatchType: patchType, Body: body, FieldManager: defaultName,
 		})
-	}
-	if apierrors.IsNotFound(err) {
-		return nil
 	}
 	return err
 }

@@ -30,11 +30,16 @@ const (
 // throttledFor is how long after its last wait a spec still counts as throttled.
 const throttledFor = 30 * time.Second
 
-// reporter is what a tenant remembers in order to write its status.
+// reporter is what a tenant remembers in order to write its status, and the rest that only a leader writes.
 type reporter struct {
 	// caughtUpIn is the term in which the running version has been seen to catch up, or nil.
 	caughtUpIn context.Context
 	review     permissionReview
+	// former holds the former versions, oldest first. freedIn is the term in which their parents have been freed since the last edit.
+	former  []version
+	freedIn context.Context
+	// witnessIn is the term in which the witness was found in place.
+	witnessIn context.Context
 	// writes limits the status writes that no edit has caused, because they are made as the process itself.
 	writes *rate.Limiter
 	// failingSince is when the release of a deleted spec first failed.
@@ -54,7 +59,9 @@ func (t *tenant) report(ctx, term context.Context) (again time.Duration, err err
 		if h = x.health(); h.caughtUp {
 			t.caughtUpIn = term
 		}
-		err = t.reviewPermissions(ctx, x, h.watches)
+		if err = t.reviewPermissions(ctx, x, h.watches); err == nil && len(t.review.missing) == 0 {
+			err = t.placeWitness(ctx, term, x)
+		}
 		problems = slices.Concat(problems, h.blocking, t.review.problems(t.running.account))
 		if clash := t.trusted.exportClash(x); clash != nil {
 			problems = append(problems, problem{reasonRefused, "its gauges are not exported: " + clash.Error()})
@@ -78,7 +85,7 @@ func (t *tenant) report(ctx, term context.Context) (again time.Duration, err err
 	switch {
 	case !settled:
 		again = settlingPeriod
-	case changed, len(throttled) > 0, len(t.review.missing) > 0, h.working:
+	case changed, len(throttled) > 0, len(t.review.missing) > 0, h.working, !t.retryAt.IsZero():
 		again = restingPeriod
 	}
 	if !changed || current && !t.writes.Allow() {
@@ -109,6 +116,9 @@ func (t *tenant) describe(status *watchconfig.Status, h health, problems []probl
 	if t.refusal == nil || t.running.generation > status.LastGoodGeneration {
 		status.LastGood, status.LastGoodGeneration = t.running.document, t.running.generation
 	}
+	if t.executor.Load() != nil {
+		status.Former = t.formerDocuments()
+	}
 	ready := problem{reasonReady, "Every object has been reconciled"}
 	if len(problems) > 0 {
 		ready = sumUp(problems)
@@ -117,7 +127,7 @@ func (t *tenant) describe(status *watchconfig.Status, h health, problems []probl
 	}
 	t.setCondition(status, conditionReady, ready.reason == reasonReady, ready)
 	t.setCondition(status, conditionReconciling, ready.reason == reasonProgressing, ready)
-	t.setCondition(status, conditionStalled, t.refusal != nil, problem{reasonRefused, "The spec must be edited"})
+	t.setCondition(status, conditionStalled, t.refusal != nil, problem{reasonRefused, "The spec is refused"})
 }
 
 func (t *tenant) setCondition(status *watchconfig.Status, conditionType string, holds bool, p problem) {

@@ -116,8 +116,8 @@ func (ts *tenants) run(ctx context.Context) {
 			running.Go(func() { t.run(ctx) })
 		}
 		if t != nil {
-			if e.Old != nil && e.New != nil && e.Old.UID() == e.New.UID() && !e.Old.Deleting() && e.New.Deleting() {
-				t.cascades.Store(!watches.BeginsOrphaning(e))
+			if !e.Listed && e.Old != nil && e.New != nil && e.Old.UID() == e.New.UID() && !e.Old.Deleting() && e.New.Deleting() {
+				t.cascades.Store(new(!watches.BeginsOrphaning(e)))
 			}
 			t.latest.Store(e.New)
 			t.wake.Notify()

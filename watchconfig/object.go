@@ -38,6 +38,7 @@ type Status struct {
 	Bytes              *resource.Quantity `json:"bytes,omitempty" description:"The size of the spec's caches, to within a quarter."`
 	LastGood           string             `json:"lastGood,omitempty" description:"The last version that was put in effect, as JSON."`
 	LastGoodGeneration int64              `json:"lastGoodGeneration,omitempty"`
+	Former             []string           `json:"former,omitempty" description:"Earlier versions with a handler, kind or namespace that an edit has dropped."`
 }
 
 // ParseObject is [Parse] for a WatchSpec that the API server has returned, without its metadata. Errors have no line numbers,

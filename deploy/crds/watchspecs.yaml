@@ -208,6 +208,14 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
+              former:
+                description: Earlier versions with a handler, kind or namespace that
+                  an edit has dropped.
+                items:
+                  nullable: true
+                  type: string
+                nullable: true
+                type: array
               lastGood:
                 description: The last version that was put in effect, as JSON.
                 nullable: true

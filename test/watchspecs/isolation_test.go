@@ -168,7 +168,7 @@ func TestNamesAreLocal(t *testing.T) {
 	a.install("copier", confirmed(copier))
 	theirs := a.Await("ConfigMap a-copy")
 	same := strings.Replace(confirmed(copier), "[NS]", "["+a.NS+"]", 1)
-	b.grant(same)
+	b.grantNamed("copier", "onRemoval: Prune"+same)
 	b.submit("copier", "onRemoval: Prune"+same)
 	b.awaitReady("copier", "ObjectsFailing", "left alone")
 	b.install("copier", "onRemoval: Prune"+strings.Replace(same, "-copy", "-second", 1))

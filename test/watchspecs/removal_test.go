@@ -69,20 +69,80 @@ func TestDeletingAWatchSpec(t *testing.T) {
 	}
 }
 
-func TestAWatchSpecDeletedWhileTheControllerIsDownFreesItsParents(t *testing.T) {
-	a, other := newTeam(t), newTeam(t)
-	c := startController(a, engine.WatchSpecs{})
-	other.original("a", "1")
-	a.install("copier", "onRemoval: Prune"+strings.Replace(strings.Replace(copier, "[NS]", "["+other.NS+"]", 1), `-copy"}`, `-copy", namespace: NS}`, 1))
-	a.Await("ConfigMap a-copy")
-	cluster.Must(t, Equal("the finalizers of a parent in another namespace", len(other.Await("ConfigMap a").GetFinalizers()), 1))
+// importer is a copier for the originals in the given namespaces, whose copies are in its own.
+func importer(namespaces ...string) string {
+	return strings.NewReplacer("[NS]", "["+strings.Join(namespaces, ", ")+"]", `-copy"}`, `-copy", namespace: NS}`).Replace(copier)
+}
 
+func finalizers(want int) func(*unstructured.Unstructured) error {
+	return func(obj *unstructured.Unstructured) error { return Equal("finalizers", len(obj.GetFinalizers()), want) }
+}
+
+func TestAWatchSpecDeletedWhileTheControllerIsDown(t *testing.T) {
+	for _, cascade := range []metav1.DeletionPropagation{metav1.DeletePropagationBackground, metav1.DeletePropagationOrphan} {
+		t.Run(string(cascade), func(t *testing.T) {
+			a, other := newTeam(t), newTeam(t)
+			c := startController(a, engine.WatchSpecs{})
+			other.original("a", "1")
+			a.install("copier", "onRemoval: Prune"+importer(other.NS))
+			a.Await("ConfigMap a-copy")
+			other.Await("ConfigMap a", finalizers(1))
+
+			c.Stop()
+			specs, name := a.Locate("WatchSpec copier")
+			cluster.Must(t, specs.Delete(t.Context(), name, metav1.DeleteOptions{PropagationPolicy: &cascade}))
+			a.Await("WatchSpec copier", finalizers(1)) // The garbage collector has removed its own.
+			startController(a, engine.WatchSpecs{})
+			a.Gone("WatchSpec copier")
+			cluster.Must(t, unmarked(other.Await("ConfigMap a")))
+			if cascade == metav1.DeletePropagationOrphan {
+				cluster.Must(t, unmarked(a.Await("ConfigMap a-copy")))
+			} else {
+				a.Gone("ConfigMap a-copy")
+			}
+		})
+	}
+}
+
+func TestAnEditThatDropsANamespaceOrAHandlerFreesItsParents(t *testing.T) {
+	a, stays, leaves := newTeam(t), newTeam(t), newTeam(t)
+	c := startController(a, engine.WatchSpecs{})
+	stays.original("a", "1")
+	leaves.original("b", "1")
+	leaves.original("c", "1")
+	a.install("copier", importer(stays.NS, leaves.NS))
+	leaves.Await("ConfigMap b", finalizers(1))
+	kept, child := stays.Await("ConfigMap a", finalizers(1)), a.Await("ConfigMap b-copy")
+
+	a.submit("copier", importer(stays.NS))
+	leaves.Delete("ConfigMap c")
+	leaves.Gone("ConfigMap c")
+	leaves.Await("ConfigMap b", finalizers(0))
+	a.awaitReady("copier", "Reconciled")
+	cluster.Must(t, Equal("the finalizers of a parent that stays", len(stays.Await("ConfigMap a").GetFinalizers()), len(kept.GetFinalizers())))
+
+	// The edit can be undone.
+	a.submit("copier", importer(stays.NS, leaves.NS))
+	leaves.original("b", "2")
+	leaves.Await("ConfigMap b", finalizers(1))
+	cluster.Must(t, Equal("the child's UID", a.Await("ConfigMap b-copy", Has("2", "data", "k")).GetUID(), child.GetUID()))
+	if former := statusOf(a.awaitReady("copier", "Reconciled")).Former; len(former) > 0 {
+		t.Errorf("the status still has %v", former)
+	}
+
+	// Only the status tells the next process of the handler.
 	c.Stop()
-	a.Delete("WatchSpec copier")
+	a.submit("copier", "onRemoval: Prune\nwatches: []\nhandlers: []")
+	c = startController(a, engine.WatchSpecs{})
+	stays.Await("ConfigMap a", finalizers(0))
+	a.awaitReady("copier", "MissingPermissions", "leases")
+	c.Stop()
 	startController(a, engine.WatchSpecs{})
+	a.Delete("WatchSpec copier")
 	a.Gone("WatchSpec copier")
-	cluster.Must(t, unmarked(other.Await("ConfigMap a")))
-	cluster.Must(t, unmarked(a.Await("ConfigMap a-copy")))
+	for _, obj := range []*unstructured.Unstructured{stays.Await("ConfigMap a"), leaves.Await("ConfigMap b"), a.Await("ConfigMap a-copy"), a.Await("ConfigMap b-copy")} {
+		cluster.Must(t, unmarked(obj))
+	}
 }
 
 func TestARefusedEditCanWithdrawPrune(t *testing.T) {

@@ -135,12 +135,9 @@ func TestARevokedPermissionEndsTheWatch(t *testing.T) {
 
 func TestAStandbyTakesOver(t *testing.T) {
 	a := newTeam(t)
-	replica := func(identity string) controller {
-		return startController(a, engine.WatchSpecs{}, func(o *engine.Options) { o.LeaderElection = testengine.Election(a.NS, identity, 10*time.Second) })
-	}
-	leader := replica("first")
+	leader := startReplica(a, "first")
 	leader.WaitLeading(true)
-	standby := replica("second")
+	standby := startReplica(a, "second")
 	a.original("a", "1")
 	a.install("copier", copier)
 	standby.WaitObjects(a.NS+":copier:originals", 1)

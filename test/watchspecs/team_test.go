@@ -84,9 +84,11 @@ func (a team) document(name, spec string) string {
 }
 
 // grant applies the roles that the rbac command prints for a spec, in place of the account's earlier ones.
-func (a team) grant(spec string) {
+func (a team) grant(spec string) { a.T.Helper(); a.grantNamed("any", spec) }
+
+func (a team) grantNamed(name, spec string) {
 	a.T.Helper()
-	roles := a.watchwright("rbac", "--spec", testengine.SpecFile(a.T, a.document("any", spec)))
+	roles := a.watchwright("rbac", "--spec", testengine.SpecFile(a.T, a.document(name, spec)))
 	if strings.Contains(roles, "ClusterRole") {
 		a.T.Fatalf("a team cannot grant these:\n%s", roles)
 	}
@@ -109,7 +111,7 @@ func (a team) submit(name, spec string) { a.T.Helper(); a.Apply(a.document(name,
 // install grants what a spec needs, applies it, and waits until it is ready.
 func (a team) install(name, spec string) *unstructured.Unstructured {
 	a.T.Helper()
-	a.grant(spec)
+	a.grantNamed(name, spec)
 	a.submit(name, spec)
 	return a.awaitReady(name, "Reconciled")
 }

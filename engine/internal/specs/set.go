@@ -22,6 +22,15 @@ import (
 // patience is how long a load has to itself. After that it goes on beside the next one, until watchdog.LoadTimeout.
 const patience = 2 * time.Second
 
+// RetryPeriod is how often a load is tried again after a [Temporary] error.
+const RetryPeriod = 10 * time.Second
+
+// Temporary wraps an error whose cause is outside the spec.
+type Temporary struct{ Err error }
+
+func (t Temporary) Error() string { return t.Err.Error() }
+func (t Temporary) Unwrap() error { return t.Err }
+
 // Origin is a group of sources. Sources are ordered by origin, and then as the origin lists them.
 type Origin int
 
@@ -105,6 +114,8 @@ type attempt[B any] struct {
 	awaited bool
 	// batched says that the Sync which started the load has not ended, and will put the result in effect.
 	batched bool
+	// repeated says that the load has failed before.
+	repeated bool
 }
 
 // Set holds the sources. It is safe for concurrent use.
@@ -269,8 +280,12 @@ func (s *Set[B]) load(ctx context.Context, a *attempt[B]) error {
 	if err == nil {
 		v.claims = slices.Concat(v.claims, s.runtime.Claims(v.build))
 		src.waiting, src.built = &v, a
-	} else {
+	} else if !a.repeated || err.Error() != fmt.Sprint(src.status.Err) {
 		s.refuse(src, err, a.awaited)
+	}
+	if !a.awaited && errors.As(err, &Temporary{}) {
+		src.loading, a.repeated = a, true
+		time.AfterFunc(RetryPeriod, func() { s.start(ctx, a) })
 	}
 	if !a.batched {
 		s.update(false)

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,7 +19,8 @@ import (
 // observedSet is a set whose builds are the names of a spec's watches. Some names make the build misbehave.
 type observedSet struct {
 	*Set[string]
-	t *testing.T
+	t          *testing.T
+	handedOver atomic.Bool
 
 	mu       sync.Mutex
 	statuses []Status
@@ -41,6 +43,10 @@ func (r *observedSet) Build(spec *watchconfig.Spec) (string, error) {
 		switch w.Name {
 		case "fails":
 			return "", errors.New("the factory failed")
+		case "clashes":
+			if !r.handedOver.Load() {
+				return "", Temporary{errors.New("the CRD is another's")}
+			}
 		case "panics":
 			panic("in a factory")
 		case "hangs":
@@ -119,6 +125,21 @@ func TestEachSourceHasItsOwnLastGoodVersion(t *testing.T) {
 		r.want("c1", "")
 		r.sync()
 		r.want("")
+	})
+}
+
+func TestARefusalEndsWithItsCause(t *testing.T) {
+	inBubble(t, func(r *observedSet) {
+		r.sync("a=clashes", "b=clashes,b1")
+		time.Sleep(3 * RetryPeriod)
+		r.sync("a=clashes", "b=b2")
+		r.want("b2", "the CRD is another's", "")
+		r.handedOver.Store(true)
+		time.Sleep(RetryPeriod)
+		r.want("clashes b2", "", "")
+		if failures := r.statuses[0].Failures; failures != 1 {
+			t.Errorf("one refusal was counted %d times", failures)
+		}
 	})
 }
 
