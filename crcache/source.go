@@ -106,23 +106,20 @@ func (s *source) Watch(ctx context.Context, selection packed.Selection, opts met
 }
 
 func (s *source) List(ctx context.Context, selection packed.Selection, opts metav1.ListOptions, visit func(runtime.Object) error) (metav1.ListInterface, error) {
-	result := s.collection(selection, opts, "PartialObjectMetadataList").Do(ctx)
-	reply, err := result.Raw()
+	reply, err := s.collection(selection, opts, "PartialObjectMetadataList").Stream(ctx)
 	if err != nil {
-		return nil, result.Error()
+		return nil, err
 	}
-	page, items, err := readList(reply)
-	if err != nil {
-		return nil, fmt.Errorf("decoding a list of %s: %w", s.informer.resource, err)
-	}
-	for _, item := range items {
-		obj, err := readObject(item)
+	defer reply.Close()
+	page, err := readPage(reply, func(body []byte) error {
+		obj, err := readObject(body)
 		if err != nil {
-			return nil, fmt.Errorf("decoding a list of %s: %w", s.informer.resource, err)
+			return err
 		}
-		if err := visit(obj); err != nil {
-			return nil, err
-		}
+		return visit(obj)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading a list of %s: %w", s.informer.resource, err)
 	}
 	return &page, nil
 }

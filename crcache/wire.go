@@ -2,14 +2,15 @@ package crcache
 
 import (
 	"bytes"
-	"encoding/json"
+	"errors"
 	"fmt"
 
-	"google.golang.org/protobuf/encoding/protowire"
+	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/watchwright/watchwright/crcache/internal/pinned/validjson"
 )
 
 // This file takes the server's replies apart into bodies. It decodes only their metadata.
@@ -29,9 +30,6 @@ func (o *wireObject) Unpack(dst []byte) ([]byte, error) { return append(dst, o.B
 // protobufMagic starts the envelope of every protobuf reply.
 var protobufMagic = []byte("k8s\x00")
 
-// The fields of every list's protobuf message.
-const listMetadataField, listItemField protowire.Number = 1, 2
-
 // openEnvelope returns the body of a reply. For protobuf it also returns the type, which the body lacks.
 func openEnvelope(reply []byte) ([]byte, metav1.TypeMeta, error) {
 	wrapped, isProtobuf := bytes.CutPrefix(reply, protobufMagic)
@@ -43,46 +41,18 @@ func openEnvelope(reply []byte) ([]byte, metav1.TypeMeta, error) {
 	return envelope.Raw, metav1.TypeMeta{APIVersion: envelope.APIVersion, Kind: envelope.Kind}, err
 }
 
+// lenient accepts the JSON that client-go accepts.
+var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+
 func readObject(body []byte) (*wireObject, error) {
 	obj := &wireObject{Body: body}
-	if isJSON(body) {
-		return obj, utiljson.Unmarshal(body, &obj.PartialObjectMetadata)
+	switch {
+	case !isJSON(body):
+		return obj, obj.Unmarshal(body)
+	case !jsontext.Value(body).IsValid(lenient...):
+		return nil, errors.New("malformed JSON")
 	}
-	return obj, obj.Unmarshal(body)
-}
-
-// readList returns the metadata of a list and the bodies of its items.
-func readList(reply []byte) (page metav1.ListMeta, items [][]byte, err error) {
-	body, _, err := openEnvelope(reply)
-	if err != nil {
-		return page, nil, err
-	}
-	if isJSON(body) {
-		var list struct {
-			Metadata metav1.ListMeta   `json:"metadata"`
-			Items    []json.RawMessage `json:"items"`
-		}
-		err = utiljson.Unmarshal(body, &list)
-		for _, item := range list.Items {
-			items = append(items, item)
-		}
-		return list.Metadata, items, err
-	}
-	for len(body) > 0 && err == nil {
-		field, _, size := protowire.ConsumeField(body)
-		if size < 0 {
-			return page, nil, protowire.ParseError(size)
-		}
-		value, _ := protowire.ConsumeBytes(body[protowire.SizeTag(field):size])
-		switch body = body[size:]; field {
-		case listMetadataField:
-			err = page.Unmarshal(value)
-		case listItemField:
-			// A copy, so that an object that is kept does not keep its page.
-			items = append(items, bytes.Clone(value))
-		}
-	}
-	return page, items, err
+	return obj, validjson.Unmarshal(body, &obj.PartialObjectMetadata)
 }
 
 // bodySerializer makes client-go return each object of a reply or a watch as a *wireObject.
