@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,15 +18,14 @@ import (
 	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
 )
 
-// pageSize is for a server that does not stream lists. Its limit counts objects, and each can be over a MiB.
-const pageSize = 100
-
 // informer is client-go's, whose items are entries. An object that cannot be packed exactly is an item as it is.
 type informer struct {
 	toolscache.SharedIndexInformer
 	spill     *store.Spill
 	shared    objects.Shared
 	transform atomic.Pointer[toolscache.TransformFunc]
+	// encodedBytes adds up the sizes of all the objects that have been packed.
+	encodedBytes atomic.Int64
 
 	// The packer is made for the first object, because the example of a dynamic informer has no kind.
 	makePacker sync.Once
@@ -53,51 +50,6 @@ func (c *Cache) NewInformer(source toolscache.ListerWatcher, example runtime.Obj
 		toolscache.ToListWatcherWithWatchListSemantics(paged, source), example, resync, i.onItems(indexers))
 	_ = i.SetTransform(nil) // It fails only once the informer has started.
 	return i
-}
-
-// list packs each page before it asks for the next. It names no resourceVersion, because at version 0 the server ignores
-// the limit.
-func (i *informer) list(ctx context.Context, source toolscache.ListerWithContext, opts metav1.ListOptions) (runtime.Object, error) {
-	opts.ResourceVersion, opts.ResourceVersionMatch, opts.Limit = "", "", pageSize
-	var all internalversion.List
-	for {
-		page, err := source.ListWithContext(ctx, opts)
-		if err != nil {
-			return nil, err
-		}
-		err = meta.EachListItemWithAlloc(page, func(obj runtime.Object) error {
-			item, err := i.pack(obj)
-			if entry, ok := item.(*store.Entry); ok {
-				all.Items = append(all.Items, entry)
-			} else if err == nil {
-				all.Items = append(all.Items, &transformed{obj, item})
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		about, err := meta.ListAccessor(page)
-		if err != nil {
-			return nil, err
-		}
-		if opts.Continue = about.GetContinue(); opts.Continue == "" {
-			all.ResourceVersion = about.GetResourceVersion()
-			return &all, nil
-		}
-	}
-}
-
-// transformed carries a listed item that is not packed, so that it is not transformed twice.
-type transformed struct {
-	runtime.Object
-	item any
-}
-
-// GetObjectMeta gives client-go the item's key.
-func (t *transformed) GetObjectMeta() metav1.Object {
-	accessor, _ := meta.Accessor(t.Object) // client-go reports nil as an object without metadata.
-	return accessor
 }
 
 func (i *informer) SetTransform(transform toolscache.TransformFunc) error {
@@ -150,6 +102,7 @@ func (i *informer) pack(item any) (_ any, err error) {
 	if !exact {
 		return item, nil
 	}
+	i.encodedBytes.Add(int64(len(body)))
 	header := rawjson.HeaderOf(accessor)
 	header.Labels = nil // Listers match the labels of decoded objects.
 	return i.packer.Pack(&encoded{obj, header, body})
