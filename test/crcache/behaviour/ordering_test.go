@@ -1,7 +1,6 @@
 package behaviour
 
 import (
-	"fmt"
 	"net/http"
 	"strings"
 	"sync"
@@ -34,16 +33,6 @@ func (r *rig) block(match cluster.Match) (await, release func()) {
 			r.t.Fatal("the request to block did not come")
 		}
 	}, release
-}
-
-func (rec *recorder) noEventsForAWhile() {
-	rec.t.Helper()
-	cluster.Consistently(rec.t, 500*time.Millisecond, func() error {
-		if events := rec.seen(); len(events) > 0 {
-			return fmt.Errorf("unexpected events: %q", events)
-		}
-		return nil
-	})
 }
 
 func scoped(req cluster.Request) bool {
@@ -105,7 +94,8 @@ func TestAReloadWaitsForTheNewScopeToCatchUp(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			events, release := r.reloadBehind(scope, time.Hour)
-			events.noEventsForAWhile()
+			r.create(r.configMap("marker", "keep", "yes"))
+			events.expect("added marker:1") // Only the old scope can have heard of it.
 			release()
 			waitFor(t, "the old watch to end", func() bool { return r.proxy.OpenWatches(unscopedWatches) == 0 })
 			r.patch("changed", `{"data": {"v": "4"}}`)
@@ -119,8 +109,11 @@ func TestAReloadThatCannotCatchUpDeletesNothing(t *testing.T) {
 	events, _ := r.reloadBehind("labelSelector: keep", 100*time.Millisecond)
 	waitFor(t, "the old watch to end", func() bool { return r.proxy.OpenWatches(unscopedWatches) == 0 })
 	events.expect("added deleted:1") // Its delete is among the events that are held.
-	events.noEventsForAWhile()
 	equal(t, "the list", r.names(r, client.HasLabels{"keep"}), "changed:3 recreated:1")
+	// With the events held, only another reload can bring a marker.
+	r.create(r.configMap("marker", "marker", "yes"))
+	r.scope("labelSelector: marker")
+	events.expect("added marker:1")
 }
 
 func TestReadsDoNotGoBackDuringARelist(t *testing.T) {

@@ -2,15 +2,18 @@ package behaviour
 
 import (
 	"errors"
+	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/watchwright/watchwright/test/cluster"
 )
 
 func refuseVersion2(obj any) (any, error) {
@@ -63,23 +66,37 @@ func TestATransformDoesNotHideAnUndecodableObject(t *testing.T) {
 
 func TestATransformIsCalledForOneObjectAtATime(t *testing.T) {
 	r := newRig(t).scope("labelSelector: keep")
-	var calls, running atomic.Int32
+	const readers = 8
+	var calls, running, replies atomic.Int32
+	direct, err := rest.TransportFor(r.proxy.Config)
+	cluster.Must(t, err)
+	r.options.HTTPClient = &http.Client{Transport: roundTripper(func(req *http.Request) (*http.Response, error) {
+		if strings.HasSuffix(req.URL.Path, "/out") {
+			defer replies.Add(1)
+		}
+		return direct.RoundTrip(req)
+	})}
 	r.options.DefaultTransform = func(obj any) (any, error) {
 		calls.Add(1)
 		equal(t, "calls in progress", running.Add(1), 1)
 		defer running.Add(-1)
-		time.Sleep(20 * time.Millisecond) // Room for another call to overlap.
-		return obj, nil
+		// The first call lasts until every reader has its reply, and so an object to transform.
+		return obj, cluster.Poll(t.Context(), cluster.Patience, func() error {
+			if replies.Load() < readers {
+				return errors.New("a reader has no reply yet")
+			}
+			return nil
+		})
 	}
 	r.create(r.configMap("out"))
 	r.start()
 	var reading sync.WaitGroup
-	for range 8 {
+	for range readers {
 		reading.Go(func() {
 			_, err := r.get("out")
 			equal(t, "the error", err, nil)
 		})
 	}
 	reading.Wait()
-	equal(t, "calls", calls.Load(), 8)
+	equal(t, "calls", calls.Load(), readers)
 }
