@@ -75,7 +75,7 @@ func (b builder) build(t reflect.Type) decoder {
 			return decodeInterface
 		}
 	case reflect.Struct:
-		if fields := map[string]field{}; b.addFields(fields, t, nil) {
+		if fields := new(fieldTable); b.addFields(fields, t, nil) {
 			return structDecoder(fields)
 		}
 	default:
@@ -87,15 +87,39 @@ func (b builder) build(t reflect.Type) decoder {
 func refuse(*cursor, reflect.Value) bool { return false }
 
 type field struct {
+	name   string
 	index  []int
 	decode *decoder
+}
+
+// fieldTable holds a struct's fields by the length of their names, which is quicker to search than a map.
+type fieldTable [][]field
+
+func (t *fieldTable) add(f field) {
+	for len(*t) <= len(f.name) {
+		*t = append(*t, nil)
+	}
+	(*t)[len(f.name)] = append((*t)[len(f.name)], f)
+}
+
+// find returns nil if there is no such field. No field's name is empty.
+func (t *fieldTable) find(name []byte) *field {
+	if len(name) >= len(*t) {
+		return nil
+	}
+	for at, fields := 0, (*t)[len(name)]; at < len(fields); at++ {
+		if f := &fields[at]; f.name[0] == name[0] && f.name == string(name) {
+			return f
+		}
+	}
+	return nil
 }
 
 var plainName = regexp.MustCompile(`^[-\w$./]*$`)
 
 // addFields adds the fields of a struct and of those that it embeds. It returns false for a struct that needs one of
 // encoding/json's finer rules: for names that clash, embedded pointers, odd names, and the option "string".
-func (b builder) addFields(fields map[string]field, t reflect.Type, index []int) bool {
+func (b builder) addFields(fields *fieldTable, t reflect.Type, index []int) bool {
 	for i := range t.NumField() {
 		f := t.Field(i)
 		tag := f.Tag.Get("json")
@@ -114,10 +138,10 @@ func (b builder) addFields(fields map[string]field, t reflect.Type, index []int)
 		case name == "":
 			name = f.Name
 		}
-		if _, taken := fields[name]; taken {
+		if fields.find([]byte(name)) != nil {
 			return false
 		}
-		fields[name] = field{path, b.decoder(f.Type)}
+		fields.add(field{name, path, b.decoder(f.Type)})
 	}
 	return true
 }

@@ -110,7 +110,10 @@ func (c *coder) buildBytes() {
 	}
 	c.decode = func(d *decoder, p unsafe.Pointer) {
 		if n := d.number() - 1; n >= 0 {
-			*(*[]byte)(p) = append([]byte{}, d.take(n)...)
+			taken := d.take(n)
+			data := make([]byte, len(taken))
+			copy(data, taken)
+			*(*[]byte)(p) = data
 		}
 	}
 }
@@ -125,17 +128,20 @@ func (c *coder) buildSlice() {
 		}
 	}
 	c.decode = func(d *decoder, p unsafe.Pointer) {
-		v := reflect.NewAt(c.goType, p).Elem()
-		switch n := d.number() - 1; {
-		case n == 0:
-			v.Set(reflect.MakeSlice(c.goType, 0, 0))
-		case n > 0:
-			v.Grow(n)
-			v.SetLen(n)
-			for at := range n {
-				element.decode(d, unsafe.Add(v.UnsafePointer(), at*size))
-			}
+		n := d.number() - 1
+		if n < 0 {
+			return
 		}
+		var first unsafe.Pointer
+		if n == 1 { // This saves MakeSlice's second allocation.
+			first = reflect.New(element.goType).UnsafePointer()
+		} else {
+			first = reflect.MakeSlice(c.goType, n, n).UnsafePointer()
+		}
+		for at := range n {
+			element.decode(d, unsafe.Add(first, at*size))
+		}
+		*(*[]struct{})(p) = unsafe.Slice((*struct{})(first), n) // Every slice has the same header.
 	}
 }
 

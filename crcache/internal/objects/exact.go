@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"sync"
 	"unsafe"
+
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/shortstrings"
 )
 
 // JSON and protobuf both lose some of what a Go value holds, such as whether an empty slice is nil. So an object that
@@ -18,10 +20,12 @@ func IsExact(body []byte) bool { return len(body) > 0 && body[0] == 0 }
 
 // Encode encodes what obj points to, so that [Decode] gives a deeply equal value. It returns false for a value that it
 // cannot be sure to restore: one with a cycle, a function, a channel, or a pointer or map in an unexported field.
-func Encode(obj any) (body []byte, ok bool) {
+func Encode(obj any) (body []byte, ok bool) { return appendEncoded(make([]byte, 0, 1024), obj) }
+
+func appendEncoded(dst []byte, obj any) (body []byte, ok bool) {
 	pointer := reflect.ValueOf(obj)
 	c := coderOf(pointer.Type().Elem())
-	e := encoder{body: make([]byte, 1, 1024)}
+	e := encoder{body: append(dst, 0)}
 	e.number(c.id)
 	c.encode(&e, pointer.UnsafePointer())
 	return e.body, !e.refused
@@ -29,7 +33,7 @@ func Encode(obj any) (body []byte, ok bool) {
 
 // Decode fills the zero value that into points to. It keeps no part of the body.
 func Decode(body []byte, into any) error {
-	pointer, d := reflect.ValueOf(into), decoder{body[1:]}
+	pointer, d := reflect.ValueOf(into), decoder{body: body, at: 1}
 	c := coderWithID(d.number())
 	if pointer.Kind() != reflect.Pointer || c.goType != pointer.Type().Elem() {
 		return fmt.Errorf("cache had type *%s, but %T was asked for", c.goType, into)
@@ -78,20 +82,29 @@ func (e *encoder) followValue(c *coder, v reflect.Value) {
 	e.follow(c, held.UnsafePointer())
 }
 
-type decoder struct{ rest []byte }
-
-func (d *decoder) number() int {
-	n, size := binary.Uvarint(d.rest)
-	d.rest = d.rest[size:]
-	return int(n)
+// decoder counts its place, because moving a slice along would write a pointer, which the garbage collector watches.
+type decoder struct {
+	body    []byte
+	at      int
+	strings shortstrings.Allocator
 }
 
-func (d *decoder) take(n int) (taken []byte) {
-	taken, d.rest = d.rest[:n], d.rest[n:]
-	return taken
+func (d *decoder) number() (n int) {
+	for shift := 0; ; shift += 7 {
+		b := d.body[d.at]
+		d.at++
+		if n |= int(b&0x7f) << (shift & 63); b < 0x80 {
+			return n
+		}
+	}
 }
 
-func (d *decoder) text() string { return string(d.take(d.number())) }
+func (d *decoder) take(n int) []byte {
+	d.at += n
+	return d.body[d.at-n : d.at]
+}
+
+func (d *decoder) text() string { return d.strings.String(d.take(d.number())) }
 
 // fresh decodes a new value, and returns a pointer to it.
 func (d *decoder) fresh(c *coder) reflect.Value {

@@ -52,7 +52,7 @@ func decodeTime(c *cursor, v reflect.Value) bool {
 	if !ok || c.peek() != '"' {
 		return decodeUnmarshaler(c, v)
 	}
-	parsed, err := time.Parse(time.RFC3339, string(Unquote(c.value())))
+	parsed, err := time.Parse(time.RFC3339, c.text())
 	t.Time = parsed.Local()
 	return err == nil
 }
@@ -61,7 +61,7 @@ func decodeString(c *cursor, v reflect.Value) bool {
 	if c.peek() != '"' {
 		return c.null()
 	}
-	v.SetString(string(Unquote(c.value())))
+	v.SetString(c.text())
 	return true
 }
 
@@ -103,14 +103,7 @@ func decodeInterface(c *cursor, v reflect.Value) bool {
 func (c *cursor) untyped() (value any, ok bool) {
 	switch kind := c.peek(); kind {
 	case '{':
-		object := map[string]any{}
-		for c.at++; c.more(); {
-			name := string(Unquote(c.name()))
-			if object[name], ok = c.untyped(); !ok {
-				return nil, false
-			}
-		}
-		return object, true
+		return c.untypedObject()
 	case '[':
 		array := []any{}
 		for c.at++; c.more(); array = append(array, value) {
@@ -120,7 +113,7 @@ func (c *cursor) untyped() (value any, ok bool) {
 		}
 		return array, true
 	case '"':
-		return string(Unquote(c.value())), true
+		return c.text(), true
 	case 't', 'f':
 		c.value()
 		return kind == 't', true
@@ -133,6 +126,28 @@ func (c *cursor) untyped() (value any, ok bool) {
 	}
 	fraction, err := strconv.ParseFloat(number, 64)
 	return fraction, err == nil
+}
+
+// untypedObject counts the members before it makes the map, because growing a map costs more than filling it.
+func (c *cursor) untypedObject() (map[string]any, bool) {
+	type member struct {
+		name  string
+		value any
+	}
+	members := make([]member, 0, 16)
+	for c.at++; c.more(); {
+		name := c.text()
+		value, ok := c.untyped()
+		if !ok {
+			return nil, false
+		}
+		members = append(members, member{name, value})
+	}
+	object := make(map[string]any, len(members))
+	for _, m := range members {
+		object[m.name] = m.value
+	}
+	return object, true
 }
 
 // nilable makes a null set a pointer, slice or map to nil.
@@ -185,7 +200,7 @@ func mapDecoder(element *decoder) decoder {
 		}
 		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
 		for c.more() {
-			key.SetString(string(Unquote(c.name())))
+			key.SetString(c.text())
 			value.SetZero()
 			if !(*element)(c, value) {
 				return false
@@ -196,13 +211,13 @@ func mapDecoder(element *decoder) decoder {
 	})
 }
 
-func structDecoder(fields map[string]field) decoder {
+func structDecoder(fields *fieldTable) decoder {
 	return func(c *cursor, v reflect.Value) bool {
 		if !c.open('{') {
 			return c.null()
 		}
 		for c.more() {
-			if f, wanted := fields[string(Unquote(c.name()))]; !wanted {
+			if f := fields.find(c.content()); f == nil {
 				c.value()
 			} else if !(*f.decode)(c, v.FieldByIndex(f.index)) {
 				return false

@@ -7,10 +7,14 @@ package validjson
 
 import (
 	"bytes"
+	"encoding/binary"
 	"iter"
+	"math/bits"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/shortstrings"
 )
 
 // Members yields the names and values of an object as they were written, and nothing for any other value.
@@ -48,30 +52,19 @@ func Unquote(value []byte) []byte {
 	if len(value) < 2 || value[0] != '"' {
 		return nil
 	}
-	if plain(value) {
+	if bytes.IndexByte(value, '\\') < 0 && utf8.Valid(value) {
 		return value[1 : len(value)-1]
 	}
 	out, _ := jsontext.AppendUnquote(nil, value) // It fails only on invalid UTF-8, which it replaces.
 	return out
 }
 
-// plain reports whether a string has no escape and is valid UTF-8. For the short strings that most are, one loop is
-// quicker than two calls.
-func plain(value []byte) bool {
-	for i, b := range value {
-		if b == '\\' || b >= utf8.RuneSelf || i == shortString {
-			return bytes.IndexByte(value[i:], '\\') < 0 && utf8.Valid(value[i:])
-		}
-	}
-	return true
-}
-
-const shortString = 24
-
 // cursor is a place in a document.
 type cursor struct {
 	data []byte
 	at   int
+
+	strings shortstrings.Allocator
 }
 
 // peek skips white space and separators, and returns the next byte, or 0 at the end.
@@ -111,6 +104,30 @@ func (c *cursor) name() []byte {
 	c.at = stringEnd(c.data, start)
 	return c.data[start:c.at]
 }
+
+// content takes the string that peek or more has found, and returns what [Unquote] would. Most strings are short and
+// plain ASCII, and one look at eight bytes at a time finds both that and their end.
+func (c *cursor) content() []byte {
+	const ones, highBits, short = 0x0101010101010101, 0x8080808080808080, 64
+	data, start := c.data, c.at+1
+	for at := start; at < start+short && at+8 <= len(data); at += 8 {
+		word := binary.LittleEndian.Uint64(data[at:])
+		// The lowest bit that is set marks the first quote, backslash or byte that is not ASCII.
+		marks := (word | ((word ^ ones*'"') - ones) | ((word ^ ones*'\\') - ones)) & highBits
+		if marks == 0 {
+			continue
+		}
+		if at += bits.TrailingZeros64(marks) / 8; data[at] == '"' {
+			c.at = at + 1
+			return data[start:at]
+		}
+		break
+	}
+	return Unquote(c.name())
+}
+
+// text is content as a string of its own.
+func (c *cursor) text() string { return c.strings.String(c.content()) }
 
 // value takes the value that comes next.
 func (c *cursor) value() []byte {
