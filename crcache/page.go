@@ -14,8 +14,8 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
-// The field of a protobuf envelope that holds its body, and the fields of every list.
-const envelopeBodyField, listMetadataField, listItemField protowire.Number = 2, 1, 2
+// The fields of every list's protobuf message.
+const listMetadataField, listItemField protowire.Number = 1, 2
 
 var errNotAList = errors.New("the reply is not a list")
 

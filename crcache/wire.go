@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -30,15 +31,30 @@ func (o *wireObject) Unpack(dst []byte) ([]byte, error) { return append(dst, o.B
 // protobufMagic starts the envelope of every protobuf reply.
 var protobufMagic = []byte("k8s\x00")
 
-// openEnvelope returns the body of a reply. For protobuf it also returns the type, which the body lacks.
-func openEnvelope(reply []byte) ([]byte, metav1.TypeMeta, error) {
-	wrapped, isProtobuf := bytes.CutPrefix(reply, protobufMagic)
+// The fields of an envelope.
+const envelopeTypeField, envelopeBodyField protowire.Number = 1, 2
+
+// openEnvelope returns the body of a reply, without the copy that runtime.Unknown would make. For protobuf it also returns
+// the type, which the body lacks.
+func openEnvelope(reply []byte) (body []byte, typeMeta runtime.TypeMeta, err error) {
+	rest, isProtobuf := bytes.CutPrefix(reply, protobufMagic)
 	if !isProtobuf {
-		return bytes.TrimSpace(reply), metav1.TypeMeta{}, nil
+		return bytes.TrimSpace(reply), typeMeta, nil
 	}
-	var envelope runtime.Unknown
-	err := envelope.Unmarshal(wrapped)
-	return envelope.Raw, metav1.TypeMeta{APIVersion: envelope.APIVersion, Kind: envelope.Kind}, err
+	for len(rest) > 0 && err == nil {
+		field, _, size := protowire.ConsumeField(rest)
+		if size < 0 {
+			return nil, typeMeta, protowire.ParseError(size)
+		}
+		value, _ := protowire.ConsumeBytes(rest[protowire.SizeTag(field):size])
+		switch rest = rest[size:]; field {
+		case envelopeTypeField:
+			err = typeMeta.Unmarshal(value)
+		case envelopeBodyField:
+			body = value
+		}
+	}
+	return body, typeMeta, err
 }
 
 // lenient accepts the JSON that client-go accepts.
@@ -68,18 +84,18 @@ type bodyDecoder struct{ stock runtime.Decoder }
 func (d bodyDecoder) Decode(reply []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
 	body, typeMeta, err := openEnvelope(reply)
 	var obj *wireObject
-	if err == nil && !isStatus(typeMeta) {
+	if err == nil && !isStatus(typeMeta.APIVersion, typeMeta.Kind) {
 		obj, err = readObject(body)
 	}
 	switch {
 	case err != nil:
 		return nil, nil, fmt.Errorf("decoding the server's reply: %w", err)
-	case obj == nil || isStatus(obj.TypeMeta):
+	case obj == nil || isStatus(obj.APIVersion, obj.Kind):
 		return d.stock.Decode(reply, defaults, into)
 	}
 	return obj, defaults, nil
 }
 
-func isStatus(t metav1.TypeMeta) bool {
-	return t.Kind == "Status" && (t.APIVersion == "v1" || t.APIVersion == "")
+func isStatus(apiVersion, kind string) bool {
+	return kind == "Status" && (apiVersion == "v1" || apiVersion == "")
 }

@@ -98,14 +98,13 @@ func (i *informer) pack(item any) (_ any, err error) {
 	if !ok || i.shared.Type == nil || reflect.TypeOf(item) != reflect.PointerTo(i.shared.Type) || reflect.ValueOf(item).IsNil() {
 		return item, nil
 	}
-	body, exact := objects.Encode(item)
-	if !exact {
-		return item, nil
-	}
-	i.encodedBytes.Add(int64(len(body)))
-	header := rawjson.HeaderOf(accessor)
-	header.Labels = nil // Listers match the labels of decoded objects.
-	return i.packer.Pack(&encoded{obj, header, body})
+	objects.WithEncoded(item, func(body []byte) {
+		i.encodedBytes.Add(int64(len(body)))
+		header := rawjson.HeaderOf(accessor)
+		header.Labels = nil // Listers match the labels of decoded objects.
+		item, err = i.packer.Pack(&encoded{obj, header, body})
+	})
+	return item, err
 }
 
 // unpack returns an item as client-go's own informer would hold it.

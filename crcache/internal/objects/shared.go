@@ -17,17 +17,29 @@ type Body interface {
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
+func release(buffer *[]byte) {
+	clear(*buffer) // The pool may outlive a Secret.
+	buffers.Put(buffer)
+}
+
 // Read calls use with the bytes of a body, of which it must keep none.
 func Read(body Body, use func([]byte) error) (err error) {
 	buffer := buffers.Get().(*[]byte)
-	defer func() {
-		clear(*buffer) // The pool may outlive a Secret.
-		buffers.Put(buffer)
-	}()
+	defer release(buffer)
 	if *buffer, err = body.Unpack((*buffer)[:0]); err != nil {
 		return err
 	}
 	return use(*buffer)
+}
+
+// WithEncoded calls use with what [Encode] would return, unless that refuses the object. It must keep none of the bytes.
+func WithEncoded(obj any, use func([]byte)) {
+	buffer := buffers.Get().(*[]byte)
+	defer release(buffer)
+	var ok bool
+	if *buffer, ok = appendEncoded((*buffer)[:0], obj); ok {
+		use(*buffer)
+	}
 }
 
 // Shared gives every reader of an entry the same object, for as long as any of them holds it. It is safe for concurrent use.

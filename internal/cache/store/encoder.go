@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"fmt"
-	"unsafe"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -57,6 +56,6 @@ func (encode Encoder) Plain(obj runtime.Object) (*Entry, error) {
 		return nil, err
 	}
 	e := newEntry(h)
-	e.base, e.body = notPacked, unsafe.String(unsafe.SliceData(text), len(text))
+	e.base, e.body = notPacked, stringOf(text)
 	return e, nil
 }

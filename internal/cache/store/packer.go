@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -101,7 +102,11 @@ func (p *Packer) pack(h rawjson.Header, text []byte) *Entry {
 	}
 	switch {
 	case p.secret || len(p.first) <= fewObjects:
-		e.base, e.body = fixedDictionary, string(c.pack(e, fixedDictionary, text))
+		// A body that goes to the file needs no copy.
+		e.base, e.body = fixedDictionary, stringOf(c.pack(e, fixedDictionary, text))
+		e = p.place(c, e)
+		e.body = strings.Clone(e.body)
+		return e
 	case h.Controller == nil:
 		p.dictionary.pack(c, e, text)
 	default:

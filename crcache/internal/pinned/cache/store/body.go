@@ -58,6 +58,9 @@ func (c *codec) load(base *Entry) {
 // bytesOf shares the memory of a string, so the result must only be read.
 func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
 
+// stringOf shares the memory of a slice, which must not change while the result is in use.
+func stringOf(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
 // text returns an entry's text, which is valid until the codec's next use. It fails only with [ErrBodyLost].
 func (c *codec) text(e *Entry) (_ []byte, err error) {
 	body := bytesOf(e.body)
