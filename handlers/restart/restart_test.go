@@ -2,7 +2,6 @@ package restart_test
 
 import (
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -21,21 +20,13 @@ import (
 // The recipe watches every namespace, so this test is not parallel.
 func TestRecipeUnderItsPrintedRoles(t *testing.T) {
 	s, file := newScenario(t), cluster.Path("examples/recipes/restart-on-change.yaml")
-	binary, err := cluster.Binary(t.Context())
-	cluster.Must(t, err)
-	roles, err := exec.CommandContext(t.Context(), binary, "rbac", "--spec", file, "--namespace", s.NS, "--service-account", s.NS).Output()
-	cluster.Must(t, err)
-	s.Cluster.MustApply(t, s.NS, string(roles)+"\n---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: "+s.NS+"}")
-	user, err := s.Cluster.ServiceAccount(t.Context(), s.NS, s.NS)
-	cluster.Must(t, err)
-
 	pod := "containers: [{name: a, image: a, " + bothSources + "}]"
 	s.Apply(manifest("Deployment", "labelled", `labels: {restart-on-change: "true"}`, "strategy: {type: Recreate}", pod))
 	s.Apply(manifest("StatefulSet", "set", auto, "podManagementPolicy: Parallel", pod))
 	s.Apply(manifest("DaemonSet", "daemon", auto, "", pod))
 	s.Apply(manifest("Deployment", "plain", "", "", pod))
 	old := map[string]corev1.Pod{"labelled": s.pod("labelled"), "set": s.pod("set"), "daemon": s.pod("daemon")}
-	s.Run(ReadFile(t, file), user.Config)
+	s.Run(ReadFile(t, file), s.PrintedRoles(file))
 	s.records(3)
 	s.Settle()
 	if patches := s.Proxy.Requests(cluster.On("patch", "")); len(patches) > 0 {

@@ -1,0 +1,73 @@
+package restart_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/watchwright/watchwright/test/childrentest"
+	"github.com/watchwright/watchwright/test/cluster"
+)
+
+func TestAutoReloadAllSparesOnlyWhatOptsOut(t *testing.T) {
+	t.Parallel()
+	s := newScenario(t)
+	for name, annotations := range map[string]string{
+		"plain":      "",
+		"off":        `reloader.stakater.com/auto: "false"`,
+		"no-secrets": `secret.reloader.stakater.com/auto: "false"`,
+		"excluding":  "secrets.exclude.reloader.stakater.com/reload: shared",
+	} {
+		s.Apply(manifest("Deployment", "'"+name+"'", "annotations: {"+annotations+"}", "replicas: 0", "containers: [{name: a, image: a, "+bothSources+"}]"))
+	}
+	s.run("autoReloadAll: true")
+	s.records(3)
+	s.Patch("Secret shared", "stringData: {mine: b}")
+	s.Await("Deployment plain", stamped)
+	s.quiet()
+	for _, name := range []string{"off", "no-secrets", "excluding"} {
+		cluster.Must(t, Equal("the stamp of "+name, stampOf(s.Await("Deployment "+name)), ""))
+	}
+	s.Patch("ConfigMap settings", "data: {level: debug}")
+	s.Await("Deployment no-secrets", stamped)
+	s.Await("Deployment excluding", stamped)
+	s.quiet()
+	cluster.Must(t, Equal("the stamp of off", stampOf(s.Await("Deployment off")), ""))
+}
+
+func TestAWorkloadPastTheSourceLimitIsToldAndLosesNoChange(t *testing.T) {
+	s := start(t, "Recreate")
+	name := func(count int) {
+		var names []string
+		for i := range count {
+			names = append(names, fmt.Sprint("c", i))
+		}
+		s.Patch("Deployment app", "metadata: {annotations: {configmap.reloader.stakater.com/reload: '"+strings.Join(names, ",")+"'}}")
+	}
+	name(999) // The Pod uses two more.
+	s.Warned("app", "TooManySources", "1001 ConfigMaps and Secrets; the limit is 1000")
+	s.Patch("ConfigMap settings", "data: {level: debug}")
+	s.wantRollouts(0)
+	name(998)
+	s.wantRollouts(1)
+}
+
+func TestAStampThatKeepsBeingRemovedIsSetLessAndLessOften(t *testing.T) {
+	s := start(t, "RollingUpdate")
+	changed := time.Now()
+	s.Patch("ConfigMap settings", "data: {level: debug}")
+	// Load can only make a restart later.
+	earliest := changed
+	for i, delays := range []time.Duration{1, 0, 1, 3} {
+		if i > 0 {
+			s.Patch("Deployment app", "spec: {template: {metadata: {annotations: null}}}")
+		}
+		s.Await("Deployment app", stamped)
+		if earliest = earliest.Add(delays * delay); time.Now().Before(earliest) {
+			t.Errorf("restart %d came after %s, want at least %s", i, time.Since(changed), earliest.Sub(changed))
+		}
+	}
+	s.wantRollouts(1)
+	WantText(t, s.Events(), "again, because an edit undid the rollout")
+}
