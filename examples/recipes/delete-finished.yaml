@@ -34,7 +34,7 @@ handlers:
         keptPods: # They would go with their Job.
           apiVersion: v1
           kind: Pod
-          labelSelector: '${object.?spec.selector.orValue({"controller-uid": object.metadata.uid})}'
+          labelSelector: ${object.?spec.selector.orValue("batch.kubernetes.io/controller-uid=none")}
           annotationSelector: watchwright.dev/keep=true
       variables:
         ends: [Complete, Succeeded, Failed]

@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/handlers/internal/related"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -88,10 +87,10 @@ func (p *planner) list(ctx context.Context, in *input, s related.Selection, reso
 		if err != nil {
 			yield(nil, err)
 		} else if !known {
-			w := ondemand.MetadataWatch(s.Scope, s.Selector.String())
-			if w.MetadataOnly = false; len(p.watches) >= maxExactWatches {
-				w = p.handler.sharedWatch(in, s, resource)
-			}
+			candidates := p.handler.watchesFor(in, s, resource)
+			w := candidates[slices.IndexFunc(candidates, func(c candidate) bool {
+				return len(p.watches) < c.limit || p.watches[fmt.Sprint(c.Watch)].Name != ""
+			})].Watch
 			if key := fmt.Sprint(w); p.watches[key].Name == "" {
 				w.Name = rowName(p.handler.nodes[slices.IndexFunc(p.handler.nodes, func(n *node) bool { return n.input == in })])
 				p.watches[key] = w

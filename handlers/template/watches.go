@@ -4,10 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"math"
+	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
@@ -44,12 +48,14 @@ func (s *watchedSource) settled(c *desiredChild) bool {
 func (s *watchedSource) list(ctx context.Context, in *input, selection related.Selection, resource engine.Resource) iter.Seq2[json.RawMessage, error] {
 	parent := s.parent.Ref.Key()
 	s.inputs.AddSelection(parent, selection)
-	w := ondemand.MetadataWatch(selection.Scope, selection.Selector.String())
-	w.MetadataOnly, w.AnnotationSelector = false, selection.Query().AnnotationSelector
-	acquired, err := s.inputWatches.TryAcquire(parent, w, s.exactWatches)
-	if !acquired && err == nil {
-		w = s.sharedWatch(in, selection, resource)
-		err = s.inputWatches.Acquire(parent, w)
+	var w watchconfig.Watch
+	var err error
+	for _, c := range s.watchesFor(in, selection, resource) {
+		var acquired bool
+		w = c.Watch
+		if acquired, err = s.inputWatches.TryAcquire(parent, w, c.limit); acquired || err != nil {
+			break
+		}
 	}
 	if s.watches = append(s.watches, w); err == nil {
 		err = s.inputWatches.Await(ctx, w)
@@ -80,6 +86,38 @@ func (s *watchedSource) listByMetadata(ctx context.Context, q engine.Query) iter
 			}
 		}
 	}
+}
+
+// candidate is a watch that can serve an input. It is not started while the handler has limit or more.
+type candidate struct {
+	watchconfig.Watch
+	limit int
+}
+
+// watchesFor returns the watches that cover a selection, narrowest first. The last has no limit.
+func (h *handler) watchesFor(in *input, selection related.Selection, resource engine.Resource) []candidate {
+	exact := ondemand.MetadataWatch(selection.Scope, selection.Selector.String())
+	exact.MetadataOnly, exact.AnnotationSelector = false, selection.Query().AnnotationSelector
+	all := []candidate{{exact, h.exactWatches}}
+	if keys := requiredKeys(selection.Selector); keys != "" && !in.selector.isLiteral() {
+		// Selectors that are worked out for each object usually differ only in their values.
+		byKeys := h.sharedWatch(in, selection, resource)
+		byKeys.LabelSelector = keys
+		all = append(all, candidate{byKeys, h.exactWatches + h.exactWatches/5 + 1})
+	}
+	return append(all, candidate{h.sharedWatch(in, selection, resource), math.MaxInt})
+}
+
+// requiredKeys returns a selector for the objects that have every label that this one requires.
+func requiredKeys(selector labels.Selector) string {
+	var keys []string
+	terms, _ := selector.Requirements()
+	for _, term := range terms {
+		if !term.Matches(labels.Set{}) {
+			keys = append(keys, term.Key())
+		}
+	}
+	return strings.Join(slices.Compact(keys), ",")
 }
 
 // sharedWatch returns a watch that covers an input for every object: it selects only by what the spec has as plain text. If
