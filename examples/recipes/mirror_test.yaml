@@ -73,3 +73,5 @@ cases:
     steps:
       - delete: [ConfigMap infra/ca]
         expect: {error: left alone, deletions: [ConfigMap shop/ca]}
+      - delete: [ConfigMap infra/other]
+        expect: {error: left alone, deletions: [ConfigMap shop/other]}

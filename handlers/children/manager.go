@@ -30,6 +30,10 @@ type Options struct {
 	Prune func(child engine.Key, role string) PrunePolicy
 	// Dependents maps a role to all the roles that depend on it, directly or not. A child outlives those that depend on it.
 	Dependents map[string][]string
+	// Lists are the roles that have a child for each item of a list. An item that leaves does not wait for the others to be made.
+	Lists []string
+	// Childless says that the handler makes no children. Only then may a watch of its parents have the kind "*".
+	Childless bool
 	// PruneUnselected makes [Manager.Handle] prune the children of a parent that the watches no longer select, and treat the
 	// handler's own children and their descendants as not selected. Otherwise such a parent keeps its children.
 	PruneUnselected bool
@@ -73,7 +77,9 @@ func New(setup engine.Setup, options Options) (*Manager, error) {
 	}
 	m.childWatches, m.parentWatches = ondemand.New(m.client, "children"), ondemand.New(m.client, "parent")
 	for _, w := range setup.Watches() {
-		if w.Owner == nil {
+		if w.Owner == nil && w.AllKinds() && !options.Childless {
+			return nil, fmt.Errorf(`watch %q has the kind "*", but a handler with children needs each kind of parent named`, w.Name)
+		} else if w.Owner == nil {
 			m.parents = append(m.parents, w)
 		}
 	}
@@ -140,6 +146,9 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 		return engine.Result{}, nil
 	}
 	if err != nil {
+		if m.options.Childless && errors.Is(err, engine.ErrKindNotServed) {
+			m.forget(key) // If its CRD has gone for good, this is the last reconcile.
+		}
 		return engine.Result{}, err
 	}
 	if p.Selected, err = m.client.Selected(ctx, p.Ref); err != nil {
@@ -247,7 +256,7 @@ func (m *Manager) listParents(ctx context.Context, w watchconfig.Watch) iter.Seq
 }
 
 func (m *Manager) isParentKind(kind schema.GroupKind) bool {
-	return slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return w.GroupVersionKind().GroupKind() == kind })
+	return slices.ContainsFunc(m.parents, func(w watchconfig.Watch) bool { return w.Covers(kind) })
 }
 
 func (m *Manager) isParentKindName(kind string) bool {

@@ -131,7 +131,7 @@ func (r pruneRules) fate(parent *record, e entry, live metav1.Object, pass *prog
 		if len(pass.unfinished) > 0 {
 			return Postponed
 		}
-	case pass.desired[role] > 0 && pass.existing[role] == 0:
+	case pass.desired[role] > 0 && pass.existing[role] == 0 && (!slices.Contains(r.Lists, role) || HoldsData(e.GroupKind)):
 		return Postponed // Its role has got a new name, which the server may refuse.
 	case pass.desired[role] == 1 && pass.unfinished.HasAny(r.Dependents[role]...):
 		return Postponed // What depends on it does not point at its successor yet.

@@ -35,6 +35,7 @@ func TestFate(t *testing.T) {
 			p.unfinished.Insert(unfinished)
 		}
 	}
+	refusedItem := func(p *progress) { p.add("list", false) }
 	for name, c := range map[string]struct {
 		situation
 		want Fate
@@ -58,12 +59,14 @@ func TestFate(t *testing.T) {
 		"with no role any child may succeed it":  {situation{wantedUnder: "now", pass: undecided("b")}, Postponed},
 		"its successor is refused":               {situation{role: "a", wantedUnder: "now", pass: children("a", false)}, Postponed},
 		"one other item is refused":              {situation{role: "a", wantedUnder: "now", pass: children("a", true, false)}, Deleted},
+		"every other item of a list is refused":  {situation{role: "list", wantedUnder: "now", pass: refusedItem}, Deleted},
+		"the same for a claim":                   {situation{kind: "PersistentVolumeClaim", role: "list", wantedUnder: "now", policy: PruneDelete, pass: refusedItem}, Postponed},
 		"a dependent has not moved":              {situation{role: "a", wantedUnder: "now", pass: children("dependent", true)}, Postponed},
 		"a list shrinks under a dependent":       {situation{role: "a", wantedUnder: "now", pass: children("dependent", true, true)}, Deleted},
 		"nothing succeeds it":                    {situation{role: "a", wantedUnder: "now", pass: children("dependent")}, Deleted},
 	} {
 		rules := pruneRules{digest: "now", confirmed: c.confirmed, Options: &Options{
-			Prune: func(engine.Key, string) PrunePolicy { return c.policy }, Dependents: map[string][]string{"a": {"dependent"}},
+			Prune: func(engine.Key, string) PrunePolicy { return c.policy }, Dependents: map[string][]string{"a": {"dependent"}}, Lists: []string{"list"},
 		}}
 		live, pass := withRole(c.role), newProgress(nil)
 		live.Annotations[keepAnnotation] = fmt.Sprint(c.kept)

@@ -21,7 +21,7 @@ func (m *Manager) Run(ctx context.Context) error {
 // enqueueUnselected enqueues the parents that are still managed but left the selectors while the handler was not running.
 func (m *Manager) enqueueUnselected(ctx context.Context) error {
 	for _, w := range m.parents {
-		if w.LabelSelector == "" && w.AnnotationSelector == "" && w.FieldSelector == "" && w.NamespaceSelector == "" {
+		if m.options.Childless || w.LabelSelector+w.AnnotationSelector+w.FieldSelector+w.NamespaceSelector == "" {
 			continue
 		}
 		for meta, err := range m.listParents(ctx, w) {

@@ -104,14 +104,17 @@ func (p *program) writesStatus() bool { return p.status != nil || p.readyConditi
 // childOptions tells package children what the template says of pruning.
 func (p *program) childOptions() children.Options {
 	policies := map[string]children.PrunePolicy{}
+	var lists []string
 	for _, n := range p.nodes {
 		if n.child != nil {
-			policies[n.name] = n.child.policy.Prune
+			if policies[n.name] = n.child.policy.Prune; n.isList() {
+				lists = append(lists, n.name)
+			}
 		}
 	}
 	return children.Options{
 		Prune:      func(_ engine.Key, role string) children.PrunePolicy { return policies[role] },
-		Dependents: p.dependents(), PruneUnselected: true,
+		Dependents: p.dependents(), Lists: lists, Childless: !p.hasChildren, PruneUnselected: true,
 	}
 }
 
