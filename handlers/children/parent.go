@@ -34,6 +34,7 @@ type Parent struct {
 	savedRecord   string
 	wantFinalizer bool
 	removal       removal
+	reserved      reservations
 	// managerSuffix is set by WriteSensitive.
 	managerSuffix string
 	// hadChildren says that the inventory listed children when the reconcile began.
@@ -108,7 +109,7 @@ func (p *Parent) Save(ctx context.Context) (err error) {
 	needsFinalizer = needsFinalizer && p.mayHaveFinalizer()
 	witnessing := !p.owner.witnessed && !p.ending() && needsFinalizer && p.owner.needsFinalizer()
 	saved := p.owner.record
-	saved.witnessed = saved.witnessed || witnessing
+	saved.witnessed, saved.inventory = saved.witnessed || witnessing, p.reserved.addTo(saved.inventory)
 	var value string
 	if hasChildren || needsFinalizer {
 		if value, err = saved.encode(p.owner.uid, maxStoredBytes); err != nil {
@@ -133,8 +134,9 @@ func (p *Parent) Save(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("recording the children on the parent: %w", err)
 	}
+	p.owner.witnessed, p.reserved.stored = saved.witnessed, true
 	// When a write completes a deletion, the server replies with the object as it was before the write.
-	if p.savedRecord, p.owner.witnessed = value, saved.witnessed; !needsFinalizer {
+	if p.savedRecord = value; !needsFinalizer {
 		p.Object.SetFinalizers(p.m.finalizers.wanted(p.Object, false))
 	}
 	return nil

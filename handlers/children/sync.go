@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,6 +19,9 @@ import (
 
 // establishTimeout is how long a reconcile waits for the server to serve the kinds that the set's own CRDs define.
 const establishTimeout = 20 * time.Second
+
+// maxParallelCreates bounds the requests of one reconcile.
+const maxParallelCreates = 8
 
 var errHoldsData = errors.New(`it holds data, so it is not recreated unless its entry in the spec has "prune: Delete"`)
 
@@ -75,7 +79,7 @@ type syncer struct {
 func newSyncer(p *Parent, plan *Plan) *syncer {
 	return &syncer{
 		Parent: p, plan: plan, progress: newProgress(plan.options.Undecided), failed: map[id]bool{},
-		first: !p.state.synced && !p.hadChildren,
+		first: p.IsNew(),
 	}
 }
 
@@ -105,13 +109,35 @@ func (s *syncer) applyStage(ctx context.Context, stage int) error {
 		c.uid = pending
 		s.owner.inventory[c.id] = c.entry
 	}
-	if err := s.Save(ctx); err != nil {
-		return err
+	if slices.ContainsFunc(missing, func(c *child) bool { return !s.reserved.covers(c.id) }) {
+		if err := s.Save(ctx); err != nil {
+			return err
+		}
 	}
-	for _, c := range missing {
-		s.recordResult(c, s.createChild(ctx, c))
-	}
+	s.createAll(ctx, missing)
 	return ctx.Err()
+}
+
+// createAll keeps the order between kinds, since a Pod needs its ServiceAccount. Neighbours of one kind are created side by side.
+func (s *syncer) createAll(ctx context.Context, missing []*child) {
+	for len(missing) > 0 {
+		batch := missing[:min(len(missing), maxParallelCreates)]
+		if end := slices.IndexFunc(batch, func(c *child) bool { return c.GroupKind != batch[0].GroupKind }); end > 0 {
+			batch = batch[:end]
+		}
+		replies, errs := make([]*unstructured.Unstructured, len(batch)), make([]error, len(batch))
+		var creates sync.WaitGroup
+		for i, c := range batch {
+			if errs[i] = s.watch(c.entry); errs[i] == nil {
+				creates.Go(func() { replies[i], errs[i] = s.api.create(ctx, c) })
+			}
+		}
+		creates.Wait()
+		for i, c := range batch {
+			s.recordResult(c, s.finishCreate(ctx, c, replies[i], errs[i]))
+		}
+		missing = missing[len(batch):]
+	}
 }
 
 // established waits until the child's kind is served.
@@ -147,11 +173,9 @@ func (s *syncer) syncChild(ctx context.Context, c *child) (absent bool, err erro
 	return s.syncLive(ctx, c)
 }
 
-// missOptions saves a request for each child of a new parent, by taking a name to be free if the cache lacks it. If it is
-// not, the create fails, but the inventory has called another's object pending for a moment. That is harmless only where
-// whoever could forge the marks could just as well set an owner reference.
+// missOptions saves a request for each child of a new parent, by taking a name to be free if the cache lacks it.
 func (s *syncer) missOptions(c *child) []engine.ReadOption {
-	if s.first && s.owner.canHaveOwnerRef(c.id) && !kept(c.body) {
+	if (s.first || s.reserved.covers(c.id)) && s.owner.mayPresumeFree(c.id, c.body) {
 		return []engine.ReadOption{engine.TrustMiss()}
 	}
 	return nil
@@ -309,11 +333,7 @@ func (s *syncer) handleTakenName(c *child, live metav1.Object) error {
 	return nil
 }
 
-func (s *syncer) createChild(ctx context.Context, c *child) error {
-	if err := s.watch(c.entry); err != nil {
-		return err
-	}
-	live, err := s.api.create(ctx, c)
+func (s *syncer) finishCreate(ctx context.Context, c *child, live *unstructured.Unstructured, err error) error {
 	if apierrors.IsAlreadyExists(err) && s.missOptions(c) != nil {
 		s.owner.forget(c.id)
 		if absent, syncErr := s.syncLive(ctx, c); !absent {
@@ -373,8 +393,11 @@ func (s *syncer) recordError(child id, err error) {
 func (s *syncer) finish(ctx context.Context) (Outcome, error) {
 	s.reportDeleted(ctx)
 	s.heldChildren, s.retainedChildren, s.pruned = s.held, s.retained, true
-	if err := s.Save(ctx); err != nil {
-		return s.Outcome, err
+	if !s.Changed || !s.reserved.open(s.owner.inventory) {
+		s.reserved = reservations{}
+		if err := s.Save(ctx); err != nil {
+			return s.Outcome, err
+		}
 	}
 	const shown = 5
 	if more := len(s.errs) - shown; more > 0 {

@@ -14,6 +14,16 @@ import (
 // server with a dry run, and remembers a mismatch until either object changes. Its error matches [ErrInvalid] as that of
 // [Parent.Plan] does.
 func (p *Parent) UpToDate(ctx context.Context, desired Child) (bool, error) {
+	return p.upToDate(ctx, desired, true)
+}
+
+// Unchanged is [Parent.UpToDate] without the dry run for a child that is updated [InPlace]. Use it where [Parent.Sync] is going
+// to write the child anyway.
+func (p *Parent) Unchanged(ctx context.Context, desired Child) (bool, error) {
+	return p.upToDate(ctx, desired, desired.strategy() != InPlace)
+}
+
+func (p *Parent) upToDate(ctx context.Context, desired Child, dryRun bool) (bool, error) {
 	plan, err := p.plan(ctx, []Child{desired}, PlanOptions{AllowOtherNamespaces: true})
 	if err != nil || plan.Len() == 0 {
 		return false, err
@@ -31,6 +41,9 @@ func (p *Parent) UpToDate(ctx context.Context, desired Child) (bool, error) {
 	}
 	if p.owner.recallDeviation(c, live); !p.owner.outdated(c, live) || c.strategy == Recreate && p.m.rules.protectsData(c.entry, live) {
 		return true, nil
+	}
+	if !dryRun {
+		return false, nil
 	}
 	known, verified := p.owner.verified.get(c.id)
 	mismatch := digest([]any{c.desired, p.owner.appliedFields(live).Object})

@@ -29,6 +29,9 @@ func (p *Parent) childWatch(e entry) watchconfig.Watch {
 
 // watch is called only for a child that is verified or desired, so that a forged inventory cannot start a watch.
 func (p *Parent) watch(e entry) error {
+	if p.awaited[engine.Ref{Kind: e.ref().Kind, Namespace: e.namespace}] {
+		return nil
+	}
 	return p.m.childWatches.Acquire(p.Ref.Key(), p.childWatch(e))
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
@@ -38,8 +40,8 @@ type Cluster struct {
 	spec       *watchconfig.Spec
 	namespaced func(schema.GroupVersionKind) bool
 	objects    map[engine.Key]stored
-	// order has the keys of objects, the oldest first.
-	order []engine.Key
+	// index has each object under all the terms that it has ever had.
+	index map[term]sets.Set[engine.Key]
 	// definitions holds the CRDs among the objects.
 	definitions map[schema.GroupKind]*unstructured.Unstructured
 	// declared holds the CRDs of the spec's own kinds, whose schemas are applied.
@@ -55,13 +57,15 @@ type stored struct {
 	*unstructured.Unstructured
 	// applied holds what each field manager has last applied.
 	applied map[string][]byte
+	// created is the cluster's version at the object's creation.
+	created int
 }
 
 // New returns an empty cluster in which a spec runs. namespaced gives the scope of a kind whose CRD it does not hold.
 func New(spec *watchconfig.Spec, now time.Time, namespaced func(schema.GroupVersionKind) bool) *Cluster {
 	c := &Cluster{
 		Now: now, spec: spec, namespaced: namespaced, declared: map[schema.GroupVersionKind]*crd.Definition{},
-		objects: map[engine.Key]stored{}, definitions: map[schema.GroupKind]*unstructured.Unstructured{},
+		objects: map[engine.Key]stored{}, index: map[term]sets.Set[engine.Key]{}, definitions: map[schema.GroupKind]*unstructured.Unstructured{},
 	}
 	for _, d := range spec.CRDs() {
 		c.declared[d.Defines()] = d
@@ -91,8 +95,8 @@ func (c *Cluster) Get(key engine.Key) *unstructured.Unstructured { return c.obje
 
 // All returns a copy of each object, the oldest first.
 func (c *Cluster) All() []*unstructured.Unstructured {
-	all := make([]*unstructured.Unstructured, len(c.order))
-	for i, key := range c.order {
+	all := make([]*unstructured.Unstructured, len(c.objects))
+	for i, key := range c.oldestFirst(maps.Keys(c.objects)) {
 		all[i] = c.Get(key)
 	}
 	return all
@@ -233,11 +237,17 @@ func (c *Cluster) Update(obj *unstructured.Unstructured) (*unstructured.Unstruct
 		obj.SetUID(cmp.Or(obj.GetUID(), types.UID(fmt.Sprintf("00000000-0000-0000-0000-%012d", c.version))))
 		obj.SetCreationTimestamp(metav1.NewTime(cmp.Or(obj.GetCreationTimestamp().Time, c.Now)))
 		obj.SetGeneration(max(obj.GetGeneration(), 1))
-		old.applied, c.order = map[string][]byte{}, append(c.order, key)
+		old.applied, old.created = map[string][]byte{}, c.version
 	}
 	c.version++
 	obj.SetResourceVersion(strconv.Itoa(c.version))
-	c.objects[key] = stored{obj, old.applied}
+	c.objects[key] = stored{obj, old.applied, old.created}
+	for _, t := range termsOf(key, obj.GetLabels()) {
+		if c.index[t] == nil {
+			c.index[t] = sets.Set[engine.Key]{}
+		}
+		c.index[t].Insert(key)
+	}
 	c.define(obj)
 	return obj.DeepCopy(), nil
 }
@@ -292,7 +302,6 @@ func (c *Cluster) Delete(key engine.Key) {
 		return
 	}
 	delete(c.objects, key)
-	c.order = slices.DeleteFunc(c.order, func(other engine.Key) bool { return other == key })
 	obj.SetDeletionTimestamp(&metav1.Time{Time: c.Now})
 	c.gone, c.outcome.Deleted = append(c.gone, obj.Unstructured), append(c.outcome.Deleted, key)
 	c.version++

@@ -3,6 +3,8 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -29,7 +31,7 @@ func (c *Cluster) Each(_ context.Context, q engine.Query, visit func(*unstructur
 	if err != nil {
 		return err
 	}
-	for _, key := range slices.Clone(c.order) {
+	for _, key := range c.candidates(q, byLabel, byField) {
 		obj := c.objects[key]
 		if obj.Unstructured == nil || obj.GroupVersionKind() != q.Kind || !slices.Contains([]string{"", key.Namespace}, q.Namespace) {
 			continue
@@ -45,6 +47,41 @@ func (c *Cluster) Each(_ context.Context, q engine.Query, visit func(*unstructur
 		}
 	}
 	return nil
+}
+
+// term is a kind, alone or with a namespace, a name or a label.
+type term struct {
+	engine.Key
+	label string
+}
+
+func termsOf(key engine.Key, set labels.Set) []term {
+	kind, inNamespace, named := key, key, key
+	kind.Namespace, kind.Name, inNamespace.Name, named.Namespace = "", "", "", ""
+	terms := []term{{Key: kind}, {Key: inNamespace}, {Key: named}, {Key: key}}
+	for name, value := range set {
+		terms = append(terms, term{kind, name + "=" + value})
+	}
+	return terms
+}
+
+// candidates returns the objects under the rarest term that a query requires.
+func (c *Cluster) candidates(q engine.Query, byLabel labels.Selector, byField fields.Selector) []engine.Key {
+	name, _ := byField.RequiresExactMatch("metadata.name")
+	required := labels.Set{}
+	requirements, _ := byLabel.Requirements()
+	for _, r := range requirements {
+		if value, exact := byLabel.RequiresExactMatch(r.Key()); exact {
+			required[r.Key()] = value
+		}
+	}
+	terms := termsOf(engine.Ref{Kind: q.Kind, Namespace: q.Namespace, Name: name}.Key(), required)
+	rarest := slices.MinFunc(terms, func(a, b term) int { return len(c.index[a]) - len(c.index[b]) })
+	return c.oldestFirst(maps.Keys(c.index[rarest]))
+}
+
+func (c *Cluster) oldestFirst(keys iter.Seq[engine.Key]) []engine.Key {
+	return slices.SortedFunc(keys, func(a, b engine.Key) int { return c.objects[a].created - c.objects[b].created })
 }
 
 // fieldText returns a field as a field selector sees it.

@@ -68,8 +68,8 @@ type evaluation struct {
 	existing []*unstructured.Unstructured
 	// lookAhead goes on past a child that is not ready, as if it were, to show all that would be made in the end.
 	lookAhead bool
-	// standIns says that existing comes from files, and need not belong to the object.
-	standIns bool
+	// standIns, if set, are the objects of files. They and existing need not belong to the object.
+	standIns map[engine.Key]*unstructured.Unstructured
 	// fixedTime, if set, stands for the clock.
 	fixedTime time.Time
 
@@ -95,9 +95,8 @@ func (e *evaluation) run(ctx context.Context) (*result, error) {
 	for section, values := range e.values {
 		e.vars[section] = values
 	}
-	e.blocked, e.names, e.byKey = map[*node]*problem{}, map[engine.Key]string{}, map[engine.Key]*unstructured.Unstructured{}
-	for _, live := range e.existing {
-		e.byKey[keyOf(live)] = live
+	if e.blocked, e.names, e.byKey = map[*node]*problem{}, map[engine.Key]string{}, e.standIns; e.byKey == nil {
+		e.byKey = indexByKey(e.existing)
 	}
 	if err := e.evaluateNodes(ctx, e.nodes[:e.guardNodes]); err != nil {
 		return nil, err
@@ -150,10 +149,18 @@ func (e *evaluation) evaluateWhen() error {
 		return nil
 	}
 	// Most objects of a kind may lack the field that the rule reads. That is worth a warning only where it leaves children behind.
-	if p, isProblem := e.asProblem(err); isProblem && p.severity == missing && (len(e.existing) == 0 || e.standIns) {
+	if p, isProblem := e.asProblem(err); isProblem && p.severity == missing && (len(e.existing) == 0 || e.standIns != nil) {
 		err = &problem{p.at, notReady, p.message}
 	}
 	return e.noteWait(e.when.at, err)
+}
+
+func indexByKey(objects []*unstructured.Unstructured) map[engine.Key]*unstructured.Unstructured {
+	byKey := make(map[engine.Key]*unstructured.Unstructured, len(objects))
+	for _, obj := range objects {
+		byKey[keyOf(obj)] = obj
+	}
+	return byKey
 }
 
 func keyOf(obj *unstructured.Unstructured) engine.Key { return refOf(obj).Key() }

@@ -58,7 +58,7 @@ func (e *evaluation) reach(n *node, resource engine.Resource, setting *value, yi
 // madeNamespace reports whether a Namespace is the object's own child. One that existed already is only shared, and may be anyone's.
 func (e *evaluation) madeNamespace(name string) bool {
 	key := engine.Ref{Kind: wellknown.Namespace, Name: name}.Key()
-	if live := e.byKey[key]; live != nil && !e.standIns {
+	if live := e.byKey[key]; live != nil && e.standIns == nil {
 		return children.MadeFor(live, e.object)
 	}
 	return e.lookAhead && e.names[key] != ""

@@ -2,12 +2,14 @@ package template
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/simulation"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -19,14 +21,18 @@ func Render(ctx context.Context, spec *watchconfig.Spec, handlerType string, giv
 	if _, err := cluster.Load(given); err != nil {
 		return nil, err
 	}
-	f := &files{cluster: cluster, all: cluster.All()}
+	all := cluster.All()
+	f := &files{cluster: cluster, byKey: indexByKey(all)}
+	f.made = slices.DeleteFunc(all, func(obj *unstructured.Unstructured) bool { return obj.GetAnnotations()[children.RoleAnnotation] == "" })
 	return (&previewer{objects: f, files: f}).run(ctx, spec, handlerType, nil)
 }
 
 // files stands for a cluster that holds just some objects.
 type files struct {
 	cluster *simulation.Cluster
-	all     []*unstructured.Unstructured
+	// Any object in byKey may stand for a child, to give it a status. made holds those that name a template's child.
+	byKey map[engine.Key]*unstructured.Unstructured
+	made  []*unstructured.Unstructured
 }
 
 func (f *files) describe(_ context.Context, kind schema.GroupVersionKind) (engine.Resource, error) {

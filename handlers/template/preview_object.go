@@ -97,7 +97,7 @@ func (o *objectPreview) addHeldByOtherHandler(ctx context.Context, selected bool
 
 func (o *objectPreview) addFate(live *unstructured.Unstructured) {
 	actions := map[children.Fate]Action{children.Held: Hold, children.Retained: Retain, children.Released: Release, children.Deleted: Prune}
-	if action := actions[o.children.Fate(live)]; action != "" && o.files == nil && o.children.Owns(live) && live.GetDeletionTimestamp() == nil {
+	if action := actions[o.children.Fate(live)]; action != "" && o.children.Owns(live) && live.GetDeletionTimestamp() == nil {
 		o.add(Change{Action: action, Target: keyOf(live).String()})
 	}
 }
@@ -106,7 +106,11 @@ func (o *objectPreview) addTemplate(ctx context.Context, selected bool) error {
 	existing, err := o.existing(ctx)
 	r := &result{}
 	if err == nil && selected {
-		r, err = (&evaluation{program: o.program, source: o, object: o.object, existing: existing, lookAhead: true, standIns: o.files != nil}).run(ctx)
+		e := &evaluation{program: o.program, source: o, object: o.object, existing: existing, lookAhead: true}
+		if o.files != nil {
+			e.existing, e.standIns = o.files.made, o.files.byKey
+		}
+		r, err = e.run(ctx)
 	}
 	if err != nil {
 		return err
@@ -152,13 +156,8 @@ func (o *objectPreview) addTemplate(ctx context.Context, selected bool) error {
 	return nil
 }
 
-// existing returns the object's children. In files, any object of a child's kind may stand for one, to give it a status.
+// existing returns the object's children.
 func (o *objectPreview) existing(ctx context.Context) (found []*unstructured.Unstructured, err error) {
-	if o.files != nil {
-		return slices.DeleteFunc(slices.Clone(o.files.all), func(obj *unstructured.Unstructured) bool {
-			return !slices.Contains(o.childKinds, obj.GroupVersionKind())
-		}), nil
-	}
 	for _, ref := range o.children.Recorded() {
 		if i := slices.IndexFunc(o.childKinds, func(k schema.GroupVersionKind) bool { return k.GroupKind() == ref.Kind.GroupKind() }); i >= 0 {
 			ref.Kind = o.childKinds[i]

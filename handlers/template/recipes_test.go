@@ -19,7 +19,7 @@ import (
 )
 
 // watchwright runs the program and returns its standard output. The error has its standard error.
-func watchwright(t *testing.T, args ...string) (string, error) {
+func watchwright(t testing.TB, args ...string) (string, error) {
 	t.Helper()
 	binary, err := cluster.Binary(t.Context())
 	cluster.Must(t, err)

@@ -13,6 +13,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/rollout"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/internal/redact"
 )
 
@@ -139,10 +140,29 @@ func (r *reconciler) evaluate(ctx context.Context, existing []*unstructured.Unst
 		}()
 	}
 	latest, err := (&evaluation{program: r.program, source: source, object: r.parent.Object, existing: existing}).run(ctx)
-	if err == nil {
-		r.latest = latest
+	if err != nil {
+		return err
 	}
-	return err
+	if r.latest = latest; r.parent.IsNew() && len(latest.desired) > 0 && len(latest.undecided) > 0 && r.readsChildren {
+		r.reserveLaterChildren(ctx, source)
+	}
+	return nil
+}
+
+// reserveLaterChildren announces the children that wait for others, in case those are ready at once.
+func (r *reconciler) reserveLaterChildren(ctx context.Context, source source) {
+	if slices.Contains(r.childKinds, wellknown.Namespace) {
+		return // Looking ahead would read inputs in a Namespace that may prove to be someone else's.
+	}
+	ahead, err := (&evaluation{program: r.program, source: source, object: r.parent.Object, lookAhead: true}).run(ctx)
+	if err != nil {
+		return // The evaluation that gets that far will report it.
+	}
+	for _, c := range ahead.desired {
+		if c.after != nil {
+			r.parent.Reserve(c.object, c.resource)
+		}
+	}
 }
 
 // deleteObject deletes only the version that was found to be due.

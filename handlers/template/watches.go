@@ -37,7 +37,7 @@ func (s *watchedSource) describe(ctx context.Context, kind schema.GroupVersionKi
 }
 
 func (s *watchedSource) upToDate(ctx context.Context, c *desiredChild) (bool, error) {
-	return s.parent.UpToDate(ctx, c.asChild().Desired())
+	return s.parent.Unchanged(ctx, c.asChild().Desired())
 }
 
 func (s *watchedSource) settled(c *desiredChild) bool {

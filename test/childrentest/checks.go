@@ -52,7 +52,7 @@ func Equal[T comparable](what string, got, want T) error {
 }
 
 // WantText fails unless the text contains each part.
-func WantText(t *testing.T, text string, parts ...string) {
+func WantText(t testing.TB, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {

@@ -3,6 +3,7 @@ package childrentest
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -33,7 +34,7 @@ func Registry() *engine.Registry {
 // also names the handler and the test's cluster-scoped objects.
 type Scenario struct {
 	*testengine.Engine
-	T       *testing.T
+	T       testing.TB
 	Cluster *cluster.Cluster
 	NS      string
 	Spec    string
@@ -41,7 +42,7 @@ type Scenario struct {
 }
 
 // NewScenario makes a namespace. It starts no engine yet.
-func NewScenario(t *testing.T) *Scenario {
+func NewScenario(t testing.TB) *Scenario {
 	t.Helper()
 	cluster.Must(t, startControlPlane())
 	return &Scenario{T: t, Cluster: controlPlane, NS: controlPlane.Namespace(t)}
@@ -182,12 +183,19 @@ func (r *Scenario) Settle() {
 	r.WaitSettled(r.Cluster, r.Proxy)
 }
 
-// Writes lists what was written, except Events.
+// Writes lists what was written, except Events. Creates of one kind are sent side by side, so it sorts each run of them.
 func (r *Scenario) Writes() (all []string) {
+	var last cluster.Request
+	run := 0
 	for _, req := range r.Proxy.Requests(cluster.Writes) {
-		if req.Resource != "events" {
-			all = append(all, strings.ReplaceAll(req.String(), r.NS, "NS"))
+		if req.Resource == "events" {
+			continue
 		}
+		if req.Code != http.StatusCreated || last.Code != http.StatusCreated || req.Resource != last.Resource {
+			run = len(all)
+		}
+		all, last = append(all, strings.ReplaceAll(req.String(), r.NS, "NS")), req
+		slices.Sort(all[run:])
 	}
 	return all
 }

@@ -5,6 +5,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -49,63 +50,56 @@ const (
 // Plan is [children.Parent.Plan], except that the plan updates at most one child with a rolling strategy: the first that is
 // outdated. It updates none while another rolling child is missing or terminating, or is up to date and fails its checks.
 func Plan(ctx context.Context, p *children.Parent, desired []Child, options children.PlanOptions) (*children.Plan, Progress, error) {
-	// Validate the whole set first, so that an error gives the child's position in it.
-	plan, err := p.Plan(ctx, asDesired(desired), options)
-	if err != nil {
+	set, progress, stepErr := Step(desired, func(c children.Child) (bool, error) { return p.UpToDate(ctx, c) })
+	// The plan's error comes first, because it gives the child's position in the whole set.
+	plan, err := p.Plan(ctx, set, options)
+	if err := cmp.Or(err, stepErr); err != nil {
 		return nil, Progress{}, err
 	}
-	set, progress, err := Step(desired, func(c children.Child) (bool, error) { return p.UpToDate(ctx, c) })
-	if err != nil {
-		return nil, Progress{}, err
-	}
-	if !progress.Done() {
-		plan, err = p.Plan(ctx, set, options)
-	}
-	return plan, progress, err
-}
-
-func asDesired(desired []Child) []children.Child {
-	set := make([]children.Child, len(desired))
-	for i, c := range desired {
-		set[i] = c.Desired()
-	}
-	return set
+	return plan, progress, nil
 }
 
 // Step returns the desired children, with a hold on each rolling one whose turn has not come.
 func Step(desired []Child, upToDate func(children.Child) (bool, error)) ([]children.Child, Progress, error) {
-	set := asDesired(desired)
-	var outdated []int
-	var obstacle string
+	set := make([]children.Child, len(desired))
+	for i, c := range desired {
+		set[i] = c.Desired()
+	}
+	next, obstacle := -1, ""
 	for i, c := range desired {
 		if !c.Policy.Rolling() {
 			continue
-		}
-		if c.Live != nil && c.Live.GetDeletionTimestamp() == nil {
-			if current, err := upToDate(set[i]); err != nil {
-				return nil, Progress{}, fmt.Errorf("%s: %w", c, err)
-			} else if !current {
-				outdated = append(outdated, i)
-				continue
-			}
 		}
 		why := c.Policy.unhealthy(c.Live)
 		if why == "" && c.Unready {
 			why = "is not ready"
 		}
+		// Behind the first outdated child, it matters only whether one that is up to date is in the way.
+		if set[i].Hold = next >= 0; set[i].Hold && (why == "" || obstacle != "") {
+			continue
+		}
+		if c.Live != nil && c.Live.GetDeletionTimestamp() == nil {
+			current, err := upToDate(set[i])
+			if err != nil {
+				return set, Progress{}, fmt.Errorf("%s: %w", c, err)
+			}
+			if !current && next < 0 {
+				next = i
+			}
+			if !current {
+				continue
+			}
+		}
 		if why != "" && obstacle == "" {
 			obstacle = c.String() + " " + why
 		}
 	}
-	if len(outdated) == 0 {
+	switch {
+	case next < 0:
 		return set, Progress{reasonDone, "no child is outdated"}, nil
+	case obstacle != "":
+		set[next].Hold = true
+		return set, Progress{reasonWaiting, obstacle}, nil
 	}
-	progress := Progress{reasonWaiting, obstacle}
-	if obstacle == "" {
-		progress, outdated = Progress{reasonProgressing, "updating " + desired[outdated[0]].String()}, outdated[1:]
-	}
-	for _, i := range outdated {
-		set[i].Hold = true
-	}
-	return set, progress, nil
+	return set, Progress{reasonProgressing, "updating " + desired[next].String()}, nil
 }
