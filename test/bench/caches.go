@@ -29,8 +29,10 @@ type cache struct {
 // cacheRun is what one process cost beyond the same process on an empty cluster, but for CPU, which is all of it.
 type cacheRun struct {
 	cpu, peak, anonymous, heap, counted float64
-	reads                               probe.Reads
-	delays                              []time.Duration // sorted
+	// serverCPU and received are what the first sync cost the API server.
+	serverCPU, received float64
+	reads               probe.Reads
+	delays              []time.Duration // sorted
 }
 
 var cacheFolders = map[string]string{"watchwright": "embedded", "watch": "embedded", "typed": "peers", "stripped": "peers", "dynamic": "peers"}
@@ -108,12 +110,22 @@ func (s *server) runCache(ctx context.Context, c *cache, work cacheWork) (run ca
 	if err != nil {
 		return run, err
 	}
+	serverBefore, err := cpuTime(s.APIServer())
+	if err != nil {
+		return run, err
+	}
 	p, err := s.startCache(ctx, c, work.objects, work.streamed)
 	if err != nil {
 		return run, err
 	}
 	defer p.Kill()
+	serverAfter, err := cpuTime(s.APIServer())
+	if err != nil {
+		return run, err
+	}
 	run = cacheRun{
+		serverCPU: (serverAfter - serverBefore).Seconds(),
+		received:  float64(p.synced.Read - c.empty.Read),
 		cpu:       p.synced.CPU.Seconds(),
 		peak:      float64(p.synced.Peak - c.empty.Peak),
 		anonymous: float64(p.synced.Anonymous - c.empty.Anonymous),
@@ -178,6 +190,10 @@ func (r cacheRun) delay(percentile int) float64 {
 }
 
 func cpuOf(r cacheRun) float64 { return r.cpu }
+
+func servingCPUOf(r cacheRun) float64 { return r.serverCPU }
+
+func receivedOf(r cacheRun) float64 { return r.received }
 
 func peakOf(r cacheRun) float64 { return r.peak }
 

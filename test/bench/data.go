@@ -65,12 +65,12 @@ func (s *server) loadPods(ctx context.Context, first, last int) ([]types.Namespa
 			return nil, err
 		}
 	}
-	return s.loadApps(ctx, first, last, podsPerApp)
+	return s.loadApps(ctx, first, last, podsPerApp, false)
 }
 
 // loadApps is loadPods once the namespaces exist. Pod i belongs to app i/perApp. One Pod of each app goes through the
 // API, for the server's defaults and managedFields, and gives its place to copies that differ from it as real replicas do.
-func (s *server) loadApps(ctx context.Context, first, last, perApp int) ([]types.NamespacedName, error) {
+func (s *server) loadApps(ctx context.Context, first, last, perApp int, varied bool) ([]types.NamespacedName, error) {
 	log.Printf("loading %d Pods, %d to an app", last-first, perApp)
 	text, err := template.New("pod").Parse(podText)
 	if err != nil {
@@ -79,7 +79,7 @@ func (s *server) loadApps(ctx context.Context, first, last, perApp int) ([]types
 	names := make([]types.NamespacedName, last-first)
 	err = inParallel(ctx, (len(names)+perApp-1)/perApp, func(ctx context.Context, app int) error {
 		d := newDice(1, first+app)
-		model, err := s.modelPod(ctx, text, d, fmt.Sprintf("team-%02d", app%podNamespaces))
+		model, err := s.modelPod(ctx, text, d, fmt.Sprintf("team-%02d", app%podNamespaces), varied)
 		if err != nil {
 			return err
 		}
@@ -103,7 +103,7 @@ func (s *server) loadApps(ctx context.Context, first, last, perApp int) ([]types
 	return names, s.waitForIdle(ctx)
 }
 
-func (s *server) modelPod(ctx context.Context, text *template.Template, d dice, namespace string) (*corev1.Pod, error) {
+func (s *server) modelPod(ctx context.Context, text *template.Template, d dice, namespace string, varied bool) (*corev1.Pod, error) {
 	var filled bytes.Buffer
 	if err := text.Execute(&filled, d); err != nil {
 		return nil, err
@@ -111,6 +111,9 @@ func (s *server) modelPod(ctx context.Context, text *template.Template, d dice, 
 	var pod corev1.Pod
 	if err := yaml.UnmarshalStrict(filled.Bytes(), &pod); err != nil {
 		return nil, err
+	}
+	if varied {
+		vary(&pod, d)
 	}
 	status, err := json.Marshal(map[string]corev1.PodStatus{"status": pod.Status})
 	if err != nil {

@@ -44,11 +44,16 @@ func pods(ctx context.Context, s *server, set settings) (report, error) {
 	}
 	// One Pod of each app goes through the API, which is slow, so the cases with small apps have fewer Pods.
 	fewer := set.size(5_000)
-	fewSiblings, err := s.heapPerPod(ctx, caches, fewer, 5)
+	fewSiblings, err := s.heapPerPod(ctx, caches, fewer, 5, false)
 	if err != nil {
 		return report{}, err
 	}
-	noSiblings, err := s.heapPerPod(ctx, caches, fewer, 1)
+	noSiblings, err := s.heapPerPod(ctx, caches, fewer, 1, false)
+	if err != nil {
+		return report{}, err
+	}
+	const smallCluster = 200
+	varied, err := s.heapPerPod(ctx, caches, smallCluster, 2, true)
 	if err != nil {
 		return report{}, err
 	}
@@ -63,9 +68,14 @@ func pods(ctx context.Context, s *server, set settings) (report, error) {
 			heap,
 			{"Heap per Pod, 5 to an app", kilobytes, fewSiblings},
 			{"Heap per Pod, no siblings", kilobytes, noSiblings},
+			{fmt.Sprintf("Heap per Pod, of %d in apps of two that each have a shape of their own", smallCluster), kilobytes, varied},
 			countedRow(alone),
 			cpu,
 			{"CPU to first sync, listed", seconds, medians(paged, cpuOf)},
+			{"CPU of the API server, streamed", seconds, medians(runs, servingCPUOf)},
+			{"CPU of the API server, listed", seconds, medians(paged, servingCPUOf)},
+			{"Bytes that it sends, streamed", mebibytes, medians(runs, receivedOf)},
+			{"Bytes that it sends, listed", mebibytes, medians(paged, receivedOf)},
 			peak,
 			{"Anonymous memory over an empty cluster's, streamed", mebibytes, medians(runs, anonymousOf)},
 			{"Peak memory over an empty cluster's, listed", mebibytes, medians(paged, peakOf)},
@@ -80,11 +90,11 @@ func pods(ctx context.Context, s *server, set settings) (report, error) {
 }
 
 // heapPerPod replaces all Pods with n in apps of another size. The live heap does not vary, so each cache runs once.
-func (s *server) heapPerPod(ctx context.Context, caches []*cache, n, perApp int) (heap []float64, err error) {
+func (s *server) heapPerPod(ctx context.Context, caches []*cache, n, perApp int, varied bool) (heap []float64, err error) {
 	if err := s.remove(ctx, "pods"); err != nil {
 		return nil, err
 	}
-	if _, err := s.loadApps(ctx, 0, n, perApp); err != nil {
+	if _, err := s.loadApps(ctx, 0, n, perApp, varied); err != nil {
 		return nil, err
 	}
 	for _, c := range caches {

@@ -60,6 +60,8 @@ type Start func(context.Context, Task) (Cache, error)
 type Synced struct {
 	// CPU is what the process had used when the cache synced.
 	CPU time.Duration
+	// Read is the bytes that it had read by then, nearly all of them from the API server.
+	Read int64
 	// The rest is taken once every object has been handled: Peak and Anonymous first, and Heap after a collection.
 	Peak, Anonymous, Heap, Counted int64
 }
@@ -135,6 +137,13 @@ func (p *probe) sync(start Start, task Task, objects int64) (err error) {
 		return err
 	}
 	p.synced.CPU = cpu()
+	traffic, err := os.ReadFile("/proc/self/io")
+	if err == nil {
+		_, err = fmt.Sscanf(string(traffic), "rchar: %d", &p.synced.Read)
+	}
+	if err != nil {
+		return err
+	}
 	for deadline := time.Now().Add(time.Minute); !p.cache.Unhandled && p.handled.Load() < objects; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("handled %d objects of %d", p.handled.Load(), objects)
