@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine/internal/undone"
 	"github.com/watchwright/watchwright/internal/connection"
@@ -14,24 +15,29 @@ import (
 )
 
 // checkUndone refuses a write that someone else keeps undoing, and queues the reconcile's key for when it may be sent again. A
-// request with no body is a deletion.
-func (c *Client) checkUndone(ctx context.Context, r connection.Request) error {
+// request with no body deletes the object with this UID.
+func (c *Client) checkUndone(ctx context.Context, r connection.Request, uid types.UID) error {
 	q, ref := c.queue.Load(), Ref{Kind: r.Resource.Kind, Namespace: r.Namespace, Name: r.Name}
-	lastReply := q.Undone.Begin(r.Key())
-	if lastReply == nil {
+	last, repeat := q.Undone.Begin(r.Key(), uid)
+	explain := func() string { return "someone keeps creating " + ref.String() }
+	if last.Reply != nil {
+		var now json.RawMessage
+		err := c.Get(ctx, ref, &now)
+		field, repeats := last.RepeatedBy(r.PatchType, r.Body, now)
+		repeat, explain = repeats && (err == nil || apierrors.IsNotFound(err)), func() string {
+			if now == nil {
+				return "someone keeps deleting " + ref.String()
+			}
+			return c.whoUndoes(ctx, ref, r.FieldManager, field)
+		}
+	} else if !repeat {
 		return nil
 	}
-	var now json.RawMessage
-	err := c.Get(ctx, ref, &now)
-	field, repeat := undone.Repeats(r.PatchType, r.Body, lastReply, now)
-	cause, wait := q.Undone.Judge(r.Key(), repeat && (err == nil || apierrors.IsNotFound(err)), func() string {
-		cause := "someone keeps deleting " + ref.String()
-		if now != nil {
-			cause = c.whoUndoes(ctx, ref, r.FieldManager, field)
-		}
-		var last metav1.PartialObjectMetadata
-		_ = json.Unmarshal(lastReply, &last) // Without the UID the Event is still of use.
-		c.Record(ctx, Event{About: ref, UID: last.UID, Warning: true, Reason: "WriteUndone", Action: "Write", Message: undoneError(cause).Error()})
+	cause, wait := q.Undone.Judge(r.Key(), repeat, func() string {
+		cause := explain()
+		written := metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{UID: uid}}
+		_ = json.Unmarshal(last.Reply, &written) // A deletion has no reply.
+		c.Record(ctx, Event{About: ref, UID: written.UID, Warning: true, Reason: "WriteUndone", Action: "Write", Message: undoneError(cause).Error()})
 		return cause
 	})
 	if wait == 0 {

@@ -7,6 +7,7 @@ import (
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/engine/internal/queue"
@@ -136,6 +137,12 @@ func (c *Client) Selected(ctx context.Context, ref Ref) (bool, error) {
 		return false, errors.New("the spec has changed during the reconcile")
 	}
 	return selected, err
+}
+
+// Orphaning reports whether one of the handler's watches has seen that the object with this UID is being deleted with
+// --cascade=orphan. The object itself shows that only until the garbage collector has removed its finalizer.
+func (c *Client) Orphaning(uid types.UID) bool {
+	return c.checkRunning() == nil && c.watches.Orphaning(c.handler, uid)
 }
 
 func (b *binding) watchName(name string) string { return b.handler + "/" + name }

@@ -37,6 +37,8 @@ type WriteOptions struct {
 	// queued. A no-op write returns the current resourceVersion, so Quiet could drop another writer's event. If the
 	// write may be a no-op, put the resourceVersion that you read in it.
 	Quiet bool
+	// Urgent sends the write however often it has been undone. Other writes are then refused, except once every 30 seconds.
+	Urgent bool
 	// DryRun has the server check the write, and store nothing.
 	DryRun bool
 	// Into receives the server's reply, as in [Client.Get].
@@ -153,11 +155,11 @@ func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID, opts Delete
 	if uid == "" && !c.conn.Fake() { // The fakes give objects no UID.
 		return fmt.Errorf("deleting %s: a UID is required", ref)
 	}
-	if err = c.checkUndone(ctx, connection.Request{Target: target}); err == nil {
+	if err = c.checkUndone(ctx, connection.Request{Target: target}, uid); err == nil {
 		err = c.conn.Delete(ctx, target, uid, opts.ResourceVersion)
 	}
 	if err == nil {
-		c.queue.Load().Undone.Deleted(target.Key())
+		c.queue.Load().Undone.Deleted(target.Key(), uid)
 	}
 	return err
 }
@@ -186,10 +188,12 @@ func (c *Client) write(ctx context.Context, ref Ref, patchType types.PatchType, 
 		FieldManager: cmp.Or(opts.FieldManager, defaultName), DryRun: opts.DryRun,
 	}
 	var name, version string
-	if !opts.DryRun {
-		if err := c.checkUndone(ctx, request); err != nil {
+	if !opts.DryRun && !opts.Urgent {
+		if err := c.checkUndone(ctx, request, ""); err != nil {
 			return err
 		}
+	}
+	if !opts.DryRun {
 		// An instance that replaces this one knows nothing of the write, so it must get the event.
 		quiet := opts.Quiet
 		done := c.queue.Load().Writing(ctx, target.Key(), func() bool { return quiet && !c.retired.Load() })
@@ -200,7 +204,7 @@ func (c *Client) write(ctx context.Context, ref Ref, patchType types.PatchType, 
 		return err
 	}
 	if _, name, _, version = rawjson.Identity(reply); !opts.DryRun {
-		c.queue.Load().Undone.Wrote(target.Key(), func() []byte {
+		c.queue.Load().Undone.Wrote(target.Key(), body, func() []byte {
 			data, _ := rawjson.JSON(reply) // Without it, the next write is not taken for a repeat.
 			return data
 		})

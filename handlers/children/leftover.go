@@ -138,6 +138,9 @@ func (l Leftover) Rename(ctx context.Context, successor string) error {
 		}
 		return patchOffline(ctx, p.child(e), live, map[string]any{"labels": map[string]string{handlerLabel: successor}, "managedFields": live.ManagedFields})
 	})
+	if err == nil {
+		err = p.dropWitness(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -181,6 +184,9 @@ func (l Leftover) Release(ctx context.Context, prune bool) error {
 			PropagationPolicy: new(metav1.DeletePropagationBackground),
 		})
 	})
+	if err == nil {
+		err = p.dropWitness(ctx)
+	}
 	if err != nil {
 		return err
 	}

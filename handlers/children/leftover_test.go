@@ -1,6 +1,7 @@
 package children_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -85,7 +86,9 @@ func TestReleaseLetsGoOfARemovedHandler(t *testing.T) {
 	WantText(t, release("--apply"), "Done for 2 of 2 parents")
 	r.Gone("Thing deleted")
 	for _, parent := range []string{"Thing released", "Thing pruned"} {
-		r.Await(parent, NoFinalizer, Has("<nil>", "metadata", "annotations"))
+		if fields := r.Await(parent, NoFinalizer, Has("<nil>", "metadata", "annotations")).GetManagedFields(); strings.Contains(fmt.Sprint(fields), "witness") {
+			t.Errorf("%s still has %v", parent, fields)
+		}
 	}
 	for _, child := range []string{"ConfigMap released", "ConfigMap default/NS-released", "ConfigMap deleted", "Namespace NS-released", "Namespace NS-pruned"} {
 		r.Alive(child)

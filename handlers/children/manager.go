@@ -179,6 +179,11 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 		reconcile = m.pruneAll
 	}
 	result, err := reconcile(ctx, p)
+	if p.reserved.stored && p.reserved.entries != nil {
+		// The reconcile has ended early. A child that stayed pending would be created again, even with the strategy CreateOnce.
+		p.reserved = reservations{}
+		err = errors.Join(err, p.Save(ctx))
+	}
 	p.report(ctx, err)
 	result = p.retryUnwatched(result)
 	if !m.manages(p.Object, p.Selected) {

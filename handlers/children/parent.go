@@ -107,9 +107,14 @@ func (p *Parent) Save(ctx context.Context) (err error) {
 	hasChildren := len(p.owner.inventory) > 0
 	needsFinalizer := p.wantFinalizer || p.owner.needsFinalizer() || hasChildren && len(p.m.options.Dependents) > 0
 	needsFinalizer = needsFinalizer && p.mayHaveFinalizer()
-	witnessing := !p.owner.witnessed && !p.ending() && needsFinalizer && p.owner.needsFinalizer()
 	saved := p.owner.record
-	saved.witnessed, saved.inventory = saved.witnessed || witnessing, p.reserved.addTo(saved.inventory)
+	saved.inventory = p.reserved.addTo(saved.inventory)
+	if !p.Deleting() {
+		// The server cannot convert an entry of a version that the CRD has dropped, so the witness follows the watch's.
+		if saved.witnessVersion = ""; needsFinalizer && p.owner.needsFinalizer() {
+			saved.witnessVersion = p.Ref.Kind.Version
+		}
+	}
 	var value string
 	if hasChildren || needsFinalizer {
 		if value, err = saved.encode(p.owner.uid, maxStoredBytes); err != nil {
@@ -118,8 +123,8 @@ func (p *Parent) Save(ctx context.Context) (err error) {
 	}
 	key := p.m.name.inventoryKey()
 	err = p.patchMetadata(ctx, true, func() (metadata map[string]any, err error) {
-		if metadata = map[string]any{}; witnessing {
-			metadata["managedFields"], err = p.withWitness(ctx)
+		if metadata = map[string]any{}; saved.witnessVersion != p.owner.witnessVersion {
+			metadata["managedFields"], err = p.withWitness(ctx, saved.witnessVersion != "")
 		}
 		if value == "" && p.savedRecord != "" {
 			metadata["annotations"] = removals([]string{key})
@@ -134,7 +139,7 @@ func (p *Parent) Save(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("recording the children on the parent: %w", err)
 	}
-	p.owner.witnessed, p.reserved.stored = saved.witnessed, true
+	p.owner.witnessVersion, p.reserved.stored = saved.witnessVersion, true
 	// When a write completes a deletion, the server replies with the object as it was before the write.
 	if p.savedRecord = value; !needsFinalizer {
 		p.Object.SetFinalizers(p.m.finalizers.wanted(p.Object, false))

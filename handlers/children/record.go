@@ -21,8 +21,8 @@ type record struct {
 	voidLines map[string]string
 	// orphaning says that the parent is being deleted with --cascade=orphan.
 	orphaning bool
-	// witnessed says that the parent has been given the witness of such a deletion.
-	witnessed bool
+	// witnessVersion is the API version in which the parent has the witness of such a deletion, or empty.
+	witnessVersion string
 }
 
 type storedRecord struct {
@@ -32,7 +32,7 @@ type storedRecord struct {
 	Digest  string            `json:"digest,omitempty"`
 	Void    map[string]string `json:"void,omitempty"`
 	Orphan  bool              `json:"orphan,omitempty"`
-	Witness bool              `json:"witness,omitempty"`
+	Witness string            `json:"witness,omitempty"`
 	Kinds   []storedKind      `json:"kinds"`
 }
 
@@ -47,7 +47,7 @@ type storedKind struct {
 
 // encode returns the annotation's value, which may have at most limit bytes.
 func (r record) encode(parent types.UID, limit int) (string, error) {
-	stored := storedRecord{Version: inventoryVersion, Parent: parent, Digest: r.selectedUnder, Orphan: r.orphaning, Witness: r.witnessed, Kinds: []storedKind{}}
+	stored := storedRecord{Version: inventoryVersion, Parent: parent, Digest: r.selectedUnder, Orphan: r.orphaning, Witness: r.witnessVersion, Kinds: []storedKind{}}
 	stored.Void = maps.Clone(r.voidLines)
 	maps.DeleteFunc(stored.Void, func(digest, _ string) bool { return !r.mentions(digest) })
 	var previous entry
@@ -98,7 +98,7 @@ func decodeRecord(value string, parent types.UID) (record, error) {
 	if stored.Parent != parent {
 		return record{inventory: inventory{}}, nil
 	}
-	r := record{inventory: inventory{}, selectedUnder: stored.Digest, voidLines: stored.Void, orphaning: stored.Orphan, witnessed: stored.Witness}
+	r := record{inventory: inventory{}, selectedUnder: stored.Digest, voidLines: stored.Void, orphaning: stored.Orphan, witnessVersion: stored.Witness}
 	for _, kind := range stored.Kinds {
 		gv, err := schema.ParseGroupVersion(kind.APIVersion)
 		if err != nil || gv.Version == "" || kind.Kind == "" || kind.Resource == "" {

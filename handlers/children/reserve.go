@@ -18,8 +18,8 @@ type reservations struct {
 // IsNew reports whether the parent has had no children so far.
 func (p *Parent) IsNew() bool { return !p.state.synced && !p.hadChildren }
 
-// Reserve announces a child that a later [Parent.Sync] of this reconcile will probably create. Until all such children exist, a
-// Sync that changes something must be followed by another, which records the result.
+// Reserve announces a child that a later [Parent.Sync] of this reconcile will probably create. While some such child is missing,
+// a Sync that changes something leaves the inventory for the next one, or for the end of the reconcile.
 func (p *Parent) Reserve(obj *unstructured.Unstructured, resource engine.Resource) {
 	e := entry{id: idOf(obj), version: resource.Kind.Version, resource: resource.Plural, uid: pending, wantedUnder: p.m.rules.digest}
 	if !p.owner.mayPresumeFree(e.id, obj) || checkShape(obj, Child{}) != nil {

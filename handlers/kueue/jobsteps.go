@@ -124,7 +124,11 @@ func (h *handler) suspend(j *job, w *workload, why string) *step {
 				damage = r.damage
 			}
 		}
-		if err := h.apply(ctx, p); err != nil {
+		if p.err != nil {
+			return p.err
+		}
+		// However often someone resumes the job, it must not run without quota.
+		if err := h.client.Patch(ctx, j.ref(), types.MergePatchType, p.body, engine.WriteOptions{Urgent: true}); err != nil {
 			return err
 		}
 		h.event(ctx, j, "Stopped", "Suspended because "+why)

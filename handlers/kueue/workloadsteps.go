@@ -149,7 +149,8 @@ func (h *handler) patchWorkload(action string, w *workload, patch workloadPatch)
 	patch.Metadata.ResourceVersion = w.ResourceVersion
 	var opts engine.WriteOptions
 	if patch.Status != nil {
-		opts.Subresource = "status"
+		// Each preemption releases quota in the same way, and the preemptor waits for that.
+		opts.Subresource, opts.Urgent = "status", patch.Status.Admission != nil
 	}
 	return &step{action, func(ctx context.Context) error {
 		return ignoreNotFound(h.client.Patch(ctx, w.ref(), types.MergePatchType, patch, opts))

@@ -66,9 +66,10 @@ func TestAChildThatAnotherControllerKeepsChangingSlowsDown(t *testing.T) {
 			if n := r.Proxy.Count(cluster.On("apply", "configmaps")); n < 6 || n > 7 {
 				t.Errorf("the child was written %d times", n)
 			}
-			// A new desired form is not a repeat.
-			r.Patch("Thing a", "spec: {k: two}")
-			r.Await("ConfigMap a", Has("two", "data", "k"))
+			if strings.Contains(want, "changing") { // A new value is not a repeat.
+				r.Patch("Thing a", "spec: {k: two}")
+				r.Await("ConfigMap a", Has("two", "data", "k"))
+			}
 		})
 	}
 }

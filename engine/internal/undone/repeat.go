@@ -19,38 +19,51 @@ type Field []string
 
 func (f Field) String() string { return strings.ReplaceAll(strings.Join(f, "."), ".[", "[") }
 
-// Repeats reports whether a write restores something that the object had in the last reply and lacks now, and the first such
-// field. now is nil if the object is gone. A nil body stands for a deletion, with which a handler replaces an object that has drifted.
-func Repeats(patchType types.PatchType, body, lastReply, now []byte) (field Field, repeats bool) {
+// RepeatedBy reports whether a write restores something that the object had after w and lacks now, and the first such field.
+// now is nil if the object is gone. A nil body stands for a deletion, with which a handler replaces an object that has drifted.
+func (w Write) RepeatedBy(patchType types.PatchType, body, now []byte) (field Field, repeats bool) {
 	if patchType == types.JSONPatchType {
 		body = asMergePatch(body, now)
 	}
-	want, last, present := decode(body), decode(lastReply), decode(now)
+	want, last, present := decode(body), decode(w.Reply), decode(now)
 	if body == nil {
 		want.Object = maps.Clone(last.Object)
 		delete(want.Object, "status")
 	}
 	if now == nil {
-		// The content may be generated anew each time, while the metadata tells of another owner or purpose.
+		// The content may be generated anew each time, so only other labels or owners make it another object.
+		want.SetAnnotations(nil)
 		return nil, (patchType == "" || patchType == types.ApplyYAMLPatchType) && body != nil &&
 			len(changes(nil, nil, want.Object["metadata"], last.Object["metadata"])) == 0
 	}
 	if present.GetUID() != last.GetUID() {
 		return nil, false
 	}
-	// A value that the server rewrites or drops differs from every reply, and nobody has undone it.
-	fresh := changes(nil, nil, want.Object, last.Object)
+	unlikeReply, unlikeBody := changes(nil, nil, want.Object, last.Object), changes(nil, nil, want.Object, decode(w.Body).Object)
+	moved := changes(changes(nil, nil, last.Object, present.Object), nil, present.Object, last.Object)
 	for _, field := range changes(nil, nil, want.Object, present.Object) {
-		if !slices.ContainsFunc(fresh, func(other Field) bool { return overlap(field, other) }) {
+		// A value that the server rewrites, drops or moves within a list differs from every reply. It counts only if it is
+		// sent as before, and someone has changed it since.
+		if !field.overlapsAny(unlikeReply) || !field.overlapsAny(unlikeBody) && field.upToList().overlapsAny(moved) {
 			return field, true
 		}
 	}
 	return nil, false
 }
 
-func overlap(a, b Field) bool {
-	n := min(len(a), len(b))
-	return slices.Equal(a[:n], b[:n])
+func (f Field) overlapsAny(others []Field) bool {
+	return slices.ContainsFunc(others, func(other Field) bool {
+		n := min(len(f), len(other))
+		return slices.Equal(f[:n], other[:n])
+	})
+}
+
+// upToList returns the path of the outermost list that the field is in, or else the field.
+func (f Field) upToList() Field {
+	if i := slices.IndexFunc(f, func(key string) bool { return strings.HasPrefix(key, "[") }); i >= 0 {
+		return f[:i]
+	}
+	return f
 }
 
 // decode leaves out what the server changes by itself. What cannot be decoded counts as empty, and so repeats nothing.
@@ -114,10 +127,7 @@ func Rival(entries []metav1.ManagedFieldsEntry, own string, field Field) (manage
 		return cmp.Or(b.Time, &metav1.Time{}).Compare(cmp.Or(a.Time, &metav1.Time{}).Time)
 	})
 	var path []string
-	for _, key := range field {
-		if strings.HasPrefix(key, "[") {
-			break
-		}
+	for _, key := range field.upToList() {
 		path = append(path, "f:"+key)
 	}
 	for _, e := range entries {

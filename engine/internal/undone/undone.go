@@ -6,10 +6,11 @@ package undone
 
 import (
 	"hash/maphash"
-	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/internal/object"
 )
@@ -19,6 +20,8 @@ const (
 	Interval = 30 * time.Second
 	// memory is how long a write is remembered.
 	memory = 3 * Interval
+	// maxKeptBytes bounds the bodies and replies that one handler keeps. Past it a new fight is noticed only once there is room.
+	maxKeptBytes = 4 << 20
 )
 
 // The levels of an object's score. Only a write that follows someone else's counts. It adds one until the object is suspected. From
@@ -33,18 +36,26 @@ var seed = maphash.MakeSeed()
 
 // Writes holds one handler's recent writes. The zero value works, and holds nothing at rest.
 type Writes struct {
-	mu      sync.Mutex
-	objects map[uint64]*record
+	mu        sync.Mutex
+	objects   map[uint64]*record
+	keptBytes int
 }
+
+// Write is a request's body, and the object as that left it.
+type Write struct{ Body, Reply []byte }
+
+func (w Write) size() int { return len(w.Body) + len(w.Reply) }
 
 type record struct {
 	at time.Time
 	// next becomes the score if the present write succeeds.
 	score, next int
-	// touched says that someone else has changed the object since, and deleted that the handler itself has deleted it.
-	touched, deleted bool
-	// reply is the object as the last write left it. It is nil unless the object is suspected.
-	reply []byte
+	// touched says that someone else has changed the object since.
+	touched bool
+	// deleted is the object's UID, if the handler itself has deleted it since.
+	deleted types.UID
+	// last is zero unless the object is suspected.
+	last Write
 	// cause describes the fight, once the object is contested.
 	cause string
 }
@@ -61,19 +72,22 @@ func (w *Writes) with(key object.Key, f func(*record)) {
 // Touch notes an event that the handler's own writes have not caused.
 func (w *Writes) Touch(key object.Key) { w.with(key, func(r *record) { r.touched = true }) }
 
-// Begin is called before a write. If it returns the last reply, find out whether this write is a repeat, and call [Writes.Judge].
-func (w *Writes) Begin(key object.Key) (lastReply []byte) {
+// Begin is called before a write, with the object's UID if that is a deletion. If it returns the last write, find out whether
+// this one repeats it, and call [Writes.Judge]. Do that too if someone has recreated what the handler deleted.
+func (w *Writes) Begin(key object.Key, deleting types.UID) (last Write, recreated bool) {
 	w.with(key, func(r *record) {
 		switch {
+		case r.deleted != "":
+			// That deletion has been judged, and the handler's own replacement must not keep the object missing.
+			recreated = deleting != "" && deleting != r.deleted
 		case !r.touched:
-		case r.deleted: // The deletion has been judged, and the object must not be missing for longer than it takes to replace it.
-		case r.reply == nil:
+		case r.last.Reply == nil:
 			r.next = min(r.score+1, suspected)
 		default:
-			lastReply = r.reply
+			last = r.last
 		}
 	})
-	return lastReply
+	return last, recreated
 }
 
 // Judge returns the cause if a write is contested, and how long it must still wait. It calls explain once for each fight.
@@ -96,26 +110,39 @@ func (w *Writes) Judge(key object.Key, repeat bool, explain func() string) (caus
 }
 
 // Wrote records a write that has succeeded. It calls reply only for a suspected object.
-func (w *Writes) Wrote(key object.Key, reply func() []byte) {
+func (w *Writes) Wrote(key object.Key, body []byte, reply func() []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.objects == nil {
-		w.objects = map[uint64]*record{}
-		time.AfterFunc(memory, w.sweep)
-	}
-	hash, r := maphash.Comparable(seed, key), &record{at: time.Now()}
-	if last := w.objects[hash]; last != nil && time.Since(last.at) < memory {
-		if r.score, r.next, r.cause = last.next, last.next, last.cause; !last.touched && !last.deleted {
-			r.at = last.at // The handler's own writes do not keep a fight alive.
-		}
-	}
-	if w.objects[hash] = r; r.score >= suspected {
-		r.reply = reply()
+	if r := w.renew(key, ""); r.score >= suspected && w.keptBytes < maxKeptBytes {
+		r.last = Write{slices.Clone(body), reply()}
+		w.keptBytes += r.last.size()
 	}
 }
 
 // Deleted records a deletion that has succeeded.
-func (w *Writes) Deleted(key object.Key) { w.with(key, func(r *record) { r.deleted = true }) }
+func (w *Writes) Deleted(key object.Key, uid types.UID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.renew(key, uid)
+}
+
+// renew replaces an object's record after a write. The caller must hold w.mu.
+func (w *Writes) renew(key object.Key, deleted types.UID) *record {
+	if w.objects == nil {
+		w.objects = map[uint64]*record{}
+		time.AfterFunc(memory, w.sweep)
+	}
+	hash, r := maphash.Comparable(seed, key), &record{at: time.Now(), deleted: deleted}
+	if old := w.objects[hash]; old != nil {
+		if w.keptBytes -= old.last.size(); time.Since(old.at) < memory {
+			if r.score, r.next, r.cause = old.next, old.next, old.cause; !old.touched && old.deleted == "" {
+				r.at = old.at // The handler's own writes do not keep a fight alive.
+			}
+		}
+	}
+	w.objects[hash] = r
+	return r
+}
 
 // Causes describes the fights that are going on, in order.
 func (w *Writes) Causes() (causes []string) {
@@ -133,7 +160,13 @@ func (w *Writes) Causes() (causes []string) {
 func (w *Writes) sweep() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if maps.DeleteFunc(w.objects, func(_ uint64, r *record) bool { return time.Since(r.at) >= memory }); len(w.objects) == 0 {
+	for hash, r := range w.objects {
+		if time.Since(r.at) >= memory {
+			w.keptBytes -= r.last.size()
+			delete(w.objects, hash)
+		}
+	}
+	if len(w.objects) == 0 {
 		w.objects = nil
 	} else {
 		time.AfterFunc(memory, w.sweep)

@@ -1,6 +1,7 @@
 package undone
 
 import (
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,12 +21,12 @@ func TestAWriteThatKeepsBeingUndoneIsSentAFewTimesAMinute(t *testing.T) {
 		attempt := func(period time.Duration, touched bool, repeat func(i int) bool) (sent int) {
 			for i := range int(period / (100 * time.Millisecond)) {
 				var wait time.Duration
-				if writes.Begin(key) != nil {
+				if last, _ := writes.Begin(key, ""); last.Reply != nil {
 					_, wait = writes.Judge(key, repeat(i), func() string { return "a fight" })
 				}
 				if wait == 0 {
 					sent++
-					if writes.Wrote(key, func() []byte { return []byte("{}") }); touched {
+					if writes.Wrote(key, nil, func() []byte { return []byte("{}") }); touched {
 						writes.Touch(key)
 					}
 				}
@@ -45,10 +46,42 @@ func TestAWriteThatKeepsBeingUndoneIsSentAFewTimesAMinute(t *testing.T) {
 		}
 		time.Sleep(2 * memory)
 		synctest.Wait()
-		if writes.objects != nil {
+		if writes.objects != nil || writes.keptBytes != 0 {
 			t.Errorf("at rest it holds %v", writes.objects)
 		}
 	})
+}
+
+func TestADeletionThatKeepsBeingUndoneWaits(t *testing.T) {
+	var writes Writes
+	key, sent := object.Key{Name: "a"}, 0
+	for i := range 20 {
+		uid, wait := types.UID(strconv.Itoa(i)), time.Duration(0)
+		if _, recreated := writes.Begin(key, uid); recreated {
+			_, wait = writes.Judge(key, true, func() string { return "a fight" })
+		}
+		if wait == 0 {
+			sent++
+			writes.Deleted(key, uid)
+		}
+	}
+	if sent != 5 {
+		t.Errorf("%d of 20 deletions were sent", sent)
+	}
+}
+
+func TestKeptRepliesAreBounded(t *testing.T) {
+	var writes Writes
+	reply := make([]byte, 1<<20)
+	for i := range 300 {
+		key := object.Key{Name: strconv.Itoa(i / 3)}
+		writes.Begin(key, "")
+		writes.Wrote(key, nil, func() []byte { return reply })
+		writes.Touch(key)
+	}
+	if writes.keptBytes != maxKeptBytes {
+		t.Errorf("it keeps %d bytes", writes.keptBytes)
+	}
 }
 
 func TestWhatCountsAsARepeat(t *testing.T) {
@@ -75,7 +108,8 @@ func TestWhatCountsAsARepeat(t *testing.T) {
 		"a list is shortened again":       {types.ApplyYAMLPatchType, `{spec: {list: [x]}}`, extended, "spec.list[1]"},
 		"a JSON patch replaces a status":  {types.JSONPatchType, `[{op: add, path: /status, value: {phase: One}}]`, withOtherStatus, "status.more"},
 		"a drifted object is deleted":     {"", "", relabelled, "metadata.labels.a"},
-		"a deleted object is made again":  {"", `{metadata: {resourceVersion: "9", labels: {a: ours}}, spec: {key: fresh}}`, "", ""},
+		"a deleted object is made again":  {"", `{metadata: {resourceVersion: "9", labels: {a: ours}, annotations: {digest: new}}, spec: {key: fresh}}`, "", ""},
+		"a rewritten value is put back":   {merge, `{spec: {cpu: "0.5"}}`, `{metadata: {uid: u}, spec: {cpu: "1"}}`, "spec.cpu"},
 		"a new value":                     {merge, `{metadata: {labels: {a: new}}}`, relabelled, "no"},
 		"a write that changes nothing":    {merge, `{metadata: {resourceVersion: "1", labels: {a: ours}}}`, extended, "no"},
 		"a value that the server rewrote": {merge, `{spec: {cpu: "0.5"}}`, relabelled, "no"},
@@ -85,7 +119,7 @@ func TestWhatCountsAsARepeat(t *testing.T) {
 		"a patch of a deleted object":     {types.JSONPatchType, `[{op: remove, path: /spec}]`, "", "no"},
 	} {
 		got := "no"
-		if field, repeats := Repeats(c.patchType, toJSON(c.body), toJSON(last), toJSON(c.now)); repeats {
+		if field, repeats := (Write{toJSON(`{spec: {cpu: "0.5"}}`), toJSON(last)}).RepeatedBy(c.patchType, toJSON(c.body), toJSON(c.now)); repeats {
 			got = field.String()
 		}
 		if got != c.want {
