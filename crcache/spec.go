@@ -93,6 +93,7 @@ func newSpec(file *watchconfig.Spec) (spec, error) {
 		refuse(w.MetadataOnly, "metadataOnly", wholeObjects)
 		refuse(len(w.Indexes) > 0, "indexes", "it adds its own, with IndexField")
 		refuse(w.Resync != 0, "resync", "the manager's SyncPeriod sets that")
+		refuse(w.AllKinds(), `the kind "*"`, "name each kind")
 		refuse(w.Optional, "optional", "it decides which kinds it needs")
 		refuse(w.Backfill != nil, "backfill", "remove it and its labelSelector, and set SpillDir to keep the objects out of memory")
 		refuse(w.Owner != nil, "owner", "its controllers find the owner")

@@ -11,7 +11,9 @@ func init() {
 	inspect.Engine = func(e any, deadline time.Time) (caches []*cache.Informer, busy bool) {
 		for _, x := range e.(*Engine).executors() {
 			for _, w := range x.watches.Snapshots() {
-				caches = append(caches, w.Informer())
+				if !w.AllKinds() {
+					caches = append(caches, w.Informer())
+				}
 			}
 			unfiltered := x.watches.Unfiltered()
 			for name, r := range *x.runners.Load() {

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -29,7 +30,8 @@ func (b *build) permissions(spec *watchconfig.Spec) (all []Permission) {
 	for _, w := range spec.Watches {
 		all = append(all, watchPermissions(w)...)
 		// These make the wait for an absent kind free of requests, but do not justify a ClusterRole by themselves.
-		if w.Optional && len(w.Namespaces) == 0 {
+		followsCRDs := w.AllKinds() && !kinds.IsBuiltInGroup(w.GroupVersionKind().Group)
+		if (w.Optional || followsCRDs) && len(w.Namespaces) == 0 {
 			for _, registry := range cache.APIRegistries {
 				all = append(all, Permission{
 					Kind: registry, Verbs: []string{"watch"}, ClusterWide: true, OptionalFor: "waiting for an absent kind without polling",

@@ -3,6 +3,7 @@ package engine
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"reflect"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/queue"
 	"github.com/watchwright/watchwright/internal/expression"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/report"
 )
@@ -93,7 +95,7 @@ func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
 		old.inputs.watches.Store(in.inputs.watches.Load())
 	}
 
-	current, formerKinds := r.instance, r.formerKinds
+	current, formerKinds, queued := r.instance, r.formerKinds, in.queuedKinds()
 	callContext := func(ctx context.Context, key object.Key) context.Context {
 		current.client.watches.Active.Notify()
 		return withLogger(expression.WithMeter(ctx, current.client.meter), r.log, Key(key))
@@ -101,10 +103,14 @@ func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
 	r.queue.SetWork(queue.Work{
 		Workers: in.inputs.entry.Workers, Timeout: in.inputs.entry.Timeout,
 		Handle: func(ctx context.Context, key object.Key) (time.Duration, error) {
-			if formerKinds.Has(key.GroupKind()) && !current.client.watchesKind(key.GroupKind()) {
+			kind, group := key.GroupKind(), schema.GroupKind{Group: key.Group, Kind: kinds.Wildcard}
+			if formerKinds.HasAny(kind, group) && !queued.HasAny(kind, group) && !current.client.watchesKind(kind) {
 				return 0, nil
 			}
 			result, err := current.handler.Handle(callContext(ctx, key), Key(key))
+			if errors.Is(err, ErrKindNotServed) && queued.Has(group) && !queued.Has(kind) && current.client.watches.Version(current.client.handler, kind) == "" {
+				return 0, nil // The kind has left its group. If it comes back, a new watch queues its objects.
+			}
 			return result.RequeueAfter, err
 		},
 	})
@@ -131,11 +137,11 @@ func (in *instance) sameConfig(other *instance) bool {
 }
 
 func (in *instance) queuedKinds() sets.Set[schema.GroupKind] {
-	kinds := sets.New[schema.GroupKind]()
+	queued := sets.New[schema.GroupKind]()
 	for _, w := range *in.inputs.watches.Load() {
-		kinds.Insert(w.Subject().GroupKind())
+		queued.Insert(w.Subject().GroupKind())
 	}
-	return kinds
+	return queued
 }
 
 // stopInstance stops the running instance's background work and watches, and unregisters its metrics.

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -82,16 +83,19 @@ func (s Setup) Watches() []watchconfig.Watch {
 	return slices.Clone(s.watches())
 }
 
-// Ref adds to a key the version that the spec gives for its kind. The version is empty for a kind that
+// Ref adds to a key the version in which its kind is watched. The version is empty for a kind that
 // none of the instance's watches queues.
 func (s Setup) Ref(key Key) Ref {
 	ref := Ref{Kind: schema.GroupVersionKind{Group: key.Group, Kind: key.Kind}, Namespace: key.Namespace, Name: key.Name}
 	for _, w := range s.watches() {
-		if kind := w.Subject(); kind.Group == key.Group && kind.Kind == key.Kind {
-			ref.Kind = kind
-			if w.Owner == nil {
-				break
+		switch kind := w.Subject(); {
+		case kind.Group != key.Group:
+		case kind.Kind == key.Kind:
+			if ref.Kind = kind; w.Owner == nil {
+				return ref
 			}
+		case kind.Kind == kinds.Wildcard && ref.Kind.Version == "":
+			ref.Kind.Version = cmp.Or(s.Client.watches.Version(s.Client.handler, ref.Kind.GroupKind()), kind.Version)
 		}
 	}
 	return ref

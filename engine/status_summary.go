@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 // maxListed is how many namespaces or keys a problem names.
@@ -19,7 +21,7 @@ type Summary struct {
 	Status
 	// Problems has the causes before their effects: the process, then sources, watches and handlers.
 	Problems []Problem `json:"problems"`
-	// Rows has a row for each watch of a spec, and one for all the watches of a kind that one handler has started.
+	// Rows has a row for each watch of a spec, with all of its kinds, and one for all the watches of a kind that one handler has started.
 	Rows []WatchRow `json:"rows"`
 }
 
@@ -77,11 +79,23 @@ func watchRows(watches []WatchStatus) []WatchRow {
 		handler string
 		kind    schema.GroupKind
 	}
-	rows, positions := []WatchRow{}, map[group]int{}
+	rows, positions, wildcards := []WatchRow{}, map[group]int{}, map[string]int{}
 	for _, w := range watches {
 		row := WatchRow{WatchStatus: w, Watches: 1}
 		if w.troubled() {
 			row.Troubled = 1
+		}
+		// The watch NAME[Kind] is for one of the kinds of NAME, which sorts before it.
+		name, _, _ := strings.Cut(w.Name, "[")
+		if i, found := wildcards[name]; found {
+			if row.Reason != "" {
+				row.Reason = w.Kind + ": " + w.Reason
+			}
+			rows[i].add(row)
+			continue
+		}
+		if w.Kind == kinds.Wildcard {
+			wildcards[name], row.Watches = len(rows), 0
 		}
 		if handler, _, onDemand := strings.Cut(w.Name, "/"); onDemand {
 			key := group{handler, schema.FromAPIVersionAndKind(w.APIVersion, w.Kind).GroupKind()}
@@ -129,7 +143,9 @@ func (r *WatchRow) problems(report reportFunc) {
 	if r.StartedBy != "" {
 		subject = fmt.Sprintf("Handler %s's watch of %s", r.StartedBy, r.Kind)
 	}
-	if r.Watches > 1 {
+	if r.Kind == kinds.Wildcard && r.Troubled > 1 {
+		subject = fmt.Sprintf("%d of watch %s's %d kinds", r.Troubled, r.Name, r.Watches)
+	} else if r.StartedBy != "" && r.Watches > 1 {
 		subject = fmt.Sprintf("%d of handler %s's %d watches of %s", max(r.Troubled, 1), r.StartedBy, r.Watches, r.Kind)
 	}
 	if r.Troubled > 1 {

@@ -138,7 +138,7 @@ func requiredGrants(ctx context.Context, served *kinds.Resolver, permissions []P
 		if p.OptionalFor != "" {
 			continue
 		}
-		resource, err := served.Resolve(ctx, p.Kind)
+		resources, err := served.Matching(ctx, p.Kind, !p.ClusterWide)
 		if errors.Is(err, kinds.ErrNotServed) {
 			continue
 		} else if err != nil {
@@ -147,7 +147,9 @@ func requiredGrants(ctx context.Context, served *kinds.Resolver, permissions []P
 		if p.ClusterWide {
 			p.Namespaces = nil
 		}
-		grants.Insert(access.Grants(resource, p.Subresource, p.Namespaces, p.Names, p.Verbs)...)
+		for _, resource := range resources {
+			grants.Insert(access.Grants(resource, p.Subresource, p.Namespaces, p.Names, p.Verbs)...)
+		}
 	}
 	return slices.SortedFunc(maps.Keys(grants), func(a, b access.Grant) int { return strings.Compare(a.String(), b.String()) }), nil
 }

@@ -41,9 +41,13 @@ func (s *Spec) Validate() error {
 	})
 }
 
-// Validate returns every problem with the watch. Only [Spec.Validate] checks the name's format.
+// Validate returns every problem with a watch that a handler starts. Only [Spec.Validate] checks the name's format, and
+// accepts the kind "*".
 func (w Watch) Validate() error {
 	ps := newProblems(nil)
+	if w.AllKinds() {
+		ps.add(top.field("kind"), `can be "*" only in a spec`)
+	}
 	w.validate(ps, top)
 	return ps.err()
 }
@@ -83,7 +87,11 @@ func (s *Spec) validate(ps *problems) {
 
 func (w Watch) validate(ps *problems, at *path) {
 	ps.required(at.field("name"), w.Name)
-	ps.kind(at, w.APIVersion, w.Kind)
+	if !w.AllKinds() {
+		ps.kind(at, w.APIVersion, w.Kind)
+	} else if ps.apiVersion(at, w.APIVersion).Group == "" && !ps.reported[at.field("apiVersion").String()] {
+		ps.add(at.field("kind"), `cannot be "*" in the core group, whose roles would then cover Secrets and pods/exec; name each kind`)
+	}
 	w.validateScope(ps, at)
 	w.validateCache(ps, at)
 	if w.Owner != nil {
@@ -210,7 +218,7 @@ func (ps *problems) each(at *path, values []string, check func(*path, string)) {
 	}
 }
 
-func (ps *problems) kind(in *path, apiVersion, kind string) {
+func (ps *problems) apiVersion(in *path, apiVersion string) schema.GroupVersion {
 	at := in.field("apiVersion")
 	ps.required(at, apiVersion)
 	gv, err := schema.ParseGroupVersion(apiVersion)
@@ -222,7 +230,11 @@ func (ps *problems) kind(in *path, apiVersion, kind string) {
 		gv.Group != "" && len(validation.IsDNS1123Subdomain(gv.Group)) > 0:
 		ps.add(at, "must be a lower-case group and version such as apps/v1, or v1 for the core group, not %s", quote(apiVersion))
 	}
-	at = in.field("kind")
+	return gv
+}
+
+func (ps *problems) kind(in *path, apiVersion, kind string) {
+	gv, at := ps.apiVersion(in, apiVersion), in.field("kind")
 	ps.required(at, kind)
 	// Only a custom kind, whose group has a dot, can start in lower case.
 	if !kindName.MatchString(kind) || !strings.Contains(gv.Group, ".") && kind[0] >= 'a' {

@@ -1,21 +1,23 @@
 # Deletes an object once it is older than its annotation janitor/ttl says, such as 30m, 8h, 7d or 2w, as kube-janitor does. For
-# another kind, add a watch. It deletes nothing until its handler has the confirm line that this prints, after a list of what would go:
+# another API group, add a watch. It deletes nothing until its handler has the confirm line that this prints, after a list of what would go:
 #
 #   watchwright render --spec delete-after-ttl.yaml
 apiVersion: watchwright.dev/v1alpha1
 kind: WatchSpec
 watches:
   - {name: ttl-namespaces, apiVersion: v1, kind: Namespace, annotationSelector: janitor/ttl, metadataOnly: true, handlers: [delete-after-ttl]}
-  - {name: ttl-deployments, apiVersion: apps/v1, kind: Deployment, annotationSelector: janitor/ttl, metadataOnly: true, handlers: [delete-after-ttl]}
-  - {name: ttl-statefulsets, apiVersion: apps/v1, kind: StatefulSet, annotationSelector: janitor/ttl, metadataOnly: true, handlers: [delete-after-ttl]}
-  - {name: ttl-jobs, apiVersion: batch/v1, kind: Job, annotationSelector: janitor/ttl, metadataOnly: true, handlers: [delete-after-ttl]}
+  - {name: ttl-apps, apiVersion: apps/v1, kind: "*", annotationSelector: janitor/ttl, metadataOnly: true, handlers: [delete-after-ttl]}
+  - {name: ttl-batch, apiVersion: batch/v1, kind: "*", annotationSelector: janitor/ttl, metadataOnly: true, handlers: [delete-after-ttl]}
   - {name: ttl-services, apiVersion: v1, kind: Service, annotationSelector: janitor/ttl, metadataOnly: true, handlers: [delete-after-ttl]}
   - {name: ttl-configmaps, apiVersion: v1, kind: ConfigMap, annotationSelector: janitor/ttl, metadataOnly: true, handlers: [delete-after-ttl]}
 handlers:
   - name: delete-after-ttl
     type: template
     config:
-      when: '!object.metadata.?namespace.orValue(object.metadata.name).startsWith("kube-")'
+      # A workload's annotations are copied to its revisions, which keep a TTL that has since been extended or removed.
+      when: >-
+        !object.metadata.?namespace.orValue(object.metadata.name).startsWith("kube-") &&
+        !(object.kind in ["ReplicaSet", "ControllerRevision"] && has(object.metadata.ownerReferences))
       variables:
         ttl: object.metadata.annotations["janitor/ttl"]
       # kube-janitor ignores any other text, such as "forever", "0s" or "1h30m".

@@ -25,3 +25,18 @@ cases:
     steps:
       - time: 2031-01-01T00:00:00Z
         expect: {deletions: []}
+
+  - name: any kind of a watched group goes, but not a workload's revision
+    objects:
+      - {apiVersion: batch/v1, kind: CronJob, metadata: {name: nightly, annotations: {janitor/ttl: 1h}}}
+      - {apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: alone, annotations: {janitor/ttl: 1h}}}
+      - apiVersion: apps/v1
+        kind: ReplicaSet
+        metadata:
+          name: demo-1
+          annotations: {janitor/ttl: 1h}
+          ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: demo, uid: a1, controller: true}]
+      - {apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: unwatched, annotations: {janitor/ttl: 1h}}}
+    steps:
+      - time: 2031-01-01T00:00:00Z
+        expect: {deletions: [CronJob nightly, ReplicaSet alone]}

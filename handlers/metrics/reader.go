@@ -12,6 +12,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/fieldpath"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -39,9 +40,20 @@ func newReader(setup engine.Setup) (reader, error) {
 	}
 	r := reader{client: setup.Client, kinds: map[schema.GroupKind]kept{}}
 	for kind, watches := range byKind {
-		r.kinds[kind] = keptByAll(watches)
+		r.kinds[kind] = keptByAll(slices.Concat(watches, byKind[wholeGroup(kind)]))
 	}
 	return r, errors.Join(errs...)
+}
+
+func wholeGroup(kind schema.GroupKind) schema.GroupKind {
+	return schema.GroupKind{Group: kind.Group, Kind: kinds.Wildcard}
+}
+
+func (r reader) kept(kind schema.GroupKind) (k kept, watched bool) {
+	if k, watched = r.kinds[kind]; !watched {
+		k, watched = r.kinds[wholeGroup(kind)]
+	}
+	return k, watched
 }
 
 // keptByAll relies on the spec's validation for the syntax of the fields.
@@ -69,7 +81,7 @@ func (r reader) readsSecrets() bool {
 
 // selected returns nil if none of the handler's watches selects the object, although another cache may hold it.
 func (r reader) selected(ctx context.Context, ref engine.Ref) (json.RawMessage, error) {
-	k, watched := r.kinds[ref.Kind.GroupKind()]
+	k, watched := r.kept(ref.Kind.GroupKind())
 	if !watched {
 		return nil, nil // A watch that a reload has changed still queued this key.
 	}

@@ -14,7 +14,8 @@ import (
 func (h *handler) Simulate(ctx context.Context, _ *simulation.Cluster, object *unstructured.Unstructured, selected bool) (err error) {
 	var cached json.RawMessage
 	if selected {
-		if cached, err = json.Marshal(h.reader.kinds[object.GroupVersionKind().GroupKind()].of(object.Object)); err != nil {
+		k, _ := h.reader.kept(object.GroupVersionKind().GroupKind())
+		if cached, err = json.Marshal(k.of(object.Object)); err != nil {
 			return err
 		}
 	}

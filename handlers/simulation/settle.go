@@ -86,7 +86,7 @@ func (c *Cluster) round(ctx context.Context, instances []Instance) error {
 func (c *Cluster) reconcileAll(ctx context.Context, in Instance, watches []watchconfig.Watch, gone []*unstructured.Unstructured) error {
 	selected := sets.New[engine.Key]()
 	for _, w := range watches {
-		err := EachSelected(ctx, c.Each, w, func(obj *unstructured.Unstructured) error {
+		err := EachSelectedOf(ctx, c.Each, w, c.KindsOf(w), func(obj *unstructured.Unstructured) error {
 			selected.Insert(KeyOf(obj))
 			return nil
 		})
@@ -97,7 +97,9 @@ func (c *Cluster) reconcileAll(ctx context.Context, in Instance, watches []watch
 	c.outcome.Selected = c.outcome.Selected || len(selected) > 0
 	for _, obj := range slices.Concat(gone, c.All()) {
 		key, exists := KeyOf(obj), obj.GetDeletionTimestamp() == nil
-		if !slices.ContainsFunc(watches, func(w watchconfig.Watch) bool { return w.GroupVersionKind() == obj.GroupVersionKind() }) {
+		if !slices.ContainsFunc(watches, func(w watchconfig.Watch) bool {
+			return w.GroupVersionKind() == obj.GroupVersionKind() || w.AllKinds() && w.Covers(obj.GroupVersionKind().GroupKind())
+		}) {
 			continue
 		}
 		if !exists {

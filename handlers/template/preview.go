@@ -71,11 +71,17 @@ type Change struct {
 // objects is a cluster, or the files that stand for one.
 type objects interface {
 	describe(ctx context.Context, kind schema.GroupVersionKind) (engine.Resource, error)
+	// kindsOf returns a watch's kind, or those that "*" stands for.
+	kindsOf(ctx context.Context, w watchconfig.Watch) ([]schema.GroupVersionKind, error)
 	each(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error
 	// eachMetadata is each for objects that have only their kind and metadata.
 	eachMetadata(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error
 	// child returns nil for an object that does not exist.
 	child(ctx context.Context, ref engine.Ref) (*unstructured.Unstructured, error)
+}
+
+func (f *files) kindsOf(_ context.Context, w watchconfig.Watch) ([]schema.GroupVersionKind, error) {
+	return f.cluster.KindsOf(w), nil
 }
 
 // previewer describes what the templates of a spec would do.
@@ -164,7 +170,7 @@ func (h *handlerPreview) run(ctx context.Context, feeding []watchconfig.Watch) e
 			if !selected {
 				each = h.eachWithInventory
 			}
-			mayBeAbsent := w.Optional || h.declaration(w.GroupVersionKind()) != nil
+			mayBeAbsent := w.Optional || slices.ContainsFunc(h.declared, func(d *crd.Definition) bool { return w.Covers(d.Defines().GroupKind()) })
 			if err := each(ctx, w, visit); err != nil && (!mayBeAbsent || !errors.Is(err, engine.ErrKindNotServed)) {
 				return fmt.Errorf("watch %s: %w", w.Name, err)
 			}
@@ -179,7 +185,7 @@ func (h *handlerPreview) run(ctx context.Context, feeding []watchconfig.Watch) e
 
 // eachWithInventory visits the objects of a watch's kind that have the handler's inventory, whether or not it selects them.
 func (h *handlerPreview) eachWithInventory(ctx context.Context, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) (err error) {
-	if w.LabelSelector+w.AnnotationSelector+w.FieldSelector+w.NamespaceSelector == "" {
+	if w.AllKinds() || w.LabelSelector+w.AnnotationSelector+w.FieldSelector+w.NamespaceSelector == "" {
 		return nil
 	}
 	namespaces := w.Namespaces
@@ -203,5 +209,9 @@ func (h *handlerPreview) eachWithInventory(ctx context.Context, w watchconfig.Wa
 
 // eachSelected visits the objects that a watch selects.
 func (v *previewer) eachSelected(ctx context.Context, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) error {
-	return simulation.EachSelected(ctx, v.each, w, visit)
+	kinds, err := v.kindsOf(ctx, w)
+	if err != nil {
+		return err
+	}
+	return simulation.EachSelectedOf(ctx, v.each, w, kinds, visit)
 }

@@ -53,6 +53,14 @@ func (s server) describe(ctx context.Context, kind schema.GroupVersionKind) (eng
 	return engine.Resource(resource), err
 }
 
+func (s server) kindsOf(ctx context.Context, w watchconfig.Watch) (all []schema.GroupVersionKind, _ error) {
+	resources, err := s.kinds.Matching(ctx, w.GroupVersionKind(), len(w.Namespaces) > 0 || w.NamespaceSelector != "")
+	for _, r := range resources {
+		all = append(all, r.Kind)
+	}
+	return all, err
+}
+
 func (s server) resource(ctx context.Context, kind schema.GroupVersionKind, namespace string) (dynamic.ResourceInterface, error) {
 	resource, err := s.kinds.Resolve(ctx, kind)
 	if err != nil {

@@ -167,9 +167,16 @@ func TestObjectsGoAfterTheirTTL(t *testing.T) {
 	for name, ttl := range map[string]string{"short": "1s", "long": "7d", "forever": "forever"} {
 		r.Apply(ConfigMap(name+", annotations: {janitor/ttl: "+ttl+"}", "1"))
 	}
-	r.Holds(2)
+	// The Deployment loses its TTL, and its ReplicaSet keeps the copy.
+	r.Apply(strings.Replace(Deployment, "name: app,", "name: app, annotations: {janitor/ttl: 1s},", 1))
+	pods := awaitPods(r, 2)
+	r.Patch("Deployment app", "metadata: {annotations: {janitor/ttl: null}}")
+	r.Apply("{apiVersion: batch/v1, kind: Job, metadata: {name: short, annotations: {janitor/ttl: 1s}}, spec: {suspend: true, template: {spec: " + pod + "}}}")
+	r.Holds(3)
 	r.Confirm()
-	r.Gone("ConfigMap short", "Namespace preview")
+	r.Gone("ConfigMap short", "Namespace preview", "Job short")
+	r.Settle()
+	r.Alive(pods...)
 	r.Alive("ConfigMap long", "ConfigMap forever")
 }
 

@@ -42,13 +42,13 @@ func Guess(kind schema.GroupVersionKind) (resource kinds.Resource, certain bool)
 	}
 	scoped, builtIn := clusterScoped[kind.Group]
 	resource = kinds.Resource{Kind: kind, Plural: plural, Namespaced: !slices.Contains(scoped, "*") && !slices.Contains(scoped, plural)}
-	return resource, builtIn || kinds.IsBuiltInGroup(kind.Group)
+	return resource, builtIn || kind.Kind == kinds.Wildcard || kinds.IsBuiltInGroup(kind.Group)
 }
 
 // Doubt says why a kind in a built-in group looks misspelt, or returns "". A newer cluster may still serve it.
 func Doubt(kind schema.GroupVersionKind) string {
 	known := kinds.BuiltIn(kind.GroupVersion())
-	if !kinds.IsBuiltInGroup(kind.Group) || slices.Contains(known, kind.Kind) {
+	if !kinds.IsBuiltInGroup(kind.Group) || kind.Kind == kinds.Wildcard || slices.Contains(known, kind.Kind) {
 		return ""
 	}
 	doubt := fmt.Sprintf("%s has no built-in kind %s", kind.GroupVersion(), kind.Kind)

@@ -10,6 +10,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/access"
 	"github.com/watchwright/watchwright/internal/crd"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 // LostFeature is something that a spec would run without, for lack of optional permissions.
@@ -20,9 +21,13 @@ type LostFeature struct {
 
 // Check returns the required permissions that the config's user lacks, and the features whose optional ones it lacks.
 func Check(ctx context.Context, config *rest.Config, permissions []engine.Permission, declared ...*crd.Definition) (required []Grant, lost []LostFeature, _ error) {
+	resolver, err := kinds.Connect(config)
+	if err != nil {
+		return nil, nil, err
+	}
 	byFeature := map[string][]engine.Permission{"": nil}
 	for _, p := range permissions {
-		byFeature[p.OptionalFor] = append(byFeature[p.OptionalFor], p)
+		byFeature[p.OptionalFor] = append(byFeature[p.OptionalFor], forEachKind(ctx, resolver, p)...)
 	}
 	for _, feature := range slices.Sorted(maps.Keys(byFeature)) {
 		grants, _, err := Grants(ctx, byFeature[feature], config, declared...)
@@ -43,4 +48,20 @@ func Check(ctx context.Context, config *rest.Config, permissions []engine.Permis
 		}
 	}
 	return required, lost, nil
+}
+
+// forEachKind spells out a permission on every kind of a group, which roles that name today's kinds also satisfy.
+func forEachKind(ctx context.Context, resolver *kinds.Resolver, p engine.Permission) (all []engine.Permission) {
+	if p.Kind.Kind != kinds.Wildcard {
+		return []engine.Permission{p}
+	}
+	served, err := resolver.Matching(ctx, p.Kind, !p.ClusterWide)
+	if err != nil {
+		return []engine.Permission{p} // The watch's own row has the error.
+	}
+	for _, resource := range served {
+		p.Kind = resource.Kind
+		all = append(all, p)
+	}
+	return all
 }

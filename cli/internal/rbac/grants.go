@@ -33,7 +33,8 @@ func Grants(ctx context.Context, permissions []engine.Permission, config *rest.C
 	}
 	all := map[Grant]bool{}
 	for _, p := range permissions {
-		if slices.Contains(slices.Concat(p.Verbs, []string{p.Kind.Group, p.Kind.Kind, p.Subresource}), "*") {
+		// A watch of every kind in a group needs the resource "*". In the core group that would include pods/exec.
+		if slices.Contains(slices.Concat(p.Verbs, []string{cmp.Or(p.Kind.Group, p.Kind.Kind), p.Subresource}), "*") {
 			return nil, nil, fmt.Errorf("a permission on %s holds a wildcard", p.Kind.GroupKind())
 		}
 		resource, certain := builtin.Guess(p.Kind)

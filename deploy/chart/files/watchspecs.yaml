@@ -288,6 +288,7 @@ spec:
                   nullable: true
                   type: array
                 kind:
+                  description: A kind, or * for every kind of the API group.
                   nullable: true
                   type: string
                 labelSelector:

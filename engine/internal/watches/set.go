@@ -48,6 +48,8 @@ type Set struct {
 
 	mu      sync.Mutex
 	entries map[string]*entry
+	// spec holds the definitions of the last Apply.
+	spec    []Definition
 	stopped bool
 	// advanced is closed by the next Advance. It is nil while nobody waits.
 	advanced chan struct{}
@@ -67,6 +69,11 @@ func (e *entry) previousFeeds(handler string) bool {
 	return e.previous != nil && slices.Contains(e.previous.Handlers, handler) && !e.reconfigured.Has(handler)
 }
 
+// excused reports whether the entry is a member that fails. One broken kind must not pause a handler for hundreds of others.
+func (e *entry) excused() bool {
+	return e.current.wildcard != "" && e.previous == nil && e.current.status().Failing()
+}
+
 // NewSet returns an empty set.
 func NewSet(config Config) *Set {
 	return &Set{Config: config, entries: map[string]*entry{}}
@@ -77,11 +84,22 @@ func NewSet(config Config) *Set {
 func (s *Set) Apply(definitions []Definition, reconfigured []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	wanted := sets.New[string]()
-	for _, d := range definitions {
-		s.put(d)
-		wanted.Insert(d.Name)
+	if !s.stopped {
+		s.spec = definitions
+		s.apply(reconfigured)
 	}
+}
+
+func (s *Set) apply(reconfigured []string) {
+	wanted := sets.New[string]()
+	putAll := func(definitions []Definition) {
+		for _, d := range definitions {
+			s.put(d)
+			wanted.Insert(d.Name)
+		}
+	}
+	putAll(s.spec)
+	putAll(s.members())
 	for name, e := range s.entries {
 		if !e.current.OnDemand && !wanted.Has(name) {
 			s.remove(name)
@@ -118,12 +136,18 @@ func (s *Set) Stop() {
 
 func (s *Set) put(d Definition) {
 	e := s.entries[d.Name]
+	var last *watch
 	switch {
 	case s.stopped, e != nil && e.current.same(d):
 		return
 	case e == nil:
 		e = &entry{}
 		s.entries[d.Name] = e
+	case d.AllKinds(), e.current.AllKinds():
+		// A wildcard has no cache to keep running. Its members have their own previous versions.
+		last = e.current
+		e.stopPrevious()
+		last.stop()
 	case e.previous != nil && e.previous.same(d):
 		// The change was reverted before it had synced.
 		e.current.stop()
@@ -140,6 +164,7 @@ func (s *Set) put(d Definition) {
 	s.Metrics.AddWatch(d.Name, d.Backfill != nil)
 	ctx, stop := context.WithCancel(context.Background())
 	w := &watch{Definition: d, set: s, stop: stop, log: s.Log.With("watch", d.Name), ownerScopeGuessed: async.NewSignal()}
+	w.inherit(last)
 	e.current = w
 	s.running.Go(func() { w.run(ctx) })
 	s.Changed.Notify()
@@ -168,7 +193,8 @@ func (e *entry) stopPrevious() {
 // kept only until this one has acquired its informer, which the two may share.
 func (w *watch) canTakeOver(previous *watch, leading bool) bool {
 	started := w.informer.Load() != nil && (w.routing.Load() || len(w.Handlers) == 0 || !leading)
-	return started && (w.ready() || !previous.ready())
+	// A wildcard can fill a budget by itself, and then has no room for two versions of a member.
+	return started && (w.ready() || !previous.ready() || w.wildcard != "" && w.status().OverLimit)
 }
 
 // Advance stops the previous versions whose successors are ready, and logs each change of state once.
@@ -215,7 +241,7 @@ func (s *Set) Holding() map[string]Hold {
 	defer s.mu.Unlock()
 	held := map[string]Hold{}
 	for name, e := range s.entries {
-		if e.current.OnDemand {
+		if e.current.OnDemand || e.excused() {
 			continue
 		}
 		for _, handler := range e.current.Handlers {
@@ -245,7 +271,7 @@ func (s *Set) Routing(handler string) bool {
 	defer s.mu.Unlock()
 	routes := func(w *watch) bool { return w.ready() && w.routing.Load() && w.unfiltered() == 0 }
 	for _, e := range s.entries {
-		if e.current.OnDemand || !slices.Contains(e.current.Handlers, handler) {
+		if e.current.OnDemand || !slices.Contains(e.current.Handlers, handler) || e.excused() {
 			continue
 		}
 		if routing := routes(e.current) || e.previousFeeds(handler) && routes(e.previous); !routing {

@@ -43,6 +43,8 @@ type Definition struct {
 	when    *expression.Expression
 	// kinds is nil unless the spec declares some.
 	kinds *declared.Kinds
+	// wildcard names the watch that this one is a member of, if any.
+	wildcard string
 }
 
 // Define compiles a watch that is to run on a connection. Starting the result cannot fail.
@@ -110,10 +112,16 @@ type watch struct {
 	informer atomic.Pointer[cache.Informer]
 	router   atomic.Pointer[router]
 	backfill atomic.Pointer[backfiller]
-	// awaiting says why the spec's CRDs are not in place.
+	// awaiting is the status while there is no informer, such as why the spec's CRDs are not in place.
 	awaiting atomic.Pointer[cache.Status]
 	// successor is the cache of the version that has replaced this one.
 	successor atomic.Pointer[cache.Informer]
+
+	// served holds a wildcard's kinds, under the set's mu, and leftOut counts those that its budget has no room for.
+	served  []kinds.Resource
+	leftOut atomic.Int64
+	// withdrawn says that a member stops although its wildcard goes on.
+	withdrawn atomic.Bool
 }
 
 func (w *watch) run(ctx context.Context) {
@@ -122,6 +130,10 @@ func (w *watch) run(ctx context.Context) {
 		w.set.Changed.Notify()
 	}
 	if !w.kinds.Await(ctx, w.superseded.Load, report) {
+		return
+	}
+	if w.AllKinds() {
+		w.followGroup(ctx)
 		return
 	}
 	informer, release := w.conn.Acquire(w.shardedScope(ctx))
@@ -233,9 +245,14 @@ func (w *watch) lead(ctx, term context.Context, informer *cache.Informer) {
 }
 
 // handOver routes the objects that the successor's cache lacks. They have left the watch, or were deleted before the
-// successor listed, and this version may not have received their events yet.
+// successor listed, and this version may not have received their events yet. A kind that is withdrawn takes all of them along.
 func (w *watch) handOver(ctx context.Context, informer *cache.Informer, router *router) {
 	successor := w.successor.Load()
+	if w.withdrawn.Load() {
+		informer.Visit(func(entry *store.Entry) {
+			router.routeEvent(cache.Event{Type: object.Delete, Old: entry, Listed: true}, "")
+		})
+	}
 	if successor == nil || successor == informer || successor.Scope().Kind.GroupKind() != w.GroupVersionKind().GroupKind() {
 		return
 	}
@@ -276,11 +293,14 @@ func (w *watch) status() cache.Status {
 	if informer := w.informer.Load(); informer != nil {
 		return informer.Status()
 	}
+	if leftOut := w.leftOut.Load(); leftOut > 0 {
+		return w.overBudget(leftOut)
+	}
 	return *cmp.Or(w.awaiting.Load(), &cache.Status{State: cache.Syncing})
 }
 
 // ready reports whether the watch lets its handlers run, in some namespaces at least.
 func (w *watch) ready() bool {
 	status := w.status()
-	return status.Current() || status.Partial || w.Optional && status.Absent
+	return status.Current() || status.Partial || w.Optional && status.Absent || w.AllKinds() && status.OverLimit
 }

@@ -20,18 +20,19 @@ func formats() map[string]keywords {
 	key := text(`([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?` + name)
 	return map[string]keywords{
 		"name": text(name), "key": key, "namespace": text(`[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?`), "path": text(".+"),
-		"apiVersion": text(`v[0-9][-a-z0-9]*|[a-z0-9][-.a-z0-9]*/[a-z][-a-z0-9]*`),
-		"kind":       {"type": "string", "pattern": kindName.String()},
-		"duration":   text(`([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+`),
-		"digest":     text(ConfirmAlways + "|" + strings.Trim(digestFormat.String(), "^$")),
-		"bytes":      {"type": []string{"string", "integer"}, "minimum": 1, "pattern": byteQuantity.String()},
-		"count":      {"type": "integer", "minimum": 1},
-		"labels":     {"type": "object", "propertyNames": key, "additionalProperties": text("|" + name)},
-		"operator":   {"enum": slices.Sorted(maps.Keys(operators))},
-		"selector":   ref("selector"),
-		"settings":   {"type": "object"},
-		"metadata":   {"type": "object"},
-		"onRemoval":  {"enum": []string{Release, Prune}},
+		"apiVersion":  text(`v[0-9][-a-z0-9]*|[a-z0-9][-.a-z0-9]*/[a-z][-a-z0-9]*`),
+		"kind":        {"type": "string", "pattern": kindName.String()},
+		"watchedKind": text(strings.Trim(kindName.String(), "^$") + `|\*`),
+		"duration":    text(`([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+`),
+		"digest":      text(ConfirmAlways + "|" + strings.Trim(digestFormat.String(), "^$")),
+		"bytes":       {"type": []string{"string", "integer"}, "minimum": 1, "pattern": byteQuantity.String()},
+		"count":       {"type": "integer", "minimum": 1},
+		"labels":      {"type": "object", "propertyNames": key, "additionalProperties": text("|" + name)},
+		"operator":    {"enum": slices.Sorted(maps.Keys(operators))},
+		"selector":    ref("selector"),
+		"settings":    {"type": "object"},
+		"metadata":    {"type": "object"},
+		"onRemoval":   {"enum": []string{Release, Prune}},
 	}
 }
 

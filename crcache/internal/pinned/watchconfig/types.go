@@ -40,7 +40,7 @@ type Spec struct {
 type Watch struct {
 	Name       string `json:"name" spec:"name" description:"Identifies the watch in metrics and messages."`
 	APIVersion string `json:"apiVersion" spec:"apiVersion"`
-	Kind       string `json:"kind" spec:"kind"`
+	Kind       string `json:"kind" spec:"watchedKind" description:"A kind, or * for every kind of the API group."`
 
 	LabelSelector      string   `json:"labelSelector,omitempty" spec:"selector" description:"Sent to the server. Quote a string that starts with an exclamation mark."`
 	FieldSelector      string   `json:"fieldSelector,omitempty" description:"Sent to the server, such as status.phase=Running."`
