@@ -18,11 +18,13 @@ func (c *Cluster) StartControllerManager(ctx context.Context, controllers ...str
 	if len(controllers) == 0 {
 		controllers = []string{"garbagecollector", "namespace", "job"}
 	}
-	return c.StartProcess(ctx, Command{Program: "kube-controller-manager", Args: []string{
-		"--kubeconfig=" + c.Kubeconfig, "--controllers=" + strings.Join(controllers, ","),
-		"--secure-port=0", "--bind-address=127.0.0.1", "--leader-elect=false",
-		"--kube-api-qps=500", "--kube-api-burst=1000",
-	}})
+	return c.StartComponent(ctx, "kube-controller-manager", "--controllers="+strings.Join(controllers, ","), "--kube-api-qps=500", "--kube-api-burst=1000")
+}
+
+// StartComponent starts kube-controller-manager or kube-scheduler as the administrator. It serves no port.
+func (c *Cluster) StartComponent(ctx context.Context, program string, args ...string) (*Process, error) {
+	common := []string{"--kubeconfig=" + c.Kubeconfig, "--secure-port=0", "--bind-address=127.0.0.1", "--leader-elect=false"}
+	return c.StartProcess(ctx, Command{Program: program, Args: append(common, args...)})
 }
 
 // Controller is a released controller that runs against the cluster. Stop and Kill leave its webhooks
@@ -90,6 +92,8 @@ type TrainerOptions struct {
 	LeaseNamespace string
 	// Kubeconfig is for a [User] or a [Proxy]. Default: the administrator's.
 	Kubeconfig string
+	// MetricsAddress is where it serves metrics, for [TrainerIdle]. Default: nowhere.
+	MetricsAddress string
 	// Config is more YAML for its configuration file. The gate TrainJobStatus makes it listen on every interface.
 	Config string
 	// CRCache, if not nil, runs the build that has crcache as its cache.
@@ -122,7 +126,7 @@ apiVersion: config.trainer.kubeflow.org/v1alpha1
 kind: Configuration
 webhook: {host: 127.0.0.1, port: WEBHOOK_PORT}
 health: {healthProbeBindAddress: "HEALTH_ADDRESS"}
-metrics: {bindAddress: "0", secureServing: false}
+metrics: {bindAddress: %q, secureServing: false}
 certManagement: {enable: false}
 clientConnection: {qps: %d, burst: %d}
 leaderElection:
@@ -132,7 +136,17 @@ controller:
     TrainJob.trainer.kubeflow.org: 5
     TrainingRuntime.trainer.kubeflow.org: 1
     ClusterTrainingRuntime.trainer.kubeflow.org: 1
-`, qps, 2*qps, opts.LeaseNamespace != "", opts.LeaseNamespace)+opts.Config)
+`, cmp.Or(opts.MetricsAddress, "0"), qps, 2*qps, opts.LeaseNamespace != "", opts.LeaseNamespace)+opts.Config)
+}
+
+// TrainerIdle returns nil if the Trainer at a metrics address has reconciled something, and has no key queued or running.
+func TrainerIdle(ctx context.Context, address string) error {
+	m, err := scrape(ctx, address)
+	busy := m.Sum("workqueue_depth") + m.Sum("controller_runtime_active_workers")
+	if done := m.Sum("controller_runtime_reconcile_total"); err == nil && (busy > 0 || done == 0) {
+		err = fmt.Errorf("%v of Trainer's keys are queued or running, after %v reconciles", busy, done)
+	}
+	return err
 }
 
 // startController fills WEBHOOK_PORT and HEALTH_ADDRESS into a controller's configuration and runs it.

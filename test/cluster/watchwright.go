@@ -73,7 +73,11 @@ func (c *Cluster) Watchwright(t testing.TB, opts WatchwrightOptions) *Watchwrigh
 
 // Metrics scrapes the process.
 func (w *Watchwright) Metrics(ctx context.Context) (Metrics, error) {
-	text, err := HTTPGet(ctx, "http://"+w.MetricsAddress+"/metrics")
+	return scrape(ctx, w.MetricsAddress)
+}
+
+func scrape(ctx context.Context, address string) (Metrics, error) {
+	text, err := HTTPGet(ctx, "http://"+address+"/metrics")
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
@@ -23,16 +24,13 @@ import (
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
-const gate = "--feature-gates=GenericWorkload=true"
-
 var c *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	options := cluster.Options{Install: cluster.Trainer, APIServerFlags: []string{gate, "--runtime-config=scheduling.k8s.io/v1beta1=true"}}
+	options := cluster.Options{Install: cluster.Trainer, APIServerFlags: cluster.WorkloadFlags}
 	cluster.Main(m, &c, options, func(ctx context.Context, c *cluster.Cluster) error {
-		for program, args := range map[string][]string{"kube-scheduler": nil, "kube-controller-manager": {"--controllers=job"}} {
-			args = append(args, gate, "--kubeconfig="+c.Kubeconfig, "--secure-port=0", "--bind-address=127.0.0.1", "--leader-elect=false")
-			if _, err := c.StartProcess(ctx, cluster.Command{Program: program, Args: args}); err != nil {
+		for program, args := range map[string][]string{"kube-scheduler": nil, "kube-controller-manager": {"--controllers=job,podgroup-protection-controller"}} {
+			if _, err := c.StartComponent(ctx, program, append(args, cluster.WorkloadGates)...); err != nil {
 				return err
 			}
 		}
@@ -81,12 +79,45 @@ func (s scenario) bound() []corev1.Pod {
 
 func (s scenario) waitBound(want int) {
 	s.Helper()
+	s.waitPods("bound", want, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" })
+}
+
+func (s scenario) waitPods(state string, want int, match func(corev1.Pod) bool) {
+	s.Helper()
 	cluster.Eventually(s.T, func() error {
-		if got := len(s.bound()); got != want {
-			return fmt.Errorf("%d Pods are bound, want %d", got, want)
-		}
-		return nil
+		pods, err := c.Kube.CoreV1().Pods(s.ns).List(s.Context(), metav1.ListOptions{})
+		cluster.Must(s.T, err)
+		return count("Pods are "+state, pods.Items, want, match)
 	})
+}
+
+func (s scenario) waitGroups(state string, want int, match func(unstructured.Unstructured) bool) {
+	s.Helper()
+	cluster.Eventually(s.T, func() error {
+		groups, err := c.Client(s.T, "scheduling.k8s.io/v1beta1", "PodGroup", s.ns).List(s.Context(), metav1.ListOptions{})
+		cluster.Must(s.T, err)
+		return count("PodGroups are "+state, groups.Items, want, match)
+	})
+}
+
+func count[T any](what string, items []T, want int, match func(T) bool) error {
+	if got := len(slices.DeleteFunc(items, func(item T) bool { return !match(item) })); got != want {
+		return fmt.Errorf("%d %s, want %d", got, what, want)
+	}
+	return nil
+}
+
+func (s scenario) suspend(suspend bool) {
+	_, err := c.Client(s.T, "trainer.kubeflow.org/v1alpha1", "TrainJob", s.ns).Patch(s.Context(), "j", types.MergePatchType,
+		fmt.Appendf(nil, `{"spec": {"suspend": %t}}`, suspend), metav1.PatchOptions{})
+	cluster.Must(s.T, err)
+}
+
+// remove ends the deletion of Pods, as their kubelets would.
+func (s scenario) remove(pods []corev1.Pod) {
+	for _, pod := range pods {
+		cluster.Must(s.T, c.Kube.CoreV1().Pods(s.ns).Delete(s.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
+	}
 }
 
 func TestGangs(t *testing.T) {
@@ -105,6 +136,28 @@ func TestGangs(t *testing.T) {
 			cluster.Must(t, err)
 		}
 		s.waitBound(4)
+	})
+	// The PodGroup is deleted at the suspension, and stays for as long as any Pod names it, old or new.
+	t.Run("a job that is resumed before its old Pods have gone is bound whole again", func(t *testing.T) {
+		s := start(t, 3, 3)
+		s.waitBound(3)
+		old := s.bound()
+		s.suspend(true)
+		s.waitGroups("being deleted", 1, func(group unstructured.Unstructured) bool { return group.GetDeletionTimestamp() != nil })
+		s.waitPods("terminating", 3, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+		s.suspend(false)
+		s.waitPods("new", 3, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil })
+		s.remove(old)
+		s.waitPods("bound anew", 3, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil && pod.Spec.NodeName != "" })
+
+		// This time the PodGroup goes, and the job gets another.
+		s.suspend(true)
+		s.waitPods("running", 0, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil })
+		s.remove(s.bound())
+		s.waitBound(0)
+		s.waitGroups("left", 0, func(unstructured.Unstructured) bool { return true })
+		s.suspend(false)
+		s.waitBound(3)
 	})
 	t.Run("a job that does not fit gets no Pod bound, and an Event", func(t *testing.T) {
 		s := start(t, 2, 3)

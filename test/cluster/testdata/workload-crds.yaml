@@ -1,5 +1,5 @@
 # Stand-ins for two built-in kinds, which Kubernetes serves only from 1.37 and behind a feature gate. Of their rules,
-# these have only that a gang has members. test/gang uses the real ones.
+# these have only that a gang has members.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -84,7 +84,7 @@ func isolateNetwork(manifests []cluster.Manifests) error {
 		return nil
 	}
 	ctx := context.Background()
-	for _, name := range []string{"etcd", "kube-apiserver", "jobset", "trainer-controller-manager"} {
+	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "jobset", "trainer-controller-manager"} {
 		if _, err := cluster.Program(ctx, name); err != nil {
 			return err
 		}
@@ -103,8 +103,22 @@ func isolateNetwork(manifests []cluster.Manifests) error {
 	return syscall.Exec(unshare, args, append(os.Environ(), isolated+"=1", "GOPROXY=off"))
 }
 
+// startTrainer runs the released controller, which serves every namespace.
+func (g *scenario) startTrainer(config string) *cluster.Controller {
+	address, err := cluster.FreeAddress()
+	cluster.Must(g.T, err)
+	trainer, err := c.StartTrainer(g.Context(), cluster.TrainerOptions{Webhooks: true, QPS: 1000, MetricsAddress: address, Config: config})
+	cluster.Must(g.T, err)
+	trainer.EndWith(g.T)
+	g.ours, g.waitIdle = false, func() {
+		cluster.Must(g.T, cluster.Poll(g.Context(), 5*cluster.Patience, func() error { return cluster.TrainerIdle(g.Context(), address) }))
+	}
+	return trainer
+}
+
 // startOurs runs the shipped spec on the TrainJobs of one namespace, with its webhooks in place of Trainer's.
-func startOurs(t *testing.T, namespace, config string) *testengine.Engine {
+func (g *scenario) startOurs(config string) *testengine.Engine {
+	t := g.T
 	text, err := os.ReadFile(cluster.Path("examples", "trainer", "spec.yaml"))
 	cluster.Must(t, err)
 	if strings.Contains(config, workloadGate) {
@@ -115,7 +129,7 @@ func startOurs(t *testing.T, namespace, config string) *testengine.Engine {
 	spec := watches + "\nhandlers:\n  - name: trainjob\n    config: {diagnoseAfterSeconds: 0, " + config + "}\n"
 	for _, kind := range []string{"TrainJob", "JobSet", "ConfigMap", "Secret", "PodGroup", "Workload"} {
 		line := "    kind: " + kind + "\n"
-		spec = strings.ReplaceAll(spec, line, line+"    namespaces: ["+namespace+"]\n")
+		spec = strings.ReplaceAll(spec, line, line+"    namespaces: ["+g.namespace+"]\n")
 	}
 	address, err := cluster.FreeAddress()
 	cluster.Must(t, err)
@@ -130,6 +144,7 @@ func startOurs(t *testing.T, namespace, config string) *testengine.Engine {
 	cluster.Must(t, err)
 	_, err = c.RegisterWebhooks(t.Context(), "https://"+address, c.Cert.CA, hooks...)
 	cluster.Must(t, err)
+	g.ours, g.waitIdle = true, e.WaitIdle
 	return e
 }
 
@@ -152,14 +167,13 @@ func TestAgainstTheReleasedController(t *testing.T) {
 	keepOnFailure(t, jobs)
 	j := &comparison{T: t, table: readTable(t)}
 
-	trainer, err := c.StartTrainer(t.Context(), cluster.TrainerOptions{Webhooks: true, QPS: 1000})
-	cluster.Must(t, err)
 	theirs := newScenario(t, "trainer")
+	trainer := theirs.startTrainer("")
 	theirs.run(ourRuntimes, jobs)
 	trainer.Kill()
 
 	ours := newScenario(t, "watchwright")
-	e := startOurs(t, ours.namespace, "")
+	e := ours.startOurs("")
 	ours.run(ourRuntimes, jobs)
 	e.Stop()
 	j.compare(theirs, ours, jobs)
@@ -171,7 +185,7 @@ func TestAgainstTheReleasedController(t *testing.T) {
 
 	counted := slices.DeleteFunc(slices.Clone(jobs[:len(jobs)/3]), func(job trainJob) bool { return job.runtime.policy != "mpi" && job.runtime.policy != "absent" })
 	exact := newScenario(t, "exact-counts")
-	e = startOurs(t, exact.namespace, "exactCounts: true")
+	e = exact.startOurs("exactCounts: true")
 	exact.run(ourRuntimes, counted)
 	e.Stop()
 	j.compare(theirs, exact, counted)
@@ -205,8 +219,7 @@ func withSlotsOf(t *testing.T, jobSet *unstructured.Unstructured, hostfile strin
 // each job whose JobSet we would have rendered otherwise must still suspend and resume.
 func takeOver(t *testing.T, theirs *scenario, config string) {
 	before := theirs.observe()
-	theirs.ours = true
-	e := startOurs(t, theirs.namespace, config)
+	e := theirs.startOurs(config)
 	defer e.Stop()
 	cluster.Must(t, cluster.Poll(t.Context(), 5*cluster.Patience, func() error {
 		for _, w := range e.Status().Watches {
@@ -216,7 +229,6 @@ func takeOver(t *testing.T, theirs *scenario, config string) {
 		}
 		return nil
 	}))
-	e.WaitIdle()
 	flips := map[string]string{}
 	for name, after := range theirs.waitUntilStable() {
 		was := before[name]

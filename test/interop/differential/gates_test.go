@@ -38,15 +38,14 @@ func TestWithFeatureGatesOn(t *testing.T) {
 	keepOnFailure(t, jobs)
 	j := &comparison{T: t, table: readTable(t)}
 
-	trainer, err := c.StartTrainer(t.Context(), cluster.TrainerOptions{Webhooks: true, QPS: 1000, Config: gates})
-	cluster.Must(t, err)
 	theirs := newScenario(t, "trainer-gates")
+	trainer := theirs.startTrainer(gates)
 	theirs.run(ourRuntimes, jobs)
 	theirReplies := theirs.postProgress()
 	trainer.Kill()
 
 	ours := newScenario(t, "watchwright-gates")
-	e := startOurs(t, ours.namespace, gates)
+	e := ours.startOurs(gates)
 	ours.run(ourRuntimes, jobs)
 	ourReplies := ours.postProgress()
 	e.Stop()

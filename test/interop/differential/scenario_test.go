@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/rest"
@@ -81,6 +82,8 @@ type scenario struct {
 	created, edited round
 	// ours says that Watchwright is the controller.
 	ours bool
+	// waitIdle returns once the controller has no key queued or running.
+	waitIdle func()
 }
 
 func newScenario(t *testing.T, namespace string) *scenario {
@@ -89,7 +92,7 @@ func newScenario(t *testing.T, namespace string) *scenario {
 	client, err := dynamic.NewForConfig(config)
 	cluster.Must(t, err)
 	c.MustApply(t, "", "---\n{apiVersion: v1, kind: Namespace, metadata: {name: "+namespace+"}}")
-	g := &scenario{T: t, namespace: namespace, client: client, ours: !strings.HasPrefix(namespace, "trainer")}
+	g := &scenario{T: t, namespace: namespace, client: client}
 	// Trainer serves every namespace, so the next test's would spend its time on these.
 	t.Cleanup(func() {
 		ctx := context.WithoutCancel(t.Context())
@@ -150,7 +153,7 @@ func (g *scenario) follow() {
 	g.informers.WaitForCacheSync(g.Context().Done())
 }
 
-func (g *scenario) list(resource schema.GroupVersionResource) (objects []*unstructured.Unstructured) {
+func (g *scenario) cached(resource schema.GroupVersionResource) (objects []*unstructured.Unstructured) {
 	for _, object := range g.informers.ForResource(resource).Informer().GetStore().List() {
 		if u, ok := object.(*unstructured.Unstructured); ok {
 			objects = append(objects, u)
@@ -159,9 +162,20 @@ func (g *scenario) list(resource schema.GroupVersionResource) (objects []*unstru
 	return objects
 }
 
-func (g *scenario) observe() map[string]state {
+func (g *scenario) stored(resource schema.GroupVersionResource) (objects []*unstructured.Unstructured) {
+	list, err := g.in(resource).List(g.Context(), metav1.ListOptions{})
+	cluster.Must(g.T, err)
+	for i := range list.Items {
+		objects = append(objects, &list.Items[i])
+	}
+	return objects
+}
+
+func (g *scenario) observe() map[string]state { return g.states(g.stored) }
+
+func (g *scenario) states(list func(schema.GroupVersionResource) []*unstructured.Unstructured) map[string]state {
 	stuck := map[string]string{}
-	for _, event := range g.list(events) {
+	for _, event := range list(events) {
 		if event.Object["reason"] != "TrainJobResourcesCreationFailed" {
 			continue
 		}
@@ -173,14 +187,17 @@ func (g *scenario) observe() map[string]state {
 		}
 	}
 	states := map[string]state{}
-	for _, job := range g.list(trainJobs) {
+	for _, job := range list(trainJobs) {
+		if strings.HasPrefix(job.GetName(), markerPrefix) {
+			continue
+		}
 		if g.ours {
 			_, stuck[job.GetName()], _ = strings.Cut(conditions(job), "Stalled=True")
 		}
 		states[job.GetName()] = state{job, map[string]*unstructured.Unstructured{}, stuck[job.GetName()]}
 	}
 	for _, resource := range children {
-		for _, child := range g.list(resource) {
+		for _, child := range list(resource) {
 			if owner := metav1.GetControllerOf(child); owner != nil && owner.Kind == "TrainJob" && states[owner.Name].job != nil {
 				states[owner.Name].children[child.GetKind()+" "+stableName(child)] = child
 			}
@@ -215,6 +232,11 @@ func (s state) done() bool {
 	if s.jobSet() == nil || suspended(s.jobSet()) != suspended(s.job) {
 		return false
 	}
+	for _, child := range s.children {
+		if child.GetDeletionTimestamp() != nil {
+			return false
+		}
+	}
 	mirrored, _, _ := unstructured.NestedSlice(s.job.Object, "status", "jobsStatus")
 	counts, _, _ := unstructured.NestedSlice(s.jobSet().Object, "status", "replicatedJobsStatus")
 	return len(mirrored) == len(counts) && strings.Contains(conditions(s.job), "Suspended=True") == suspended(s.job)
@@ -237,30 +259,50 @@ func allConditions(job *unstructured.Unstructured) string {
 	return text.String()
 }
 
-// waitUntilStable waits until each job is done or stuck, and a second passes with no change. It gives up only when
-// nothing has happened for a long time.
-func (g *scenario) waitUntilStable() map[string]state {
-	defer func(start time.Time) { g.Logf("%s settled in %v", g.namespace, time.Since(start).Round(time.Second)) }(time.Now())
-	for last, since := "", time.Now(); ; {
-		time.Sleep(time.Second)
-		states := g.observe()
-		var waiting []string
-		count := 0
-		for name, s := range states {
-			if count += len(s.children) + int(s.job.GetGeneration()); !s.done() && s.stuck == "" {
-				waiting = append(waiting, fmt.Sprintf("%s, with %v and conditions %s", name, slices.Sorted(maps.Keys(s.children)), conditions(s.job)))
-			}
+const markerPrefix = "marker-"
+
+// waitCaughtUp returns once the controller has reconciled every change to a TrainJob so far. Its watch delivers them in
+// order, so it has queued them all by the time that it acts on one more job.
+func (g *scenario) waitCaughtUp() {
+	marker := stockJob(markerPrefix+rand.String(8), "", "suspend: true, runtimeRef: {name: torch-distributed}")
+	c.MustApply(g.T, g.namespace, "---\n"+marker.text)
+	cluster.Must(g.T, cluster.Poll(g.Context(), 5*cluster.Patience, func() error {
+		job, err := g.in(trainJobs).Get(g.Context(), marker.name, metav1.GetOptions{})
+		if err == nil && !strings.Contains(conditions(job), "Suspended=True") {
+			err = fmt.Errorf("%s has not been reconciled", marker.name)
 		}
-		switch progress := fmt.Sprint(count, len(waiting)); {
-		case progress != last:
-			last, since = progress, time.Now()
-		case len(waiting) == 0:
-			return states
-		case time.Since(since) > cluster.Patience:
-			g.Errorf("in namespace %s these have not settled:\n%s", g.namespace, strings.Join(waiting, "\n"))
-			return states
+		return err
+	}))
+	g.waitIdle()
+}
+
+// unsettled describes the jobs that are neither done nor stuck.
+func unsettled(states map[string]state) (waiting []string) {
+	for name, s := range states {
+		if !s.done() && s.stuck == "" {
+			waiting = append(waiting, fmt.Sprintf("%s, with %v and conditions %s", name, slices.Sorted(maps.Keys(s.children)), conditions(s.job)))
 		}
 	}
+	return waiting
+}
+
+// waitUntilStable waits until each job is done or stuck, and the controller has nothing left to do.
+func (g *scenario) waitUntilStable() (states map[string]state) {
+	defer func(start time.Time) { g.Logf("%s settled in %v", g.namespace, time.Since(start).Round(time.Second)) }(time.Now())
+	err := cluster.Poll(g.Context(), 5*cluster.Patience, func() error {
+		waiting := unsettled(g.states(g.cached))
+		if waiting == nil {
+			g.waitCaughtUp()
+			states = g.observe()
+			waiting = unsettled(states)
+		}
+		if waiting != nil {
+			return fmt.Errorf("in namespace %s these have not settled:\n%s", g.namespace, strings.Join(waiting, "\n"))
+		}
+		return nil
+	})
+	cluster.Must(g.T, err)
+	return states
 }
 
 func (g *scenario) run(ours []runtime, jobs []trainJob) {

@@ -22,10 +22,9 @@ const (
 	gangSize = "gang-size"
 )
 
-// Workload and PodGroup are stand-in CRDs here, so that the test runs on any supported Kubernetes.
 func TestWithWorkloadAwareScheduling(t *testing.T) {
 	const config = "featureGates: {" + workloadGate + ": true, TrainJobDynamicResourceAllocation: true}"
-	cluster.UseWorkloadStandIns(t, &c, install...)
+	cluster.UseWorkloads(t, &c, install...)
 	cluster.Must(t, prepare(t.Context(), c))
 	usual, scheduling := children, schema.GroupVersion{Group: "scheduling.k8s.io", Version: "v1beta1"}
 	children = append(slices.Clone(usual), scheduling.WithResource("workloads"), scheduling.WithResource("podgroups"))
@@ -43,19 +42,13 @@ func TestWithWorkloadAwareScheduling(t *testing.T) {
 	ourRuntimes, jobs = append(ourRuntimes, replicated), append(jobs, stockJob("replicated", "", "runtimeRef: {name: replicated, kind: TrainingRuntime}"))
 	keepOnFailure(t, jobs)
 	j := &comparison{T: t, table: readTable(t)}
-	startTrainer := func() *cluster.Controller {
-		trainer, err := c.StartTrainer(t.Context(), cluster.TrainerOptions{Webhooks: true, QPS: 1000, Config: config})
-		cluster.Must(t, err)
-		trainer.EndWith(t)
-		return trainer
-	}
 
-	trainer := startTrainer()
 	theirs := newScenario(t, "trainer-workloads")
+	trainer := theirs.startTrainer(config)
 	theirs.run(ourRuntimes, jobs)
 	trainer.Kill()
 	ours := newScenario(t, "watchwright-workloads")
-	e := startOurs(t, ours.namespace, config)
+	e := ours.startOurs(config)
 	ours.run(ourRuntimes, jobs)
 	e.Stop()
 	j.compare(theirs, ours, jobs)
@@ -70,7 +63,6 @@ func TestWithWorkloadAwareScheduling(t *testing.T) {
 
 	// Going back: Trainer keeps our objects, and then suspends or resumes each job that it would have rendered alike.
 	before := ours.observe()
-	ours.ours = false
 	flips := map[string]string{}
 	for name, s := range before {
 		if theirs.created.verdicts[name].refusal != "" {
@@ -80,7 +72,7 @@ func TestWithWorkloadAwareScheduling(t *testing.T) {
 			flips[name] = fmt.Sprintf("{spec: {suspend: %v}}", !suspended(s.job))
 		}
 	}
-	startTrainer()
+	ours.startTrainer(config)
 	for name, after := range ours.waitUntilStable() {
 		for key, child := range before[name].children {
 			if now := after.children[key]; flips[name] != "" && child.GroupVersionKind().Group == "scheduling.k8s.io" && (now == nil || now.GetUID() != child.GetUID()) {

@@ -8,6 +8,8 @@ package dropin
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -24,6 +26,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/test/cluster"
 )
 
@@ -50,6 +53,8 @@ type controller struct {
 	proxy *cluster.Proxy
 	// admit sends admission to Trainer. In a cluster the Service does that, and the certificate is shared.
 	admit func()
+	// idle returns nil if no key is queued or being reconciled.
+	idle func() error
 }
 
 // acts matches a write to anything but the controller's own Lease and certificate.
@@ -61,7 +66,9 @@ func acts(r cluster.Request) bool {
 func startTrainer(t *testing.T) controller {
 	t.Helper()
 	proxy := c.Proxy(t, c.Config)
-	trainer, err := c.StartTrainer(t.Context(), cluster.TrainerOptions{LeaseNamespace: system, Kubeconfig: proxy.Kubeconfig, QPS: 500})
+	metrics, err := cluster.FreeAddress()
+	cluster.Must(t, err)
+	trainer, err := c.StartTrainer(t.Context(), cluster.TrainerOptions{LeaseNamespace: system, Kubeconfig: proxy.Kubeconfig, QPS: 500, MetricsAddress: metrics})
 	cluster.Must(t, err)
 	t.Cleanup(func() { dropLease(t) })
 	trainer.EndWith(t)
@@ -70,7 +77,7 @@ func startTrainer(t *testing.T) controller {
 		cluster.Must(t, err)
 		_, err = c.RegisterWebhooks(t.Context(), trainer.WebhookURL, c.Cert.CA, webhooks...)
 		cluster.Must(t, err)
-	}}
+	}, func() error { return cluster.TrainerIdle(t.Context(), metrics) }}
 }
 
 // dropLease saves the next controller the wait for a dead leader's Lease to run out.
@@ -86,7 +93,13 @@ func startWatchwright(t *testing.T) controller {
 	t.Helper()
 	address, err := cluster.FreeAddress()
 	cluster.Must(t, err)
-	deployment, spec := applyOverlay(t, address)
+	deployment, spec := applyOverlay(t, overlay(t), address)
+	return startReplica(t, deployment, spec, address)
+}
+
+// startReplica returns once the process is ready, and serves admission at address.
+func startReplica(t *testing.T, deployment appsv1.Deployment, spec, address string) controller {
+	t.Helper()
 	user, err := c.ServiceAccount(t.Context(), system, deployment.Spec.Template.Spec.ServiceAccountName)
 	cluster.Must(t, err)
 	proxy := c.Proxy(t, user.Config)
@@ -104,18 +117,27 @@ func startWatchwright(t *testing.T) controller {
 		dropLease(t)
 	})
 	w := c.Watchwright(t, cluster.WatchwrightOptions{Spec: specFile, Kubeconfig: proxy.Kubeconfig, Args: append(args, "--webhook-bind-address="+address)})
-	return controller{Process: w.Process, proxy: proxy}
+	return controller{Process: w.Process, proxy: proxy, idle: func() error {
+		var status engine.Status
+		text, err := cluster.HTTPGet(t.Context(), "http://"+w.DebugAddress+"/status")
+		cluster.Must(t, errors.Join(err, json.Unmarshal(text, &status)))
+		for _, h := range status.Handlers {
+			if h.QueueDepth+h.Running > 0 {
+				return fmt.Errorf("handler %s is busy", h.Name)
+			}
+		}
+		return differ("leading", true, status.Leading)
+	}}
 }
 
 // applyOverlay returns the overlay's Deployment and spec. There is no kube-proxy, so the Service becomes an
 // alias of loopback. The API server still checks the certificate against the Service's name.
-func applyOverlay(t *testing.T, address string) (deployment appsv1.Deployment, spec string) {
+func applyOverlay(t *testing.T, objects []*unstructured.Unstructured, address string) (deployment appsv1.Deployment, spec string) {
 	t.Helper()
 	host, portText, err := net.SplitHostPort(address)
 	cluster.Must(t, err)
 	port, err := strconv.ParseInt(portText, 10, 32)
 	cluster.Must(t, err)
-	objects := overlay(t)
 	for _, obj := range objects {
 		switch kind := obj.GetKind(); {
 		case kind == "Deployment":

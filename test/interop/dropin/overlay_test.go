@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -179,7 +178,9 @@ func TestBothControllersShareOneCertificate(t *testing.T) {
 	// Watchwright joins Trainer, and serves its certificate as it is.
 	second := startWatchwright(t)
 	cluster.Must(t, reached())
-	cluster.Consistently(t, 2*time.Second, func() error { return differ("the Secret's version", theirs.ResourceVersion, secret().ResourceVersion) })
+	// It was ready only after it had found nothing to change in the Secret and the webhook configurations.
+	cluster.Must(t, second.Stop())
+	equal(t, "the Secret's version", theirs.ResourceVersion, secret().ResourceVersion)
 	equal(t, "Watchwright's writes to webhook configurations", nil, second.proxy.Requests(func(r cluster.Request) bool {
 		return cluster.Writes(r) && strings.HasSuffix(r.Resource, "webhookconfigurations")
 	}))

@@ -41,6 +41,13 @@ func (j job) runOn(node string) (pod corev1.Pod) {
 		return differ("the Pod's node", node, pod.Spec.NodeName)
 	})
 	setPhase(j.t, pod, corev1.PodRunning)
+	j.waitReady()
+	return pod
+}
+
+// waitReady waits until the TrainJob's status says that its one Job is ready.
+func (j job) waitReady() {
+	j.t.Helper()
 	await(j, j.trainJobs(), func(got struct {
 		Status struct {
 			Jobs []struct {
@@ -50,7 +57,6 @@ func (j job) runOn(node string) (pod corev1.Pod) {
 	}) error {
 		return differ("ready Jobs", "[{1}]", fmt.Sprint(got.Status.Jobs))
 	})
-	return pod
 }
 
 // The scheduler and the controllers are real. The test stands in for the kubelets.
@@ -60,9 +66,7 @@ func TestAJobSaysWhyItStopped(t *testing.T) {
 		"kube-scheduler":          nil,
 		"kube-controller-manager": {"--controllers=nodelifecycle", "--node-monitor-period=1s", "--node-monitor-grace-period=8s"},
 	} {
-		p, err := c.StartProcess(t.Context(), cluster.Command{
-			Program: program, Args: append(args, "--kubeconfig="+c.Kubeconfig, "--secure-port=0", "--bind-address=127.0.0.1", "--leader-elect=false"),
-		})
+		p, err := c.StartComponent(t.Context(), program, args...)
 		cluster.Must(t, err)
 		p.EndWith(t)
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -118,16 +117,14 @@ func (f jobGroup) read(t *testing.T) objects {
 	return all
 }
 
-// waitUntilStable returns the objects once nothing has changed for a while.
-func (f jobGroup) waitUntilStable(t *testing.T) objects {
-	now := f.read(t)
-	cluster.Eventually(t, func() error {
-		time.Sleep(2 * time.Second)
-		last := now
-		now = f.read(t)
-		return differ("objects at rest", last, now)
-	})
-	return now
+// waitUntilStable returns the objects once the leader, JobSet and the Job controller have acted on all changes so far.
+// The marker is a newer job, whose Pods' readiness passes through all three.
+func (f jobGroup) waitUntilStable(t *testing.T, leading controller) objects {
+	marker := submit(t, c.Namespace(t), "marker", "runtimeRef: "+torch)
+	setPhase(t, marker.waitPods("node", 1)[0], corev1.PodRunning)
+	marker.waitReady()
+	cluster.Eventually(t, leading.idle)
+	return f.read(t)
 }
 
 // labelled returns the objects with the label that Watchwright's watches select by on each child of a TrainJob.
@@ -178,6 +175,11 @@ func handOver(t *testing.T, from, to controller) {
 	equal(t, "the standby's writes", nil, to.proxy.Requests(acts))
 	old := leader(t)
 	cluster.Must(t, from.Stop())
+	waitNewLeader(t, old)
+}
+
+func waitNewLeader(t *testing.T, old string) {
+	t.Helper()
 	cluster.Eventually(t, func() error {
 		if now := leader(t); now == "" || now == old {
 			return fmt.Errorf("the Lease is held by %q", now)
@@ -213,10 +215,10 @@ func TestTakeoverAndHandBack(t *testing.T) {
 
 	watchwright := startWatchwright(t)
 	late := newJobGroup(t, common[0]) // Watchwright admits it, and Trainer runs it.
-	before, lateBefore := theirs.waitUntilStable(t), late.read(t)
+	before, lateBefore := theirs.waitUntilStable(t, trainer), late.read(t)
 	handOver(t, trainer, watchwright)
 	cluster.Eventually(t, func() error { return differ("after the takeover", before.labelled(), theirs.read(t)) })
-	equal(t, "at rest after the takeover", before.labelled(), theirs.waitUntilStable(t))
+	equal(t, "at rest after the takeover", before.labelled(), theirs.waitUntilStable(t, watchwright))
 	equal(t, "the job made while both ran", lateBefore.labelled(), late.read(t))
 
 	theirs.each(t, "move", cycle("second"))
@@ -230,12 +232,10 @@ func TestTakeoverAndHandBack(t *testing.T) {
 			cycle("second")(s, j)
 		}
 	})
-	before, oursBefore, differentBefore := theirs.waitUntilStable(t), ours.read(t), different.read(t)
+	before, oursBefore, differentBefore := theirs.waitUntilStable(t, watchwright), ours.read(t), different.read(t)
 	handOver(t, watchwright, trainer)
 	trainer.admit()
-	// Trainer has been through its queue when it has made a newer job's pods.
-	newJobGroup(t, common[0])
-	equal(t, "Trainer's jobs after the hand-back", before, theirs.waitUntilStable(t).labelled())
+	equal(t, "Trainer's jobs after the hand-back", before, theirs.waitUntilStable(t, trainer).labelled())
 	equal(t, "Watchwright's jobs after the hand-back", oursBefore, ours.read(t).labelled())
 	// Trainer leaves a JobSet running that it would have rendered differently, but puts in its own Flux files.
 	differentAfter := different.read(t)
@@ -270,7 +270,7 @@ func TestTakeoverWithoutSnapshots(t *testing.T) {
 		testJob{"edited-mpi", local("launcher-first"), twoNodes, "running"},
 		testJob{"gone", local("quirks"), twoNodes, "running"},
 	)
-	f.waitUntilStable(t)
+	f.waitUntilStable(t, trainer)
 	trainer.Kill()
 	dropLease(t)
 	for _, s := range f.jobs {
@@ -288,7 +288,7 @@ func TestTakeoverWithoutSnapshots(t *testing.T) {
 	}
 
 	before := f.read(t).labelled()
-	startWatchwright(t)
+	watchwright := startWatchwright(t)
 	job{t, f.namespace, "gone"}.waitCondition("Stalled", metav1.ConditionTrue)
 	withoutSnapshots := func(o objects) objects {
 		unstructured.RemoveNestedField(o["TrainJob gone"].Object, "status", "conditions")
@@ -296,7 +296,7 @@ func TestTakeoverWithoutSnapshots(t *testing.T) {
 		return o
 	}
 	cluster.Eventually(t, func() error { return differ("after the takeover", before, withoutSnapshots(f.read(t))) })
-	equal(t, "at rest after the takeover", before, withoutSnapshots(f.waitUntilStable(t)))
+	equal(t, "at rest after the takeover", before, withoutSnapshots(f.waitUntilStable(t, watchwright)))
 
 	f.each(t, "go on", func(s testJob, j job) {
 		if s.name != "gone" {

@@ -42,7 +42,7 @@ func (r *trainerEngine) waitWorkloads(want int) {
 }
 
 func TestWorkloadAwareScheduling(t *testing.T) {
-	cluster.UseWorkloadStandIns(t, &c, cluster.Trainer...)
+	cluster.UseWorkloads(t, &c, cluster.Trainer...)
 	t.Run("a Workload exists while its job runs", testWorkloadLifecycle)
 	t.Run("with the gate off a gang is left running, but not resumed", testWorkloadGateOff)
 }
