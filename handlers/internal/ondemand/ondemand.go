@@ -143,7 +143,7 @@ func (ws *Watches) Release(parent engine.Key, except ...watchconfig.Watch) {
 	}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	ws.held[parent] = slices.DeleteFunc(ws.held[parent], func(running *runningWatch) bool {
+	held := slices.DeleteFunc(ws.held[parent], func(running *runningWatch) bool {
 		if keep.Has(running.name) {
 			return false
 		}
@@ -153,7 +153,9 @@ func (ws *Watches) Release(parent engine.Key, except ...watchconfig.Watch) {
 		}
 		return true
 	})
-	if len(ws.held[parent]) == 0 {
+	if len(held) == 0 {
 		delete(ws.held, parent)
+	} else {
+		ws.held[parent] = held
 	}
 }
