@@ -139,7 +139,7 @@ func (t *tenant) sync(ctx context.Context, entry *store.Entry) time.Duration {
 			again, err = t.report(ctx, term)
 			err = errors.Join(freeErr, err)
 		}
-		if again != settlingPeriod {
+		if again != settlingPeriod || len(t.throttled()) > 0 {
 			t.endTurn()
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/internal/async"
@@ -85,6 +86,9 @@ type tenants struct {
 
 	mu     sync.Mutex
 	byName map[types.NamespacedName]*tenant
+	// hadTurn holds the namespaces that have had a turn in the term turnsOf.
+	hadTurn sets.Set[string]
+	turnsOf context.Context
 }
 
 func newTenants(trusted *executor, limits WatchSpecs) (*tenants, error) {
