@@ -39,7 +39,7 @@ type Informer struct {
 	pool     *Pool
 	stop     context.CancelFunc
 	users    int // guarded by the pool's mu
-	// retries is used only by the goroutine of run.
+	// retries is used only by the calls of run, which follow one another.
 	retries backoff
 	// plainLists says that the server has been found to ignore requests for a streamed list.
 	plainLists atomic.Bool
@@ -97,63 +97,68 @@ func closed(ch <-chan struct{}) bool {
 	}
 }
 
-func (i *Informer) run(ctx context.Context) {
-	for {
-		resource, err := i.pool.Kinds.Resolve(ctx, i.scope.Kind)
-		if err == nil {
-			err = i.serve(ctx, resource)
+// run starts a session, and returns. Its end brings the next call, so that no goroutine is kept waiting for that: the stacks of a
+// small informer take more memory than its objects. ended says why the last session ended, if there was one.
+func (i *Informer) run(ctx context.Context, ended error) {
+	for ended == nil || i.awaitRetry(ctx, ended) {
+		var resource kinds.Resource
+		if resource, ended = i.pool.Kinds.Resolve(ctx, i.scope.Kind); ended == nil {
+			ended = i.startSession(ctx, resource)
 		}
-		// Time spent waiting for a kind counts towards the backoff, so that its arrival shows at once.
-		resume := time.Now().Add(i.retries.next(shortBackoff))
-		switch {
-		case ctx.Err() != nil:
-			return
-		case errors.Is(err, errOverBudget):
-			if !i.dropOverBudget() {
-				return
-			}
-			continue
-		case errors.Is(err, errFitsAgain):
-			i.update(func() { i.degraded = false })
-			continue
-		case errors.Is(err, errKindChanged), errors.Is(err, errSpillBroken):
-			continue
-		case errors.Is(err, kinds.ErrNotServed):
-			// The store is kept but not read. The objects may still exist, and the next list says which do.
-			i.setFailure(Status{State: WaitingForKind, Reason: err.Error(), Absent: true})
-			if !i.scope.watchOnly { // The wait for a registry would depend on that registry.
-				i.pool.awaitKind(ctx, i.scope.Kind, func(kinds.Resource) bool { return true })
-			}
-		case errors.Is(err, ErrNoNamespace):
-			i.setFailure(Status{State: Failed, Reason: err.Error()})
-			i.pool.awaitKind(ctx, i.scope.Kind, func(r kinds.Resource) bool { return r.Namespaced })
-		default:
-			i.countFailure(err)
-			plural, _ := meta.UnsafeGuessKindToResource(i.scope.Kind)
-			status := requestFailure("list", plural.GroupResource().String(), "", err)
-			if apierrors.IsServiceUnavailable(err) {
-				status.State = WaitingForKind
-			}
-			i.setFailure(status)
-		}
-		if !async.Sleep(ctx, time.Until(resume)) {
+		if ended == nil {
 			return
 		}
 	}
+	i.charge(0, 0)
+	i.pool.running.Done()
+}
+
+// awaitRetry reports why a session has ended or has not begun, and waits until the next may. It returns false if there is to be none.
+func (i *Informer) awaitRetry(ctx context.Context, err error) bool {
+	// Time spent waiting for a kind counts towards the backoff, so that its arrival shows at once.
+	resume := time.Now().Add(i.retries.next(shortBackoff))
+	switch {
+	case ctx.Err() != nil:
+		return false
+	case errors.Is(err, errOverBudget):
+		return i.dropOverBudget()
+	case errors.Is(err, errFitsAgain):
+		i.update(func() { i.degraded = false })
+		return true
+	case errors.Is(err, errKindChanged), errors.Is(err, errSpillBroken):
+		return true
+	case errors.Is(err, kinds.ErrNotServed):
+		// The store is kept but not read. The objects may still exist, and the next list says which do.
+		i.setFailure(Status{State: WaitingForKind, Reason: err.Error(), Absent: true})
+		if !i.scope.watchOnly { // The wait for a registry would depend on that registry.
+			i.pool.awaitKind(ctx, i.scope.Kind, func(kinds.Resource) bool { return true })
+		}
+	case errors.Is(err, ErrNoNamespace):
+		i.setFailure(Status{State: Failed, Reason: err.Error()})
+		i.pool.awaitKind(ctx, i.scope.Kind, func(r kinds.Resource) bool { return r.Namespaced })
+	default:
+		i.countFailure(err)
+		plural, _ := meta.UnsafeGuessKindToResource(i.scope.Kind)
+		status := requestFailure("list", plural.GroupResource().String(), "", err)
+		if apierrors.IsServiceUnavailable(err) {
+			status.State = WaitingForKind
+		}
+		i.setFailure(status)
+	}
+	return async.Sleep(ctx, time.Until(resume))
 }
 
 func (i *Informer) setFailure(s Status) { i.update(func() { i.failure = s }) }
 
-// serve runs the reflectors until one of them, or ctx, ends the session. It returns the cause.
-func (i *Informer) serve(ctx context.Context, resource kinds.Resource) error {
+// startSession starts the reflectors. They run until one of them, or running, ends the session.
+func (i *Informer) startSession(running context.Context, resource kinds.Resource) error {
 	if resource.Kind != i.scope.Kind {
 		return fmt.Errorf("%s is a resource name: the kind is %s", i.scope.Kind.Kind, resource.Kind.Kind)
 	}
 	if i.scope.PerNamespace() && !resource.Namespaced {
 		return ErrNoNamespace
 	}
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
+	ctx, end := context.WithCancelCause(running)
 	s := &session{resource: resource, metadataOnly: i.scope.MetadataOnly || i.degraded, end: end}
 	s.packer = store.NewPacker(resource.Kind, i.pool.Source.Encoder(store.Options{
 		Kind: resource.Kind, MetadataOnly: s.metadataOnly, Fields: i.scope.Keep, DropManagedFields: i.scope.DropManagedFields,
@@ -179,10 +184,15 @@ func (i *Informer) serve(ctx context.Context, resource kinds.Resource) error {
 	default:
 		i.setNamespaces(ctx, s, []string{""})
 	}
-	<-ctx.Done()
-	s.reflectors.Wait()
+	context.AfterFunc(ctx, func() {
+		s.reflectors.Wait()
+		i.endSession(context.Cause(ctx))
+		i.run(running, context.Cause(ctx))
+	})
+	return nil
+}
 
-	err := context.Cause(ctx)
+func (i *Informer) endSession(err error) {
 	i.update(func() {
 		if i.established {
 			i.retries = backoff{}
@@ -193,7 +203,6 @@ func (i *Informer) serve(ctx context.Context, resource kinds.Resource) error {
 			i.failure = Status{State: WaitingForKind, Reason: err.Error(), Absent: true}
 		}
 	})
-	return err
 }
 
 // Size returns how many objects the cache holds, and how many bytes of memory.

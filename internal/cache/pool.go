@@ -47,7 +47,10 @@ func (p *Pool) Acquire(scope Scope) (i *Informer, release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	kind := scope.Kind.GroupKind()
-	equal := func(i *Informer) bool { return reflect.DeepEqual(i.scope, scope) }
+	// The first comparisons are quick, and tell most of a kind's informers apart.
+	equal := func(i *Informer) bool {
+		return i.scope.Labels == scope.Labels && i.scope.Fields == scope.Fields && slices.Equal(i.scope.Namespaces, scope.Namespaces) && reflect.DeepEqual(i.scope, scope)
+	}
 	if at := slices.IndexFunc(p.byKind[kind], equal); at >= 0 && !scope.Exclusive {
 		i = p.byKind[kind][at]
 	} else {
@@ -79,10 +82,8 @@ func (p *Pool) start(scope Scope) *Informer {
 	i := p.newInformer(scope)
 	ctx, stop := context.WithCancel(context.Background())
 	i.stop = stop
-	p.running.Go(func() {
-		defer i.charge(0, 0)
-		i.run(ctx)
-	})
+	p.running.Add(1)
+	go i.run(ctx, nil)
 	return i
 }
 

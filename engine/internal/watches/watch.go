@@ -137,31 +137,50 @@ func (w *watch) run(ctx context.Context) {
 		return
 	}
 	informer, release := w.conn.Acquire(w.shardedScope(ctx))
-	defer release()
+	undo := cleanup{release}
 	for _, path := range w.indexes {
-		defer informer.AllowIndex(path)()
+		undo.add(informer.AllowIndex(path))
 	}
-	defer informer.Subscribe(&cache.Listener{StatusChanged: w.set.Changed, OnEvent: func(e cache.Event) {
+	undo.add(informer.Subscribe(&cache.Listener{StatusChanged: w.set.Changed, OnEvent: func(e cache.Event) {
 		w.noteOrphaning(e)
 		w.set.Active.Notify()
 		if e.Type != object.Resync && !w.superseded.Load() {
 			w.set.Metrics.Event(w.Name, e.Type)
 		}
-	}})()
+	}}))
 	w.informer.Store(informer)
 	w.set.Changed.Notify()
+	w.followTerms(ctx, informer, undo)
+}
 
-	for {
-		term := w.set.Leader.AwaitTerm(ctx)
-		if term == nil {
-			return
-		}
-		leading, cancel := context.WithCancel(term)
-		unlink := context.AfterFunc(ctx, cancel)
-		w.lead(leading, term, informer)
-		unlink()
-		cancel()
+// cleanup holds what a function would defer, if it did not return before its work has ended.
+type cleanup []func()
+
+func (c *cleanup) add(undo func()) { *c = append(*c, undo) }
+
+func (c cleanup) run() {
+	for _, undo := range slices.Backward(c) {
+		undo()
 	}
+}
+
+// followTerms leads in the next term, whose end brings the next call. So no goroutine waits for it, whose stack would take more memory
+// than a small watch does. Once ctx has ended it runs undo.
+func (w *watch) followTerms(ctx context.Context, informer *cache.Informer, undo cleanup) {
+	term := w.set.Leader.AwaitTerm(ctx)
+	if term == nil {
+		undo.run()
+		return
+	}
+	leading, cancel := context.WithCancel(term)
+	unlink, resign := context.AfterFunc(ctx, cancel), w.lead(leading, term, informer)
+	w.set.running.Add(1)
+	context.AfterFunc(leading, func() {
+		defer w.set.running.Done()
+		resign.run()
+		unlink()
+		w.followTerms(ctx, informer, undo)
+	})
 }
 
 // shardedScope limits the cache to this shard, unless objects in other shards' namespaces can route to this shard's
@@ -200,34 +219,47 @@ func (w *watch) ownerNamespaced() bool {
 	return w.conn.Kinds.Namespaced(w.Subject().GroupKind())
 }
 
-// lead routes and backfills until ctx ends.
-func (w *watch) lead(ctx, term context.Context, informer *cache.Informer) {
+// lead starts to route and backfill. Run resign once ctx has ended.
+func (w *watch) lead(ctx, term context.Context, informer *cache.Informer) (resign cleanup) {
 	var helpers sync.WaitGroup
-	defer helpers.Wait()
+	resign.add(helpers.Wait)
 
 	if w.Backfill != nil {
 		b := newBackfiller(w)
-		defer informer.Subscribe(b.listener())()
+		resign.add(informer.Subscribe(b.listener()))
 		w.backfill.Store(b)
-		defer w.backfill.Store(nil)
+		resign.add(func() { w.backfill.Store(nil) })
 		helpers.Go(func() { b.run(ctx) })
 	}
-
-	var resync <-chan time.Time
-	if len(w.Handlers) > 0 {
-		router := newRouter(ctx, term, w)
-		if router.through != nil {
-			helpers.Go(func() { router.through.run(ctx) })
-		}
-		w.router.Store(router)
-		defer w.router.Store(nil)
-		defer informer.Subscribe(&cache.Listener{OnEvent: router.onEvent})()
-		defer w.handOver(ctx, informer, router)
-		w.routing.Store(true)
-		defer w.routing.Store(false)
-		w.set.Changed.Notify()
-		resync = time.Tick(w.Resync) // nil for no period
+	if len(w.Handlers) == 0 {
+		return resign
 	}
+
+	// A kind that is known stays so, and this is asked before any key is made.
+	requeues := w.Resync > 0 || w.ownerUnknown()
+	router := newRouter(ctx, term, w)
+	if router.through != nil {
+		helpers.Go(func() { router.through.run(ctx) })
+	}
+	w.router.Store(router)
+	unsubscribe := informer.Subscribe(&cache.Listener{OnEvent: router.onEvent})
+	resign.add(func() {
+		w.routing.Store(false)
+		w.handOver(ctx, informer, router)
+		unsubscribe()
+		w.router.Store(nil)
+	})
+	w.routing.Store(true)
+	w.set.Changed.Notify()
+	if requeues {
+		helpers.Go(func() { w.keepRequeueing(ctx) })
+	}
+	return resign
+}
+
+// keepRequeueing routes every object again at each resync, and once the owner turns out to be cluster-scoped.
+func (w *watch) keepRequeueing(ctx context.Context) {
+	resync := time.Tick(w.Resync) // nil for no period
 	for {
 		select {
 		case <-ctx.Done():
