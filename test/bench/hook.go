@@ -72,13 +72,14 @@ func hookRequests(ctx context.Context, s *server, set settings) (report, error) 
 			{fmt.Sprintf("Requests after an edit to one of %d children", pagesPerSite), number, medians(runs, func(r hookRun) float64 { return r.ofFew })},
 			{fmt.Sprintf("Requests after an edit to one of %d children", many), number, medians(runs, func(r hookRun) float64 { return r.ofMany })},
 			{"Time until every child exists", seconds, medians(runs, func(r hookRun) float64 { return r.elapsed })},
+			{"CPU of the controller", seconds, medians(runs, func(r hookRun) float64 { return r.cpu })},
 			{"Peak memory", mebibytes, medians(runs, func(r hookRun) float64 { return r.peak })},
 		},
 	}, nil
 }
 
 // hookRun is what one process cost. ofFew and ofMany are the requests after an edit to a child of a small and a large parent.
-type hookRun struct{ perParent, ofFew, ofMany, elapsed, peak float64 }
+type hookRun struct{ perParent, ofFew, ofMany, elapsed, cpu, peak float64 }
 
 // runSites starts a controller on n new parents, and later adds one that has many children.
 func (s *server) runSites(ctx context.Context, spec string, n, many int) (run hookRun, err error) {
@@ -103,13 +104,12 @@ func (s *server) runSites(ctx context.Context, spec string, n, many int) (run ho
 	if err != nil {
 		return run, err
 	}
-	peak, err := w.PeakRSS()
-	if err != nil {
+	if run.cpu, run.peak, err = spent(w.Process); err != nil {
 		return run, err
 	}
 	sent := after.since(before)
 	log.Printf("%d parents: requests %v", n, sent)
-	run.peak, run.perParent = float64(peak), float64(sent.reads()+sent.writes()-n*pagesPerSite)/float64(n)
+	run.perParent = float64(sent.reads()+sent.writes()-n*pagesPerSite) / float64(n)
 
 	if err := s.createSite(ctx, "large", many); err != nil {
 		return run, err

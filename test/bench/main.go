@@ -46,6 +46,7 @@ var scenarios = []scenario{
 	{"job-speed", cluster.Trainer, jobSpeed},
 	{"job-memory", cluster.Trainer, jobMemory},
 	{"hook", nil, hookRequests},
+	{"chain", nil, chains},
 	{"recipes", nil, recipes},
 	{"restart", nil, restarts},
 	{"teams", nil, teams},
@@ -58,7 +59,7 @@ var scenarios = []scenario{
 func main() {
 	log.SetFlags(log.Ltime)
 	var s settings
-	names := flag.String("scenarios", "neighbours,pods,custom,job-speed,job-memory,hook,recipes,restart,teams,crcache,secrets", "what to run; pod-growth and job-growth also exist")
+	names := flag.String("scenarios", "neighbours,pods,custom,job-speed,job-memory,hook,chain,recipes,restart,teams,crcache,secrets", "what to run; pod-growth and job-growth also exist")
 	page := flag.String("page", cluster.Path("docs", "benchmarks.md"), "the page to update after a full-scale run with peers; empty for none")
 	flag.Float64Var(&s.scale, "scale", 1, "multiplies every number of objects")
 	flag.IntVar(&s.growth, "growth", 10, "how many times larger the second run of a growth scenario is")
