@@ -26,7 +26,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
@@ -185,7 +184,7 @@ func (c *packedCache) WaitForCacheSync(ctx context.Context) bool {
 		return false
 	}
 	for _, i := range c.all() {
-		if !i.awaitSync(ctx) && !closed(i.removed) {
+		if i.awaitSync(ctx) != nil && !closed(i.removed) {
 			return false
 		}
 	}
@@ -217,19 +216,12 @@ func (c *packedCache) getInformer(ctx context.Context, key informerKey, opts []c
 	}
 	i, err := c.informerFor(key, true)
 	if err == nil && c.hasStarted() && (options.BlockUntilSynced == nil || *options.BlockUntilSynced) {
-		err = i.syncError(ctx)
+		err = i.awaitSync(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return i, nil
-}
-
-func (i *informer) syncError(ctx context.Context) error {
-	if i.awaitSync(ctx) {
-		return nil
-	}
-	return apierrors.NewTimeoutError(fmt.Sprintf("failed waiting for the informer of %s to sync", i.kind.GroupKind()), 0)
 }
 
 func (c *packedCache) keyOf(obj runtime.Object) (informerKey, error) {

@@ -91,12 +91,9 @@ func (p *partition) confirmNamespace(ctx context.Context, namespace string) (fai
 	p.mu.Unlock()
 	v := p.current.Load()
 
-	get := func(name string, metadataOnly bool) (*wireObject, error) {
-		return p.source.get(ctx, namespace, name, metadataOnly)
-	}
 	find := func(name string) (*wireObject, error) {
 		liveReads.WithLabelValues(v.watch.Name, "confirm").Inc()
-		return get(name, true)
+		return p.source.get(ctx, namespace, name, true)
 	}
 	if len(waiting) >= manyDepartures {
 		liveReads.WithLabelValues(v.watch.Name, "confirm").Inc()
@@ -114,7 +111,7 @@ func (p *partition) confirmNamespace(ctx context.Context, namespace string) (fai
 	for name, d := range waiting {
 		live, err := find(name)
 		if err == nil && live != nil && live.UID == d.last.UID() && live.ResourceVersion != d.last.Version() {
-			live, err = get(name, v.watch.MetadataOnly)
+			live, err = p.source.get(ctx, namespace, name, v.watch.MetadataOnly)
 		}
 		// Deleting a CRD deletes its objects, and then there is no kind left to ask about.
 		if err != nil && (d.final == nil || !apierrors.IsNotFound(err) && !errors.Is(err, kinds.ErrNotServed)) {

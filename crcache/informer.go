@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -112,17 +113,20 @@ func (i *informer) partitionFor(namespace string) *partition {
 	return i.partitions[cache.AllNamespaces]
 }
 
-// awaitSync returns false if ctx ends, or the informer stops, before it has synced.
-func (i *informer) awaitSync(ctx context.Context) bool {
+// awaitSync fails if ctx ends, or the informer stops, before it has synced.
+func (i *informer) awaitSync(ctx context.Context) error {
 	if closed(i.synced) {
-		return true
+		return nil
 	}
 	select {
 	case <-i.synced:
 	case <-i.stopped:
 	case <-ctx.Done():
 	}
-	return i.HasSynced()
+	if i.HasSynced() {
+		return nil
+	}
+	return apierrors.NewTimeoutError(fmt.Sprintf("failed waiting for the informer of %s to sync", i.kind.GroupKind()), 0)
 }
 
 func (i *informer) Name() string    { return "crcache informer of " + i.kind.String() }

@@ -35,7 +35,7 @@ func (c *packedCache) reader(ctx context.Context, key informerKey) (*informer, e
 	if !c.hasStarted() {
 		return nil, &cache.ErrCacheNotStarted{}
 	}
-	return i, i.syncError(ctx)
+	return i, i.awaitSync(ctx)
 }
 
 // Get decodes one object into out.

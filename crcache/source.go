@@ -200,16 +200,12 @@ func (s *source) Encoder(opts store.Options) store.Encoder {
 	}
 }
 
-func (s *source) callTransform(obj client.Object) (any, error) {
-	s.transforming.Lock()
-	defer s.transforming.Unlock()
-	return s.config.Transform(obj)
-}
-
 // transform takes what was sent, and the same decoded.
 func (s *source) transform(sent *wireObject, obj client.Object) (header rawjson.Header, body []byte, err error) {
 	if s.config.Transform != nil {
-		result, err := s.callTransform(obj)
+		s.transforming.Lock()
+		defer s.transforming.Unlock()
+		result, err := s.config.Transform(obj)
 		if err != nil {
 			return header, nil, err
 		}

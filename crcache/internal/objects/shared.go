@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"sync"
 	"unsafe"
-	"weak"
 
 	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
 )
@@ -42,54 +41,24 @@ func WithEncoded(obj any, use func([]byte)) {
 	}
 }
 
-// Shared gives every reader of an entry the same object, for as long as any of them holds it. It is safe for concurrent use.
+// Shared gives a reader the object that an earlier reader of the entry still holds. It is safe for concurrent use.
 type Shared struct {
 	// Type is the struct that the objects point to.
 	Type reflect.Type
-
-	mu      sync.RWMutex
-	objects map[*store.Entry]weak.Pointer[byte]
+	// objects holds each by its first byte, because a weak pointer needs a static type.
+	objects store.WeakTable[*store.Entry, byte]
 }
 
 // Get returns the object that is in use, or else the one that decode returns.
 func (s *Shared) Get(entry *store.Entry, decode func() (any, error)) (any, error) {
-	s.mu.RLock()
-	start := s.objects[entry].Value()
-	s.mu.RUnlock()
-	if start == nil {
-		obj, err := decode()
-		if err != nil {
-			return nil, err
-		}
-		start = s.offer(entry, (*byte)(reflect.ValueOf(obj).UnsafePointer()))
+	if start := s.objects.Get(entry); start != nil {
+		return reflect.NewAt(s.Type, unsafe.Pointer(start)).Interface(), nil
 	}
-	return reflect.NewAt(s.Type, unsafe.Pointer(start)).Interface(), nil
-}
-
-// offer takes an object by its first byte, because a weak pointer needs a static type. It returns the object to use.
-func (s *Shared) offer(entry *store.Entry, start *byte) *byte {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if first := s.objects[entry].Value(); first != nil {
-		return first
+	obj, err := decode()
+	if err == nil {
+		s.objects.Set(entry, (*byte)(reflect.ValueOf(obj).UnsafePointer()))
 	}
-	if s.objects == nil {
-		s.objects = map[*store.Entry]weak.Pointer[byte]{}
-	}
-	s.objects[entry] = weak.Make(start)
-	runtime.AddCleanup(start, s.forget, entry)
-	return start
-}
-
-func (s *Shared) forget(entry *store.Entry) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.objects[entry].Value() == nil {
-		delete(s.objects, entry)
-	}
-	if len(s.objects) == 0 {
-		s.objects = nil // A map never shrinks.
-	}
+	return obj, err
 }
 
 // KeepWhileUsed keeps shared objects in use for as long as a slice of shallow copies of them is. The slice must be on the heap.

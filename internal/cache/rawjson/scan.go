@@ -76,34 +76,11 @@ func redact(err error) error {
 	return err
 }
 
-// member is one name and value of an object, both as they were written.
-type member struct{ name, value []byte }
-
-func (m member) is(name string) bool { return string(unquote(m.name)) == name }
-
-// members appends the members of a valid JSON object to dst.
-func members(dst []member, object []byte) []member {
-	for name, value := range validjson.Members(object) {
-		dst = append(dst, member{name, value})
-	}
-	return dst
-}
-
 // firstMember returns the value of the first member of that name, or nil. It does not look beyond it.
 func firstMember(object []byte, name string) []byte {
 	for found, value := range validjson.Members(object) {
 		if string(unquote(found)) == name {
 			return value
-		}
-	}
-	return nil
-}
-
-// find returns the value of the last member of that name, or nil.
-func find(all []member, name string) []byte {
-	for i := len(all) - 1; i >= 0; i-- {
-		if all[i].is(name) {
-			return all[i].value
 		}
 	}
 	return nil
@@ -118,20 +95,4 @@ func unquote(value []byte) []byte { return validjson.Unquote(value) }
 func quote(s string) []byte {
 	out, _ := jsontext.AppendQuote(make([]byte, 0, len(s)+2), s) // It fails only on invalid UTF-8, which it replaces.
 	return out
-}
-
-// join writes members as a new JSON object.
-func join(all []member) []byte {
-	size := 2
-	for _, m := range all {
-		size += len(m.name) + len(m.value) + 2
-	}
-	out := append(make([]byte, 0, size), '{')
-	for i, m := range all {
-		if i > 0 {
-			out = append(out, ',')
-		}
-		out = append(append(append(out, m.name...), ':'), m.value...)
-	}
-	return append(out, '}')
 }

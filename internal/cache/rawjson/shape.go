@@ -6,6 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchwright/watchwright/internal/validjson"
 )
 
 // Shape says what to keep of the objects of one kind. It is safe for concurrent use.
@@ -69,7 +71,20 @@ func (s Shape) JSON(obj runtime.Object) ([]byte, error) {
 	if u, ok := obj.(*unstructured.Unstructured); ok && u.GetAPIVersion() != "" && u.GetKind() != "" {
 		return data, nil
 	}
-	return join(withKind(members(nil, data), s.apiVersion, s.kind)), nil
+	c, given := copier{out: []byte{'{'}}, map[string]bool{}
+	for _, member := range [...]struct{ name, value string }{{"kind", s.kind}, {"apiVersion", s.apiVersion}} {
+		if member.value != "" && len(unquote(firstMember(data, member.name))) == 0 {
+			c.name(quote(member.name))
+			c.out, given[member.name] = append(c.out, quote(member.value)...), true
+		}
+	}
+	for name, value := range validjson.Members(data) {
+		if !given[string(unquote(name))] {
+			c.name(name)
+			c.out = append(c.out, value...)
+		}
+	}
+	return append(c.out, '}'), nil
 }
 
 func (p paths) project(object []byte) ([]byte, error) {

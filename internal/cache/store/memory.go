@@ -10,7 +10,7 @@ import (
 // This file models the Go runtime's use of memory. TestBytesMatchesHeap holds it to the real heap.
 
 const (
-	// weakOverhead is what a weakTable spends on a value: a slot, a weak pointer and a cleanup.
+	// weakOverhead is what a WeakTable spends on a value: a slot, a weak pointer and a cleanup.
 	weakOverhead = 104
 	// cleanupOverhead is the heap that a cleanup takes.
 	cleanupOverhead = 48

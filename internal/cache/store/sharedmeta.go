@@ -15,7 +15,7 @@ import (
 // values. Interning them together pays the table's overhead only once.
 type sharedMeta struct{ list string }
 
-var sharedMetas weakTable[sharedMeta]
+var sharedMetas WeakTable[uint64, sharedMeta]
 
 func newSharedMeta(h rawjson.Header) *sharedMeta {
 	var controller string
@@ -29,10 +29,10 @@ func newSharedMeta(h rawjson.Header) *sharedMeta {
 	list := appendList(make([]byte, 0, 512), h.Namespace, controller)
 	list = appendList(list, h.Labels...)
 	hash := maphash.Bytes(seed, list)
-	shared := sharedMetas.get(hash)
+	shared := sharedMetas.Get(hash)
 	if shared == nil || shared.list != string(list) {
 		shared = &sharedMeta{string(list)}
-		sharedMetas.set(hash, shared)
+		sharedMetas.Set(hash, shared)
 	}
 	return shared
 }

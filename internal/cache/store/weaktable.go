@@ -6,29 +6,31 @@ import (
 	"weak"
 )
 
-// weakTable finds values by a hash for as long as something else keeps them alive. It is safe for concurrent use.
-type weakTable[T any] struct {
+// WeakTable finds values for as long as something else keeps them alive. It is safe for concurrent use.
+type WeakTable[K comparable, T any] struct {
 	mu     sync.Mutex
-	values table[uint64, weak.Pointer[T]]
+	values table[K, weak.Pointer[T]]
 }
 
-func (t *weakTable[T]) get(hash uint64) *T {
+// Get returns nil if the key has no value that is alive.
+func (t *WeakTable[K, T]) Get(key K) *T {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.values.items[hash].Value()
+	return t.values.items[key].Value()
 }
 
-func (t *weakTable[T]) set(hash uint64, value *T) {
+// Set replaces the key's value.
+func (t *WeakTable[K, T]) Set(key K, value *T) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.values.set(hash, weak.Make(value))
-	runtime.AddCleanup(value, t.dropIfDead, hash)
+	t.values.set(key, weak.Make(value))
+	runtime.AddCleanup(value, t.dropIfDead, key)
 }
 
-func (t *weakTable[T]) dropIfDead(hash uint64) {
+func (t *WeakTable[K, T]) dropIfDead(key K) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.values.items[hash].Value() == nil {
-		t.values.delete(hash)
+	if t.values.items[key].Value() == nil {
+		t.values.delete(key)
 	}
 }

@@ -16,7 +16,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"unsafe"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -136,15 +135,4 @@ func trimmedMeta(m metav1.ObjectMeta) metav1.ObjectMeta {
 		}
 	}
 	return m
-}
-
-// withKind gives an object the apiVersion and kind that it lacks.
-func withKind(top []member, apiVersion, kind string) []member {
-	for _, field := range [...]struct{ name, value string }{{"apiVersion", apiVersion}, {"kind", kind}} {
-		if field.value != "" && len(unquote(find(top, field.name))) == 0 {
-			top = slices.DeleteFunc(top, func(m member) bool { return m.is(field.name) })
-			top = slices.Insert(top, 0, member{quote(field.name), quote(field.value)})
-		}
-	}
-	return top
 }

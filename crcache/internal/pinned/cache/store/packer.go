@@ -26,7 +26,7 @@ type Packer struct {
 	room  *atomic.Int64
 
 	// siblings holds, for each controller, the entry that its other children are packed against.
-	siblings *weakTable[Entry]
+	siblings *WeakTable[uint64, Entry]
 
 	mu         sync.Mutex
 	dictionary learner
@@ -50,7 +50,7 @@ var seed = maphash.MakeSeed()
 
 // NewPacker returns a Packer, which costs a few hundred bytes.
 func NewPacker(kind schema.GroupVersionKind, encode Encoder) *Packer {
-	return &Packer{encode: encode, secret: kind.GroupKind() == schema.GroupKind{Kind: "Secret"}, siblings: &weakTable[Entry]{}}
+	return &Packer{encode: encode, secret: kind.GroupKind() == schema.GroupKind{Kind: "Secret"}, siblings: &WeakTable[uint64, Entry]{}}
 }
 
 // SpillTo makes the packer hold bodies in a file, if that is not nil, once they take a small budget of memory. That is at
@@ -115,7 +115,7 @@ func (p *Packer) pack(h rawjson.Header, text []byte) *Entry {
 		controller := maphash.String(seed, h.Controller.UID)
 		if isBase := p.packChild(c, e, text, controller); isBase {
 			if e = p.place(c, e); e.spilled() == nil {
-				p.siblings.set(controller, e)
+				p.siblings.Set(controller, e)
 			}
 			return e
 		}
@@ -126,7 +126,7 @@ func (p *Packer) pack(h rawjson.Header, text []byte) *Entry {
 // packChild packs an entry against a sibling, if that leaves much less than the dictionary does. Otherwise the entry
 // can be the base of the siblings that follow.
 func (p *Packer) packChild(c *codec, e *Entry, text []byte, controller uint64) (isBase bool) {
-	sibling := p.siblings.get(controller)
+	sibling := p.siblings.Get(controller)
 	// A base outlives its object, so an entry must not hold its own earlier version, nor a sibling that takes more
 	// memory than the entry's whole text.
 	if sibling == nil || sibling.Name() == e.Name() || len(sibling.body) > len(text) {
