@@ -71,7 +71,7 @@ file. The exit status is 0, 1 for a failure, or 2 for wrong usage.`,
 	for _, option := range options {
 		option(root, registry)
 	}
-	describeBuildInVersionFlag(root)
+	describeBuild(root)
 	prepare(root)
 	return root
 }

@@ -16,9 +16,8 @@ type tlsFlags struct {
 	versionName string
 	suiteNames  []string
 
-	// Set by parse.
-	minVersion uint16
-	suites     []uint16
+	// suites is set by parse.
+	suites []uint16
 }
 
 var tlsVersions = map[string]uint16{"VersionTLS12": tls.VersionTLS12, "VersionTLS13": tls.VersionTLS13}
@@ -33,11 +32,10 @@ func (f *tlsFlags) add(cmd *cobra.Command) {
 
 // config returns new settings for a listener, which has to add its certificate.
 func (f *tlsFlags) config() *tls.Config {
-	return &tls.Config{MinVersion: f.minVersion, CipherSuites: f.suites}
+	return &tls.Config{MinVersion: tlsVersions[f.versionName], CipherSuites: f.suites}
 }
 
 func (f *tlsFlags) parse() error {
-	f.minVersion = tlsVersions[f.versionName]
 	for _, name := range f.suiteNames {
 		id, err := cipherSuite(name)
 		if err != nil {

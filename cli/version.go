@@ -7,7 +7,6 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/engine"
@@ -26,30 +25,10 @@ func buildVersion() string {
 	return "devel"
 }
 
-func versionAndBuild(root *cobra.Command) string {
-	return fmt.Sprintf("%s (%s, %s/%s)", root.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
-}
-
-// describeBuildInVersionFlag makes --version print what the version command prints. Cobra's version template could do
-// that, but the linker keeps every exported method in a program that can execute a text/template.
-func describeBuildInVersionFlag(root *cobra.Command) {
-	flag := root.Flags().Lookup("version")
-	flag.Value = versionFlag{Value: flag.Value, root: root, text: versionAndBuild(root)}
-}
-
-// versionFlag replaces the command's version when it is set, just before Cobra prints that and returns.
-type versionFlag struct {
-	pflag.Value
-	root *cobra.Command
-	text string
-}
-
-func (f versionFlag) Set(value string) error {
-	err := f.Value.Set(value)
-	if f.String() == "true" {
-		f.root.Version = f.text
-	}
-	return err
+// describeBuild adds the toolchain and the platform to the version. Cobra's version template could do that, but the linker
+// keeps every exported method in a program that can execute a text/template.
+func describeBuild(root *cobra.Command) {
+	root.Version += fmt.Sprintf(" (%s, %s/%s)", runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func versionCommand() *cobra.Command {
@@ -59,7 +38,7 @@ func versionCommand() *cobra.Command {
 		Example: "  watchwright version",
 		Args:    command.Args(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), cmd.Root().Name(), "version", versionAndBuild(cmd.Root()))
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), cmd.Root().Name(), "version", cmd.Root().Version)
 			return err
 		},
 	}

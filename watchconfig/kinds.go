@@ -51,11 +51,6 @@ func (k DeclaredKind) clashes(other DeclaredKind) bool {
 	return k.GroupVersionKind().Group == other.GroupVersionKind().Group && (k.Kind == other.Kind || k.plural() == other.plural())
 }
 
-// Declares reports whether a kind is among Kinds.
-func (s *Spec) Declares(kind schema.GroupVersionKind) bool {
-	return slices.ContainsFunc(s.Kinds, func(k DeclaredKind) bool { return k.GroupVersionKind() == kind })
-}
-
 // CRDs returns the CustomResourceDefinition of each of a valid spec's Kinds.
 func (s *Spec) CRDs() (all []*crd.Definition) {
 	for _, part := range s.Parts() {
@@ -184,7 +179,8 @@ func (s *Spec) assignReady(instances []Handler) {
 	for i, h := range instances {
 		for _, w := range s.Watches {
 			if d := (duty{w.GroupVersionKind(), h.Type}); w.Owner == nil && slices.Contains(w.Handlers, h.Name) {
-				duties[i], taken[d] = append(duties[i], d), taken[d] || !s.Declares(d.kind) || h.setsReady()
+				declared := slices.ContainsFunc(s.Kinds, func(k DeclaredKind) bool { return k.GroupVersionKind() == d.kind })
+				duties[i], taken[d] = append(duties[i], d), taken[d] || !declared || h.setsReady()
 			}
 		}
 	}

@@ -34,12 +34,10 @@ func flatten(specs []*Spec) (parts []*Spec) {
 
 // eachPart joins the errors of check for each of the specs that s was merged from, or for s itself.
 func (s *Spec) eachPart(check func(part *Spec, earlier []*Spec) error) error {
-	if s.parts == nil {
-		return check(s, nil)
-	}
-	errs := make([]error, len(s.parts))
-	for i, part := range s.parts {
-		errs[i] = check(part, s.parts[:i])
+	var errs []error
+	parts := s.Parts()
+	for i, part := range parts {
+		errs = append(errs, check(part, parts[:i]))
 	}
 	return errors.Join(errs...)
 }

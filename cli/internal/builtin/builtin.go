@@ -45,6 +45,12 @@ func Guess(kind schema.GroupVersionKind) (resource kinds.Resource, certain bool)
 	return resource, builtIn || kind.Kind == kinds.Wildcard || kinds.IsBuiltInGroup(kind.Group)
 }
 
+// Namespaced is the scope that [Guess] gives.
+func Namespaced(kind schema.GroupVersionKind) bool {
+	resource, _ := Guess(kind)
+	return resource.Namespaced
+}
+
 // Doubt says why a kind in a built-in group looks misspelt, or returns "". A newer cluster may still serve it.
 func Doubt(kind schema.GroupVersionKind) string {
 	known := kinds.BuiltIn(kind.GroupVersion())

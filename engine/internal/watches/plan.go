@@ -85,14 +85,18 @@ type Selection struct {
 // Watch plans one watch. A refusal by the server is a problem in the result. An error means that the server could not be asked.
 func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch, selection Selection) (Plan, error) {
 	s := &watchPlanner{Planner: p, plan: Plan{Name: w.Name, UnscopedBytes: -1}, watch: w, Selection: selection}
-	resources, err := p.conn.Kinds.Matching(ctx, w.GroupVersionKind(), perNamespace(w))
+	scope, err := scopeOf(w)
+	if err != nil {
+		return s.plan, err
+	}
+	resources, err := p.conn.Kinds.Matching(ctx, scope.Kind, scope.PerNamespace())
 	err = s.note(err)
 	for i := 0; err == nil && i < len(resources); i++ {
 		if s.resource = resources[i]; w.AllKinds() {
 			s.watch.APIVersion, s.watch.Kind = s.resource.Kind.ToAPIVersionAndKind()
-			s.prefix = s.watch.Kind + ": "
+			s.prefix, scope.Kind = s.watch.Kind+": ", s.resource.Kind
 		}
-		err = s.note(s.run(ctx))
+		err = s.note(s.run(ctx, scope))
 	}
 	return s.plan, err
 }
@@ -121,11 +125,7 @@ func (s *watchPlanner) tick() {
 	s.progress(s.watch.Name, s.seen)
 }
 
-func (s *watchPlanner) run(ctx context.Context) error {
-	scope, err := scopeOf(s.watch)
-	if err != nil {
-		return err
-	}
+func (s *watchPlanner) run(ctx context.Context, scope cache.Scope) error {
 	if scope.PerNamespace() && !s.resource.Namespaced {
 		s.problem("%v", cache.ErrNoNamespace)
 		return nil
@@ -255,8 +255,4 @@ func (s *watchPlanner) scanBackfill(ctx context.Context, namespaces []string) er
 		s.problem("the owners of %d objects could not be checked: %v", unchecked, first)
 	}
 	return nil
-}
-
-func perNamespace(w watchconfig.Watch) bool {
-	return len(w.Namespaces) > 0 || w.NamespaceSelector != ""
 }

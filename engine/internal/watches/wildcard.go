@@ -49,7 +49,7 @@ func (w *watch) followGroup(ctx context.Context) {
 
 // discover leaves the members as they are if the server cannot be asked.
 func (w *watch) discover(ctx context.Context) error {
-	served, err := w.conn.Kinds.Matching(ctx, w.GroupVersionKind(), perNamespace(w.Watch))
+	served, err := w.conn.Kinds.Matching(ctx, w.GroupVersionKind(), w.scope.PerNamespace())
 	s := w.set
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -88,7 +88,7 @@ func (s *Set) withdraw(member string) {
 
 // inherit starts a wildcard with the kinds that its last version had found, so that the members change with it in one step.
 func (w *watch) inherit(last *watch) {
-	if last != nil && w.AllKinds() && w.conn == last.conn && w.APIVersion == last.APIVersion && perNamespace(w.Watch) == perNamespace(last.Watch) {
+	if last != nil && w.AllKinds() && w.conn == last.conn && w.APIVersion == last.APIVersion && w.scope.PerNamespace() == last.scope.PerNamespace() {
 		w.served = last.served
 	}
 }
