@@ -78,8 +78,8 @@ func (r kindRule) gvk() schema.GroupVersionKind {
 }
 
 func (r kindRule) check() error {
-	if kind := r.gvk(); kind.Version == "" || kind.Kind == "" {
-		return errors.New("needs an apiVersion, such as v1 or apps/v1, and a kind")
+	if kind := r.gvk(); kind.Version == "" || kind.Kind == "" || kind.Kind == "*" {
+		return errors.New("needs an apiVersion, such as v1 or apps/v1, and a kind by its name")
 	}
 	return nil
 }

@@ -34,6 +34,8 @@ func TestBadConfigsAreRefused(t *testing.T) {
 		{site, child("kind: Namespace, updateStrategy: Recreate"), "would delete everything"},
 		{site, child("kind: Pod}, {apiVersion: v1, kind: Pod"), "declared twice"},
 		{site, child(""), "and a kind"},
+		{site, child("kind: '*'"), "a kind by its name"},
+		{"apiVersion: apps/v1, kind: '*'", url, "needs each kind of parent named"},
 		{site, url + "related: [{apiVersion: v1, kind: Secret}]", "allowSecrets"},
 		{"apiVersion: v1, kind: Secret", url, "allowSecrets"},
 		{"apiVersion: v1, kind: Pod, owner: {" + site + "}", url, "must feed this handler too"},
