@@ -42,7 +42,7 @@ type executor struct {
 
 // newExecutor takes the part of the watches' config that is not the same for every executor.
 func (p *process) newExecutor(conn *connection.Connection, config watches.Config) *executor {
-	e := &executor{process: p, changed: async.NewSignal(), loaded: &build{}}
+	e := &executor{process: p, changed: async.NewSignal(), loaded: &build{}, servers: servers{stops: map[*instance]context.CancelFunc{}}}
 	e.runners.Store(&map[string]*handlerRunner{})
 	config.Leader, config.Log, config.History, config.Metrics = p.leader, p.options.Log, &p.history, p.metrics
 	config.Queues, config.Changed = &e.runners, e.changed

@@ -37,9 +37,6 @@ func (s *servers) set(instances []*instance) {
 	}
 	for _, in := range instances {
 		if server, ok := in.handler.(Server); ok && s.stops[in] == nil {
-			if s.stops == nil {
-				s.stops = map[*instance]context.CancelFunc{}
-			}
 			var ctx context.Context
 			ctx, s.stops[in] = context.WithCancel(connection.WithoutLeadership(context.Background()))
 			s.runs.start(ctx, in.client.handler, runnerFunc(server.Serve), in.client.log)

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -10,7 +9,6 @@ import (
 
 	"github.com/watchwright/watchwright/engine/internal/events"
 	"github.com/watchwright/watchwright/engine/internal/specs"
-	"github.com/watchwright/watchwright/internal/connection"
 )
 
 var eventKind = schema.GroupVersionKind{Version: "v1", Kind: "Event"}
@@ -54,16 +52,7 @@ func (e *Engine) recordLoad(ctx context.Context, source specs.Status) error {
 	default:
 		event.Message = fmt.Sprintf("No version of %s is in effect: %v", source.Name, source.Err)
 	}
-	resource, err := e.conn.Kinds.Resolve(ctx, eventKind)
-	if err != nil {
-		return err
-	}
 	now := time.Now()
-	body, err := json.Marshal(event.object(events.Series{First: now, Count: 1}, now))
-	if err != nil {
-		return err
-	}
-	target := connection.Target{Resource: resource, Namespace: namespace, Name: event.name(now)}
-	_, err = e.conn.Write(ctx, connection.Request{Target: target, Body: body, FieldManager: defaultName})
-	return err
+	ref := Ref{Kind: eventKind, Namespace: namespace, Name: event.name(now)}
+	return writeAs(ctx, e.conn, ref, "", "", event.object(events.Series{First: now, Count: 1}, now))
 }

@@ -135,7 +135,7 @@ func (t *tenant) freeParents(ctx context.Context, conn *connection.Connection, r
 			return nil
 		}
 		ref := Ref{Kind: r.kind, Namespace: parent.GetNamespace(), Name: parent.GetName()}
-		return ignoreNotFound(patchAs(ctx, conn, ref, "", types.MergePatchType, newFinalizerPatch(parent, others)))
+		return ignoreNotFound(writeAs(ctx, conn, ref, "", types.MergePatchType, newFinalizerPatch(parent, others)))
 	})
 	return err
 }

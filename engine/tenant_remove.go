@@ -123,11 +123,11 @@ func (t *tenant) setFinalizers(ctx context.Context, finalizers []string) error {
 // patch writes the tenant's object as the process itself. It is no error that the object is gone.
 func (t *tenant) patch(ctx context.Context, subresource string, patchType types.PatchType, patch any) error {
 	ref := Ref{Kind: watchSpecKind, Namespace: t.name.Namespace, Name: t.name.Name}
-	return ignoreNotFound(patchAs(ctx, t.trusted.conn, ref, subresource, patchType, patch))
+	return ignoreNotFound(writeAs(ctx, t.trusted.conn, ref, subresource, patchType, patch))
 }
 
-// patchAs is a write that no handler makes.
-func patchAs(ctx context.Context, conn *connection.Connection, ref Ref, subresource string, patchType types.PatchType, patch any) error {
+// writeAs sends a patch that no handler makes, or a create if patchType is empty.
+func writeAs(ctx context.Context, conn *connection.Connection, ref Ref, subresource string, patchType types.PatchType, patch any) error {
 	resource, err := conn.Kinds.Resolve(ctx, ref.Kind)
 	body, encodeErr := json.Marshal(patch)
 	if err = errors.Join(err, encodeErr); err == nil {

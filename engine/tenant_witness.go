@@ -53,7 +53,7 @@ func (t *tenant) placeWitness(ctx, term context.Context, x *executor) error {
 			Name: ref.Name, OwnerReferences: []metav1.OwnerReference{{APIVersion: watchconfig.APIVersion, Kind: watchconfig.Kind, Name: t.name.Name, UID: t.object.UID}},
 		}}
 		witness.SetGroupVersionKind(witnessKind)
-		err = patchAs(ctx, x.conn, ref, "", types.ApplyYAMLPatchType, witness)
+		err = writeAs(ctx, x.conn, ref, "", types.ApplyYAMLPatchType, witness)
 	}
 	if err == nil {
 		t.witnessIn = term

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/watchwright/watchwright/internal/async"
 )
 
 // meterVariable holds the function that admits an evaluation. An expression cannot spell the name.
@@ -48,9 +50,7 @@ func (m *Meter) Run(ctx context.Context, work func()) error {
 	}
 	if wait := time.Until(m.paidAt); wait > 0 {
 		m.waited.Store(m.paidAt.UnixNano())
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if !async.Sleep(ctx, wait) {
 			return ctx.Err()
 		}
 	}

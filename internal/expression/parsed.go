@@ -17,22 +17,26 @@ var urlType, semverType = cel.OpaqueType("kubernetes.URL"), cel.OpaqueType("kube
 // parsedText is a URL or a version. It holds only the canonical text, so that it costs what a string does, and its methods parse
 // that again. They have the names that the API server's CEL gives them.
 type parsedText struct {
-	kind *types.Type
+	opaque
 	text string
 }
 
-func (v parsedText) Type() ref.Type              { return v.kind }
 func (v parsedText) Value() any                  { return v.text }
 func (v parsedText) Equal(other ref.Val) ref.Val { return types.Bool(other == ref.Val(v)) }
 
 // Size is what [sizeOf] counts.
 func (v parsedText) Size() ref.Val { return types.Int(len(v.text)/valueBytes + 1) }
 
-func (v parsedText) ConvertToNative(reflect.Type) (any, error) {
+// opaque is a value that converts to nothing but its type.
+type opaque struct{ kind *types.Type }
+
+func (v opaque) Type() ref.Type { return v.kind }
+
+func (opaque) ConvertToNative(reflect.Type) (any, error) {
 	return nil, errors.New("type conversion error")
 }
 
-func (v parsedText) ConvertToType(to ref.Type) ref.Val {
+func (v opaque) ConvertToType(to ref.Type) ref.Val {
 	if to == types.TypeType {
 		return v.kind
 	}
@@ -43,7 +47,7 @@ func toURL(v ref.Val) ref.Val {
 	// Only the first refuses a relative URL, and only the second knows of fragments.
 	if _, err := url.ParseRequestURI(text(v)); err == nil {
 		if u, err := url.Parse(text(v)); err == nil {
-			return parsedText{urlType, u.String()}
+			return parsedText{opaque{urlType}, u.String()}
 		}
 	}
 	return failure("the text is not an absolute URL or path")
@@ -88,7 +92,7 @@ func toSemver(args ...ref.Val) ref.Val {
 	if _, prerelease, found := strings.Cut(source, "-"); found {
 		core += "-" + prerelease
 	}
-	return parsedText{semverType, core}
+	return parsedText{opaque{semverType}, core}
 }
 
 func semverFunctions() []cel.EnvOption {

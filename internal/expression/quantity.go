@@ -1,9 +1,6 @@
 package expression
 
 import (
-	"errors"
-	"reflect"
-
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
@@ -15,25 +12,16 @@ import (
 var quantityType = cel.OpaqueType("quantity")
 
 // quantityValue is a resource quantity in CEL. Its methods have the names that the API server's CEL gives them.
-type quantityValue struct{ q resource.Quantity }
+type quantityValue struct {
+	opaque
+	q resource.Quantity
+}
 
-func (v quantityValue) Type() ref.Type { return quantityType }
-func (v quantityValue) Value() any     { return v.q.DeepCopy() }
+func (v quantityValue) Value() any { return v.q.DeepCopy() }
 
 func (v quantityValue) Equal(other ref.Val) ref.Val {
 	o, ok := other.(quantityValue)
 	return types.Bool(ok && v.q.Equal(o.q))
-}
-
-func (v quantityValue) ConvertToNative(reflect.Type) (any, error) {
-	return nil, errors.New("type conversion error")
-}
-
-func (v quantityValue) ConvertToType(to ref.Type) ref.Val {
-	if to == types.TypeType {
-		return quantityType
-	}
-	return types.NewErr("type conversion error")
 }
 
 // toQuantity also takes a number, because a quantity in a custom resource may be written as one.
@@ -43,7 +31,7 @@ func toQuantity(v ref.Val) ref.Val {
 		return v
 	case types.String, types.Int, types.Uint, types.Double:
 		if q, err := quantity.Parse(text(v.ConvertToType(types.StringType))); err == nil {
-			return quantityValue{q}
+			return quantityValue{opaque{quantityType}, q}
 		}
 	}
 	return failure("the value is not a quantity")
@@ -76,8 +64,8 @@ func quantityFunctions() []cel.EnvOption {
 			}
 			return failure("the quantity is not an integer")
 		}),
-		binary("add", quantityType, func(a, b resource.Quantity) ref.Val { a.Add(b); return quantityValue{a} }),
-		binary("sub", quantityType, func(a, b resource.Quantity) ref.Val { a.Sub(b); return quantityValue{a} }),
+		binary("add", quantityType, func(a, b resource.Quantity) ref.Val { a.Add(b); return quantityValue{opaque{quantityType}, a} }),
+		binary("sub", quantityType, func(a, b resource.Quantity) ref.Val { a.Sub(b); return quantityValue{opaque{quantityType}, a} }),
 		binary("compareTo", cel.IntType, func(a, b resource.Quantity) ref.Val { return types.Int(a.Cmp(b)) }),
 		binary("isLessThan", cel.BoolType, func(a, b resource.Quantity) ref.Val { return types.Bool(a.Cmp(b) < 0) }),
 		binary("isGreaterThan", cel.BoolType, func(a, b resource.Quantity) ref.Val { return types.Bool(a.Cmp(b) > 0) }),

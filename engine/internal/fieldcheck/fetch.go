@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/internal/crd"
@@ -47,11 +46,6 @@ func schemasOf(crds []*crd.Definition) map[schema.GroupVersionKind]*node {
 		declared[d.Defines()] = root
 	}
 	return declared
-}
-
-func newSchemas(config *rest.Config, crds []*crd.Definition) (*schemas, error) {
-	client, err := restjson.New(config)
-	return &schemas{client: client, documents: map[schema.GroupVersion]document{}, declared: schemasOf(crds)}, err
 }
 
 // of returns a schema that allows anything if the server publishes none for the kind, or it cannot be read.

@@ -19,6 +19,7 @@ import (
 	"github.com/watchwright/watchwright/internal/crd"
 	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/fieldpath"
+	"github.com/watchwright/watchwright/internal/restjson"
 	"github.com/watchwright/watchwright/internal/suggest"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -28,8 +29,8 @@ type Checker struct{ schemas *schemas }
 
 // New sends no request. The CRDs take the place of the cluster's schemas for their kinds.
 func New(config *rest.Config, crds []*crd.Definition) (*Checker, error) {
-	s, err := newSchemas(config, crds)
-	return &Checker{s}, err
+	client, err := restjson.New(config)
+	return &Checker{&schemas{client: client, documents: map[schema.GroupVersion]document{}, declared: schemasOf(crds)}}, err
 }
 
 // Offline returns a checker that knows only the kinds of these CRDs, and does not ask what a watch keeps.
