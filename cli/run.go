@@ -130,7 +130,7 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	log.Info("starting", "version", cmd.Root().Version, "spec", strings.Join(f.sources.paths, ", "), "server", config.Host)
-	limitMemory(ctx, log)
+	limitMemory(ctx, log, f.sources.watchSpecs)
 
 	runCtx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
@@ -151,9 +151,14 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 
 // limitMemory tunes the garbage collector, and keeps Go's soft memory limit at 90% of the container's limit, even
 // if the container is resized. GOGC and GOMEMLIMIT take precedence.
-func limitMemory(ctx context.Context, log *slog.Logger) {
-	// The heap is mostly packed bytes, which are cheap to scan, so collecting twice as often costs little.
-	if os.Getenv("GOGC") == "" {
+func limitMemory(ctx context.Context, log *slog.Logger, watchSpecs bool) {
+	switch {
+	case os.Getenv("GOGC") != "":
+	case watchSpecs:
+		// Each team holds much and allocates little, so room for garbage would mostly stand empty.
+		debug.SetGCPercent(25)
+	default:
+		// The heap is mostly packed bytes, which are cheap to scan, so collecting twice as often costs little.
 		debug.SetGCPercent(50)
 	}
 	switch limit, err := memlimit.Set(memlimit.WithRefreshInterval(ctx, time.Minute)); {

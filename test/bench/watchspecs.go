@@ -65,7 +65,7 @@ func teams(ctx context.Context, s *server, set settings) (report, error) {
 	}
 	of := func(figure func(teamsRun) float64) []float64 { return pick(runs, figure) }
 	return report{
-		work:    fmt.Sprintf("Teams with a WatchSpec and %d objects each, every one of which gets a child. One run of each size, with the program's own GOGC of 50.", objectsPerTeam),
+		work:    fmt.Sprintf("Teams with a WatchSpec and %d objects each, every one of which gets a child. One run of each size, with the program's own GOGC of 25.", objectsPerTeam),
 		columns: []string{grouped(sizes[0]) + " teams", grouped(sizes[1]) + " teams"},
 		rows: []row{
 			{"Peak memory", mebibytes, of(func(r teamsRun) float64 { return r.peak })},
