@@ -111,13 +111,16 @@ func peakMiB(b *testing.B, w *cluster.Watchwright) float64 {
 	return float64(peak) / (1 << 20)
 }
 
+// BenchmarkSpecFiles gives each file a watch and a template. The watches have a namespace and so an informer each, or share one.
 func BenchmarkSpecFiles(b *testing.B) {
-	for _, files := range []int{80, 800} {
-		b.Run(fmt.Sprint(files), func(b *testing.B) {
+	for _, c := range []struct{ files, informers int }{{80, 80}, {800, 800}, {80, 1}, {800, 1}} {
+		files := c.files
+		b.Run(fmt.Sprintf("files=%d/informers=%d", files, c.informers), func(b *testing.B) {
 			var specs []string
 			for i := range files {
 				_, spec, _ := strings.Cut(fmt.Sprintf(teamSpec, teamName(i), 0), "serviceAccountName: automations\n")
-				own := strings.NewReplacer("originals", teamName(i), "[copy]", "["+teamName(i)+"]", "name: copy", "name: "+teamName(i), "ConfigMap, namespaces", "Pod, namespaces")
+				own := strings.NewReplacer("originals", teamName(i), "[copy]", "["+teamName(i)+"]", "name: copy", "name: "+teamName(i),
+					"ConfigMap, namespaces: ["+teamName(i), "Pod, namespaces: ["+teamName(i%c.informers))
 				specs = append(specs, own.Replace(spec))
 			}
 			for b.Loop() {
