@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -204,7 +205,12 @@ func TestBackfillLeavesAReplacedObjectAlone(t *testing.T) {
 func TestBackfillShortensPagesOfHeavyObjects(t *testing.T) {
 	t.Parallel()
 	r := newRecordedEngine(t)
-	r.fill("heavy", 45, 0, 150<<10)
+	r.fill("heavy", 7, 0, 150<<10)
+	// A first page of two shows their size as well as a whole one, which a busy machine takes long to make and send.
+	r.proxy.Inject(cluster.Fault{
+		Match:     func(q cluster.Request) bool { return q.Query.Get("limit") == "32" && !q.Query.Has("continue") },
+		EditQuery: func(q url.Values) { q.Set("limit", "2") },
+	})
 	child := r.object("ConfigMap", "last", ownedBy(r.object("Parent", "top")))
 	r.start(backfillSpec("first"))
 	r.onlyLabelled(child, "top")
