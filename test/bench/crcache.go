@@ -120,7 +120,12 @@ func (s *server) runJobSet(ctx context.Context, cache *cluster.CRCache) (f jobSe
 	}
 	cpu, cpuErr := cpuTime(c.Process)
 	peak, peakErr := c.PeakRSS()
-	heap, heapErr := s.liveHeap(ctx, address)
+	// Beside few Pods, the caches sync before the metrics are served.
+	var heap float64
+	heapErr := c.WaitUntil(ctx, func() (err error) {
+		heap, err = s.liveHeap(ctx, address)
+		return err
+	})
 	f = jobSetFigures{heap: heap, peak: float64(peak), cpu: cpu.Seconds()}
 	log.Printf("JobSet, with crcache %t: heap %s, peak %s, CPU %s", cache != nil, mebibytes(f.heap), mebibytes(f.peak), seconds(f.cpu))
 	return f, errors.Join(cpuErr, peakErr, heapErr)

@@ -71,7 +71,8 @@ func neighbours(ctx context.Context, s *server, set settings) (report, error) {
 		{"Anonymous memory beside the unrelated objects", mebibytes, pick(besideRuns, controllerAnonymousOf)},
 	}
 	return report{
-		work:    fmt.Sprintf("%d MPI TrainJobs, beside %s ConfigMaps and Secrets of %d KiB each.", jobs, grouped(n), neighbourSize>>10),
+		work: fmt.Sprintf("%d MPI TrainJobs, beside %s ConfigMaps and Secrets of %d KiB each. With crcache, Trainer peaks at 1/%.1f of its usual memory.",
+			jobs, grouped(n), neighbourSize>>10, beside[1]/beside[2]),
 		columns: columnsOf(controllers),
 		rows:    rows,
 		charted: rows[1:2],
@@ -120,8 +121,12 @@ func jobSpeed(ctx context.Context, s *server, set settings) (report, error) {
 		{"CPU of the controller", seconds, medians(runs, controllerCPUOf)},
 		{"CPU of the API server", seconds, medians(runs, serverCPUOf)},
 	}
+	work := fmt.Sprintf("%s MPI TrainJobs. The bare POSTs of their children, with no controller and no watch, take %s.", grouped(n), seconds(floor))
+	if times := rows[0].values; set.peers {
+		work += fmt.Sprintf(" With crcache, Trainer takes %.2f times its usual time, or %.2f times with its rate limit lifted.", times[2]/times[1], times[4]/times[3])
+	}
 	return report{
-		work:    fmt.Sprintf("%s MPI TrainJobs. The bare POSTs of their children, with no controller and no watch, take %s.", grouped(n), seconds(floor)),
+		work:    work,
 		columns: columnsOf(controllers),
 		rows:    rows,
 		charted: rows[:1],

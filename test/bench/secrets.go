@@ -45,13 +45,20 @@ func secretsOnDisk(ctx context.Context, s *server, set settings) (report, error)
 		}
 		return peaks
 	}
+	added, tripled := overEmpty(costs[1]), overEmpty(costs[2])
+	work := grouped(count) + " Secrets of 1, 5 and 20 KB of random bytes, each given to an event handler."
+	for at, name := range []string{"crcache", "crcache/informers"} {
+		stock, ours := 2*at, 2*at+1
+		work += fmt.Sprintf(" With `%s` they add 1/%.1f as much memory as without, and tripling their size adds %s to that.",
+			name, added[stock]/added[ours], percent(tripled[ours]/added[ours]-1))
+	}
 	return report{
-		work:    grouped(count) + " Secrets of 1, 5 and 20 KB of random bytes, each given to an event handler.",
+		work:    work,
 		columns: []string{"controller-runtime", "crcache", "client-go", "crcache/informers"},
 		rows: []row{
 			{"Peak memory in an empty cluster", mebibytes, empty},
-			{"Peak memory over that", mebibytes, overEmpty(costs[1])},
-			{"The same, with each Secret three times as large", mebibytes, overEmpty(costs[2])},
+			{"Peak memory over that", mebibytes, added},
+			{"The same, with each Secret three times as large", mebibytes, tripled},
 			{"CPU until synced", seconds, medians(costs[1], func(c syncCost) float64 { return c.cpu })},
 		},
 	}, nil
