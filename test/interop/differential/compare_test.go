@@ -203,11 +203,13 @@ func (j *comparison) compareState(what string, theirs, ours state) bool {
 			j.Errorf("%s: the table has no row %q", what, name)
 		}
 	}
-	if strings.Contains(theirs.stuck, "PodGroup") && ours.done() && j.explained(theirs.stuck) {
+	lacksGroup := strings.Contains(theirs.stuck, "PodGroup") || strings.Contains(theirs.stuck, "Workload.scheduling.k8s.io")
+	if lacksGroup && ours.done() && j.explained(theirs.stuck) {
 		return false
 	}
 	if !theirs.done() || !ours.done() {
 		switch {
+		case strings.Contains(theirs.stuck, noPriorityClass) && strings.Contains(ours.stuck, noPriorityClass) && j.explained(ours.stuck):
 		case theirs.done():
 			j.Errorf("%s: only Trainer carried it out: %s", what, conditions(ours.job))
 		case strings.Contains(theirs.stuck, "spec.replicatedJobs: Invalid") && slices.Contains(names, "gpu-choice"):
@@ -226,7 +228,7 @@ func (j *comparison) compareState(what string, theirs, ours state) bool {
 		j.Errorf("%s: conditions: Trainer %s, ours %s", what, a, b)
 	}
 	if a, b := slices.Sorted(maps.Keys(theirs.children)), slices.Sorted(maps.Keys(ours.children)); !slices.Equal(a, b) {
-		j.Errorf("%s: children: Trainer %q, ours %q", what, a, b)
+		j.Errorf("%s: children: Trainer %q, ours %q. Trainer says: %.500s", what, a, b, theirs.stuck)
 		return false
 	}
 	for key, child := range ours.children {

@@ -191,7 +191,7 @@ func TestAgainstTheReleasedController(t *testing.T) {
 	j.compare(theirs, exact, counted)
 
 	for _, name := range slices.Sorted(maps.Keys(j.table)) {
-		if row := j.table[name]; *seed == defaultSeed && row.seen == 0 && name != gangSize && len(row.fields)+len(row.phrases) > 0 {
+		if row := j.table[name]; *seed == defaultSeed && row.seen == 0 && name != gangSize && name != refusedGroup && len(row.fields)+len(row.phrases) > 0 {
 			t.Errorf("no generated job shows the difference %q", name)
 		}
 	}
@@ -260,7 +260,8 @@ func takeOver(t *testing.T, theirs *scenario, config string) {
 	t.Logf("took over %d JobSets", len(flips))
 	verdicts := theirs.send(trainJobs, flips, true)
 	for name, after := range theirs.waitUntilStable() {
-		if _, flipped := flips[name]; flipped && (verdicts[name].refusal != "" || !after.done()) {
+		refused := strings.Contains(after.stuck, noPriorityClass) // Its Pods would be refused too.
+		if _, flipped := flips[name]; flipped && (verdicts[name].refusal != "" || !after.done() && !refused) {
 			t.Errorf("%s: cannot be suspended or resumed after taking over: %s%s", name, verdicts[name].refusal, conditions(after.job))
 		}
 	}

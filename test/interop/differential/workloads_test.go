@@ -18,8 +18,10 @@ import (
 
 const (
 	workloadGate = "TrainJobWorkloadAwareScheduling"
-	// gangSize is the row of the table that only this test can show.
-	gangSize = "gang-size"
+	// gangSize and refusedGroup are the rows of the table that only this test can show.
+	gangSize, refusedGroup = "gang-size", "refused-group"
+	// noPriorityClass is how the API server refuses a built-in PodGroup.
+	noPriorityClass = "no PriorityClass with name"
 )
 
 func TestWithWorkloadAwareScheduling(t *testing.T) {
