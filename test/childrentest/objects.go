@@ -55,7 +55,7 @@ func ToJSON(text string) []byte {
 }
 
 // ReadFile returns a file's text.
-func ReadFile(t *testing.T, path string) string {
+func ReadFile(t testing.TB, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	cluster.Must(t, err)
