@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchwright/watchwright/engine"
@@ -30,8 +31,6 @@ type Options struct {
 	Prune func(child engine.Key, role string) PrunePolicy
 	// Dependents maps a role to all the roles that depend on it, directly or not. A child outlives those that depend on it.
 	Dependents map[string][]string
-	// Lists are the roles that have a child for each item of a list. An item that leaves does not wait for the others to be made.
-	Lists []string
 	// Childless says that the handler makes no children. Only then may a watch of its parents have the kind "*".
 	Childless bool
 	// PruneUnselected makes [Manager.Handle] prune the children of a parent that the watches no longer select, and treat the
@@ -161,11 +160,7 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 		m.forget(key)
 		return engine.Result{}, nil
 	}
-	state, found := m.states.Get(key, p.Object.GetUID())
-	if !found {
-		state = &parentState{inheriting: p.mayHavePredecessor(), reclaiming: p.mayHavePredecessor()}
-		m.states.Set(key, p.Object.GetUID(), state)
-	}
+	state := m.stateOf(key, p.Object.GetUID(), p.mayHavePredecessor())
 	state.mu.Lock()
 	defer state.mu.Unlock()
 	if err := p.load(state); err != nil {
@@ -192,6 +187,15 @@ func (m *Manager) Handle(ctx context.Context, key engine.Key, reconcile func(con
 		err = watchErr
 	}
 	return result, err
+}
+
+func (m *Manager) stateOf(key engine.Key, uid types.UID, mayHavePredecessor bool) *parentState {
+	state, found := m.states.Get(key, uid)
+	if !found {
+		state = &parentState{inheriting: mayHavePredecessor, reclaiming: mayHavePredecessor}
+		m.states.Set(key, uid, state)
+	}
+	return state
 }
 
 func (m *Manager) newParent(ref engine.Ref) *Parent {

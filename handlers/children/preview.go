@@ -105,7 +105,7 @@ func (v *Preview) compare(desired Child, resource engine.Resource, live *unstruc
 		return nil, false, invalidError{err}
 	}
 	write, err = v.needsWrite(c, live)
-	if v.progress.add(roleOf(c.body), err == nil); err != nil {
+	if v.progress.add(roleOf(c.body), c.id, err == nil); err != nil {
 		v.progress.unfinished.Insert(roleOf(c.body))
 		return c, false, fmt.Errorf("%s: %w", c.id, err)
 	}

@@ -78,16 +78,34 @@ type progress struct {
 	desired, existing map[string]int
 	// undecided roles could not be worked out, and unfinished ones have a child that is not as desired yet.
 	undecided, unfinished sets.Set[string]
+	// missing are the desired children that could not be made. Those in missingBefore were missing while every child that is
+	// leaving now was still wanted, so they are not its successors.
+	missing, missingBefore []id
+	// postponed says that some child may be waiting for a successor.
+	postponed bool
 }
 
 func newProgress(undecided []string) *progress {
 	return &progress{desired: map[string]int{}, existing: map[string]int{}, undecided: sets.New(undecided...), unfinished: sets.New(undecided...)}
 }
 
-func (p *progress) add(role string, exists bool) {
+func (p *progress) add(role string, child id, exists bool) {
+	if !exists {
+		if p.missing = append(p.missing, child); slices.Contains(p.missingBefore, child) {
+			return
+		}
+	}
 	if p.desired[role]++; exists {
 		p.existing[role]++
 	}
+}
+
+// nextMissingBefore returns missingBefore for the next pass.
+func (p *progress) nextMissingBefore() []id {
+	if p.postponed {
+		return p.missingBefore
+	}
+	return p.missing
 }
 
 func (r pruneRules) policy(e entry, live metav1.Object) PrunePolicy {
@@ -117,7 +135,8 @@ func (r pruneRules) fateWithParent(e entry, live metav1.Object, orphaning bool) 
 //
 // If the running spec has wanted the child before, something in the cluster has changed since, and the child goes at once.
 // Otherwise an edit of the spec has dropped it, and that may be a mistake.
-func (r pruneRules) fate(parent *record, e entry, live metav1.Object, pass *progress) Fate {
+func (r pruneRules) fate(parent *record, e entry, live metav1.Object, pass *progress) (fate Fate) {
+	defer func() { pass.postponed = pass.postponed || fate == Postponed }()
 	role, edited := roleOf(live), e.wantedUnder != r.digest
 	switch {
 	case role != "" && pass.undecided.Has(role):
@@ -131,7 +150,7 @@ func (r pruneRules) fate(parent *record, e entry, live metav1.Object, pass *prog
 		if len(pass.unfinished) > 0 {
 			return Postponed
 		}
-	case pass.desired[role] > 0 && pass.existing[role] == 0 && (!slices.Contains(r.Lists, role) || HoldsData(e.GroupKind)):
+	case pass.desired[role] > 0 && pass.existing[role] == 0:
 		return Postponed // Its role has got a new name, which the server may refuse.
 	case pass.desired[role] == 1 && pass.unfinished.HasAny(r.Dependents[role]...):
 		return Postponed // What depends on it does not point at its successor yet.

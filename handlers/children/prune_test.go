@@ -30,12 +30,15 @@ func TestFate(t *testing.T) {
 	children := func(unfinished string, exist ...bool) func(*progress) {
 		return func(p *progress) {
 			for _, exists := range exist {
-				p.add("a", exists)
+				p.add("a", id{}, exists)
 			}
 			p.unfinished.Insert(unfinished)
 		}
 	}
-	refusedItem := func(p *progress) { p.add("list", false) }
+	refusedAllAlong := func(p *progress) {
+		p.missingBefore = []id{{name: "sibling"}}
+		p.add("a", id{name: "sibling"}, false)
+	}
 	for name, c := range map[string]struct {
 		situation
 		want Fate
@@ -59,14 +62,13 @@ func TestFate(t *testing.T) {
 		"with no role any child may succeed it":  {situation{wantedUnder: "now", pass: undecided("b")}, Postponed},
 		"its successor is refused":               {situation{role: "a", wantedUnder: "now", pass: children("a", false)}, Postponed},
 		"one other item is refused":              {situation{role: "a", wantedUnder: "now", pass: children("a", true, false)}, Deleted},
-		"every other item of a list is refused":  {situation{role: "list", wantedUnder: "now", pass: refusedItem}, Deleted},
-		"the same for a claim":                   {situation{kind: "PersistentVolumeClaim", role: "list", wantedUnder: "now", policy: PruneDelete, pass: refusedItem}, Postponed},
+		"its sibling was refused all along":      {situation{role: "a", wantedUnder: "now", pass: refusedAllAlong}, Deleted},
 		"a dependent has not moved":              {situation{role: "a", wantedUnder: "now", pass: children("dependent", true)}, Postponed},
 		"a list shrinks under a dependent":       {situation{role: "a", wantedUnder: "now", pass: children("dependent", true, true)}, Deleted},
 		"nothing succeeds it":                    {situation{role: "a", wantedUnder: "now", pass: children("dependent")}, Deleted},
 	} {
 		rules := pruneRules{digest: "now", confirmed: c.confirmed, Options: &Options{
-			Prune: func(engine.Key, string) PrunePolicy { return c.policy }, Dependents: map[string][]string{"a": {"dependent"}}, Lists: []string{"list"},
+			Prune: func(engine.Key, string) PrunePolicy { return c.policy }, Dependents: map[string][]string{"a": {"dependent"}},
 		}}
 		live, pass := withRole(c.role), newProgress(nil)
 		live.Annotations[keepAnnotation] = fmt.Sprint(c.kept)

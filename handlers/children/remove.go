@@ -74,7 +74,7 @@ func (s *syncer) findLeaving(ctx context.Context) (children []*leaving, unreadab
 			s.owner.forget(e.id)
 		case err != nil:
 			s.recordError(e.id, err)
-			unreadable = true
+			unreadable, s.progress.postponed = true, true
 		case c.fate.stays():
 			s.recordError(e.id, s.leave(ctx, c))
 		default:

@@ -15,6 +15,7 @@ import (
 type Simulation struct {
 	*Preview
 	cluster *simulation.Cluster
+	state   *parentState
 }
 
 // Simulate is [Manager.Handle] for a [simulation.Handler]. It calls reconcile only for a parent that is selected, and removes
@@ -24,7 +25,7 @@ func (m *Manager) Simulate(cluster *simulation.Cluster, parent *unstructured.Uns
 	if err != nil {
 		return err
 	}
-	switch s := (&Simulation{v, cluster}); {
+	switch s := (&Simulation{v, cluster, m.stateOf(v.owner.ref.Key(), v.owner.uid, false)}); {
 	case parent.GetDeletionTimestamp() != nil:
 		return s.prune(inventory{}, func(e entry, live *unstructured.Unstructured) Fate { return v.rules.fateWithParent(e, live, false) })
 	case v.Paused():
@@ -70,6 +71,7 @@ func (s *Simulation) UpToDate(desired Child) (bool, error) {
 // Sync is [Parent.Plan] and [Parent.Sync] for children that have their namespaces. undecided is that of [PlanOptions].
 func (s *Simulation) Sync(desired []Child, undecided []string) error {
 	s.progress = newProgress(undecided)
+	s.progress.missingBefore = s.state.missing
 	var errs []error
 	wanted := inventory{}
 	for _, d := range desired {
@@ -85,6 +87,7 @@ func (s *Simulation) Sync(desired []Child, undecided []string) error {
 		}
 	}
 	errs = append(errs, s.prune(wanted, func(_ entry, live *unstructured.Unstructured) Fate { return s.Fate(live) }))
+	s.state.missing = s.progress.nextMissingBefore()
 	return errors.Join(append(errs, s.save())...)
 }
 

@@ -47,12 +47,14 @@ func (p *Parent) Sync(ctx context.Context, plan *Plan) (Outcome, error) {
 		err = s.applyStage(ctx, stage)
 	}
 	if err == nil {
+		s.progress.missingBefore = p.state.missing
 		for _, c := range plan.children {
 			_, verified := p.owner.verified.get(c.id)
-			s.progress.add(roleOf(c.body), verified || p.owner.settled(c.id, c.strategy))
+			s.progress.add(roleOf(c.body), c.id, verified || p.owner.settled(c.id, c.strategy))
 		}
 		p.state.synced, p.state.reclaiming = true, p.state.reclaiming && len(s.errs) > 0
 		err = s.prune(ctx)
+		p.state.missing = s.progress.nextMissingBefore()
 	}
 	if err != nil {
 		s.reportDeleted(ctx)

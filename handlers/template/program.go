@@ -104,17 +104,14 @@ func (p *program) writesStatus() bool { return p.status != nil || p.readyConditi
 // childOptions tells package children what the template says of pruning.
 func (p *program) childOptions() children.Options {
 	policies := map[string]children.PrunePolicy{}
-	var lists []string
 	for _, n := range p.nodes {
 		if n.child != nil {
-			if policies[n.name] = n.child.policy.Prune; n.isList() {
-				lists = append(lists, n.name)
-			}
+			policies[n.name] = n.child.policy.Prune
 		}
 	}
 	return children.Options{
 		Prune:      func(_ engine.Key, role string) children.PrunePolicy { return policies[role] },
-		Dependents: p.dependents(), Lists: lists, Childless: !p.hasChildren, PruneUnselected: true,
+		Dependents: p.dependents(), Childless: !p.hasChildren, PruneUnselected: true,
 	}
 }
 
