@@ -59,12 +59,12 @@ func TestAStampThatKeepsBeingRemovedIsSetLessAndLessOften(t *testing.T) {
 	s.Patch("ConfigMap settings", "data: {level: debug}")
 	// Load can only make a restart later.
 	earliest := changed
-	for i, delays := range []time.Duration{1, 0, 1, 3} {
+	for i, wait := range []time.Duration{delay, 0, delay, 3 * delay} {
 		if i > 0 {
 			s.Patch("Deployment app", "spec: {template: {metadata: {annotations: null}}}")
 		}
 		s.Await("Deployment app", stamped)
-		if earliest = earliest.Add(delays * delay); time.Now().Before(earliest) {
+		if earliest = earliest.Add(wait); time.Now().Before(earliest) {
 			t.Errorf("restart %d came after %s, want at least %s", i, time.Since(changed), earliest.Sub(changed))
 		}
 	}

@@ -55,7 +55,7 @@ func (r *Registry) families() (all []Family) {
 
 // ServeHTTP goes on after a collector has failed, so that one handler's cannot hide the other metrics.
 func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	format := expfmt.Negotiate(req.Header)
+	format := expfmt.NegotiateAccept(req.Header, expfmt.DefaultAcceptedFormats()...)
 	if format.FormatType() != expfmt.TypeTextPlain {
 		options := promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, ErrorLog: slog.NewLogLogger(r.log.Handler(), slog.LevelWarn)}
 		promhttp.HandlerFor(prometheus.Gatherers{r.Registry, r.streamed}, options).ServeHTTP(w, req)

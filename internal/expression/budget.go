@@ -9,6 +9,7 @@ import (
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/cost"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/common/types/traits"
@@ -54,7 +55,7 @@ func ShareLimits(vars Vars) Vars {
 
 // costTracker returns the tracker that each evaluation clones. A program with a cost limit of its own would hold a copy of
 // the costs of all functions, which is most of its memory.
-var costTracker = sync.OnceValues(func() (*interpreter.CostTracker, error) {
+var costTracker = sync.OnceValues(func() (*cost.Tracker, error) {
 	env, err := baseEnv()
 	if err != nil {
 		return nil, err

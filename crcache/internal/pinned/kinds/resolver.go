@@ -22,7 +22,7 @@ import (
 // ErrNotServed means that the server does not serve a kind. Objects of that kind may still exist.
 var ErrNotServed = errors.New("kind is not served")
 
-// Wildcard, in place of a kind's name, stands for every kind of an API group.
+// Wildcard stands in place of a kind's name for every kind of an API group.
 const Wildcard = "*"
 
 // minRefresh is the least time between two requests for one group version, so that many lookups of a missing kind make
@@ -282,7 +282,7 @@ func (k *Resolver) fetch(gv schema.GroupVersion) (group, error) {
 	}
 	if list != nil {
 		watchable, others := resources(gv, list.APIResources)
-		g.resources, g.watchable = append(watchable, others...), len(watchable)
+		g.resources, g.watchable = slices.Concat(watchable, others), len(watchable)
 	}
 
 	k.mu.Lock()
