@@ -7,11 +7,13 @@ import (
 	"crypto/rand"
 	"flag"
 	"log"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/watchwright/watchwright/crcache"
@@ -20,12 +22,14 @@ import (
 func main() {
 	dir := flag.String("spill-dir", "", "a directory for cached objects; without one, they stay in memory")
 	metrics := flag.String("metrics-address", "127.0.0.1:8080", "where to serve metrics")
+	syncTimeout := flag.Duration("cache-sync-timeout", 2*time.Minute, "how long the first list may take")
 	flag.Parse()
 	ctrl.SetLogger(klog.Background())
 
 	mgr, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{
-		NewCache: crcache.New(crcache.Options{SpillDir: *dir}),
-		Metrics:  server.Options{BindAddress: *metrics},
+		NewCache:   crcache.New(crcache.Options{SpillDir: *dir}),
+		Metrics:    server.Options{BindAddress: *metrics},
+		Controller: config.Controller{CacheSyncTimeout: *syncTimeout},
 	})
 	if err != nil {
 		log.Fatal(err)

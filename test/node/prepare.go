@@ -57,6 +57,10 @@ func prepare(ctx context.Context, runDir string, programs []string) error {
 			return err
 		}
 	}
+	// A test builds this program, where there is no network.
+	if _, err := output(exec.CommandContext(ctx, "go", "-C", cluster.Path("examples", "operator"), "list", "-deps")); err != nil {
+		return err
+	}
 	if err := unpackPackages(ctx); err != nil {
 		return err
 	}
