@@ -17,7 +17,8 @@ handlers:
       # A workload's annotations are copied to its revisions, which keep a TTL that has since been extended or removed.
       when: >-
         !object.metadata.?namespace.orValue(object.metadata.name).startsWith("kube-") &&
-        !(object.kind in ["ReplicaSet", "ControllerRevision"] && has(object.metadata.ownerReferences))
+        object.kind != "ControllerRevision" &&
+        !(object.kind == "ReplicaSet" && (has(object.metadata.ownerReferences) || "deployment.kubernetes.io/revision" in object.metadata.annotations))
       variables:
         ttl: object.metadata.annotations["janitor/ttl"]
       # kube-janitor ignores any other text, such as "forever", "0s" or "1h30m".

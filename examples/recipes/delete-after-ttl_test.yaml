@@ -36,6 +36,8 @@ cases:
           name: demo-1
           annotations: {janitor/ttl: 1h}
           ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: demo, uid: a1, controller: true}]
+      - {apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: orphaned, annotations: {janitor/ttl: 1h, deployment.kubernetes.io/revision: "1"}}}
+      - {apiVersion: apps/v1, kind: ControllerRevision, metadata: {name: orphaned, annotations: {janitor/ttl: 1h}}}
       - {apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: unwatched, annotations: {janitor/ttl: 1h}}}
     steps:
       - time: 2031-01-01T00:00:00Z
