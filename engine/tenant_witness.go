@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -48,6 +49,13 @@ func (t *tenant) placeWitness(ctx, term context.Context, x *executor) error {
 	}
 	owns, err := t.ownsWitness(ctx, x)
 	if !owns && err == nil {
+		// The garbage collector may have taken the reference off for a deletion that the cache does not show yet.
+		// The controller's roles have list, and not get.
+		specs, listErr := t.trusted.conn.Clients.Metadata.Resource(watchSpecKind.GroupVersion().WithResource("watchspecs")).Namespace(t.name.Namespace).
+			List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", t.name.Name).String()})
+		if listErr != nil || len(specs.Items) == 0 || specs.Items[0].DeletionTimestamp != nil {
+			return listErr
+		}
 		ref := Ref{Kind: witnessKind, Namespace: t.name.Namespace, Name: witnessName(t.name.Name)}
 		witness := metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
 			Name: ref.Name, OwnerReferences: []metav1.OwnerReference{{APIVersion: watchconfig.APIVersion, Kind: watchconfig.Kind, Name: t.name.Name, UID: t.object.UID}},
