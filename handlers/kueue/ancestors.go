@@ -62,10 +62,14 @@ func (h *handler) findAncestor(ctx context.Context, namespace string, child meta
 	return top, nil
 }
 
+func (h *handler) makesJobs(kind schema.GroupVersionKind) bool {
+	return h.kind(kind.Group, kind.Kind) != nil ||
+		slices.ContainsFunc(intermediateKinds, func(other schema.GroupVersionKind) bool { return other.GroupKind() == kind.GroupKind() })
+}
+
 // getOwner returns nil if the search for ancestors ends at this owner.
 func (h *handler) getOwner(ctx context.Context, ref engine.Ref, uid types.UID, opts ...engine.ReadOption) (*metav1.ObjectMeta, error) {
-	sameKind := func(kind schema.GroupVersionKind) bool { return kind.GroupKind() == ref.Kind.GroupKind() }
-	if h.kind(ref.Kind.Group, ref.Kind.Kind) == nil && !slices.ContainsFunc(intermediateKinds, sameKind) || validation.IsDNS1123Subdomain(ref.Name) != nil {
+	if !h.makesJobs(ref.Kind) || validation.IsDNS1123Subdomain(ref.Name) != nil {
 		return nil, nil
 	}
 	owner, err := h.client.GetMetadata(ctx, ref, opts...)

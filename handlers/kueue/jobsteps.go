@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
@@ -44,11 +45,18 @@ func (h *handler) start(j *job, w *workload) *step {
 			added[ps.name] = extra
 			p.setPlacement(ps, placed)
 			p.setGate(ps, gated)
-			p.writeStart(ps, extra)
 		}
 		p.writeRecord(own, added)
 		p.set(j.kind.suspend, false)
-		if err := h.changeTemplates(ctx, p); err != nil {
+		plain := *p
+		plain.body = runtime.DeepCopyJSON(p.body)
+		for _, ps := range j.podSets {
+			p.writeStart(ps, added[ps.name])
+		}
+		if err = h.changeTemplates(ctx, p); apierrors.IsInvalid(err) {
+			err = h.changeTemplates(ctx, &plain) // The kind may allow no change to its templates' metadata.
+		}
+		if err != nil {
 			return err
 		}
 		h.event(ctx, j, "Started", "Admitted by ClusterQueue "+w.Status.Admission.ClusterQueue)

@@ -5,7 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/test/cluster"
 	. "github.com/watchwright/watchwright/test/kueuetest"
@@ -117,4 +119,18 @@ func TestJobThatNamesNoQueueJoinsTheDefaultOne(t *testing.T) {
 	want(t, "the queue of a job that names one", w.Create(JobText("named", Own)).WaitWorkload().Spec.QueueName, "main")
 	child := w.Create(unqueued.Replace(ChildText("child", j.Created)))
 	want(t, "the queue of a part of a queued job", child.Created.GetLabels()[QueueLabel], "")
+	jobSet := j.Created.DeepCopy()
+	jobSet.SetAPIVersion("jobset.x-k8s.io/v1alpha2")
+	jobSet.SetKind("JobSet")
+	jobSet.SetUID("of-a-jobset-with-no-queue")
+	want(t, "the queue of a part of a job with no queue", w.Create(unqueued.Replace(ChildText("part", jobSet))).Created.GetLabels()[QueueLabel], "")
+}
+
+func TestJobWhoseTemplateRefusesTheAnnotationStillStarts(t *testing.T) {
+	w := newWorld(t)
+	j := w.Create(JobText("j", Own))
+	j.WaitWorkload()
+	w.Proxy.Inject(cluster.Fault{Match: cluster.On("patch", "jobs"), Error: apierrors.NewInvalid(schema.GroupKind{Kind: "Job"}, "j", nil), Times: 1})
+	j.Run(OnA, "pool-a")
+	want(t, "the template's annotation", templateAnnotations(j)[Start], "")
 }

@@ -9,8 +9,10 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/internal/restjson"
@@ -42,7 +44,7 @@ func (h *handler) decode(req *admissionv1.AdmissionRequest, object runtime.RawEx
 }
 
 // Default suspends a job that is created with a queue, unless it is part of a job that is admitted. As under Kueue, a
-// job that names no queue joins its namespace's default one, unless it is part of a job that is queued.
+// job that names no queue joins its namespace's default one, unless it is part of another job.
 func (h *handler) Default(ctx context.Context, req *admissionv1.AdmissionRequest) ([]byte, error) {
 	if req.Operation != admissionv1.Create {
 		return nil, nil
@@ -53,6 +55,9 @@ func (h *handler) Default(ctx context.Context, req *admissionv1.AdmissionRequest
 	}
 	patch := []restjson.PatchOp{j.add(j.kind.suspend, true)}
 	if j.queue() == "" {
+		if owner := metav1.GetControllerOfNoCopy(j); owner != nil && h.makesJobs(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind)) {
+			return nil, nil // The larger job is queued whole or not at all.
+		}
 		_, err := h.client.GetMetadata(ctx, engine.Ref{Kind: localQueueKind, Namespace: req.Namespace, Name: defaultQueue})
 		if isOutOfReach(err) {
 			return nil, nil
