@@ -21,6 +21,8 @@ type cluster interface {
 	eachMetadata(ctx context.Context, q engine.Query, visit func(*metav1.ObjectMeta)) error
 	get(ctx context.Context, ref engine.Ref, into any) (found bool, err error)
 	eachPod(ctx context.Context, q engine.Query, visit func(*corev1.Pod)) error
+	// deleting asks the server whether a workload is being deleted, or is gone.
+	deleting(ctx context.Context, w *workload) (bool, error)
 	// writtenAt returns the last write by a manager of a source's data, or zero.
 	writtenAt(ctx context.Context, ref engine.Ref) (time.Time, error)
 
@@ -70,6 +72,11 @@ func (s server) get(ctx context.Context, ref engine.Ref, into any) (bool, error)
 
 func (s server) eachPod(ctx context.Context, q engine.Query, visit func(*corev1.Pod)) error {
 	return visitAll(engine.List[corev1.Pod](ctx, s.Client, q, engine.Live()), visit)
+}
+
+func (s server) deleting(ctx context.Context, w *workload) (bool, error) {
+	meta, err := s.Client.GetMetadata(ctx, w.ref, engine.Live())
+	return err != nil || meta.UID != w.UID || meta.DeletionTimestamp != nil, ignoreNotFound(err)
 }
 
 func (s server) writtenAt(ctx context.Context, ref engine.Ref) (last time.Time, _ error) {

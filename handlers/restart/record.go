@@ -122,7 +122,12 @@ func (p *pass) save(ctx context.Context) error {
 		if bytes.Equal(old.Data[recordKey], data) && len(old.OwnerReferences) > 0 && old.OwnerReferences[0].UID == p.UID && old.Labels[recordLabel] == p.handler {
 			return nil
 		}
-		secret.ResourceVersion = old.ResourceVersion
+		if secret.ResourceVersion = old.ResourceVersion; len(old.OwnerReferences) == 0 {
+			// The record may have been orphaned by a deletion that the cache does not show yet. An owner would get it collected.
+			if deleting, err := p.cluster.deleting(ctx, p.workload); deleting {
+				return err
+			}
+		}
 	}
 	if err := p.cluster.put(ctx, p.recordRef, secret); err != nil {
 		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {

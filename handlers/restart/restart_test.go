@@ -316,8 +316,16 @@ func TestAnnotationsWithNoEffectAreNamedOnce(t *testing.T) {
 func TestRecordOutlivesAnOrphaningDeletion(t *testing.T) {
 	s := start(t, "Recreate")
 	old := s.pod("app")
+	// The garbage collector orphans only what it has seen, and it sees Secrets in order.
+	s.Apply("{apiVersion: v1, kind: Secret, metadata: {name: bait, ownerReferences: [{apiVersion: v1, kind: Secret, name: absent, uid: absent}]}}")
+	s.Gone("Secret bait")
+	s.Settle()
+	// The handler hears of the orphaned record before it hears of the deletion.
+	release := s.Proxy.HoldEvents(cluster.On("watch", "deployments"))
 	cluster.Must(t, s.Cluster.Kube.AppsV1().Deployments(s.NS).Delete(t.Context(), "app", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}))
 	s.Gone("Deployment app")
+	cluster.Eventually(t, func() error { return Equal("it has asked", s.Proxy.Count(cluster.On("get", "deployments")) > 0, true) })
+	release()
 	s.Patch("ConfigMap settings", "data: {level: debug}")
 	s.Apply(app("Recreate", "one"))
 	s.pod("app", old)

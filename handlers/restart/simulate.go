@@ -77,6 +77,8 @@ func (c simulated) eachPod(ctx context.Context, q engine.Query, visit func(*core
 
 func (simulated) writtenAt(context.Context, engine.Ref) (time.Time, error) { return time.Time{}, nil }
 
+func (simulated) deleting(context.Context, *workload) (bool, error) { return false, nil }
+
 func (c simulated) put(_ context.Context, _ engine.Ref, record *corev1.Secret) error {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(record)
 	if err != nil {
