@@ -2,6 +2,7 @@ package children
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -21,7 +22,9 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/internal/kinds"
+	"github.com/watchwright/watchwright/internal/validjson"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -40,8 +43,8 @@ type Options struct {
 	OnForget func(parent engine.Key)
 	// Predecessor, if set, is a controller that this handler replaces.
 	Predecessor *Predecessor
-	// ParentFields, if set, are the only paths beside metadata that the handler needs in [Parent.Object], so that a watch
-	// that keeps just those can answer. The path "metadata" alone suits a metadata-only watch.
+	// ParentFields, if set, are the only paths beside metadata that the handler needs in [Parent.Object]. Nothing else is decoded,
+	// and a watch that keeps just those can answer. The path "metadata" alone suits a metadata-only watch.
 	ParentFields []string
 }
 
@@ -55,6 +58,8 @@ type Manager struct {
 	client     *engine.Client
 	parents    []watchconfig.Watch
 	started    time.Time
+	// parentPaths is what is decoded of a parent, if the options have ParentFields.
+	parentPaths [][]string
 
 	childWatches, parentWatches *ondemand.Watches
 	states                      keystate.Map[*parentState]
@@ -68,6 +73,10 @@ func New(setup engine.Setup, options Options) (*Manager, error) {
 		return nil, fmt.Errorf("the name %q becomes a label value: %s", setup.Name, strings.Join(errs, "; "))
 	}
 	m := &Manager{options: options, name: handlerName(setup.StoredName()), setup: setup, client: setup.Client, started: time.Now()}
+	var err error
+	if m.parentPaths, err = fieldpath.ParseAll(append([]string{"apiVersion", "kind", "metadata"}, options.ParentFields...)); err != nil {
+		return nil, err
+	}
 	m.rules.Options = &m.options
 	m.rules.digest, m.rules.confirmed = setup.Confirmation()
 	m.rules.line, m.rules.nextLine = setup.ConfirmLines()
@@ -225,8 +234,14 @@ func (m *Manager) pruneAll(ctx context.Context, p *Parent) (engine.Result, error
 }
 
 func (m *Manager) readParent(ctx context.Context, ref engine.Ref, into *unstructured.Unstructured) error {
+	if len(m.options.ParentFields) == 0 {
+		return m.client.Get(ctx, ref, into)
+	}
 	if !slices.Equal(m.options.ParentFields, []string{"metadata"}) {
-		return m.client.Get(ctx, ref, into, engine.Fields(m.options.ParentFields...))
+		var text json.RawMessage
+		err := m.client.Get(ctx, ref, &text, engine.Fields(m.options.ParentFields...))
+		into.Object, _ = validjson.Select(text, m.parentPaths).(map[string]any)
+		return err
 	}
 	meta, err := m.client.GetMetadata(ctx, ref)
 	if err != nil {

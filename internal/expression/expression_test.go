@@ -130,6 +130,7 @@ func TestPaths(t *testing.T) {
 	for source, want := range map[string]string{
 		"object.spec.replicas + object.spec.replicas":         "[object.spec.replicas]",
 		"has(object.a.b) && object.?c[?'d'].e.hasValue()":     "[object.a.b object.c.d.e]",
+		"object.a.b + object['a.b']":                          "[object.a.b object.a.b]",
 		"object.a[item.key].b + object.a[0].c":                "[item.key object.a[*].b object.a[*].c]",
 		"object.?list.orValue([]).map(c, c.image)":            "[object.list object.list[*].image]",
 		"object.l.filter(c, c.on)[0].id":                      "[object.l object.l[*].on object.l[*] object.l[*].id]",

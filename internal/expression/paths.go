@@ -1,6 +1,7 @@
 package expression
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -76,8 +77,12 @@ type selectionFinder struct {
 }
 
 func (f *selectionFinder) record(p *Path) {
-	if p != nil && !f.seen[p.String()] {
-		f.seen[p.String()], f.paths = true, append(f.paths, *p)
+	if p == nil {
+		return
+	}
+	// String would not tell a["b.c"] from a.b.c.
+	if id := fmt.Sprintf("%s%q", p.Variable, p.Fields); !f.seen[id] {
+		f.seen[id], f.paths = true, append(f.paths, *p)
 	}
 }
 

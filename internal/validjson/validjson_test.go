@@ -100,6 +100,25 @@ func TestCommonTypesAreDecodedHere(t *testing.T) {
 	}
 }
 
+func TestSelect(t *testing.T) {
+	const document = `{"a": {"b": {"c": 1, "d": 2}, "list": [{"x": 1, "y": 2}], "text": "t", "null": null}, "e\u0073caped": 3, "other": {}}`
+	for paths, want := range map[string]string{
+		"a.b.c":                      `{"a":{"b":{"c":1}}}`,
+		"a.b.c a.b":                  `{"a":{"b":{"c":1,"d":2}}}`,
+		"a.absent.x absent":          `{"a":{}}`,
+		"a.list.x a.text.x a.null.x": `{"a":{"list":[{"x":1,"y":2}],"null":null,"text":"t"}}`,
+		"escaped":                    `{"escaped":3}`,
+	} {
+		var split [][]string
+		for path := range strings.FieldsSeq(paths) {
+			split = append(split, strings.Split(path, "."))
+		}
+		if got, err := json.Marshal(Select([]byte(document), split)); string(got) != want {
+			t.Errorf("%s: got %s, %v; want %s", paths, got, err, want)
+		}
+	}
+}
+
 func TestTheTargetIsReplaced(t *testing.T) {
 	got := inner{A: "old", B: new(int8(1))}
 	if err := Unmarshal([]byte(`{"a":"new"}`), &got); err != nil || got != (inner{A: "new"}) {

@@ -144,6 +144,7 @@ func BenchmarkPodEvent(b *testing.B) {
 		{"no-rule", fmt.Sprintf(watch, "") + logs},
 		{"rule", fmt.Sprintf(watch, `, when: "oldObject == null || object.status.phase != oldObject.status.phase"`) + logs},
 		{"rule-that-passes", fmt.Sprintf(watch, `, when: "object.status.phase == 'Running'"`) + logs},
+		{"template", fmt.Sprintf(watch, "") + `handlers: [{name: h, type: template, config: {patch: {metadata: {labels: {failed: "${object.status.phase == 'Failed' ? 'yes' : null}"}}}}}]`},
 		{"gauge", fmt.Sprintf(watch, "") + "handlers: [{name: h, type: metrics, config: {gauges: [{name: phase, labels: {phase: object.status.phase}}]}}]"},
 	} {
 		b.Run(c[0], func(b *testing.B) {

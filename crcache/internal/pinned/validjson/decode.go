@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strconv"
 	"time"
 
@@ -29,6 +30,35 @@ func Unmarshal(data []byte, into any) error {
 		target.SetZero()
 	}
 	return kjson.Unmarshal(bytes.Clone(data), into)
+}
+
+// Select decodes what lies at the given paths of a value, and the objects that lead there. A list or a scalar on the way is
+// decoded whole, so following one of the paths gives what it would in the whole value.
+func Select(data []byte, paths [][]string) any {
+	c := cursor{data: data}
+	return c.selected(paths)
+}
+
+func (c *cursor) selected(paths [][]string) any {
+	if slices.ContainsFunc(paths, func(path []string) bool { return len(path) == 0 }) || !c.open('{') {
+		value, _ := c.untyped() // It fails only on a number beyond float64, which the API server refuses.
+		return value
+	}
+	object := map[string]any{}
+	for c.more() {
+		name, below := c.content(), make([][]string, 0, 8)
+		for _, path := range paths {
+			if path[0] == string(name) {
+				below = append(below, path[1:])
+			}
+		}
+		if len(below) == 0 {
+			c.value()
+		} else {
+			object[string(name)] = c.selected(below)
+		}
+	}
+	return object
 }
 
 // decoder reads the next value into an addressable v. It returns false if the value does not fit.
