@@ -56,7 +56,7 @@ func (s *Spec) Instances() []Handler {
 // CheckHandlers calls build for each instance whose type is among types. It returns every unknown type and
 // every error of build, each with its line in the spec.
 func (s *Spec) CheckHandlers(types []string, build func(Handler) error) error {
-	return s.eachPart(func(part *Spec, _ []*Spec) error { return part.checkHandlers(types, build) })
+	return s.eachPart(func(part *Spec) error { return part.checkHandlers(types, build) })
 }
 
 func (s *Spec) checkHandlers(types []string, build func(Handler) error) error {

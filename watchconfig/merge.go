@@ -33,20 +33,54 @@ func flatten(specs []*Spec) (parts []*Spec) {
 }
 
 // eachPart joins the errors of check for each of the specs that s was merged from, or for s itself.
-func (s *Spec) eachPart(check func(part *Spec, earlier []*Spec) error) error {
+func (s *Spec) eachPart(check func(part *Spec) error) error {
 	var errs []error
-	parts := s.Parts()
-	for i, part := range parts {
-		errs = append(errs, check(part, parts[:i]))
+	for _, part := range s.Parts() {
+		errs = append(errs, check(part))
 	}
 	return errors.Join(errs...)
+}
+
+// Claims returns a key for each name that another spec could use too. [Spec.CheckNames] accepts specs that share none.
+func (s *Spec) Claims() (claims []string) {
+	for _, w := range s.Watches {
+		claims = append(claims, "watch "+w.Name)
+	}
+	for _, h := range s.Instances() {
+		claims = append(claims, "handler "+h.Name)
+	}
+	for _, k := range s.Kinds {
+		group := k.GroupVersionKind().Group
+		claims = append(claims, "kind "+k.Kind+"."+group, "resource "+k.plural()+"."+group)
+	}
+	return claims
+}
+
+// Claimants indexes specs by their [Spec.Claims], so that each of many need not be checked against all the others.
+type Claimants map[string]*Spec
+
+// Add records those of a spec's claims that no other has made.
+func (c Claimants) Add(s *Spec) {
+	for _, claim := range s.Claims() {
+		c[claim] = cmp.Or(c[claim], s)
+	}
+}
+
+// Rivals returns the specs that have made one of a spec's claims.
+func (c Claimants) Rivals(s *Spec) (rivals []*Spec) {
+	for _, claim := range s.Claims() {
+		if other := c[claim]; other != nil && !slices.Contains(rivals, other) {
+			rivals = append(rivals, other)
+		}
+	}
+	return rivals
 }
 
 // CheckNames refuses each name of a watch or handler that one of the other specs uses too, and names both places. A
 // handler that only a watch names counts as well: if two specs shared it, a failing watch of one would pause it for both.
 func (s *Spec) CheckNames(others ...*Spec) error {
 	others = flatten(others)
-	return s.eachPart(func(part *Spec, _ []*Spec) error {
+	return s.eachPart(func(part *Spec) error {
 		ps := newProblems(part.source)
 		part.checkNames(ps, others)
 		return ps.err()

@@ -33,10 +33,12 @@ var (
 
 // Validate returns every problem with the spec that can be found without its handlers or a cluster.
 func (s *Spec) Validate() error {
-	return s.eachPart(func(part *Spec, earlier []*Spec) error {
+	earlier := Claimants{}
+	return s.eachPart(func(part *Spec) error {
 		ps := newProblems(part.source)
 		part.validate(ps)
-		part.checkNames(ps, earlier)
+		part.checkNames(ps, earlier.Rivals(part))
+		earlier.Add(part)
 		return ps.err()
 	})
 }

@@ -242,7 +242,7 @@ func (c *Cluster) Update(obj *unstructured.Unstructured) (*unstructured.Unstruct
 	c.version++
 	obj.SetResourceVersion(strconv.Itoa(c.version))
 	c.objects[key] = stored{obj, old.applied, old.created}
-	for _, t := range termsOf(key, obj.GetLabels()) {
+	for _, t := range termsOf(key, obj.GetLabels(), obj.GetAnnotations()) {
 		if c.index[t] == nil {
 			c.index[t] = sets.Set[engine.Key]{}
 		}

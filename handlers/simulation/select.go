@@ -31,7 +31,7 @@ func (c *Cluster) Each(_ context.Context, q engine.Query, visit func(*unstructur
 	if err != nil {
 		return err
 	}
-	for _, key := range c.candidates(q, byLabel, byField) {
+	for _, key := range c.candidates(q, byLabel, byAnnotation, byField) {
 		obj := c.objects[key]
 		if obj.Unstructured == nil || obj.GroupVersionKind() != q.Kind || !slices.Contains([]string{"", key.Namespace}, q.Namespace) {
 			continue
@@ -49,24 +49,27 @@ func (c *Cluster) Each(_ context.Context, q engine.Query, visit func(*unstructur
 	return nil
 }
 
-// term is a kind, alone or with a namespace, a name or a label.
+// term is a kind, alone or with a namespace, a name, a label or the key of an annotation.
 type term struct {
 	engine.Key
-	label string
+	label, annotation string
 }
 
-func termsOf(key engine.Key, set labels.Set) []term {
+func termsOf(key engine.Key, set, annotations labels.Set) []term {
 	kind, inNamespace, named := key, key, key
 	kind.Namespace, kind.Name, inNamespace.Name, named.Namespace = "", "", "", ""
 	terms := []term{{Key: kind}, {Key: inNamespace}, {Key: named}, {Key: key}}
 	for name, value := range set {
-		terms = append(terms, term{kind, name + "=" + value})
+		terms = append(terms, term{Key: kind, label: name + "=" + value})
+	}
+	for name := range annotations {
+		terms = append(terms, term{Key: kind, annotation: name})
 	}
 	return terms
 }
 
 // candidates returns the objects under the rarest term that a query requires.
-func (c *Cluster) candidates(q engine.Query, byLabel labels.Selector, byField fields.Selector) []engine.Key {
+func (c *Cluster) candidates(q engine.Query, byLabel, byAnnotation labels.Selector, byField fields.Selector) []engine.Key {
 	name, _ := byField.RequiresExactMatch("metadata.name")
 	required := labels.Set{}
 	requirements, _ := byLabel.Requirements()
@@ -75,7 +78,14 @@ func (c *Cluster) candidates(q engine.Query, byLabel labels.Selector, byField fi
 			required[r.Key()] = value
 		}
 	}
-	terms := termsOf(engine.Ref{Kind: q.Kind, Namespace: q.Namespace, Name: name}.Key(), required)
+	annotated := labels.Set{}
+	requirements, _ = byAnnotation.Requirements()
+	for _, r := range requirements {
+		if !r.Matches(labels.Set{}) {
+			annotated[r.Key()] = ""
+		}
+	}
+	terms := termsOf(engine.Ref{Kind: q.Kind, Namespace: q.Namespace, Name: name}.Key(), required, annotated)
 	rarest := slices.MinFunc(terms, func(a, b term) int { return len(c.index[a]) - len(c.index[b]) })
 	return c.oldestFirst(maps.Keys(c.index[rarest]))
 }

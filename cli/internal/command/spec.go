@@ -81,13 +81,15 @@ func LoadSpecFiles(cmd *cobra.Command, registry *engine.Registry, paths ...strin
 		files, errs = append(files, found...), append(errs, err)
 	}
 	var specs []*watchconfig.Spec
+	earlier := watchconfig.Claimants{}
 	for _, file := range specfile.Unique(files) {
 		spec, err := loadFile(cmd, file)
 		if err == nil {
-			err = errors.Join(spec.CheckNames(specs...), registry.Check(spec))
+			err = errors.Join(spec.CheckNames(earlier.Rivals(spec)...), registry.Check(spec))
 		}
 		if errs = append(errs, err); err == nil {
 			specs, valid = append(specs, spec), append(valid, SpecFile{file, spec})
+			earlier.Add(spec)
 		}
 	}
 	merged = watchconfig.Merge(specs...)

@@ -8,20 +8,6 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// claimsOf returns a key for each name in a spec that another could use too.
-func claimsOf(spec *watchconfig.Spec) (claims []string) {
-	for _, w := range spec.Watches {
-		claims = append(claims, "watch "+w.Name)
-	}
-	for _, h := range spec.Instances() {
-		claims = append(claims, "handler "+h.Name)
-	}
-	for _, k := range spec.Kinds {
-		claims = append(claims, "kind "+k.GroupVersionKind().GroupKind().String())
-	}
-	return claims
-}
-
 // claimants finds the sources of which some version has a claim. Only those that share one can conflict.
 type claimants[B any] map[string][]*source[B]
 

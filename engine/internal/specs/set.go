@@ -254,7 +254,7 @@ func (s *Set[B]) load(ctx context.Context, a *attempt[B]) error {
 	var v version[B]
 	var err error
 	if v.spec, err = watchdog.Guard(ctx, a.parse); err == nil {
-		v.claims = claimsOf(v.spec)
+		v.claims = v.spec.Claims()
 		s.mu.Lock()
 		if a.source.loading == a {
 			a.source.parsed = new(v)
