@@ -102,10 +102,10 @@ func (t *tenant) freeFormerParents(ctx, term context.Context) error {
 	var errs []error
 	for _, v := range t.former {
 		for _, r := range v.reach {
-			if r.namespace == t.name.Namespace || !t.running.lacks(r) {
+			if !t.running.lacks(r) {
 				continue
 			}
-			switch err := t.freeParents(ctx, x.conn, r); {
+			switch err := freeParents(ctx, x.conn, r, t.running); {
 			case apierrors.IsForbidden(err):
 				t.log.Warn(`the account may not remove the finalizers that an edit has left; "watchwright release" can`, "name", r.handler, "error", err)
 			case !errors.Is(err, kinds.ErrNotServed):
@@ -120,14 +120,18 @@ func (t *tenant) freeFormerParents(ctx, term context.Context) error {
 	return err
 }
 
-func (t *tenant) freeParents(ctx context.Context, conn *connection.Connection, r reach) error {
+// freeParents removes a handler's finalizer from the parents that the staying version does not reach.
+func freeParents(ctx context.Context, conn *connection.Connection, r reach, staying version) error {
+	if r.namespace != "" {
+		return nil // Parents in a listed namespace get no finalizer.
+	}
 	resource, err := conn.Kinds.Resolve(ctx, r.kind)
 	if err != nil {
 		return err
 	}
 	_, err = conn.Scan(ctx, cache.Selection{Resource: resource, Namespace: r.namespace, MetadataOnly: true}, cache.ScanPage, func(obj runtime.Object) error {
 		parent, err := meta.Accessor(obj)
-		if err != nil || !t.running.lacks(reach{r.handler, r.kind, parent.GetNamespace()}) {
+		if err != nil || !staying.lacks(reach{r.handler, r.kind, parent.GetNamespace()}) {
 			return err
 		}
 		others := slices.DeleteFunc(slices.Clone(parent.GetFinalizers()), func(f string) bool { return strings.HasSuffix(f, "/"+r.handler) })

@@ -52,6 +52,14 @@ func (t *tenant) finalize(ctx context.Context) error {
 	if err := t.releaseFormer(ctx); err != nil {
 		return err
 	}
+	if x := t.executor.Load(); x != nil && !t.failingSince.IsZero() {
+		// The release was given up, and no handler will be left to remove its finalizers.
+		for _, r := range t.running.reach {
+			if err := freeParents(ctx, x.conn, r, version{}); err != nil {
+				t.log.Warn(`finalizers may be left; "watchwright release" can remove them`, "name", r.handler, "error", err)
+			}
+		}
+	}
 	return t.setFinalizers(ctx, slices.DeleteFunc(slices.Clone(t.object.Finalizers), func(f string) bool { return f == releaseFinalizer }))
 }
 

@@ -50,6 +50,9 @@ func (m *Manager) releaseParent(ctx context.Context, ref engine.Ref, how removal
 	} else if err != nil {
 		return err
 	}
+	if p.paused() {
+		p.removal = releaseChildren
+	}
 	if err := p.load(&parentState{}); err != nil {
 		return fmt.Errorf("%s: %w", ref, err)
 	}

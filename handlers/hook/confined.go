@@ -2,10 +2,8 @@ package hook
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/watchwright/watchwright/engine"
-	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // confine refuses the settings that a spec with a service account may not have. The confinement is nil for any other spec.
@@ -14,7 +12,7 @@ func (c *config) confine(confinement *engine.Confinement, setup engine.Setup) er
 		return nil
 	}
 	var errs []error
-	for _, url := range [][2]string{{"url", c.URL}, {"finalizeURL", c.FinalizeURL}, {"customizeURL", c.CustomizeURL}} {
+	for _, url := range [][2]string{{"url", c.URL}, {"customizeURL", c.CustomizeURL}} {
 		if url[1] != "" {
 			errs = append(errs, setup.ConfigError(confinement.CheckURL(url[1]), url[0]))
 		}
@@ -28,12 +26,9 @@ func (c *config) confine(confinement *engine.Confinement, setup engine.Setup) er
 		// Metacontroller's names are those of the whole cluster.
 		errs = append(errs, setup.ConfigError(errors.New("a spec with a serviceAccountName cannot take over another controller's children"), "takeOver"))
 	}
-	coversOwnNamespace := func(w watchconfig.Watch) bool {
-		return w.Owner == nil && (len(w.Namespaces) == 0 || slices.Contains(w.Namespaces, confinement.Namespace))
-	}
-	if c.FinalizeURL != "" && slices.ContainsFunc(setup.Watches(), coversOwnNamespace) {
-		errs = append(errs, setup.ConfigError(errors.New("this needs a finalizer, and a spec with a serviceAccountName puts none on "+
-			"a parent in its own namespace; list only other namespaces in its watches"), "finalizeURL"))
+	if c.FinalizeURL != "" {
+		errs = append(errs, setup.ConfigError(errors.New("a spec with a serviceAccountName cannot have this: it needs a finalizer, "+
+			"which could outlast the account's roles and keep a namespace from being deleted"), "finalizeURL"))
 	}
 	return errors.Join(errs...)
 }

@@ -129,6 +129,18 @@ func TestADeclaredKindOnlyGrows(t *testing.T) {
 	r.Await("Widget a", Has("keep", "spec", "note"))
 }
 
+func TestARestartDoesNotWaitForACRDThatWaitsForItsFinalizers(t *testing.T) {
+	t.Parallel()
+	r := NewScenario(t)
+	r.Run(widgetSpec("size: integer", "1")+"        later: {dependsOn: [map], object: {apiVersion: v1, kind: ConfigMap, metadata: {name: later}}}\n", r.Cluster.Config)
+	r.Apply(widget("a", "{}"))
+	r.Await("ConfigMap later")
+	r.Stop()
+	r.Delete(widgetsCRD)
+	r.Engine = testengine.Start(t, r.Spec, engine.Options{Config: r.Proxy.Config, Registry: Registry()})
+	r.Gone("ConfigMap later", "ConfigMap a")
+}
+
 func TestAnotherOwnersCRDIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	r := NewScenario(t)

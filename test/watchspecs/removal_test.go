@@ -5,8 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/engine"
 	. "github.com/watchwright/watchwright/test/childrentest"
@@ -71,7 +74,8 @@ func TestDeletingAWatchSpec(t *testing.T) {
 
 // importer is a copier for the originals in the given namespaces, whose copies are in its own.
 func importer(namespaces ...string) string {
-	return strings.NewReplacer("[NS]", "["+strings.Join(namespaces, ", ")+"]", `-copy"}`, `-copy", namespace: NS}`).Replace(copier)
+	return strings.NewReplacer("namespaces: [NS]", "namespaceSelector: 'kubernetes.io/metadata.name in ("+strings.Join(namespaces, ",")+")'",
+		`-copy"}`, `-copy", namespace: NS}`).Replace(copier)
 }
 
 func finalizers(want int) func(*unstructured.Unstructured) error {
@@ -105,26 +109,28 @@ func TestAWatchSpecDeletedWhileTheControllerIsDown(t *testing.T) {
 }
 
 func TestAnEditThatDropsANamespaceOrAHandlerFreesItsParents(t *testing.T) {
-	a, stays, leaves := newTeam(t), newTeam(t), newTeam(t)
+	a, first, second := newTeam(t), newTeam(t), newTeam(t)
 	c := startController(a, engine.WatchSpecs{})
-	stays.original("a", "1")
-	leaves.original("b", "1")
-	leaves.original("c", "1")
-	a.install("copier", importer(stays.NS, leaves.NS))
-	leaves.Await("ConfigMap b", finalizers(1))
-	kept, child := stays.Await("ConfigMap a", finalizers(1)), a.Await("ConfigMap b-copy")
+	first.original("a", "1")
+	second.original("b", "1")
+	second.original("c", "1")
+	a.install("copier", importer(first.NS, second.NS))
+	second.Await("ConfigMap b", finalizers(1))
+	second.Await("ConfigMap c", finalizers(1))
+	child := a.Await("ConfigMap b-copy")
 
-	a.submit("copier", importer(stays.NS))
-	leaves.Delete("ConfigMap c")
-	leaves.Gone("ConfigMap c")
-	leaves.Await("ConfigMap b", finalizers(0))
+	a.submit("copier", copier)
+	second.Delete("ConfigMap c")
+	second.Gone("ConfigMap c")
+	second.Await("ConfigMap b", finalizers(0))
 	a.awaitReady("copier", "Reconciled")
-	cluster.Must(t, Equal("the finalizers of a parent that stays", len(stays.Await("ConfigMap a").GetFinalizers()), len(kept.GetFinalizers())))
+	first.Await("ConfigMap a", finalizers(0))
 
 	// The edit can be undone.
-	a.submit("copier", importer(stays.NS, leaves.NS))
-	leaves.original("b", "2")
-	leaves.Await("ConfigMap b", finalizers(1))
+	a.submit("copier", importer(first.NS, second.NS))
+	second.original("b", "2")
+	second.Await("ConfigMap b", finalizers(1))
+	first.Await("ConfigMap a", finalizers(1))
 	cluster.Must(t, Equal("the child's UID", a.Await("ConfigMap b-copy", Has("2", "data", "k")).GetUID(), child.GetUID()))
 	if former := statusOf(a.awaitReady("copier", "Reconciled")).Former; len(former) > 0 {
 		t.Errorf("the status still has %v", former)
@@ -134,13 +140,13 @@ func TestAnEditThatDropsANamespaceOrAHandlerFreesItsParents(t *testing.T) {
 	c.Stop()
 	a.submit("copier", "onRemoval: Prune\nwatches: []\nhandlers: []")
 	c = startController(a, engine.WatchSpecs{})
-	stays.Await("ConfigMap a", finalizers(0))
+	first.Await("ConfigMap a", finalizers(0))
 	a.awaitReady("copier", "MissingPermissions", "leases")
 	c.Stop()
 	startController(a, engine.WatchSpecs{})
 	a.Delete("WatchSpec copier")
 	a.Gone("WatchSpec copier")
-	for _, obj := range []*unstructured.Unstructured{stays.Await("ConfigMap a"), leaves.Await("ConfigMap b"), a.Await("ConfigMap a-copy"), a.Await("ConfigMap b-copy")} {
+	for _, obj := range []*unstructured.Unstructured{first.Await("ConfigMap a"), second.Await("ConfigMap b"), a.Await("ConfigMap a-copy"), a.Await("ConfigMap b-copy")} {
 		cluster.Must(t, unmarked(obj))
 	}
 }
@@ -171,6 +177,54 @@ func TestDeletingTheNamespaceNeverHangs(t *testing.T) {
 	cluster.Must(t, a.Cluster.Kube.RbacV1().RoleBindings(a.NS).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 	a.Delete("Namespace NS")
 	a.Gone("Namespace NS")
+}
+
+func TestAParentInAListedNamespaceGetsNoFinalizer(t *testing.T) {
+	a, other := newTeam(t), newTeam(t)
+	startController(a, engine.WatchSpecs{})
+	other.original("a", "1")
+	listing := strings.NewReplacer("[NS]", "["+other.NS+"]", `-copy"}`, `-copy", namespace: NS}`).Replace(copier)
+	a.grant(listing)
+	a.submit("copier", listing)
+	a.awaitReady("copier", "ObjectsFailing", "would need a finalizer")
+	cluster.Must(t, finalizers(0)(other.Await("ConfigMap a")))
+}
+
+func TestAReleaseThatIsGivenUpLeavesNoFinalizer(t *testing.T) {
+	a, other := newTeam(t), newTeam(t)
+	startController(a, engine.WatchSpecs{})
+	other.original("a", "1")
+	spec := strings.NewReplacer("object: {apiVersion: v1, kind: ConfigMap", "object: {apiVersion: v1, kind: ServiceAccount",
+		`, data: "${object.data}"`, "").Replace(importer(other.NS))
+	a.install("copier", spec)
+	other.Await("ConfigMap a", finalizers(1))
+	a.grant(importer(other.NS))
+	account := rest.CopyConfig(a.Cluster.Config)
+	account.Impersonate.UserName = "system:serviceaccount:" + a.NS + ":automations"
+	cluster.Eventually(t, func() error {
+		_, err := kubernetes.NewForConfigOrDie(account).CoreV1().ServiceAccounts(a.NS).Get(t.Context(), "a-copy", metav1.GetOptions{})
+		return Equal("the child is forbidden", apierrors.IsForbidden(err), true)
+	})
+	a.Delete("WatchSpec copier")
+	a.Gone("WatchSpec copier")
+	cluster.Must(t, finalizers(0)(other.Await("ConfigMap a")))
+	if unmarked(a.Await("ServiceAccount a-copy")) == nil {
+		t.Error("the release was not refused")
+	}
+}
+
+func TestPruneSparesTheChildrenOfAPausedParent(t *testing.T) {
+	a := newTeam(t)
+	startController(a, engine.WatchSpecs{})
+	a.original("a", "1")
+	a.original("b", "1")
+	a.install("copier", "onRemoval: Prune"+copier)
+	a.Patch("ConfigMap a", "metadata: {annotations: {watchwright.dev/paused: 'true'}}")
+	a.original("b", "2")
+	a.Await("ConfigMap b-copy", Has("2", "data", "k"))
+	a.Delete("WatchSpec copier")
+	a.Gone("WatchSpec copier", "ConfigMap b-copy")
+	cluster.Must(t, unmarked(a.Await("ConfigMap a-copy")))
 }
 
 func TestAFilesChildrenMoveToAWatchSpec(t *testing.T) {

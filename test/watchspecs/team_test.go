@@ -89,7 +89,7 @@ func (a team) grant(spec string) { a.T.Helper(); a.grantNamed("any", spec) }
 func (a team) grantNamed(name, spec string) {
 	a.T.Helper()
 	roles := a.watchwright("rbac", "--spec", testengine.SpecFile(a.T, a.document(name, spec)))
-	if strings.Contains(roles, "ClusterRole") {
+	if strings.Contains(roles, "ClusterRole") && !strings.Contains(spec, "namespaceSelector") {
 		a.T.Fatalf("a team cannot grant these:\n%s", roles)
 	}
 	a.Cluster.MustApply(a.T, a.NS, roles)

@@ -193,6 +193,8 @@ func (k *Kinds) compare(ctx context.Context, want *crd.Definition) (live *crd.De
 	// Another's CRD can have a schema that the type has no room for.
 	unreadable := json.Unmarshal(data, live)
 	switch same := unreadable == nil && want.SameSpec(live); {
+	case live.DeletionTimestamp != nil && same:
+		return live, false, nil // Its objects may be waiting for the finalizers of this spec's handlers.
 	case live.DeletionTimestamp != nil:
 		return live, false, errors.New("it is being deleted")
 	case same:
