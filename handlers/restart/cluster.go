@@ -1,9 +1,9 @@
 package restart
 
 import (
-	"bytes"
 	"context"
 	"iter"
+	"regexp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -79,6 +79,9 @@ func (s server) deleting(ctx context.Context, w *workload) (bool, error) {
 	return err != nil || meta.UID != w.UID || meta.DeletionTimestamp != nil, ignoreNotFound(err)
 }
 
+// dataField finds a source's data in managedFields. An apply records stringData as it was sent.
+var dataField = regexp.MustCompile(`"f:(data|binaryData|stringData)"`)
+
 func (s server) writtenAt(ctx context.Context, ref engine.Ref) (last time.Time, _ error) {
 	meta, err := s.Client.GetManagedFields(ctx, ref)
 	if err != nil {
@@ -88,7 +91,7 @@ func (s server) writtenAt(ctx context.Context, ref engine.Ref) (last time.Time, 
 		if entry.Time == nil || entry.FieldsV1 == nil || !entry.Time.After(last) {
 			continue
 		}
-		if fields, _ := entry.FieldsV1.MarshalJSON(); bytes.Contains(fields, []byte(`"f:data"`)) || bytes.Contains(fields, []byte(`"f:binaryData"`)) {
+		if fields, _ := entry.FieldsV1.MarshalJSON(); dataField.Match(fields) {
 			last = entry.Time.UTC()
 		}
 	}

@@ -90,6 +90,28 @@ func TestUndoDoesNotKeepOldPods(t *testing.T) {
 	s.Await("Deployment app", stamped)
 }
 
+func TestAChangeDuringAFailedDeployReachesThePodsAfterItsUndo(t *testing.T) {
+	s := start(t, "RollingUpdate")
+	// Only a Pod that is ready lets the undo scale the failed ReplicaSet down.
+	s.SetStatus("Pod "+s.begun(s.pod("app")).Name, "{conditions: [{type: Ready, status: 'True'}]}")
+	s.Apply(strings.Replace(app("RollingUpdate", "one"), "key: mine", "key: absent", 1))
+	s.wantRollouts(1)
+	s.Patch("Secret shared", "stringData: {mine: rotated}")
+	s.quiet()
+	s.Apply(app("RollingUpdate", "one"))
+	s.Await("Deployment app", stamped)
+}
+
+func TestAnAppliedStringDataHasATime(t *testing.T) {
+	s := start(t, "Recreate")
+	first := s.pod("app")
+	s.Stop()
+	s.Apply("{apiVersion: v1, kind: Secret, metadata: {name: shared}, stringData: {mine: rotated, theirs: a}}\n---\n" + app("Recreate", "two"))
+	s.begun(s.pod("app", first))
+	s.Start()
+	s.wantRollouts(1)
+}
+
 func TestDataAndImageInOneApplyMakeOneRollout(t *testing.T) {
 	for _, strategy := range []string{"RollingUpdate", "Recreate"} {
 		for _, order := range []string{"data first", "image first", "while stopped"} {
@@ -285,15 +307,21 @@ func TestDeploymentThatReloaderPausedIsResumed(t *testing.T) {
 	t.Parallel()
 	s := newScenario(t)
 	since := time.Now().Truncate(time.Second)
+	const pausedAt = "deployment.reloader.stakater.com/paused-at"
 	const annotations = `annotations: {reloader.stakater.com/auto: "true", deployment.reloader.stakater.com/pause-period: 3s%s}`
-	for name, more := range map[string]string{"by-hand": "", "by-reloader": ", deployment.reloader.stakater.com/paused-at: '" + since.Format(time.RFC3339) + "'"} {
+	for name, more := range map[string]string{"by-hand": "", "by-reloader": ", " + pausedAt + ": '" + since.Format(time.RFC3339) + "'"} {
 		s.Apply(manifest("Deployment", name, fmt.Sprintf(annotations, more), "paused: true", "containers: [{name: a, image: a}]"))
 	}
+	s.Apply(manifest("Deployment", "resumed", fmt.Sprintf(annotations, ", "+pausedAt+": '2020-01-01T00:00:00Z'"), "", "containers: [{name: a, image: a}]"))
 	s.run()
 	s.Await("Deployment by-reloader", Has("<nil>", "spec", "paused"))
 	if after := time.Since(since); after < 3*time.Second {
 		t.Errorf("it was resumed after %s", after)
 	}
+	s.Await("Deployment resumed", Has("<nil>", "metadata", "annotations", pausedAt))
+	s.Patch("Deployment resumed", "spec: {paused: true}")
+	s.Settle()
+	s.Await("Deployment resumed", Has("true", "spec", "paused"))
 	s.Await("Deployment by-hand", Has("true", "spec", "paused"))
 }
 

@@ -115,8 +115,9 @@ func (p *pass) readSources(ctx context.Context, edited bool) error {
 				}
 			}
 			p.noteChange(id, at, true)
-		case !sameUse && next.Version != "" && next.Version != old.Version && (known || edited):
+		case !sameUse && next.Version != "" && (next.Version != old.Version || old.Missing != "") && (known || edited):
 			// There is no digest to compare with. If the source was written after the edit that refers to it, the Pods will tell.
+			// A write while something was missing has not been acted on either.
 			at, err := p.writtenAt(ctx, id)
 			if err != nil {
 				return err

@@ -124,16 +124,19 @@ func canonicalDigest(value any) string {
 }
 
 // endReloaderPause resumes a Deployment that Reloader paused, when Reloader would have. It returns the time left.
+// If someone has resumed it already the annotation goes at once, or it would end their next pause.
 func (p *pass) endReloaderPause(ctx context.Context) (time.Duration, error) {
 	text := p.Annotations[pausedAtKey]
-	if !p.Spec.Paused || text == "" {
+	if text == "" {
 		return 0, nil
 	}
 	since, _ := time.Parse(time.RFC3339, text) // Reloader too resumes at once if this is no time.
-	if end := since.Add(p.rules.pause); end.After(p.now) {
+	if end := since.Add(p.rules.pause); p.Spec.Paused && end.After(p.now) {
 		return end.Sub(p.now), nil
 	}
 	patch := workloadPatch{Metadata: metadataPatch{Annotations: map[string]*string{pausedAtKey: nil}}}
-	patch.Spec.Paused = new(false)
+	if p.Spec.Paused {
+		patch.Spec.Paused = new(false)
+	}
 	return 0, p.patch(ctx, patch)
 }
