@@ -93,11 +93,21 @@ func isJSON(body []byte) bool { return len(body) > 0 && body[0] == '{' }
 
 // decodeInto fills an empty object, and sets its kind.
 func (c codec) decodeInto(body encoded, obj runtime.Object) error {
-	if err := objects.Read(body, func(data []byte) error { return unmarshal(data, obj) }); err != nil {
-		return fmt.Errorf("decoding %s %s: %w", c.kind.GroupKind(), klog.KObj(body.GetObjectMeta()), err)
-	}
+	_, err := c.read(body, obj)
 	obj.GetObjectKind().SetGroupVersionKind(c.kind)
-	return nil
+	return err
+}
+
+// read fills an empty object, and reports whether the body was in the exact encoding.
+func (c codec) read(body encoded, obj runtime.Object) (exact bool, err error) {
+	err = objects.Read(body, func(data []byte) error {
+		exact = objects.IsExact(data)
+		return unmarshal(data, obj)
+	})
+	if err != nil {
+		return false, fmt.Errorf("decoding %s %s: %w", c.kind.GroupKind(), klog.KObj(body.GetObjectMeta()), err)
+	}
+	return exact, nil
 }
 
 // unmarshal keeps no part of data. JSON is valid: it has passed readObject, or was marshalled here.
@@ -121,13 +131,15 @@ func unmarshal(data []byte, obj runtime.Object) (err error) {
 	return validjson.Unmarshal(data, obj)
 }
 
-// decode returns an object as client-go's informers hold it: a typed one has no kind.
+// decode returns an object as client-go's informers hold it: a typed one has no kind, unless a transform has set it.
 func (c codec) decode(body encoded) (client.Object, error) {
 	obj := reflect.New(c.goType).Interface().(client.Object)
-	if err := c.decodeInto(body, obj); err != nil {
+	switch exact, err := c.read(body, obj); {
+	case err != nil:
 		return nil, err
-	}
-	if c.form == typedForm {
+	case c.form != typedForm:
+		obj.GetObjectKind().SetGroupVersionKind(c.kind)
+	case !exact:
 		obj.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
 	}
 	return obj, nil

@@ -3,6 +3,7 @@ package crcache
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"sync"
@@ -225,6 +226,9 @@ func (i *informer) reportWatchError(ctx context.Context, err error) {
 	handle := i.cache.settings.DefaultWatchErrorHandler
 	if handle == nil {
 		handle = toolscache.DefaultWatchErrorHandler
+	}
+	if errors.Is(err, kinds.ErrNotServed) {
+		err = apierrors.NewNotFound(i.resource.GVR().GroupResource(), "") // That is what a stock informer's list gets.
 	}
 	options := toolscache.ReflectorOptions{Name: i.Name(), TypeDescription: i.kind.String()}
 	handle(klog.NewContext(ctx, i.log), toolscache.NewReflectorWithOptions(&toolscache.ListWatch{}, nil, nil, options), err)

@@ -80,6 +80,9 @@ func newSpec(file *watchconfig.Spec) (spec, error) {
 	if len(file.Handlers) > 0 {
 		problems = append(problems, errors.New("handlers cannot be used in an operator's cache: its own controllers get the events"))
 	}
+	if len(file.Kinds) > 0 || file.ServiceAccountName != "" || file.OnRemoval != "" {
+		problems = append(problems, errors.New("kinds, serviceAccountName and onRemoval cannot be used in an operator's cache: it only reads, as the operator"))
+	}
 	s := spec{}
 	for _, w := range file.Watches {
 		refuse := func(set bool, field, reason string) {

@@ -225,6 +225,18 @@ func startWithOne(t *testing.T, dir string) toolscache.SharedIndexInformer {
 	return informer
 }
 
+func TestARelistPacksOnlyWhatHasChanged(t *testing.T) {
+	t.Parallel()
+	i := startWithOne(t, t.TempDir()).(*informer)
+	held, listed := i.SharedIndexInformer.GetStore().List()[0], i.GetStore().List()[0].(*corev1.Secret).DeepCopy()
+	if must(i.pack(listed)) != held {
+		t.Error("an unchanged object was packed again")
+	}
+	if listed.Data["key"] = nil; must(i.pack(listed)) == held {
+		t.Error("a change under the same version was lost")
+	}
+}
+
 func TestAResyncGivesTheObjectThatIsInUse(t *testing.T) {
 	t.Parallel()
 	informer := startWithOne(t, t.TempDir())

@@ -100,11 +100,27 @@ func (i *informer) pack(item any) (_ any, err error) {
 	}
 	objects.WithEncoded(item, func(body []byte) {
 		i.encodedBytes.Add(int64(len(body)))
+		if held := i.holding(accessor); held != nil {
+			item = held
+			return
+		}
 		header := rawjson.HeaderOf(accessor)
 		header.Labels = nil // Listers match the labels of decoded objects.
 		item, err = i.packer.Pack(&encoded{obj, header, body})
 	})
 	return item, err
+}
+
+// holding returns the entry that holds this very object, or nil. Otherwise a relist would need room for every object twice.
+func (i *informer) holding(obj metav1.Object) *store.Entry {
+	item, _, _ := i.SharedIndexInformer.GetIndexer().GetByKey(toolscache.MetaObjectToName(obj).String())
+	if entry, ok := item.(*store.Entry); ok && entry.Version() == obj.GetResourceVersion() {
+		// A fake client repeats versions, and a transform may give another result this time.
+		if held, err := i.unpack(entry); err == nil && reflect.DeepEqual(held, obj) {
+			return entry
+		}
+	}
+	return nil
 }
 
 // unpack returns an item as client-go's own informer would hold it.

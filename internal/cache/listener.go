@@ -106,6 +106,10 @@ func (i *Informer) deliver(e Event) {
 // countFailure records a request that failed. The caller must hold no lock.
 func (i *Informer) countFailure(err error) {
 	i.failures.Add(1)
+	i.tellFailure(err)
+}
+
+func (i *Informer) tellFailure(err error) {
 	i.mu.RLock()
 	listeners := i.listeners
 	i.mu.RUnlock()

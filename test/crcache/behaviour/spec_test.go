@@ -1,6 +1,7 @@
 package behaviour
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -245,6 +246,10 @@ func TestAVersionThatIsNoLongerServedIsNotAMissingObject(t *testing.T) {
 	c.MustApply(t, "", crd)
 	gizmo := c.MustApply(t, r.ns, "{apiVersion: example.com/v1, kind: Gizmo, metadata: {name: a}}")
 	get := func() error { return r.Get(t.Context(), client.ObjectKeyFromObject(gizmo), gizmo.DeepCopy()) }
+	var told atomic.Bool
+	r.options.DefaultWatchErrorHandler = func(_ context.Context, _ *toolscache.Reflector, err error) {
+		told.CompareAndSwap(false, apierrors.IsNotFound(err))
+	}
 	r.start()
 	cluster.Must(t, get())
 	c.MustApply(t, "", strings.Replace(crd, "served: true", "served: false", 1))
@@ -252,6 +257,7 @@ func TestAVersionThatIsNoLongerServedIsNotAMissingObject(t *testing.T) {
 	if err := get(); err == nil || apierrors.IsNotFound(err) {
 		t.Errorf("got %v, want an error that is not NotFound", err)
 	}
+	waitFor(t, "the watch error handler", told.Load)
 }
 
 // This test is not parallel, because any cache that loads a spec sets the metric that it reads.
@@ -318,6 +324,7 @@ func TestSpecsThatAreRefused(t *testing.T) {
 		"watches: [" + pods + ", resync: 1h}]":                                                                  "SyncPeriod",
 		"watches: [" + pods + ", optional: true}]":                                                              "optional cannot be used",
 		"watches: [" + pods + ", owner: {apiVersion: v1, kind: Node}}]":                                         "owner cannot be used",
+		"watches: [" + pods + "}]\nkinds: [{apiVersion: example.com/v1, kind: Thing, spec: {size: integer}}]":   "kinds, serviceAccountName and onRemoval cannot be used",
 		"watches: []\nhandlers: [{name: log}]":                                                                  "handlers cannot be used",
 		"watches: [" + pods + "}, {name: again, apiVersion: v1, kind: Pod}]":                                    `"pods" and "again" are both for Pod`,
 		"watches: [{name: n, apiVersion: v1, kind: Node, namespaces: [a]}]":                                     "Node is cluster-scoped",

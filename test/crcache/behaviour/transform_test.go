@@ -41,6 +41,16 @@ func TestARefusedVersionIsNoDeletion(t *testing.T) {
 	events.expect("updated a:1>3")
 }
 
+func TestEventsKeepTheKindThatATransformSets(t *testing.T) {
+	r := newRig(t)
+	r.options.DefaultTransform = func(obj any) (any, error) {
+		obj.(*corev1.ConfigMap).Kind = "ConfigMap"
+		return obj, nil
+	}
+	r.create(r.configMap("a"))
+	equal(t, "the kind", r.start().record().expect("listed a:1").GetObjectKind().GroupVersionKind().Kind, "ConfigMap")
+}
+
 func TestALiveReadOfARefusedVersionFails(t *testing.T) {
 	r := newRig(t).scope("labelSelector: keep")
 	r.options.DefaultTransform = refuseVersion2

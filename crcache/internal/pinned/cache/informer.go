@@ -132,6 +132,7 @@ func (i *Informer) awaitRetry(ctx context.Context, err error) bool {
 	case errors.Is(err, kinds.ErrNotServed):
 		// The store is kept but not read. The objects may still exist, and the next list says which do.
 		i.setFailure(Status{State: WaitingForKind, Reason: err.Error(), Absent: true})
+		i.tellFailure(err)
 		if !i.scope.watchOnly { // The wait for a registry would depend on that registry.
 			i.pool.awaitKind(ctx, i.scope.Kind, func(kinds.Resource) bool { return true })
 		}
