@@ -40,6 +40,7 @@ handlers:
       children:
         secrets:
           forEach: variables.mirrors.filter(m, m.kind == "Secret")
+          prune: AtOnce # No mirror replaces another, so a withdrawn one waits for nothing.
           adoptWhen: &reflectors >-
             existing.metadata.annotations["reflector.v1.k8s.emberstack.com/reflects"] == item.from &&
             existing.metadata.annotations["reflector.v1.k8s.emberstack.com/auto-reflects"].lowerAscii() == "true"
@@ -57,6 +58,7 @@ handlers:
             data: ${variables.sources[item.source].?data}
         configMaps:
           forEach: variables.mirrors.filter(m, m.kind == "ConfigMap")
+          prune: AtOnce
           adoptWhen: *reflectors
           object:
             apiVersion: v1

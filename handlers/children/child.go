@@ -70,6 +70,8 @@ type child struct {
 	sensitive bool
 	// handover is patched and never applied. Otherwise a later apply without it would count as a change, and get the child replaced.
 	handover map[string]string
+	// waiting says that it cannot be made yet, because its name is terminating or its kind is not served.
+	waiting bool
 	// body is the desired object with no marks, and desired is its digest.
 	body    *unstructured.Unstructured
 	desired string
@@ -186,9 +188,12 @@ func (o *owner) prepare(obj *unstructured.Unstructured, desired Child, resource 
 			return nil, err
 		}
 	}
+	e := entry{id: idOf(body), version: kind.Version, resource: resource.Plural}
+	if desired.strategy() == CreateOnce {
+		e.once, e.role = true, roleOf(body)
+	}
 	return &child{
-		entry: entry{id: idOf(body), version: kind.Version, resource: resource.Plural},
-		body:  body, desired: digest(body.Object),
+		entry: e, body: body, desired: digest(body.Object),
 		strategy: desired.strategy(), hold: desired.Hold, sensitive: desired.Sensitive, strict: desired.Strict, adopt: desired.Adopt,
 		handover: desired.Handover,
 	}, nil

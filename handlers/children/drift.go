@@ -105,8 +105,14 @@ func (o *owner) sameContent(a, b *unstructured.Unstructured) bool {
 
 // recallDeviation gives a desired child the deviation that the inventory has for live.
 func (o *owner) recallDeviation(c *child, live *unstructured.Unstructured) {
-	if old := o.inventory[c.id]; old.uid == live.GetUID() {
-		c.deviation = old.deviation
+	switch old := o.inventory[c.id]; {
+	case old.uid != pending && old.deviation != unknownDeviation:
+		if old.uid == live.GetUID() {
+			c.deviation = old.deviation
+		}
+	case c.strategy == Recreate:
+		// The record of its creation was lost. What a webhook rewrote then must not count as drift, or the child would be replaced.
+		c.deviation = deviation(c.body, live)
 	}
 }
 

@@ -54,7 +54,13 @@ type entry struct {
 	deviation string
 	// wantedUnder is the digest of the latest spec that has wanted the child, or empty if that is unknown.
 	wantedUnder string
+	// once marks a child with the strategy [CreateOnce], whose entry outlives it. Only then is role set.
+	once bool
+	role string
 }
+
+// unknownDeviation is that of a child whose entry was still pending when it was found.
+const unknownDeviation = "?"
 
 func (e entry) ref() engine.Ref {
 	return engine.Ref{Kind: e.WithVersion(e.version), Namespace: e.namespace, Name: e.name}

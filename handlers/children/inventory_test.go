@@ -23,9 +23,9 @@ func TestInventoryFormat(t *testing.T) {
 	deployment := schema.GroupKind{Group: "apps", Kind: "Deployment"}
 	want := inventory{}
 	for _, e := range []entry{
-		{id{wellknown.Namespace.GroupKind(), "", "team"}, "v1", "namespaces", shared, "", ""},
-		{id{deployment, "team", "a.b"}, "v1", "deployments", "u1", "digest", ""},
-		{id{deployment, "team", "c"}, "v1", "deployments", pending, "", ""},
+		{id{wellknown.Namespace.GroupKind(), "", "team"}, "v1", "namespaces", shared, "", "", false, ""},
+		{id{deployment, "team", "a.b"}, "v1", "deployments", "u1", "digest", "", false, ""},
+		{id{deployment, "team", "c"}, "v1", "deployments", pending, "", "", false, ""},
 	} {
 		want[e.id] = e
 	}
@@ -40,16 +40,16 @@ func TestInventoryFormat(t *testing.T) {
 	}
 }
 
-const storedWithDigests = `{"version":1,"parent":"p","digest":"new","orphan":true,"kinds":[` +
-	`{"apiVersion":"v1","kind":"Pod","resource":"pods","children":{"n/a":"u1","n/b":"u2 deviation@old","n/c":"u3@"}}]}`
+const storedWithDigests = `{"version":1,"parent":"p","digest":"new","orphan":true,"missing":{"role":["digest"]},"kinds":[` +
+	`{"apiVersion":"v1","kind":"Pod","resource":"pods","children":{"n/a":"u1","n/b":"u2 deviation@old","n/c":"u3@"},"once":{"n/c":"init"}}]}`
 
 func TestInventoryKeepsTheDigestOfEachChild(t *testing.T) {
-	want := record{inventory: inventory{}, selectedUnder: "new", orphaning: true}
+	want := record{inventory: inventory{}, selectedUnder: "new", orphaning: true, missing: missingChildren{"role": {"digest"}}}
 	pod := schema.GroupKind{Kind: "Pod"}
 	for _, e := range []entry{
-		{id{pod, "n", "a"}, "v1", "pods", "u1", "", "new"},
-		{id{pod, "n", "b"}, "v1", "pods", "u2", "deviation", "old"},
-		{id{pod, "n", "c"}, "v1", "pods", "u3", "", ""},
+		{id{pod, "n", "a"}, "v1", "pods", "u1", "", "new", false, ""},
+		{id{pod, "n", "b"}, "v1", "pods", "u2", "deviation", "old", false, ""},
+		{id{pod, "n", "c"}, "v1", "pods", "u3", "", "", true, "init"},
 	} {
 		want.inventory[e.id] = e
 	}

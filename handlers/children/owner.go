@@ -39,9 +39,9 @@ func newOwner(handler handlerName, ref engine.Ref, parent metav1.Object, verifie
 	if o.record, err = decodeRecord(parent.GetAnnotations()[handler.inventoryKey()], o.uid); err != nil {
 		return o, fmt.Errorf("annotation %s cannot be read: %w", handler.inventoryKey(), err)
 	}
-	// Restore the entries that are missing: kubectl replace, for example, drops the annotation.
+	// Restore the entries that were lost: kubectl replace drops the annotation, and the write after a create can fail.
 	for _, known := range *o.verified {
-		if !o.inventory.has(known.id) {
+		if e, recorded := o.inventory[known.id]; !recorded || e.uid == pending {
 			o.inventory[known.id] = known.entry
 		}
 	}

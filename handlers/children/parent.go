@@ -64,8 +64,6 @@ type parentState struct {
 	announced uint64
 	// unwatched counts the reconciles in a row in which a watch on the children was failing.
 	unwatched int
-	// missing is [progress.missingBefore].
-	missing []id
 	// synced is set once a desired set has been applied.
 	synced bool
 	// inheriting is set until the predecessor's children have been entered in the inventory, and reclaiming until a sync has

@@ -28,7 +28,7 @@ func NewPreview(handler watchconfig.Handler, digest string, options Options, par
 func newPreview(handler handlerName, rules pruneRules, parent *unstructured.Unstructured) (*Preview, error) {
 	ref := engine.Ref{Kind: parent.GroupVersionKind(), Namespace: parent.GetNamespace(), Name: parent.GetName()}
 	o, err := newOwner(handler, ref, parent, nil)
-	return &Preview{o, rules, parent, newProgress(nil)}, err
+	return &Preview{o, rules, parent, newProgress(nil, o.missing)}, err
 }
 
 // Paused reports whether the parent has the annotation that stops all work on it.

@@ -17,6 +17,8 @@ type PrunePolicy string
 const (
 	// PruneDelete also deletes or recreates a child that holds data: a Namespace, a CRD, a claim or a volume.
 	PruneDelete PrunePolicy = "Delete"
+	// PruneAtOnce does not wait for a possible replacement.
+	PruneAtOnce PrunePolicy = "AtOnce"
 	// PruneRelease never deletes the child, as if it had the keep annotation.
 	PruneRelease PrunePolicy = "Release"
 )
@@ -72,42 +74,6 @@ func (r pruneRules) noteSelected(parent *record) {
 	}
 }
 
-// progress says how far a pass has got with the desired children, by role. "" stands for the children that have none.
-type progress struct {
-	// desired counts the children, and existing those of them that exist.
-	desired, existing map[string]int
-	// undecided roles could not be worked out, and unfinished ones have a child that is not as desired yet.
-	undecided, unfinished sets.Set[string]
-	// missing are the desired children that could not be made. Those in missingBefore were missing while every child that is
-	// leaving now was still wanted, so they are not its successors.
-	missing, missingBefore []id
-	// postponed says that some child may be waiting for a successor.
-	postponed bool
-}
-
-func newProgress(undecided []string) *progress {
-	return &progress{desired: map[string]int{}, existing: map[string]int{}, undecided: sets.New(undecided...), unfinished: sets.New(undecided...)}
-}
-
-func (p *progress) add(role string, child id, exists bool) {
-	if !exists {
-		if p.missing = append(p.missing, child); slices.Contains(p.missingBefore, child) {
-			return
-		}
-	}
-	if p.desired[role]++; exists {
-		p.existing[role]++
-	}
-}
-
-// nextMissingBefore returns missingBefore for the next pass.
-func (p *progress) nextMissingBefore() []id {
-	if p.postponed {
-		return p.missingBefore
-	}
-	return p.missing
-}
-
 func (r pruneRules) policy(e entry, live metav1.Object) PrunePolicy {
 	switch {
 	case kept(live):
@@ -120,7 +86,7 @@ func (r pruneRules) policy(e entry, live metav1.Object) PrunePolicy {
 
 // protectsData reports whether a child may be deleted only with its parent.
 func (r pruneRules) protectsData(e entry, live metav1.Object) bool {
-	return HoldsData(e.GroupKind) && r.policy(e, live) == ""
+	return HoldsData(e.GroupKind) && slices.Contains([]PrunePolicy{"", PruneAtOnce}, r.policy(e, live))
 }
 
 // fateWithParent is the fate of a child whose parent is being deleted.
@@ -136,8 +102,12 @@ func (r pruneRules) fateWithParent(e entry, live metav1.Object, orphaning bool) 
 // If the running spec has wanted the child before, something in the cluster has changed since, and the child goes at once.
 // Otherwise an edit of the spec has dropped it, and that may be a mistake.
 func (r pruneRules) fate(parent *record, e entry, live metav1.Object, pass *progress) (fate Fate) {
-	defer func() { pass.postponed = pass.postponed || fate == Postponed }()
 	role, edited := roleOf(live), e.wantedUnder != r.digest
+	defer func() {
+		if fate == Postponed {
+			pass.postponed.Insert(role)
+		}
+	}()
 	switch {
 	case role != "" && pass.undecided.Has(role):
 		return Postponed
@@ -145,17 +115,27 @@ func (r pruneRules) fate(parent *record, e entry, live metav1.Object, pass *prog
 		return Retained
 	case edited && !r.confirms(parent, e.wantedUnder):
 		return Held
+	case r.Prune != nil && r.Prune(e.ref().Key(), role) == PruneAtOnce:
 	case edited || role == "":
 		// Any desired child may be its successor.
 		if len(pass.unfinished) > 0 {
 			return Postponed
 		}
-	case pass.desired[role] > 0 && pass.existing[role] == 0:
+	case pass.existing[role] < pass.desired[role]:
 		return Postponed // Its role has got a new name, which the server may refuse.
 	case pass.desired[role] == 1 && pass.unfinished.HasAny(r.Dependents[role]...):
 		return Postponed // What depends on it does not point at its successor yet.
 	}
 	return r.fateWithParent(e, live, false)
+}
+
+// remembers reports whether an entry stays that is not desired, and has no child of the parent's behind it. It does while it may
+// be desired again, since it alone keeps a child from being created twice, or a shared Namespace from being deleted.
+func (r pruneRules) remembers(parent *record, e entry, pass *progress) bool {
+	if e.uid == shared {
+		return len(pass.undecided) > 0
+	}
+	return e.once && e.uid != pending && (pass.undecided.Has(e.role) || e.wantedUnder != r.digest && !r.confirms(parent, e.wantedUnder))
 }
 
 // leaving is a child that is to be released or deleted, or is terminating.

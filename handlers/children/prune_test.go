@@ -2,6 +2,7 @@ package children
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -24,7 +25,7 @@ func TestFate(t *testing.T) {
 		pass func(*progress)
 	}
 	undecided := func(role string) func(*progress) {
-		return func(p *progress) { *p = *newProgress([]string{role}) }
+		return func(p *progress) { *p = *newProgress([]string{role}, nil) }
 	}
 	// children gives the role "a" desired children that exist or not, and makes another role unfinished.
 	children := func(unfinished string, exist ...bool) func(*progress) {
@@ -36,7 +37,7 @@ func TestFate(t *testing.T) {
 		}
 	}
 	refusedAllAlong := func(p *progress) {
-		p.missingBefore = []id{{name: "sibling"}}
+		p.missingBefore = missingChildren{"a": {digest(id{name: "sibling"}.String())}}
 		p.add("a", id{name: "sibling"}, false)
 	}
 	for name, c := range map[string]struct {
@@ -61,7 +62,10 @@ func TestFate(t *testing.T) {
 		"after an edit that may be its new name": {situation{role: "a", confirmed: true, pass: undecided("b")}, Postponed},
 		"with no role any child may succeed it":  {situation{wantedUnder: "now", pass: undecided("b")}, Postponed},
 		"its successor is refused":               {situation{role: "a", wantedUnder: "now", pass: children("a", false)}, Postponed},
-		"one other item is refused":              {situation{role: "a", wantedUnder: "now", pass: children("a", true, false)}, Deleted},
+		"one new item is refused":                {situation{role: "a", wantedUnder: "now", pass: children("a", true, false)}, Postponed},
+		"the same with no wait":                  {situation{role: "a", wantedUnder: "now", policy: PruneAtOnce, pass: children("a", false)}, Deleted},
+		"no wait, but an edit":                   {situation{policy: PruneAtOnce}, Held},
+		"no wait, but a claim":                   {situation{kind: "PersistentVolumeClaim", wantedUnder: "now", policy: PruneAtOnce}, Retained},
 		"its sibling was refused all along":      {situation{role: "a", wantedUnder: "now", pass: refusedAllAlong}, Deleted},
 		"a dependent has not moved":              {situation{role: "a", wantedUnder: "now", pass: children("dependent", true)}, Postponed},
 		"a list shrinks under a dependent":       {situation{role: "a", wantedUnder: "now", pass: children("dependent", true, true)}, Deleted},
@@ -70,7 +74,7 @@ func TestFate(t *testing.T) {
 		rules := pruneRules{digest: "now", confirmed: c.confirmed, Options: &Options{
 			Prune: func(engine.Key, string) PrunePolicy { return c.policy }, Dependents: map[string][]string{"a": {"dependent"}},
 		}}
-		live, pass := withRole(c.role), newProgress(nil)
+		live, pass := withRole(c.role), newProgress(nil, nil)
 		live.Annotations[keepAnnotation] = fmt.Sprint(c.kept)
 		if c.pass != nil {
 			c.pass(pass)
@@ -79,6 +83,20 @@ func TestFate(t *testing.T) {
 		if got := rules.fate(&record{}, e, live, pass); got != c.want {
 			t.Errorf("%s: the fate is %d, want %d", name, got, c.want)
 		}
+	}
+}
+
+func TestWhatWasMissingBeforeIsKeptByRole(t *testing.T) {
+	names := func(name string) []string { return []string{digest(id{name: name}.String())} }
+	pass := newProgress([]string{"undecided"}, missingChildren{"undecided": names("a"), "waiting": names("b"), "made": names("c")})
+	pass.add("waiting", id{name: "b"}, false)
+	pass.add("waiting", id{name: "successor"}, false)
+	pass.add("made", id{name: "c"}, true)
+	pass.add("refused", id{name: "d"}, false)
+	pass.postponed.Insert("undecided", "waiting", "made")
+	want := missingChildren{"undecided": names("a"), "waiting": names("b"), "refused": names("d")}
+	if got := pass.nextMissingBefore(); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

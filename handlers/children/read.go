@@ -58,7 +58,9 @@ func (p *Parent) Children(ctx context.Context, kinds ...schema.GroupVersionKind)
 			return nil, fmt.Errorf("%s: %w", e.id, err)
 		case p.owner.owns(e.id, live):
 			live = cmp.Or(p.api.detachIfKept(ctx, e, live), live)
-			if e.uid != live.GetUID() {
+			if e.uid == pending {
+				e.deviation = unknownDeviation
+			} else if e.uid != live.GetUID() {
 				e.deviation = ""
 			}
 			if err := p.recordOwned(e, live); err != nil {

@@ -23,6 +23,8 @@ type record struct {
 	orphaning bool
 	// witnessVersion is the API version in which the parent has the witness of such a deletion, or empty.
 	witnessVersion string
+	// missing is [progress.missingBefore].
+	missing missingChildren
 }
 
 type storedRecord struct {
@@ -33,6 +35,7 @@ type storedRecord struct {
 	Void    map[string]string `json:"void,omitempty"`
 	Orphan  bool              `json:"orphan,omitempty"`
 	Witness string            `json:"witness,omitempty"`
+	Missing missingChildren   `json:"missing,omitempty"`
 	Kinds   []storedKind      `json:"kinds"`
 }
 
@@ -43,24 +46,29 @@ type storedKind struct {
 	// Children maps "namespace/name" or "name" to "UID" or "UID deviation". "@DIGEST" follows directly if the child was last
 	// wanted under another digest than the record's.
 	Children map[string]string `json:"children"`
+	// Once maps those of them that are created only once to their roles.
+	Once map[string]string `json:"once,omitempty"`
 }
 
 // encode returns the annotation's value, which may have at most limit bytes.
 func (r record) encode(parent types.UID, limit int) (string, error) {
 	stored := storedRecord{Version: inventoryVersion, Parent: parent, Digest: r.selectedUnder, Orphan: r.orphaning, Witness: r.witnessVersion, Kinds: []storedKind{}}
-	stored.Void = maps.Clone(r.voidLines)
+	stored.Void, stored.Missing = maps.Clone(r.voidLines), r.missing
 	maps.DeleteFunc(stored.Void, func(digest, _ string) bool { return !r.mentions(digest) })
 	var previous entry
 	for _, e := range r.inventory.sorted() {
 		apiVersion := e.ref().Kind.GroupVersion().String()
 		if e.GroupKind != previous.GroupKind || e.version != previous.version || e.resource != previous.resource {
-			stored.Kinds = append(stored.Kinds, storedKind{apiVersion, e.Kind, e.resource, map[string]string{}})
+			stored.Kinds = append(stored.Kinds, storedKind{apiVersion, e.Kind, e.resource, map[string]string{}, map[string]string{}})
 		}
 		value := strings.TrimSpace(string(e.uid) + " " + e.deviation)
 		if e.wantedUnder != r.selectedUnder {
 			value += "@" + e.wantedUnder
 		}
-		stored.Kinds[len(stored.Kinds)-1].Children[cache.NewObjectName(e.namespace, e.name).String()] = value
+		kind, name := stored.Kinds[len(stored.Kinds)-1], cache.NewObjectName(e.namespace, e.name).String()
+		if kind.Children[name] = value; e.once {
+			kind.Once[name] = e.role
+		}
 		previous = e
 	}
 	data, err := json.Marshal(stored)
@@ -98,7 +106,7 @@ func decodeRecord(value string, parent types.UID) (record, error) {
 	if stored.Parent != parent {
 		return record{inventory: inventory{}}, nil
 	}
-	r := record{inventory: inventory{}, selectedUnder: stored.Digest, voidLines: stored.Void, orphaning: stored.Orphan, witnessVersion: stored.Witness}
+	r := record{inventory: inventory{}, selectedUnder: stored.Digest, voidLines: stored.Void, orphaning: stored.Orphan, witnessVersion: stored.Witness, missing: stored.Missing}
 	for _, kind := range stored.Kinds {
 		gv, err := schema.ParseGroupVersion(kind.APIVersion)
 		if err != nil || gv.Version == "" || kind.Kind == "" || kind.Resource == "" {
@@ -115,6 +123,7 @@ func decodeRecord(value string, parent types.UID) (record, error) {
 			}
 			uid, deviation, _ := strings.Cut(strings.TrimSpace(value), " ")
 			e.uid, e.deviation = types.UID(uid), deviation
+			e.role, e.once = kind.Once[name]
 			if e.name == "" || uid == "" || len(content.IsPathSegmentName(e.name))+len(content.IsPathSegmentName(e.namespace)) > 0 {
 				return record{}, fmt.Errorf("the entry for %s %q is malformed", kind.Kind, name)
 			}

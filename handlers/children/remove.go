@@ -3,6 +3,7 @@ package children
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -29,7 +30,7 @@ func (p *Parent) Remove(ctx context.Context) (Outcome, error) {
 // reads from caches can then check its inputs with the server first.
 func (p *Parent) WouldDelete(live *unstructured.Unstructured, options PlanOptions) bool {
 	e := p.owner.inventory[idOf(live)]
-	return live.GetDeletionTimestamp() == nil && p.owner.owns(e.id, live) && p.m.rules.fate(&p.owner.record, e, live, newProgress(options.Undecided)) == Deleted
+	return live.GetDeletionTimestamp() == nil && p.owner.owns(e.id, live) && p.m.rules.fate(&p.owner.record, e, live, newProgress(options.Undecided, nil)) == Deleted
 }
 
 // prune removes the children that are not in the plan, each in its turn. A single child's error goes to recordError.
@@ -71,10 +72,13 @@ func (s *syncer) findLeaving(ctx context.Context) (children []*leaving, unreadab
 		c := &leaving{entry: e, stage: s.owner.inventory.stage(e)}
 		switch err := s.decideFate(ctx, c); {
 		case apierrors.IsNotFound(err), err == nil && c.live == nil:
-			s.owner.forget(e.id)
+			if s.owner.verified.delete(e.id); s.ending() || !s.m.rules.remembers(&s.owner.record, e, s.progress) {
+				s.owner.forget(e.id)
+			}
 		case err != nil:
 			s.recordError(e.id, err)
-			unreadable, s.progress.postponed = true, true
+			unreadable = true
+			s.progress.postponed.Insert(slices.Collect(maps.Keys(s.progress.missing))...) // Its role is unknown.
 		case c.fate.stays():
 			s.recordError(e.id, s.leave(ctx, c))
 		default:

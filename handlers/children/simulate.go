@@ -15,7 +15,6 @@ import (
 type Simulation struct {
 	*Preview
 	cluster *simulation.Cluster
-	state   *parentState
 }
 
 // Simulate is [Manager.Handle] for a [simulation.Handler]. It calls reconcile only for a parent that is selected, and removes
@@ -25,7 +24,7 @@ func (m *Manager) Simulate(cluster *simulation.Cluster, parent *unstructured.Uns
 	if err != nil {
 		return err
 	}
-	switch s := (&Simulation{v, cluster, m.stateOf(v.owner.ref.Key(), v.owner.uid, false)}); {
+	switch s := (&Simulation{v, cluster}); {
 	case parent.GetDeletionTimestamp() != nil:
 		return s.prune(inventory{}, func(e entry, live *unstructured.Unstructured) Fate { return v.rules.fateWithParent(e, live, false) })
 	case v.Paused():
@@ -61,7 +60,7 @@ func (s *Simulation) find(v *Preview, desired Child) (c *child, live *unstructur
 // UpToDate is [Parent.UpToDate].
 func (s *Simulation) UpToDate(desired Child) (bool, error) {
 	// The question must not count as progress.
-	_, live, write, err := s.find(&Preview{s.owner, s.rules, s.parent, newProgress(nil)}, desired)
+	_, live, write, err := s.find(&Preview{s.owner, s.rules, s.parent, newProgress(nil, nil)}, desired)
 	if errors.Is(err, errHoldsData) {
 		return true, nil
 	}
@@ -70,8 +69,7 @@ func (s *Simulation) UpToDate(desired Child) (bool, error) {
 
 // Sync is [Parent.Plan] and [Parent.Sync] for children that have their namespaces. undecided is that of [PlanOptions].
 func (s *Simulation) Sync(desired []Child, undecided []string) error {
-	s.progress = newProgress(undecided)
-	s.progress.missingBefore = s.state.missing
+	s.progress = newProgress(undecided, s.owner.missing)
 	var errs []error
 	wanted := inventory{}
 	for _, d := range desired {
@@ -82,12 +80,12 @@ func (s *Simulation) Sync(desired []Child, undecided []string) error {
 		if wanted[c.id] = c.entry; err == nil {
 			err = s.write(c, live, write && (live == nil || !c.hold))
 		}
-		if errs = append(errs, err); err != nil {
+		if errs = append(errs, err); err != nil || write && live != nil && c.hold {
 			s.progress.unfinished.Insert(roleOf(c.body))
 		}
 	}
 	errs = append(errs, s.prune(wanted, func(_ entry, live *unstructured.Unstructured) Fate { return s.Fate(live) }))
-	s.state.missing = s.progress.nextMissingBefore()
+	s.owner.missing = s.progress.nextMissingBefore()
 	return errors.Join(append(errs, s.save())...)
 }
 
@@ -146,6 +144,9 @@ func (s *Simulation) prune(wanted inventory, fateOf func(entry, *unstructured.Un
 			case wanted.has(e.id):
 				continue
 			case live == nil || !s.Owns(live):
+				if s.rules.remembers(&s.owner.record, e, s.progress) {
+					continue
+				}
 			case fateOf(e, live).stays():
 				continue
 			case fateOf(e, live) == Deleted && !wanted.holdsAnythingIn(e.id) && !staying.holdsAnythingIn(e.id):

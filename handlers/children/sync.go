@@ -38,7 +38,7 @@ func (p *Parent) Sync(ctx context.Context, plan *Plan) (Outcome, error) {
 	}
 	for _, c := range plan.children {
 		if e, recorded := p.owner.inventory[c.id]; recorded {
-			e.wantedUnder = c.wantedUnder
+			e.wantedUnder, e.once, e.role = c.wantedUnder, c.once, c.role
 			p.owner.inventory[c.id] = e
 		}
 	}
@@ -47,14 +47,13 @@ func (p *Parent) Sync(ctx context.Context, plan *Plan) (Outcome, error) {
 		err = s.applyStage(ctx, stage)
 	}
 	if err == nil {
-		s.progress.missingBefore = p.state.missing
 		for _, c := range plan.children {
 			_, verified := p.owner.verified.get(c.id)
-			s.progress.add(roleOf(c.body), c.id, verified || p.owner.settled(c.id, c.strategy))
+			s.progress.add(roleOf(c.body), c.id, !c.waiting && (verified || p.owner.settled(c.id, c.strategy)))
 		}
 		p.state.synced, p.state.reclaiming = true, p.state.reclaiming && len(s.errs) > 0
 		err = s.prune(ctx)
-		p.state.missing = s.progress.nextMissingBefore()
+		p.owner.missing = s.progress.nextMissingBefore()
 	}
 	if err != nil {
 		s.reportDeleted(ctx)
@@ -80,7 +79,7 @@ type syncer struct {
 
 func newSyncer(p *Parent, plan *Plan) *syncer {
 	return &syncer{
-		Parent: p, plan: plan, progress: newProgress(plan.options.Undecided), failed: map[id]bool{},
+		Parent: p, plan: plan, progress: newProgress(plan.options.Undecided, p.owner.missing), failed: map[id]bool{},
 		first: p.IsNew(),
 	}
 }
@@ -243,6 +242,9 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 		s.m.client.Enqueue(s.Ref.Key())
 		return false, nil
 	}
+	if c.hold && roleOf(c.body) != "" && s.owner.outdated(c, live) {
+		s.progress.unfinished.Insert(roleOf(c.body)) // It may still use a child that is leaving.
+	}
 	if !c.hold && s.owner.outdated(c, live) {
 		if replaced, gone, err := s.replace(ctx, c, live); replaced || err != nil {
 			return gone, err
@@ -372,7 +374,7 @@ func (s *syncer) recordUpToDate(c *child, live metav1.Object) {
 
 // waitFor notes a desired child that cannot be made yet.
 func (s *syncer) waitFor(c *child) {
-	s.Waiting = append(s.Waiting, c.String())
+	s.Waiting, c.waiting = append(s.Waiting, c.String()), true
 	s.progress.unfinished.Insert(roleOf(c.body))
 }
 

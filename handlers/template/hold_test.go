@@ -190,22 +190,3 @@ func TestASlipDoesNotReviveAConfirmLine(t *testing.T) {
 	r.Edit(WithConfirm(confirmed, next))
 	r.Gone("ConfigMap added")
 }
-
-func TestAListsItemWaitsOnlyForWhatMayReplaceIt(t *testing.T) {
-	t.Parallel()
-	r := startTemplate(t, "\nchildren: {c: {forEach: object.spec.names, object: {apiVersion: v1, kind: ConfigMap, metadata: {name: '${item}'}}}}")
-	r.Apply(ConfigMap("taken", "1"))
-	r.Apply(ConfigMap("renamed", "1"))
-	r.Apply(thingWith("a", "{names: [old]}"))
-	r.Await("ConfigMap old")
-	r.Patch("Thing a", "spec: {names: [renamed]}")
-	r.Warned("a", "SyncFailed", "/renamed")
-	r.Patch("Thing a", "metadata: {labels: {again: 'yes'}}")
-	r.Settle()
-	r.Alive("ConfigMap old")
-
-	r.Patch("Thing a", "spec: {names: [old, taken]}")
-	r.Warned("a", "SyncFailed", "/taken")
-	r.Patch("Thing a", "spec: {names: [taken]}")
-	r.Gone("ConfigMap old")
-}

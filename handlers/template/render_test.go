@@ -53,6 +53,7 @@ inputs:
 children:
   parts:
     forEach: object.spec.parts
+    prune: AtOnce
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "${item}"}, data: {k: "${object.spec.value}", extra: "${object.spec.?extra}"}}
   copy:
     when: has(object.spec.copy)

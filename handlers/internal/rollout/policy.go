@@ -42,8 +42,8 @@ func (p Policy) Validate(kind schema.GroupKind) error {
 		return fmt.Errorf("updateStrategy %q is not OnDelete, InPlace, Recreate, RollingInPlace, RollingRecreate or CreateOnce", p.UpdateStrategy)
 	case method == children.Recreate && wellknown.IsNamespaceOrCRD(kind):
 		return fmt.Errorf("updateStrategy %s would delete everything in a %s", p.UpdateStrategy, kind.Kind)
-	case p.Prune != "" && p.Prune != children.PruneDelete:
-		return fmt.Errorf("prune can only be Delete, not %q", p.Prune)
+	case p.Prune != "" && p.Prune != children.PruneDelete && p.Prune != children.PruneAtOnce:
+		return fmt.Errorf("prune can only be Delete or AtOnce, not %q", p.Prune)
 	case len(p.StatusChecks.Conditions) > 0 && !p.Rolling():
 		return errors.New("statusChecks needs the updateStrategy RollingInPlace or RollingRecreate")
 	case slices.ContainsFunc(p.StatusChecks.Conditions, func(c Condition) bool { return c.Type == "" }):
