@@ -104,7 +104,7 @@ func (r pruneRules) fateWithParent(e entry, live metav1.Object, orphaning bool) 
 func (r pruneRules) fate(parent *record, e entry, live metav1.Object, pass *progress) (fate Fate) {
 	role, edited := roleOf(live), e.wantedUnder != r.digest
 	defer func() {
-		if fate == Postponed {
+		if fate == Postponed || fate == Held { // Undoing the edit can make a held child wait again.
 			pass.postponed.Insert(role)
 		}
 	}()
@@ -123,7 +123,7 @@ func (r pruneRules) fate(parent *record, e entry, live metav1.Object, pass *prog
 		}
 	case pass.existing[role] < pass.desired[role]:
 		return Postponed // Its role has got a new name, which the server may refuse.
-	case pass.desired[role] == 1 && pass.unfinished.HasAny(r.Dependents[role]...):
+	case pass.desired[role] > 0 && pass.unfinished.HasAny(r.Dependents[role]...):
 		return Postponed // What depends on it does not point at its successor yet.
 	}
 	return r.fateWithParent(e, live, false)

@@ -68,7 +68,7 @@ func TestFate(t *testing.T) {
 		"no wait, but a claim":                   {situation{kind: "PersistentVolumeClaim", wantedUnder: "now", policy: PruneAtOnce}, Retained},
 		"its sibling was refused all along":      {situation{role: "a", wantedUnder: "now", pass: refusedAllAlong}, Deleted},
 		"a dependent has not moved":              {situation{role: "a", wantedUnder: "now", pass: children("dependent", true)}, Postponed},
-		"a list shrinks under a dependent":       {situation{role: "a", wantedUnder: "now", pass: children("dependent", true, true)}, Deleted},
+		"a list changes under a dependent":       {situation{role: "a", wantedUnder: "now", pass: children("dependent", true, true)}, Postponed},
 		"nothing succeeds it":                    {situation{role: "a", wantedUnder: "now", pass: children("dependent")}, Deleted},
 	} {
 		rules := pruneRules{digest: "now", confirmed: c.confirmed, Options: &Options{

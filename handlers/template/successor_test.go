@@ -21,6 +21,11 @@ func TestAListsItemWaitsOnlyForWhatMayReplaceIt(t *testing.T) {
 	r.Warned("a", "SyncFailed", "/renamed")
 	r.Patch("Thing a", "metadata: {labels: {again: 'yes'}}")
 	r.Settle()
+	spec := r.Spec
+	for _, edited := range []string{strings.Replace(spec, "object.spec.names", "object.spec.names + []", 1), spec} {
+		r.Edit(edited)
+		r.Settle()
+	}
 	r.Alive("ConfigMap old")
 
 	r.Patch("Thing a", "spec: {names: [sibling, old, taken]}")

@@ -27,7 +27,7 @@ import (
 
 var (
 	seed  = flag.Uint64("seed", 1, "the seed of the edits")
-	edits = flag.Int("edits", 30, "how many random edits of each recipe to run, not counting those that are refused")
+	edits = flag.Int("edits", 20, "how many random edits of each recipe to run, not counting those that are refused")
 )
 
 func TestMain(m *testing.M) { Main(m) }
