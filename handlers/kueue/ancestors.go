@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,8 +31,9 @@ var intermediateKinds = []schema.GroupVersionKind{
 
 // ancestor is the topmost queued object among a job's controller, that object's controller, and so on.
 type ancestor struct {
-	ref      engine.Ref
-	admitted bool
+	ref engine.Ref
+	// An evicted ancestor is still admitted until its pods are gone.
+	admitted, evicted bool
 }
 
 // findAncestor returns nil if no ancestor is queued. An object of another kind than the handler's counts only if it has
@@ -52,7 +54,7 @@ func (h *handler) findAncestor(ctx context.Context, namespace string, child meta
 			return nil, err
 		}
 		if w != nil || parent != nil && parent.Labels[queueLabel] != "" && h.kind(ref.Kind.Group, ref.Kind.Kind) != nil {
-			top = &ancestor{ref: ref, admitted: w != nil && w.is(conditionAdmitted) && !w.is(conditionFinished)}
+			top = &ancestor{ref: ref, admitted: w != nil && w.is(conditionAdmitted) && !w.is(conditionFinished), evicted: w != nil && w.is(conditionEvicted)}
 		}
 		if parent == nil {
 			return top, nil
@@ -106,6 +108,15 @@ func (h *handler) workloadOf(ctx context.Context, owner engine.Ref, uid types.UI
 	return nil, nil
 }
 
+// ancestorPoll returns how often a running job looks at its ancestor, whose eviction is no event of the job's. That takes
+// requests unless the ancestor is of the handler's own kinds, and is the job's controller.
+func (h *handler) ancestorPoll(j *job) time.Duration {
+	if top := j.ancestor.ref; h.kind(top.Kind.Group, top.Kind.Kind) != nil && metav1.GetControllerOfNoCopy(j).Name == top.Name {
+		return pollPeriod
+	}
+	return neglectedAfter
+}
+
 // nextWithAncestor leaves the job to its owner, and only keeps it from running while the ancestor is not admitted. The
 // job has a Workload of its own if it was queued before its ancestor was.
 func (h *handler) nextWithAncestor(j *job, w *workload) *step {
@@ -114,7 +125,7 @@ func (h *handler) nextWithAncestor(j *job, w *workload) *step {
 		return h.suspend(j, w, fmt.Sprintf("it is part of %s, which is not admitted", a.ref))
 	case w == nil:
 		return nil
-	case j.suspended && a.admitted && !w.deactivated():
+	case j.suspended && a.admitted && !a.evicted && !w.deactivated():
 		// The job was waiting for its own admission, so its owner may never resume it.
 		return &step{"Start", func(ctx context.Context) error {
 			p := j.newPatch()

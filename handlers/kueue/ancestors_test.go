@@ -41,6 +41,20 @@ func TestJobOfAQueuedOwnerIsNotCountedAgain(t *testing.T) {
 	}
 }
 
+func TestJobWithItsOwnersAnnotationsRunsUntilTheOwnerIsEvicted(t *testing.T) {
+	w := newWorld(t)
+	top := w.Create(JobText("top", Own))
+	top.Run(OnA, "pool-a")
+	const inherited = `annotations: {watchwright.dev/kueue-added: '[{"name":"main","nodeSelector":{"pool":"a"}}]'}, labels: {`
+	child := w.Create(strings.Replace(ChildText("child", top.Created), "labels: {", inherited, 1))
+	waitCaughtUp(w)
+	w.Must(child.Is(false, ownPlacement))
+	w.Must(child.NoWorkload())
+
+	w.Scheduler.Evict(top)
+	w.WaitEvent("Stopped", "it is part of Job.batch "+w.Namespace+"/top, which is not admitted")
+}
+
 func TestJobOfAnOwnerThatNothingQueuesIsQueued(t *testing.T) {
 	w := newWorld(t)
 	w.RegisterWebhooks()

@@ -141,7 +141,8 @@ func (h *handler) getJob(ctx context.Context, k *kind, ref engine.Ref, opts ...e
 		}
 		return nil, &unreadableError{err, j}
 	}
-	if j.queue() != "" && !j.unselected && !j.finished && !j.needsRestore() {
+	// The annotations do not show that the job was started here, because its operator may have copied them from its owner.
+	if j.queue() != "" && !j.unselected && !j.finished && j.addedByStart == nil {
 		if j.ancestor, err = h.findAncestor(ctx, ref.Namespace, j, opts...); err != nil {
 			return nil, err
 		}

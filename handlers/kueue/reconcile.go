@@ -64,6 +64,8 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 	case errors.Is(err, errWait) && unwatched && s.job.needsRestore() && !s.job.finished,
 		errors.Is(err, errWait) && unwatched && s.workload != nil && s.workload.holdsQuota():
 		return engine.Result{RequeueAfter: pollPeriod}, nil
+	case errors.Is(err, errWait) && s.job != nil && s.job.ancestor != nil && !s.job.suspended:
+		return engine.Result{RequeueAfter: h.ancestorPoll(s.job)}, nil
 	case err == nil, errors.Is(err, errWait):
 		return engine.Result{}, nil
 	}
@@ -90,7 +92,7 @@ func (h *handler) next(s state) *step {
 		return h.nextFinished(j, w)
 	case j.queue() == "" && !j.needsRestore() && !j.startedByKueue(w):
 		return h.nextUnqueued(j, w)
-	case j.ancestor != nil && (j.suspended || w.addedTo(j).empty()):
+	case j.ancestor != nil && (w == nil || !j.needsRestore()) && (j.suspended || w.addedTo(j).empty()):
 		return h.recordBefore(j, w, h.nextWithAncestor(j, w))
 	case !j.suspended:
 		return h.nextRunning(j, w)
