@@ -22,7 +22,7 @@ func TestAListsItemWaitsOnlyForWhatMayReplaceIt(t *testing.T) {
 	r.Patch("Thing a", "metadata: {labels: {again: 'yes'}}")
 	r.Settle()
 	spec := r.Spec
-	for _, edited := range []string{strings.Replace(spec, "object.spec.names", "object.spec.names + []", 1), spec} {
+	for _, edited := range []string{strings.Replace(spec, "object.spec.names", "'object.spec.names + []'", 1), spec} {
 		r.Edit(edited)
 		r.Settle()
 	}
