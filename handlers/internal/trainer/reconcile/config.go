@@ -25,6 +25,7 @@ const (
 // config is the handler's entry in the spec.
 type config struct {
 	api.Options
+	leaseConfig
 
 	// TTLSecondsAfterFinished deletes a job this long after it ends. Default: never.
 	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished"`

@@ -45,7 +45,7 @@ func NewJobHandler(setup engine.Setup) (engine.Handler, error) {
 			return nil, setup.ConfigError(err, "featureGates", "TrainJobWorkloadAwareScheduling")
 		}
 	}
-	h.trainer = trainerLease{client: setup.Client, log: setup.Log}
+	h.trainer = trainerLease{leaseConfig: h.config.leaseConfig, client: setup.Client, log: setup.Log}
 	h.tls = setup.TLSConfig()
 	h.certificate = &progress.Certificate{Client: setup.Client, Secret: h.config.statusServerSecret()}
 	return h, nil

@@ -41,8 +41,9 @@ type hostfileInputs struct {
 }
 
 // NewMPIHandler builds the handler.
-func NewMPIHandler(setup engine.Setup) engine.Handler {
-	return &mpiHandler{client: setup.Client, snapshots: newSnapshotCache(), trainer: trainerLease{client: setup.Client, log: setup.Log}}
+func NewMPIHandler(setup engine.Setup) (engine.Handler, error) {
+	h := &mpiHandler{client: setup.Client, snapshots: newSnapshotCache(), trainer: trainerLease{client: setup.Client, log: setup.Log}}
+	return h, setup.DecodeConfig(&h.trainer.leaseConfig)
 }
 
 func (*mpiHandler) Permissions() []engine.Permission {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,14 +35,21 @@ var trainerLeasePermission = engine.Permission{
 	OptionalFor: "waiting while Trainer's own controller runs",
 }
 
-// trainerLease keeps a handler from reconciling while Trainer's own controller does, in whichever namespace that runs.
-// A process that competes for Trainer's Lease needs no such check in that namespace.
+// leaseConfig is the setting that both handlers have.
+type leaseConfig struct {
+	// TrainerNamespace is where Trainer's own controller is installed, if that is not a usual place.
+	TrainerNamespace string `json:"trainerNamespace"`
+}
+
+// trainerLease keeps a handler from reconciling while Trainer's own controller does. A process that competes for Trainer's
+// Lease needs no such check in that namespace.
 type trainerLease struct {
+	leaseConfig
 	client *engine.Client
 	log    *slog.Logger
 
-	mu       sync.Mutex
-	watching bool
+	mu               sync.Mutex
+	watching, warned bool
 	// forbiddenUntil is when to ask again for Leases that the process may not list.
 	forbiddenUntil time.Time
 	// waiting holds the keys that were turned away. It is nil unless Trainer was running at the last look.
@@ -94,6 +102,11 @@ func (l *trainerLease) look(ctx context.Context) (why string, _ error) {
 	return why, nil
 }
 
+// trusts reports whether a namespace may be Trainer's. Otherwise any tenant could stop all jobs by making a Lease.
+func (l *trainerLease) trusts(namespace string) bool {
+	return slices.Contains([]string{"kubeflow-system", "kubeflow", l.client.Lease().Namespace, l.TrainerNamespace}, namespace)
+}
+
 // liveLease starts the watch only after a list has succeeded, because a Forbidden watch would raise an alert.
 func (l *trainerLease) liveLease(ctx context.Context) (live *coordinationv1.Lease, _ error) {
 	if time.Now().Before(l.forbiddenUntil) {
@@ -114,8 +127,12 @@ func (l *trainerLease) liveLease(ctx context.Context) (live *coordinationv1.Leas
 			return nil, nil
 		case err != nil:
 			return nil, err
-		case lease.Live(found.Spec):
+		case !lease.Live(found.Spec):
+		case l.trusts(found.Namespace):
 			live = found
+		case !l.warned:
+			l.warned = true
+			l.log.WarnContext(ctx, "Ignoring a Lease with Trainer's name; if Trainer runs there, set trainerNamespace", "namespace", found.Namespace)
 		}
 	}
 	if l.watching {

@@ -18,7 +18,6 @@ import (
 	"github.com/watchwright/watchwright/test/cluster/testengine"
 )
 
-// A test that makes Trainer's Lease is not parallel, because that stops every engine in the cluster.
 const trainerLease = "trainer.kubeflow.org"
 
 // leaseNamespace returns a namespace in which Trainer's Lease is deleted when the test ends.
@@ -48,10 +47,21 @@ func (r *trainerEngine) waitForTrainer(handler, key, ns string) {
 	})
 }
 
+func trainerIn(ns string) func(string) string {
+	return withConfig("{trainerNamespace: " + ns + "}\n  - name: mpi\n    config: {trainerNamespace: " + ns + "}")
+}
+
+func TestATenantsLeaseStopsNothing(t *testing.T) {
+	renewAsTrainer(t, leaseNamespace(t), 3600)
+	r := startTrainerEngine(t)
+	r.submit("first", onTorch)
+	r.jobSet("first")
+}
+
 func TestWaitsWhileTrainersLeaseIsLive(t *testing.T) {
 	theirs := leaseNamespace(t)
 	renewAsTrainer(t, theirs, 3600)
-	r := startTrainerEngine(t)
+	r := startTrainerEngine(t, trainerIn(theirs))
 	r.submit("first", onMPI)
 	r.waitForTrainer("trainjob", "/first", theirs)
 	r.wantWrites()
@@ -79,7 +89,7 @@ func TestWaitsWhileTrainersLeaseIsLive(t *testing.T) {
 
 func TestDoesNotWaitForItsOwnHoldOnTrainersLease(t *testing.T) {
 	ours, theirs := leaseNamespace(t), leaseNamespace(t)
-	r := startTrainerEngine(t)
+	r := startTrainerEngine(t, trainerIn(theirs))
 	restart := func() {
 		r.engine.Stop()
 		r.engine = testengine.Start(t, r.spec, engine.Options{
