@@ -194,6 +194,10 @@ func (e *evaluation) buildChild(ctx context.Context, n *node, vars expression.Va
 	}
 	before := e.outputBytes
 	fields, err := e.buildMap(template, vars, keepEmptied)
+	if _, isProblem := e.asProblem(err); isProblem && e.namesSuffice {
+		fields = map[string]any{"apiVersion": n.kind.GroupVersion().String(), "kind": n.kind.Kind}
+		fields["metadata"], _, err = e.build(template.get("metadata"), vars, keepEmptied)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -16,11 +16,12 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-// chain is a config with ten children, each of which takes its name and its value from the one before.
+// chain is a config with ten children, each of which takes its name and its value from the one before, and that one's UID.
 func chain() string {
 	config := "\nchildren:\n  c0: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: '${object.metadata.name}'}, data: {k: '${object.spec.k}'}}}"
 	for i := 1; i < 10; i++ {
-		config += fmt.Sprintf("\n  c%d: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: '${children.c%d.metadata.name}x'}, data: '${children.c%[2]d.data}'}}", i, i-1)
+		config += fmt.Sprintf("\n  c%d: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: '${children.c%d.metadata.name}x'}, "+
+			"data: {k: '${children.c%[2]d.data.k}', uid: '${children.c%[2]d.metadata.uid}'}}}", i, i-1)
 	}
 	return config
 }

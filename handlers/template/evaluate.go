@@ -68,6 +68,8 @@ type evaluation struct {
 	existing []*unstructured.Unstructured
 	// lookAhead goes on past a child that is not ready, as if it were, to show all that would be made in the end.
 	lookAhead bool
+	// namesSuffice makes do with the metadata of a child whose other fields cannot be worked out.
+	namesSuffice bool
 	// standIns, if set, are the objects of files. They and existing need not belong to the object.
 	standIns map[engine.Key]*unstructured.Unstructured
 	// fixedTime, if set, stands for the clock.

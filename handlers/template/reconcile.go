@@ -154,7 +154,7 @@ func (r *reconciler) reserveLaterChildren(ctx context.Context, source source) {
 	if slices.Contains(r.childKinds, wellknown.Namespace) {
 		return // Looking ahead would read inputs in a Namespace that may prove to be someone else's.
 	}
-	ahead, err := (&evaluation{program: r.program, source: source, object: r.parent.Object, lookAhead: true}).run(ctx)
+	ahead, err := (&evaluation{program: r.program, source: source, object: r.parent.Object, lookAhead: true, namesSuffice: true}).run(ctx)
 	if err != nil {
 		return // The evaluation that gets that far will report it.
 	}
