@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/watchwright/watchwright/engine/internal/leader"
 	"github.com/watchwright/watchwright/engine/internal/observe"
@@ -110,26 +110,22 @@ func (e *Engine) Run(ctx context.Context) error {
 	defer e.conn.Spill.Remove()
 	defer e.stop()
 
-	group, ctx := errgroup.WithContext(ctx)
-	e.followSources(ctx, group)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var group sync.WaitGroup
+	e.followSources(ctx, &group)
 	if e.tenants != nil {
-		group.Go(func() error {
-			e.tenants.run(ctx)
-			return nil
-		})
+		group.Go(func() { e.tenants.run(ctx) })
 	}
+	group.Go(func() { e.leader.Run(ctx, e.lead) })
+	group.Go(func() { e.followChanges(ctx) })
+	var err error
 	if e.webhooks != nil {
-		group.Go(func() error { return e.webhooks.Run(ctx) })
+		err = e.webhooks.Run(ctx)
+		cancel(err) // If they have failed, the rest stops too.
 	}
-	group.Go(func() error {
-		e.leader.Run(ctx, e.lead)
-		return nil
-	})
-	group.Go(func() error {
-		e.followChanges(ctx)
-		return nil
-	})
-	if err := group.Wait(); !errors.Is(err, context.Canceled) {
+	group.Wait()
+	if !errors.Is(err, context.Canceled) {
 		return err
 	}
 	return nil

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -83,31 +83,28 @@ func (e *Engine) syncFiles(ctx context.Context, files []specfile.File) {
 }
 
 // followSources keeps the specs up to date until ctx ends.
-func (e *Engine) followSources(ctx context.Context, group *errgroup.Group) {
+func (e *Engine) followSources(ctx context.Context, group *sync.WaitGroup) {
 	if e.files != nil {
-		group.Go(func() error {
+		group.Go(func() {
 			e.files.Run(ctx, func(files []specfile.File) { e.syncFiles(ctx, files) })
-			return nil
 		})
 	}
 	from := e.options.SpecConfigMaps
 	if from.LabelSelector == "" {
 		return
 	}
-	group.Go(func() error {
+	group.Go(func() {
 		specs.FollowConfigMaps(ctx, &e.conn.Pool, from.Namespace, from.LabelSelector, func(documents []specs.Document) {
 			e.specs.Sync(ctx, specs.ConfigMaps, documents)
 			e.configMapsRead.Store(true)
 		})
-		return nil
 	})
 	// Every shard loads every spec, and one Event is enough.
 	if object.Shard(e.options.Shard).Has("") {
-		group.Go(func() error {
+		group.Go(func() {
 			for term := e.leader.AwaitTerm(ctx); term != nil; term = e.leader.AwaitTerm(ctx) {
 				e.recordLoads(ctx, term)
 			}
-			return nil
 		})
 	}
 }
