@@ -28,8 +28,8 @@ type backgroundRun struct {
 	done    chan struct{}
 }
 
-// start calls runner.Run until it succeeds or ctx ends. It first waits for the handler's previous Run to return.
-func (b *backgroundRuns) start(ctx context.Context, handler string, runner Runner, log *slog.Logger) {
+// start calls work until it succeeds or ctx ends. It first waits for the handler's previous Run to return.
+func (b *backgroundRuns) start(ctx context.Context, handler string, work func(context.Context) error, log *slog.Logger) {
 	run := &backgroundRun{handler: handler, log: log, task: watchdog.NewTask(), done: make(chan struct{})}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -45,7 +45,7 @@ func (b *backgroundRuns) start(ctx context.Context, handler string, runner Runne
 
 		delay := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Cap: time.Minute, Steps: math.MaxInt32}.DelayFunc()
 		for ctx.Err() == nil {
-			err := watchdog.Recover(func() error { return runner.Run(withLogger(ctx, log, Key{})) })
+			err := watchdog.Recover(func() error { return work(withLogger(ctx, log, Key{})) })
 			if err == nil || ctx.Err() != nil {
 				return
 			}

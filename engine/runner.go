@@ -168,6 +168,6 @@ func (r *handlerRunner) resume(term context.Context, heldNamespaces []string, ru
 	r.mapQueue.Resume(term)
 	if runner, ok := r.instance.handler.(Runner); ok && (r.background == nil || r.background.Err() != nil) {
 		r.background, r.stopBackground = context.WithCancel(term)
-		runs.start(r.background, r.instance.client.handler, runner, r.log)
+		runs.start(r.background, r.instance.client.handler, runner.Run, r.log)
 	}
 }

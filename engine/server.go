@@ -23,10 +23,6 @@ type servers struct {
 	stops map[*instance]context.CancelFunc
 }
 
-type runnerFunc func(context.Context) error
-
-func (f runnerFunc) Run(ctx context.Context) error { return f(ctx) }
-
 // set starts the servers of these instances, and stops all others.
 func (s *servers) set(instances []*instance) {
 	for in, stop := range s.stops {
@@ -39,7 +35,7 @@ func (s *servers) set(instances []*instance) {
 		if server, ok := in.handler.(Server); ok && s.stops[in] == nil {
 			var ctx context.Context
 			ctx, s.stops[in] = context.WithCancel(connection.WithoutLeadership(context.Background()))
-			s.runs.start(ctx, in.client.handler, runnerFunc(server.Serve), in.client.log)
+			s.runs.start(ctx, in.client.handler, server.Serve, in.client.log)
 		}
 	}
 }
