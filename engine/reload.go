@@ -37,11 +37,6 @@ func (specRuntime) Claims(b *build) (claims []string) {
 	if len(b.hooks) > 0 {
 		claims = append(claims, "webhooks")
 	}
-	for _, declared := range b.kinds {
-		for _, d := range declared.spec.CRDs() {
-			claims = append(claims, "CRD "+d.Name)
-		}
-	}
 	for _, in := range b.instances {
 		for _, name := range slices.Concat(in.collectedNames(), in.exportedNames()) {
 			claims = append(claims, "metric "+histogramSuffixes.ReplaceAllString(name, ""))
