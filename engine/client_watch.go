@@ -65,7 +65,7 @@ func (c *Client) startWatch(w watchconfig.Watch, toKeys MapFunc) error {
 		return fmt.Errorf("watch %q: %w", w.Name, err)
 	}
 	// Several may share an informer, but each has a cost of its own.
-	if most := 20 * c.confinement.maxWatches(); !ok && most > 0 && len(c.onDemand) >= most {
+	if most := 20 * c.conn.Limits.Watches; !ok && most > 0 && len(c.onDemand) >= most {
 		return fmt.Errorf("watch %q: the handler has started %d watches, which is all that a WatchSpec's budget allows", w.Name, most)
 	}
 	d, err := watches.Define(w, c.conn)

@@ -92,10 +92,3 @@ func confinementOf(spec *watchconfig.Spec, entry watchconfig.Handler, limits *Wa
 func errNotConfinable(handlerType string) error {
 	return fmt.Errorf("a spec with a serviceAccountName cannot use the type %s, which can do more than RBAC allows that account", handlerType)
 }
-
-func (c *Confinement) maxWatches() int {
-	if c == nil {
-		return 0
-	}
-	return c.MaxWatches
-}
