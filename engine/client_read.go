@@ -40,8 +40,9 @@ func Fields(paths ...string) ReadOption {
 // Subresource reads a subresource of the object, such as "scale", from the server.
 func Subresource(name string) ReadOption { return func(o *readOptions) { o.subresource = name } }
 
-func (c *Client) readOptions(opts []ReadOption) (readOptions, error) {
+func (c *Client) readOptions(opts []ReadOption, metadataOnly bool) (readOptions, error) {
 	var o readOptions
+	o.MetadataOnly = metadataOnly
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -56,18 +57,18 @@ func (c *Client) readOptions(opts []ReadOption) (readOptions, error) {
 // there. A synced cache answers if it holds the whole object, or if it has no selector and lacks the object. Otherwise
 // the server answers.
 func (c *Client) Get(ctx context.Context, ref Ref, into any, opts ...ReadOption) error {
-	o, err := c.readOptions(opts)
-	if err != nil {
-		return err
-	}
-	found, err := c.get(ctx, ref, o)
+	found, err := c.get(ctx, ref, opts, false)
 	if err != nil {
 		return err
 	}
 	return decodeError(ref, found.Decode(into))
 }
 
-func (c *Client) get(ctx context.Context, ref Ref, o readOptions) (cache.Found, error) {
+func (c *Client) get(ctx context.Context, ref Ref, opts []ReadOption, metadataOnly bool) (cache.Found, error) {
+	o, err := c.readOptions(opts, metadataOnly)
+	if err != nil {
+		return cache.Found{}, err
+	}
 	if o.subresource == "" {
 		return c.conn.Get(ctx, ref.Kind, ref.Namespace, ref.Name, o.ReadOptions)
 	}
@@ -99,12 +100,7 @@ func decodeError(ref Ref, err error) error {
 
 // GetMetadata is Get for metadata alone, which a cache of any form and version can give.
 func (c *Client) GetMetadata(ctx context.Context, ref Ref, opts ...ReadOption) (*metav1.ObjectMeta, error) {
-	o, err := c.readOptions(opts)
-	if err != nil {
-		return nil, err
-	}
-	o.MetadataOnly = true
-	found, err := c.get(ctx, ref, o)
+	found, err := c.get(ctx, ref, opts, true)
 	if err != nil {
 		return nil, err
 	}
@@ -158,11 +154,11 @@ func list[T any](ctx context.Context, c *Client, q Query, opts []ReadOption, met
 }
 
 func (c *Client) each(ctx context.Context, q Query, opts []ReadOption, metadataOnly bool, visit func(cache.Found) error) error {
-	o, err := c.readOptions(opts)
+	o, err := c.readOptions(opts, metadataOnly)
 	if err != nil {
 		return err
 	}
-	if o.MetadataOnly = metadataOnly; o.subresource != "" {
+	if o.subresource != "" {
 		return fmt.Errorf("the subresource %q cannot be listed", o.subresource)
 	}
 	query, err := c.query(q)
