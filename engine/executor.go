@@ -92,6 +92,7 @@ func (e *executor) load(b *build, also func()) {
 func (e *executor) apply(b *build) (replaced []string) {
 	before, after := *e.runners.Load(), make(map[string]*handlerRunner, len(b.instances))
 	var reconfigured []string
+	var kept []*instance
 	for _, in := range b.instances {
 		name := in.client.handler
 		if after[name] = before[name]; after[name] == nil {
@@ -103,6 +104,7 @@ func (e *executor) apply(b *build) (replaced []string) {
 		if after[name].setInstance(in) {
 			replaced = append(replaced, name)
 		}
+		kept = append(kept, after[name].instance)
 	}
 	for name, r := range before {
 		if after[name] == nil {
@@ -115,10 +117,6 @@ func (e *executor) apply(b *build) (replaced []string) {
 	e.runners.Store(&after)
 
 	// Servers and webhooks must belong to the instances that run, which may be older than those in the build.
-	var kept []*instance
-	for _, in := range b.instances {
-		kept = append(kept, after[in.client.handler].instance)
-	}
 	e.servers.set(kept)
 	if e.webhooks != nil {
 		e.webhooks.SetHooks(hooks(kept))
