@@ -66,6 +66,9 @@ func New(options Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	if conn.Spill, err = options.openSpill(); err != nil {
+		return nil, err
+	}
 	if p.leader, err = options.elector(); err != nil {
 		return nil, err
 	}

@@ -94,14 +94,6 @@ type Shard struct {
 }
 
 func (o Options) connect(observe func(verb, code string)) (*connection.Connection, error) {
-	conn, err := o.newConnection(observe)
-	if err == nil {
-		conn.Spill, err = o.openSpill()
-	}
-	return conn, err
-}
-
-func (o Options) newConnection(observe func(verb, code string)) (*connection.Connection, error) {
 	switch c := o.Clients; {
 	case (o.Config == nil) == (c == nil):
 		return nil, errors.New("exactly one of Options.Config and Options.Clients is required")
