@@ -14,7 +14,15 @@ type Blocked struct {
 }
 
 // SetBlocked replaces what was last reported for a key. Pass the zero value once nothing is blocked, or the object is gone.
-func (c *Client) SetBlocked(key Key, b Blocked) { c.blocked.set(key, b) }
+func (c *Client) SetBlocked(key Key, b Blocked) {
+	c.blocked.mu.Lock()
+	defer c.blocked.mu.Unlock()
+	if b == (Blocked{}) {
+		delete(c.blocked.byKey, key)
+	} else {
+		c.blocked.byKey[key] = b
+	}
+}
 
 // ConfirmLines returns the value of confirm in the instance's entry, and the value to ask for if it holds deletions. Call it from
 // the factory.
@@ -29,19 +37,6 @@ func (in *inputs) nextConfirm() string { return in.entry.NextConfirm(in.digest()
 type blockedKeys struct {
 	mu    sync.Mutex
 	byKey map[Key]Blocked
-}
-
-func (k *blockedKeys) set(key Key, b Blocked) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	switch {
-	case b == Blocked{}:
-		delete(k.byKey, key)
-	case k.byKey == nil:
-		k.byKey = map[Key]Blocked{key: b}
-	default:
-		k.byKey[key] = b
-	}
 }
 
 // addBlocked fills in what is blocked for all of the instance's objects.

@@ -161,6 +161,7 @@ func checkHooks(valid, added []webhook.Hook) error {
 func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler, deps clientDeps, log *slog.Logger) (*instance, error) {
 	client := &Client{clientDeps: deps, binding: &binding{
 		handler: deps.prefix + entry.Name, confinement: confinementOf(spec, entry, deps.limits), log: log, scheme: r.Scheme,
+		blocked: blockedKeys{byKey: map[Key]Blocked{}},
 	}}
 	if client.confinement != nil {
 		entry.Workers = min(entry.Workers, maxConfinedWorkers)
