@@ -26,7 +26,6 @@ type version struct {
 	generation int64
 	// document is the spec as JSON, which its object's status keeps.
 	document    string
-	account     string
 	prune       bool
 	permissions []Permission
 	reach       []reach
@@ -91,7 +90,7 @@ func (t *tenant) start(ctx context.Context, document []byte, generation int64) e
 	c.executor.load(c.build, func() { c.executor.frozen = t.object.DeletionTimestamp != nil })
 	c.executor.changed.Notify()
 	t.running = version{
-		generation: generation, document: string(document), account: c.spec.Account(), prune: c.spec.OnRemoval == watchconfig.Prune,
+		generation: generation, document: string(document), prune: c.spec.OnRemoval == watchconfig.Prune,
 		permissions: c.build.permissions(c.spec), reach: c.build.reach(),
 	}
 	t.caughtUpIn, t.freedIn = nil, nil

@@ -114,8 +114,8 @@ func (t *tenant) reviewPermissions(ctx context.Context, x *executor, workingWatc
 		if err != nil {
 			return err
 		}
-		if !slices.Equal(grants, r.asked) || r.account != t.running.account {
-			*r = permissionReview{account: t.running.account, asked: grants, missing: grants, answered: len(grants) == 0}
+		if !slices.Equal(grants, r.asked) || r.account != x.account {
+			*r = permissionReview{account: x.account, asked: grants, missing: grants, answered: len(grants) == 0}
 		}
 		r.generation, r.watches = t.running.generation, workingWatches
 	}

@@ -62,7 +62,7 @@ func (t *tenant) report(ctx, term context.Context) (again time.Duration, err err
 		if err = t.reviewPermissions(ctx, x, h.watches); err == nil && len(t.review.missing) == 0 {
 			err = t.placeWitness(ctx, term, x)
 		}
-		problems = slices.Concat(problems, h.blocking, t.review.problems(t.running.account))
+		problems = slices.Concat(problems, h.blocking, t.review.problems(x.account))
 		if clash := t.trusted.exportClash(x); clash != nil {
 			problems = append(problems, problem{reasonRefused, "its gauges are not exported: " + clash.Error()})
 		}
