@@ -13,7 +13,10 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/restjson"
@@ -34,15 +37,15 @@ type Config struct {
 // Elector campaigns for one Lease.
 type Elector struct {
 	config Config
+	// renewed is when the last successful write of the Lease was sent, and nil while another holds it.
+	renewed atomic.Pointer[time.Time]
+	// shardConflict names the live Lease of another shard count that keeps this process from leading, if any.
+	shardConflict atomic.Pointer[string]
 
 	mu sync.Mutex
-	// renewed is when the last successful write of the Lease was sent, and zero while another holds it.
-	renewed time.Time
 	// term is the latest term of leadership, which may have ended. nextTerm is closed when a new one starts.
 	term     context.Context
 	nextTerm chan struct{}
-	// shardConflict names the live Lease of another shard count that keeps this process from leading, if any.
-	shardConflict string
 }
 
 // Lease names the Lease that the process competes for. Both are empty if there is no election.
@@ -95,9 +98,8 @@ func (e *Elector) AwaitTerm(ctx context.Context) context.Context {
 // Check returns the present term if the Lease was renewed so recently that no other process can have taken it.
 func (e *Elector) Check() (context.Context, error) {
 	term := e.Term()
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if term == nil || e.config.Client != nil && time.Since(e.renewed) > e.config.RenewDeadline {
+	renewed := ptr.Deref(e.renewed.Load(), time.Time{})
+	if term == nil || e.config.Client != nil && time.Since(renewed) > e.config.RenewDeadline {
 		return nil, ErrNotLeading
 	}
 	return term, nil
@@ -105,15 +107,7 @@ func (e *Elector) Check() (context.Context, error) {
 
 // ShardConflict returns the name of the Lease with another shard count that this process waits for, or "".
 func (e *Elector) ShardConflict() string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.shardConflict
-}
-
-func (e *Elector) setShardConflict(lease string) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.shardConflict = lease
+	return ptr.Deref(e.shardConflict.Load(), "")
 }
 
 func (e *Elector) startTerm(term context.Context) {
@@ -121,12 +115,6 @@ func (e *Elector) startTerm(term context.Context) {
 	defer e.mu.Unlock()
 	close(e.nextTerm)
 	e.term, e.nextTerm = term, make(chan struct{})
-}
-
-func (e *Elector) setRenewed(t time.Time) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.renewed = t
 }
 
 // Run calls lead for each term, until ctx ends. The term's context ends when leading must stop. The Lease is released

@@ -87,7 +87,7 @@ func (l *lock) takeOrRenew(ctx context.Context) error {
 		wasHeld := l.held
 		l.drop()
 		if holder != "" {
-			l.elector.setShardConflict("") // It now waits for a leader of its own count.
+			l.elector.shardConflict.Store(nil) // It now waits for a leader of its own count.
 		}
 		duration := time.Duration(ptr.Deref(l.seen.Spec.LeaseDurationSeconds, 0)) * time.Second
 		if wasHeld || holder != "" && time.Since(l.changed) < duration {
@@ -103,7 +103,7 @@ func (l *lock) drop() {
 	if l.held {
 		l.held = false
 		l.expiry.Stop()
-		l.elector.setRenewed(time.Time{})
+		l.elector.renewed.Store(nil)
 		l.lost()
 	}
 }
@@ -130,7 +130,7 @@ func (l *lock) write(ctx context.Context, from *coordinationv1.Lease) error {
 		}
 		l.held, l.expiry = true, time.AfterFunc(left(), l.lost)
 	}
-	l.elector.setRenewed(sent)
+	l.elector.renewed.Store(&sent)
 	return nil
 }
 

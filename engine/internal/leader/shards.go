@@ -42,10 +42,10 @@ func (l *lock) checkShardCount(ctx context.Context) error {
 	}
 	for _, other := range leases.Items {
 		if count, ok := shardCount(c.Name, other.Name); ok && count != max(c.Shard.Count, 1) && lease.Live(other.Spec) {
-			l.elector.setShardConflict(other.Name)
+			l.elector.shardConflict.Store(new(other.Name))
 			return fmt.Errorf("waiting for Lease %s, which is live and has another shard count", other.Name)
 		}
 	}
-	l.elector.setShardConflict("")
+	l.elector.shardConflict.Store(nil)
 	return nil
 }
