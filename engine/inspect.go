@@ -12,7 +12,7 @@ func init() {
 		for _, x := range e.(*Engine).executors() {
 			for _, w := range x.watches.Snapshots() {
 				if !w.AllKinds() {
-					caches = append(caches, w.Informer())
+					caches = append(caches, w.Informer)
 				}
 			}
 			unfiltered := x.watches.Unfiltered()

@@ -49,8 +49,8 @@ func (e *executor) health() health {
 	defer e.mu.Unlock()
 	h, seen := health{}, sets.New[*cache.Informer]()
 	for _, w := range e.watches.Snapshots() {
-		if informer := w.Informer(); !seen.Has(informer) {
-			seen.Insert(informer)
+		if !seen.Has(w.Informer) {
+			seen.Insert(w.Informer)
 			h.objects, h.bytes = h.objects+w.Objects, h.bytes+w.Bytes
 		}
 		p := problem{reasonWatchFailed, fmt.Sprintf("watch %s is %s: %s", strings.TrimPrefix(w.Name, e.prefix), w.State, w.Reason)}

@@ -25,14 +25,11 @@ type Snapshot struct {
 	Bytes, Errors int64
 	// Progress is the backfill's: empty, Waiting, Running, Retrying or Done. BackfillError says why it retries.
 	Progress, BackfillError string
+	// Informer is the watch's cache, which other watches may share. It is nil until the watch has one.
+	Informer *cache.Informer
 
-	informer   *cache.Informer
-	conn       *connection.Connection
-	namespaced bool
+	conn *connection.Connection
 }
-
-// Informer returns the watch's cache, which other watches may share. It is nil until the watch has one.
-func (s Snapshot) Informer() *cache.Informer { return s.informer }
 
 // BackfillDone is the Progress of a backfill with nothing left to do.
 const BackfillDone = "Done"
@@ -44,8 +41,7 @@ func (s *Set) Snapshots() []Snapshot {
 	snapshots := make([]Snapshot, 0, len(s.entries))
 	for _, e := range s.entries {
 		w := e.current
-		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), conn: w.conn, informer: w.informer.Load()}
-		snapshot.namespaced = w.conn.Kinds.Namespaced(w.GroupVersionKind().GroupKind())
+		snapshot := Snapshot{Watch: w.Watch, Status: w.status(), conn: w.conn, Informer: w.informer.Load()}
 		if e.previous != nil && snapshot.Failing() && !w.ready() {
 			snapshot.Reason += " (the watch's previous version still runs)"
 		}
@@ -55,9 +51,9 @@ func (s *Set) Snapshots() []Snapshot {
 		if snapshot.Current() && snapshot.Reason == "" && w.ownerUnknown() {
 			snapshot.Reason = fmt.Sprintf("the owner's kind, %s %s, was not found", w.Owner.APIVersion, w.Owner.Kind)
 		}
-		if snapshot.informer != nil {
-			snapshot.Objects, snapshot.Bytes = snapshot.informer.Size()
-			snapshot.Errors = snapshot.informer.Errors()
+		if snapshot.Informer != nil {
+			snapshot.Objects, snapshot.Bytes = snapshot.Informer.Size()
+			snapshot.Errors = snapshot.Informer.Errors()
 		}
 		if w.Backfill != nil {
 			snapshot.Progress, snapshot.BackfillError = w.progress()
@@ -87,22 +83,22 @@ func (w *watch) progress() (state, why string) {
 // Holds reports whether the watch's cache has an object. The note says why not, or what a cached object's deletion
 // waits for.
 func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached bool, note string) {
-	if !s.Current() && (!s.Partial || slices.Contains(s.informer.FailingNamespaces(), namespace)) {
+	if !s.Current() && (!s.Partial || slices.Contains(s.Informer.FailingNamespaces(), namespace)) {
 		return false, strings.TrimSuffix(fmt.Sprintf("the watch is %s: %s", s.State, s.Reason), ": ")
 	}
-	switch {
-	case s.namespaced && namespace == "":
+	switch namespaced := s.conn.Kinds.Namespaced(s.GroupVersionKind().GroupKind()); {
+	case namespaced && namespace == "":
 		return false, "the kind is namespaced: give NAMESPACE/NAME"
-	case !s.namespaced && namespace != "":
+	case !namespaced && namespace != "":
 		return false, "the kind is cluster-scoped: give the name alone"
 	}
-	if covers, _ := s.informer.Covers(namespace); !covers {
-		if !s.informer.Scope().Shard.Has(namespace) {
+	if covers, _ := s.Informer.Covers(namespace); !covers {
+		if !s.Informer.Scope().Shard.Has(namespace) {
 			return false, "the namespace is another shard's"
 		}
 		return false, "the watch does not look in this namespace"
 	}
-	switch entry, answer := s.informer.Lookup(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer {
+	switch entry, answer := s.Informer.Lookup(ctx, namespace, name, cache.Need{MetadataOnly: true}); answer {
 	case cache.Hit:
 		if meta, err := entry.Metadata(); err == nil && entry.Deleting() && len(meta.Finalizers) > 0 {
 			note = "it is being deleted, and waits for the finalizers " + strings.Join(meta.Finalizers, ", ")
