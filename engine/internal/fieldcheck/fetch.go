@@ -20,17 +20,7 @@ import (
 // fetchTimeout bounds the wait for an aggregated API that hangs.
 const fetchTimeout = 30 * time.Second
 
-// schemas fetches the schemas of each group version once, and decodes only what a path's check takes.
-type schemas struct {
-	// client is nil without a cluster.
-	client    *restjson.Client
-	documents map[schema.GroupVersion]document
-	failures  []string
-	// declared holds the spec's own kinds, which may differ from what the cluster has so far.
-	declared map[schema.GroupVersionKind]*node
-}
-
-// document is the reply for one group version.
+// document is the reply for one group version. It decodes only what a path's check takes.
 type document struct {
 	Components struct {
 		Schemas map[string]*node `json:"schemas"`
@@ -48,18 +38,18 @@ func schemasOf(crds []*crd.Definition) map[schema.GroupVersionKind]*node {
 	return declared
 }
 
-// of returns a schema that allows anything if the server publishes none for the kind, or it cannot be read.
-func (s *schemas) of(ctx context.Context, kind schema.GroupVersionKind) kindSchema {
-	if root := s.declared[kind]; root != nil || s.client == nil {
+// schemaOf returns a schema that allows anything if the server publishes none for the kind, or it cannot be read.
+func (c *Checker) schemaOf(ctx context.Context, kind schema.GroupVersionKind) kindSchema {
+	if root := c.declared[kind]; root != nil || c.client == nil {
 		return kindSchema{root: root}
 	}
-	d, fetched := s.documents[kind.GroupVersion()]
+	d, fetched := c.documents[kind.GroupVersion()]
 	if !fetched {
 		var err error
-		if d, err = s.fetch(ctx, kind.GroupVersion()); err != nil {
-			s.failures = append(s.failures, fmt.Sprintf("the fields of %s were not checked: reading its schemas: %v", kind.GroupVersion(), err))
+		if d, err = c.fetch(ctx, kind.GroupVersion()); err != nil {
+			c.failures = append(c.failures, fmt.Sprintf("the fields of %s were not checked: reading its schemas: %v", kind.GroupVersion(), err))
 		}
-		s.documents[kind.GroupVersion()] = d
+		c.documents[kind.GroupVersion()] = d
 	}
 	for _, n := range d.Components.Schemas {
 		if n != nil && slices.Contains(n.Kinds, metav1.GroupVersionKind(kind)) {
@@ -69,14 +59,14 @@ func (s *schemas) of(ctx context.Context, kind schema.GroupVersionKind) kindSche
 	return kindSchema{}
 }
 
-func (s *schemas) fetch(ctx context.Context, gv schema.GroupVersion) (document, error) {
+func (c *Checker) fetch(ctx context.Context, gv schema.GroupVersion) (document, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	prefix := "/openapi/v3/apis/"
 	if gv.Group == "" {
 		prefix = "/openapi/v3/api/"
 	}
-	d, err := restjson.Get[document](ctx, s.client, prefix+gv.String())
+	d, err := restjson.Get[document](ctx, c.client, prefix+gv.String())
 	if apierrors.IsNotFound(err) {
 		err = nil
 	} else if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {

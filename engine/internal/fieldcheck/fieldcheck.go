@@ -25,19 +25,27 @@ import (
 )
 
 // Checker checks paths against one cluster. It is not safe for concurrent use.
-type Checker struct{ schemas *schemas }
+type Checker struct {
+	// client is nil without a cluster.
+	client *restjson.Client
+	// documents holds the schemas of each group version, which are fetched once.
+	documents map[schema.GroupVersion]document
+	failures  []string
+	// declared holds the spec's own kinds, which may differ from what the cluster has so far.
+	declared map[schema.GroupVersionKind]*node
+}
 
 // New sends no request. The CRDs take the place of the cluster's schemas for their kinds.
 func New(config *rest.Config, crds []*crd.Definition) (*Checker, error) {
 	client, err := restjson.New(config)
-	return &Checker{&schemas{client: client, documents: map[schema.GroupVersion]document{}, declared: schemasOf(crds)}}, err
+	return &Checker{client: client, documents: map[schema.GroupVersion]document{}, declared: schemasOf(crds)}, err
 }
 
 // Offline returns a checker that knows only the kinds of these CRDs, and does not ask what a watch keeps.
-func Offline(crds []*crd.Definition) *Checker { return &Checker{&schemas{declared: schemasOf(crds)}} }
+func Offline(crds []*crd.Definition) *Checker { return &Checker{declared: schemasOf(crds)} }
 
 // Unchecked says which of the schemas that were needed could not be read. Their kinds were allowed any field.
-func (c *Checker) Unchecked() []string { return c.schemas.failures }
+func (c *Checker) Unchecked() []string { return c.failures }
 
 // Declared checks a path in a whole object.
 func (c *Checker) Declared(ctx context.Context, kind schema.GroupVersionKind, path []string) error {
@@ -64,7 +72,7 @@ func (c *Checker) named(ctx context.Context, kind schema.GroupVersionKind, field
 		return err
 	}
 	for {
-		_, m := c.schemas.of(ctx, kind).walk(path)
+		_, m := c.schemaOf(ctx, kind).walk(path)
 		if m == nil {
 			return nil
 		}
@@ -77,11 +85,11 @@ func (c *Checker) named(ctx context.Context, kind schema.GroupVersionKind, field
 
 // Cached checks a path in an object as a watch holds it.
 func (c *Checker) Cached(ctx context.Context, w watchconfig.Watch, path []string) error {
-	keys, m := c.schemas.of(ctx, w.GroupVersionKind()).walk(path)
+	keys, m := c.schemaOf(ctx, w.GroupVersionKind()).walk(path)
 	switch {
 	case m != nil:
 		return m.explain(w.GroupVersionKind(), path)
-	case c.schemas.client == nil, len(keys) == 0, keys[0] == "apiVersion", keys[0] == "kind":
+	case c.client == nil, len(keys) == 0, keys[0] == "apiVersion", keys[0] == "kind":
 		return nil
 	case keys[0] == "metadata":
 		if len(keys) > 1 && keys[1] == "managedFields" {
