@@ -198,10 +198,7 @@ func names(c *x509.Certificate) []string {
 }
 
 func encodeCerts(certs ...*x509.Certificate) []byte {
-	var out []byte
-	for _, c := range certs {
-		out = append(out, pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: c.Raw})...)
-	}
+	out, _ := certutil.EncodeCertificates(certs...) // It writes to memory, which cannot fail.
 	return out
 }
 
