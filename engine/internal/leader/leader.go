@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/watchwright/watchwright/internal/object"
@@ -48,9 +49,9 @@ type Elector struct {
 	nextTerm chan struct{}
 }
 
-// Lease names the Lease that the process competes for. Both are empty if there is no election.
-func (e *Elector) Lease() (namespace, name string) {
-	return e.config.Namespace, LeaseName(e.config.Name, e.config.Shard)
+// Lease names the Lease that the process competes for. It is zero if there is no election.
+func (e *Elector) Lease() types.NamespacedName {
+	return types.NamespacedName{Namespace: e.config.Namespace, Name: LeaseName(e.config.Name, e.config.Shard)}
 }
 
 // New checks the timing.

@@ -43,7 +43,7 @@ type lock struct {
 // acquire tries to take the Lease until it succeeds or ctx ends.
 func (l *lock) acquire(ctx context.Context) bool {
 	c := l.elector.config
-	c.Log.Info("waiting for the Lease", "lease", c.Namespace+"/"+l.name())
+	c.Log.Info("waiting for the Lease", "lease", l.elector.Lease().String())
 	for {
 		if l.attempt(ctx); l.held {
 			return true
@@ -68,7 +68,7 @@ func (l *lock) attempt(ctx context.Context) {
 	defer cancel()
 	err := l.takeOrRenew(bounded)
 	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
-		c.Log.Error("cannot take or renew the Lease", "lease", c.Namespace+"/"+l.name(), "error", err)
+		c.Log.Error("cannot take or renew the Lease", "lease", l.elector.Lease().String(), "error", err)
 	}
 }
 
@@ -176,7 +176,7 @@ func (l *lock) release(ctx context.Context) error {
 	})
 }
 
-func (l *lock) name() string { return LeaseName(l.elector.config.Name, l.elector.config.Shard) }
+func (l *lock) name() string { return l.elector.Lease().Name }
 
 func (l *lock) collection() string {
 	return "/apis/coordination.k8s.io/v1/namespaces/" + l.elector.config.Namespace + "/leases"
