@@ -81,26 +81,20 @@ func (p *planner) evaluate(ctx context.Context, obj *unstructured.Unstructured) 
 
 // list chooses the watch as [watchedSource.list] does.
 func (p *planner) list(ctx context.Context, in *input, s related.Selection, resource engine.Resource) iter.Seq2[json.RawMessage, error] {
-	return func(yield func(json.RawMessage, error) bool) {
-		_, known := p.inputs[s.Query()]
-		found, err := p.input(ctx, s.Query())
-		if err != nil {
-			yield(nil, err)
-		} else if !known {
-			candidates := p.handler.watchesFor(in, s, resource)
-			w := candidates[slices.IndexFunc(candidates, func(c candidate) bool {
-				return len(p.watches) < c.limit || p.watches[fmt.Sprint(c.Watch)].Name != ""
-			})].Watch
-			if key := fmt.Sprint(w); p.watches[key].Name == "" {
-				w.Name = rowName(p.handler.nodes[slices.IndexFunc(p.handler.nodes, func(n *node) bool { return n.input == in })])
-				p.watches[key] = w
-			}
+	_, known := p.inputs[s.Query()]
+	found := p.previewer.list(ctx, in, s, resource)
+	if _, read := p.inputs[s.Query()]; read && !known {
+		candidates := p.handler.watchesFor(in, s, resource)
+		w := candidates[slices.IndexFunc(candidates, func(c candidate) bool {
+			return len(p.watches) < c.limit || p.watches[fmt.Sprint(c.Watch)].Name != ""
+		})].Watch
+		if key := fmt.Sprint(w); p.watches[key].Name == "" {
+			w.Name = rowName(p.handler.nodes[slices.IndexFunc(p.handler.nodes, func(n *node) bool { return n.input == in })])
+			p.watches[key] = w
 		}
-		_ = slices.ContainsFunc(found, func(data json.RawMessage) bool { return !yield(data, nil) })
 	}
+	return found
 }
-
-func (*planner) saw(*unstructured.Unstructured) {}
 
 func (*planner) upToDate(context.Context, *desiredChild) (bool, error) { return true, nil }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
+	"github.com/watchwright/watchwright/handlers/internal/related"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/handlers/simulation"
 	"github.com/watchwright/watchwright/internal/crd"
@@ -123,23 +125,27 @@ func (v *previewer) declaration(kind schema.GroupVersionKind) *crd.Definition {
 	return nil
 }
 
-// input reads each selection once, however many objects have it as an input.
-func (v *previewer) input(ctx context.Context, q engine.Query) ([]json.RawMessage, error) {
+// list reads each selection once, however many objects have it as an input.
+func (v *previewer) list(ctx context.Context, _ *input, s related.Selection, _ engine.Resource) iter.Seq2[json.RawMessage, error] {
+	q := s.Query()
 	found, known := v.inputs[q]
-	if known {
-		return found, nil
+	if !known {
+		err := v.each(ctx, q, func(obj *unstructured.Unstructured) error {
+			data, err := json.Marshal(obj.Object)
+			found = append(found, data)
+			return err
+		})
+		if err != nil {
+			return func(yield func(json.RawMessage, error) bool) { yield(nil, err) }
+		}
+		v.inputs[q] = found
 	}
-	err := v.each(ctx, q, func(obj *unstructured.Unstructured) error {
-		data, err := json.Marshal(obj.Object)
-		found = append(found, data)
-		return err
-	})
-	if err != nil {
-		return nil, err
+	return func(yield func(json.RawMessage, error) bool) {
+		_ = slices.ContainsFunc(found, func(data json.RawMessage) bool { return !yield(data, nil) })
 	}
-	v.inputs[q] = found
-	return found, nil
 }
+
+func (*previewer) saw(*unstructured.Unstructured) {}
 
 // handlerPreview describes what one handler would do.
 type handlerPreview struct {

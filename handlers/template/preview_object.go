@@ -2,18 +2,14 @@ package template
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
-	"github.com/watchwright/watchwright/handlers/internal/related"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
@@ -24,18 +20,6 @@ type objectPreview struct {
 	children *children.Preview
 	// heldSecret says that the object has values from a Secret, whatever the template does now.
 	heldSecret bool
-}
-
-func (o *objectPreview) saw(*unstructured.Unstructured) {}
-
-func (o *objectPreview) list(ctx context.Context, _ *input, s related.Selection, _ engine.Resource) iter.Seq2[json.RawMessage, error] {
-	return func(yield func(json.RawMessage, error) bool) {
-		found, err := o.input(ctx, s.Query())
-		if err != nil {
-			yield(nil, err)
-		}
-		_ = slices.ContainsFunc(found, func(data json.RawMessage) bool { return !yield(data, nil) })
-	}
 }
 
 func (o *objectPreview) upToDate(_ context.Context, c *desiredChild) (bool, error) {
