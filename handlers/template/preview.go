@@ -190,27 +190,19 @@ func (h *handlerPreview) run(ctx context.Context, feeding []watchconfig.Watch) e
 }
 
 // eachWithInventory visits the objects of a watch's kind that have the handler's inventory, whether or not it selects them.
-func (h *handlerPreview) eachWithInventory(ctx context.Context, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) (err error) {
+func (h *handlerPreview) eachWithInventory(ctx context.Context, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) error {
 	if w.AllKinds() || w.LabelSelector+w.AnnotationSelector+w.FieldSelector+w.NamespaceSelector == "" {
 		return nil
 	}
-	namespaces := w.Namespaces
-	if len(namespaces) == 0 {
-		namespaces = []string{""}
-	}
-	var found []*unstructured.Unstructured
-	for i := 0; err == nil && i < len(namespaces); i++ {
-		err = h.eachMetadata(ctx, engine.Query{Kind: w.GroupVersionKind(), Namespace: namespaces[i]}, func(obj *unstructured.Unstructured) error {
-			if obj.GetAnnotations()[wellknown.InventoryPrefix+h.entry.StoredName()] != "" {
-				found = append(found, obj)
+	each := func(ctx context.Context, q engine.Query, found func(*unstructured.Unstructured) error) error {
+		return h.eachMetadata(ctx, q, func(obj *unstructured.Unstructured) error {
+			if obj.GetAnnotations()[wellknown.InventoryPrefix+h.entry.StoredName()] == "" {
+				return nil
 			}
-			return nil
+			return found(obj)
 		})
 	}
-	for i := 0; err == nil && i < len(found); i++ {
-		err = visit(found[i])
-	}
-	return err
+	return simulation.EachSelected(ctx, each, watchconfig.Watch{APIVersion: w.APIVersion, Kind: w.Kind, Namespaces: w.Namespaces}, visit)
 }
 
 // eachSelected visits the objects that a watch selects.
