@@ -2,7 +2,6 @@ package template
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -42,16 +41,6 @@ func (r *reconciler) readiness(err error) (status metav1.ConditionStatus, reason
 		return metav1.ConditionFalse, reasonChildNotReady, r.rollout.Message
 	}
 	return metav1.ConditionTrue, reasonReconciled, "Every child is up to date and ready"
-}
-
-// withReadyCondition returns a status with the condition that readyCondition names. It may modify status.
-func (r *reconciler) withReadyCondition(ctx context.Context, status map[string]any, passErr error) (map[string]any, error) {
-	resource, err := r.client.Describe(ctx, r.parent.Ref.Kind.GroupVersion(), r.parent.Ref.Kind.Kind)
-	if err != nil {
-		return nil, err
-	}
-	r.setReadyCondition(status, r.parent.Object, resource, passErr, time.Now())
-	return status, nil
 }
 
 // setReadyCondition sets the condition in status, which is about to be written to object.

@@ -118,13 +118,6 @@ func (v *previewer) run(ctx context.Context, spec *watchconfig.Spec, handlerType
 	return v.changes, nil
 }
 
-func (v *previewer) declaration(kind schema.GroupVersionKind) *crd.Definition {
-	if i := slices.IndexFunc(v.declared, func(d *crd.Definition) bool { return d.Defines() == kind }); i >= 0 {
-		return v.declared[i]
-	}
-	return nil
-}
-
 // list reads each selection once, however many objects have it as an input.
 func (v *previewer) list(ctx context.Context, _ *input, s related.Selection, _ engine.Resource) iter.Seq2[json.RawMessage, error] {
 	q := s.Query()
@@ -165,8 +158,8 @@ func (h *handlerPreview) run(ctx context.Context, feeding []watchconfig.Watch) e
 				return nil
 			}
 			seen.Insert(keyOf(obj))
-			if d := h.declaration(obj.GroupVersionKind()); d != nil {
-				_ = d.Schema().Admit(obj.Object) // Only the defaults matter. The plan command reports a schema that is too narrow.
+			if i := slices.IndexFunc(h.declared, func(d *crd.Definition) bool { return d.Defines() == obj.GroupVersionKind() }); i >= 0 {
+				_ = h.declared[i].Schema().Admit(obj.Object) // Only the defaults matter. The plan command reports a schema that is too narrow.
 			}
 			(&objectPreview{handlerPreview: h, object: obj}).run(ctx, selected)
 			return ctx.Err()

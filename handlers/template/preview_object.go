@@ -122,7 +122,7 @@ func (o *objectPreview) addTemplate(ctx context.Context, selected bool) error {
 			o.addFate(live)
 		}
 	}
-	if fields := statusDifferences(o.status, o.object, r.status, o.heldSecret); r.status != nil && len(fields) > 0 {
+	if fields := statusDifferences(o.status, o.object, r.status, o.heldSecret); len(fields) > 0 {
 		o.add(Change{Action: SetStatus, Fields: fields})
 	}
 	if r.due {

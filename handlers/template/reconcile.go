@@ -194,11 +194,10 @@ func (r *reconciler) write(ctx context.Context) (objectChanged bool, err error) 
 	}
 	plan, err := r.plan(ctx)
 	if err == nil {
-		settled := (&watchedSource{reconciler: r}).settled
-		missing := slices.DeleteFunc(slices.Clone(r.latest.desired), func(c *desiredChild) bool { return c.live != nil || settled(c) })
+		missing := slices.DeleteFunc(slices.Clone(r.latest.desired), func(c *desiredChild) bool { return c.live != nil || r.settled(c) })
 		r.outcome, err = r.parent.Sync(ctx, plan)
 		// If an object that existed is used in place of a child, no event tells what waits for that child.
-		r.outcome.Changed = r.outcome.Changed || slices.ContainsFunc(missing, settled)
+		r.outcome.Changed = r.outcome.Changed || slices.ContainsFunc(missing, r.settled)
 	}
 	// The status would be out of date at once if it read children that have just changed.
 	err = errors.Join(patchErr, err)
@@ -210,15 +209,21 @@ func (r *reconciler) write(ctx context.Context) (objectChanged bool, err error) 
 	return r.readsStatus && r.parent.Object.GetResourceVersion() != version, errors.Join(err, statusErr)
 }
 
+func (r *reconciler) settled(c *desiredChild) bool {
+	return r.parent.Settled(refOf(c.object), c.node.child.policy.Method())
+}
+
 // writeStatus adds the ready condition for a pass that has ended with passErr. A nil status stands for the object's present one.
-func (r *reconciler) writeStatus(ctx context.Context, status map[string]any, passErr error) (err error) {
+func (r *reconciler) writeStatus(ctx context.Context, status map[string]any, passErr error) error {
 	if status == nil {
 		status = statusOf(r.parent.Object.Object)
 	}
 	if r.readyCondition != "" {
-		if status, err = r.withReadyCondition(ctx, status, passErr); err != nil {
+		resource, err := r.client.Describe(ctx, r.parent.Ref.Kind.GroupVersion(), r.parent.Ref.Kind.Kind)
+		if err != nil {
 			return err
 		}
+		r.setReadyCondition(status, r.parent.Object, resource, passErr, time.Now())
 	}
 	return withoutSecrets(r.status, r.parent.SetSharedStatus(ctx, status))
 }

@@ -40,10 +40,6 @@ func (s *watchedSource) upToDate(ctx context.Context, c *desiredChild) (bool, er
 	return s.parent.Unchanged(ctx, c.asChild().Desired())
 }
 
-func (s *watchedSource) settled(c *desiredChild) bool {
-	return s.parent.Settled(refOf(c.object), c.node.child.policy.Method())
-}
-
 // list reads only once the watch has synced. An earlier read would cost a request, and could miss a deletion.
 func (s *watchedSource) list(ctx context.Context, in *input, selection related.Selection, resource engine.Resource) iter.Seq2[json.RawMessage, error] {
 	parent := s.parent.Ref.Key()
