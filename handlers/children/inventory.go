@@ -118,3 +118,10 @@ func (inv inventory) stage(e entry) int {
 	}
 	return stageOrdinary
 }
+
+// inRemovalOrder returns the entries with the last stage first.
+func (inv inventory) inRemovalOrder() []entry {
+	entries := inv.sorted()
+	slices.SortStableFunc(entries, func(a, b entry) int { return inv.stage(b) - inv.stage(a) })
+	return entries
+}

@@ -102,10 +102,8 @@ func stays(e entry, live metav1.Object) bool { return kept(live) || HoldsData(e.
 func (p *offlineParent) eachChild(ctx context.Context, successor handlerName, visit func(entry, *metav1.PartialObjectMetadata) error) error {
 	renamed := *p.owner
 	renamed.handler = cmp.Or(successor, p.handler)
-	entries := p.inventory.sorted()
-	slices.SortStableFunc(entries, func(a, b entry) int { return p.inventory.stage(b) - p.inventory.stage(a) })
 	var errs []error
-	for _, e := range entries {
+	for _, e := range p.inventory.inRemovalOrder() {
 		err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 			live, err := p.child(e).Get(ctx, e.name, metav1.GetOptions{})
 			if err != nil || !p.owns(e.id, live) && !renamed.owns(e.id, live) {

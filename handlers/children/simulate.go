@@ -100,7 +100,6 @@ func (s *Simulation) write(c *child, live *unstructured.Unstructured, outdated b
 		if live != nil {
 			marked = s.owner.marked(c, live, c.desired)
 			if replicas, stay := LeftReplicas(c.body, live); stay {
-				marked = marked.DeepCopy()
 				_ = unstructured.SetNestedField(marked.Object, replicas, "spec", "replicas") // A spec that is not a map is left for the test to find.
 			}
 		}
@@ -134,31 +133,26 @@ func (s *Simulation) write(c *child, live *unstructured.Unstructured, outdated b
 func (s *Simulation) prune(wanted inventory, fateOf func(entry, *unstructured.Unstructured) Fate) error {
 	// The stages go in reverse, so that a Namespace or CRD is decided after what it holds.
 	staying := inventory{}
-	for stage := stages - 1; stage >= 0; stage-- {
-		for _, e := range s.owner.inventory.sorted() {
-			if s.owner.inventory.stage(e) != stage {
+	for _, e := range s.owner.inventory.inRemovalOrder() {
+		live := s.cluster.Get(e.ref().Key())
+		switch {
+		case wanted.has(e.id):
+			continue
+		case live == nil || !s.Owns(live):
+			if s.rules.remembers(&s.owner.record, e, s.progress) {
 				continue
 			}
-			live := s.cluster.Get(e.ref().Key())
-			switch {
-			case wanted.has(e.id):
-				continue
-			case live == nil || !s.Owns(live):
-				if s.rules.remembers(&s.owner.record, e, s.progress) {
-					continue
-				}
-			case fateOf(e, live).stays():
-				continue
-			case fateOf(e, live) == Deleted && !wanted.holdsAnythingIn(e.id) && !staying.holdsAnythingIn(e.id):
-				s.cluster.Delete(e.ref().Key())
-			default:
-				staying[e.id] = e
-				if _, err := s.cluster.Merge(e.ref().Key(), map[string]any{"metadata": s.owner.withoutMarks(live)}); err != nil {
-					return err
-				}
+		case fateOf(e, live).stays():
+			continue
+		case fateOf(e, live) == Deleted && !wanted.holdsAnythingIn(e.id) && !staying.holdsAnythingIn(e.id):
+			s.cluster.Delete(e.ref().Key())
+		default:
+			staying[e.id] = e
+			if _, err := s.cluster.Merge(e.ref().Key(), map[string]any{"metadata": s.owner.withoutMarks(live)}); err != nil {
+				return err
 			}
-			s.owner.forget(e.id)
 		}
+		s.owner.forget(e.id)
 	}
 	return nil
 }
