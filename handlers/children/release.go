@@ -23,10 +23,6 @@ const (
 // Release takes the handler's inventory and finalizer off every parent, and releases the children. With prune it deletes those
 // that neither hold data nor are kept. Call it from the handler's [engine.Releaser] method.
 func (m *Manager) Release(ctx context.Context, prune bool) error {
-	how := releaseChildren
-	if prune {
-		how = pruneChildren
-	}
 	var errs []error
 	for _, w := range m.parents {
 		for meta, err := range m.listParents(ctx, w) {
@@ -34,7 +30,7 @@ func (m *Manager) Release(ctx context.Context, prune bool) error {
 				break
 			}
 			if err == nil && (meta.Annotations[m.name.inventoryKey()] != "" || slices.Contains(meta.Finalizers, m.finalizers.own)) {
-				err = m.releaseParent(ctx, engine.Ref{Kind: w.GroupVersionKind(), Namespace: meta.Namespace, Name: meta.Name}, how)
+				err = m.releaseParent(ctx, engine.Ref{Kind: w.GroupVersionKind(), Namespace: meta.Namespace, Name: meta.Name}, prune)
 			}
 			errs = append(errs, err)
 		}
@@ -42,16 +38,16 @@ func (m *Manager) Release(ctx context.Context, prune bool) error {
 	return errors.Join(errs...)
 }
 
-func (m *Manager) releaseParent(ctx context.Context, ref engine.Ref, how removal) error {
+func (m *Manager) releaseParent(ctx context.Context, ref engine.Ref, prune bool) error {
 	p := m.newParent(ref)
-	p.removal = how
 	if err := m.readParent(ctx, ref, p.Object); apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if p.paused() {
-		p.removal = releaseChildren
+	p.removal = releaseChildren
+	if prune && !p.paused() {
+		p.removal = pruneChildren
 	}
 	if err := p.load(&parentState{}); err != nil {
 		return fmt.Errorf("%s: %w", ref, err)
