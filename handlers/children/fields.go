@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v6/value"
 )
@@ -180,23 +181,20 @@ func (o owners) granular() bool { return !o.ours.Empty() || !o.theirs.Empty() }
 
 // listKeys returns the sorted names of the fields that identify the items of a granular list. A set has none.
 func (o owners) listKeys() []string {
-	var names []string
+	names := sets.New[string]()
 	add := func(element fieldpath.PathElement) {
 		if element.Key == nil {
 			return
 		}
 		for _, field := range *element.Key {
-			if !slices.Contains(names, field.Name) {
-				names = append(names, field.Name)
-			}
+			names.Insert(field.Name)
 		}
 	}
 	for _, set := range []*fieldpath.Set{o.ours, o.theirs} {
 		set.Members.Iterate(add)
 		set.Children.Iterate(add)
 	}
-	slices.Sort(names)
-	return names
+	return sets.List(names)
 }
 
 // elementOf returns the path element of an item in a list with these keys.
