@@ -56,7 +56,7 @@ type config struct {
 
 	timeout    time.Duration
 	childKinds []schema.GroupVersionKind
-	policies   map[schema.GroupVersionKind]rollout.Policy
+	policies   map[schema.GroupKind]rollout.Policy
 	// rolling is set if some kind has a rolling strategy.
 	rolling bool
 	// seesSecrets is set if the hook can be sent a Secret, even if only its own child.
@@ -122,7 +122,7 @@ func (c *config) complete(parents []schema.GroupVersionKind) error {
 			note("timeout", fmt.Errorf("%q is not a positive duration, such as 10s", c.Timeout))
 		}
 	}
-	c.policies = map[schema.GroupVersionKind]rollout.Policy{}
+	c.policies = map[schema.GroupKind]rollout.Policy{}
 	for i, rule := range c.Children {
 		note(fmt.Sprintf("children[%d]", i), c.declare(rule))
 	}
@@ -160,12 +160,7 @@ func (c *config) allowsNamespace(parentNamespace, namespace string) bool {
 }
 
 func (c *config) prunePolicy(child engine.Key, _ string) children.PrunePolicy {
-	for kind, policy := range c.policies {
-		if kind.Group == child.Group && kind.Kind == child.Kind {
-			return policy.Prune
-		}
-	}
-	return ""
+	return c.policies[schema.GroupKind{Group: child.Group, Kind: child.Kind}].Prune
 }
 
 func (c *config) declare(rule childRule) error {
@@ -173,13 +168,11 @@ func (c *config) declare(rule childRule) error {
 		return err
 	}
 	kind := rule.gvk()
-	for other := range c.policies {
-		if other.GroupKind() == kind.GroupKind() {
-			return fmt.Errorf("%s is declared twice", rule.Kind)
-		}
+	if _, twice := c.policies[kind.GroupKind()]; twice {
+		return fmt.Errorf("%s is declared twice", rule.Kind)
 	}
 	rule.UpdateStrategy = cmp.Or(rule.UpdateStrategy, children.OnDelete)
-	c.childKinds, c.policies[kind], c.rolling = append(c.childKinds, kind), rule.Policy, c.rolling || rule.Rolling()
+	c.childKinds, c.policies[kind.GroupKind()], c.rolling = append(c.childKinds, kind), rule.Policy, c.rolling || rule.Rolling()
 	return rule.Validate(kind.GroupKind())
 }
 

@@ -136,8 +136,7 @@ func (r *reply) desired(c *config, parent metav1.Object, live liveChildren) ([]r
 		if kind.Kind == "" || kind.Version == "" {
 			return nil, fmt.Errorf("object %d: it needs an apiVersion and a kind", i+1)
 		}
-		policy, declared := c.policies[kind]
-		if !declared {
+		if !slices.Contains(c.childKinds, kind) {
 			return nil, fmt.Errorf("object %d (%s %q): %s %s is not a declared kind", i+1, kind.Kind, obj.GetName(), obj.GetAPIVersion(), kind.Kind)
 		}
 		namespaced := engine.Ref{Kind: kind, Namespace: cmp.Or(obj.GetNamespace(), parent.GetNamespace()), Name: obj.GetName()}
@@ -145,7 +144,7 @@ func (r *reply) desired(c *config, parent metav1.Object, live liveChildren) ([]r
 		if c.GenerateSelector {
 			labelWithParentUID(obj, parent)
 		}
-		desired = append(desired, rollout.Child{Object: obj, Live: existing, Policy: policy, Sensitive: c.AllowSecrets, Handover: c.handover(parent, obj)})
+		desired = append(desired, rollout.Child{Object: obj, Live: existing, Policy: c.policies[kind.GroupKind()], Sensitive: c.AllowSecrets, Handover: c.handover(parent, obj)})
 	}
 	return desired, nil
 }

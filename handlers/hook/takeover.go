@@ -51,7 +51,7 @@ func (c *config) handover(parent metav1.Object, desired *unstructured.Unstructur
 	}
 	// If the hook sends back what it was shown, the annotation would come to hold itself.
 	echoed := desired.GetResourceVersion() != "" || desired.GetAnnotations()[lastAppliedAnnotation] != ""
-	if c.policies[desired.GroupVersionKind()].Method() != children.Recreate || echoed {
+	if c.policies[desired.GroupVersionKind().GroupKind()].Method() != children.Recreate || echoed {
 		return annotations
 	}
 	applied := desired.DeepCopy()
