@@ -25,11 +25,10 @@ func decode(body []byte, reply any) error {
 		return err
 	}
 	err := kjson.Unmarshal(body, reply)
-	var wrongType *json.UnmarshalTypeError
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case errors.As(err, &wrongType) && wrongType.Field != "":
+	}
+	if wrongType, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrongType.Field != "" {
 		return fmt.Errorf("the reply's %s has the wrong type", wrongType.Field)
 	}
 	return errors.New("the reply holds a value that is out of range")

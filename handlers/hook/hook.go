@@ -131,14 +131,12 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 		if err == nil {
 			return result, nil
 		}
-		var throttled throttledError
-		if errors.As(err, &throttled) {
+		if throttled, ok := errors.AsType[throttledError](err); ok {
 			state.notBefore = time.Now().Add(throttled.wait)
 			return engine.Result{RequeueAfter: throttled.wait}, err
 		}
 		reason := reasonSyncFailed
-		var withReason eventError
-		if errors.As(err, &withReason) {
+		if withReason, ok := errors.AsType[eventError](err); ok {
 			reason = withReason.reason
 		}
 		if !errors.Is(err, children.ErrParentChanged) && ctx.Err() == nil {

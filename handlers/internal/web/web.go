@@ -126,8 +126,7 @@ func (t *Transport) replace(next *http.Transport) {
 
 // WithoutURL strips the URL from an HTTP client's error, because its query may hold a credential.
 func WithoutURL(err error) error {
-	var wrapper *url.Error
-	if errors.As(err, &wrapper) {
+	if wrapper, ok := errors.AsType[*url.Error](err); ok {
 		return wrapper.Err
 	}
 	return err
