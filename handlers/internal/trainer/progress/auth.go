@@ -25,11 +25,6 @@ var (
 // reviewTTL is how long the result of a review is reused. The API server caches its own for as long.
 const reviewTTL = 10 * time.Second
 
-type review struct {
-	allowed bool
-	expires time.Time
-}
-
 // authorize returns nil if the Authorization header holds a token that may write the job's status.
 func (s *Server) authorize(ctx context.Context, header string, job engine.Ref) error {
 	words := strings.Fields(header)
@@ -38,19 +33,18 @@ func (s *Server) authorize(ctx context.Context, header string, job engine.Ref) e
 	}
 	key := sha256.Sum256(fmt.Appendf(nil, "%q %q %s", job.Namespace, job.Name, words[1]))
 	cached, _ := s.reviewed.Get(key)
-	result, _ := cached.(review)
-	if time.Now().After(result.expires) {
-		if err := wait(ctx, s.reviews); err != nil {
+	allowed, found := cached.(bool)
+	if !found {
+		err := wait(ctx, s.reviews)
+		if err != nil {
 			return err
 		}
-		allowed, err := s.review(ctx, words[1], job)
-		if err != nil {
+		if allowed, err = s.review(ctx, words[1], job); err != nil {
 			return s.internalError(job, err)
 		}
-		result = review{allowed, time.Now().Add(reviewTTL)}
-		s.reviewed.Add(key, result)
+		s.reviewed.Add(key, allowed, reviewTTL)
 	}
-	if !result.allowed {
+	if !allowed {
 		return errForbidden
 	}
 	return nil

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/utils/lru"
 
 	"github.com/watchwright/watchwright/engine"
@@ -47,7 +48,7 @@ type Server struct {
 	log    *slog.Logger
 
 	total, reviews *rate.Limiter
-	reviewed       *lru.Cache
+	reviewed       *cache.LRUExpireCache
 
 	// mu makes finding or adding a job's limiter one step.
 	mu       sync.Mutex
@@ -57,7 +58,7 @@ type Server struct {
 // NewServer returns a server that is not listening yet.
 func NewServer(client *engine.Client, log *slog.Logger) *Server {
 	return &Server{
-		client: client, log: log, reviewed: lru.New(cacheSize), limiters: lru.New(cacheSize),
+		client: client, log: log, reviewed: cache.NewLRUExpireCache(cacheSize), limiters: lru.New(cacheSize),
 		total: rate.NewLimiter(totalRate, totalBurst), reviews: rate.NewLimiter(reviewRate, reviewBurst),
 	}
 }
