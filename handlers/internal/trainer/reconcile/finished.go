@@ -32,13 +32,10 @@ func (r *jobReconcile) cleanUp(ctx context.Context) error {
 }
 
 func (r *jobReconcile) removeExpiredJobSet(ctx context.Context) error {
-	if !r.deadlineExceeded() || r.jobSet == nil || r.jobSet.DeletionTimestamp != nil {
+	if !r.deadlineExceeded() || r.jobSet == nil {
 		return nil
 	}
-	if err := ignoreNotFound(r.client.Delete(ctx, r.jobSetRef(), r.jobSet.UID, engine.DeleteOptions{})); err != nil {
-		return fmt.Errorf("deleting %s: %w", r.jobSetRef(), err)
-	}
-	return nil
+	return r.release(ctx, r.jobSetRef(), &r.jobSet.ObjectMeta)
 }
 
 // loadNeedsIfPossible loads what the job's runtime needs, if it still has a usable snapshot.
