@@ -172,15 +172,12 @@ func (r *jobReconcile) syncChildren(ctx context.Context) error {
 	case r.jobSet != nil && r.job.Spec.Suspend:
 		err = r.suspendJobSet(ctx, err)
 	case r.jobSet == nil && err == nil:
-		err = r.preventRerun(ctx)
+		if err = r.preventRerun(ctx); err == nil {
+			err = r.checkSupported(ctx)
+		}
 	}
 	if err != nil {
 		return err
-	}
-	if r.jobSet == nil {
-		if err := r.checkSupported(ctx); err != nil {
-			return err
-		}
 	}
 	if err := r.ensureMPI(ctx); err != nil {
 		return err
