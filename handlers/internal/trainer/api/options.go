@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -52,12 +53,8 @@ func (o Options) Validate() field.ErrorList {
 
 // With returns the options as an object's annotations override them.
 func (o Options) With(annotations map[string]string) Options {
-	if v := annotations[MPIImplementationAnnotation]; v != "" {
-		o.MPIImplementation = v
-	}
-	if v := annotations[SSHKeyModeAnnotation]; v != "" {
-		o.SSHKeyMode = v
-	}
+	o.MPIImplementation = cmp.Or(annotations[MPIImplementationAnnotation], o.MPIImplementation)
+	o.SSHKeyMode = cmp.Or(annotations[SSHKeyModeAnnotation], o.SSHKeyMode)
 	return o
 }
 
