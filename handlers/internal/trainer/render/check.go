@@ -151,8 +151,8 @@ func (b *builder) checkVolcano(v *Result) {
 	if queue, set := b.JobSet.Annotations[queueAnnotation]; set && queue == "" {
 		v.Errors = append(v.Errors, field.Invalid(specPath.Child("annotations").Key(queueAnnotation), queue, "the JobSet's queue must not be empty"))
 	}
-	for i := range b.spec.ReplicatedJobs {
-		if class := b.spec.ReplicatedJobs[i].Pod().Spec.PriorityClassName; class != "" && !slices.Contains(v.PriorityClasses, class) {
+	for _, j := range b.spec.ReplicatedJobs {
+		if class := j.Pod().Spec.PriorityClassName; class != "" && !slices.Contains(v.PriorityClasses, class) {
 			v.PriorityClasses = append(v.PriorityClasses, class)
 		}
 	}
@@ -160,8 +160,7 @@ func (b *builder) checkVolcano(v *Result) {
 
 // checkNames leaves room in a DNS label for the longest pod name and its random suffix.
 func (b *builder) checkNames(v *Result) {
-	for i := range b.spec.ReplicatedJobs {
-		j := &b.spec.ReplicatedJobs[i]
+	for _, j := range b.spec.ReplicatedJobs {
 		pod := fmt.Sprintf("%s-%s-%d-%d-xxxxx", b.job.Name, j.Name, j.NumReplicas()-1, max(*j.Template.Spec.Parallelism-1, 0))
 		if over := len(pod) - validation.DNS1035LabelMaxLength; over > 0 {
 			v.Errors = append(v.Errors, field.Invalid(field.NewPath("metadata", "name"), b.job.Name,

@@ -100,8 +100,8 @@ func (p *Plan) PodGroup(set *api.JobSet) (*api.PodGroup, error) {
 		group.TypeMeta = api.TypeMeta(api.VolcanoGroupKind)
 		group.Spec.Queue = p.JobSet.Annotations[queueAnnotation]
 		group.Spec.NetworkTopology = policy.Volcano.NetworkTopology
-		for i := range set.Spec.ReplicatedJobs {
-			if class := set.Spec.ReplicatedJobs[i].Pod().Spec.PriorityClassName; class != "" {
+		for _, j := range set.Spec.ReplicatedJobs {
+			if class := j.Pod().Spec.PriorityClassName; class != "" {
 				group.Spec.PriorityClassName = class
 			}
 		}

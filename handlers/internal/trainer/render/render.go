@@ -193,8 +193,7 @@ func (b *builder) finish() *field.Error {
 // count computes the pod counts that a policy starts from.
 func (b *builder) count() {
 	b.counts = make(map[string]int64, len(b.spec.ReplicatedJobs))
-	for i := range b.spec.ReplicatedJobs {
-		j := &b.spec.ReplicatedJobs[i]
+	for _, j := range b.spec.ReplicatedJobs {
 		b.counts[j.Name] = max(j.Pods(), j.NumReplicas())
 		if p := b.runtime.Spec.MLPolicy; p != nil && j.Step() == api.StepTrainer {
 			b.counts[j.Name] = int64(max(ptr.Deref(p.NumNodes, 1), 1))

@@ -119,8 +119,7 @@ func (g group) size(spec *api.JobSetSpec) (pods, trainers int64) {
 	}
 	// JobSet lets a job depend only on earlier ones.
 	held := map[string]bool{}
-	for i := range spec.ReplicatedJobs {
-		j := &spec.ReplicatedJobs[i]
+	for i, j := range spec.ReplicatedJobs {
 		for wait := range waitsFor(spec, i) {
 			name, _, _ := strings.Cut(wait, "/")
 			held[j.Name] = held[j.Name] || held[name] || isMember(name)
