@@ -10,16 +10,18 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/watchwright/watchwright/engine"
 )
 
 // jobPatch is a merge patch for a job, built one field at a time. It holds the job's resourceVersion, so it fails with
 // a conflict if the job has changed since it was read.
 type jobPatch struct {
-	job         *job
-	body        map[string]any
-	subresource string
-	changed     bool
-	err         error
+	job     *job
+	body    map[string]any
+	opts    engine.WriteOptions
+	changed bool
+	err     error
 }
 
 func (j *job) newPatch() *jobPatch {

@@ -132,11 +132,9 @@ func (h *handler) suspend(j *job, w *workload, why string) *step {
 				damage = r.damage
 			}
 		}
-		if p.err != nil {
-			return p.err
-		}
 		// However often someone resumes the job, it must not run without quota.
-		if err := h.client.Patch(ctx, j.ref(), types.MergePatchType, p.body, engine.WriteOptions{Urgent: true}); err != nil {
+		p.opts.Urgent = true
+		if err := h.apply(ctx, p); err != nil {
 			return err
 		}
 		h.event(ctx, j, "Stopped", "Suspended because "+why)
@@ -161,7 +159,7 @@ func (h *handler) beforeTemplateChange(j *job, change *step) *step {
 		p := j.newPatch()
 		p.set(j.kind.startTime, nil)
 		if resource.HasStatus {
-			p.subresource = "status"
+			p.opts.Subresource = "status"
 		}
 		return h.apply(ctx, p)
 	}}
@@ -223,5 +221,5 @@ func (h *handler) apply(ctx context.Context, p *jobPatch) error {
 	if p.err != nil {
 		return p.err
 	}
-	return h.client.Patch(ctx, p.job.ref(), types.MergePatchType, p.body, engine.WriteOptions{Subresource: p.subresource})
+	return h.client.Patch(ctx, p.job.ref(), types.MergePatchType, p.body, p.opts)
 }
