@@ -115,7 +115,7 @@ func (j *job) desiredWorkload() (*desiredWorkload, error) {
 	w := &desiredWorkload{
 		TypeMeta: metav1.TypeMeta{APIVersion: kueueVersion.String(), Kind: workloadKind.Kind},
 		Metadata: metav1.ObjectMeta{
-			Namespace: j.GetNamespace(), Name: j.workloadRef().Name, Labels: j.workloadLabels(), Annotations: annotations,
+			Namespace: j.GetNamespace(), Name: j.workloadName(), Labels: j.workloadLabels(), Annotations: annotations,
 			// blockOwnerDeletion is left out, because it would need permission to update the job's finalizers.
 			OwnerReferences: []metav1.OwnerReference{{
 				APIVersion: j.kind.gvk.GroupVersion().String(), Kind: j.kind.gvk.Kind,

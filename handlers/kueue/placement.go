@@ -1,6 +1,7 @@
 package kueue
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -53,7 +54,7 @@ func (p placement) plus(q placement) (placement, error) {
 		Tolerations:  slices.Clone(p.Tolerations),
 	}
 	for _, t := range q.Tolerations {
-		if indexOfToleration(sum.Tolerations, t) < 0 {
+		if !hasToleration(sum.Tolerations, t) {
 			sum.Tolerations = append(sum.Tolerations, t)
 		}
 	}
@@ -75,18 +76,16 @@ func (p placement) minus(q placement) placement {
 		Labels:       without(p.Labels, q.Labels),
 		Annotations:  without(p.Annotations, q.Annotations),
 		Tolerations: slices.DeleteFunc(slices.Clone(p.Tolerations), func(t corev1.Toleration) bool {
-			return indexOfToleration(q.Tolerations, t) >= 0
+			return hasToleration(q.Tolerations, t)
 		}),
 	}
 }
 
-// indexOfToleration treats a missing operator as Equal, because a CRD's schema may default it on one side only.
-func indexOfToleration(list []corev1.Toleration, t corev1.Toleration) int {
+// hasToleration treats a missing operator as Equal, because a CRD's schema may default it on one side only.
+func hasToleration(list []corev1.Toleration, t corev1.Toleration) bool {
 	normal := func(t corev1.Toleration) corev1.Toleration {
-		if t.Operator == "" {
-			t.Operator = corev1.TolerationOpEqual
-		}
+		t.Operator = cmp.Or(t.Operator, corev1.TolerationOpEqual)
 		return t
 	}
-	return slices.IndexFunc(list, func(u corev1.Toleration) bool { return equality.Semantic.DeepEqual(normal(t), normal(u)) })
+	return slices.ContainsFunc(list, func(u corev1.Toleration) bool { return equality.Semantic.DeepEqual(normal(t), normal(u)) })
 }

@@ -62,7 +62,7 @@ func (h *handler) readLive(ctx context.Context, k *kind, ref engine.Ref, cached 
 	if s := newState(ref, j, found); err != nil || !s.lacksWorkload() {
 		return s, err
 	}
-	more, err := h.getWorkloads(ctx, ref.Namespace, append(kueueWorkloadNames(ref, j.GetUID()), j.workloadRef().Name))
+	more, err := h.getWorkloads(ctx, ref.Namespace, append(kueueWorkloadNames(ref, j.GetUID()), j.workloadName()))
 	if s := newState(ref, j, append(found, more...)); err != nil || !s.lacksWorkload() || !j.mayHaveWorkloadOfAnyName() {
 		return s, err
 	}
@@ -109,7 +109,7 @@ func newState(ref engine.Ref, j *job, found []*workload) state {
 		if w.whyCannotRun(j) == "" && (!j.suspended || w.matches(j)) {
 			n += 2
 		}
-		if w.Name == j.workloadRef().Name {
+		if w.Name == j.workloadName() {
 			n++
 		}
 		return n

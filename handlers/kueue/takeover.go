@@ -56,7 +56,7 @@ func (j *job) unrecorded() bool {
 // unsuspendedByHand reports whether a running, admitted job shows no sign that a controller started it. Only such a job
 // is compared with its flavors, because a flavor may have been edited since a proper start.
 func (j *job) unsuspendedByHand(w *workload) bool {
-	fromKueue := j.unrecorded() && w.Name != j.workloadRef().Name
+	fromKueue := j.unrecorded() && w.Name != j.workloadName()
 	return !j.needsRestore() && !fromKueue && w.addedTo(j).empty()
 }
 

@@ -88,11 +88,9 @@ func (w *workload) assignment(podSet string) *assignment {
 	return nil
 }
 
-// workloadRef names the Workload that the handler creates. The hash of the UID keeps a new job with the same name from
+// workloadName names the Workload that the handler creates. The hash of the UID keeps a new job with the same name from
 // inheriting an admission. The name is short enough for Kueue to use as a label value.
-func (j *job) workloadRef() engine.Ref {
-	return engine.Ref{Kind: workloadKind, Namespace: j.GetNamespace(), Name: workloadName(j.ref(), j.GetUID())}
-}
+func (j *job) workloadName() string { return workloadName(j.ref(), j.GetUID()) }
 
 func workloadName(job engine.Ref, uid types.UID) string {
 	const hashLength, maxLength = 8, 63
