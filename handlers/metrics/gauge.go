@@ -118,7 +118,11 @@ func (g *gauge) sample(vars expression.Vars) (s sample, present bool, err error)
 		if label == nil {
 			continue
 		}
-		if values[i], err = labelValue(label, vars); err != nil {
+		result, err := label.Value(vars)
+		if err == nil {
+			values[i], err = labelText(result)
+		}
+		if err != nil {
 			return s, false, g.failure(label, err)
 		}
 	}
@@ -168,14 +172,6 @@ func number(value any) (float64, error) {
 		return 0, errors.New(`the value is text, but not a number, a quantity or a timestamp; compare it, as in item.status == "True", or use duration()`)
 	}
 	return 0, errors.New("the value must be a number, a bool, a timestamp, a duration or a quantity")
-}
-
-func labelValue(label *formula, vars expression.Vars) (string, error) {
-	result, err := label.Value(vars)
-	if err != nil {
-		return "", err
-	}
-	return labelText(result)
 }
 
 func labelText(result expression.Value) (string, error) {
