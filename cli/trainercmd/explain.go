@@ -32,31 +32,27 @@ needs no running process.`,
 		Example: "  watchwright trainjob explain llama -n team-a",
 		Args:    command.Args("NAME"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return explain(cmd, &cluster, namespace, args[0], output)
+			config, contextNamespace, err := cluster.Connect(cmd)
+			if err != nil {
+				return err
+			}
+			client, err := dynamic.NewForConfig(config)
+			if err != nil {
+				return err
+			}
+			ctx, cancel := context.WithTimeout(cmd.Context(), explainTimeout)
+			defer cancel()
+			explanation, err := trainjob.Explain(ctx, client, cmp.Or(namespace, contextNamespace), args[0])
+			if len(explanation.Chain) == 0 {
+				return err
+			}
+			return errors.Join(command.Print(cmd, output, explanation, printChain), err)
 		},
 	}
 	cluster.AddKubeconfigFlags(cmd)
 	cmd.Flags().StringVarP(&namespace, "namespace", "n", "", "the TrainJob's `namespace` (default: the kubeconfig context's)")
 	output.AddFlag(cmd)
 	return cmd
-}
-
-func explain(cmd *cobra.Command, cluster *command.Cluster, namespace, name string, output command.Output) error {
-	config, contextNamespace, err := cluster.Connect(cmd)
-	if err != nil {
-		return err
-	}
-	client, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), explainTimeout)
-	defer cancel()
-	explanation, err := trainjob.Explain(ctx, client, cmp.Or(namespace, contextNamespace), name)
-	if len(explanation.Chain) == 0 {
-		return err
-	}
-	return errors.Join(command.Print(cmd, output, explanation, printChain), err)
 }
 
 func printChain(w io.Writer, e trainjob.Explanation) error {
