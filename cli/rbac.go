@@ -9,13 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/display"
 	"github.com/watchwright/watchwright/cli/internal/rbac"
 	"github.com/watchwright/watchwright/cli/internal/serve"
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -110,16 +110,20 @@ func (f *rbacFlags) processPermissions(spec *watchconfig.Spec) ([]engine.Permiss
 	return permissions, err
 }
 
-func (f *rbacFlags) printRoles(cmd *cobra.Command, spec *watchconfig.Spec, needs map[rbac.Account][]engine.Permission) (err error) {
-	var config *rest.Config
+func (f *rbacFlags) printRoles(cmd *cobra.Command, spec *watchconfig.Spec, needs map[rbac.Account][]engine.Permission) error {
+	var resolver *kinds.Resolver
 	if f.cluster.Given() {
-		if config, _, err = f.cluster.Connect(cmd); err != nil {
+		config, _, err := f.cluster.Connect(cmd)
+		if err != nil {
+			return err
+		}
+		if resolver, err = kinds.Connect(config); err != nil {
 			return err
 		}
 	}
 	var roles []any
 	for _, account := range slices.SortedFunc(maps.Keys(needs), func(a, b rbac.Account) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
-		grants, guessed, err := rbac.Grants(cmd.Context(), needs[account], config, spec.CRDs()...)
+		grants, guessed, err := rbac.Grants(cmd.Context(), needs[account], resolver, spec.CRDs()...)
 		if err != nil {
 			return err
 		}

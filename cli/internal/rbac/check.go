@@ -30,7 +30,7 @@ func Check(ctx context.Context, config *rest.Config, permissions []engine.Permis
 		byFeature[p.OptionalFor] = append(byFeature[p.OptionalFor], forEachKind(ctx, resolver, p)...)
 	}
 	for _, feature := range slices.Sorted(maps.Keys(byFeature)) {
-		grants, _, err := Grants(ctx, byFeature[feature], config, declared...)
+		grants, _, err := Grants(ctx, byFeature[feature], resolver, declared...)
 		if err != nil {
 			// If discovery fails for an API group, its watch reports that. Guess, so that the rest of the plan is shown.
 			grants, _, err = Grants(ctx, byFeature[feature], nil, declared...)

@@ -10,7 +10,6 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/engine"
@@ -23,14 +22,8 @@ import (
 type Grant = access.Grant
 
 // Grants returns the fewest grants that cover the permissions, sorted. It looks up each kind's plural and scope in
-// the declared CRDs, or else in the cluster. If config is nil or the cluster does not serve a kind, it guesses, and lists the kind in guessed.
-func Grants(ctx context.Context, permissions []engine.Permission, config *rest.Config, declared ...*crd.Definition) (grants []Grant, guessed []string, err error) {
-	var resolver *kinds.Resolver
-	if config != nil {
-		if resolver, err = kinds.Connect(config); err != nil {
-			return nil, nil, err
-		}
-	}
+// the declared CRDs, or else in the cluster. If resolver is nil or the cluster does not serve a kind, it guesses, and lists the kind in guessed.
+func Grants(ctx context.Context, permissions []engine.Permission, resolver *kinds.Resolver, declared ...*crd.Definition) (grants []Grant, guessed []string, err error) {
 	all := map[Grant]bool{}
 	for _, p := range permissions {
 		// A watch of every kind in a group needs the resource "*". In the core group that would include pods/exec.
