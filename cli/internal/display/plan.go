@@ -6,10 +6,10 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/term"
+	"golang.org/x/time/rate"
 
 	"github.com/watchwright/watchwright/cli/internal/rbac"
 	"github.com/watchwright/watchwright/engine"
@@ -85,15 +85,9 @@ func Progress(w io.Writer) (update func(watch string, objects int), erase func()
 		return func(string, int) {}, func() {}
 	}
 	const eraseLine = "\r\x1b[K"
-	var mu sync.Mutex
-	var last time.Time
+	redraw := rate.Sometimes{Interval: 100 * time.Millisecond}
 	update = func(watch string, objects int) {
-		mu.Lock()
-		defer mu.Unlock()
-		if time.Since(last) > 100*time.Millisecond {
-			last = time.Now()
-			_, _ = fmt.Fprintf(w, "%sReading %s: %d objects", eraseLine, watch, objects)
-		}
+		redraw.Do(func() { _, _ = fmt.Fprintf(w, "%sReading %s: %d objects", eraseLine, watch, objects) })
 	}
 	return update, func() { _, _ = io.WriteString(w, eraseLine) }
 }
