@@ -116,8 +116,8 @@ func (c *converter) decode(obj object, into any) bool {
 	unknown, err := strictjson.UnmarshalStrict(obj.Spec, into, strictjson.DisallowUnknownFields)
 	c.fail("spec", err)
 	for _, problem := range unknown {
-		var field strictjson.FieldError
-		if !errors.As(problem, &field) {
+		field, ok := errors.AsType[strictjson.FieldError](problem)
+		if !ok {
 			c.fail("spec", problem)
 			continue
 		}

@@ -58,8 +58,7 @@ var phrases = []struct {
 
 // redact rewords an error from fixed phrases and the expression's own text, because CEL's messages quote values.
 func (e *Expression) redact(err error) error {
-	var cancelled interpreter.EvalCancelledError
-	if errors.As(err, &cancelled) {
+	if cancelled, ok := errors.AsType[interpreter.EvalCancelledError](err); ok {
 		if cancelled.Cause == interpreter.CostLimitExceeded {
 			return limitError(fmt.Sprintf("the expression went over its cost limit of %d", maxCost))
 		}
@@ -74,11 +73,11 @@ func (e *Expression) redact(err error) error {
 	if key, ok := strings.CutPrefix(err.Error(), "no such key: "); ok && e.keys[key] {
 		message += ": " + key
 	}
-	if own := functionError(""); errors.As(err, &own) {
+	if own, ok := errors.AsType[functionError](err); ok {
 		message = string(own)
 	}
 	var at common.Location = common.NoLocation
-	if located := (*types.Err)(nil); errors.As(err, &located) {
+	if located, ok := errors.AsType[*types.Err](err); ok {
 		at = e.source.GetStartLocation(located.NodeID())
 	}
 	if missing {
