@@ -14,6 +14,7 @@ import (
 
 	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/specfile"
 	"github.com/watchwright/watchwright/internal/suggest"
 )
@@ -124,12 +125,7 @@ type shardFlag engine.Shard
 
 func (s *shardFlag) Type() string { return "I/N" }
 
-func (s *shardFlag) String() string {
-	if s.Count == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%d/%d", s.Index, s.Count)
-}
+func (s *shardFlag) String() string { return object.Shard(*s).String() }
 
 func (s *shardFlag) Set(value string) error {
 	i, n, _ := strings.Cut(value, "/")
