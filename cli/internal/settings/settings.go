@@ -46,12 +46,11 @@ func Apply(cmd *cobra.Command) error {
 		if f.Changed || !settable(f) {
 			return
 		}
-		origin := variable(f.Name)
-		errs = append(errs, v.BindEnv(f.Name, origin))
-		if os.Getenv(origin) == "" {
-			origin = file
+		origin, value := file, v.Get(f.Name)
+		if text := os.Getenv(variable(f.Name)); text != "" {
+			origin, value = variable(f.Name), text
 		}
-		if value := v.Get(f.Name); value != nil {
+		if value != nil {
 			if err := set(flags, f, value); err != nil {
 				errs = append(errs, fmt.Errorf("%s: %w", origin, err))
 			}
