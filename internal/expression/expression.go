@@ -45,7 +45,7 @@ const (
 
 // baseEnv is built on first use, so that a process without expressions pays nothing for it.
 var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
-	return cel.NewEnv(
+	options := []cel.EnvOption{
 		cel.ExpressionNodeLimit(maxNodes),
 		cel.OptionalTypes(),
 		cel.CrossTypeNumericComparisons(true),
@@ -53,8 +53,8 @@ var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
 		ext.Strings(), ext.Lists(), ext.Sets(), ext.Math(), ext.TwoVarComprehensions(), ext.Network(),
 		ext.Bindings(ext.BindingsVersion(0)),
 		ext.Encoders(ext.EncodersVersion(0)), // Only base64. A later version parses YAML, whose aliases have no bound.
-		cel.Lib(library{}),
-	)
+	}
+	return cel.NewEnv(append(options, library()...)...)
 })
 
 // envs holds a *cel.Env for each list of variables. The lists come from the program and not from the spec, so they are few.

@@ -24,12 +24,8 @@ import (
 // inOrderFunction is put around whatever a macro iterates over. An expression cannot spell the name.
 const inOrderFunction = "@inOrder"
 
-// library has the functions that this package adds to CEL.
-type library struct{}
-
-func (library) ProgramOptions() []cel.ProgramOption { return nil }
-
-func (library) CompileOptions() []cel.EnvOption {
+// library returns the functions that this package adds to CEL.
+func library() []cel.EnvOption {
 	return append(slices.Concat(quantityFunctions(), listFunctions(), regexFunctions(), urlFunctions(), semverFunctions(), selectorFunctions()),
 		function("toJSON", cel.DynType, cel.StringType, func(v ref.Val) ref.Val {
 			var out strings.Builder
