@@ -22,17 +22,6 @@ const handlerType = "template"
 // otherTypes are the handlers whose held deletions render can list, although it cannot work out what they want.
 var otherTypes = []string{"hook", "kfdef"}
 
-const (
-	usage = "render --spec FILE [OBJECTS_FILE...]"
-	long  = `Show what the spec's template handlers would do. With files, print the objects that they would make
-of the objects in those; "-" is standard input. With no file, compare with the cluster and list what
-they would create, change, prune, patch and delete, and what any handler holds until its entry has the
-confirm line that is printed. Nothing is written, and the values of Secrets are hidden.
-The exit status is 1 if something could not be worked out.`
-	example = `  watchwright render --spec webapp.yaml shop.yaml
-  watchwright render --spec delete-finished.yaml`
-)
-
 type renderFlags struct {
 	registry *engine.Registry
 	specs    []string
@@ -44,8 +33,17 @@ type renderFlags struct {
 func Add(root *cobra.Command, registry *engine.Registry) {
 	f := &renderFlags{registry: registry, output: "text"}
 	cmd := &cobra.Command{
-		Use: usage, Short: "Show what a spec's templates would do", Long: long, Example: example,
-		PreRunE: func(*cobra.Command, []string) error { return f.cluster.Check() }, RunE: f.render,
+		Use:   "render --spec FILE [OBJECTS_FILE...]",
+		Short: "Show what a spec's templates would do",
+		Long: `Show what the spec's template handlers would do. With files, print the objects that they would make
+of the objects in those; "-" is standard input. With no file, compare with the cluster and list what
+they would create, change, prune, patch and delete, and what any handler holds until its entry has the
+confirm line that is printed. Nothing is written, and the values of Secrets are hidden.
+The exit status is 1 if something could not be worked out.`,
+		Example: `  watchwright render --spec webapp.yaml shop.yaml
+  watchwright render --spec delete-finished.yaml`,
+		PreRunE: func(*cobra.Command, []string) error { return f.cluster.Check() },
+		RunE:    f.render,
 	}
 	command.AddSpecFlag(cmd, &f.specs)
 	f.cluster.AddFlags(cmd)

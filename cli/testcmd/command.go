@@ -2,7 +2,6 @@
 package testcmd
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,32 +18,25 @@ import (
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
-const (
-	long = `Run the cases in the files named *_test.yaml, with no cluster. A directory is searched with all that is
+// Add is a cli.Option that adds test.
+func Add(root *cobra.Command, registry *engine.Registry) {
+	root.AddCommand(&cobra.Command{
+		Use:   "test PATH...",
+		Short: "Run the tests of specs, with no cluster",
+		Long: `Run the cases in the files named *_test.yaml, with no cluster. A directory is searched with all that is
 below it. NAME_test.yaml tests the spec NAME.yaml beside it, unless it names another.
 
 A case gives objects and a time, and says which children, patches, status, deletions, gauges or error
 it expects. Each difference is printed with its file and line. The exit status is 1 for that, for a
-path with no case, and for a case in which no watch selects an object.`
-	example = `  watchwright test examples/recipes
-  watchwright test webapp_test.yaml`
-)
-
-// Add is a cli.Option that adds test.
-func Add(root *cobra.Command, registry *engine.Registry) {
-	root.AddCommand(&cobra.Command{
-		Use: "test PATH...", Short: "Run the tests of specs, with no cluster", Long: long, Example: example,
+path with no case, and for a case in which no watch selects an object.`,
+		Example: `  watchwright test examples/recipes
+  watchwright test webapp_test.yaml`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, paths []string) error { return (&runner{cmd, registry}).run(paths) },
+		RunE: func(cmd *cobra.Command, paths []string) error { return runPaths(cmd, registry, paths) },
 	})
 }
 
-type runner struct {
-	cmd      *cobra.Command
-	registry *engine.Registry
-}
-
-func (r *runner) run(paths []string) error {
+func runPaths(cmd *cobra.Command, registry *engine.Registry, paths []string) error {
 	var files []string
 	var errs []error
 	for _, path := range paths {
@@ -52,7 +44,7 @@ func (r *runner) run(paths []string) error {
 		files, errs = append(files, found...), append(errs, err)
 	}
 	for _, name := range specfile.Unique(files) {
-		errs = append(errs, r.runFile(r.cmd.Context(), name))
+		errs = append(errs, runFile(cmd, registry, name))
 	}
 	return errors.Join(errs...)
 }
@@ -79,12 +71,12 @@ func find(root string) (files []string, err error) {
 	return files, err
 }
 
-func (r *runner) runFile(ctx context.Context, name string) error {
+func runFile(cmd *cobra.Command, registry *engine.Registry, name string) error {
 	f, err := readFile(name)
 	if err != nil {
 		return err
 	}
-	spec, err := command.LoadSpec(r.cmd, r.registry, f.specPath())
+	spec, err := command.LoadSpec(cmd, registry, f.specPath())
 	if err != nil {
 		return fmt.Errorf("%s: its spec cannot be loaded:\n%w", name, err)
 	}
@@ -92,14 +84,14 @@ func (r *runner) runFile(ctx context.Context, name string) error {
 	failed := 0
 	for i, c := range f.Cases {
 		// A handler may have state, so each case gets its own.
-		instances, left, err := r.build(spec)
+		instances, left, err := buildInstances(registry, spec)
 		if err != nil {
 			return err
 		}
 		if i == 0 && len(left) > 0 {
-			r.cmd.PrintErrln(display.Plain(fmt.Sprintf("%s: warning: these handlers need a cluster, and are not run: %s", name, strings.Join(left, ", "))))
+			cmd.PrintErrln(display.Plain(fmt.Sprintf("%s: warning: these handlers need a cluster, and are not run: %s", name, strings.Join(left, ", "))))
 		}
-		if failures := runCase(ctx, f, c, spec, instances); len(failures) > 0 {
+		if failures := runCase(cmd.Context(), f, c, spec, instances); len(failures) > 0 {
 			failed++
 			fmt.Fprintf(&out, "FAIL  %s\n", display.Plain(c.Name.value))
 			for _, failure := range failures {
@@ -112,15 +104,15 @@ func (r *runner) runFile(ctx context.Context, name string) error {
 	if failed == 0 {
 		fmt.Fprintf(&out, "%s: passed (cases: %d)\n", display.Plain(name), len(f.Cases))
 	}
-	if _, err = fmt.Fprint(r.cmd.OutOrStdout(), out.String()); failed > 0 {
+	if _, err = fmt.Fprint(cmd.OutOrStdout(), out.String()); failed > 0 {
 		err = errors.Join(err, fmt.Errorf("%s: %d of %d cases failed", name, failed, len(f.Cases)))
 	}
 	return err
 }
 
-// build also returns the names of the handlers that cannot be simulated.
-func (r *runner) build(spec *watchconfig.Spec) (instances []simulation.Instance, left []string, err error) {
-	handlers, err := r.registry.Handlers(spec)
+// buildInstances also returns the names of the handlers that cannot be simulated.
+func buildInstances(registry *engine.Registry, spec *watchconfig.Spec) (instances []simulation.Instance, left []string, err error) {
+	handlers, err := registry.Handlers(spec)
 	for _, entry := range spec.Instances() {
 		if handler, ok := handlers[entry.Name].(simulation.Handler); ok {
 			instances = append(instances, simulation.Instance{Name: entry.Name, Handler: handler})
