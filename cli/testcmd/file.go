@@ -199,7 +199,8 @@ func (f *file) check(root *yaml.Node) error {
 	if err := root.Decode(&written); err != nil {
 		return err
 	}
-	refuseEmpty := func(expect map[string]any, path ...any) {
+	prepareStep := func(s *step, expect map[string]any, path ...any) {
+		s.lineOf = func(field ...any) int { return lineOf(root, slices.Concat(path, field)...) }
 		for _, key := range slices.Sorted(maps.Keys(expect)) {
 			if list, _ := expect[key].([]any); expect[key] == nil || slices.Contains(list, nil) {
 				failf(append(path, "expect", key), "%s has no value, or an empty item; write [] to expect none", key)
@@ -213,11 +214,9 @@ func (f *file) check(root *yaml.Node) error {
 		if !c.expects() && !slices.ContainsFunc(c.Steps, step.expects) {
 			failf([]any{"cases", i}, "the case expects nothing")
 		}
-		refuseEmpty(written.Cases[i].Expect, "cases", i)
-		f.Cases[i].lineOf = func(path ...any) int { return lineOf(root, append([]any{"cases", i}, path...)...) }
+		prepareStep(&f.Cases[i].step, written.Cases[i].Expect, "cases", i)
 		for j := range c.Steps {
-			refuseEmpty(written.Cases[i].Steps[j].Expect, "cases", i, "steps", j)
-			c.Steps[j].lineOf = func(path ...any) int { return lineOf(root, append([]any{"cases", i, "steps", j}, path...)...) }
+			prepareStep(&c.Steps[j], written.Cases[i].Steps[j].Expect, "cases", i, "steps", j)
 		}
 	}
 	return errors.Join(errs...)
