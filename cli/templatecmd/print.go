@@ -33,15 +33,8 @@ func printObjects(cmd *cobra.Command, changes []template.Change) error {
 			separator = "---\n"
 		}
 		fmt.Fprintf(&out, "# %s\n", display.Plain(fmt.Sprintf("%s, %s: %s", c.Handler, c.Object, headline(c))))
-		for _, f := range c.Fields {
-			fmt.Fprintf(&out, "#   %s\n", describeField(f))
-		}
-		if c.Body != nil {
-			document, err := yamltext.Marshal(c.Body)
-			if err != nil {
-				return err
-			}
-			out.Write(document)
+		if err := writeDetails(&out, c, "#   ", ""); err != nil {
+			return err
 		}
 	}
 	if len(changes) == 0 {
@@ -67,17 +60,8 @@ func printDiff(w io.Writer, changes []template.Change) error {
 			fmt.Fprintf(&out, "%s\n", display.Plain(c.Handler+": "+c.Object))
 		}
 		fmt.Fprintf(&out, "  %s\n", display.Plain(headline(c)))
-		for _, f := range c.Fields {
-			fmt.Fprintf(&out, "      %s\n", describeField(f))
-		}
-		if c.Body != nil {
-			document, err := yamltext.Marshal(c.Body)
-			if err != nil {
-				return err
-			}
-			for line := range strings.Lines(string(document)) {
-				out.WriteString("      " + line)
-			}
+		if err := writeDetails(&out, c, "      ", "      "); err != nil {
+			return err
 		}
 		if counts[c.Action]++; !slices.Contains(actions, c.Action) {
 			actions = append(actions, c.Action)
@@ -93,6 +77,21 @@ func printDiff(w io.Writer, changes []template.Change) error {
 		fmt.Fprintf(&out, "\nIn all: %s. Nothing was written.\n", strings.Join(totals, ", "))
 	}
 	_, err := io.WriteString(w, out.String()+confirmations.String())
+	return err
+}
+
+// writeDetails writes a change's fields and then its body, with a prefix before each line.
+func writeDetails(out *strings.Builder, c template.Change, fieldPrefix, bodyPrefix string) error {
+	for _, f := range c.Fields {
+		out.WriteString(fieldPrefix + describeField(f) + "\n")
+	}
+	if c.Body == nil {
+		return nil
+	}
+	document, err := yamltext.Marshal(c.Body)
+	for line := range strings.Lines(string(document)) {
+		out.WriteString(bodyPrefix + line)
+	}
 	return err
 }
 
