@@ -33,10 +33,10 @@ func (h Handler) MarshalJSON() ([]byte, error) {
 }
 
 // UnmarshalJSON reads as strictly as [Parse] does, but leaves the rest to [Spec.Validate].
-func (s *Spec) UnmarshalJSON(data []byte) error { return read("", data, s).err() }
+func (s *Spec) UnmarshalJSON(data []byte) error { return read(nil, data, s).err() }
 
 // UnmarshalJSON is like [Spec.UnmarshalJSON].
-func (w *Watch) UnmarshalJSON(data []byte) error { return read("", data, w).err() }
+func (w *Watch) UnmarshalJSON(data []byte) error { return read(nil, data, w).err() }
 
 // UnmarshalJSON is like [Spec.UnmarshalJSON].
-func (h *Handler) UnmarshalJSON(data []byte) error { return read("", data, h).err() }
+func (h *Handler) UnmarshalJSON(data []byte) error { return read(nil, data, h).err() }

@@ -47,7 +47,7 @@ type Status struct {
 // because the user's file is not known.
 func ParseObject(name types.NamespacedName, data []byte) (*Spec, error) {
 	spec := &Spec{}
-	ps := readFrom(&source{unnumbered: true}, yamltext.FromJSON(data), spec)
+	ps := read(&source{unnumbered: true}, yamltext.FromJSON(data), spec)
 	if spec.source != nil {
 		spec.Metadata = Metadata{Name: name.Name, Namespace: name.Namespace}
 		ps.required(top.field("serviceAccountName"), spec.ServiceAccountName)

@@ -23,7 +23,7 @@ func Parse(data []byte) (*Spec, error) { return ParseNamed("", data) }
 // ParseNamed is [Parse] for a spec whose errors should say where it came from, as those of [Load] name its file.
 func ParseNamed(name string, data []byte) (*Spec, error) {
 	spec := &Spec{}
-	ps := read(name, data, spec)
+	ps := read(&source{file: name}, data, spec)
 	if spec.source != nil {
 		spec.validate(ps)
 	}
@@ -34,11 +34,7 @@ func ParseNamed(name string, data []byte) (*Spec, error) {
 }
 
 // read fills a Spec, a Watch or a Handler from a document. It checks only the names and types of the fields.
-func read(name string, data []byte, into any) *problems {
-	return readFrom(&source{file: name}, data, into)
-}
-
-func readFrom(from *source, data []byte, into any) *problems {
+func read(from *source, data []byte, into any) *problems {
 	r := reader{newProblems(from)}
 	if r.source.root = readTree(r.problems, data); r.source.root != nil {
 		if spec, ok := into.(*Spec); ok {

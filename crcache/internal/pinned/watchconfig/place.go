@@ -33,7 +33,7 @@ func (h Handler) EmptySettings() (settings [][]string) {
 			visit(item, append(setting, strconv.Itoa(i)))
 		}
 	}
-	if h.source != nil && h.source.root != nil {
+	if h.source != nil {
 		if config, found := h.source.find(h.entry.field("config")); found {
 			visit(config, nil)
 		}
@@ -69,9 +69,6 @@ func placeError(s *source, at *path, setting []string, err error) error {
 }
 
 func (s *source) isMapping(p *path) bool {
-	if s.root == nil {
-		return false
-	}
 	n, exact := s.find(p)
 	return exact && n.kind == yaml.MappingNode
 }

@@ -60,17 +60,14 @@ type source struct {
 
 // line returns the line of the value at p. It is zero if the spec was built in Go or could not be parsed.
 func (s *source) line(p *path) int {
-	if s.root == nil {
-		return 0
-	}
 	n, _ := s.find(p)
 	return n.line
 }
 
-// find returns the value at p, or its nearest ancestor if the file does not have it.
+// find returns the value at p, or its nearest ancestor if the file does not have it. With no file, the top is empty.
 func (s *source) find(p *path) (n *node, exact bool) {
 	if p == nil {
-		return s.root, true
+		return cmp.Or(s.root, &node{}), true
 	}
 	n, exact = s.find(p.parent)
 	switch {
