@@ -10,6 +10,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 )
 
@@ -83,6 +84,16 @@ func decodeTime(c *cursor, v reflect.Value) bool {
 	parsed, err := time.Parse(time.RFC3339, c.text())
 	t.Time = parsed.Local()
 	return err == nil
+}
+
+// decodeUnstructured does what Unstructured's UnmarshalJSON does, which fails for an object with no kind.
+func decodeUnstructured(c *cursor, v reflect.Value) bool {
+	u, ok := v.Addr().Interface().(*unstructured.Unstructured)
+	if !ok || c.peek() != '{' {
+		return decodeUnmarshaler(c, v)
+	}
+	u.Object, ok = c.untypedObject()
+	return ok && u.GroupVersionKind().Kind != ""
 }
 
 func decodeString(c *cursor, v reflect.Value) bool {

@@ -92,11 +92,28 @@ const pod = `{"kind":"Pod","apiVersion":"v1","metadata":{"name":"a","Name":"b","
 	"status":{"startTime":null,"unknown":[{"}":"\"]"}]}}`
 
 func TestCommonTypesAreDecodedHere(t *testing.T) {
-	agree[corev1.Pod](t, []byte(pod))
-	var got corev1.Pod
-	stock := testing.AllocsPerRun(10, func() { got = corev1.Pod{}; _ = kjson.Unmarshal([]byte(pod), &got) })
-	if ours := testing.AllocsPerRun(10, func() { _ = Unmarshal([]byte(pod), &got) }); ours >= stock {
-		t.Errorf("%v allocations, and apimachinery makes %v", ours, stock)
+	decodedHere[corev1.Pod](t)
+	decodedHere[unstructured.Unstructured](t)
+}
+
+func decodedHere[T any](t *testing.T) {
+	t.Helper()
+	agree[T](t, []byte(pod))
+	stock := testing.AllocsPerRun(10, func() { _ = kjson.Unmarshal([]byte(pod), new(T)) })
+	if ours := testing.AllocsPerRun(10, func() { _ = Unmarshal([]byte(pod), new(T)) }); ours >= stock {
+		t.Errorf("%T: %v allocations, and apimachinery makes %v", new(T), ours, stock)
+	}
+}
+
+func TestAnUnstructuredNeedsAKind(t *testing.T) {
+	for text, want := range map[string]bool{
+		`{"kind":"A"}`: true, `{"kind":"AList","apiVersion":"a/v1","items":[{}]}`: true, `{"kind":"","kind":"A"}`: true,
+		`{"apiVersion":"v1"}`: false, `{"kind":1}`: false, `{"kind":"A","apiVersion":"a/b/c"}`: false, `{"kind":"A","n":1e400}`: false, `null`: false,
+	} {
+		if fits := agree[unstructured.Unstructured](t, []byte(text)); fits != want {
+			t.Errorf("%s fits: %t", text, fits)
+		}
+		agree[[]*unstructured.Unstructured](t, []byte("["+text+"]"))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 // decoders holds the decoder of each type that has been a target.
@@ -47,6 +48,8 @@ func (b builder) build(t reflect.Type) decoder {
 	switch {
 	case t == reflect.TypeFor[metav1.Time]():
 		return decodeTime
+	case t == reflect.TypeFor[unstructured.Unstructured]():
+		return decodeUnstructured
 	case implements[json.Unmarshaler](t) && t.Name() != "":
 		return decodeUnmarshaler
 	case implements[json.Unmarshaler](t), implements[encoding.TextUnmarshaler](t):
