@@ -270,7 +270,7 @@ func (h *handler) callHook(ctx context.Context, p *children.Parent, finalizing b
 		observed.declare(kind)
 	}
 	for ref, obj := range live {
-		observed.add(ref, obj)
+		observed.add(ref, obj.Object)
 	}
 	req := request{Controller: h.controller, Parent: wellknown.WithoutInventory(p.Object), Children: observed.kinds, Related: relatedObjects.kinds, Finalizing: finalizing}
 	r := &reply{}
