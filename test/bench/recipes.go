@@ -20,7 +20,7 @@ import (
 const restPeriod = 5 * time.Second
 
 // recipeResources are all that the recipes read or write. The API server sends requests of its own about others.
-var recipeResources = []string{"namespaces", "secrets", "configmaps", "resourcequotas", "rolebindings", "networkpolicies",
+var recipeResources = []string{"namespaces", "secrets", "configmaps", "limitranges", "resourcequotas", "rolebindings", "networkpolicies",
 	"deployments", "services", "ingresses", "jobs", "pods", "webapps", "certificates", "events"}
 
 // recipeRun is what the recipes cost for one number of team namespaces.

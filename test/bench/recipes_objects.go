@@ -52,7 +52,7 @@ const teamPrefix = "team-"
 func teamName(i int) string { return fmt.Sprintf("%s%05d", teamPrefix, i) }
 
 // teamFolders are the folders of the registry in which each team namespace gets one child.
-var teamFolders = []string{"secrets", "resourcequotas", "rolebindings", "networkpolicies"}
+var teamFolders = []string{"secrets", "limitranges", "resourcequotas", "rolebindings", "networkpolicies"}
 
 // ofTeams is the range of a folder's keys that belong to team namespaces.
 func ofTeams(folder string) keyRange {
