@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -212,6 +213,9 @@ func TestRequestsDoNotGrowWithTheChildren(t *testing.T) {
 	r.Apply(Parent("Thing", "first", "{size: 1}")) // It starts the watch on ConfigMaps.
 	r.Await("Thing first", Has("1", "status", "ready"))
 	r.WaitSynced()
+	// A parent created in the second of the handler's start may be older than that, so its children are searched for with a list.
+	started := time.Now().Unix()
+	cluster.Eventually(t, func() error { return Equal("that second has passed", time.Now().Unix() > started, true) })
 	// requests leaves out the reads that the engine sends when a loaded server is slow to deliver an event for a write.
 	requests := func(change func()) string {
 		r.Settle()
