@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -82,11 +84,11 @@ func (c *Client) CreateOrGet(ctx context.Context, obj any, opts WriteOptions) (e
 // the same name and a different UID.
 func (c *Client) Apply(ctx context.Context, obj any, opts WriteOptions) error {
 	data, ref, err := c.encodeObject(obj, opts)
-	if err == nil && opts.CreateOnly {
-		data, err = withCreateOnlyPrecondition(data)
-	}
 	if err != nil {
 		return err
+	}
+	if opts.CreateOnly {
+		data = withCreateOnlyPrecondition(data)
 	}
 	err = c.Patch(ctx, ref, types.ApplyYAMLPatchType, data, opts)
 	if opts.CreateOnly && apierrors.IsConflict(err) {
@@ -110,20 +112,24 @@ func isVersionConflict(err error, resource kinds.Resource, name string) bool {
 
 // withCreateOnlyPrecondition sets a resourceVersion that no object has. The server ignores it when it creates, and
 // otherwise answers with a conflict.
-func withCreateOnlyPrecondition(data []byte) ([]byte, error) {
-	var obj, meta map[string]json.RawMessage
-	err := json.Unmarshal(data, &obj)
-	if err == nil {
-		err = json.Unmarshal(obj["metadata"], &meta)
+func withCreateOnlyPrecondition(object []byte) []byte {
+	return withMember(object, "metadata", func(metadata []byte) []byte {
+		return withMember(metadata, "resourceVersion", func([]byte) []byte { return []byte(`"1"`) })
+	})
+}
+
+// withMember returns a copy of a JSON object in which one member is what change makes of it.
+func withMember(object []byte, name string, change func(value []byte) []byte) []byte {
+	var old []byte
+	out := append(make([]byte, 0, len(object)+32), '{')
+	for key, value := range validjson.Members(object) {
+		if string(validjson.Unquote(key)) == name {
+			old = value
+		} else {
+			out = append(append(append(append(out, key...), ':'), value...), ',')
+		}
 	}
-	if err != nil || meta == nil {
-		return nil, errors.New("an object to apply needs metadata")
-	}
-	meta["resourceVersion"] = json.RawMessage(`"1"`)
-	if obj["metadata"], err = json.Marshal(meta); err != nil {
-		return nil, err
-	}
-	return json.Marshal(obj)
+	return fmt.Appendf(out, "%q:%s}", name, change(old))
 }
 
 // Patch changes an object. Put metadata.uid in a merge patch to keep it off an object with the same name and a
@@ -225,6 +231,8 @@ func encode(body any) ([]byte, error) {
 		return raw, nil
 	case json.RawMessage:
 		return raw, nil
+	case *unstructured.Unstructured:
+		return json.Marshal(raw.Object) // The output of its own MarshalJSON would be parsed again.
 	}
 	return json.Marshal(body)
 }
@@ -232,15 +240,20 @@ func encode(body any) ([]byte, error) {
 func (c *Client) encodeObject(obj any, opts WriteOptions) ([]byte, Ref, error) {
 	var head struct {
 		metav1.TypeMeta
-		Metadata struct{ Namespace, Name string }
+		Metadata struct {
+			Namespace string `json:"namespace"`
+			Name      string `json:"name"`
+		} `json:"metadata"`
 	}
 	obj, err := c.withKind(obj)
 	if err != nil {
 		return nil, Ref{}, err
 	}
 	data, err := encode(obj)
-	if err == nil {
-		err = json.Unmarshal(data, &head)
+	if err == nil && !jsontext.Value(data).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) {
+		err = errors.New("it is not valid JSON")
+	} else if err == nil {
+		err = validjson.Unmarshal(data, &head)
 	}
 	if err != nil {
 		return nil, Ref{}, fmt.Errorf("encoding an object: %w", err)
