@@ -46,6 +46,9 @@ type Child struct {
 	// Hold leaves an existing child as it is, neither updated nor pruned. One that does not exist is still created. With
 	// [Parent.UpToDate], it lets a handler update its children a few at a time.
 	Hold bool
+	// Next, if set, is called with the child once it is up to date, unless it is held or has been replaced. If it returns true,
+	// the hold on the following child ends, provided that one has Next too.
+	Next func(live *unstructured.Unstructured) bool
 	// Sensitive keeps the object's values out of errors and Events, as those of a Secret always are. Set it if some of them
 	// come from a Secret.
 	Sensitive bool
@@ -66,6 +69,9 @@ type child struct {
 	strategy     UpdateStrategy
 	hold, strict bool
 	adopt        func(*unstructured.Unstructured) (bool, error)
+	next         func(*unstructured.Unstructured) bool
+	// following is the child whose hold next can end.
+	following *child
 	// sensitive says that errors must not quote the body.
 	sensitive bool
 	// handover is patched and never applied. Otherwise a later apply without it would count as a change, and get the child replaced.
@@ -195,7 +201,7 @@ func (o *owner) prepare(obj *unstructured.Unstructured, desired Child, resource 
 	return &child{
 		entry: e, body: body, desired: digest(body.Object),
 		strategy: desired.strategy(), hold: desired.Hold, sensitive: desired.Sensitive, strict: desired.Strict, adopt: desired.Adopt,
-		handover: desired.Handover,
+		handover: desired.Handover, next: desired.Next,
 	}, nil
 }
 

@@ -121,7 +121,7 @@ func (o *owner) outdated(c *child, live *unstructured.Unstructured) bool {
 	if c.strategy == OnDelete || c.strategy == CreateOnce || c.strategy == Recreate && kept(live) {
 		return false
 	}
-	if live.GetAnnotations()[desiredAnnotation] != c.desired {
+	if annotation(live, desiredAnnotation) != c.desired {
 		return !same(c.body, o.appliedFields(live))
 	}
 	now := deviation(c.body, live)

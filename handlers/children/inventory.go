@@ -84,10 +84,12 @@ func (inv inventory) has(child id) bool {
 }
 
 func (inv inventory) sorted() []entry {
-	return slices.SortedFunc(maps.Values(inv), func(a, b entry) int {
+	entries := slices.AppendSeq(make([]entry, 0, len(inv)), maps.Values(inv))
+	slices.SortFunc(entries, func(a, b entry) int {
 		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.version, b.version),
 			cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name))
 	})
+	return entries
 }
 
 // holdsAnythingIn reports whether deleting a Namespace or CRD would delete a child in the inventory.

@@ -52,7 +52,7 @@ func FindLeftovers(ctx context.Context, config *rest.Config, handler string, spe
 		}
 	}
 	visit := func(resource kinds.Resource, meta metav1.Object) {
-		if meta.GetAnnotations()[name.inventoryKey()] == "" && !slices.Contains(meta.GetFinalizers(), name.finalizer()) {
+		if annotation(meta, name.inventoryKey()) == "" && !slices.Contains(meta.GetFinalizers(), name.finalizer()) {
 			return
 		}
 		p, err := cluster.parent(name, resource, meta)

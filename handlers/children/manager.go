@@ -217,7 +217,7 @@ func (m *Manager) manages(parent metav1.Object, selected bool) bool {
 		return true
 	}
 	return parent.GetDeletionTimestamp() == nil &&
-		(selected || m.options.PruneUnselected && parent.GetAnnotations()[m.name.inventoryKey()] != "")
+		(selected || m.options.PruneUnselected && annotation(parent, m.name.inventoryKey()) != "")
 }
 
 // pruneAll reconciles a parent that is no longer selected.

@@ -55,18 +55,33 @@ func isReserved(key string) bool {
 	return slices.Contains(markLabels, key) || slices.Contains(markAnnotations, key) || strings.HasPrefix(key, wellknown.InventoryPrefix)
 }
 
-func kept(obj metav1.Object) bool     { return obj.GetAnnotations()[keepAnnotation] == "true" }
-func paused(obj metav1.Object) bool   { return obj.GetAnnotations()[pausedAnnotation] == "true" }
-func roleOf(obj metav1.Object) string { return obj.GetAnnotations()[RoleAnnotation] }
+func label(obj metav1.Object, key string) string { return lookUp(obj, "labels", key, obj.GetLabels) }
+
+func annotation(obj metav1.Object, key string) string {
+	return lookUp(obj, "annotations", key, obj.GetAnnotations)
+}
+
+// lookUp avoids the getters of an Unstructured, which copy the whole map. A reconcile asks a dozen times for each child.
+func lookUp(obj metav1.Object, field, key string, get func() map[string]string) string {
+	if u, ok := obj.(*unstructured.Unstructured); ok {
+		value, _, _ := unstructured.NestedString(u.Object, "metadata", field, key)
+		return value
+	}
+	return get()[key]
+}
+
+func kept(obj metav1.Object) bool     { return annotation(obj, keepAnnotation) == "true" }
+func paused(obj metav1.Object) bool   { return annotation(obj, pausedAnnotation) == "true" }
+func roleOf(obj metav1.Object) string { return annotation(obj, RoleAnnotation) }
 
 // lineageBelow returns the lineage of an object's children. Other controllers copy a child's labels or its annotations to
 // their own objects, so only an object with both counts as a child.
 func lineageBelow(parent metav1.Object) string {
-	handler := parent.GetLabels()[handlerLabel]
-	if handler == "" || parent.GetAnnotations()[parentUIDAnnotation] == "" {
+	handler := label(parent, handlerLabel)
+	if handler == "" || annotation(parent, parentUIDAnnotation) == "" {
 		return ""
 	}
-	handlers := append(strings.Fields(parent.GetAnnotations()[lineageAnnotation]), handler)
+	handlers := append(strings.Fields(annotation(parent, lineageAnnotation)), handler)
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(handlers))), " ")
 }
 
@@ -140,8 +155,7 @@ func (o *owner) withoutMarks(live metav1.Object) map[string]any {
 
 // needsClaim reports whether a child was just adopted, or has fields that were written without an apply.
 func (o *owner) needsClaim(live metav1.Object) bool {
-	annotations := live.GetAnnotations()
-	return annotations[parentUIDAnnotation] != string(o.uid) || annotations[desiredAnnotation] == unclaimed
+	return annotation(live, parentUIDAnnotation) != string(o.uid) || annotation(live, desiredAnnotation) == unclaimed
 }
 
 // withoutReservedKeys returns labels or annotations without this package's keys, or nil if none are left.

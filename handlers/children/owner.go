@@ -36,7 +36,7 @@ type owner struct {
 func newOwner(handler handlerName, ref engine.Ref, parent metav1.Object, verified *verifiedChildren) (*owner, error) {
 	o := &owner{handler: handler, ref: ref, uid: parent.GetUID(), lineage: lineageBelow(parent), verified: cmp.Or(verified, &verifiedChildren{})}
 	var err error
-	if o.record, err = decodeRecord(parent.GetAnnotations()[handler.inventoryKey()], o.uid); err != nil {
+	if o.record, err = decodeRecord(annotation(parent, handler.inventoryKey()), o.uid); err != nil {
 		return o, fmt.Errorf("annotation %s cannot be read: %w", handler.inventoryKey(), err)
 	}
 	// Restore the entries that were lost: kubectl replace drops the annotation, and the write after a create can fail.
@@ -63,7 +63,7 @@ func (o *owner) owns(child id, live metav1.Object) bool {
 	if known, ok := o.verified.get(child); ok && known.uid == live.GetUID() {
 		return true // That holds even for a child that has lost all its marks.
 	}
-	marked := live.GetAnnotations()[parentUIDAnnotation] == string(o.uid)
+	marked := annotation(live, parentUIDAnnotation) == string(o.uid)
 	switch o.inventory[child].uid {
 	case pending:
 		// A child is created with its marks. An object without them was made by the parent's other controller, meanwhile.
@@ -76,7 +76,7 @@ func (o *owner) owns(child id, live metav1.Object) bool {
 
 // claimedByAnother lets a controller owner reference outweigh the annotation, which after a restore holds a former UID.
 func (o *owner) claimedByAnother(live metav1.Object) bool {
-	uid, handler := live.GetAnnotations()[parentUIDAnnotation], live.GetLabels()[handlerLabel]
+	uid, handler := annotation(live, parentUIDAnnotation), label(live, handlerLabel)
 	return uid != "" && uid != string(o.uid) && !o.controls(live) || handler != "" && handler != string(o.handler)
 }
 
@@ -94,7 +94,7 @@ func (o *owner) mayWrite(c *child, live *unstructured.Unstructured) (bool, error
 		return o.adoptable(live), nil
 	case o.claimedByAnother(live):
 		return false, nil
-	case o.controls(live) && live.GetLabels()[handlerLabel] == string(o.handler):
+	case o.controls(live) && label(live, handlerLabel) == string(o.handler):
 		return true, nil // The handler made it, and it was restored or the inventory was lost.
 	case metav1.GetControllerOfNoCopy(live) != nil && !o.controls(live), live.GetDeletionTimestamp() != nil:
 		return false, nil
@@ -105,7 +105,7 @@ func (o *owner) mayWrite(c *child, live *unstructured.Unstructured) (bool, error
 // whyTaken says why an object that has a desired name is left alone. waitsForPerson is set if a command can end that.
 func (o *owner) whyTaken(live metav1.Object) (why string, waitsForPerson bool) {
 	const taken = "it exists and was not made for this parent, so it is left alone"
-	annotations, handler := live.GetAnnotations(), live.GetLabels()[handlerLabel]
+	annotations, handler := live.GetAnnotations(), label(live, handlerLabel)
 	ours, sameParent := handler == string(o.handler), annotations[parentUIDAnnotation] == string(o.uid)
 	switch controller := metav1.GetControllerOfNoCopy(live); {
 	case handler != "" && !ours && sameParent:

@@ -74,7 +74,7 @@ type parentState struct {
 func (p *Parent) load(state *parentState) (err error) {
 	p.state, p.generation = state, p.Object.GetGeneration()
 	p.wantFinalizer = slices.ContainsFunc(p.Object.GetFinalizers(), p.m.finalizers.has)
-	p.savedRecord = p.Object.GetAnnotations()[p.m.name.inventoryKey()]
+	p.savedRecord = annotation(p.Object, p.m.name.inventoryKey())
 	p.owner, err = newOwner(p.m.name, p.Ref, p.Object, &state.children)
 	p.hadChildren = len(p.owner.inventory) > 0
 	p.api = requests{owner: p.owner, reader: p.m.client, writer: p.m.client, predecessor: p.m.options.Predecessor}
@@ -225,7 +225,7 @@ func (p *Parent) patchMetadata(ctx context.Context, quiet bool, changes func() (
 		if err := p.m.client.Get(ctx, p.Ref, reply, engine.Live()); err != nil {
 			return err
 		}
-		if reply.GetUID() != p.Object.GetUID() || reply.GetAnnotations()[p.m.name.inventoryKey()] != p.savedRecord ||
+		if reply.GetUID() != p.Object.GetUID() || annotation(reply, p.m.name.inventoryKey()) != p.savedRecord ||
 			(reply.GetDeletionTimestamp() != nil) != p.Deleting() {
 			break
 		}

@@ -108,6 +108,9 @@ func (p *Parent) plan(ctx context.Context, desired []Child, options PlanOptions)
 			}
 			plan.children = slices.DeleteFunc(plan.children, func(first *child) bool { return first.id == c.id })
 		}
+		if last := len(plan.children) - 1; last >= 0 && c.next != nil && plan.children[last].next != nil {
+			plan.children[last].following = c
+		}
 		plan.children, plan.entries[c.id] = append(plan.children, c), c.entry
 	}
 	return plan, nil
@@ -133,14 +136,19 @@ func (p *Parent) Moves(plan *Plan) (moves []string) {
 // checkInventorySize checks that the inventory can hold the old children and the new ones together, with the longest
 // possible entries.
 func (o *owner) checkInventorySize(plan *Plan) error {
-	largest := inventory{}
+	largest, grows := make(inventory, len(o.inventory)+len(plan.entries)), false
 	for child, e := range o.inventory {
 		e.wantedUnder = ""
 		largest[child] = e
 	}
 	for child, e := range plan.entries {
+		old := o.inventory[child]
+		grows = grows || old.version != e.version || old.uid == pending || old.role != e.role
 		e.uid, e.deviation, e.wantedUnder = types.UID(strings.Repeat("0", 36)), strings.Repeat("0", digestLength), ""
 		largest[child] = e
+	}
+	if !grows {
+		return nil
 	}
 	_, err := record{inventory: largest}.encode(o.uid, maxInventoryBytes)
 	return err

@@ -57,9 +57,8 @@ func (r record) encode(parent types.UID, limit int) (string, error) {
 	maps.DeleteFunc(stored.Void, func(digest, _ string) bool { return !r.mentions(digest) })
 	var previous entry
 	for _, e := range r.inventory.sorted() {
-		apiVersion := e.ref().Kind.GroupVersion().String()
 		if e.GroupKind != previous.GroupKind || e.version != previous.version || e.resource != previous.resource {
-			stored.Kinds = append(stored.Kinds, storedKind{apiVersion, e.Kind, e.resource, map[string]string{}, map[string]string{}})
+			stored.Kinds = append(stored.Kinds, storedKind{e.ref().Kind.GroupVersion().String(), e.Kind, e.resource, map[string]string{}, map[string]string{}})
 		}
 		value := strings.TrimSpace(string(e.uid) + " " + e.deviation)
 		if e.wantedUnder != r.selectedUnder {

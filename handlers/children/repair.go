@@ -34,7 +34,7 @@ func (r *repair) search(ctx context.Context) error {
 	}
 	// Some atomic lists, such as a Pod's tolerations, can only grow. An item there looks the same whether another added it
 	// or it is no longer desired, so a child that can be replaced keeps it only while the desired object is unchanged.
-	applied := r.live.GetAnnotations()[desiredAnnotation]
+	applied := annotation(r.live, desiredAnnotation)
 	r.desiredChanged = applied != r.child.desired && applied != "" && applied != unclaimed
 	if r.child.strategy != Recreate || !r.desiredChanged {
 		r.keepAdditions = true

@@ -17,7 +17,7 @@ func LeftReplicas(desired, live *unstructured.Unstructured) (replicas int64, sta
 
 // releaseReplicas gives up the handler's ownership of replicas that are to stay, so that the next apply does not remove them.
 func (r *requests) releaseReplicas(ctx context.Context, c *child, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	if _, stay := LeftReplicas(c.body, live); !stay || live.GetAnnotations()[desiredAnnotation] == c.desired {
+	if _, stay := LeftReplicas(c.body, live); !stay || annotation(live, desiredAnnotation) == c.desired {
 		return live, nil
 	}
 	meta, err := r.managedFields(ctx, c.ref())

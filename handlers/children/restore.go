@@ -49,7 +49,7 @@ func FindRestored(ctx context.Context, config *rest.Config, spec *watchconfig.Sp
 		if p := parents.of(ctx, live); p != nil && p.restored(e, live) {
 			found = append(found, Restored{
 				Handler: string(p.handler), Parent: p.ref.Key(), Child: e.ref().Key(),
-				FormerUID: types.UID(live.GetAnnotations()[parentUIDAnnotation]), parent: p, entry: e,
+				FormerUID: types.UID(annotation(live, parentUIDAnnotation)), parent: p, entry: e,
 			})
 		}
 	})
@@ -83,10 +83,10 @@ type namedParents struct {
 
 // of returns the parent that an object's marks name, or nil if the spec has none or it is gone.
 func (n *namedParents) of(ctx context.Context, live metav1.Object) *offlineParent {
-	handler := live.GetLabels()[handlerLabel]
-	name, err := cache.ParseObjectName(live.GetAnnotations()[parentAnnotation])
+	handler := label(live, handlerLabel)
+	name, err := cache.ParseObjectName(annotation(live, parentAnnotation))
 	i := slices.IndexFunc(n.spec.Watches, func(w watchconfig.Watch) bool {
-		return w.Owner == nil && w.Kind == live.GetLabels()[parentKindLabel] && slices.Contains(w.Handlers, n.inSpec[handler]) &&
+		return w.Owner == nil && w.Kind == label(live, parentKindLabel) && slices.Contains(w.Handlers, n.inSpec[handler]) &&
 			(len(w.Namespaces) == 0 || name.Namespace == "" || slices.Contains(w.Namespaces, name.Namespace))
 	})
 	if err != nil || name.Name == "" || i < 0 {

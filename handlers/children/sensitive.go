@@ -28,7 +28,7 @@ func (p *Parent) fieldManager() string { return p.m.name.fieldManager() + p.mana
 // MayHoldSensitive reports whether the parent, or an object with a child's name, may hold values that a handler took from a Secret.
 // That includes whatever this handler wrote without saying so either way, as earlier releases did. It needs the managedFields.
 func (v *Preview) MayHoldSensitive(obj *unstructured.Unstructured) bool {
-	if e, recorded := v.owner.inventory[idOf(obj)]; recorded && e.wantedUnder == "" || obj.GetAnnotations()[sensitiveAnnotation] != "" {
+	if e, recorded := v.owner.inventory[idOf(obj)]; recorded && e.wantedUnder == "" || annotation(obj, sensitiveAnnotation) != "" {
 		return true
 	}
 	fields, err := decodeOwnership(obj.GetManagedFields(), "", "")

@@ -174,7 +174,7 @@ func (s *Simulation) save() error {
 // AsWritten returns a child without its marks, its status and the metadata that the server fills in, and nil for an object that
 // is no handler's child.
 func AsWritten(live *unstructured.Unstructured) *unstructured.Unstructured {
-	uid := live.GetAnnotations()[parentUIDAnnotation]
+	uid := annotation(live, parentUIDAnnotation)
 	if uid == "" {
 		return nil
 	}

@@ -256,7 +256,9 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 	if live, err = s.api.restoreMarks(ctx, c, live); err != nil {
 		return false, err
 	}
-	s.recordUpToDate(c, live)
+	if s.recordUpToDate(c, live); c.following != nil && !c.hold && c.next(live) {
+		c.following.hold = false
+	}
 	return false, nil
 }
 
@@ -279,7 +281,7 @@ func (s *syncer) replace(ctx context.Context, c *child, live *unstructured.Unstr
 
 func (s *syncer) update(ctx context.Context, c *child, live *unstructured.Unstructured) (_ *unstructured.Unstructured, err error) {
 	// A child that need not be replaced lacks at most the digest.
-	if c.strategy != Recreate || live.GetAnnotations()[desiredAnnotation] != c.desired {
+	if c.strategy != Recreate || annotation(live, desiredAnnotation) != c.desired {
 		if live, err = s.api.update(ctx, c, live, false); err != nil {
 			return nil, err
 		}

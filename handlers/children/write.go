@@ -92,7 +92,7 @@ func (r *requests) update(ctx context.Context, c *child, live *unstructured.Unst
 	if err := fix.search(ctx); err != nil || dryRun {
 		return fix.result, err
 	}
-	if live.GetAnnotations()[desiredAnnotation] == c.desired && r.owner.sameContent(fix.result, live) {
+	if annotation(live, desiredAnnotation) == c.desired && r.owner.sameContent(fix.result, live) {
 		return live, nil
 	}
 	if reply, err = fix.send(ctx, false); err != nil {

@@ -48,6 +48,7 @@ func (c *desiredChild) policy() rollout.Policy {
 func (c *desiredChild) asChild() rollout.Child {
 	return rollout.Child{
 		Object: c.object, Live: c.live, Policy: c.policy(), Sensitive: c.sensitive(), Strict: true, Adopt: c.adopt, Unready: c.unready,
+		Unchecked: c.node.child.readyWhen == nil,
 	}
 }
 

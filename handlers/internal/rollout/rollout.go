@@ -26,6 +26,8 @@ type Child struct {
 	Handover          map[string]string
 	// Unready says that Live fails a check of the handler's own, which counts like those of the policy.
 	Unready bool
+	// Unchecked says that the handler has no such check, and need not see one child's update before it decides on the next.
+	Unchecked bool
 }
 
 func (c Child) String() string { return c.Object.GetKind() + " " + c.Object.GetName() }
@@ -47,7 +49,7 @@ const (
 	reasonWaiting     = "RolloutWaiting"
 )
 
-// Plan is [children.Parent.Plan], except that the plan updates at most one child with a rolling strategy: the first that is
+// Plan is [children.Parent.Plan], except that the plan updates children with a rolling strategy one at a time, from the first that is
 // outdated. It updates none while another rolling child is missing or terminating, or is up to date and fails its checks.
 func Plan(ctx context.Context, p *children.Parent, desired []Child, options children.PlanOptions) (*children.Plan, Progress, error) {
 	set, progress, stepErr := Step(desired, func(c children.Child) (bool, error) { return p.UpToDate(ctx, c) })
@@ -100,6 +102,10 @@ func Step(desired []Child, upToDate func(children.Child) (bool, error)) ([]child
 	case obstacle != "":
 		set[next].Hold = true
 		return set, Progress{reasonWaiting, obstacle}, nil
+	}
+	// Where there is nothing to wait for, one plan takes many steps. A check could still pass on the status from before the update.
+	for i := next; i < len(desired) && desired[i].Unchecked && desired[i].Policy.unchecked(); i++ {
+		set[i].Next = func(live *unstructured.Unstructured) bool { return live.Object["status"] == nil }
 	}
 	return set, Progress{reasonProgressing, "updating " + desired[next].String()}, nil
 }
