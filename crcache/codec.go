@@ -45,7 +45,7 @@ type protoMessage interface {
 // codec turns the bodies of one informer into Go objects.
 //
 // A body is the server's own encoding of an object: JSON, or a protobuf message without its envelope. If the object has
-// been through a transform, or is quicker to read that way, it is in the exact encoding of package objects.
+// been through a transform, or is a Go type that came as JSON, it is in the exact encoding of package objects.
 type codec struct {
 	informerKey
 	goType reflect.Type
@@ -75,12 +75,6 @@ func (c codec) knowsProtobuf() bool {
 	return c.form == metadataForm || strings.HasPrefix(c.goType.PkgPath(), "k8s.io/api/")
 }
 
-// quickerAsExact reports whether reads gain if a body is decoded once, as it arrives, and held in the exact encoding. In
-// protobuf, a Secret or a ConfigMap is little but its data, which either encoding only copies.
-func (c codec) quickerAsExact(body []byte) bool {
-	onlyData := c.kind.Group == "" && (c.kind.Kind == "Secret" || c.kind.Kind == "ConfigMap")
-	return c.form == typedForm && (isJSON(body) || !onlyData)
-}
 
 // encoded is an entry, or an object that the server has just sent.
 type encoded interface {

@@ -175,7 +175,8 @@ func (s *source) Encoder(opts store.Options) store.Encoder {
 	return func(item runtime.Object) (rawjson.Header, []byte, error) {
 		sent := item.(*wireObject)
 		edited := s.config.Transform != nil || opts.DropManagedFields && sent.ManagedFields != nil
-		if !edited && !s.informer.quickerAsExact(sent.Body) {
+		// JSON is slow to decode into a Go type, so that is done once here, and not for each read.
+		if !edited && (s.informer.form != typedForm || !isJSON(sent.Body)) {
 			return rawjson.HeaderOf(sent), sent.Body, nil
 		}
 		obj, err := s.informer.decode(sent)
