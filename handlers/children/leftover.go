@@ -77,7 +77,7 @@ func FindLeftovers(ctx context.Context, config *rest.Config, handler string, spe
 		if w.Owner != nil || !slices.Contains(w.Handlers, inSpec[successor]) {
 			continue
 		}
-		if resource, err := cluster.kinds.Resolve(ctx, w.GroupVersionKind()); err != nil {
+		if resource, err := cluster.Kinds.Resolve(ctx, w.GroupVersionKind()); err != nil {
 			warn(fmt.Errorf("watch %s: %w", w.Name, err))
 		} else {
 			cluster.searchKind(ctx, resource, "", visit)

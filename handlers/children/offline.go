@@ -12,34 +12,31 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/internal/cache"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 // offline reads and writes metadata for a command, with the user's own permissions and no engine.
 type offline struct {
-	client metadata.Interface
-	kinds  *kinds.Resolver
+	*connection.Connection
 	// namespaces are searched one by one for a user who has only Roles.
 	namespaces []string
 	warn       func(error)
 }
 
-func connect(config *rest.Config, namespaces []string, warn func(error)) (o *offline, err error) {
+func connect(config *rest.Config, namespaces []string, warn func(error)) (*offline, error) {
 	config = rest.CopyConfig(config)
 	config.WarningHandler = rest.NoWarnings{} // Listing every kind includes the deprecated ones.
-	o = &offline{namespaces: namespaces, warn: warn}
-	if o.kinds, err = kinds.Connect(config); err == nil {
-		o.client, err = metadata.NewForConfig(config)
-	}
-	return o, err
+	conn, err := connection.Plain(config)
+	return &offline{conn, namespaces, warn}, err
 }
 
 // search visits the objects of every kind that match a label selector. It warns of each kind that it cannot search.
 func (o *offline) search(ctx context.Context, selector string, visit func(kinds.Resource, metav1.Object)) error {
-	resources, err := o.kinds.All(ctx, []string{"list", "patch"}, o.warn)
+	resources, err := o.Kinds.All(ctx, []string{"list", "patch"}, o.warn)
 	if err != nil {
 		return err
 	}
@@ -51,10 +48,9 @@ func (o *offline) search(ctx context.Context, selector string, visit func(kinds.
 
 func (o *offline) searchKind(ctx context.Context, resource kinds.Resource, selector string, visit func(kinds.Resource, metav1.Object)) {
 	searchIn := func(namespace string) error {
-		pages := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-			return o.client.Resource(resource.GVR()).Namespace(namespace).List(ctx, opts)
-		})
-		return pages.EachListItem(ctx, metav1.ListOptions{LabelSelector: selector}, func(obj runtime.Object) error {
+		const pageSize = 500
+		selection := cache.Selection{Resource: resource, Namespace: namespace, Labels: selector, MetadataOnly: true, AllowInconsistent: true}
+		_, err := o.Scan(ctx, selection, pageSize, func(obj runtime.Object) error {
 			live, ok := obj.(metav1.Object)
 			if !ok {
 				return fmt.Errorf("a list holds a %T", obj)
@@ -62,6 +58,7 @@ func (o *offline) searchKind(ctx context.Context, resource kinds.Resource, selec
 			visit(resource, live)
 			return nil
 		})
+		return err
 	}
 	err := searchIn(metav1.NamespaceAll)
 	if apierrors.IsForbidden(err) && resource.Namespaced {
@@ -77,7 +74,7 @@ func (o *offline) searchKind(ctx context.Context, resource kinds.Resource, selec
 }
 
 func (o *offline) child(e entry) metadata.ResourceInterface {
-	return o.client.Resource(e.ref().Kind.GroupVersion().WithResource(e.resource)).Namespace(e.namespace)
+	return o.Clients.Metadata.Resource(e.ref().Kind.GroupVersion().WithResource(e.resource)).Namespace(e.namespace)
 }
 
 // offlineParent is one handler's view of a parent, for a command.
@@ -96,7 +93,7 @@ func (o *offline) parent(handler handlerName, resource kinds.Resource, meta meta
 }
 
 func (p *offlineParent) self() metadata.ResourceInterface {
-	return p.client.Resource(p.resource.GVR()).Namespace(p.ref.Namespace)
+	return p.Clients.Metadata.Resource(p.resource.GVR()).Namespace(p.ref.Namespace)
 }
 
 // reread returns the parent as it is now, seen by a handler.

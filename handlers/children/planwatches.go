@@ -33,7 +33,7 @@ func (m *Manager) PlanWatches(ctx context.Context, config *rest.Config, whole ..
 	}
 	parents, childKinds := sets.New[types.UID](), map[schema.GroupKind]schema.GroupVersionKind{}
 	for _, w := range m.parents {
-		resource, err := cluster.kinds.Resolve(ctx, w.GroupVersionKind())
+		resource, err := cluster.Kinds.Resolve(ctx, w.GroupVersionKind())
 		if err != nil {
 			continue
 		}
@@ -53,7 +53,7 @@ func (m *Manager) PlanWatches(ctx context.Context, config *rest.Config, whole ..
 	for _, kind := range slices.SortedFunc(maps.Values(childKinds), func(a, b schema.GroupVersionKind) int { return cmp.Compare(a.Kind+a.Group, b.Kind+b.Group) }) {
 		w, shown := ondemand.MetadataWatch(engine.Ref{Kind: kind}, ""), slices.Contains(whole, kind)
 		w.Name, w.MetadataOnly = "children."+strings.ToLower(kind.GroupKind().String()), !shown
-		if resource, _ := cluster.kinds.Resolve(ctx, kind); resource.Namespaced { // The row reports an error.
+		if resource, _ := cluster.Kinds.Resolve(ctx, kind); resource.Namespaced { // The row reports an error.
 			w.Namespaces = namespaces
 		}
 		planned = append(planned, engine.PlannedWatch{Watch: w, Match: func(meta *metav1.ObjectMeta) bool {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -37,13 +38,16 @@ func (v *Preview) Paused() bool { return paused(v.parent) }
 // Descendant reports whether the handler has made the parent, or one of its ancestors. See [Options.PruneUnselected].
 func (v *Preview) Descendant() bool { return descendsFrom(v.owner.handler, v.parent) }
 
-// Recorded returns the objects that the inventory lists. Read them, and ask [Preview.Owns] about each.
-func (v *Preview) Recorded() []engine.Ref {
-	var refs []engine.Ref
+// Children is [Parent.Children]. read returns nil for an object that does not exist.
+func (v *Preview) Children(read func(engine.Ref) (*unstructured.Unstructured, error)) (found []*unstructured.Unstructured, _ error) {
 	for _, e := range v.owner.inventory.sorted() {
-		refs = append(refs, e.ref())
+		if live, err := read(e.ref()); err != nil {
+			return nil, fmt.Errorf("%s: %w", e.id, err)
+		} else if live != nil && (v.Owns(live) || wellknown.IsNamespaceOrCRD(e.GroupKind)) {
+			found = append(found, live)
+		}
 	}
-	return refs
+	return found, nil
 }
 
 // Dropped returns the children that a handler has stopped wanting since it began to run with this digest, unless that is confirmed.

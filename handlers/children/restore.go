@@ -108,11 +108,11 @@ func (n *namedParents) of(ctx context.Context, live metav1.Object) *offlineParen
 }
 
 func (n *namedParents) read(ctx context.Context, key parentOfHandler) (*offlineParent, error) {
-	resource, err := n.kinds.Resolve(ctx, key.Kind)
+	resource, err := n.Kinds.Resolve(ctx, key.Kind)
 	if err != nil {
 		return nil, err
 	}
-	meta, err := n.client.Resource(resource.GVR()).Namespace(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
+	meta, err := n.Clients.Metadata.Resource(resource.GVR()).Namespace(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/handlers/simulation"
 )
 
@@ -34,16 +33,6 @@ func (m *Manager) Simulate(cluster *simulation.Cluster, parent *unstructured.Uns
 		return s.Sync(nil, nil)
 	}
 	return nil
-}
-
-// Children is [Parent.Children].
-func (s *Simulation) Children() (found []*unstructured.Unstructured) {
-	for _, e := range s.owner.inventory.sorted() {
-		if live := s.cluster.Get(e.ref().Key()); live != nil && (s.Owns(live) || wellknown.IsNamespaceOrCRD(e.GroupKind)) {
-			found = append(found, live)
-		}
-	}
-	return found
 }
 
 // find compares a desired child, which must be unstructured and have its namespace, with the object that has its name.

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/children"
 	"github.com/watchwright/watchwright/handlers/internal/rollout"
 )
 
@@ -144,7 +145,9 @@ func (r *reply) desired(c *config, parent metav1.Object, live liveChildren) ([]r
 		if c.GenerateSelector {
 			labelWithParentUID(obj, parent)
 		}
-		desired = append(desired, rollout.Child{Object: obj, Live: existing, Policy: c.policies[kind.GroupKind()], Sensitive: c.AllowSecrets, Handover: c.handover(parent, obj)})
+		policy := c.policies[kind.GroupKind()]
+		child := children.Child{Object: obj, UpdateStrategy: policy.Method(), Sensitive: c.AllowSecrets, Handover: c.handover(parent, obj)}
+		desired = append(desired, rollout.Child{Child: child, Live: existing, Policy: policy})
 	}
 	return desired, nil
 }

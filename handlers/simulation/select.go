@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
@@ -102,11 +103,24 @@ func fieldText(obj *unstructured.Unstructured, path string) string {
 	return ""
 }
 
+// KindsOf returns a watch's kind or, for the kind "*", those of the objects in its group.
+func (c *Cluster) KindsOf(w watchconfig.Watch) (kinds []schema.GroupVersionKind) {
+	if !w.AllKinds() {
+		return []schema.GroupVersionKind{w.GroupVersionKind()}
+	}
+	for _, obj := range c.All() {
+		if kind := obj.GroupVersionKind(); w.Covers(kind.GroupKind()) && !slices.Contains(kinds, kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds
+}
+
 // Lister is [Cluster.Each], or the same for an API server.
 type Lister func(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error
 
-// EachSelected visits the objects that a watch selects.
-func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) (err error) {
+// EachSelected visits the objects of some kinds that a watch selects.
+func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, visit func(*unstructured.Unstructured) error, kinds ...schema.GroupVersionKind) (err error) {
 	namespaces := slices.Clone(w.Namespaces)
 	if w.NamespaceSelector != "" {
 		err = each(ctx, engine.Query{Kind: wellknown.Namespace, LabelSelector: w.NamespaceSelector}, func(namespace *unstructured.Unstructured) error {
@@ -118,15 +132,14 @@ func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, visit f
 	}
 	// The list is read to its end first. Its continue token could expire while the objects are being worked on.
 	var selected []*unstructured.Unstructured
-	for i := 0; err == nil && i < len(namespaces); i++ {
-		q := engine.Query{
-			Kind: w.GroupVersionKind(), Namespace: namespaces[i], LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector,
-			AnnotationSelector: w.AnnotationSelector,
+	for _, kind := range kinds {
+		for i := 0; err == nil && i < len(namespaces); i++ {
+			q := engine.Query{Kind: kind, Namespace: namespaces[i], LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector, AnnotationSelector: w.AnnotationSelector}
+			err = each(ctx, q, func(obj *unstructured.Unstructured) error {
+				selected = append(selected, obj)
+				return nil
+			})
 		}
-		err = each(ctx, q, func(obj *unstructured.Unstructured) error {
-			selected = append(selected, obj)
-			return nil
-		})
 	}
 	for i := 0; err == nil && i < len(selected); i++ {
 		err = visit(selected[i])

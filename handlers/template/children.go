@@ -45,11 +45,16 @@ func (c *desiredChild) policy() rollout.Policy {
 	return policy
 }
 
-func (c *desiredChild) asChild() rollout.Child {
-	return rollout.Child{
-		Object: c.object, Live: c.live, Policy: c.policy(), Sensitive: c.sensitive(), Strict: true, Adopt: c.adopt, Unready: c.unready,
-		Unchecked: c.node.child.readyWhen == nil,
+func (c *desiredChild) asChild() children.Child {
+	return children.Child{Object: c.object, UpdateStrategy: c.policy().Method(), Sensitive: c.sensitive(), Strict: true, Adopt: c.adopt}
+}
+
+func asChildren(desired []*desiredChild) []rollout.Child {
+	set := make([]rollout.Child, len(desired))
+	for i, c := range desired {
+		set[i] = rollout.Child{Child: c.asChild(), Live: c.live, Policy: c.policy(), Unready: c.unready, Unchecked: c.node.child.readyWhen == nil}
 	}
+	return set
 }
 
 // evaluateChild returns the problem that whatever refers to the child must wait for.
@@ -278,4 +283,14 @@ func (r *result) undesired(existing []*unstructured.Unstructured) []*unstructure
 		desired.Insert(c.live)
 	}
 	return slices.DeleteFunc(slices.Clone(existing), desired.Has)
+}
+
+// withoutInvalid leaves out each child of the template that makes an invalid object, and counts it as undecided.
+func (r *result) withoutInvalid(check func(*desiredChild) error) []*desiredChild {
+	for _, c := range r.desired {
+		if err := check(c); errors.Is(err, children.ErrInvalid) && !slices.Contains(r.undecided, c.node.name) {
+			r.waits, r.undecided = append(r.waits, wait{c.node.at(), problemf(c.node.at(), failed, "%v", err)}), append(r.undecided, c.node.name)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(r.desired), func(c *desiredChild) bool { return slices.Contains(r.undecided, c.node.name) })
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/related"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -25,12 +26,12 @@ func (h *handler) PlanWatches(ctx context.Context, config *rest.Config, feeding 
 	if !slices.ContainsFunc(h.nodes, func(n *node) bool { return n.variable == nil }) {
 		return nil, nil
 	}
-	s, err := connect(config)
+	conn, err := connection.Plain(config)
 	if err != nil {
 		return nil, err
 	}
 	p := &planner{
-		previewer: previewer{objects: s, inputs: map[engine.Query][]json.RawMessage{}}, handler: h,
+		previewer: previewer{objects: server{conn}, server: server{conn}, inputs: map[engine.Query][]json.RawMessage{}}, handler: h,
 		watches: map[string]watchconfig.Watch{}, made: map[*node]map[engine.Key]*unstructured.Unstructured{},
 	}
 	for _, w := range parentWatches(feeding) {
@@ -70,7 +71,7 @@ func (p *planner) evaluate(ctx context.Context, obj *unstructured.Unstructured) 
 			if p.made[c.node][keyOf(c.object)] != nil {
 				continue
 			}
-			live, _ := p.child(ctx, refOf(c.object)) // The plan lists the permissions that are missing.
+			live, _ := p.server.child(ctx, refOf(c.object)) // The plan lists the permissions that are missing.
 			if p.made[c.node][keyOf(c.object)] = cmp.Or(live, c.object); live != nil {
 				existing, again = append(existing, live), p.handler.readsChildren
 			}

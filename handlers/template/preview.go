@@ -76,14 +76,6 @@ type objects interface {
 	// kindsOf returns a watch's kind, or those that "*" stands for.
 	kindsOf(ctx context.Context, w watchconfig.Watch) ([]schema.GroupVersionKind, error)
 	each(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error
-	// eachMetadata is each for objects that have only their kind and metadata.
-	eachMetadata(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error
-	// child returns nil for an object that does not exist.
-	child(ctx context.Context, ref engine.Ref) (*unstructured.Unstructured, error)
-}
-
-func (f *files) kindsOf(_ context.Context, w watchconfig.Watch) ([]schema.GroupVersionKind, error) {
-	return f.cluster.KindsOf(w), nil
 }
 
 // previewer describes what the templates of a spec would do.
@@ -91,7 +83,8 @@ type previewer struct {
 	objects
 	// declared holds the CRDs of the spec's own kinds, which a cluster may not have yet.
 	declared []*crd.Definition
-	// files is nil for a cluster. Files are not compared: every child counts as new.
+	// Either server or files is set. Files are not compared: every child counts as new.
+	server  server
 	files   *files
 	inputs  map[engine.Query][]json.RawMessage
 	changes []Change
@@ -184,18 +177,18 @@ func (h *handlerPreview) run(ctx context.Context, feeding []watchconfig.Watch) e
 
 // eachWithInventory visits the objects of a watch's kind that have the handler's inventory, whether or not it selects them.
 func (h *handlerPreview) eachWithInventory(ctx context.Context, w watchconfig.Watch, visit func(*unstructured.Unstructured) error) error {
-	if w.AllKinds() || w.LabelSelector+w.AnnotationSelector+w.FieldSelector+w.NamespaceSelector == "" {
+	if h.files != nil || w.AllKinds() || w.LabelSelector+w.AnnotationSelector+w.FieldSelector+w.NamespaceSelector == "" {
 		return nil
 	}
 	each := func(ctx context.Context, q engine.Query, found func(*unstructured.Unstructured) error) error {
-		return h.eachMetadata(ctx, q, func(obj *unstructured.Unstructured) error {
+		return h.server.scan(ctx, q, true, func(obj *unstructured.Unstructured) error {
 			if obj.GetAnnotations()[wellknown.InventoryPrefix+h.entry.StoredName()] == "" {
 				return nil
 			}
 			return found(obj)
 		})
 	}
-	return simulation.EachSelected(ctx, each, watchconfig.Watch{APIVersion: w.APIVersion, Kind: w.Kind, Namespaces: w.Namespaces}, visit)
+	return simulation.EachSelected(ctx, each, watchconfig.Watch{Namespaces: w.Namespaces}, visit, w.GroupVersionKind())
 }
 
 // eachSelected visits the objects that a watch selects.
@@ -204,5 +197,5 @@ func (v *previewer) eachSelected(ctx context.Context, w watchconfig.Watch, visit
 	if err != nil {
 		return err
 	}
-	return simulation.EachSelectedOf(ctx, v.each, w, kinds, visit)
+	return simulation.EachSelected(ctx, v.each, w, visit, kinds...)
 }

@@ -43,10 +43,6 @@ func (f *files) each(ctx context.Context, q engine.Query, visit func(*unstructur
 	return f.cluster.Each(ctx, q, visit)
 }
 
-func (f *files) eachMetadata(context.Context, engine.Query, func(*unstructured.Unstructured) error) error {
-	return nil // Files are not compared, so an object that is not selected has no children to lose.
-}
-
-func (f *files) child(context.Context, engine.Ref) (*unstructured.Unstructured, error) {
-	return nil, nil //nolint:nilnil // Files are not compared.
+func (f *files) kindsOf(_ context.Context, w watchconfig.Watch) ([]schema.GroupVersionKind, error) {
+	return f.cluster.KindsOf(w), nil
 }

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
-	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 )
 
 // objectPreview describes what one template would do for one object. It is the source of that evaluation.
@@ -26,7 +26,7 @@ func (o *objectPreview) upToDate(_ context.Context, c *desiredChild) (bool, erro
 	if o.files != nil {
 		return true, nil
 	}
-	_, write, err := o.children.Compare(c.asChild().Desired(), c.resource, c.live)
+	_, write, err := o.children.Compare(c.asChild(), c.resource, c.live)
 	return !write, err
 }
 
@@ -68,7 +68,7 @@ func (o *objectPreview) addHeldByOtherHandler(ctx context.Context, selected bool
 		o.add(Change{Action: Hold, Note: "no longer selected, so a finalize hook would be called"})
 	}
 	for _, ref := range o.children.Dropped() {
-		live, err := o.child(ctx, ref)
+		live, err := o.server.child(ctx, ref)
 		if err != nil {
 			return fmt.Errorf("%s: %w", ref, err)
 		}
@@ -87,7 +87,15 @@ func (o *objectPreview) addFate(live *unstructured.Unstructured) {
 }
 
 func (o *objectPreview) addTemplate(ctx context.Context, selected bool) error {
-	existing, err := o.existing(ctx)
+	existing, err := o.children.Children(func(ref engine.Ref) (*unstructured.Unstructured, error) {
+		if o.files != nil {
+			return nil, nil //nolint:nilnil // Files are not compared.
+		}
+		if i := slices.IndexFunc(o.childKinds, func(k schema.GroupVersionKind) bool { return k.GroupKind() == ref.Kind.GroupKind() }); i >= 0 {
+			ref.Kind = o.childKinds[i]
+		}
+		return o.server.child(ctx, ref)
+	})
 	r := &result{}
 	if err == nil && selected {
 		e := &evaluation{program: o.program, source: o, object: o.object, existing: existing, lookAhead: true}
@@ -140,37 +148,17 @@ func (o *objectPreview) addTemplate(ctx context.Context, selected bool) error {
 	return nil
 }
 
-// existing returns the object's children.
-func (o *objectPreview) existing(ctx context.Context) (found []*unstructured.Unstructured, err error) {
-	for _, ref := range o.children.Recorded() {
-		if i := slices.IndexFunc(o.childKinds, func(k schema.GroupVersionKind) bool { return k.GroupKind() == ref.Kind.GroupKind() }); i >= 0 {
-			ref.Kind = o.childKinds[i]
-		}
-		live, err := o.child(ctx, ref)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", ref, err)
-		}
-		if live == nil {
-			continue
-		}
-		if o.children.Owns(live) || wellknown.IsNamespaceOrCRD(ref.Kind.GroupKind()) {
-			found = append(found, live)
-		}
-	}
-	return found, nil
-}
-
 func (o *objectPreview) addChild(ctx context.Context, c *desiredChild) (err error) {
 	live := c.live
 	if o.files != nil {
 		live = nil
 	} else if live == nil {
 		// The name may be taken, by an object that would be adopted or by someone else's.
-		if live, err = o.child(ctx, refOf(c.object)); err != nil {
+		if live, err = o.server.child(ctx, refOf(c.object)); err != nil {
 			return err
 		}
 	}
-	body, write, err := o.children.Compare(c.asChild().Desired(), c.resource, live)
+	body, write, err := o.children.Compare(c.asChild(), c.resource, live)
 	if !write {
 		return err
 	}

@@ -254,28 +254,18 @@ func (r *reconciler) planOptions() children.PlanOptions {
 	return children.PlanOptions{AllowOtherNamespaces: true, Undecided: r.latest.undecided} // reach has checked the namespaces.
 }
 
-// plan leaves out each child of the template that makes an invalid object, and counts it as undecided.
 func (r *reconciler) plan(ctx context.Context) (*children.Plan, error) {
-	desired := r.latest.desired
-	plan, err := r.planFor(ctx, desired)
+	plan, err := r.planFor(ctx, r.latest.desired)
 	if !errors.Is(err, children.ErrInvalid) {
 		return plan, err
 	}
-	for _, c := range r.latest.desired {
-		if _, err := r.planFor(ctx, []*desiredChild{c}); errors.Is(err, children.ErrInvalid) && slices.Contains(desired, c) {
-			r.latest.waits = append(r.latest.waits, wait{c.node.at(), problemf(c.node.at(), failed, "%v", err)})
-			r.latest.undecided = append(r.latest.undecided, c.node.name)
-			desired = slices.DeleteFunc(slices.Clone(desired), func(other *desiredChild) bool { return other.node == c.node })
-		}
-	}
-	return r.planFor(ctx, desired)
+	return r.planFor(ctx, r.latest.withoutInvalid(func(c *desiredChild) error {
+		_, err := r.planFor(ctx, []*desiredChild{c})
+		return err
+	}))
 }
 
 func (r *reconciler) planFor(ctx context.Context, desired []*desiredChild) (plan *children.Plan, err error) {
-	set := make([]rollout.Child, len(desired))
-	for i, c := range desired {
-		set[i] = c.asChild()
-	}
-	plan, r.rollout, err = rollout.Plan(ctx, r.parent, set, r.planOptions())
+	plan, r.rollout, err = rollout.Plan(ctx, r.parent, asChildren(desired), r.planOptions())
 	return plan, err
 }

@@ -5,15 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/children"
-	"github.com/watchwright/watchwright/handlers/internal/related"
 	"github.com/watchwright/watchwright/handlers/internal/rollout"
 	"github.com/watchwright/watchwright/handlers/simulation"
 )
@@ -34,6 +30,8 @@ func (h *handler) Simulate(ctx context.Context, cluster *simulation.Cluster, obj
 type simulator struct {
 	// The reconciler has no parent.
 	*reconciler
+	// The previewer reads the inputs of one evaluation.
+	*previewer
 	cluster  *simulation.Cluster
 	children *children.Simulation
 	object   *unstructured.Unstructured
@@ -42,7 +40,9 @@ type simulator struct {
 func (s *simulator) run(ctx context.Context) error {
 	key := keyOf(s.object)
 	for patches := 0; ; patches++ {
-		latest, err := (&evaluation{program: s.program, source: s, object: s.object, existing: s.children.Children(), fixedTime: s.cluster.Now}).run(ctx)
+		s.previewer = &previewer{objects: &files{cluster: s.cluster}, inputs: map[engine.Query][]json.RawMessage{}}
+		existing, _ := s.children.Children(func(ref engine.Ref) (*unstructured.Unstructured, error) { return s.cluster.Get(ref.Key()), nil }) // It fails only if a read does.
+		latest, err := (&evaluation{program: s.program, source: s, object: s.object, existing: existing, fixedTime: s.cluster.Now}).run(ctx)
 		if err != nil {
 			return s.setStatus(nil, err)
 		}
@@ -72,19 +72,11 @@ func (s *simulator) run(ctx context.Context) error {
 }
 
 func (s *simulator) sync() error {
-	for _, c := range s.latest.desired {
-		if _, err := s.children.UpToDate(c.asChild().Desired()); errors.Is(err, children.ErrInvalid) {
-			s.latest.waits = append(s.latest.waits, wait{c.node.at(), problemf(c.node.at(), failed, "%v", err)})
-			s.latest.undecided = append(s.latest.undecided, c.node.name)
-		}
-	}
-	var desired []rollout.Child
-	for _, c := range s.latest.desired {
-		if !slices.Contains(s.latest.undecided, c.node.name) {
-			desired = append(desired, c.asChild())
-		}
-	}
-	set, progress, err := rollout.Step(desired, s.children.UpToDate)
+	valid := s.latest.withoutInvalid(func(c *desiredChild) error {
+		_, err := s.children.UpToDate(c.asChild())
+		return err
+	})
+	set, progress, err := rollout.Step(asChildren(valid), s.children.UpToDate)
 	if s.rollout = progress; err == nil {
 		err = s.children.Sync(set, s.latest.undecided)
 	}
@@ -113,27 +105,8 @@ func (s *simulator) setStatus(status map[string]any, passErr error) error {
 	return errors.Join(passErr, err)
 }
 
-func (s *simulator) describe(_ context.Context, kind schema.GroupVersionKind) (engine.Resource, error) {
-	return s.cluster.Describe(kind), nil
-}
-
-func (s *simulator) list(ctx context.Context, _ *input, selection related.Selection, _ engine.Resource) iter.Seq2[json.RawMessage, error] {
-	return func(yield func(json.RawMessage, error) bool) {
-		more := true
-		err := s.cluster.Each(ctx, selection.Query(), func(obj *unstructured.Unstructured) error {
-			more = more && yield(obj.MarshalJSON())
-			return nil
-		})
-		if err != nil {
-			yield(nil, err)
-		}
-	}
-}
-
-func (*simulator) saw(*unstructured.Unstructured) {}
-
 func (s *simulator) upToDate(_ context.Context, c *desiredChild) (bool, error) {
-	return s.children.UpToDate(c.asChild().Desired())
+	return s.children.UpToDate(c.asChild())
 }
 
 func (s *simulator) settled(c *desiredChild) bool {

@@ -37,7 +37,7 @@ func (s *watchedSource) describe(ctx context.Context, kind schema.GroupVersionKi
 }
 
 func (s *watchedSource) upToDate(ctx context.Context, c *desiredChild) (bool, error) {
-	return s.parent.Unchanged(ctx, c.asChild().Desired())
+	return s.parent.Unchanged(ctx, c.asChild())
 }
 
 // list reads only once the watch has synced. An earlier read would cost a request, and could miss a deletion.

@@ -16,7 +16,7 @@ var deliberate = map[string]string{
 	`^package .*/engine/cachebridge is gone`:     "it served only crcache, which now imports the cache itself",
 	`^children - Options\.AwaitWatches: removed`: "every handler now waits for the watches on its children",
 	`^children - (\(\*Plan\)\.Spare|Options\.NeverDelete|PlanOptions\.PruneAfterSuccess): removed`: "one set of rules decides every prune",
-	`^children - (NewPreview|\(\*Preview\)\.Owns): changed`:                                        "a preview shows the prunes that would be held",
+	`^children - (NewPreview|\(\*Preview\)\.(Owns|Recorded)): (changed|removed)`:                   "a preview shows the prunes that would be held",
 	`^children - (Child|PlanOptions): old is comparable`:                                           "they gained a function, a map and a list",
 	`^template - Diff: changed .*Config, \.\.\.string\)`:                                           "it gained a variadic parameter, so every call still compiles",
 	`^flag explain (-n|--namespace|--kubeconfig|--context) is gone`:                                "explain only asks a running process; trainjob explain reads the cluster",

@@ -16,25 +16,20 @@ import (
 
 // Child is one desired object.
 type Child struct {
-	Object *unstructured.Unstructured
+	// Its Object must be an *unstructured.Unstructured, and its UpdateStrategy the policy's Method.
+	children.Child
 	// Live is the existing child, or nil if there is none.
 	Live   *unstructured.Unstructured
 	Policy Policy
-	// Sensitive, Strict, Adopt and Handover are those of [children.Child].
-	Sensitive, Strict bool
-	Adopt             func(*unstructured.Unstructured) (bool, error)
-	Handover          map[string]string
 	// Unready says that Live fails a check of the handler's own, which counts like those of the policy.
 	Unready bool
 	// Unchecked says that the handler has no such check, and need not see one child's update before it decides on the next.
 	Unchecked bool
 }
 
-func (c Child) String() string { return c.Object.GetKind() + " " + c.Object.GetName() }
-
-// Desired returns the child as package children takes it.
-func (c Child) Desired() children.Child {
-	return children.Child{Object: c.Object, UpdateStrategy: c.Policy.Method(), Sensitive: c.Sensitive, Strict: c.Strict, Adopt: c.Adopt, Handover: c.Handover}
+func (c Child) String() string {
+	obj, _ := c.Object.(*unstructured.Unstructured)
+	return obj.GetKind() + " " + obj.GetName()
 }
 
 // Progress describes a rollout. Its reasons are those of Metacontroller's Updated condition.
@@ -65,7 +60,7 @@ func Plan(ctx context.Context, p *children.Parent, desired []Child, options chil
 func Step(desired []Child, upToDate func(children.Child) (bool, error)) ([]children.Child, Progress, error) {
 	set := make([]children.Child, len(desired))
 	for i, c := range desired {
-		set[i] = c.Desired()
+		set[i] = c.Child
 	}
 	next, obstacle := -1, ""
 	for i, c := range desired {
