@@ -106,6 +106,9 @@ func (b *BuiltIndex) update(old, entry *Entry) {
 	}
 	if len(values) > 0 && !b.fromHeader {
 		list := string(appendList(nil, values...))
+		if bucket := b.buckets.items[values[0]]; len(bucket) > 0 && b.filed.items[bucket[0]] == list {
+			list = b.filed.items[bucket[0]] // They share it, but each is charged, since either may stay.
+		}
 		b.filed.set(entry, list)
 		b.bytes += allocated(len(list))
 	}
