@@ -42,15 +42,18 @@ func (c *Client) RemoveFinalizer(ctx context.Context, kind schema.GroupVersionKi
 	if !slices.Contains(obj.GetFinalizers(), finalizer) {
 		return nil
 	}
-	return ignoreNotFound(c.setFinalizers(ctx, kind, obj, slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(f string) bool { return f == finalizer })))
+	return IgnoreNotFound(c.setFinalizers(ctx, kind, obj, slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(f string) bool { return f == finalizer })))
 }
 
-func ignoreNotFound(err error) error {
+// IgnoreNotFound returns nil if err says that an object does not exist, and otherwise err.
+func IgnoreNotFound(err error) error {
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
 	return err
 }
+
+var ignoreNotFound = IgnoreNotFound
 
 // finalizerPatch replaces the whole list, so the resourceVersion must protect other controllers' entries.
 type finalizerPatch struct {

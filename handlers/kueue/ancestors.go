@@ -98,7 +98,7 @@ func (h *handler) workloadOf(ctx context.Context, owner engine.Ref, uid types.UI
 			continue // An owner reference can hold any text.
 		}
 		w, err := engine.Get[workload](ctx, h.client, engine.Ref{Kind: workloadKind, Namespace: owner.Namespace, Name: name}, opts...)
-		if ignoreNotFound(err) != nil {
+		if engine.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
 		if err == nil && metav1.IsControlledBy(w, &metav1.ObjectMeta{UID: uid}) {

@@ -122,11 +122,8 @@ func newState(ref engine.Ref, j *job, found []*workload) state {
 func (h *handler) getJob(ctx context.Context, k *kind, ref engine.Ref, opts ...engine.ReadOption) (*job, error) {
 	j := &job{Unstructured: &unstructured.Unstructured{}, kind: k}
 	err := h.client.Get(ctx, ref, j.Unstructured, opts...)
-	switch {
-	case apierrors.IsNotFound(err), err == nil && j.GetDeletionTimestamp() != nil:
-		return nil, nil
-	case err != nil:
-		return nil, err
+	if err != nil || j.GetDeletionTimestamp() != nil {
+		return nil, engine.IgnoreNotFound(err)
 	}
 	if j.queue() != "" {
 		selected, err := h.client.Selected(ctx, ref)

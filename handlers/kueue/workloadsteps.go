@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -58,7 +57,7 @@ func (h *handler) deleteWorkload(j *job, w *workload, why string) *step {
 		if err == nil && j != nil {
 			h.event(ctx, j, "DeletedWorkload", fmt.Sprintf("Deleted Workload %s because %s", w.Name, why))
 		}
-		return ignoreNotFound(err)
+		return engine.IgnoreNotFound(err)
 	}}
 }
 
@@ -153,14 +152,7 @@ func (h *handler) patchWorkload(action string, w *workload, patch workloadPatch)
 		opts.Subresource, opts.Urgent = "status", patch.Status.Admission != nil
 	}
 	return &step{action, func(ctx context.Context) error {
-		return ignoreNotFound(h.client.Patch(ctx, w.ref(), types.MergePatchType, patch, opts))
+		// The deletion of a Workload triggers another reconcile.
+		return engine.IgnoreNotFound(h.client.Patch(ctx, w.ref(), types.MergePatchType, patch, opts))
 	}}
-}
-
-// ignoreNotFound is safe for a Workload, because its deletion triggers another reconcile.
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -39,13 +38,6 @@ type cluster interface {
 
 type server struct{ *handler }
 
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
 func visitAll[T any](items iter.Seq2[T, error], visit func(T)) error {
 	for item, err := range items {
 		if err != nil {
@@ -58,7 +50,7 @@ func visitAll[T any](items iter.Seq2[T, error], visit func(T)) error {
 
 func (s server) metadata(ctx context.Context, ref engine.Ref) (*metav1.ObjectMeta, error) {
 	meta, err := s.Client.GetMetadata(ctx, ref)
-	return meta, ignoreNotFound(err)
+	return meta, engine.IgnoreNotFound(err)
 }
 
 func (s server) eachMetadata(ctx context.Context, q engine.Query, visit func(*metav1.ObjectMeta)) error {
@@ -67,7 +59,7 @@ func (s server) eachMetadata(ctx context.Context, q engine.Query, visit func(*me
 
 func (s server) get(ctx context.Context, ref engine.Ref, into any) (bool, error) {
 	err := s.Client.Get(ctx, ref, into)
-	return err == nil, ignoreNotFound(err)
+	return err == nil, engine.IgnoreNotFound(err)
 }
 
 func (s server) eachPod(ctx context.Context, q engine.Query, visit func(*corev1.Pod)) error {
@@ -76,7 +68,7 @@ func (s server) eachPod(ctx context.Context, q engine.Query, visit func(*corev1.
 
 func (s server) deleting(ctx context.Context, w *workload) (bool, error) {
 	meta, err := s.Client.GetMetadata(ctx, w.ref, engine.Live())
-	return err != nil || meta.UID != w.UID || meta.DeletionTimestamp != nil, ignoreNotFound(err)
+	return err != nil || meta.UID != w.UID || meta.DeletionTimestamp != nil, engine.IgnoreNotFound(err)
 }
 
 // dataField finds a source's data in managedFields. An apply records stringData as it was sent.
@@ -85,7 +77,7 @@ var dataField = regexp.MustCompile(`"f:(data|binaryData|stringData)"`)
 func (s server) writtenAt(ctx context.Context, ref engine.Ref) (last time.Time, _ error) {
 	meta, err := s.Client.GetManagedFields(ctx, ref)
 	if err != nil {
-		return last, ignoreNotFound(err)
+		return last, engine.IgnoreNotFound(err)
 	}
 	for _, entry := range meta.ManagedFields {
 		if entry.Time == nil || entry.FieldsV1 == nil || !entry.Time.After(last) {
@@ -106,7 +98,7 @@ func (s server) put(ctx context.Context, ref engine.Ref, record *corev1.Secret) 
 }
 
 func (s server) remove(ctx context.Context, ref engine.Ref, uid types.UID) error {
-	return ignoreNotFound(s.Client.Delete(ctx, ref, uid, engine.DeleteOptions{}))
+	return engine.IgnoreNotFound(s.Client.Delete(ctx, ref, uid, engine.DeleteOptions{}))
 }
 
 func (s server) patch(ctx context.Context, ref engine.Ref, patch workloadPatch, into *workload) error {

@@ -161,10 +161,8 @@ func (h *handler) selected(ctx context.Context, key engine.Key) (*workload, erro
 		return nil, err
 	}
 	w, err := engine.Get[workload](ctx, h.Client, ref, engine.Fields("spec", "status"))
-	if apierrors.IsNotFound(err) || err == nil && w.DeletionTimestamp != nil {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	if err != nil || w.DeletionTimestamp != nil {
+		return nil, engine.IgnoreNotFound(err)
 	}
 	w.ref = ref
 	return w, nil

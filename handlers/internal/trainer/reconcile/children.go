@@ -8,7 +8,6 @@ import (
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,7 +36,7 @@ func jobRef(key engine.Key) engine.Ref {
 func readJob(ctx context.Context, client *engine.Client, ref engine.Ref, opt engine.ReadOption) (*api.TrainJob, error) {
 	var raw json.RawMessage
 	if err := client.Get(ctx, ref, &raw, opt); err != nil {
-		return nil, ignoreNotFound(err)
+		return nil, engine.IgnoreNotFound(err)
 	}
 	var job api.TrainJob
 	if err := api.Decode(raw, &job); err != nil {
@@ -47,14 +46,6 @@ func readJob(ctx context.Context, client *engine.Client, ref engine.Ref, opt eng
 		return nil, nil
 	}
 	return &job, nil
-}
-
-// ignoreNotFound returns nil for an object that does not exist.
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }
 
 // childClient reads and writes the children of one TrainJob during one reconcile.
@@ -89,7 +80,7 @@ func (c *childClient) readOptions(opts []engine.ReadOption) []engine.ReadOption 
 func (c *childClient) metadata(ctx context.Context, ref engine.Ref, opts ...engine.ReadOption) (*metav1.ObjectMeta, error) {
 	meta, err := c.client.GetMetadata(ctx, ref, c.readOptions(opts)...)
 	if err != nil {
-		return nil, ignoreNotFound(err)
+		return nil, engine.IgnoreNotFound(err)
 	}
 	if err := c.owns(ref, meta); err != nil {
 		return nil, err
@@ -110,7 +101,7 @@ func (c *childClient) findAndLabel(ctx context.Context, ref engine.Ref, opts ...
 func (c *childClient) read(ctx context.Context, ref engine.Ref, into metav1.Object, opts ...engine.ReadOption) ([]byte, error) {
 	var raw json.RawMessage
 	if err := c.client.Get(ctx, ref, &raw, c.readOptions(opts)...); err != nil {
-		return nil, ignoreNotFound(err)
+		return nil, engine.IgnoreNotFound(err)
 	}
 	if err := api.Decode(raw, into); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", ref, err)

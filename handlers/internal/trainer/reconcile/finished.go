@@ -28,7 +28,7 @@ func (r *jobReconcile) cleanUp(ctx context.Context) error {
 	}
 	// The resourceVersion protects a job whose annotation has just been changed.
 	opts := engine.DeleteOptions{ResourceVersion: r.job.ResourceVersion}
-	return ignoreNotFound(r.client.Delete(ctx, r.ref(api.TrainJobKind, r.job.Name), r.job.UID, opts))
+	return engine.IgnoreNotFound(r.client.Delete(ctx, r.ref(api.TrainJobKind, r.job.Name), r.job.UID, opts))
 }
 
 func (r *jobReconcile) removeExpiredJobSet(ctx context.Context) error {

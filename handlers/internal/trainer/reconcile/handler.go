@@ -151,7 +151,7 @@ func (h *jobHandler) handleRuntime(ctx context.Context, key engine.Key) error {
 	ref := engine.Ref{Kind: api.RuntimeKind.GroupVersion().WithKind(key.Kind), Namespace: key.Namespace, Name: key.Name}
 	meta, err := h.client.GetMetadata(ctx, ref, engine.TrustMiss())
 	if err != nil {
-		return ignoreNotFound(err)
+		return engine.IgnoreNotFound(err)
 	}
 	for job, state := range h.states.Snapshot() {
 		if state.missingRuntime == key.Name {

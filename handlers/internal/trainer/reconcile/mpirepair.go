@@ -76,7 +76,7 @@ func (h *mpiHandler) Handle(ctx context.Context, key engine.Key) (engine.Result,
 	if err == nil {
 		job, err = readCachedJob(ctx, h.client, key)
 	}
-	if ignoreNotFound(err) != nil && !errors.Is(err, engine.ErrKindNotServed) {
+	if engine.IgnoreNotFound(err) != nil && !errors.Is(err, engine.ErrKindNotServed) {
 		return engine.Result{}, err
 	}
 	if job == nil || job.Status.Outcome() != nil || !job.Spec.RuntimeRef.Supported() || !metav1.IsControlledBy(set, job) {

@@ -98,7 +98,7 @@ func (r *jobReconcile) release(ctx context.Context, ref engine.Ref, child *metav
 			return err
 		}
 	}
-	if err := ignoreNotFound(r.client.Delete(ctx, ref, child.UID, engine.DeleteOptions{})); err != nil {
+	if err := engine.IgnoreNotFound(r.client.Delete(ctx, ref, child.UID, engine.DeleteOptions{})); err != nil {
 		return fmt.Errorf("deleting %s: %w", ref, err)
 	}
 	return nil
