@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/engine"
+	"github.com/watchwright/watchwright/handlers/internal/watched"
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -80,16 +81,6 @@ func (h *handler) sweep(ctx context.Context, namespace string) error {
 }
 
 // watchedNamespaces returns where the watches look for a kind, with "" for everywhere.
-func watchedNamespaces(watches []watchconfig.Watch, kind schema.GroupVersionKind) (namespaces []string) {
-	for _, w := range watches {
-		if w.GroupVersionKind() != kind {
-			continue
-		}
-		if len(w.Namespaces) == 0 {
-			return []string{metav1.NamespaceAll}
-		}
-		namespaces = append(namespaces, w.Namespaces...)
-	}
-	slices.Sort(namespaces)
-	return slices.Compact(namespaces)
+func watchedNamespaces(watches []watchconfig.Watch, kind schema.GroupVersionKind) []string {
+	return watched.Namespaces(slices.DeleteFunc(slices.Clone(watches), func(w watchconfig.Watch) bool { return w.GroupVersionKind() != kind }))
 }

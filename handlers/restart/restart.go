@@ -17,6 +17,7 @@ import (
 
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
+	"github.com/watchwright/watchwright/handlers/internal/watched"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/watchconfig"
 )
@@ -105,14 +106,7 @@ func (h *handler) recordSelector() string { return recordLabel + "=" + h.StoredN
 
 // Release implements [engine.Releaser]. It deletes the records, and leaves the stamps: removing one would start a rollout.
 func (h *handler) Release(ctx context.Context, _ bool) error {
-	var namespaces []string
-	for _, w := range h.watches {
-		if namespaces = union(namespaces, w.Namespaces); len(w.Namespaces) == 0 {
-			namespaces = []string{""}
-			break
-		}
-	}
-	for _, namespace := range namespaces {
+	for _, namespace := range watched.Namespaces(h.watches) {
 		query := engine.Query{Kind: wellknown.Secret, Namespace: namespace, LabelSelector: h.recordSelector(), FieldSelector: "type=" + string(recordType)}
 		for meta, err := range h.Client.ListMetadata(ctx, query, engine.Live()) {
 			if err == nil {
