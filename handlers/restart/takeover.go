@@ -10,7 +10,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	corev1 "k8s.io/api/core/v1"
 )
 
 // inheritedKey is the annotation in which the restart-on-change recipe kept its digest while it was a template.
@@ -44,66 +43,24 @@ func (p *pass) dropInherited(ctx context.Context) error {
 	return nil
 }
 
-// references holds the references to one kind of source as they are written, and the names in them.
-type references struct {
-	written []any
-	names   []string
-}
-
-func (r *references) add(written any, name string) {
-	r.written, r.names = append(r.written, written), append(r.names, name)
-}
-
-// referencesIn keeps the recipe's order, on which the digest depends.
-func referencesIn(pod *corev1.PodSpec) (configMaps, secrets references) {
-	var projections []corev1.VolumeProjection
-	for _, v := range pod.Volumes {
-		switch {
-		case v.ConfigMap != nil:
-			configMaps.add(v.ConfigMap, v.ConfigMap.Name)
-		case v.Secret != nil:
-			secrets.add(v.Secret, v.Secret.SecretName)
-		case v.Projected != nil:
-			projections = append(projections, v.Projected.Sources...)
-		}
-	}
-	for _, s := range projections {
-		if s.ConfigMap != nil {
-			configMaps.add(s.ConfigMap, s.ConfigMap.Name)
-		} else if s.Secret != nil {
-			secrets.add(s.Secret, s.Secret.Name)
-		}
-	}
-	for _, c := range slices.Concat(pod.Containers, pod.InitContainers) {
-		for _, env := range c.Env {
-			if from := env.ValueFrom; from != nil && from.ConfigMapKeyRef != nil {
-				configMaps.add(from.ConfigMapKeyRef, from.ConfigMapKeyRef.Name)
-			} else if from != nil && from.SecretKeyRef != nil {
-				secrets.add(from.SecretKeyRef, from.SecretKeyRef.Name)
-			}
-		}
-		for _, from := range c.EnvFrom {
-			if from.ConfigMapRef != nil {
-				configMaps.add(from.ConfigMapRef, from.ConfigMapRef.Name)
-			} else if from.SecretRef != nil {
-				secrets.add(from.SecretRef, from.SecretRef.Name)
-			}
-		}
-	}
-	return configMaps, secrets
-}
-
 // inheritedDigest returns what the recipe would note now.
 func (p *pass) inheritedDigest(ctx context.Context) (string, error) {
-	configMaps, secrets := referencesIn(&p.Spec.Template.Spec)
+	references := referencesIn(&p.Spec.Template.Spec)
+	written := make([][]any, len(sourceKinds))
 	var digests []string
-	for i, names := range [][]string{configMaps.names, secrets.names} {
+	for i, kind := range sourceKinds {
+		var names []string
+		for _, r := range references {
+			if r.kind == kind.Kind {
+				written[i], names = append(written[i], r.written), append(names, r.name)
+			}
+		}
 		for _, name := range union(names) {
 			if name == "" {
 				continue
 			}
 			var s source
-			if found, err := p.cluster.get(ctx, newSourceID(sourceKinds[i].Kind, name).in(p.Namespace), &s); err != nil {
+			if found, err := p.cluster.get(ctx, newSourceID(kind.Kind, name).in(p.Namespace), &s); err != nil {
 				return "", err
 			} else if found {
 				parts := slices.DeleteFunc([]map[string]string{s.Data, s.BinaryData}, func(part map[string]string) bool { return len(part) == 0 })
@@ -111,7 +68,7 @@ func (p *pass) inheritedDigest(ctx context.Context) (string, error) {
 			}
 		}
 	}
-	return canonicalDigest([][]any{configMaps.written, secrets.written})[:8] + "-" + canonicalDigest(digests), nil
+	return canonicalDigest(written)[:8] + "-" + canonicalDigest(digests), nil
 }
 
 // canonicalDigest is the expressions' sha256(), for Go values. These always encode.

@@ -104,87 +104,97 @@ type use struct {
 
 type uses map[sourceID]use
 
-// add notes a reference. With neither keys nor subPaths, it is to the whole source.
-func (all uses) add(kind, name string, optional *bool, keys, subPaths []string) {
-	if name == "" {
-		return
-	}
-	id := newSourceID(kind, name)
-	u := all[id]
-	u.referenced, u.Whole, u.Keys = true, u.Whole || len(keys)+len(subPaths) == 0, union(u.Keys, keys, subPaths)
-	if optional == nil || !*optional {
-		u.Required, u.RequiredKeys, u.SubPaths = true, union(u.RequiredKeys, keys), union(u.SubPaths, subPaths)
-	}
-	all[id] = u
+// reference is one place in a Pod that names a source.
+type reference struct {
+	kind, name string
+	optional   *bool
+	// keys is empty for a reference to the whole source.
+	keys []string
+	// volume is empty for a reference in a container's environment.
+	volume string
+	// written is the field as the Pod has it.
+	written any
 }
 
-// usesOf finds the references in a Pod. unmounted includes the volumes that no container mounts.
-func usesOf(pod *corev1.PodSpec, unmounted bool) uses {
-	all, mounts := uses{}, map[string][]string{}
-	for _, c := range slices.Concat(pod.Containers, pod.InitContainers) {
-		for _, from := range c.EnvFrom {
-			if r := from.ConfigMapRef; r != nil {
-				all.add("ConfigMap", r.Name, r.Optional, nil, nil)
-			}
-			if r := from.SecretRef; r != nil {
-				all.add("Secret", r.Name, r.Optional, nil, nil)
+// referencesIn keeps the order of the restart-on-change recipe, on which [pass.inheritedDigest] depends.
+func referencesIn(pod *corev1.PodSpec) []reference {
+	var volumes, projections, environment []reference
+	for _, v := range pod.Volumes {
+		if r := v.ConfigMap; r != nil {
+			volumes = append(volumes, reference{"ConfigMap", r.Name, r.Optional, keysOf(r.Items), v.Name, r})
+		} else if r := v.Secret; r != nil {
+			volumes = append(volumes, reference{"Secret", r.SecretName, r.Optional, keysOf(r.Items), v.Name, r})
+		} else if v.Projected != nil {
+			for _, s := range v.Projected.Sources {
+				if r := s.ConfigMap; r != nil {
+					projections = append(projections, reference{"ConfigMap", r.Name, r.Optional, keysOf(r.Items), v.Name, r})
+				}
+				if r := s.Secret; r != nil {
+					projections = append(projections, reference{"Secret", r.Name, r.Optional, keysOf(r.Items), v.Name, r})
+				}
 			}
 		}
+	}
+	for _, c := range slices.Concat(pod.Containers, pod.InitContainers) {
 		for _, env := range c.Env {
 			if env.ValueFrom == nil {
 				continue
 			}
 			if r := env.ValueFrom.ConfigMapKeyRef; r != nil {
-				all.add("ConfigMap", r.Name, r.Optional, []string{r.Key}, nil)
+				environment = append(environment, reference{"ConfigMap", r.Name, r.Optional, []string{r.Key}, "", r})
 			}
 			if r := env.ValueFrom.SecretKeyRef; r != nil {
-				all.add("Secret", r.Name, r.Optional, []string{r.Key}, nil)
+				environment = append(environment, reference{"Secret", r.Name, r.Optional, []string{r.Key}, "", r})
 			}
 		}
+		for _, from := range c.EnvFrom {
+			if r := from.ConfigMapRef; r != nil {
+				environment = append(environment, reference{"ConfigMap", r.Name, r.Optional, nil, "", r})
+			}
+			if r := from.SecretRef; r != nil {
+				environment = append(environment, reference{"Secret", r.Name, r.Optional, nil, "", r})
+			}
+		}
+	}
+	return slices.Concat(volumes, projections, environment)
+}
+
+func keysOf(items []corev1.KeyToPath) (keys []string) {
+	for _, item := range items {
+		keys = append(keys, item.Key)
+	}
+	return keys
+}
+
+// usesOf sums up the references in a Pod. unmounted includes the volumes that no container mounts.
+func usesOf(pod *corev1.PodSpec, unmounted bool) uses {
+	all, mounts := uses{}, map[string][]string{}
+	for _, c := range slices.Concat(pod.Containers, pod.InitContainers) {
 		for _, m := range c.VolumeMounts {
 			mounts[m.Name] = append(mounts[m.Name], m.SubPath)
 		}
 	}
-	for _, v := range pod.Volumes {
-		if subPaths, mounted := mounts[v.Name]; mounted || unmounted {
-			all.addVolume(v, subPaths)
+	for _, r := range referencesIn(pod) {
+		subPaths, mounted := mounts[r.volume]
+		if r.name == "" || r.volume != "" && !mounted && !unmounted {
+			continue
 		}
+		if len(r.keys) > 0 || slices.ContainsFunc(subPaths, showsSeveralKeys) {
+			subPaths = nil
+		}
+		id := newSourceID(r.kind, r.name)
+		u := all[id]
+		u.referenced, u.Whole, u.Keys = true, u.Whole || len(r.keys)+len(subPaths) == 0, union(u.Keys, r.keys, subPaths)
+		if r.optional == nil || !*r.optional {
+			u.Required, u.RequiredKeys, u.SubPaths = true, union(u.RequiredKeys, r.keys), union(u.SubPaths, subPaths)
+		}
+		all[id] = u
 	}
 	return all
 }
 
-func (all uses) addVolume(v corev1.Volume, subPaths []string) {
-	if slices.ContainsFunc(subPaths, func(path string) bool {
-		return path == "" || path == "." || strings.Contains(path, "/") || path == "..data"
-	}) {
-		subPaths = nil // Some mount shows more than one key.
-	}
-	add := func(kind, name string, optional *bool, items []corev1.KeyToPath) {
-		var keys []string
-		for _, item := range items {
-			keys = append(keys, item.Key)
-		}
-		if len(keys) > 0 {
-			all.add(kind, name, optional, keys, nil)
-		} else {
-			all.add(kind, name, optional, nil, subPaths)
-		}
-	}
-	switch {
-	case v.ConfigMap != nil:
-		add("ConfigMap", v.ConfigMap.Name, v.ConfigMap.Optional, v.ConfigMap.Items)
-	case v.Secret != nil:
-		add("Secret", v.Secret.SecretName, v.Secret.Optional, v.Secret.Items)
-	case v.Projected != nil:
-		for _, s := range v.Projected.Sources {
-			if s.ConfigMap != nil {
-				add("ConfigMap", s.ConfigMap.Name, s.ConfigMap.Optional, s.ConfigMap.Items)
-			}
-			if s.Secret != nil {
-				add("Secret", s.Secret.Name, s.Secret.Optional, s.Secret.Items)
-			}
-		}
-	}
+func showsSeveralKeys(subPath string) bool {
+	return subPath == "" || subPath == "." || strings.Contains(subPath, "/") || subPath == "..data"
 }
 
 func union(lists ...[]string) []string {
