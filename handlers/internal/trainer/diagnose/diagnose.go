@@ -91,8 +91,12 @@ func (r Report) Stops() [3]Cause {
 	return r.All()
 }
 
-func (c Cause) outranks(other Cause) bool {
-	return c.Severity > other.Severity || c.Severity == other.Severity && !c.at.IsZero() && c.at.Before(other.at)
+// worse returns the cause that is more severe, or else earlier. If neither is, it returns a.
+func worse(a, b Cause) Cause {
+	if b.Severity > a.Severity || b.Severity == a.Severity && !b.at.IsZero() && b.at.Before(a.at) {
+		return b
+	}
+	return a
 }
 
 // maxEventLists bounds the search for what keeps Pods from starting. The API server has no cache or index for Events.
@@ -129,9 +133,7 @@ func each[T any](ctx context.Context, in *inspection, q engine.Query, visit func
 // mainCause returns the first of the most severe causes, after reading Events if they could outrank it.
 func (in *inspection) mainCause(ctx context.Context) (main Cause, err error) {
 	for _, cause := range in.causes {
-		if cause.outranks(main) {
-			main = cause
-		}
+		main = worse(main, cause)
 	}
 	lists := 0
 	for _, cause := range in.causes {
@@ -146,9 +148,8 @@ func (in *inspection) mainCause(ctx context.Context) (main Cause, err error) {
 		if err != nil {
 			return main, err
 		}
-		if found.Object = cause.Object; found.outranks(main) {
-			main = found
-		}
+		found.Object = cause.Object
+		main = worse(main, found)
 	}
 	return main, nil
 }

@@ -49,9 +49,7 @@ func (in *inspection) firstFailure(ctx context.Context, jobs []*batchJob) (first
 			continue
 		}
 		past = past && f.overBy(time.Now())
-		if f.outranks(first) {
-			first = f
-		}
+		first = worse(first, f)
 	}
 	if err == nil && first.eventsOf != "" {
 		var kill corev1.Event

@@ -152,9 +152,7 @@ func (in *inspection) inspectJob(job *batchJob) {
 	// The worst Pod stands for the rest. So does one that is starting, whose Events may show something worse.
 	var worst Cause
 	for _, p := range job.pods {
-		if p.cause.outranks(worst) {
-			worst = p.cause
-		}
+		worst = worse(worst, p.cause)
 	}
 	in.causes = append(in.causes, worst)
 	if starting := slices.IndexFunc(job.pods, func(p podSummary) bool { return p.cause.eventsOf != "" }); starting >= 0 && worst.eventsOf == "" {

@@ -35,12 +35,7 @@ type podSummary struct {
 }
 
 // worst returns the more severe of the cause and the failure.
-func (p podSummary) worst() Cause {
-	if p.failure.outranks(p.cause) {
-		return p.failure
-	}
-	return p.cause
-}
+func (p podSummary) worst() Cause { return worse(p.cause, p.failure) }
 
 func (p *pod) summary() podSummary {
 	deleted := p.DeletionTimestamp != nil
@@ -50,12 +45,8 @@ func (p *pod) summary() podSummary {
 	}
 	for _, c := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
 		s.restarts += int(c.RestartCount)
-		if found := waitingCause(c); found.outranks(s.cause) {
-			s.cause = found
-		}
-		if found := p.containerFailure(c); found.outranks(s.failure) {
-			s.failure = found
-		}
+		s.cause = worse(s.cause, waitingCause(c))
+		s.failure = worse(s.failure, p.containerFailure(c))
 	}
 	if s.ended {
 		s.cause, s.failure.over = Cause{}, true
