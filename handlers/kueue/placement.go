@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // placement is the part of a pod template that an admission adds to. Its methods return new values.
@@ -37,15 +38,12 @@ func (p placement) equal(q placement) bool { return equality.Semantic.DeepEqual(
 func (p placement) plus(q placement) (placement, error) {
 	var conflicts []error
 	merge := func(what string, have, more map[string]string) map[string]string {
-		sum := map[string]string{}
-		maps.Copy(sum, have)
 		for _, key := range slices.Sorted(maps.Keys(more)) {
 			if value, ok := have[key]; ok && value != more[key] {
 				conflicts = append(conflicts, fmt.Errorf("%s %s=%s contradicts %s=%s", what, key, more[key], key, value))
 			}
-			sum[key] = more[key]
 		}
-		return sum
+		return labels.Merge(have, more)
 	}
 	sum := placement{
 		NodeSelector: merge("node selector", p.NodeSelector, q.NodeSelector),

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -77,11 +78,11 @@ func (j *job) add(path []string, value any) restjson.PatchOp {
 	for len(path) > 1 && j.field(path[:len(path)-1]) == nil {
 		path, value = path[:len(path)-1], map[string]any{path[len(path)-1]: value}
 	}
-	var pointer strings.Builder
+	var pointer jsontext.Pointer
 	for _, key := range path {
-		pointer.WriteString("/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(key))
+		pointer = pointer.AppendToken(key)
 	}
-	return restjson.PatchOp{Op: "add", Path: pointer.String(), Value: value}
+	return restjson.PatchOp{Op: "add", Path: string(pointer), Value: value}
 }
 
 // Validate protects the two annotations, and refuses edits that a restore would silently undo. It checks only what an

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -221,8 +222,5 @@ func (c *childClient) createSecret(ctx context.Context, ref engine.Ref, generate
 
 // hasData reports whether a ConfigMap has the wanted entries. It may have others.
 func hasData(have, want *corev1.ConfigMap) bool {
-	merged := map[string]string{}
-	maps.Copy(merged, have.Data)
-	maps.Copy(merged, want.Data)
-	return maps.Equal(merged, have.Data)
+	return maps.Equal(labels.Merge(have.Data, want.Data), have.Data)
 }
