@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -69,8 +68,7 @@ func (h *handler) failToStart(ctx context.Context, j *job, w *workload, cause er
 	if j.active {
 		return errWait
 	}
-	status := w.statusWith(conditionFinished, metav1.ConditionTrue, reasonFailedToStart, cause.Error())
-	if err := h.patchWorkload("FinishWorkload", w, workloadPatch{Status: status}).run(ctx); err != nil {
+	if err := h.finish(w, reasonFailedToStart, cause.Error()).run(ctx); err != nil {
 		return err
 	}
 	h.warn(ctx, j, "StartFailed", fmt.Sprintf("%v. To queue the job again, change its pod templates or delete Workload %s", cause, w.Name))

@@ -110,10 +110,12 @@ func (h *handler) nextFinished(j *job, w *workload) *step {
 	switch {
 	case w != nil && w.hasKueueFinalizer():
 		return h.dropFinalizer(w)
-	case w != nil && !w.is(conditionFinished):
-		return h.finish(j, w)
+	case w == nil || w.is(conditionFinished):
+		return nil
+	case j.failed:
+		return h.finish(w, "Failed", "The job has failed")
 	}
-	return nil
+	return h.finish(w, "Succeeded", "The job has finished")
 }
 
 // nextUnqueued never writes to the job. Anyone can create a Workload that names a job as its owner.

@@ -109,11 +109,7 @@ func (h *handler) reportReadiness(j *job, w *workload) *step {
 }
 
 // finish marks the Workload as finished, which frees its quota.
-func (h *handler) finish(j *job, w *workload) *step {
-	reason, message := "Succeeded", "The job has finished"
-	if j.failed {
-		reason, message = "Failed", "The job has failed"
-	}
+func (h *handler) finish(w *workload, reason, message string) *step {
 	return h.patchWorkload("FinishWorkload", w, workloadPatch{Status: w.statusWith(conditionFinished, metav1.ConditionTrue, reason, message)})
 }
 
