@@ -63,12 +63,13 @@ func NewServer(client *engine.Client, log *slog.Logger) *Server {
 	}
 }
 
-// Permissions returns the RBAC permissions that a server needs, besides reading its certificate.
-func Permissions() []engine.Permission {
+// Permissions returns the RBAC permissions that a server needs, given the Secret with its certificate.
+func Permissions(secret engine.Ref) []engine.Permission {
 	return []engine.Permission{
 		{Kind: tokenReviewKind, Verbs: []string{"create"}, ClusterWide: true},
 		{Kind: api.PodKind, Verbs: []string{"get"}},
 		{Kind: api.TrainJobKind, Subresource: "status", Verbs: []string{"patch"}},
+		{Kind: secret.Kind, Verbs: []string{"get"}, Names: []string{secret.Name}, Namespaces: []string{secret.Namespace}},
 	}
 }
 

@@ -75,7 +75,7 @@ func (h *jobHandler) Permissions() []engine.Permission {
 		}
 	}
 	if h.config.FeatureGates.Status {
-		permissions = append(permissions, h.statusServerPermissions()...)
+		permissions = append(permissions, progress.Permissions(h.certificate.Secret)...)
 	}
 	if h.config.FeatureGates.Workloads {
 		for _, kind := range workloadKinds {

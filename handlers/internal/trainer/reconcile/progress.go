@@ -111,8 +111,3 @@ func (h *jobHandler) Progress() (all []engine.Progress) {
 	slices.SortFunc(all, func(a, b engine.Progress) int { return strings.Compare(a.Object, b.Object) })
 	return all
 }
-
-func (h *jobHandler) statusServerPermissions() []engine.Permission {
-	secret := h.certificate.Secret
-	return append(progress.Permissions(), engine.Permission{Kind: secret.Kind, Verbs: []string{"get"}, Names: []string{secret.Name}, Namespaces: []string{secret.Namespace}})
-}
