@@ -65,14 +65,14 @@ type Version struct {
 	} `json:"schema"`
 }
 
-// Column is a printer column.
+// Column is a printer column. A spec gives it in this form too, so it has the tags that the spec's parser and schema follow.
 type Column struct {
 	Name        string `json:"name"`
-	Type        string `json:"type"`
-	JSONPath    string `json:"jsonPath"`
+	Type        string `json:"type" description:"string, integer, number, boolean or date."`
+	JSONPath    string `json:"jsonPath" description:"Such as .spec.replicas."`
 	Description string `json:"description,omitempty"`
 	Format      string `json:"format,omitempty"`
-	Priority    int    `json:"priority,omitempty"`
+	Priority    int    `json:"priority,omitempty" spec:"count" description:"If set, the column is shown only with -o wide."`
 }
 
 // Status is a CRD's status.

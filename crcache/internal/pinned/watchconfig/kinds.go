@@ -31,15 +31,8 @@ type DeclaredKind struct {
 	Columns []Column        `json:"additionalPrinterColumns,omitempty" description:"What kubectl get shows, beside Ready and Age."`
 }
 
-// Column is a printer column of a [DeclaredKind].
-type Column struct {
-	Name        string `json:"name"`
-	Type        string `json:"type" description:"string, integer, number, boolean or date."`
-	JSONPath    string `json:"jsonPath" description:"Such as .spec.replicas."`
-	Description string `json:"description,omitempty"`
-	Format      string `json:"format,omitempty"`
-	Priority    int    `json:"priority,omitempty" spec:"count" description:"If set, the column is shown only with -o wide."`
-}
+// Column is a printer column of a [DeclaredKind], with the fields that one has in a CRD.
+type Column = crd.Column
 
 // GroupVersionKind returns the declared kind.
 func (k DeclaredKind) GroupVersionKind() schema.GroupVersionKind {
@@ -59,12 +52,8 @@ func (s *Spec) CRDs() (all []*crd.Definition) {
 		var compiler crd.Compiler
 		for _, k := range part.Kinds {
 			root, _ := compiler.Compile(k.Types, k.Spec, k.Status) // Validate reports the problems.
-			var columns []crd.Column
-			for _, c := range k.Columns {
-				columns = append(columns, crd.Column(c))
-			}
 			names := crd.Names{Kind: k.Kind, Plural: k.plural(), ShortNames: k.ShortNames, Categories: k.Categories}
-			d := crd.New(k.GroupVersionKind().GroupVersion(), cmp.Or(k.Scope, crd.Namespaced), names, root, columns)
+			d := crd.New(k.GroupVersionKind().GroupVersion(), cmp.Or(k.Scope, crd.Namespaced), names, root, k.Columns)
 			d.Annotations = map[string]string{crd.OwnerAnnotation: strings.Join(part.ownerNames(), " ")}
 			all = append(all, d)
 		}
