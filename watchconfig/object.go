@@ -111,6 +111,3 @@ func withoutServerFields(n *node) *node {
 	}
 	return without(n, func(key string) bool { return key == "status" })
 }
-
-// Parts returns the specs that [Merge] made this one from, or else the spec itself. Each has its own account.
-func (s *Spec) Parts() []*Spec { return flatten([]*Spec{s}) }

@@ -34,12 +34,10 @@ var (
 // Validate returns every problem with the spec that can be found without its handlers or a cluster.
 func (s *Spec) Validate() error {
 	earlier := Claimants{}
-	return s.eachPart(func(part *Spec) error {
-		ps := newProblems(part.source)
+	return s.checkParts(func(part *Spec, ps *problems) {
 		part.validate(ps)
 		part.checkNames(ps, earlier.Rivals(part))
 		earlier.Add(part)
-		return ps.err()
 	})
 }
 

@@ -58,11 +58,10 @@ func (s *Spec) Instances() []Handler {
 // CheckHandlers calls build for each instance whose type is among types. It returns every unknown type and
 // every error of build, each with its line in the spec.
 func (s *Spec) CheckHandlers(types []string, build func(Handler) error) error {
-	return s.eachPart(func(part *Spec) error { return part.checkHandlers(types, build) })
+	return s.checkParts(func(part *Spec, ps *problems) { part.checkHandlers(ps, types, build) })
 }
 
-func (s *Spec) checkHandlers(types []string, build func(Handler) error) error {
-	ps := newProblems(s.source)
+func (s *Spec) checkHandlers(ps *problems, types []string, build func(Handler) error) {
 	names := slices.Clone(types)
 	for _, h := range s.Handlers {
 		names = append(names, h.Name)
@@ -79,7 +78,6 @@ func (s *Spec) checkHandlers(types []string, build func(Handler) error) error {
 			ps.add(h.entry.field("type"), "unknown handler type %s; %s", quote(h.Type), suggest.Hint(h.Type, types))
 		}
 	}
-	return ps.err()
 }
 
 // report adds each error that was joined into err. One that has no line yet gets that of the handler's entry.

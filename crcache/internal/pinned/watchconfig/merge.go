@@ -18,27 +18,26 @@ func Merge(specs ...*Spec) *Spec {
 		merged.Kinds = append(merged.Kinds, s.Kinds...)
 		merged.Watches = append(merged.Watches, s.Watches...)
 		merged.Handlers = append(merged.Handlers, s.Handlers...)
+		merged.parts = append(merged.parts, s.Parts()...)
 	}
-	merged.parts = flatten(specs)
 	return merged
 }
 
-// flatten replaces each merged spec with its parts.
-func flatten(specs []*Spec) (parts []*Spec) {
-	for _, s := range specs {
-		if s.parts == nil {
-			parts = append(parts, s)
-		}
-		parts = append(parts, s.parts...)
+// Parts returns the specs that [Merge] made this one from, or else the spec itself. Each has its own account.
+func (s *Spec) Parts() []*Spec {
+	if s.parts == nil {
+		return []*Spec{s}
 	}
-	return parts
+	return slices.Clone(s.parts)
 }
 
-// eachPart joins the errors of check for each of the specs that s was merged from, or for s itself.
-func (s *Spec) eachPart(check func(part *Spec) error) error {
+// checkParts joins the problems that check finds in each of the [Spec.Parts].
+func (s *Spec) checkParts(check func(part *Spec, ps *problems)) error {
 	var errs []error
 	for _, part := range s.Parts() {
-		errs = append(errs, check(part))
+		ps := newProblems(part.source)
+		check(part, ps)
+		errs = append(errs, ps.err())
 	}
 	return errors.Join(errs...)
 }
@@ -81,12 +80,8 @@ func (c Claimants) Rivals(s *Spec) (rivals []*Spec) {
 // CheckNames refuses each name of a watch or handler that one of the other specs uses too, and names both places. A
 // handler that only a watch names counts as well: if two specs shared it, a failing watch of one would pause it for both.
 func (s *Spec) CheckNames(others ...*Spec) error {
-	others = flatten(others)
-	return s.eachPart(func(part *Spec) error {
-		ps := newProblems(part.source)
-		part.checkNames(ps, others)
-		return ps.err()
-	})
+	others = Merge(others...).parts
+	return s.checkParts(func(part *Spec, ps *problems) { part.checkNames(ps, others) })
 }
 
 func (s *Spec) checkNames(ps *problems, others []*Spec) {
