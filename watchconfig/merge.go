@@ -40,71 +40,73 @@ func (s *Spec) checkParts(check func(part *Spec, ps *problems)) error {
 	return errors.Join(errs...)
 }
 
+// claim is a name that only one spec may use.
+type claim struct {
+	key    string
+	source *source
+	at     *path
+	// A second spec with this claim is told that it is taken, then where, and then the hint.
+	taken, hint string
+}
+
+// claims includes a handler that only a watch names: if two specs shared it, a failing watch of one would pause it for both.
+func (s *Spec) claims() (all []claim) {
+	for i, k := range s.Kinds {
+		at, taken := top.field("kinds").item(i).field("kind"), "the kind "+quote(k.Kind)+" is already declared"
+		for _, name := range []string{"kind " + k.Kind, "resource " + k.plural()} {
+			all = append(all, claim{name + "." + k.GroupVersionKind().Group, s.source, at, taken, ""})
+		}
+	}
+	for i, w := range s.Watches {
+		at := top.field("watches").item(i).field("name")
+		all = append(all, claim{"watch " + w.Name, s.source, at, "the watch name " + quote(w.Name) + " is already used", ""})
+	}
+	for i, h := range s.Instances() {
+		at, hint := h.entry.field("name"), ""
+		if i >= len(s.Handlers) {
+			at, hint = h.entry, fmt.Sprintf("; declare one of your own, as in handlers: [{name: my-%s, type: %[1]s}]", h.Type)
+		}
+		all = append(all, claim{"handler " + h.Name, s.source, at, "the handler name " + quote(h.Name) + " is already used", hint})
+	}
+	return all
+}
+
 // Claims returns a key for each name that another spec could use too. [Spec.CheckNames] accepts specs that share none.
-func (s *Spec) Claims() (claims []string) {
-	for _, w := range s.Watches {
-		claims = append(claims, "watch "+w.Name)
+func (s *Spec) Claims() (keys []string) {
+	for _, c := range s.claims() {
+		keys = append(keys, c.key)
 	}
-	for _, h := range s.Instances() {
-		claims = append(claims, "handler "+h.Name)
-	}
-	for _, k := range s.Kinds {
-		group := k.GroupVersionKind().Group
-		claims = append(claims, "kind "+k.Kind+"."+group, "resource "+k.plural()+"."+group)
-	}
-	return claims
+	return keys
 }
 
 // Claimants indexes specs by their [Spec.Claims], so that each of many need not be checked against all the others.
-type Claimants map[string]*Spec
+type Claimants map[string]claim
 
-// Add records those of a spec's claims that no other has made.
-func (c Claimants) Add(s *Spec) {
-	for _, claim := range s.Claims() {
-		c[claim] = cmp.Or(c[claim], s)
-	}
-}
-
-// Rivals returns the specs that have made one of a spec's claims.
-func (c Claimants) Rivals(s *Spec) (rivals []*Spec) {
-	for _, claim := range s.Claims() {
-		if other := c[claim]; other != nil && !slices.Contains(rivals, other) {
-			rivals = append(rivals, other)
+// Add records those of the specs' claims that no earlier one has made.
+func (all Claimants) Add(specs ...*Spec) {
+	for _, part := range Merge(specs...).parts {
+		for _, c := range part.claims() {
+			all[c.key] = cmp.Or(all[c.key], c)
 		}
 	}
-	return rivals
 }
 
-// CheckNames refuses each name of a watch or handler that one of the other specs uses too, and names both places. A
-// handler that only a watch names counts as well: if two specs shared it, a failing watch of one would pause it for both.
+// Check refuses each of a spec's claims that has been added, and names both places.
+func (all Claimants) Check(s *Spec) error { return s.checkParts(all.check) }
+
+func (all Claimants) check(part *Spec, ps *problems) {
+	for _, c := range part.claims() {
+		if first, taken := all[c.key]; taken {
+			ps.add(c.at, "%s at %s%s", c.taken, first.source.place(first.at), c.hint)
+		}
+	}
+}
+
+// CheckNames refuses each name of a kind, watch or handler that one of the other specs uses too, and names both places.
 func (s *Spec) CheckNames(others ...*Spec) error {
-	others = Merge(others...).parts
-	return s.checkParts(func(part *Spec, ps *problems) { part.checkNames(ps, others) })
-}
-
-func (s *Spec) checkNames(ps *problems, others []*Spec) {
-	instances := s.Instances()
-	for _, other := range others {
-		s.checkKinds(ps, other)
-		for i, w := range s.Watches {
-			if j := slices.IndexFunc(other.Watches, func(o Watch) bool { return o.Name == w.Name }); j >= 0 {
-				ps.add(top.field("watches").item(i).field("name"), "the watch name %s is already used at %s",
-					quote(w.Name), other.source.place(top.field("watches").item(j).field("name")))
-			}
-		}
-		theirs := other.Instances()
-		for i, h := range instances {
-			j := slices.IndexFunc(theirs, func(o Handler) bool { return o.Name == h.Name })
-			if j < 0 {
-				continue
-			}
-			at, hint := h.entry.field("name"), ""
-			if i >= len(s.Handlers) {
-				at, hint = h.entry, fmt.Sprintf("; declare one of your own, as in handlers: [{name: my-%s, type: %[1]s}]", h.Type)
-			}
-			ps.add(at, "the handler name %s is already used at %s%s", quote(h.Name), other.source.place(theirs[j].entry.field("name")), hint)
-		}
-	}
+	theirs := Claimants{}
+	theirs.Add(others...)
+	return theirs.Check(s)
 }
 
 // place says where a value is, for a message about another spec. The source is nil for a spec that was built in Go.

@@ -85,7 +85,7 @@ func LoadSpecFiles(cmd *cobra.Command, registry *engine.Registry, paths ...strin
 	for _, file := range specfile.Unique(files) {
 		spec, err := loadFile(cmd, file)
 		if err == nil {
-			err = errors.Join(spec.CheckNames(earlier.Rivals(spec)...), registry.Check(spec))
+			err = errors.Join(earlier.Check(spec), registry.Check(spec))
 		}
 		if errs = append(errs, err); err == nil {
 			specs, valid = append(specs, spec), append(valid, SpecFile{file, spec})

@@ -142,16 +142,6 @@ func (k DeclaredKind) validate(ps *problems, at *path, compiler *crd.Compiler) {
 	}
 }
 
-// checkKinds refuses each kind that another spec declares too.
-func (s *Spec) checkKinds(ps *problems, other *Spec) {
-	for i, k := range s.Kinds {
-		if j := slices.IndexFunc(other.Kinds, k.clashes); j >= 0 {
-			ps.add(top.field("kinds").item(i).field("kind"), "the kind %s is already declared at %s",
-				quote(k.Kind), other.source.place(top.field("kinds").item(j).field("kind")))
-		}
-	}
-}
-
 // ReportsReady reports whether the handler is to give its objects the Ready condition without being asked to. That falls to
 // the first handler of each type whose watches are all of kinds that its spec declares, unless a config sets that condition.
 // It is known only for the results of [Spec.Instances].

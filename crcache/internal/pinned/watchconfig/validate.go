@@ -38,7 +38,7 @@ func (s *Spec) Validate() error {
 	earlier := Claimants{}
 	return s.checkParts(func(part *Spec, ps *problems) {
 		part.validate(ps)
-		part.checkNames(ps, earlier.Rivals(part))
+		earlier.check(part, ps)
 		earlier.Add(part)
 	})
 }
