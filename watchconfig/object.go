@@ -44,17 +44,11 @@ type Status struct {
 // ParseObject is [Parse] for a WatchSpec that the API server has returned, without its metadata. Errors have no line numbers,
 // because the user's file is not known.
 func ParseObject(name types.NamespacedName, data []byte) (*Spec, error) {
-	spec := &Spec{}
-	ps := read(&source{unnumbered: true}, yamltext.FromJSON(data), spec)
-	if spec.source != nil {
+	return parse(&source{unnumbered: true}, yamltext.FromJSON(data), func(spec *Spec, ps *problems) {
 		spec.Metadata = Metadata{Name: name.Name, Namespace: name.Namespace}
 		ps.required(top.field("serviceAccountName"), spec.ServiceAccountName)
 		spec.validate(ps)
-	}
-	if err := ps.err(); err != nil {
-		return nil, err
-	}
-	return spec, nil
+	})
 }
 
 // Account returns the user that the spec runs as, or "" if it has no service account.

@@ -20,10 +20,15 @@ func Parse(data []byte) (*Spec, error) { return ParseNamed("", data) }
 
 // ParseNamed is [Parse] for a spec whose errors should say where it came from, as those of [Load] name its file.
 func ParseNamed(name string, data []byte) (*Spec, error) {
+	return parse(&source{file: name}, data, (*Spec).validate)
+}
+
+// parse calls validate unless the document could not be read as a spec at all.
+func parse(from *source, data []byte, validate func(*Spec, *problems)) (*Spec, error) {
 	spec := &Spec{}
-	ps := read(&source{file: name}, data, spec)
+	ps := read(from, data, spec)
 	if spec.source != nil {
-		spec.validate(ps)
+		validate(spec, ps)
 	}
 	if err := ps.err(); err != nil {
 		return nil, err

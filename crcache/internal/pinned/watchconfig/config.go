@@ -108,12 +108,15 @@ func jsonFields(t reflect.Type) map[string]reflect.StructField {
 func checkValue(ps *problems, at *path, data json.RawMessage, t reflect.Type) {
 	decode := json.Unmarshal
 	if t == reflect.TypeFor[resource.Quantity]() {
-		decode = decodeQuantity
+		decode = quantity.Unmarshal // It refuses the exponents that would keep a Quantity busy for hours.
 	}
 	err := decode(data, reflect.New(t).Interface())
+	var refused *quantity.Error
 	var mismatch *json.UnmarshalTypeError
 	switch {
 	case err == nil:
+	case errors.As(err, &refused):
+		ps.add(at, "%w", refused.Err)
 	case !errors.As(err, &mismatch):
 		ps.add(at, "%w", err)
 	case t.Name() == "Duration" && t.Kind() == reflect.Struct:
@@ -123,15 +126,6 @@ func checkValue(ps *problems, at *path, data json.RawMessage, t reflect.Type) {
 	default:
 		ps.add(at, "must be %s", describeType(mismatch.Type))
 	}
-}
-
-// decodeQuantity refuses the exponents that would keep [resource.Quantity] busy for hours.
-func decodeQuantity(data []byte, into any) error {
-	err := quantity.Unmarshal(data, into)
-	if refused, ok := errors.AsType[*quantity.Error](err); ok {
-		return refused.Err
-	}
-	return err
 }
 
 func describeType(t reflect.Type) string {
