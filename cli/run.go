@@ -81,8 +81,8 @@ Logs go to standard error.`,
 // There is no level below debug, because at that level client-go logs request bodies, which include Secrets.
 var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
 
-func (f *runFlags) check(cmd *cobra.Command, _ []string) error {
-	err := errors.Join(f.sources.check(), f.budgets.check(), f.cluster.Check(), f.replica.check(cmd), f.tls.parse())
+func (f *runFlags) check(cmd *cobra.Command, args []string) error {
+	err := errors.Join(f.sources.check(), f.budgets.check(), f.cluster.Check(cmd, args), f.replica.check(cmd), f.tls.parse())
 	if f.endpoints.metricsCertDir != "" && !f.replica.metricsSecure {
 		err = errors.Join(err, errors.New("--metrics-cert-dir needs --metrics-secure"))
 	}

@@ -35,11 +35,11 @@ Remove the handler from the spec first. Name parents to leave the others out. Th
 a kind could not be searched or a parent could not be released.`,
 		Example: `  watchwright release copy-secret
   watchwright release copy-secret --prune --apply`,
-		PreRunE: func(_ *cobra.Command, args []string) error {
+		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("release needs the name that the handler had in the spec")
 			}
-			return f.cluster.Check()
+			return f.cluster.Check(cmd, args)
 		},
 		RunE: f.release,
 	}

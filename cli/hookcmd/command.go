@@ -29,7 +29,7 @@ With no FILE it reads the controllers in the cluster. With files it needs no clu
 hold the CRDs that the controllers name. Otherwise give --kubeconfig or --context to look those up.`,
 		Example: `  watchwright convert > spec.yaml
   watchwright convert controller.yaml crd.yaml > spec.yaml`,
-		PreRunE: func(*cobra.Command, []string) error { return cluster.Check() },
+		PreRunE: cluster.Check,
 		RunE: func(cmd *cobra.Command, files []string) error {
 			in, err := readInput(cmd, &cluster, files)
 			if err != nil {

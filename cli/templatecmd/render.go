@@ -42,7 +42,7 @@ confirm line that is printed. Nothing is written, and the values of Secrets are 
 The exit status is 1 if something could not be worked out.`,
 		Example: `  watchwright render --spec webapp.yaml shop.yaml
   watchwright render --spec delete-finished.yaml`,
-		PreRunE: func(*cobra.Command, []string) error { return f.cluster.Check() },
+		PreRunE: f.cluster.Check,
 		RunE:    f.render,
 	}
 	command.AddSpecFlag(cmd, &f.specs)

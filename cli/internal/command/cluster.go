@@ -41,8 +41,8 @@ func (f *Cluster) addKubeconfig(cmd *cobra.Command, byDefault string) {
 // Given reports whether the flags name a cluster.
 func (f *Cluster) Given() bool { return f.kubeconfig != "" || f.context != "" }
 
-// Check validates the flags. Call it from PreRunE, so that its error counts as wrong usage.
-func (f *Cluster) Check() error {
+// Check validates the flags. Use it as PreRunE, so that its error counts as wrong usage.
+func (f *Cluster) Check(*cobra.Command, []string) error {
 	if !(f.qps >= 0) || f.burst < 0 {
 		return errors.New("--kube-api-qps and --kube-api-burst cannot be negative")
 	}

@@ -33,18 +33,15 @@ func AddOptionalSpecFlag(cmd *cobra.Command, paths *[]string) {
 
 // SpecOnCluster holds the flags of a command that looks at a cluster on behalf of specs.
 type SpecOnCluster struct {
-	paths   []string
-	cluster Cluster
+	Cluster
+	paths []string
 }
 
 // AddFlags adds --spec and the flags of [Cluster.AddFlags].
 func (f *SpecOnCluster) AddFlags(cmd *cobra.Command) {
 	AddSpecFlag(cmd, &f.paths)
-	f.cluster.AddFlags(cmd)
+	f.Cluster.AddFlags(cmd)
 }
-
-// Check validates the flags. Use it as PreRunE, so that its error counts as wrong usage.
-func (f *SpecOnCluster) Check(*cobra.Command, []string) error { return f.cluster.Check() }
 
 // Open returns what [LoadSpec] does, and the client configuration.
 func (f *SpecOnCluster) Open(cmd *cobra.Command, registry *engine.Registry) (*watchconfig.Spec, *rest.Config, error) {
@@ -52,7 +49,7 @@ func (f *SpecOnCluster) Open(cmd *cobra.Command, registry *engine.Registry) (*wa
 	if err != nil {
 		return nil, nil, err
 	}
-	config, _, err := f.cluster.Connect(cmd)
+	config, _, err := f.Connect(cmd)
 	return spec, config, err
 }
 
