@@ -15,6 +15,7 @@ import (
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/cli/internal/command"
 	"github.com/watchwright/watchwright/cli/internal/manifest"
+	"github.com/watchwright/watchwright/internal/crd"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/restjson"
 )
@@ -93,17 +94,14 @@ func (in *input) add(obj object) error {
 	case obj.GroupVersionKind().Group == metacontrollerAPI.Group && obj.Items == nil && obj.Kind != "ControllerRevision":
 		return fmt.Errorf("the kind %q is neither %s nor %s", obj.Kind, compositeKind, decoratorKind)
 	case obj.Kind == "CustomResourceDefinition":
-		var crd struct {
-			Group string `json:"group"`
-			Names struct {
-				Kind   string `json:"kind"`
-				Plural string `json:"plural"`
-			} `json:"names"`
+		var defines struct {
+			Group string    `json:"group"`
+			Names crd.Names `json:"names"`
 		}
-		if err := kjson.Unmarshal(obj.Spec, &crd); err != nil {
+		if err := kjson.Unmarshal(obj.Spec, &defines); err != nil {
 			return fmt.Errorf("the CRD's spec: %w", err)
 		}
-		in.defined[schema.GroupResource{Group: crd.Group, Resource: crd.Names.Plural}] = crd.Names.Kind
+		in.defined[schema.GroupResource{Group: defines.Group, Resource: defines.Names.Plural}] = defines.Names.Kind
 	}
 	for i, item := range obj.Items {
 		if err := in.add(item); err != nil {

@@ -10,7 +10,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/watchwright/watchwright/cli/internal/builtin"
 	"github.com/watchwright/watchwright/cli/internal/manifest"
@@ -98,11 +97,8 @@ func (r *caseRun) change(s step) (deleted int) {
 func (r *caseRun) objectsIn(entry any) (objects manifest.Objects, err error) {
 	if path, isPath := entry.(string); isPath {
 		err = manifest.ReadFile(r.file.resolve(path), objects.Add)
-		return objects, err
-	}
-	document, err := json.Marshal(entry)
-	if err == nil {
-		err = objects.Add(document)
+	} else {
+		err = objects.AddDecoded(entry)
 	}
 	return objects, err
 }
@@ -130,8 +126,7 @@ func (r *caseRun) find(n name, line int) (key engine.Key, found bool) {
 type name engine.Key
 
 func nameOf(fields map[string]any) name {
-	obj := &unstructured.Unstructured{Object: fields}
-	return name{Group: obj.GroupVersionKind().Group, Kind: obj.GetKind(), Namespace: obj.GetNamespace(), Name: obj.GetName()}
+	return name(simulation.KeyOf(&unstructured.Unstructured{Object: fields}))
 }
 
 // parseName reads "Kind.group namespace/name".

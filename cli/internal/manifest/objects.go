@@ -17,15 +17,16 @@ func (o *Objects) Add(document []byte) error {
 	if err := json.Unmarshal(document, &decoded); err != nil {
 		return err
 	}
-	return o.add(decoded)
+	return o.AddDecoded(decoded)
 }
 
-func (o *Objects) add(document any) error {
+// AddDecoded is [Objects.Add] for decoded JSON, which it keeps.
+func (o *Objects) AddDecoded(document any) error {
 	fields, _ := document.(map[string]any)
 	obj := &unstructured.Unstructured{Object: fields}
 	if items, isList := fields["items"].([]any); isList && obj.GetName() == "" {
 		for i, item := range items {
-			if err := o.add(item); err != nil {
+			if err := o.AddDecoded(item); err != nil {
 				return fmt.Errorf("items[%d]: %w", i, err)
 			}
 		}
