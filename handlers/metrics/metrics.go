@@ -174,11 +174,7 @@ var (
 )
 
 // Describe implements prometheus.Collector, for the metrics about the handler itself.
-func (*handler) Describe(ch chan<- *prometheus.Desc) {
-	ch <- seriesDesc
-	ch <- maxSeriesDesc
-	ch <- overLimitDesc
-}
+func (h *handler) Describe(ch chan<- *prometheus.Desc) { prometheus.DescribeByCollect(h, ch) }
 
 // Collect implements prometheus.Collector.
 func (h *handler) Collect(ch chan<- prometheus.Metric) {
