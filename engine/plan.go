@@ -3,13 +3,10 @@ package engine
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"slices"
 
 	"k8s.io/client-go/rest"
 
-	"github.com/watchwright/watchwright/engine/internal/watches"
-	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -38,23 +35,22 @@ func Plan(ctx context.Context, config *rest.Config, spec *watchconfig.Spec, prog
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	conn, err := connection.Connect(config, slog.Default(), nil)
+	planner, err := newPlanner(config, progress)
 	if err != nil {
 		return nil, err
 	}
-	planner := watches.NewPlanner(conn, progress)
 	plans := make([]WatchPlan, 0, len(spec.Watches))
 	for _, w := range spec.Watches {
-		result, err := planner.Watch(ctx, w, watches.Selection{})
+		result, err := planner.planWatch(ctx, PlannedWatch{Watch: w})
 		if err != nil {
 			return nil, err
 		}
 		if slices.ContainsFunc(spec.Kinds, func(k watchconfig.DeclaredKind) bool { return w.Covers(k.GroupVersionKind().GroupKind()) }) {
-			if _, err := conn.Kinds.Matching(ctx, w.GroupVersionKind(), false); errors.Is(err, ErrKindNotServed) {
+			if _, err := planner.conn.Kinds.Matching(ctx, w.GroupVersionKind(), false); errors.Is(err, ErrKindNotServed) {
 				result.Problems = nil // The spec makes the kind when it starts.
 			}
 		}
-		plans = append(plans, WatchPlan(result))
+		plans = append(plans, result)
 	}
 	return plans, nil
 }

@@ -3,15 +3,12 @@ package engine
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 
-	"github.com/watchwright/watchwright/engine/internal/watches"
-	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/watchconfig"
 )
 
@@ -39,11 +36,10 @@ func (r *Registry) PlanHandlers(ctx context.Context, config *rest.Config, spec *
 	if err != nil {
 		return nil, err
 	}
-	conn, err := connection.Connect(config, slog.Default(), nil)
+	planner, err := newPlanner(config, progress)
 	if err != nil {
 		return nil, err
 	}
-	planner := watches.NewPlanner(conn, progress)
 	var plans []WatchPlan
 	for _, in := range b.instances {
 		handler, ok := in.handler.(WatchPlanner)
@@ -60,11 +56,11 @@ func (r *Registry) PlanHandlers(ctx context.Context, config *rest.Config, spec *
 				continue
 			}
 			w.Name = in.inputs.entry.Name + "/" + w.Name
-			plan, err := planner.Watch(ctx, w.Watch, watches.Selection{Objects: w.Objects, Match: w.Match})
+			plan, err := planner.planWatch(ctx, w)
 			if err != nil {
 				return nil, err
 			}
-			plans = addPlan(plans, WatchPlan(plan))
+			plans = addPlan(plans, plan)
 		}
 	}
 	return plans, nil

@@ -50,7 +50,7 @@ type Definition struct {
 // Define compiles a watch that is to run on a connection. Starting the result cannot fail.
 func Define(w watchconfig.Watch, conn *connection.Connection) (d Definition, err error) {
 	d.Watch, d.conn = w, conn
-	if d.scope, err = scopeOf(w); err == nil && w.When != "" {
+	if d.scope, err = ScopeOf(w); err == nil && w.When != "" {
 		d.when, err = expression.CompileBool(w.When, "object", "oldObject")
 	}
 	if err == nil {
@@ -67,8 +67,8 @@ func (d *Definition) Await(kinds *declared.Kinds) {
 	d.kinds, d.scope.Schema = kinds, kinds.SchemaOf(d.GroupVersionKind())
 }
 
-// scopeOf returns the scope of a watch in an unsharded process.
-func scopeOf(w watchconfig.Watch) (scope cache.Scope, err error) {
+// ScopeOf returns the scope of a watch in an unsharded process.
+func ScopeOf(w watchconfig.Watch) (scope cache.Scope, err error) {
 	scope = cache.Scope{
 		Kind: w.GroupVersionKind(), Labels: w.LabelSelector, Fields: w.FieldSelector, Annotations: w.AnnotationSelector,
 		Namespaces: slices.Sorted(slices.Values(w.Namespaces)), NamespaceSelector: w.NamespaceSelector,

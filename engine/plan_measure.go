@@ -1,23 +1,24 @@
-package watches
+package engine
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
 
+	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/owners"
-	"github.com/watchwright/watchwright/watchconfig"
 )
 
 const (
@@ -26,21 +27,8 @@ const (
 	pageBytes, maxPage = 2 << 20, 256
 )
 
-// Plan is engine.WatchPlan, which documents it.
-type Plan struct {
-	Name            string
-	Objects         int
-	Bytes           int64
-	UnscopedObjects int
-	UnscopedBytes   int64
-	Backfill        int
-	BackfillSample  []string
-	Problems        []string
-	Uncounted       string
-}
-
-// Planner measures what the watches of one spec would hold, by listing their objects and keeping none.
-type Planner struct {
+// planner measures what the watches of one spec would hold, by listing their objects and keeping none.
+type planner struct {
 	conn     *connection.Connection
 	progress func(watch string, objects int)
 	unscoped map[schema.GroupVersionKind]size
@@ -53,39 +41,30 @@ type size struct {
 
 func (s *size) add(object []byte) { s.objects, s.bytes = s.objects+1, s.bytes+int64(len(object)) }
 
-// NewPlanner returns a planner. Progress may be nil.
-func NewPlanner(conn *connection.Connection, progress func(watch string, objects int)) *Planner {
+// newPlanner sends no request. Progress may be nil.
+func newPlanner(config *rest.Config, progress func(watch string, objects int)) (*planner, error) {
 	if progress == nil {
 		progress = func(string, int) {}
 	}
-	return &Planner{conn: conn, progress: progress, unscoped: map[schema.GroupVersionKind]size{}}
+	conn, err := connection.Connect(config, slog.Default(), nil)
+	return &planner{conn: conn, progress: progress, unscoped: map[schema.GroupVersionKind]size{}}, err
 }
 
-// watchPlanner is the work on one watch.
-type watchPlanner struct {
-	*Planner
-	plan Plan
+// survey is the work on one watch.
+type survey struct {
+	*planner
+	plan WatchPlan
 	// watch and resource are for one kind. In a watch of a whole group, prefix names that kind in problems.
-	watch    watchconfig.Watch
+	watch    PlannedWatch
 	resource kinds.Resource
 	prefix   string
-	Selection
-	seen int
+	seen     int
 }
 
-// Selection says which objects a watch would select once its handler has run. The zero value stands for those that it
-// selects now.
-type Selection struct {
-	// Objects take the place of those on the server, if there are any.
-	Objects []*unstructured.Unstructured
-	// Match, if not nil, must accept an object too.
-	Match func(*metav1.ObjectMeta) bool
-}
-
-// Watch plans one watch. A refusal by the server is a problem in the result. An error means that the server could not be asked.
-func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch, selection Selection) (Plan, error) {
-	s := &watchPlanner{Planner: p, plan: Plan{Name: w.Name, UnscopedBytes: -1}, watch: w, Selection: selection}
-	scope, err := scopeOf(w)
+// planWatch gives a refusal by the server as a problem in the result. An error means that the server could not be asked.
+func (p *planner) planWatch(ctx context.Context, w PlannedWatch) (WatchPlan, error) {
+	s := &survey{planner: p, plan: WatchPlan{Name: w.Name, UnscopedBytes: -1}, watch: w}
+	scope, err := watches.ScopeOf(w.Watch)
 	if err != nil {
 		return s.plan, err
 	}
@@ -102,7 +81,7 @@ func (p *Planner) Watch(ctx context.Context, w watchconfig.Watch, selection Sele
 }
 
 // note turns a refusal into a problem, and returns any other error.
-func (s *watchPlanner) note(err error) error {
+func (s *survey) note(err error) error {
 	var refusal apierrors.APIStatus
 	switch {
 	case err == nil:
@@ -116,16 +95,16 @@ func (s *watchPlanner) note(err error) error {
 	return nil
 }
 
-func (s *watchPlanner) problem(format string, args ...any) {
+func (s *survey) problem(format string, args ...any) {
 	s.plan.Problems = append(s.plan.Problems, s.prefix+fmt.Sprintf(format, args...))
 }
 
-func (s *watchPlanner) tick() {
+func (s *survey) tick() {
 	s.seen++
 	s.progress(s.watch.Name, s.seen)
 }
 
-func (s *watchPlanner) run(ctx context.Context, scope cache.Scope) error {
+func (s *survey) run(ctx context.Context, scope cache.Scope) error {
 	if scope.PerNamespace() && !s.resource.Namespaced {
 		s.problem("%v", cache.ErrNoNamespace)
 		return nil
@@ -146,7 +125,7 @@ func (s *watchPlanner) run(ctx context.Context, scope cache.Scope) error {
 	return nil
 }
 
-func (s *watchPlanner) namespaces(ctx context.Context) (names []string, err error) {
+func (s *survey) namespaces(ctx context.Context) (names []string, err error) {
 	switch {
 	case len(s.watch.Namespaces) > 0:
 		return s.watch.Namespaces, nil
@@ -167,13 +146,13 @@ func (s *watchPlanner) namespaces(ctx context.Context) (names []string, err erro
 
 // measure reads each object once: the pass over the whole kind also finds what the watch selects. The selected objects are
 // listed by themselves only if that pass is refused or has been made already, or for a field selector, which only the server knows.
-func (s *watchPlanner) measure(ctx context.Context, scope cache.Scope, namespaces []string) error {
-	held, err := newEstimate(scope, namespaces, s.Match)
+func (s *survey) measure(ctx context.Context, scope cache.Scope, namespaces []string) error {
+	held, err := newEstimate(scope, namespaces, s.watch.Match)
 	if err != nil {
 		return err
 	}
 	all, known := s.unscoped[s.resource.Kind]
-	found := !known && scope.Fields == "" && len(s.Objects) == 0
+	found := !known && scope.Fields == "" && len(s.watch.Objects) == 0
 	if !known {
 		all, err = s.scan(ctx, cache.Selection{}, func(obj runtime.Object, data []byte) error {
 			if !found {
@@ -191,10 +170,10 @@ func (s *watchPlanner) measure(ctx context.Context, scope cache.Scope, namespace
 	if all.bytes >= 0 {
 		s.plan.UnscopedObjects, s.plan.UnscopedBytes = s.plan.UnscopedObjects+all.objects, max(s.plan.UnscopedBytes, 0)+all.bytes
 	}
-	for i := 0; err == nil && i < len(s.Objects); i++ {
-		err = held.pack(s.Objects[i])
+	for i := 0; err == nil && i < len(s.watch.Objects); i++ {
+		err = held.pack(s.watch.Objects[i])
 	}
-	for i := 0; err == nil && !found && len(s.Objects) == 0 && i < len(namespaces); i++ {
+	for i := 0; err == nil && !found && len(s.watch.Objects) == 0 && i < len(namespaces); i++ {
 		_, err = s.scan(ctx, cache.Selection{Namespace: namespaces[i], Labels: scope.Labels, Fields: scope.Fields, MetadataOnly: scope.MetadataOnly}, held.add)
 	}
 	if err != nil {
@@ -208,7 +187,7 @@ func (s *watchPlanner) measure(ctx context.Context, scope cache.Scope, namespace
 }
 
 // scan visits each object with its JSON. Pages start small, and at most double until they reach pageBytes.
-func (s *watchPlanner) scan(ctx context.Context, selection cache.Selection, visit func(runtime.Object, []byte) error) (total size, err error) {
+func (s *survey) scan(ctx context.Context, selection cache.Selection, visit func(runtime.Object, []byte) error) (total size, err error) {
 	selection.Resource, selection.AllowInconsistent = s.resource, true
 	var page size
 	_, err = s.conn.ScanPages(ctx, selection, cache.ScanPage, func(obj runtime.Object) error {
@@ -230,8 +209,8 @@ func (s *watchPlanner) scan(ctx context.Context, selection cache.Selection, visi
 	return total, err
 }
 
-func (s *watchPlanner) scanBackfill(ctx context.Context, namespaces []string) error {
-	scanner := owners.Scanner{Watch: s.watch, Connection: s.conn}
+func (s *survey) scanBackfill(ctx context.Context, namespaces []string) error {
+	scanner := owners.Scanner{Watch: s.watch.Watch, Connection: s.conn}
 	var unchecked int
 	var first error
 	for _, namespace := range namespaces {
