@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -137,12 +136,9 @@ func (t *tenant) patch(ctx context.Context, subresource string, patchType types.
 // writeAs sends a patch that no handler makes, or a create if patchType is empty.
 func writeAs(ctx context.Context, conn *connection.Connection, ref Ref, subresource string, patchType types.PatchType, patch any) error {
 	resource, err := conn.Kinds.Resolve(ctx, ref.Kind)
-	body, encodeErr := json.Marshal(patch)
-	if err = errors.Join(err, encodeErr); err == nil {
-		_, err = conn.Write(ctx, connection.Request{
-			Target:      connection.Target{Resource: resource, Namespace: ref.Namespace, Name: ref.Name},
-			Subresource: subresource, PatchType: patchType, Body: body, FieldManager: defaultName,
-		})
+	if err != nil {
+		return err
 	}
-	return err
+	target := connection.Target{Resource: resource, Namespace: ref.Namespace, Name: ref.Name}
+	return conn.WriteJSON(ctx, connection.Request{Target: target, Subresource: subresource, PatchType: patchType}, patch)
 }

@@ -168,8 +168,8 @@ func (c *Connection) Wait() {
 	}
 }
 
-// Body turns JSON into what the dynamic client's Create takes.
-func (c *Connection) Body(data []byte) (*unstructured.Unstructured, error) {
+// body turns JSON into what the dynamic client's Create takes.
+func (c *Connection) body(data []byte) (*unstructured.Unstructured, error) {
 	if !c.Fake() {
 		return rawjson.Object(data)
 	}

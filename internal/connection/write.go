@@ -1,7 +1,9 @@
 package connection
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,9 +33,10 @@ func (t Target) Key() object.Key { return object.NewKey(t.Resource.Kind, t.Names
 // Request is a patch, or a create if it has no PatchType. An apply is always forced.
 type Request struct {
 	Target
-	Subresource  string
-	PatchType    types.PatchType
-	Body         []byte
+	Subresource string
+	PatchType   types.PatchType
+	Body        []byte
+	// FieldManager defaults to "watchwright".
 	FieldManager string
 	DryRun       bool
 	// MetadataOnly asks for a patch's reply to hold only metadata.
@@ -70,8 +73,16 @@ func (c *Connection) Write(ctx context.Context, r Request) (reply runtime.Object
 	return reply, nil
 }
 
+// WriteJSON is Write for a body that has yet to be encoded, and a caller that needs no reply.
+func (c *Connection) WriteJSON(ctx context.Context, r Request, body any) (err error) {
+	if r.Body, err = json.Marshal(body); err == nil {
+		_, err = c.Write(ctx, r)
+	}
+	return err
+}
+
 func (c *Connection) send(ctx context.Context, r Request) (runtime.Object, error) {
-	options := metav1.PatchOptions{FieldManager: r.FieldManager}
+	options := metav1.PatchOptions{FieldManager: cmp.Or(r.FieldManager, "watchwright")}
 	if r.DryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
@@ -82,7 +93,7 @@ func (c *Connection) send(ctx context.Context, r Request) (runtime.Object, error
 	client := c.Clients.Dynamic.Resource(r.Resource.GVR()).Namespace(r.Namespace)
 	switch {
 	case r.PatchType == "":
-		body, err := c.Body(r.Body)
+		body, err := c.body(r.Body)
 		if err != nil {
 			return nil, fmt.Errorf("encoding %s: %w", r.Key(), err)
 		}

@@ -2,7 +2,6 @@ package owners
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -116,14 +115,10 @@ func (s Scanner) Patch(ctx context.Context, f Finding) (wrote bool, err error) {
 		} `json:"metadata"`
 	}
 	patch.Metadata.UID, patch.Metadata.Labels = f.Object.UID, map[string]string{s.Watch.Backfill.Label: f.Value}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return false, err
-	}
-	_, err = s.Connection.Write(ctx, connection.Request{
+	err = s.Connection.WriteJSON(ctx, connection.Request{
 		Target:    connection.Target{Resource: resource, Namespace: f.Object.Namespace, Name: f.Object.Name},
-		PatchType: types.MergePatchType, Body: body, FieldManager: "watchwright-backfill", MetadataOnly: true,
-	})
+		PatchType: types.MergePatchType, FieldManager: "watchwright-backfill", MetadataOnly: true,
+	}, patch)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return false, fmt.Errorf("cannot patch %s: %w", resource, err)
 	}

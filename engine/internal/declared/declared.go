@@ -218,19 +218,11 @@ func (k *Kinds) apply(ctx context.Context, want, live *crd.Definition, dryRun bo
 	if body.ResourceVersion = "1"; live != nil {
 		body.ResourceVersion = live.ResourceVersion
 	}
-	data, err := json.Marshal(body)
-	if err != nil {
-		return err
-	}
-	const manager = "watchwright"
 	if dryRun { // A standby must learn of a refusal too, or it would give up the last good version.
-		options := metav1.PatchOptions{FieldManager: manager, Force: new(true), DryRun: []string{metav1.DryRunAll}}
-		_, err = k.conn.Clients.Dynamic.Resource(resource.GVR()).Patch(ctx, want.Name, types.ApplyYAMLPatchType, data, options)
-	} else {
-		_, err = k.conn.Write(ctx, connection.Request{
-			Target: connection.Target{Resource: resource, Name: want.Name}, PatchType: types.ApplyYAMLPatchType, Body: data, FieldManager: manager,
-		})
+		ctx = connection.WithoutLeadership(ctx)
 	}
+	target := connection.Target{Resource: resource, Name: want.Name}
+	err := k.conn.WriteJSON(ctx, connection.Request{Target: target, PatchType: types.ApplyYAMLPatchType, DryRun: dryRun}, body)
 	if apierrors.IsInvalid(err) {
 		return refusal{err}
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/internal/kinds"
 )
 
 const (
@@ -77,7 +78,7 @@ func NewIssuer(cluster *connection.Connection, secretName string, hosts []string
 	}
 	return &Issuer{
 		client:  cluster,
-		secret:  namedObject{corev1.SchemeGroupVersion.WithKind("Secret"), "secrets", namespace, name},
+		secret:  namedObject{kinds.Resource{Kind: corev1.SchemeGroupVersion.WithKind("Secret"), Plural: "secrets", Namespaced: true}, namespace, name},
 		policy:  policy{hosts: slices.Clone(hosts), caLife: 10 * year, certLife: year, overlap: 5 * time.Minute},
 		log:     log.With("secret", secretName),
 		wake:    async.NewSignal(),
@@ -242,7 +243,7 @@ func (i *Issuer) readConfigurations(ctx context.Context, targets []Target) (map[
 
 func (i *Issuer) reconcileSecret(ctx context.Context, propagated bool) (time.Time, error) {
 	wrap := func(err error) error {
-		return fmt.Errorf("certificate Secret %s/%s: %w", i.secret.namespace, i.secret.name, err)
+		return fmt.Errorf("certificate Secret %s/%s: %w", i.secret.Namespace, i.secret.Name, err)
 	}
 	var stored secret
 	if err := i.secret.get(ctx, i.client, &stored); err != nil {
@@ -274,19 +275,19 @@ func (i *Issuer) reconcileBundles(ctx context.Context, configurations map[namedO
 	for o, l := range configurations {
 		patch, absent := l.repair(l.ours, i.held[trustedCAs])
 		for _, name := range absent {
-			t := Target{l.first.Mutating, o.name, name}
+			t := Target{l.first.Mutating, o.Name, name}
 			if missing = append(missing, t); !slices.Contains(i.missing, t) {
-				i.log.Warn("the webhook is not registered, so the API server does not call it", "webhook", name, "configuration", o.name)
+				i.log.Warn("the webhook is not registered, so the API server does not call it", "webhook", name, "configuration", o.Name)
 			}
 		}
 		if patch == nil {
 			continue
 		}
 		patched = true
-		if err := o.patch(ctx, i.client, types.JSONPatchType, patch); err != nil {
+		if err := o.write(ctx, i.client, types.JSONPatchType, patch); err != nil {
 			errs = append(errs, l.wrap(err))
 		} else {
-			i.log.Info("set the caBundle", "configuration", o.name)
+			i.log.Info("set the caBundle", "configuration", o.Name)
 		}
 	}
 	i.missing = missing

@@ -3,7 +3,6 @@ package webhook
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -14,22 +13,16 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/watchwright/watchwright/internal/async"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/connection"
+	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/restjson"
 )
 
-const fieldManager = "watchwright"
-
-// namedObject is one of the few objects that an Issuer reads and writes. Standbys write them too, so these writes do
-// not go through the connection's Write.
-type namedObject struct {
-	kind                    schema.GroupVersionKind
-	plural, namespace, name string
-}
+// namedObject is one of the few objects that an Issuer reads and writes.
+type namedObject connection.Target
 
 func (t Target) configuration() namedObject {
 	kind, plural := "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
@@ -37,16 +30,12 @@ func (t Target) configuration() namedObject {
 		kind, plural = "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
 	}
 	version := schema.GroupVersion{Group: "admissionregistration.k8s.io", Version: "v1"}
-	return namedObject{kind: version.WithKind(kind), plural: plural, name: t.Configuration}
-}
-
-func (o namedObject) in(client *connection.Connection) dynamic.ResourceInterface {
-	return client.Clients.Dynamic.Resource(o.kind.GroupVersion().WithResource(o.plural)).Namespace(o.namespace)
+	return namedObject{Resource: kinds.Resource{Kind: version.WithKind(kind), Plural: plural}, Name: t.Configuration}
 }
 
 // get leaves into alone if the object does not exist.
 func (o namedObject) get(ctx context.Context, client *connection.Connection, into any) error {
-	u, err := o.in(client).Get(ctx, o.name, metav1.GetOptions{})
+	u, err := client.Clients.Dynamic.Resource(o.Resource.GVR()).Namespace(o.Namespace).Get(ctx, o.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
@@ -56,21 +45,17 @@ func (o namedObject) get(ctx context.Context, client *connection.Connection, int
 	return cache.Found{Reply: u}.Decode(into)
 }
 
-func (o namedObject) patch(ctx context.Context, client *connection.Connection, kind types.PatchType, patch any) error {
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	_, err = o.in(client).Patch(ctx, o.name, kind, body, metav1.PatchOptions{FieldManager: fieldManager})
-	return err
+// write sends a patch, or a create if patchType is empty. Standbys write too.
+func (o namedObject) write(ctx context.Context, client *connection.Connection, patchType types.PatchType, body any) error {
+	return client.WriteJSON(connection.WithoutLeadership(ctx), connection.Request{Target: connection.Target(o), PatchType: patchType}, body)
 }
 
 // watch notifies changed whenever the object may have changed, until stop is called. It selects by name, so it needs
 // RBAC permissions on no other object.
 func (o namedObject) watch(client *connection.Connection, changed async.Signal, log *slog.Logger) (stop func()) {
-	scope := cache.Scope{Kind: o.kind, Fields: fields.OneTermEqualSelector("metadata.name", o.name).String(), MetadataOnly: true}
-	if o.namespace != "" {
-		scope.Namespaces = []string{o.namespace}
+	scope := cache.Scope{Kind: o.Resource.Kind, Fields: fields.OneTermEqualSelector("metadata.name", o.Name).String(), MetadataOnly: true}
+	if o.Namespace != "" {
+		scope.Namespaces = []string{o.Namespace}
 	}
 	informer, release := client.Acquire(scope)
 	statusChanged, stopped := async.NewSignal(), make(chan struct{})
@@ -78,7 +63,7 @@ func (o namedObject) watch(client *connection.Connection, changed async.Signal, 
 	go func() {
 		for {
 			if status := informer.Status(); status.Failing() {
-				log.Warn("cannot watch", "resource", o.plural, "name", o.name, "error", status.Reason)
+				log.Warn("cannot watch", "resource", o.Resource.Plural, "name", o.Name, "error", status.Reason)
 			}
 			select {
 			case <-stopped:
@@ -105,21 +90,13 @@ type secret struct {
 // write fails with Conflict or AlreadyExists if another replica was first.
 func (s secret) write(ctx context.Context, client *connection.Connection, o namedObject) error {
 	if s.Metadata.ResourceVersion != "" {
-		return o.patch(ctx, client, types.MergePatchType, s)
+		return o.write(ctx, client, types.MergePatchType, s)
 	}
-	data, err := json.Marshal(&corev1.Secret{
+	return o.write(ctx, client, "", &corev1.Secret{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: o.name},
+		ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name},
 		Data:       s.Data,
 	})
-	if err != nil {
-		return err
-	}
-	body, err := client.Body(data)
-	if err == nil {
-		_, err = o.in(client).Create(ctx, body, metav1.CreateOptions{FieldManager: fieldManager})
-	}
-	return err
 }
 
 // configuration is the part of a webhook configuration that is read.
