@@ -21,7 +21,6 @@ import (
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
 	"github.com/watchwright/watchwright/internal/kinds"
-	"github.com/watchwright/watchwright/internal/redact"
 )
 
 // Connection reaches one cluster as one user. Its caches hold only what that user was sent, and answer no other
@@ -55,11 +54,9 @@ func New(clients cache.Clients, resolver *kinds.Resolver, log *slog.Logger) *Con
 func Connect(config *rest.Config, log *slog.Logger, observe func(verb, code string)) (*Connection, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = 0 // It would end every watch.
-	if !config.DisableCompression {
-		config.DisableCompression = true
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return gzipTransport{next} })
-	}
-	config.Wrap(redact.Warnings)
+	compress := !config.DisableCompression
+	config.DisableCompression = true
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return transport{next, compress, observe} })
 	if config.UserAgent == "" {
 		config.UserAgent = "watchwright"
 	}
@@ -70,9 +67,6 @@ func Connect(config *rest.Config, log *slog.Logger, observe func(verb, code stri
 			// The server's priority and fairness limits its load, and the number of workers limits our concurrency.
 			config.QPS = -1
 		}
-	}
-	if observe != nil {
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return observer{next, observe} })
 	}
 	return connect(config, nil, log)
 }

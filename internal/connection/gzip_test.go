@@ -23,7 +23,7 @@ func TestEachFlushIsReadBeforeTheNext(t *testing.T) {
 	}))
 	defer server.Close()
 	defer close(send)
-	resp, err := (&http.Client{Transport: gzipTransport{server.Client().Transport}}).Get(server.URL)
+	resp, err := (&http.Client{Transport: transport{next: server.Client().Transport, compress: true}}).Get(server.URL)
 	if err != nil {
 		t.Fatal(err)
 	}
