@@ -14,8 +14,8 @@ import (
 	"github.com/watchwright/watchwright/internal/watchdog"
 )
 
-// backgroundRuns tracks the calls of [Runner.Run] that have not returned, including those of handlers that a reload
-// has replaced or removed. The zero value is ready, and it is safe for concurrent use.
+// backgroundRuns tracks the calls of [Runner.Run] or [Server.Serve] that have not returned, including those of handlers that a
+// reload has replaced or removed. The zero value is ready, and it is safe for concurrent use.
 type backgroundRuns struct {
 	mu   sync.Mutex
 	runs []*backgroundRun

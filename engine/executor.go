@@ -25,7 +25,7 @@ type executor struct {
 	changed    async.Signal
 	runners    handlerRunners
 	background backgroundRuns
-	servers    servers
+	servers    backgroundRuns
 
 	// mu is taken after the lock of specs. Slow work is never done under it, because Status needs it.
 	mu sync.Mutex
@@ -42,7 +42,7 @@ type executor struct {
 
 // newExecutor takes the part of the watches' config that is not the same for every executor.
 func (p *process) newExecutor(conn *connection.Connection, config watches.Config) *executor {
-	e := &executor{process: p, changed: async.NewSignal(), loaded: &build{}, servers: servers{stops: map[*instance]context.CancelFunc{}}}
+	e := &executor{process: p, changed: async.NewSignal(), loaded: &build{}}
 	e.runners.Store(&map[string]*handlerRunner{})
 	config.Leader, config.Log, config.History, config.Metrics = p.leader, p.options.Log, &p.history, p.metrics
 	config.Queues, config.Changed = &e.runners, e.changed
@@ -62,7 +62,9 @@ func (e *executor) stop() {
 	e.apply(&build{})
 	e.running.Store(false)
 	e.mu.Unlock()
-	e.servers.wait()
+	deadline, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	e.servers.wait(deadline) // They finish their requests.
 	e.watches.Stop()
 	e.conn.Wait()
 }
@@ -116,8 +118,10 @@ func (e *executor) apply(b *build) (replaced []string) {
 	}
 	e.runners.Store(&after)
 
-	// Servers and webhooks must belong to the instances that run, which may be older than those in the build.
-	e.servers.set(kept)
+	for _, name := range replaced {
+		after[name].serve(&e.servers)
+	}
+	// Webhooks must belong to the instances that run, which may be older than those in the build.
 	if e.webhooks != nil {
 		e.webhooks.SetHooks(hooks(kept))
 	}

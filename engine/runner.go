@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/engine/internal/queue"
+	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
@@ -52,6 +53,8 @@ type handlerRunner struct {
 	// background is the context of the instance's [Runner]. It is nil or done unless that has started in this term.
 	background     context.Context
 	stopBackground context.CancelFunc
+	// stopServer is nil until an instance has been a [Server].
+	stopServer context.CancelFunc
 }
 
 func (e *executor) newRunner(name string) *handlerRunner {
@@ -144,7 +147,7 @@ func (in *instance) queuedKinds() sets.Set[schema.GroupKind] {
 	return queued
 }
 
-// stopInstance stops the running instance's background work and watches, and unregisters its metrics.
+// stopInstance stops the running instance's background work, server and watches, and unregisters its metrics.
 func (r *handlerRunner) stopInstance() {
 	if r.instance == nil {
 		return
@@ -152,9 +155,21 @@ func (r *handlerRunner) stopInstance() {
 	if r.stopBackground != nil {
 		r.stopBackground()
 	}
+	if r.stopServer != nil {
+		r.stopServer()
+	}
 	r.instance.client.detach()
 	if collector, ok := r.instance.handler.(prometheus.Collector); ok {
 		r.registerer.Unregister(collector)
+	}
+}
+
+// serve starts a new instance's server, if it is one.
+func (r *handlerRunner) serve(runs *backgroundRuns) {
+	if server, ok := r.instance.handler.(Server); ok {
+		var ctx context.Context
+		ctx, r.stopServer = context.WithCancel(connection.WithoutLeadership(context.Background()))
+		runs.start(ctx, r.instance.client.handler, server.Serve, r.instance.client.log)
 	}
 }
 
