@@ -123,7 +123,7 @@ func (e *executor) apply(b *build) (replaced []string) {
 	}
 	// Webhooks must belong to the instances that run, which may be older than those in the build.
 	if e.webhooks != nil {
-		e.webhooks.SetHooks(hooks(kept))
+		e.webhooks.SetHooks(hooks(kept...))
 	}
 	e.watches.Apply(b.watches, reconfigured)
 	e.pauseOrResume()

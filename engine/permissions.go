@@ -110,7 +110,7 @@ func certificatePermissions(secret string, instances []*instance) []Permission {
 			// RBAC cannot limit a create by name.
 			Permission{Kind: kind, Verbs: []string{"create"}, Namespaces: []string{namespace}})
 	}
-	for _, hook := range hooks(instances) {
+	for _, hook := range hooks(instances...) {
 		kind := schema.GroupVersionKind{Group: "admissionregistration.k8s.io", Version: "v1", Kind: "ValidatingWebhookConfiguration"}
 		if hook.Default != nil {
 			kind.Kind = "MutatingWebhookConfiguration"

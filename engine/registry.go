@@ -65,7 +65,6 @@ func (r *Registry) Schema() ([]byte, error) {
 type build struct {
 	watches   []watches.Definition
 	instances []*instance
-	hooks     []webhook.Hook
 	kinds     []specKinds
 }
 
@@ -115,11 +114,13 @@ func (r *Registry) addSpec(b *build, spec *watchconfig.Spec, deps clientDeps, lo
 	}
 	err = spec.CheckHandlers(slices.Sorted(maps.Keys(r.factories)), func(entry watchconfig.Handler) error {
 		in, err := r.instantiate(spec, entry, deps, log.With("handler", entry.Name))
-		if err != nil {
-			return err
+		if err == nil {
+			err = checkHooks(b.instances, in)
 		}
-		b.instances = append(b.instances, in)
-		return b.addHooks(hooks([]*instance{in}))
+		if err == nil {
+			b.instances = append(b.instances, in)
+		}
+		return err
 	})
 	if err != nil {
 		return err
@@ -140,21 +141,12 @@ func (r *Registry) addSpec(b *build, spec *watchconfig.Spec, deps clientDeps, lo
 	return nil
 }
 
-// addHooks refuses webhooks that cannot be served beside those that the build has.
-func (b *build) addHooks(added []webhook.Hook) error {
-	err := checkHooks(b.hooks, added)
-	if err == nil {
-		b.hooks = append(b.hooks, added...)
-	}
-	return err
-}
-
-// checkHooks says why the added webhooks cannot be served beside valid ones.
-func checkHooks(valid, added []webhook.Hook) error {
-	if len(added) == 0 {
+// checkHooks says why the webhooks of the added instances cannot be served beside those of valid ones.
+func checkHooks(valid []*instance, added ...*instance) error {
+	if len(hooks(added...)) == 0 {
 		return nil
 	}
-	return webhook.Check(slices.Concat(valid, added))
+	return webhook.Check(hooks(slices.Concat(valid, added)...))
 }
 
 // instantiate returns the instance even with an error, to show what the factory read.
@@ -180,7 +172,7 @@ func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler
 		return err
 	})
 	switch {
-	case client.confinement != nil && (!in.inputs.acceptsConfinement.Load() || len(hooks([]*instance{in})) > 0):
+	case client.confinement != nil && (!in.inputs.acceptsConfinement.Load() || len(hooks(in)) > 0):
 		return in, errNotConfinable(entry.Type)
 	case err != nil:
 		return in, err
@@ -193,7 +185,7 @@ func (r *Registry) instantiate(spec *watchconfig.Spec, entry watchconfig.Handler
 	return in, nil
 }
 
-func hooks(instances []*instance) []webhook.Hook {
+func hooks(instances ...*instance) []webhook.Hook {
 	var all []webhook.Hook
 	for _, in := range instances {
 		if d, ok := in.handler.(Defaulter); ok {

@@ -34,7 +34,7 @@ func (r specRuntime) Build(spec *watchconfig.Spec) (*build, error) {
 }
 
 func (specRuntime) Claims(b *build) (claims []string) {
-	if len(b.hooks) > 0 {
+	if len(hooks(b.instances...)) > 0 {
 		claims = append(claims, "webhooks")
 	}
 	for _, in := range b.instances {
@@ -46,7 +46,7 @@ func (specRuntime) Claims(b *build) (claims []string) {
 }
 
 func (specRuntime) Conflict(a, b *build) error {
-	return errors.Join(checkHooks(a.hooks, b.hooks), checkExports(slices.Concat(a.instances, b.instances)))
+	return errors.Join(checkHooks(a.instances, b.instances...), checkExports(slices.Concat(a.instances, b.instances)))
 }
 
 func (r specRuntime) Loaded(err error) { r.metrics.Reload(err) }
