@@ -132,16 +132,11 @@ func (e *executor) apply(b *build) (replaced []string) {
 
 // followChanges pauses and resumes the handlers as their watches and the leadership change, until ctx ends.
 func (e *executor) followChanges(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-e.changed:
-			e.mu.Lock()
-			e.pauseOrResume()
-			e.mu.Unlock()
-			e.watches.Active.Notify()
-		}
+	for e.changed.Wait(ctx) {
+		e.mu.Lock()
+		e.pauseOrResume()
+		e.mu.Unlock()
+		e.watches.Active.Notify()
 	}
 }
 

@@ -127,15 +127,10 @@ func (ts *tenants) run(ctx context.Context) {
 			t.wake.Notify()
 		}
 	}})()
-	for logged := ""; ; {
+	for logged, following := "", true; following; following = statusChanged.Wait(ctx) {
 		if reason := informer.Status().Reason; reason != logged && reason != "" {
 			ts.trusted.options.Log.Warn("WatchSpecs cannot be read; those that are running go on", "reason", reason)
 			logged = reason
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-statusChanged:
 		}
 	}
 }

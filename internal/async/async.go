@@ -23,6 +23,16 @@ func (s Signal) Notify() {
 	}
 }
 
+// Wait waits for a notification, and returns false if ctx ended first.
+func (s Signal) Wait(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-s:
+		return true
+	}
+}
+
 // Sleep waits for d, and returns false if ctx ended first.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {

@@ -31,7 +31,7 @@ func FollowConfigMaps(ctx context.Context, pool *cache.Pool, namespace, selector
 	defer informer.Subscribe(&cache.Listener{StatusChanged: changed, OnEvent: func(cache.Event) { changed.Notify() }})()
 
 	var known []Document
-	for {
+	for following := true; following; following = changed.Wait(ctx) {
 		switch status := informer.Status(); {
 		case status.Current():
 			known = readConfigMaps(informer, known)
@@ -39,11 +39,6 @@ func FollowConfigMaps(ctx context.Context, pool *cache.Pool, namespace, selector
 		case status.Failing():
 			failure := specfile.File{Name: "configmaps:" + selector, Err: errors.New(status.Reason)}
 			report(append(slices.Clip(known), Document{File: failure}))
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-changed:
 		}
 	}
 }

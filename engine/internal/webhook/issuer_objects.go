@@ -58,22 +58,21 @@ func (o namedObject) watch(client *connection.Connection, changed async.Signal, 
 		scope.Namespaces = []string{o.Namespace}
 	}
 	informer, release := client.Acquire(scope)
-	statusChanged, stopped := async.NewSignal(), make(chan struct{})
+	statusChanged := async.NewSignal()
 	unsubscribe := informer.Subscribe(&cache.Listener{StatusChanged: statusChanged, OnEvent: func(cache.Event) { changed.Notify() }})
+	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
 		for {
 			if status := informer.Status(); status.Failing() {
 				log.Warn("cannot watch", "resource", o.Resource.Plural, "name", o.Name, "error", status.Reason)
 			}
-			select {
-			case <-stopped:
+			if !statusChanged.Wait(ctx) {
 				return
-			case <-statusChanged:
-				changed.Notify() // The object may have been deleted before the first list.
 			}
+			changed.Notify() // The object may have been deleted before the first list.
 		}
 	}()
-	return func() { close(stopped); unsubscribe(); release() }
+	return func() { cancel(); unsubscribe(); release() }
 }
 
 // version makes a patch fail with a conflict if the object has changed since it was read.
