@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/watchwright/watchwright/engine/internal/watches"
+	"github.com/watchwright/watchwright/internal/access"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/cache/rawjson"
 	"github.com/watchwright/watchwright/internal/connection"
@@ -126,11 +127,8 @@ func (s *survey) run(ctx context.Context, scope cache.Scope) error {
 }
 
 func (s *survey) namespaces(ctx context.Context) (names []string, err error) {
-	switch {
-	case len(s.watch.Namespaces) > 0:
-		return s.watch.Namespaces, nil
-	case s.watch.NamespaceSelector == "":
-		return []string{""}, nil
+	if len(s.watch.Namespaces) > 0 || s.watch.NamespaceSelector == "" {
+		return access.OrAll(s.watch.Namespaces), nil
 	}
 	selection := cache.Selection{Labels: s.watch.NamespaceSelector, MetadataOnly: true}
 	if selection.Resource, err = s.conn.Kinds.Resolve(ctx, cache.NamespaceKind); err != nil {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/watchwright/watchwright/internal/access"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/connection"
 	"github.com/watchwright/watchwright/internal/kinds"
@@ -35,7 +36,7 @@ type reach struct {
 func (b *build) reach() (all []reach) {
 	for _, in := range releasers(b.instances) {
 		for _, w := range *in.inputs.watches.Load() {
-			for _, namespace := range namespacesOrAll(w.Namespaces) {
+			for _, namespace := range access.OrAll(w.Namespaces) {
 				if w.Owner == nil {
 					all = append(all, reach{in.inputs.entry.StoredName(), w.GroupVersionKind(), namespace})
 				}
@@ -43,13 +44,6 @@ func (b *build) reach() (all []reach) {
 		}
 	}
 	return all
-}
-
-func namespacesOrAll(namespaces []string) []string {
-	if len(namespaces) == 0 {
-		return []string{""}
-	}
-	return namespaces
 }
 
 func (v version) lacks(r reach) bool {

@@ -39,8 +39,8 @@ func Grants(resource kinds.Resource, subresource string, namespaces, names, verb
 		namespaces = nil
 	}
 	plural := strings.TrimSuffix(resource.Plural+"/"+subresource, "/")
-	for _, namespace := range orAll(namespaces) {
-		for _, name := range orAll(names) {
+	for _, namespace := range OrAll(namespaces) {
+		for _, name := range OrAll(names) {
 			for _, verb := range verbs {
 				grants = append(grants, Grant{Namespace: namespace, Group: resource.Kind.Group, Resource: plural, Name: name, Verb: verb})
 			}
@@ -49,7 +49,8 @@ func Grants(resource kinds.Resource, subresource string, namespaces, names, verb
 	return grants
 }
 
-func orAll(values []string) []string {
+// OrAll returns the values or, for none, the empty string that stands for all.
+func OrAll(values []string) []string {
 	if len(values) == 0 {
 		return []string{""}
 	}
