@@ -109,7 +109,9 @@ func (t *tenant) compile(ctx context.Context, document []byte) (c compiled, err 
 	if len(document) > maxWatchSpecBytes {
 		return c, fmt.Errorf("the spec is larger than the limit of %d KiB for a WatchSpec object; split it", maxWatchSpecBytes>>10)
 	}
-	ended := t.meter.Run(ctx, func() { c, err = watchdog.Guard(ctx, func() (compiled, error) { return t.build(document) }) })
+	ended := t.meter.Run(ctx, func() {
+		c, err = watchdog.Run(ctx, watchdog.LoadTimeout, func() (compiled, error) { return t.build(document) })
+	})
 	return c, errors.Join(ended, err)
 }
 

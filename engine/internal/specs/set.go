@@ -253,14 +253,14 @@ func (s *Set[B]) start(ctx context.Context, a *attempt[B]) <-chan error {
 func (s *Set[B]) load(ctx context.Context, a *attempt[B]) error {
 	var v version[B]
 	var err error
-	if v.spec, err = watchdog.Guard(ctx, a.parse); err == nil {
+	if v.spec, err = watchdog.Run(ctx, watchdog.LoadTimeout, a.parse); err == nil {
 		v.claims = v.spec.Claims()
 		s.mu.Lock()
 		if a.source.loading == a {
 			a.source.parsed = new(v)
 		}
 		s.mu.Unlock()
-		v.build, err = watchdog.Guard(ctx, func() (B, error) { return s.runtime.Build(v.spec) })
+		v.build, err = watchdog.Run(ctx, watchdog.LoadTimeout, func() (B, error) { return s.runtime.Build(v.spec) })
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()

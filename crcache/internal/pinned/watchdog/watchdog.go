@@ -56,16 +56,17 @@ func (e *StalledError) Error() string {
 	return fmt.Sprintf("did not finish within %s; the log has its stack", e.Timeout)
 }
 
-// Run calls f on a goroutine of its own and returns its result. If the timeout passes or ctx ends first, it returns an
-// error and leaves f running.
+// Run calls f on a goroutine of its own and returns its result, or its panic as an error. If the timeout passes or ctx
+// ends first, it returns an error and leaves f running.
 func Run[T any](ctx context.Context, timeout time.Duration, f func() (T, error)) (T, error) {
 	var value, none T
 	task, done := NewTask(), make(chan error, 1)
 	go func() {
 		task.Enter()
-		var err error
-		value, err = f()
-		done <- err
+		done <- Recover(func() (err error) {
+			value, err = f()
+			return err
+		})
 	}()
 	select {
 	case err := <-done:
@@ -75,17 +76,6 @@ func Run[T any](ctx context.Context, timeout time.Duration, f func() (T, error))
 	case <-time.After(timeout):
 		return none, &StalledError{Timeout: timeout, Stack: task.Stack()}
 	}
-}
-
-// Guard keeps a step of loading a spec from hanging or ending the process.
-func Guard[T any](ctx context.Context, step func() (T, error)) (T, error) {
-	return Run(ctx, LoadTimeout, func() (value T, err error) {
-		err = Recover(func() error {
-			value, err = step()
-			return err
-		})
-		return value, err
-	})
 }
 
 // Recover turns a panic in call into an error that has its stack.
