@@ -17,7 +17,6 @@ import (
 	"github.com/watchwright/watchwright/engine/internal/watches"
 	"github.com/watchwright/watchwright/internal/cache"
 	"github.com/watchwright/watchwright/internal/connection"
-	"github.com/watchwright/watchwright/internal/expression"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/object"
 	"github.com/watchwright/watchwright/internal/owners"
@@ -49,7 +48,6 @@ type clientDeps struct {
 	// The rest is zero unless the spec is a WatchSpec object. prefix begins the names of its watches and handlers.
 	prefix string
 	limits *WatchSpecs
-	meter  *expression.Meter
 }
 
 // binding is the state of one handler instance. A client and those that [Client.As] derives from it share it.

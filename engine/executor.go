@@ -46,7 +46,7 @@ func (p *process) newExecutor(conn *connection.Connection, config watches.Config
 	e.runners.Store(&map[string]*handlerRunner{})
 	config.Leader, config.Log, config.History, config.Metrics = p.leader, p.options.Log, &p.history, p.metrics
 	config.Queues, config.Changed = &e.runners, e.changed
-	e.clientDeps = clientDeps{conn: conn, watches: watches.NewSet(config), tls: p.options.TLS, meter: config.Meter}
+	e.clientDeps = clientDeps{conn: conn, watches: watches.NewSet(config), tls: p.options.TLS}
 	return e
 }
 

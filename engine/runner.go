@@ -101,7 +101,7 @@ func (r *handlerRunner) setInstance(in *instance) (replaced bool) {
 	current, formerKinds, queued := r.instance, r.formerKinds, in.queuedKinds()
 	callContext := func(ctx context.Context, key object.Key) context.Context {
 		current.client.watches.Active.Notify()
-		return withLogger(expression.WithMeter(ctx, current.client.meter), r.log, Key(key))
+		return withLogger(expression.WithMeter(ctx, current.client.watches.Meter), r.log, Key(key))
 	}
 	r.queue.SetWork(queue.Work{
 		Workers: in.inputs.entry.Workers, Timeout: in.inputs.entry.Timeout,
