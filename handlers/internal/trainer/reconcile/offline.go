@@ -14,15 +14,18 @@ import (
 
 	"github.com/watchwright/watchwright/handlers/internal/trainer/api"
 	"github.com/watchwright/watchwright/handlers/internal/trainer/render"
+	"github.com/watchwright/watchwright/watchconfig"
 )
 
 // placeholder replaces the keys and certificates in an object that is not going to be stored.
 const placeholder = "generated in the cluster"
 
 // RenderFiles implements trainjob.Render and trainjob.Warnings.
-func RenderFiles(trainJob, runtime []byte, config json.RawMessage) (out []json.RawMessage, warnings []string, err error) {
-	settings, err := decodeConfig(config)
-	if err != nil {
+func RenderFiles(trainJob, runtime []byte, written json.RawMessage) (out []json.RawMessage, warnings []string, err error) {
+	var settings config
+	if err := (watchconfig.Handler{Config: written}).DecodeConfig(&settings); err != nil {
+		return nil, nil, err
+	} else if err := settings.validate(); err != nil {
 		return nil, nil, fmt.Errorf("config: %w", err)
 	}
 	job, snapshot, err := decodeInputs(trainJob, runtime, settings.renderOptions())
@@ -50,18 +53,6 @@ func RenderFiles(trainJob, runtime []byte, config json.RawMessage) (out []json.R
 		}
 	}
 	return out, append(render.AnnotationWarnings(snapshot.Runtime.Annotations), result.Warnings...), nil
-}
-
-func decodeConfig(data []byte) (config, error) {
-	var c config
-	if len(data) > 0 {
-		decoder := json.NewDecoder(bytes.NewReader(data))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&c); err != nil {
-			return c, err
-		}
-	}
-	return c, c.validate()
 }
 
 func decodeInputs(trainJob, runtime []byte, options api.Options) (*api.TrainJob, *runtimeSnapshot, error) {

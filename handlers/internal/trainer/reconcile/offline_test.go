@@ -53,6 +53,7 @@ func TestRenderSaysWhatIsWrong(t *testing.T) {
 		{jobYAML("j", onTorch), runtime, "", `names ClusterTrainingRuntime "torch-distributed"`},
 		{jobYAML("j", onOwn+", trainer: {numNodes: two}"), runtime, "", "/spec/trainer/numNodes"},
 		{jobYAML("j", onOwn+", trainer: {env: [{name: PET_NNODES}]}"), runtime, "", "spec.trainer.env[0]"},
+		{job, runtime, `{"ExactCounts": true}`, `unknown field "ExactCounts"`},
 		{job, runtime, `{"exactCount": true}`, `unknown field "exactCount"`},
 		{job, runtime, `{"sshKeyMode": "0044"}`, "sshKeyMode"},
 		{job, runtime, `{"diagnoseAfterSeconds": -1}`, "diagnoseAfterSeconds: Invalid value: -1"},
