@@ -53,8 +53,6 @@ func IgnoreNotFound(err error) error {
 	return err
 }
 
-var ignoreNotFound = IgnoreNotFound
-
 // finalizerPatch replaces the whole list, so the resourceVersion must protect other controllers' entries.
 type finalizerPatch struct {
 	Metadata struct {

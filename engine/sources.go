@@ -60,7 +60,7 @@ func (e *Engine) loadFiles() error {
 		return errors.New("at most one of Options.SpecFile and Options.SpecPaths can be set")
 	case o.SpecFile != "":
 		// The follower would refuse a pipe, which can be loaded although it cannot be followed.
-		data, err := watchdog.Run(context.Background(), watchdog.LoadTimeout, func() ([]byte, error) { return specfile.Read(o.SpecFile) })
+		data, err := watchdog.Run(context.Background(), func() ([]byte, error) { return specfile.Read(o.SpecFile) })
 		e.files = specfile.NewFileFollower(o.SpecFile)
 		return e.specs.LoadFile(specfile.File{Name: o.SpecFile, Data: data, Err: err})
 	case len(o.SpecPaths) > 0:

@@ -133,7 +133,7 @@ func freeParents(ctx context.Context, conn *connection.Connection, r reach, stay
 			return nil
 		}
 		ref := Ref{Kind: r.kind, Namespace: parent.GetNamespace(), Name: parent.GetName()}
-		return ignoreNotFound(writeAs(ctx, conn, ref, "", types.MergePatchType, newFinalizerPatch(parent, others)))
+		return IgnoreNotFound(writeAs(ctx, conn, ref, "", types.MergePatchType, newFinalizerPatch(parent, others)))
 	})
 	return err
 }

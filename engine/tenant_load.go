@@ -110,7 +110,7 @@ func (t *tenant) compile(ctx context.Context, document []byte) (c compiled, err 
 		return c, fmt.Errorf("the spec is larger than the limit of %d KiB for a WatchSpec object; split it", maxWatchSpecBytes>>10)
 	}
 	ended := t.meter.Run(ctx, func() {
-		c, err = watchdog.Run(ctx, watchdog.LoadTimeout, func() (compiled, error) { return t.build(document) })
+		c, err = watchdog.Run(ctx, func() (compiled, error) { return t.build(document) })
 	})
 	return c, errors.Join(ended, err)
 }

@@ -130,7 +130,7 @@ func (t *tenant) setFinalizers(ctx context.Context, finalizers []string) error {
 // patch writes the tenant's object as the process itself. It is no error that the object is gone.
 func (t *tenant) patch(ctx context.Context, subresource string, patchType types.PatchType, patch any) error {
 	ref := Ref{Kind: watchSpecKind, Namespace: t.name.Namespace, Name: t.name.Name}
-	return ignoreNotFound(writeAs(ctx, t.trusted.conn, ref, subresource, patchType, patch))
+	return IgnoreNotFound(writeAs(ctx, t.trusted.conn, ref, subresource, patchType, patch))
 }
 
 // writeAs sends a patch that no handler makes, or a create if patchType is empty.

@@ -37,7 +37,7 @@ func witnessPermissions(spec *watchconfig.Spec) []Permission {
 func (t *tenant) ownsWitness(ctx context.Context, x *executor) (bool, error) {
 	witness, err := x.conn.GetMetadata(ctx, witnessKind, t.name.Namespace, witnessName(t.name.Name), cache.ReadOptions{Live: true})
 	if err != nil {
-		return false, ignoreNotFound(err)
+		return false, IgnoreNotFound(err)
 	}
 	return slices.ContainsFunc(witness.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == t.object.UID }), nil
 }

@@ -18,7 +18,7 @@ func Follow(ctx context.Context, path string, apply func(*Spec, error)) error {
 			return
 		}
 		// A spec that takes too long to check must not keep a corrected one from being read.
-		spec, err := watchdog.Run(ctx, watchdog.LoadTimeout, func() (*Spec, error) { return ParseNamed(path, file.Data) })
+		spec, err := watchdog.Run(ctx, func() (*Spec, error) { return ParseNamed(path, file.Data) })
 		if ctx.Err() == nil {
 			apply(spec, err)
 		}

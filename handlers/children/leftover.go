@@ -188,7 +188,7 @@ func (l Leftover) Release(ctx context.Context, prune bool) error {
 	if err != nil {
 		return err
 	}
-	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	return engine.IgnoreNotFound(retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		now, err := p.reread(ctx, p.handler)
 		if err != nil {
 			return err
@@ -197,9 +197,5 @@ func (l Leftover) Release(ctx context.Context, prune bool) error {
 			"annotations": removals([]string{p.handler.inventoryKey()}),
 			"finalizers":  finalizers{own: p.handler.finalizer()}.wanted(now.meta, false),
 		})
-	})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	}))
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
+	"github.com/watchwright/watchwright/internal/access"
 	"github.com/watchwright/watchwright/internal/fieldpath"
 	"github.com/watchwright/watchwright/internal/kinds"
 	"github.com/watchwright/watchwright/internal/validjson"
@@ -264,12 +265,8 @@ func (m *Manager) forget(key engine.Key) {
 
 // listParents yields every object of the watch's kind in the watch's namespaces, whether or not its selectors match.
 func (m *Manager) listParents(ctx context.Context, w watchconfig.Watch) iter.Seq2[*metav1.ObjectMeta, error] {
-	namespaces := w.Namespaces
-	if len(namespaces) == 0 {
-		namespaces = []string{metav1.NamespaceAll}
-	}
 	return func(yield func(*metav1.ObjectMeta, error) bool) {
-		for _, namespace := range namespaces {
+		for _, namespace := range access.OrAll(w.Namespaces) {
 			for meta, err := range m.client.ListMetadata(ctx, engine.Query{Kind: w.GroupVersionKind(), Namespace: namespace}) {
 				if !yield(meta, err) {
 					return

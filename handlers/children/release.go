@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/watchwright/watchwright/engine"
 )
 
@@ -40,10 +38,8 @@ func (m *Manager) Release(ctx context.Context, prune bool) error {
 
 func (m *Manager) releaseParent(ctx context.Context, ref engine.Ref, prune bool) error {
 	p := m.newParent(ref)
-	if err := m.readParent(ctx, ref, p.Object); apierrors.IsNotFound(err) {
-		return nil
-	} else if err != nil {
-		return err
+	if err := m.readParent(ctx, ref, p.Object); err != nil {
+		return engine.IgnoreNotFound(err)
 	}
 	p.removal = releaseChildren
 	if prune && !p.paused() {

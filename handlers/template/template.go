@@ -21,6 +21,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/handlers/internal/related"
+	"github.com/watchwright/watchwright/handlers/internal/watched"
 	"github.com/watchwright/watchwright/internal/redact"
 )
 
@@ -65,15 +66,9 @@ func New(setup engine.Setup) (engine.Handler, error) {
 	h.inputWatches = ondemand.NewMapped(setup.Client, "input", func(ctx context.Context, key engine.Key) ([]engine.Key, error) {
 		return h.inputs.Outdated(ctx, h.client, key)
 	})
-	for _, w := range parentWatches(setup.Watches()) {
-		if len(w.Namespaces) == 0 {
-			h.namespaces = nil
-			break
-		}
-		h.namespaces = append(h.namespaces, w.Namespaces...)
+	if namespaces := watched.Namespaces(parentWatches(setup.Watches())); !slices.Contains(namespaces, "") {
+		h.namespaces = namespaces
 	}
-	slices.Sort(h.namespaces)
-	h.namespaces = slices.Compact(h.namespaces)
 	options := p.childOptions()
 	options.OnForget, options.ParentFields = h.forget, p.objectFields()
 	h.manager, err = children.New(setup, options)

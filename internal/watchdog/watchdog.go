@@ -46,17 +46,16 @@ func (t Task) Stack() string {
 
 // StalledError is the error for a call that [Run] has given up on.
 type StalledError struct {
-	Timeout time.Duration
-	Stack   string
+	Stack string
 }
 
 func (e *StalledError) Error() string {
-	return fmt.Sprintf("did not finish within %s; the log has its stack", e.Timeout)
+	return fmt.Sprintf("did not finish within %s; the log has its stack", LoadTimeout)
 }
 
-// Run calls f on a goroutine of its own and returns its result, or its panic as an error. If the timeout passes or ctx
+// Run calls f on a goroutine of its own and returns its result, or its panic as an error. If [LoadTimeout] passes or ctx
 // ends first, it returns an error and leaves f running.
-func Run[T any](ctx context.Context, timeout time.Duration, f func() (T, error)) (T, error) {
+func Run[T any](ctx context.Context, f func() (T, error)) (T, error) {
 	var value, none T
 	task, done := NewTask(), make(chan error, 1)
 	go func() {
@@ -71,8 +70,8 @@ func Run[T any](ctx context.Context, timeout time.Duration, f func() (T, error))
 		return value, err
 	case <-ctx.Done():
 		return none, ctx.Err()
-	case <-time.After(timeout):
-		return none, &StalledError{Timeout: timeout, Stack: task.Stack()}
+	case <-time.After(LoadTimeout):
+		return none, &StalledError{Stack: task.Stack()}
 	}
 }
 

@@ -253,14 +253,14 @@ func (s *Set[B]) start(ctx context.Context, a *attempt[B]) <-chan error {
 func (s *Set[B]) load(ctx context.Context, a *attempt[B]) error {
 	var v version[B]
 	var err error
-	if v.spec, err = watchdog.Run(ctx, watchdog.LoadTimeout, a.parse); err == nil {
+	if v.spec, err = watchdog.Run(ctx, a.parse); err == nil {
 		v.claims = v.spec.Claims()
 		s.mu.Lock()
 		if a.source.loading == a {
 			a.source.parsed = new(v)
 		}
 		s.mu.Unlock()
-		v.build, err = watchdog.Run(ctx, watchdog.LoadTimeout, func() (B, error) { return s.runtime.Build(v.spec) })
+		v.build, err = watchdog.Run(ctx, func() (B, error) { return s.runtime.Build(v.spec) })
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -270,7 +270,7 @@ func (s *Set[B]) load(ctx context.Context, a *attempt[B]) error {
 	defer s.mu.Unlock()
 	src := a.source
 	if stalled, ok := errors.AsType[*watchdog.StalledError](err); ok {
-		s.log.Error("loading the spec is stalled", "file", src.status.Name, "timeout", stalled.Timeout, "stack", stalled.Stack)
+		s.log.Error("loading the spec is stalled", "file", src.status.Name, "timeout", watchdog.LoadTimeout, "stack", stalled.Stack)
 		err = fmt.Errorf("loading the spec %w", err)
 	}
 	if src.loading != a {
