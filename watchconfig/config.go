@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	kjson "sigs.k8s.io/json"
@@ -74,8 +75,15 @@ func decodesItself(t reflect.Type) bool {
 	return p.Implements(reflect.TypeFor[json.Unmarshaler]()) || p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }
 
+var fieldsByType sync.Map
+
 // jsonFields returns a struct's fields by their JSON names. The type is nil for one with the string option.
+// The map is shared, and must not be changed.
 func jsonFields(t reflect.Type) map[string]reflect.StructField {
+	known, _ := fieldsByType.Load(t)
+	if fields, ok := known.(map[string]reflect.StructField); ok {
+		return fields
+	}
 	own, promoted := map[string]reflect.StructField{}, map[string]reflect.StructField{}
 	for f := range t.Fields() {
 		tag := f.Tag.Get("json")
@@ -99,6 +107,7 @@ func jsonFields(t reflect.Type) map[string]reflect.StructField {
 		}
 	}
 	maps.Copy(promoted, own)
+	fieldsByType.Store(t, promoted)
 	return promoted
 }
 

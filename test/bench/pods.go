@@ -27,7 +27,7 @@ func pods(ctx context.Context, s *server, set settings) (report, error) {
 		return report{}, err
 	}
 	var update []types.NamespacedName
-	for i := 0; i < n; i += 40 {
+	for i := 0; i < n; i += 10 { // With fewer, one garbage collection in the server decides the 99th percentile.
 		update = append(update, names[i])
 	}
 	alone, err := s.runCache(ctx, watch, cacheWork{objects: n, streamed: true})

@@ -51,8 +51,9 @@ func (r *router) filter(c candidate) {
 }
 
 func (r *router) drainBacklog(c candidate) {
+	var texts [2][]byte
 	for b, more := &r.backlog, true; more; {
-		pass, err := r.passesRule(c)
+		pass, err := r.passesRule(c, &texts)
 		switch c.cause.RuleFailed = err != nil; {
 		case r.term.Err() != nil:
 		case pass || err != nil:
@@ -71,24 +72,24 @@ func (r *router) drainBacklog(c candidate) {
 	}
 }
 
-// passesRule lets through whatever still waits when the watch stops.
-func (r *router) passesRule(c candidate) (bool, error) {
+// passesRule lets through whatever still waits when the watch stops. It unpacks the two versions into texts.
+func (r *router) passesRule(c candidate, texts *[2][]byte) (bool, error) {
 	if r.leading.Err() != nil {
 		return true, nil
 	}
 	vars := expression.Vars{"object": nil, "oldObject": nil}
-	for _, version := range []struct {
+	for i, version := range []struct {
 		name  string
 		entry *store.Entry
 	}{{"object", c.after}, {"oldObject", c.before}} {
 		if version.entry == nil || !r.when.Reads(version.name) {
 			continue
 		}
-		text, err := version.entry.Unpack(nil)
+		text, err := version.entry.Unpack(texts[i][:0])
 		if err != nil {
 			return false, err
 		}
-		vars[version.name] = expression.Decode(text)
+		texts[i], vars[version.name] = text, expression.Decode(text)
 	}
 	return r.when.Bool(expression.Metered(expression.WithMeter(r.leading, r.set.Meter), vars))
 }
