@@ -70,6 +70,8 @@ type item struct {
 	backlog   bool
 	heapIndex int
 	created   int64
+	// listed says that a list found the key, and that no event has queued it since.
+	listed bool
 	// failures counts the reconciles in a row that failed.
 	failures    int
 	lastFailure *Failure
@@ -295,7 +297,7 @@ func (q *Queue) item(key object.Key) *item {
 
 // enqueue marks an item for a reconcile. The caller must hold q.mu.
 func (q *Queue) enqueue(it *item, cause object.Cause) {
-	switch {
+	switch it.listed = cause.Backlog; {
 	case it.running:
 	case !it.queued:
 		it.backlog, it.created = cause.Backlog, cause.Created
@@ -332,7 +334,8 @@ func (q *Queue) schedule(it *item, field **timer, delay time.Duration) {
 		q.update(func() {
 			if *field == t {
 				*field = nil
-				q.enqueue(it, object.Cause{})
+				// A key from the backlog goes to its end, so that every key there has a turn before any has a second.
+				q.enqueue(it, object.Cause{Backlog: it.listed && len(q.order.backlog) > 0, Created: -t.due.UnixNano()})
 			}
 		})
 	})

@@ -77,6 +77,27 @@ func TestLiveChangesGoAheadOfTheBacklog(t *testing.T) {
 	})
 }
 
+func TestEveryKeyInTheBacklogHasATurnBeforeAnyHasASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seen := map[object.Key]bool{}
+		s := newSubject(t, 1, func(_ context.Context, k object.Key) (time.Duration, error) {
+			time.Sleep(time.Second)
+			if seen[k] {
+				return 0, nil
+			}
+			seen[k] = true
+			return time.Millisecond, nil
+		})
+		for created, name := range []string{"c", "b", "a"} {
+			s.Deliver(key(name), object.Cause{Backlog: true, Created: int64(created)})
+		}
+		s.Deliver(key("live"), object.Cause{})
+		s.Resume(t.Context())
+		time.Sleep(time.Minute)
+		s.expect(t, "live a live b c a b c")
+	})
+}
+
 func TestTheBacklogIsNotStarved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSubject(t, 1, nil)
