@@ -19,7 +19,7 @@ const digestLength = 12
 func digest(value any) string {
 	hash := sha256.New()
 	_ = json.NewEncoder(hash).Encode(value) // Neither a decoded value nor a hash can fail.
-	return base64.RawURLEncoding.EncodeToString(hash.Sum(nil))[:digestLength]
+	return base64.RawURLEncoding.EncodeToString(hash.Sum(nil)[:base64.RawURLEncoding.DecodedLen(digestLength)])
 }
 
 // deviation returns a digest of the fields where live differs from want, or "" if there are none. Fields that only live

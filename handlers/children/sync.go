@@ -29,6 +29,7 @@ var errHoldsData = errors.New(`it holds data, so it is not recreated unless its 
 // the error names the first few that failed. [Fate] lists what can become of a child that is not in the plan.
 func (p *Parent) Sync(ctx context.Context, plan *Plan) (Outcome, error) {
 	s := newSyncer(p, plan)
+	p.state.children = slices.Grow(p.state.children, max(plan.Len()-len(p.state.children), 0)) // Appending would leave room to spare.
 	if slices.ContainsFunc(plan.children, func(c *child) bool { return c.sensitive }) {
 		ctx = redact.Sensitive(ctx)
 	}

@@ -3,6 +3,9 @@ package children
 import (
 	"cmp"
 	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // verifiedChild is a child whose ownership this process has checked.
@@ -31,6 +34,8 @@ func (vs verifiedChildren) get(child id) (verifiedChild, bool) {
 }
 
 func (vs *verifiedChildren) set(v verifiedChild) {
+	// A decoded string shares its memory with others of the same object.
+	v.uid, v.resourceVersion = types.UID(strings.Clone(string(v.uid))), strings.Clone(v.resourceVersion)
 	if i, found := vs.search(v.id); found {
 		(*vs)[i] = v
 	} else {
