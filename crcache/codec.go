@@ -75,7 +75,6 @@ func (c codec) knowsProtobuf() bool {
 	return c.form == metadataForm || strings.HasPrefix(c.goType.PkgPath(), "k8s.io/api/")
 }
 
-
 // encoded is an entry, or an object that the server has just sent.
 type encoded interface {
 	objects.Body

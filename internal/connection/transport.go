@@ -1,13 +1,13 @@
 package connection
 
 import (
-	"compress/gzip"
 	"io"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/klauspost/compress/gzip" // It takes about half the CPU of the standard library's.
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchwright/watchwright/internal/redact"
