@@ -42,6 +42,7 @@ func (f HandlerFunc) Handle(ctx context.Context, key Key) (Result, error) { retu
 type Result struct {
 	// RequeueAfter reconciles the key again after this long, or sooner if an earlier reconcile asked for that.
 	// Deleting the object cancels the timer and reconciles at once. With an error, it replaces the backoff.
+	// Under a second, it does not put a key that a list has found ahead of the rest of that list.
 	RequeueAfter time.Duration
 }
 

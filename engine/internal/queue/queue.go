@@ -297,12 +297,12 @@ func (q *Queue) item(key object.Key) *item {
 
 // enqueue marks an item for a reconcile. The caller must hold q.mu.
 func (q *Queue) enqueue(it *item, cause object.Cause) {
-	switch it.listed = cause.Backlog; {
+	switch it.listed = cause.Backlog && cause.Event != object.Resync; {
 	case it.running:
 	case !it.queued:
 		it.backlog, it.created = cause.Backlog, cause.Created
 		q.order.push(it)
-	case !cause.Backlog:
+	case !cause.Backlog, it.created < 0: // Lists that keep coming must not hold up a timer's key for good.
 		q.order.promote(it)
 	}
 	it.queued = true
@@ -334,8 +334,9 @@ func (q *Queue) schedule(it *item, field **timer, delay time.Duration) {
 		q.update(func() {
 			if *field == t {
 				*field = nil
-				// A key from the backlog goes to its end, so that every key there has a turn before any has a second.
-				q.enqueue(it, object.Cause{Backlog: it.listed && len(q.order.backlog) > 0, Created: -t.due.UnixNano()})
+				// A listed key that is due again at once goes to the end of the backlog, so that the others there get a first turn.
+				again := it.listed && !it.queued && delay < time.Second && len(q.order.backlog) > 0
+				q.enqueue(it, object.Cause{Backlog: again, Created: -t.due.UnixNano()})
 			}
 		})
 	})

@@ -98,6 +98,37 @@ func TestEveryKeyInTheBacklogHasATurnBeforeAnyHasASecond(t *testing.T) {
 	})
 }
 
+func TestATimerDoesNotWaitForTheBacklogUnlessItsKeyHasJustBeenListed(t *testing.T) {
+	for name, c := range map[string]struct {
+		first, again object.EventType
+		delay        time.Duration
+		want         string
+	}{
+		"a deadline":    {object.Add, "", 1500 * time.Millisecond, "a b c a d"},
+		"a resync":      {object.Resync, "", time.Millisecond, "a b a c d"},
+		"a second list": {object.Add, object.Resync, time.Millisecond, "a b a c d"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSubject(t, 1, func(context.Context, object.Key) (delay time.Duration, _ error) {
+					time.Sleep(time.Second)
+					delay, c.delay = c.delay, 0
+					return delay, nil
+				})
+				for created, name := range []string{"d", "c", "b", "a"} {
+					s.Deliver(key(name), object.Cause{Event: c.first, Backlog: true, Created: int64(created)})
+				}
+				s.Resume(t.Context())
+				if time.Sleep(1500 * time.Millisecond); c.again != "" {
+					s.Deliver(key("a"), object.Cause{Event: c.again, Backlog: true})
+				}
+				time.Sleep(time.Minute)
+				s.expect(t, c.want)
+			})
+		})
+	}
+}
+
 func TestTheBacklogIsNotStarved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSubject(t, 1, nil)
