@@ -46,8 +46,8 @@ type Child struct {
 	// Hold leaves an existing child as it is, neither updated nor pruned. One that does not exist is still created. With
 	// [Parent.UpToDate], it lets a handler update its children a few at a time.
 	Hold bool
-	// Next, if set, is called with the child once it is up to date, unless it is held or has been replaced. If it returns true,
-	// the hold on the following child ends, provided that one has Next too.
+	// Next, if set, is called with the child after [Parent.Sync] has updated it in place, and perhaps if it needed no update. If it
+	// returns true, the hold on the following child ends, provided that one has Next too.
 	Next func(live *unstructured.Unstructured) bool
 	// Sensitive keeps the object's values out of errors and Events, as those of a Secret always are. Set it if some of them
 	// come from a Secret.

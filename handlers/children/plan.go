@@ -136,19 +136,22 @@ func (p *Parent) Moves(plan *Plan) (moves []string) {
 // checkInventorySize checks that the inventory can hold the old children and the new ones together, with the longest
 // possible entries.
 func (o *owner) checkInventorySize(plan *Plan) error {
-	largest, grows := make(inventory, len(o.inventory)+len(plan.entries)), false
+	grows := false
+	for child, e := range plan.entries {
+		old := o.inventory[child]
+		grows = grows || old.version != e.version || old.uid == pending || old.role != e.role
+	}
+	if !grows {
+		return nil
+	}
+	largest := inventory{}
 	for child, e := range o.inventory {
 		e.wantedUnder = ""
 		largest[child] = e
 	}
 	for child, e := range plan.entries {
-		old := o.inventory[child]
-		grows = grows || old.version != e.version || old.uid == pending || old.role != e.role
 		e.uid, e.deviation, e.wantedUnder = types.UID(strings.Repeat("0", 36)), strings.Repeat("0", digestLength), ""
 		largest[child] = e
-	}
-	if !grows {
-		return nil
 	}
 	_, err := record{inventory: largest}.encode(o.uid, maxInventoryBytes)
 	return err

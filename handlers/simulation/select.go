@@ -120,7 +120,7 @@ func (c *Cluster) KindsOf(w watchconfig.Watch) (kinds []schema.GroupVersionKind)
 type Lister func(ctx context.Context, q engine.Query, visit func(*unstructured.Unstructured) error) error
 
 // EachSelected visits the objects of some kinds that a watch selects.
-func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, visit func(*unstructured.Unstructured) error, kinds ...schema.GroupVersionKind) (err error) {
+func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, kinds []schema.GroupVersionKind, visit func(*unstructured.Unstructured) error) (err error) {
 	namespaces := slices.Clone(w.Namespaces)
 	if w.NamespaceSelector != "" {
 		err = each(ctx, engine.Query{Kind: wellknown.Namespace, LabelSelector: w.NamespaceSelector}, func(namespace *unstructured.Unstructured) error {

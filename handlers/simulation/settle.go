@@ -86,10 +86,10 @@ func (c *Cluster) round(ctx context.Context, instances []Instance) error {
 func (c *Cluster) reconcileAll(ctx context.Context, in Instance, watches []watchconfig.Watch, gone []*unstructured.Unstructured) error {
 	selected := sets.New[engine.Key]()
 	for _, w := range watches {
-		err := EachSelected(ctx, c.Each, w, func(obj *unstructured.Unstructured) error {
+		err := EachSelected(ctx, c.Each, w, c.KindsOf(w), func(obj *unstructured.Unstructured) error {
 			selected.Insert(KeyOf(obj))
 			return nil
-		}, c.KindsOf(w)...)
+		})
 		if err != nil {
 			return fmt.Errorf("watch %s: %w", w.Name, err)
 		}

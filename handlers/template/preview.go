@@ -83,7 +83,7 @@ type previewer struct {
 	objects
 	// declared holds the CRDs of the spec's own kinds, which a cluster may not have yet.
 	declared []*crd.Definition
-	// Either server or files is set. Files are not compared: every child counts as new.
+	// server is set to compare with a cluster, and files to render files. Those are not compared: every child counts as new.
 	server  server
 	files   *files
 	inputs  map[engine.Query][]json.RawMessage
@@ -188,7 +188,7 @@ func (h *handlerPreview) eachWithInventory(ctx context.Context, w watchconfig.Wa
 			return found(obj)
 		})
 	}
-	return simulation.EachSelected(ctx, each, watchconfig.Watch{Namespaces: w.Namespaces}, visit, w.GroupVersionKind())
+	return simulation.EachSelected(ctx, each, watchconfig.Watch{Namespaces: w.Namespaces}, []schema.GroupVersionKind{w.GroupVersionKind()}, visit)
 }
 
 // eachSelected visits the objects that a watch selects.
@@ -197,5 +197,5 @@ func (v *previewer) eachSelected(ctx context.Context, w watchconfig.Watch, visit
 	if err != nil {
 		return err
 	}
-	return simulation.EachSelected(ctx, v.each, w, visit, kinds...)
+	return simulation.EachSelected(ctx, v.each, w, kinds, visit)
 }
