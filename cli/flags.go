@@ -91,7 +91,7 @@ func (f *replicaFlags) add(flags *pflag.FlagSet) {
 	flags.Var(&f.shard, "shard", "reconcile only the namespaces of shard I out of N, counting from 0")
 	flags.StringVar(&f.webhooks.BindAddress, "webhook-bind-address", "", "`host:port` for admission webhooks (default: off)")
 	flags.StringVar(&f.webhooks.CertDir, "webhook-cert-dir", "", "`directory` with the webhooks' tls.crt and tls.key")
-	flags.StringVar(&f.webhooks.Secret, "webhook-cert-secret", "", "Secret, as `[namespace/]name`, in which to issue and rotate a certificate")
+	flags.StringVar(&f.webhooks.Secret, "webhook-cert-secret", "", "Secret, as `[namespace/]name`, in which to issue and rotate a certificate; the namespace defaults to the process's own")
 	flags.BoolVar(&f.metricsSecure, "metrics-secure", false, "serve /metrics over TLS, to users who may get that URL")
 	flags.BoolVar(&f.metricsAuth, "metrics-auth", true, "with --metrics-secure, check the scraper's token and permissions; false leaves TLS alone")
 }
