@@ -36,6 +36,8 @@ type jsonObject struct {
 	selected []member
 	decoded  traits.Mapper
 	size     types.Int
+	// scanned holds the names and texts of the first members, once Size has passed over them.
+	scanned [][2][]byte
 }
 
 type member struct {
@@ -60,14 +62,25 @@ func (o *jsonObject) Find(key ref.Val) (value ref.Val, found bool) {
 			return m.value, m.value != nil
 		}
 	}
-	for name, text := range validjson.Members(o.text) {
-		if string(validjson.Unquote(name)) == string(wanted) {
-			value = Decode(text)
-			break
-		}
+	if text := o.textOf(string(wanted)); text != nil {
+		value = Decode(text)
 	}
 	o.selected = append(o.selected, member{wanted, value})
 	return value, value != nil
+}
+
+func (o *jsonObject) textOf(wanted string) []byte {
+	for _, m := range o.scanned {
+		if string(validjson.Unquote(m[0])) == wanted {
+			return m[1]
+		}
+	}
+	for name, text := range validjson.Members(o.text) {
+		if string(validjson.Unquote(name)) == wanted {
+			return text
+		}
+	}
+	return nil
 }
 
 func (o *jsonObject) Get(key ref.Val) ref.Val {
@@ -92,8 +105,10 @@ func (o *jsonObject) Equal(other ref.Val) ref.Val {
 // Size decodes nothing, because CEL asks for it to learn the cost of every comparison, even one with null.
 func (o *jsonObject) Size() ref.Val {
 	if o.size == 0 {
-		for range validjson.Members(o.text) {
-			o.size++
+		for name, text := range validjson.Members(o.text) {
+			if o.size++; o.size <= maxScans {
+				o.scanned = append(o.scanned, [2][]byte{name, text})
+			}
 		}
 	}
 	return o.size
