@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,7 +25,8 @@ type mpiHandler struct {
 	trainer   trainerLease
 }
 
-// mpiState lets a reconcile skip decoding and rendering when no input has changed.
+// mpiState lets a reconcile skip decoding and rendering when no input has changed. Its strings are cloned, because a decoded one
+// shares its memory with others.
 type mpiState struct {
 	// snapshot is the resourceVersion of the snapshot that mpi was read from.
 	snapshot string
@@ -113,7 +115,7 @@ func (r *mpiReconcile) sync(ctx context.Context, jobSet types.UID) error {
 		if snapshot, err := r.readSnapshot(ctx); snapshot == nil {
 			return ignoreUnusable(err)
 		}
-		r.state = mpiState{snapshot: meta.ResourceVersion, mpi: r.snapshot.Runtime.Policy().MPI != nil}
+		r.state = mpiState{snapshot: strings.Clone(meta.ResourceVersion), mpi: r.snapshot.Runtime.Policy().MPI != nil}
 	}
 	if !r.state.mpi {
 		return nil
@@ -145,7 +147,7 @@ func (r *mpiReconcile) ensureHostfile(ctx context.Context, jobSet types.UID) err
 		}
 	}
 	if meta, err = r.writeHostfile(ctx, ref, meta != nil); meta != nil {
-		inputs.version = meta.ResourceVersion
+		inputs.version, inputs.jobSet = strings.Clone(meta.ResourceVersion), types.UID(strings.Clone(string(jobSet)))
 		r.state.checked = inputs
 	}
 	return err

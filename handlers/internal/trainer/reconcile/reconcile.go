@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -282,7 +283,7 @@ func (r *jobReconcile) loadNeeds(ctx context.Context, version string) error {
 		return err
 	}
 	policy, gang := snapshot.Runtime.Policy(), snapshot.Runtime.Spec.PodGroupPolicy
-	r.state.snapshot, r.state.inSync.jobSet = version, 0
+	r.state.snapshot, r.state.inSync.jobSet = strings.Clone(version), 0 // A decoded string shares its memory with others.
 	r.state.needs = needs{
 		mpi: policy.MPI != nil, flux: policy.Flux != nil,
 		coscheduling: gang.Coscheduling != nil, volcano: gang.Volcano != nil,
