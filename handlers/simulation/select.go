@@ -130,9 +130,9 @@ func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, kinds [
 	} else if len(namespaces) == 0 {
 		namespaces = []string{""}
 	}
-	// The list is read to its end first. Its continue token could expire while the objects are being worked on.
-	var selected []*unstructured.Unstructured
 	for _, kind := range kinds {
+		// The list is read to its end first. Its continue token could expire while the objects are being worked on.
+		var selected []*unstructured.Unstructured
 		for i := 0; err == nil && i < len(namespaces); i++ {
 			q := engine.Query{Kind: kind, Namespace: namespaces[i], LabelSelector: w.LabelSelector, FieldSelector: w.FieldSelector, AnnotationSelector: w.AnnotationSelector}
 			err = each(ctx, q, func(obj *unstructured.Unstructured) error {
@@ -140,9 +140,9 @@ func EachSelected(ctx context.Context, each Lister, w watchconfig.Watch, kinds [
 				return nil
 			})
 		}
-	}
-	for i := 0; err == nil && i < len(selected); i++ {
-		err = visit(selected[i])
+		for i := 0; err == nil && i < len(selected); i++ {
+			err = visit(selected[i])
+		}
 	}
 	return err
 }
