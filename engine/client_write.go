@@ -250,9 +250,13 @@ func (c *Client) encodeObject(obj any, opts WriteOptions) ([]byte, Ref, error) {
 		return nil, Ref{}, err
 	}
 	data, err := encode(obj)
-	if err == nil && !jsontext.Value(data).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) {
-		err = errors.New("it is not valid JSON")
-	} else if err == nil {
+	switch obj.(type) {
+	case []byte, json.RawMessage: // Anything else has just been marshalled.
+		if !jsontext.Value(data).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) {
+			err = errors.New("it is not valid JSON")
+		}
+	}
+	if err == nil {
 		err = validjson.Unmarshal(data, &head)
 	}
 	if err != nil {
