@@ -22,7 +22,7 @@ import (
 )
 
 // defaultName is the field manager, and the reporter of events, unless a handler names its own.
-const defaultName = "watchwright"
+const defaultName = connection.DefaultFieldManager
 
 // WriteOptions changes a write. The zero value works.
 type WriteOptions struct {

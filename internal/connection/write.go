@@ -21,6 +21,9 @@ import (
 	"github.com/watchwright/watchwright/internal/yamltext"
 )
 
+// DefaultFieldManager is that of a write that names none.
+const DefaultFieldManager = "watchwright"
+
 // Target is the object to write. Its namespace must be empty for a cluster-scoped kind.
 type Target struct {
 	Resource        kinds.Resource
@@ -36,7 +39,7 @@ type Request struct {
 	Subresource string
 	PatchType   types.PatchType
 	Body        []byte
-	// FieldManager defaults to "watchwright".
+	// FieldManager defaults to [DefaultFieldManager].
 	FieldManager string
 	DryRun       bool
 	// MetadataOnly asks for a patch's reply to hold only metadata.
@@ -82,7 +85,7 @@ func (c *Connection) WriteJSON(ctx context.Context, r Request, body any) (err er
 }
 
 func (c *Connection) send(ctx context.Context, r Request) (runtime.Object, error) {
-	options := metav1.PatchOptions{FieldManager: cmp.Or(r.FieldManager, "watchwright")}
+	options := metav1.PatchOptions{FieldManager: cmp.Or(r.FieldManager, DefaultFieldManager)}
 	if r.DryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
