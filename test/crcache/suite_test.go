@@ -54,6 +54,15 @@ var notApplicable = map[string]int{
 // These two plain tests of the suite also replace the informer with a fake.
 var notApplicableTests = []string{"TestReaderWaitsForCacheSync", "TestIndexFieldDoesNotBlock"}
 
+// awaitDefaultService is added to the suite. Some of its cases need the Service that the API server creates just after it starts.
+const awaitDefaultService = `
+var _ = BeforeEach(func(ctx SpecContext) {
+	Eventually(func() error {
+		return clientset.CoreV1().RESTClient().Get().Namespace("default").Resource("services").Name("kubernetes").Do(ctx).Error()
+	}).Should(Succeed())
+})
+`
+
 // The files are those of package cache_test. The package's other test files call its unexported functions.
 func TestControllerRuntimesSuite(t *testing.T) {
 	t.Parallel()
@@ -62,6 +71,9 @@ func TestControllerRuntimesSuite(t *testing.T) {
 	constructor := regexp.MustCompile(`\bcache\.New\b`)
 	for _, file := range []string{"cache_suite_test.go", "cache_test.go", "informer_cache_test.go"} {
 		text := strings.Replace(read(t, from, file), "\npackage cache_test\n", "\npackage suite\n", 1)
+		if file == "cache_suite_test.go" {
+			text += awaitDefaultService
+		}
 		overlay[cluster.Path("test", "crcache", "suite", file)] = write(t, filepath.Join(tmp, file), constructor.ReplaceAllString(text, "New"))
 	}
 	overlayJSON, err := json.Marshal(map[string]map[string]string{"Replace": overlay})
