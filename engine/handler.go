@@ -55,6 +55,10 @@ func Terminal(err error) error {
 	return queue.Terminal{Err: err}
 }
 
+// Superseded reports whether the key of a reconcile has been queued again since it began, so that what it has read may be out of
+// date. A reconcile that takes many steps can then return, and leave the rest to the one that follows.
+func Superseded(ctx context.Context) bool { return queue.Superseded(ctx) }
+
 // Logger returns the handler's logger from the context of a reconcile, with the key added, or from that of a [Runner].
 // For any other context it returns slog.Default().
 func Logger(ctx context.Context) *slog.Logger {

@@ -47,7 +47,7 @@ type Child struct {
 	// [Parent.UpToDate], it lets a handler update its children a few at a time.
 	Hold bool
 	// Next, if set, is called with the child after [Parent.Sync] has updated it in place, and perhaps if it needed no update. If it
-	// returns true, the hold on the following child ends, provided that one has Next too.
+	// returns true, the hold on the following child ends, provided that one has Next too and the reconcile is not [engine.Superseded].
 	Next func(live *unstructured.Unstructured) bool
 	// Sensitive keeps the object's values out of errors and Events, as those of a Secret always are. Set it if some of them
 	// come from a Secret.

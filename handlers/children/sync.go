@@ -257,7 +257,7 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 	if live, err = s.api.restoreMarks(ctx, c, live); err != nil {
 		return false, err
 	}
-	if s.recordUpToDate(c, live); c.following != nil && !c.hold && c.next(live) {
+	if s.recordUpToDate(c, live); c.following != nil && !c.hold && c.next(live) && !engine.Superseded(ctx) {
 		c.following.hold = false
 	}
 	return false, nil

@@ -27,6 +27,8 @@ type desiredChild struct {
 	vars expression.Vars
 	// unready says that live exists and does not meet its readyWhen. It is worked out only for a rolling update.
 	unready bool
+	// recheck reports whether another version of the child meets it.
+	recheck func(*unstructured.Unstructured) bool
 	// recreate says that live meets its recreateWhen.
 	recreate bool
 	// adopt evaluates adoptWhen.
@@ -52,7 +54,7 @@ func (c *desiredChild) asChild() children.Child {
 func asChildren(desired []*desiredChild) []rollout.Child {
 	set := make([]rollout.Child, len(desired))
 	for i, c := range desired {
-		set[i] = rollout.Child{Child: c.asChild(), Live: c.live, Policy: c.policy(), Unready: c.unready, Unchecked: c.node.child.readyWhen == nil}
+		set[i] = rollout.Child{Child: c.asChild(), Live: c.live, Policy: c.policy(), Unready: c.unready, Recheck: c.recheck}
 	}
 	return set
 }
@@ -84,7 +86,8 @@ func (e *evaluation) evaluateChild(ctx context.Context, n *node) error {
 	e.setObjects(n, seen)
 	for _, c := range desired {
 		if n.child.policy.Rolling() && c.live != nil {
-			err := e.checkReadyWhen(c)
+			c.recheck = func(updated *unstructured.Unstructured) bool { return e.checkReadyWhen(c, updated) == nil }
+			err := e.checkReadyWhen(c, c.live)
 			if _, c.unready = e.asProblem(err); err != nil && !c.unready {
 				return err
 			}

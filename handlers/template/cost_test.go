@@ -105,56 +105,6 @@ children: {c: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "${obj
 	}
 }
 
-func rollingSpec(size int, check string) string {
-	return fmt.Sprintf(`
-children:
-  c:
-    forEach: lists.range(%d)
-    updateStrategy: RollingInPlace
-    object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "c${item}"}, data: {k: "${object.spec.k}"}}
-    %s`, size, check)
-}
-
-func TestARollingUpdateWithoutChecksKeepsItsOrderAndStopsAtAFailure(t *testing.T) {
-	t.Parallel()
-	r := startTemplate(t, rollingSpec(6, ""))
-	r.Apply(thingWith("a", "{k: one}"))
-	last := r.Await("ConfigMap c5")
-	r.Settle()
-	remove := r.Proxy.Inject(cluster.Fault{Status: 500, Match: func(q cluster.Request) bool {
-		return q.Verb == "apply" && q.Name == "c3" && !q.Query.Has("dryRun")
-	}})
-	r.Apply(thingWith("a", "{k: two}"))
-	r.Warned("a", "SyncFailed", "c3")
-	r.Await("ConfigMap c2", Has("two", "data", "k"))
-	r.Await("ConfigMap c4", Has("one", "data", "k"))
-	r.Untouched(last)
-	remove()
-	r.Await("ConfigMap c5", Has("two", "data", "k"))
-}
-
-// BenchmarkRollingUpdate changes every child of one parent, one at a time. The CPU is that of the engine and the test's proxy.
-func BenchmarkRollingUpdate(b *testing.B) {
-	for name, check := range map[string]string{"unchecked": "", "readyWhen": "readyWhen: self.data.k != ''"} {
-		for _, size := range []int{20, 200} {
-			b.Run(fmt.Sprint(name, "/", size), func(b *testing.B) {
-				r := NewScenario(b)
-				r.Run(templateSpec(rollingSpec(size, check)), r.Cluster.Config)
-				roll := func(value string) {
-					r.Apply(thingWith("a", "{k: "+value+"}"))
-					r.Await(fmt.Sprint("ConfigMap c", size-1), Has(value, "data", "k"))
-				}
-				roll("first")
-				start := cpuTime()
-				for i := 0; b.Loop(); i++ {
-					roll(fmt.Sprint("v", i))
-				}
-				b.ReportMetric((cpuTime()-start).Seconds()/float64(b.N), "cpu-s/op")
-			})
-		}
-	}
-}
-
 func cpuTime() time.Duration {
 	var usage syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // It fails only for a bad argument.

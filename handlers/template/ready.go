@@ -22,13 +22,13 @@ func (e *evaluation) checkReady(ctx context.Context, c *desiredChild) error {
 			return c.notReady("is not up to date yet")
 		}
 	}
-	return e.checkReadyWhen(c)
+	return e.checkReadyWhen(c, c.live)
 }
 
 // checkHealth is what the ready condition asks of a child: its readyWhen, or else the rules of kstatus.
 func (e *evaluation) checkHealth(c *desiredChild) error {
 	if c.live == nil || c.node.child.readyWhen != nil {
-		return e.checkReadyWhen(c)
+		return e.checkReadyWhen(c, c.live)
 	}
 	switch ready, why := expression.Ready(c.live.Object); {
 	case ready:
@@ -41,20 +41,20 @@ func (e *evaluation) checkHealth(c *desiredChild) error {
 }
 
 // checkReadyWhen takes a field that the child does not have yet to mean that it is not ready.
-func (e *evaluation) checkReadyWhen(c *desiredChild) error {
+func (e *evaluation) checkReadyWhen(c *desiredChild, live *unstructured.Unstructured) error {
 	readyWhen := c.node.child.readyWhen
 	switch {
-	case c.live == nil && e.source.settled(c):
+	case live == nil && e.source.settled(c):
 		return nil
-	case c.live == nil:
+	case live == nil:
 		return c.notReady("does not exist yet")
 	case readyWhen == nil:
 		return nil
-	case statusIsStale(c.live):
+	case statusIsStale(live):
 		return c.notReady("has not rolled out its latest spec yet")
 	}
 	vars := maps.Clone(c.vars)
-	vars[varSelf] = c.live.Object
+	vars[varSelf] = live.Object
 	ready, err := e.test(readyWhen, vars)
 	if p, isProblem := errors.AsType[*problem](err); err != nil && (!isProblem || p.severity != missing || e.blocker(readyWhen) != nil) {
 		return err

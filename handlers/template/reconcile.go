@@ -59,6 +59,8 @@ func (r *reconciler) run(ctx context.Context) error {
 				r.unsettled.Set(r.parent.Ref.Key(), r.parent.Object.GetUID(), time.Now().Add(unsettledPause))
 				return r.giveUp(ctx, limitError{errUnsettled})
 			}
+		case r.outcome.Changed && r.rolls() && engine.Superseded(ctx):
+			return err // The object may have been paused or changed back, and a rollout must not outrun that.
 		case r.outcome.Changed && (r.readsChildren || r.rolls()):
 			// Each child may have to be deleted and then created before the next can start.
 			if childChanges++; childChanges > 2*max(len(r.nodes), len(r.latest.desired))+1 {

@@ -34,8 +34,9 @@ func (t Terminal) Unwrap() error { return t.Err }
 
 // attempt is one reconcile of one key. The reconcile's writes find it in their context.
 type attempt struct {
-	key  object.Key
-	task watchdog.Task
+	key   object.Key
+	queue *Queue
+	task  watchdog.Task
 	// wrote is guarded by the lock of ownWrites.
 	wrote bool
 	// stalled and ended are guarded by the queue's lock.
@@ -44,8 +45,20 @@ type attempt struct {
 
 type attemptKey struct{}
 
+// Superseded reports whether the key that ctx is reconciling, if any, has been queued again.
+func Superseded(ctx context.Context) bool {
+	a, reconciling := ctx.Value(attemptKey{}).(*attempt)
+	if !reconciling {
+		return false
+	}
+	a.queue.mu.Lock()
+	defer a.queue.mu.Unlock()
+	it := a.queue.items[a.key]
+	return it != nil && it.queued
+}
+
 func (q *Queue) reconcile(term context.Context, work Work, it *item) {
-	current := &attempt{key: it.key, task: watchdog.NewTask()}
+	current := &attempt{key: it.key, queue: q, task: watchdog.NewTask()}
 	current.task.Enter()
 	ctx, cancel := context.WithTimeout(context.WithValue(term, attemptKey{}, current), work.Timeout)
 	defer cancel()

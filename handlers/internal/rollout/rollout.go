@@ -23,8 +23,9 @@ type Child struct {
 	Policy Policy
 	// Unready says that Live fails a check of the handler's own, which counts like those of the policy.
 	Unready bool
-	// Unchecked says that the handler has no such check, and need not see one child's update before it decides on the next.
-	Unchecked bool
+	// Recheck, if set, makes that check on the reply to the child's update, so that one plan can take many steps. Leave it nil if the
+	// handler must see each update before it decides on the next.
+	Recheck func(updated *unstructured.Unstructured) bool
 }
 
 func (c Child) String() string {
@@ -98,9 +99,13 @@ func Step(desired []Child, upToDate func(children.Child) (bool, error)) ([]child
 		set[next].Hold = true
 		return set, Progress{reasonWaiting, obstacle}, nil
 	}
-	// Where there is nothing to wait for, one plan takes many steps. A check could still pass on the status from before the update.
-	for i := next; i < len(desired) && desired[i].Unchecked && desired[i].Policy.unchecked(); i++ {
-		set[i].Next = func(live *unstructured.Unstructured) bool { return live.Object["status"] == nil }
+	for i := next; i < len(desired) && desired[i].Recheck != nil && desired[i].Policy.UpdateStrategy == rollingInPlace; i++ {
+		set[i].Next = desired[i].doneAtOnce
 	}
 	return set, Progress{reasonProgressing, "updating " + desired[next].String()}, nil
+}
+
+// doneAtOnce reports whether a child's update leaves nothing to wait for. A status in the reply would be from before the update.
+func (c Child) doneAtOnce(updated *unstructured.Unstructured) bool {
+	return updated.Object["status"] == nil && c.Policy.unhealthy(updated) == "" && c.Recheck(updated)
 }
