@@ -66,21 +66,18 @@ func (c Child) strategy() UpdateStrategy { return cmp.Or(c.UpdateStrategy, InPla
 
 type child struct {
 	entry
-	strategy     UpdateStrategy
-	hold, strict bool
-	adopt        func(*unstructured.Unstructured) (bool, error)
-	next         func(*unstructured.Unstructured) bool
+	wish
+	strict bool
+	adopt  func(*unstructured.Unstructured) (bool, error)
+	next   func(*unstructured.Unstructured) bool
 	// following is the child whose hold next can end.
 	following *child
-	// sensitive says that errors must not quote the body.
-	sensitive bool
 	// handover is patched and never applied. Otherwise a later apply without it would count as a change, and get the child replaced.
 	handover map[string]string
 	// waiting says that it cannot be made yet, because its name is terminating or its kind is not served.
 	waiting bool
-	// body is the desired object with no marks, and desired is its digest.
-	body    *unstructured.Unstructured
-	desired string
+	// body is the desired object with no marks.
+	body *unstructured.Unstructured
 }
 
 // redact removes the values from the server's error about a sensitive child.
@@ -199,9 +196,8 @@ func (o *owner) prepare(obj *unstructured.Unstructured, desired Child, resource 
 		e.once, e.role = true, roleOf(body)
 	}
 	return &child{
-		entry: e, body: body, desired: digest(body.Object),
-		strategy: desired.strategy(), hold: desired.Hold, sensitive: desired.Sensitive, strict: desired.Strict, adopt: desired.Adopt,
-		handover: desired.Handover, next: desired.Next,
+		entry: e, body: body, wish: wish{digest(body.Object), desired.strategy(), desired.Hold, desired.Sensitive},
+		strict: desired.Strict, adopt: desired.Adopt, handover: desired.Handover, next: desired.Next,
 	}, nil
 }
 

@@ -86,7 +86,8 @@ func (p *Parent) read(ctx context.Context, e entry, opts ...engine.ReadOption) (
 func (p *Parent) recordOwned(e entry, live metav1.Object) error {
 	e.uid = live.GetUID()
 	p.owner.inventory[e.id] = e
-	before, _ := p.owner.verified.get(e.id)
-	p.owner.verified.set(verifiedChild{entry: e, mismatch: before.mismatch})
+	if before, _ := p.owner.verified.get(e.id); !before.describes(live) {
+		p.owner.verified.set(verifiedChild{entry: e, mismatch: before.mismatch})
+	}
 	return p.watch(e)
 }

@@ -243,10 +243,8 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 		s.m.client.Enqueue(s.Ref.Key())
 		return false, nil
 	}
-	if c.hold && roleOf(c.body) != "" && s.owner.outdated(c, live) {
-		s.progress.unfinished.Insert(roleOf(c.body)) // It may still use a child that is leaving.
-	}
-	if !c.hold && s.owner.outdated(c, live) {
+	outdated := s.owner.outdated(c, live)
+	if s.noteBehind(c, outdated && c.hold); outdated && !c.hold {
 		if replaced, gone, err := s.replace(ctx, c, live); replaced || err != nil {
 			return gone, err
 		}
@@ -257,7 +255,7 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 	if live, err = s.api.restoreMarks(ctx, c, live); err != nil {
 		return false, err
 	}
-	if s.recordUpToDate(c, live); c.following != nil && !c.hold && c.next(live) && !engine.Superseded(ctx) {
+	if s.recordSynced(c, live, outdated && c.hold); c.following != nil && !c.hold && c.next(live) && !engine.Superseded(ctx) {
 		c.following.hold = false
 	}
 	return false, nil
@@ -292,18 +290,29 @@ func (s *syncer) update(ctx context.Context, c *child, live *unstructured.Unstru
 	return live, nil
 }
 
-// unchanged checks the cached metadata, so that a reconcile reads only the children that have changed.
+// unchanged reports whether an earlier sync has dealt with the child as it is, so that a reconcile compares only those that have changed.
 func (s *syncer) unchanged(ctx context.Context, c *child) bool {
 	known, _ := s.owner.verified.get(c.id)
-	if known.desired != c.desired || s.observed[c.id] != nil {
+	if known.wish != c.wish || len(c.handover) > 0 {
 		return false
 	}
-	meta, err := s.m.client.GetMetadata(ctx, c.ref(), engine.TrustMiss())
-	if err != nil || meta.UID != known.uid || meta.ResourceVersion != known.resourceVersion {
+	if live := s.observed[c.id]; live != nil {
+		if !known.describes(live) {
+			return false
+		}
+	} else if meta, err := s.m.client.GetMetadata(ctx, c.ref(), engine.TrustMiss()); err != nil || !known.describes(meta) {
 		return false
 	}
 	s.owner.inventory[c.id] = known.entry
+	s.noteBehind(c, known.behind)
 	return true
+}
+
+// noteBehind keeps a held child's role unfinished while it is outdated, since it may still use a child that is leaving.
+func (s *syncer) noteBehind(c *child, behind bool) {
+	if behind && roleOf(c.body) != "" {
+		s.progress.unfinished.Insert(roleOf(c.body))
+	}
 }
 
 // orphaned reports whether the child lost its owner reference because the parent was deleted with --cascade=orphan.
@@ -352,25 +361,25 @@ func (s *syncer) finishCreate(ctx context.Context, c *child, live *unstructured.
 		return err
 	}
 	c.deviation, s.Changed = deviation(c.body, live), true
-	if s.recordUpToDate(c, live); len(c.handover) == 0 {
+	if s.recordSynced(c, live, false); len(c.handover) == 0 {
 		return nil
 	}
 	if live, err = s.api.restoreMarks(ctx, c, live); apierrors.IsConflict(err) {
 		return nil // The other writer's event brings another reconcile.
 	} else if err == nil {
-		s.recordUpToDate(c, live)
+		s.recordSynced(c, live, false)
 	}
 	return err
 }
 
-// recordUpToDate records that this version of a child is as desired.
-func (s *syncer) recordUpToDate(c *child, live metav1.Object) {
+// recordSynced records that nothing is left to do to this version of a child.
+func (s *syncer) recordSynced(c *child, live metav1.Object, behind bool) {
 	c.uid = live.GetUID()
 	s.owner.inventory[c.id] = c.entry
-	known := verifiedChild{entry: c.entry, resourceVersion: live.GetResourceVersion(), desired: c.desired}
+	known := verifiedChild{entry: c.entry, resourceVersion: live.GetResourceVersion(), wish: c.wish, behind: behind}
 	if c.hold {
 		before, _ := s.owner.verified.get(c.id)
-		known.desired, known.mismatch = "", before.mismatch
+		known.mismatch = before.mismatch
 	}
 	s.owner.verified.set(known)
 }

@@ -36,6 +36,10 @@ func (p *Parent) upToDate(ctx context.Context, desired Child, dryRun bool) (bool
 	if err != nil || live.GetDeletionTimestamp() != nil {
 		return false, err
 	}
+	known, verified := p.owner.verified.get(c.id)
+	if known.describes(live) && known.wish.desired == c.desired && known.wish.strategy == c.strategy && !known.behind {
+		return true, nil
+	}
 	if ours, err := p.owner.mayWrite(c, live); !ours {
 		return false, err
 	}
@@ -45,7 +49,6 @@ func (p *Parent) upToDate(ctx context.Context, desired Child, dryRun bool) (bool
 	if !dryRun {
 		return false, nil
 	}
-	known, verified := p.owner.verified.get(c.id)
 	mismatch := digest([]any{c.desired, p.owner.appliedFields(live).Object})
 	if known.mismatch == mismatch {
 		return false, nil

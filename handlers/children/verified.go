@@ -5,16 +5,33 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
 // verifiedChild is a child whose ownership this process has checked.
 type verifiedChild struct {
 	entry
-	// resourceVersion, if set, is the version that matched the desired object whose digest is desired.
-	resourceVersion, desired string
+	// resourceVersion, if set, is a version to which the wish left nothing to do. behind says that only a hold kept it from an update.
+	resourceVersion string
+	wish            wish
+	behind          bool
 	// mismatch is a digest of a live and a desired object that a dry run has shown to differ.
 	mismatch string
+}
+
+// wish is all that decides what a sync does to a given version of a child, apart from its handover annotations.
+type wish struct {
+	// desired is the digest of the desired object.
+	desired  string
+	strategy UpdateStrategy
+	// sensitive says that errors must not quote the object.
+	hold, sensitive bool
+}
+
+// describes reports whether this is the record of that very version of the child.
+func (v verifiedChild) describes(live metav1.Object) bool {
+	return v.resourceVersion != "" && v.resourceVersion == live.GetResourceVersion() && v.uid == live.GetUID()
 }
 
 // verifiedChildren is sorted by id. Most parents have few children, and a map would take room for eight.
