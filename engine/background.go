@@ -33,7 +33,12 @@ func (b *backgroundRuns) start(ctx context.Context, handler string, work func(co
 	run := &backgroundRun{handler: handler, log: log, task: watchdog.NewTask(), done: make(chan struct{})}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	previous := slices.DeleteFunc(slices.Clone(b.runs), func(r *backgroundRun) bool { return r.handler != handler })
+	var previous []*backgroundRun
+	for _, r := range b.runs {
+		if r.handler == handler {
+			previous = append(previous, r)
+		}
+	}
 	b.runs = append(b.runs, run)
 
 	go func() {

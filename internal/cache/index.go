@@ -97,7 +97,7 @@ func (i *Informer) AllowIndex(path []string) (release func()) {
 
 // DropIndex frees an index in every cache of a kind.
 func (p *Pool) DropIndex(kind schema.GroupVersionKind, index store.Index) {
-	for _, i := range p.of(kind) {
+	for _, i := range p.of(kind, "") {
 		i.mu.Lock()
 		i.store.DropIndex(index.Name)
 		i.mu.Unlock()

@@ -25,7 +25,7 @@ type liveRead struct {
 
 // beginLiveRead must be called before the request is sent. An empty name means a list.
 func (p *Pool) beginLiveRead(kind schema.GroupVersionKind, name string, q Query) *liveRead {
-	l := &liveRead{informers: p.of(kind), expected: map[types.NamespacedName][]types.UID{}, query: q}
+	l := &liveRead{informers: p.of(kind, q.Namespace), expected: map[types.NamespacedName][]types.UID{}, query: q}
 	for _, i := range l.informers {
 		if !l.canMiss(i) {
 			continue

@@ -80,7 +80,7 @@ type modelCache struct {
 func newModel(t *testing.T, seed uint64) *model {
 	m := &model{Source: Clients{}, t: t, random: rand.New(rand.NewPCG(seed, 0)), history: []map[string]state{{}, {}}, known: map[string]int{}}
 	m.learnt, m.written, m.excused = map[int]bool{}, map[int]bool{}, map[int]bool{}
-	m.pool = &Pool{Source: m, ServeStale: m.random.IntN(3) == 0, byKind: map[schema.GroupKind][]*Informer{}}
+	m.pool = &Pool{Source: m, ServeStale: m.random.IntN(3) == 0}
 	m.log("seed %d, ServeStale %t", seed, m.pool.ServeStale)
 	kind := modelResource.Kind
 	for n := range 1 + m.random.IntN(2) {
@@ -96,7 +96,7 @@ func newModel(t *testing.T, seed uint64) *model {
 				m.learn(e.New.Name(), number(e.New.Version()))
 			}
 		}})
-		m.pool.byKind[kind.GroupKind()] = append(m.pool.byKind[kind.GroupKind()], i)
+		m.pool.add(i)
 		m.caches = append(m.caches, c)
 		m.beginList(n)
 	}

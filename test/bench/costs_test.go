@@ -140,16 +140,23 @@ func BenchmarkSpecFiles(b *testing.B) {
 func BenchmarkPodEvent(b *testing.B) {
 	const pods, rounds = 1000, 20
 	const watch, logs = "watches: [{name: pods, apiVersion: v1, kind: Pod, handlers: [h]%s}]\n", "handlers: [{name: h, type: log}]"
-	for _, c := range [][2]string{
+	patches := fmt.Sprintf(watch, "") + `handlers: [{name: h, type: template, config: {patch: {metadata: {labels: {failed: "${object.status.phase == 'Failed' ? 'yes' : null}"}}}}}]`
+	crowd := []string{"template-beside-800-files", patches}
+	for i := range 800 {
+		crowd = append(crowd, fmt.Sprintf("watches: [{name: w%d, apiVersion: v1, kind: Pod, namespaces: [n%[1]d], labelSelector: a, handlers: [h%[1]d]}]\n"+
+			"handlers: [{name: h%[1]d, type: log}]", i))
+	}
+	for _, c := range [][]string{
 		{"no-rule", fmt.Sprintf(watch, "") + logs},
 		{"rule", fmt.Sprintf(watch, `, when: "oldObject == null || object.status.phase != oldObject.status.phase"`) + logs},
 		{"rule-that-passes", fmt.Sprintf(watch, `, when: "object.status.phase == 'Running'"`) + logs},
-		{"template", fmt.Sprintf(watch, "") + `handlers: [{name: h, type: template, config: {patch: {metadata: {labels: {failed: "${object.status.phase == 'Failed' ? 'yes' : null}"}}}}}]`},
+		{"template", patches},
+		crowd,
 		{"gauge", fmt.Sprintf(watch, "") + "handlers: [{name: h, type: metrics, config: {gauges: [{name: phase, labels: {phase: object.status.phase}}]}}]"},
 	} {
 		b.Run(c[0], func(b *testing.B) {
 			s := newPodServer(b, pods)
-			w := s.run(b, c[1])
+			w := s.run(b, c[1:]...)
 			began, sent := cpuAtRest(b, w), 0
 			for b.Loop() {
 				for i := range pods * rounds {

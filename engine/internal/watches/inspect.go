@@ -125,8 +125,8 @@ func (s Snapshot) Holds(ctx context.Context, namespace, name string) (cached boo
 // confirmed with the server, unless the namespace rules the object out.
 func (s *Set) Selected(ctx context.Context, handler string, kind schema.GroupKind, namespace, name string) (bool, error) {
 	var errs []error
-	for _, w := range s.feeding(handler) {
-		if w.OnDemand || w.GroupVersionKind().GroupKind() != kind {
+	for _, w := range s.versions(feed{handler: handler}) {
+		if w.GroupVersionKind().GroupKind() != kind {
 			continue
 		}
 		selected, err := w.selects(ctx, namespace, name)

@@ -48,6 +48,8 @@ type Set struct {
 
 	mu      sync.Mutex
 	entries map[string]*entry
+	// byHandler holds the entries of which some version has fed a handler, so that a reconcile does not look at all the others.
+	byHandler map[feed]sets.Set[*entry]
 	// spec holds the definitions of the last Apply.
 	spec    []Definition
 	stopped bool
@@ -55,7 +57,15 @@ type Set struct {
 	advanced chan struct{}
 }
 
+// feed stands for a handler's watches in the spec, or for those that it has started.
+type feed struct {
+	handler  string
+	onDemand bool
+}
+
 type entry struct {
+	// feeds says where the entry is in byHandler.
+	feeds   []feed
 	current *watch
 	// previous is the last version that worked. It runs until current does.
 	previous *watch
@@ -76,7 +86,7 @@ func (e *entry) excused() bool {
 
 // NewSet returns an empty set.
 func NewSet(config Config) *Set {
-	return &Set{Config: config, entries: map[string]*entry{}}
+	return &Set{Config: config, entries: map[string]*entry{}, byHandler: map[feed]sets.Set[*entry]{}}
 }
 
 // Apply replaces the spec's watches with these. It leaves the watches that handlers started. reconfigured names the
@@ -161,6 +171,14 @@ func (s *Set) put(d Definition) {
 		e.previous, e.reconfigured = e.current, sets.New[string]()
 		e.previous.superseded.Store(true)
 	}
+	for _, handler := range d.Handlers {
+		if f := (feed{handler, d.OnDemand}); !slices.Contains(e.feeds, f) {
+			if e.feeds = append(e.feeds, f); s.byHandler[f] == nil {
+				s.byHandler[f] = sets.New[*entry]()
+			}
+			s.byHandler[f].Insert(e)
+		}
+	}
 	s.Metrics.AddWatch(d.Name, d.Backfill != nil)
 	ctx, stop := context.WithCancel(context.Background())
 	w := &watch{Definition: d, set: s, stop: stop, log: s.Log.With("watch", d.Name), ownerScopeGuessed: async.NewSignal()}
@@ -178,6 +196,11 @@ func (s *Set) remove(name string) {
 	e.stopPrevious()
 	e.current.stop()
 	delete(s.entries, name)
+	for _, f := range e.feeds {
+		if s.byHandler[f].Delete(e).Len() == 0 {
+			delete(s.byHandler, f)
+		}
+	}
 	s.Metrics.RemoveWatch(name)
 	s.Changed.Notify()
 }
@@ -253,6 +276,8 @@ func (s *Set) Holding() map[string]Hold {
 				hold.Watches = append(hold.Watches, name)
 			} else if w.status().Partial {
 				hold.Namespaces = append(hold.Namespaces, w.informer.Load().FailingNamespaces()...)
+			} else {
+				continue
 			}
 			held[handler] = hold
 		}
@@ -270,8 +295,8 @@ func (s *Set) Routing(handler string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	routes := func(w *watch) bool { return w.ready() && w.routing.Load() && w.unfiltered() == 0 }
-	for _, e := range s.entries {
-		if e.current.OnDemand || !slices.Contains(e.current.Handlers, handler) || e.excused() {
+	for e := range s.byHandler[feed{handler: handler}] {
+		if !slices.Contains(e.current.Handlers, handler) || e.excused() {
 			continue
 		}
 		if routing := routes(e.current) || e.previousFeeds(handler) && routes(e.previous); !routing {
@@ -290,14 +315,18 @@ func (s *Set) Replay(handler string) {
 
 // feeding returns the running versions, old ones too, that feed a handler.
 func (s *Set) feeding(handler string) []*watch {
+	return append(s.versions(feed{handler, false}), s.versions(feed{handler, true})...)
+}
+
+func (s *Set) versions(f feed) []*watch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var watches []*watch
-	for _, e := range s.entries {
-		if slices.Contains(e.current.Handlers, handler) {
+	for e := range s.byHandler[f] {
+		if slices.Contains(e.current.Handlers, f.handler) {
 			watches = append(watches, e.current)
 		}
-		if e.previousFeeds(handler) {
+		if e.previousFeeds(f.handler) {
 			watches = append(watches, e.previous)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
 	"github.com/watchwright/watchwright/crcache/internal/pinned/kinds"
@@ -40,29 +41,62 @@ type Pool struct {
 
 	running sync.WaitGroup
 	mu      sync.RWMutex
-	// byKind's slices are replaced, never edited.
-	byKind map[schema.GroupKind][]*Informer
+	// shelves holds each informer under its kind, and again under each place where it looks. Items in the slices are never changed.
+	shelves map[shelf][]*Informer
+}
+
+// shelf lets an event or a read pass over the informers of other namespaces, of which a kind can have hundreds.
+type shelf struct {
+	kind schema.GroupKind
+	// namespace is a name, or one of the constants below.
+	namespace string
+}
+
+const (
+	everyInformer = ""
+	anyNamespace  = "*"
+)
+
+// shelves returns where a scope's informer is found. The first has the whole kind.
+func (s Scope) shelves() []shelf {
+	names := s.Namespaces
+	if len(names) == 0 || s.NamespaceSelector != "" || slices.Contains(names, "") {
+		names = []string{anyNamespace}
+	}
+	shelves := []shelf{{s.Kind.GroupKind(), everyInformer}}
+	for _, name := range sets.List(sets.New(names...)) {
+		shelves = append(shelves, shelf{s.Kind.GroupKind(), name})
+	}
+	return shelves
 }
 
 // Acquire returns the informer of a scope, starting it if need be. It stops with the last release.
 func (p *Pool) Acquire(scope Scope) (i *Informer, release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	kind := scope.Kind.GroupKind()
-	// The first comparisons are quick, and tell most of a kind's informers apart.
+	// The first comparisons are quick, and tell most informers apart.
 	equal := func(i *Informer) bool {
-		return i.scope.Labels == scope.Labels && i.scope.Fields == scope.Fields && slices.Equal(i.scope.Namespaces, scope.Namespaces) && reflect.DeepEqual(i.scope, scope)
+		return i.scope.Labels == scope.Labels && i.scope.Fields == scope.Fields && reflect.DeepEqual(i.scope, scope)
 	}
-	if at := slices.IndexFunc(p.byKind[kind], equal); at >= 0 && !scope.Exclusive {
-		i = p.byKind[kind][at]
+	candidates := p.shelves[scope.shelves()[1]]
+	if at := slices.IndexFunc(candidates, equal); at >= 0 && !scope.Exclusive {
+		i = candidates[at]
 	} else {
-		if i = p.start(scope); p.byKind == nil {
-			p.byKind = map[schema.GroupKind][]*Informer{}
-		}
-		p.byKind[kind] = append(slices.Clip(p.byKind[kind]), i)
+		i = p.start(scope)
+		p.add(i)
 	}
 	i.users++
 	return i, sync.OnceFunc(func() { p.release(i) })
+}
+
+// add needs the caller to hold p.mu.
+func (p *Pool) add(i *Informer) {
+	if p.shelves == nil {
+		p.shelves = map[shelf][]*Informer{}
+	}
+	for _, s := range i.scope.shelves() {
+		p.shelves[s] = append(p.shelves[s], i) // A reader's slice ends before the new item.
+	}
 }
 
 func (p *Pool) newInformer(scope Scope) *Informer {
@@ -96,26 +130,35 @@ func (p *Pool) release(i *Informer) {
 		return
 	}
 	i.stop()
-	kind := i.scope.Kind.GroupKind()
-	p.byKind[kind] = slices.DeleteFunc(slices.Clone(p.byKind[kind]), func(other *Informer) bool { return other == i })
-	if len(p.byKind[kind]) == 0 {
-		delete(p.byKind, kind)
+	for _, s := range i.scope.shelves() {
+		p.shelves[s] = slices.DeleteFunc(slices.Clone(p.shelves[s]), func(other *Informer) bool { return other == i })
+		if len(p.shelves[s]) == 0 {
+			delete(p.shelves, s)
+		}
 	}
 }
 
 // Wait blocks until every released informer has stopped. All must have been released.
 func (p *Pool) Wait() { p.running.Wait() }
 
-func (p *Pool) of(kind schema.GroupVersionKind) []*Informer {
+// of returns the informers of a kind that may look at a namespace, or all of them if that is empty.
+func (p *Pool) of(kind schema.GroupVersionKind, namespace string) []*Informer {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	return p.byKind[kind.GroupKind()]
+	named, wide := p.shelves[shelf{kind.GroupKind(), namespace}], p.shelves[shelf{kind.GroupKind(), anyNamespace}]
+	switch {
+	case namespace == everyInformer, len(wide) == 0:
+		return named
+	case len(named) == 0:
+		return wide
+	}
+	return slices.Concat(named, wide)
 }
 
 // serving returns the caches that may have what is needed. Metadata is the same in every version of a kind.
-func (p *Pool) serving(kind schema.GroupVersionKind, need Need) []*Informer {
+func (p *Pool) serving(kind schema.GroupVersionKind, namespace string, need Need) []*Informer {
 	otherVersion := func(i *Informer) bool { return i.scope.Kind != kind }
-	caches := p.of(kind)
+	caches := p.of(kind, namespace)
 	if need.MetadataOnly || !slices.ContainsFunc(caches, otherVersion) {
 		return caches
 	}
@@ -124,12 +167,12 @@ func (p *Pool) serving(kind schema.GroupVersionKind, need Need) []*Informer {
 
 // Lookup returns the best answer that any cache has.
 func (p *Pool) Lookup(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, need Need) (*store.Entry, Answer) {
-	return lookup(ctx, p.serving(kind, need), namespace, name, need)
+	return lookup(ctx, p.serving(kind, namespace, need), namespace, name, need)
 }
 
 // RecordWrite keeps every cache of a kind from answering with anything older than a write of this process.
 func (p *Pool) RecordWrite(kind schema.GroupVersionKind, w Observation) {
-	for _, i := range p.of(kind) {
+	for _, i := range p.of(kind, w.Namespace) {
 		i.expectWrite(kind, w)
 	}
 }
@@ -140,7 +183,7 @@ func (p *Pool) recordEvent(from *Informer, entry *store.Entry, version string, h
 	if from.scope.watchOnly {
 		return // Its deletes are not real.
 	}
-	for _, i := range p.of(from.scope.Kind) {
+	for _, i := range p.of(from.scope.Kind, entry.Namespace()) {
 		if i != from {
 			w := stateOf(entry)
 			w.Version = version
