@@ -20,6 +20,10 @@ import (
 // It decodes only the common types itself. It leaves the others, and every document that does not fit its type, to
 // apimachinery. The quick libraries that exist either ignore case or read whole numbers as floats.
 func Unmarshal(data []byte, into any) error {
+	if text, _ := into.(*json.RawMessage); text != nil {
+		*text = bytes.Clone(bytes.TrimSpace(data))
+		return nil
+	}
 	if pointer := reflect.ValueOf(into); pointer.Kind() == reflect.Pointer && !pointer.IsNil() {
 		target := pointer.Elem()
 		target.SetZero()

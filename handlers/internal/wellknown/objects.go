@@ -9,21 +9,21 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// WithoutInventory returns a parent, or a copy of it, without the inventory annotations, which are large, and change
+// WithoutInventory returns a parent, or a shallow copy of it, without the inventory annotations, which are large, and change
 // as the children do.
 func WithoutInventory(parent *unstructured.Unstructured) *unstructured.Unstructured {
-	annotations := parent.GetAnnotations()
-	before := len(annotations)
-	maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, InventoryPrefix) })
-	if len(annotations) == before {
+	metadata, _ := parent.Object["metadata"].(map[string]any)
+	all, _ := metadata["annotations"].(map[string]any)
+	annotations := maps.Clone(all)
+	maps.DeleteFunc(annotations, func(key string, _ any) bool { return strings.HasPrefix(key, InventoryPrefix) })
+	if len(annotations) == len(all) {
 		return parent
 	}
-	parent = parent.DeepCopy()
-	if len(annotations) == 0 {
-		annotations = nil
+	object, metadata := maps.Clone(parent.Object), maps.Clone(metadata)
+	if object["metadata"], metadata["annotations"] = metadata, annotations; len(annotations) == 0 {
+		delete(metadata, "annotations")
 	}
-	parent.SetAnnotations(annotations)
-	return parent
+	return &unstructured.Unstructured{Object: object}
 }
 
 // FoldStringData merges a Secret's stringData into its data, as the server does. Reads never return stringData.
