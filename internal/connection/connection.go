@@ -56,6 +56,9 @@ func Connect(config *rest.Config, log *slog.Logger, observe func(verb, code stri
 	config.Timeout = 0 // It would end every watch.
 	compress := !config.DisableCompression
 	config.DisableCompression = true
+	if config.Transport == nil && config.WrapTransport == nil { // The caller's own may never report that it has a connection.
+		config.Wrap(limitDials(maxDialWait))
+	}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return transport{next, compress, observe} })
 	if config.UserAgent == "" {
 		config.UserAgent = "watchwright"
