@@ -10,8 +10,10 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	discoveryfake "k8s.io/client-go/discovery/fake"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	metadatafake "k8s.io/client-go/metadata/fake"
@@ -46,8 +48,29 @@ func TestACacheThatCannotListCollectsNoWrites(t *testing.T) {
 		}
 		informer.mu.RLock()
 		defer informer.mu.RUnlock()
-		if held := len(informer.freshness.pending); held > 10 {
+		if held := len(informer.freshness.pending) + len(informer.freshness.aside); held > 10 {
 			t.Errorf("it holds %d writes, want only those since its last attempt", held)
 		}
 	})
+}
+
+func TestCachesShareTheRecordOfAWriteThatTheyDoNotSelect(t *testing.T) {
+	kind, pool := modelResource.Kind, &Pool{}
+	var caches []*Informer
+	for _, selector := range []string{"app=a", "app=b", "app=c"} {
+		i := pool.newInformer(Scope{Kind: kind, Labels: selector})
+		i.reflectors[""] = &reflector{informer: i, version: "1"}
+		pool.shelves.add(i)
+		caches = append(caches, i)
+	}
+	a, b, c, name := &caches[0].freshness, &caches[1].freshness, &caches[2].freshness, types.NamespacedName{Namespace: "ns", Name: "x"}
+	pool.RecordWrite(kind, Observation{Namespace: "ns", Name: "x", UID: "u", Version: "2", Labels: labels.Set{"app": "b"}})
+	if a.aside[name] == nil || a.aside[name] != c.aside[name] || len(a.pending) > 0 || len(b.pending) != 1 {
+		t.Fatalf("the caches hold %+v, %+v and %+v", a, b, c)
+	}
+	first := caches[0].reflectors[""]
+	first.version = "2"
+	if a.sweep(first); a.aside != nil || c.aside[name].Version != "2" {
+		t.Errorf("after a bookmark in the first, they hold %+v and %+v", a, c)
+	}
 }

@@ -96,7 +96,7 @@ func newModel(t *testing.T, seed uint64) *model {
 				m.learn(e.New.Name(), number(e.New.Version()))
 			}
 		}})
-		m.pool.add(i)
+		m.pool.shelves.add(i)
 		m.caches = append(m.caches, c)
 		m.beginList(n)
 	}

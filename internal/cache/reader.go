@@ -47,11 +47,11 @@ func (i *Informer) Reader(resource kinds.Resource) Reader {
 	return Reader{i.pool, resource, []*Informer{i}, i.scope.DropManagedFields}
 }
 
-func (r Reader) caches(namespace string, need Need) []*Informer {
+func (r Reader) caches(namespace, name string, need Need) []*Informer {
 	if r.only != nil {
 		return r.only
 	}
-	return r.pool.serving(r.resource.Kind, namespace, need)
+	return r.pool.serving(r.resource.Kind, namespace, name, need)
 }
 
 // entryOf encodes what was found, unless it is an entry already.
@@ -68,7 +68,7 @@ func (r Reader) find(ctx context.Context, namespace, name string, opts ReadOptio
 		return Found{}, false, nil
 	}
 	if !opts.Live {
-		entry, answer := lookup(ctx, r.caches(namespace, opts.Need), namespace, name, opts.Need)
+		entry, answer := lookup(ctx, r.caches(namespace, name, opts.Need), namespace, name, opts.Need)
 		if answer == Hit || answer == Absent && !opts.ConfirmMiss || answer == Filtered && opts.TrustMiss {
 			return Found{entry: entry}, false, nil
 		}
@@ -97,7 +97,7 @@ func (r Reader) Get(ctx context.Context, namespace, name string, opts ReadOption
 	}
 	// An object that is cached must not seem to be gone.
 	_, _, uid, _ := rawjson.Identity(found.Reply)
-	if slices.ContainsFunc(r.caches(namespace, opts.Need), func(i *Informer) bool { return i.CachedUID(namespace, name) == uid }) {
+	if slices.ContainsFunc(r.caches(namespace, name, opts.Need), func(i *Informer) bool { return i.CachedUID(namespace, name) == uid }) {
 		return nil, true, fmt.Errorf("%w on %s", err, object.NewKey(r.resource.Kind, namespace, name))
 	}
 	return nil, true, nil
@@ -126,7 +126,7 @@ func (r Reader) Each(ctx context.Context, q Query, opts ReadOptions, visit func(
 	var entries []*store.Entry
 	var cached bool
 	if !opts.Live {
-		entries, cached = list(ctx, r.caches(q.Namespace, opts.Need), q, opts.Need)
+		entries, cached = list(ctx, r.caches(q.Namespace, requiredName(q.Fields), opts.Need), q, opts.Need)
 	}
 	if !cached {
 		err = r.eachLive(ctx, q, opts.MetadataOnly, visit)

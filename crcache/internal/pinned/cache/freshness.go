@@ -3,14 +3,12 @@
 package cache
 
 import (
-	"cmp"
+	"maps"
+	"reflect"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
 )
@@ -26,142 +24,47 @@ const (
 // informer's mu guards it. TestNoReadGoesBackInTime states the rules.
 type freshness struct {
 	pending map[types.NamespacedName]pending
+	// aside holds them for the names that the cache lacks, and expects no event for. They matter only if an earlier state is still on
+	// its way, so a list passes over them. Most stay until the next bookmark, and so the caches of a kind share them. They are never edited.
+	aside map[types.NamespacedName]*pending
 	// moved is closed when the cache may have caught up with a pending observation.
 	moved chan struct{}
 }
 
-// pending is what is known of one name. Replies come in any order, so each only adds to it: a state gives way only to one
-// with a later resourceVersion, and a deletion, which has none, is kept beside the state.
-type pending struct {
-	// Observation is the newest state. It is zero if there are only absences.
-	Observation
-	// visible says that this cache will get an event for the state, unless its field selector hides it.
-	visible  bool
-	absences []absence
-	noted    time.Time
-}
-
-// absence says that the object with a UID has been deleted, or was missing from a live read.
-type absence struct {
-	uid types.UID
-	// from is the selector of the read that missed the object. It is nil after a write, which the object may outlive.
-	from labels.Selector
-	// version is that of the list, or of a write that may have removed the last finalizer. Later states are not denied.
-	version string
-	noted   time.Time
-}
-
-// denies reports whether a state is from before the absence. Its labels are nil if they are not known.
-func (a absence) denies(state Observation) bool {
-	switch {
-	case state.Name == "", state.UID != a.uid, later(state.Version, a.version):
-		return false
-	case a.from != nil:
-		return state.Labels == nil || a.from.Matches(state.Labels)
+// recall returns a copy of what is known of a name.
+func (f *freshness) recall(name types.NamespacedName) (p pending, ok bool) {
+	if shared := f.aside[name]; shared != nil {
+		p = *shared
+		p.absences = slices.Clone(p.absences)
+		return p, true
 	}
-	return !state.Deleted || a.version != ""
+	p, ok = f.pending[name]
+	return p, ok
 }
 
-// stateOf returns the zero value for nil. Deleted says that the object is being deleted.
-func stateOf(e *store.Entry) Observation {
-	if e == nil {
-		return Observation{}
-	}
-	return Observation{Namespace: e.Namespace(), Name: e.Name(), UID: e.UID(), Version: e.Version(), Labels: e.Labels(), Deleted: e.Deleting()}
-}
-
-func nameOf(w Observation) types.NamespacedName {
-	return types.NamespacedName{Namespace: w.Namespace, Name: w.Name}
-}
-
-// note lets change edit what is known of a name, and keeps the result if that returns true.
-func (i *Informer) note(name types.NamespacedName, change func(p *pending, r *reflector, entry *store.Entry) bool) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	r := i.reflectorFor(name.Namespace)
-	if r == nil || i.onlyName != "" && i.onlyName != name.Name {
-		return
-	}
-	p := i.freshness.pending[name]
-	if !change(&p, r, i.store.Get(name.Namespace, name.Name)) {
-		return
-	}
-	if i.freshness.pending == nil {
-		i.freshness.pending = map[types.NamespacedName]pending{}
-	}
-	p.noted = time.Now()
-	i.freshness.pending[name] = p
-}
-
-// expectWrite records a write of this process.
-func (i *Informer) expectWrite(kind schema.GroupVersionKind, w Observation) {
-	i.note(nameOf(w), func(p *pending, r *reflector, entry *store.Entry) bool {
-		if w.Deleted {
-			// A delete is kept even if the object is not cached, because the event of its creation may still be on the way.
-			p.add(absence{uid: w.UID, version: w.Version})
+// keep stores what is known of a name, under which the cache holds entry (or nil). If that goes aside, it returns the stored
+// record, which is like if the two are equal.
+func (f *freshness) keep(name types.NamespacedName, p pending, entry *store.Entry, like *pending) *pending {
+	if f.remove(name); p.visible || entry != nil {
+		if f.pending == nil {
+			f.pending = map[types.NamespacedName]pending{}
 		}
-		if w.Deleted && w.Version == "" || !newerThanCache(w, r, entry) || later(p.Version, w.Version) {
-			return w.Deleted
-		}
-		p.Observation, p.visible = w, p.visible || entry != nil || i.selects(w)
-		// A list can merge the reply only if it is in this cache's version, and no field selector has to be applied to it.
-		if !p.visible || kind != i.scope.Kind || i.scope.Fields != "" || i.scope.Annotations != "" {
-			p.Object = nil
-		}
-		return true
-	})
-}
-
-// sighting says how the process came to see a state.
-type sighting struct {
-	// sent is when the request was sent, if one saw it.
-	sent time.Time
-	// left says that the object has left another cache. The labels are those from before, and it may only have lost them.
-	left bool
-	// firstList says that the state is from another cache's first list.
-	firstList bool
-}
-
-// expectSeen records a state that this process only saw. It keeps none that the cache has no reason to hear of, or else
-// a small cache would grow with every event of a large one.
-func (i *Informer) expectSeen(w Observation, how sighting) {
-	i.note(nameOf(w), func(p *pending, r *reflector, entry *store.Entry) bool {
-		before := len(p.absences)
-		p.absences = slices.DeleteFunc(p.absences, func(a absence) bool {
-			return a.uid == w.UID && a.from == nil && a.version != "" && how.sent.After(a.noted) // The object outlived the write.
-		})
-		visible := p.visible || entry != nil || i.selects(w) && i.scope.Fields == ""
-		// A first list that is on its way may hold an earlier state of the object, which this cache does select.
-		matters := visible || p.Name != "" || !r.listed && !how.firstList
-		if !matters || !newerThanCache(w, r, entry) || later(p.Version, w.Version) || p.Name != "" && p.Version == w.Version {
-			return len(p.absences) < before
-		}
-		if how.left { // After a list, the object that left may be older than one that this cache knows by that name.
-			w.UID, w.Labels = cmp.Or(p.newest(r, entry).UID, w.UID), nil
-		}
-		p.Observation, p.visible = w, visible
-		return true
-	})
-}
-
-// expectMissing records that a live read did not return an object. listVersion is empty after a GET.
-func (i *Informer) expectMissing(name types.NamespacedName, uids []types.UID, selector labels.Selector, listVersion string) {
-	for _, uid := range uids {
-		i.note(name, func(p *pending, r *reflector, entry *store.Entry) bool {
-			a := absence{uid: uid, from: selector, version: listVersion}
-			// A list that is on its way may bring the object back. The fakes give no UID to tell its successor by.
-			matters := uid != "" && (a.denies(stateOf(entry)) || a.denies(p.Observation) || !r.synced)
-			if matters {
-				p.add(a)
-			}
-			return matters
-		})
+		f.pending[name] = p
+		return like
 	}
+	if record := new(p); !reflect.DeepEqual(record, like) {
+		like = record
+	}
+	if f.aside == nil {
+		f.aside = map[types.NamespacedName]*pending{}
+	}
+	f.aside[name] = like
+	return like
 }
 
-func (p *pending) add(a absence) {
-	a.noted = time.Now()
-	p.absences = append(p.absences[max(0, len(p.absences)+1-maxAbsences):], a)
+func (f *freshness) remove(name types.NamespacedName) {
+	delete(f.pending, name)
+	delete(f.aside, name)
 }
 
 // Behind returns nil if the cache has passed every observation that it expects an event for. Otherwise it returns a
@@ -178,69 +81,29 @@ func (i *Informer) Behind() <-chan struct{} {
 	return nil
 }
 
-func (i *Informer) selects(w Observation) bool {
-	return i.labels.Empty() || w.Labels != nil && i.labels.Matches(w.Labels)
-}
-
-// newerThanCache reports whether a state is ahead of the cache, which holds entry (or nil) under that name.
-func newerThanCache(state Observation, r *reflector, entry *store.Entry) bool {
-	if state.Name == "" || entry != nil && entry.Version() == state.Version {
-		return false
-	}
-	order, err := resourceversion.CompareResourceVersion(r.version, state.Version)
-	return err != nil || order < 0
-}
-
-// ahead reports whether the process knows that entry, which may be nil, is out of date.
-func (p pending) ahead(r *reflector, entry *store.Entry) bool {
-	return newerThanCache(p.Observation, r, entry) || p.denies(stateOf(entry))
-}
-
-func (p pending) denies(state Observation) bool {
-	return slices.ContainsFunc(p.absences, func(a absence) bool { return a.denies(state) })
-}
-
-// newest returns the pending state, or the entry's if the cache has caught up with that.
-func (p pending) newest(r *reflector, entry *store.Entry) Observation {
-	if newerThanCache(p.Observation, r, entry) {
-		return p.Observation
-	}
-	return stateOf(entry)
-}
-
-// rulesOut reports whether a live read has shown that a state no longer matches a selector.
-func (p pending) rulesOut(state Observation, selector labels.Selector) bool {
-	return slices.ContainsFunc(p.absences, func(a absence) bool {
-		return a.from != nil && state.Labels != nil && a.denies(state) && covers(a.from, selector)
-	})
-}
-
-func later(a, b string) bool {
-	order, err := resourceversion.CompareResourceVersion(a, b)
-	return err == nil && order > 0
-}
-
 // settle forgets what the cache has caught up with, now that it holds entry. old is what an event has replaced, if any.
 func (f *freshness) settle(r *reflector, name types.NamespacedName, old, entry *store.Entry) {
-	p, ok := f.pending[name]
+	p, ok := f.recall(name)
 	if !ok {
 		return
 	}
-	if f.wake(); newerThanCache(p.Observation, r, entry) {
-		return
+	if f.wake(); !newerThanCache(p.Observation, r, entry) {
+		p.Observation, p.visible = Observation{}, false
+		p.absences = slices.DeleteFunc(p.absences, func(a absence) bool {
+			return !a.denies(stateOf(entry)) && (a.from != nil || old != nil && old.UID() == a.uid)
+		})
 	}
-	p.Observation, p.visible = Observation{}, false
-	p.absences = slices.DeleteFunc(p.absences, func(a absence) bool {
-		return !a.denies(stateOf(entry)) && (a.from != nil || old != nil && old.UID() == a.uid)
-	})
-	if f.pending[name] = p; len(p.absences) == 0 {
-		delete(f.pending, name)
+	if p.Name == "" && len(p.absences) == 0 {
+		f.remove(name)
+	} else {
+		f.keep(name, p, entry, f.aside[name])
 	}
 }
 
 // sweep forgets every observation that the reflector has passed.
 func (f *freshness) sweep(r *reflector) {
-	f.drop(r, func(name types.NamespacedName, p pending) bool {
+	f.drop(r, func(name types.NamespacedName) bool {
+		p, _ := f.recall(name)
 		f.settle(r, name, nil, r.informer.store.Get(name.Namespace, name.Name))
 		// An observation does not expire while resourceVersions show that the cache is still behind it.
 		return time.Since(p.noted) > pendingExpiry && !later(p.Version, r.version)
@@ -251,18 +114,22 @@ func (f *freshness) sweep(r *reflector) {
 // consistent list is newer than all of them. Otherwise a reflector that cannot list would collect them without end.
 // It is not for a reflector that goes on answering reads while it lists again.
 func (f *freshness) forget(r *reflector) {
-	f.drop(r, func(types.NamespacedName, pending) bool { return true })
+	f.drop(r, func(types.NamespacedName) bool { return true })
 }
 
-func (f *freshness) drop(r *reflector, done func(types.NamespacedName, pending) bool) {
-	for key, p := range f.pending {
+func (f *freshness) drop(r *reflector, done func(types.NamespacedName) bool) {
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(f.pending)), maps.Keys(f.aside)) {
 		// With no reflector, the namespace no longer matches the selector.
-		if owner := r.informer.reflectorFor(key.Namespace); owner == nil || owner == r && done(key, p) {
-			delete(f.pending, key)
+		if owner := r.informer.reflectorFor(name.Namespace); owner == nil || owner == r && done(name) {
+			f.remove(name)
 		}
 	}
+	// A map never shrinks.
 	if len(f.pending) == 0 {
-		f.pending = nil // A map never shrinks.
+		f.pending = nil
+	}
+	if len(f.aside) == 0 {
+		f.aside = nil
 	}
 	f.wake()
 }

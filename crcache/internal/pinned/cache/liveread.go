@@ -3,6 +3,7 @@
 package cache
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 // liveRead tells the caches of a kind what one GET or LIST found, and what it did not, so that a later cached read
 // cannot go back in time.
 type liveRead struct {
+	pool *Pool
+	kind schema.GroupVersionKind
+	// informers are those that can tell which of their objects match the read's field selector.
 	informers []*Informer
 	sent      time.Time
 	// expected holds the objects that the caches knew of before the request, and that it has not returned so far.
@@ -27,11 +31,12 @@ type liveRead struct {
 
 // beginLiveRead must be called before the request is sent. An empty name means a list.
 func (p *Pool) beginLiveRead(kind schema.GroupVersionKind, name string, q Query) *liveRead {
-	l := &liveRead{informers: p.of(kind, q.Namespace), expected: map[types.NamespacedName][]types.UID{}, query: q}
-	for _, i := range l.informers {
-		if !l.canMiss(i) {
+	l := &liveRead{pool: p, kind: kind, expected: map[types.NamespacedName][]types.UID{}, query: q}
+	for _, i := range p.of(kind, q.Namespace, cmp.Or(name, requiredName(q.Fields))) {
+		if q.Fields != "" && q.Fields != i.scope.Fields {
 			continue
 		}
+		l.informers = append(l.informers, i)
 		for name, uid := range i.known(name, q) {
 			if !slices.Contains(l.expected[name], uid) {
 				l.expected[name] = append(l.expected[name], uid)
@@ -42,11 +47,6 @@ func (p *Pool) beginLiveRead(kind schema.GroupVersionKind, name string, q Query)
 	return l
 }
 
-// canMiss is false for a cache that cannot tell which of its objects match the read's field selector.
-func (l *liveRead) canMiss(i *Informer) bool {
-	return l.query.Fields == "" || l.query.Fields == i.scope.Fields
-}
-
 // known returns the UIDs of the matching objects that the informer holds, or is waiting to receive.
 func (i *Informer) known(name string, q Query) map[types.NamespacedName]types.UID {
 	i.mu.Lock()
@@ -54,14 +54,14 @@ func (i *Informer) known(name string, q Query) map[types.NamespacedName]types.UI
 	uids := map[types.NamespacedName]types.UID{}
 	if name != "" {
 		key := types.NamespacedName{Namespace: q.Namespace, Name: name}
-		if p := i.freshness.pending[key]; p.Name != "" {
+		if p, _ := i.freshness.recall(key); p.Name != "" {
 			uids[key] = p.UID
 		} else if entry := i.store.Get(q.Namespace, name); entry != nil {
 			uids[key] = entry.UID()
 		}
 		return uids
 	}
-	for _, entry := range i.matching(q, false) {
+	for _, entry := range i.matching(q) {
 		uids[types.NamespacedName{Namespace: entry.Namespace(), Name: entry.Name()}] = entry.UID()
 	}
 	for key, p := range i.freshness.pending {
@@ -74,7 +74,7 @@ func (i *Informer) known(name string, q Query) map[types.NamespacedName]types.UI
 
 // found records an object of the reply.
 func (l *liveRead) found(obj runtime.Object) {
-	if len(l.informers) == 0 {
+	if len(l.pool.of(l.kind, "", "")) == 0 {
 		return
 	}
 	meta, err := rawjson.Meta(obj)
@@ -84,8 +84,9 @@ func (l *liveRead) found(obj runtime.Object) {
 	seen := Observation{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, Version: meta.ResourceVersion, Labels: labels.Set(meta.Labels)}
 	seen.Deleted = meta.DeletionTimestamp != nil
 	delete(l.expected, nameOf(seen))
-	for _, i := range l.informers {
-		i.expectSeen(seen, sighting{sent: l.sent})
+	in := newRound()
+	for _, i := range l.pool.of(l.kind, seen.Namespace, seen.Name) {
+		i.expectSeen(in, seen, sighting{sent: l.sent})
 	}
 }
 
@@ -93,10 +94,9 @@ func (l *liveRead) found(obj runtime.Object) {
 // resourceVersion.
 func (l *liveRead) complete(listVersion string) {
 	for name, uids := range l.expected {
+		in := newRound()
 		for _, i := range l.informers {
-			if l.canMiss(i) {
-				i.expectMissing(name, uids, l.query.Labels, listVersion)
-			}
+			i.expectMissing(in, name, uids, l.query.Labels, listVersion)
 		}
 	}
 }

@@ -112,7 +112,7 @@ func (i *Informer) get(namespace, name string, need Need) (*store.Entry, Answer,
 		return nil, Unknown, nil
 	}
 	entry := i.store.Get(namespace, name)
-	if p, ok := i.freshness.pending[types.NamespacedName{Namespace: namespace, Name: name}]; ok && p.ahead(r, entry) {
+	if p, ok := i.freshness.recall(types.NamespacedName{Namespace: namespace, Name: name}); ok && p.ahead(r, entry) {
 		if !p.visible && entry == nil || !r.holds(need) {
 			return nil, AskServer, nil
 		}

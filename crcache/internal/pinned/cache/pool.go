@@ -10,10 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchwright/watchwright/crcache/internal/pinned/cache/store"
 	"github.com/watchwright/watchwright/crcache/internal/pinned/kinds"
@@ -41,33 +39,7 @@ type Pool struct {
 
 	running sync.WaitGroup
 	mu      sync.RWMutex
-	// shelves holds each informer under its kind, and again under each place where it looks. Items in the slices are never changed.
-	shelves map[shelf][]*Informer
-}
-
-// shelf lets an event or a read pass over the informers of other namespaces, of which a kind can have hundreds.
-type shelf struct {
-	kind schema.GroupKind
-	// namespace is a name, or one of the constants below.
-	namespace string
-}
-
-const (
-	everyInformer = ""
-	anyNamespace  = "*"
-)
-
-// shelves returns where a scope's informer is found. The first has the whole kind.
-func (s Scope) shelves() []shelf {
-	names := s.Namespaces
-	if len(names) == 0 || s.NamespaceSelector != "" || slices.Contains(names, "") {
-		names = []string{anyNamespace}
-	}
-	shelves := []shelf{{s.Kind.GroupKind(), everyInformer}}
-	for _, name := range sets.List(sets.New(names...)) {
-		shelves = append(shelves, shelf{s.Kind.GroupKind(), name})
-	}
-	return shelves
+	shelves shelves
 }
 
 // Acquire returns the informer of a scope, starting it if need be. It stops with the last release.
@@ -78,25 +50,15 @@ func (p *Pool) Acquire(scope Scope) (i *Informer, release func()) {
 	equal := func(i *Informer) bool {
 		return i.scope.Labels == scope.Labels && i.scope.Fields == scope.Fields && reflect.DeepEqual(i.scope, scope)
 	}
-	candidates := p.shelves[scope.shelves()[1]]
+	candidates := p.shelves.find(scope.Kind, scope.places()[0], requiredName(scope.Fields))
 	if at := slices.IndexFunc(candidates, equal); at >= 0 && !scope.Exclusive {
 		i = candidates[at]
 	} else {
 		i = p.start(scope)
-		p.add(i)
+		p.shelves.add(i)
 	}
 	i.users++
 	return i, sync.OnceFunc(func() { p.release(i) })
-}
-
-// add needs the caller to hold p.mu.
-func (p *Pool) add(i *Informer) {
-	if p.shelves == nil {
-		p.shelves = map[shelf][]*Informer{}
-	}
-	for _, s := range i.scope.shelves() {
-		p.shelves[s] = append(p.shelves[s], i) // A reader's slice ends before the new item.
-	}
 }
 
 func (p *Pool) newInformer(scope Scope) *Informer {
@@ -104,14 +66,10 @@ func (p *Pool) newInformer(scope Scope) *Informer {
 	if err != nil {
 		selector = labels.Nothing() // The server refuses it too, which sets the status.
 	}
-	i := &Informer{
-		scope: scope, labels: selector, annotated: scope.AnnotationFilter(), pool: p,
+	return &Informer{
+		scope: scope, labels: selector, annotated: scope.AnnotationFilter(), onlyName: requiredName(scope.Fields), pool: p,
 		store: store.New(), reflectors: map[string]*reflector{}, status: Status{State: Syncing},
 	}
-	if byField, err := fields.ParseSelector(scope.Fields); err == nil {
-		i.onlyName, _ = byField.RequiresExactMatch("metadata.name")
-	}
-	return i
 }
 
 func (p *Pool) start(scope Scope) *Informer {
@@ -130,35 +88,23 @@ func (p *Pool) release(i *Informer) {
 		return
 	}
 	i.stop()
-	for _, s := range i.scope.shelves() {
-		p.shelves[s] = slices.DeleteFunc(slices.Clone(p.shelves[s]), func(other *Informer) bool { return other == i })
-		if len(p.shelves[s]) == 0 {
-			delete(p.shelves, s)
-		}
-	}
+	p.shelves.remove(i)
 }
 
 // Wait blocks until every released informer has stopped. All must have been released.
 func (p *Pool) Wait() { p.running.Wait() }
 
-// of returns the informers of a kind that may look at a namespace, or all of them if that is empty.
-func (p *Pool) of(kind schema.GroupVersionKind, namespace string) []*Informer {
+// of returns the informers of a kind that may look at a namespace and a name. If either is empty, it stands for any.
+func (p *Pool) of(kind schema.GroupVersionKind, namespace, name string) []*Informer {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	named, wide := p.shelves[shelf{kind.GroupKind(), namespace}], p.shelves[shelf{kind.GroupKind(), anyNamespace}]
-	switch {
-	case namespace == everyInformer, len(wide) == 0:
-		return named
-	case len(named) == 0:
-		return wide
-	}
-	return slices.Concat(named, wide)
+	return p.shelves.find(kind, namespace, name)
 }
 
 // serving returns the caches that may have what is needed. Metadata is the same in every version of a kind.
-func (p *Pool) serving(kind schema.GroupVersionKind, namespace string, need Need) []*Informer {
+func (p *Pool) serving(kind schema.GroupVersionKind, namespace, name string, need Need) []*Informer {
 	otherVersion := func(i *Informer) bool { return i.scope.Kind != kind }
-	caches := p.of(kind, namespace)
+	caches := p.of(kind, namespace, name)
 	if need.MetadataOnly || !slices.ContainsFunc(caches, otherVersion) {
 		return caches
 	}
@@ -167,13 +113,14 @@ func (p *Pool) serving(kind schema.GroupVersionKind, namespace string, need Need
 
 // Lookup returns the best answer that any cache has.
 func (p *Pool) Lookup(ctx context.Context, kind schema.GroupVersionKind, namespace, name string, need Need) (*store.Entry, Answer) {
-	return lookup(ctx, p.serving(kind, namespace, need), namespace, name, need)
+	return lookup(ctx, p.serving(kind, namespace, name, need), namespace, name, need)
 }
 
 // RecordWrite keeps every cache of a kind from answering with anything older than a write of this process.
 func (p *Pool) RecordWrite(kind schema.GroupVersionKind, w Observation) {
-	for _, i := range p.of(kind, w.Namespace) {
-		i.expectWrite(kind, w)
+	in := newRound()
+	for _, i := range p.of(kind, w.Namespace, w.Name) {
+		i.expectWrite(in, kind, w)
 	}
 }
 
@@ -183,11 +130,12 @@ func (p *Pool) recordEvent(from *Informer, entry *store.Entry, version string, h
 	if from.scope.watchOnly {
 		return // Its deletes are not real.
 	}
-	for _, i := range p.of(from.scope.Kind, entry.Namespace()) {
+	in := newRound()
+	for _, i := range p.of(from.scope.Kind, entry.Namespace(), entry.Name()) {
 		if i != from {
 			w := stateOf(entry)
 			w.Version = version
-			i.expectSeen(w, how)
+			i.expectSeen(in, w, how)
 		}
 	}
 }
