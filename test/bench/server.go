@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -206,15 +207,12 @@ func (r requests) writes() int { return r.total("POST", "PUT", "PATCH", "APPLY",
 
 // cpuTime returns the CPU time that a process has used.
 func cpuTime(p *cluster.Process) (time.Duration, error) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.Pid))
-	if err != nil {
+	// This is the clock that clock_getcpuclockid(3) gives on Linux. /proc counts only hundredths of a second.
+	var used unix.Timespec
+	if err := unix.ClockGettime(int32(^p.Pid<<3|2), &used); err != nil {
 		return 0, fmt.Errorf("the process has ended: %w\n%s", err, p.Tail(20))
 	}
-	// The user and system times follow the name, in hundredths of a second.
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')'):]))
-	var user, system int64
-	_, err = fmt.Sscan(fields[12]+" "+fields[13], &user, &system)
-	return time.Duration(user+system) * 10 * time.Millisecond, err
+	return time.Duration(used.Nano()), nil
 }
 
 // waitIdle returns once a process has spent a whole second within its allowance of CPU time.

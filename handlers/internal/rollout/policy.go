@@ -55,7 +55,6 @@ func (p Policy) Validate(kind schema.GroupKind) error {
 // Rolling reports whether children are updated one at a time.
 func (p Policy) Rolling() bool { return p.Method() != p.UpdateStrategy }
 
-
 // Method returns how a child is updated when its turn comes.
 func (p Policy) Method() children.UpdateStrategy {
 	switch p.UpdateStrategy {
