@@ -110,7 +110,7 @@ func (p *Parent) eachAdoptable(ctx context.Context, kind schema.GroupVersionKind
 	if err != nil {
 		return err
 	}
-	names, err := p.m.controlled.find(ctx, p, engine.Query{Kind: kind, Namespace: p.Ref.Namespace})
+	names, err := p.findControlled(ctx, engine.Query{Kind: kind, Namespace: p.Ref.Namespace})
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/watchwright/watchwright/engine"
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
+	"github.com/watchwright/watchwright/handlers/internal/scans"
 	"github.com/watchwright/watchwright/handlers/internal/wellknown"
 	"github.com/watchwright/watchwright/internal/access"
 	"github.com/watchwright/watchwright/internal/fieldpath"
@@ -64,7 +65,7 @@ type Manager struct {
 
 	childWatches, parentWatches *ondemand.Watches
 	states                      keystate.Map[*parentState]
-	controlled                  controlledObjects
+	controlled                  scans.Shared[controlledObjects]
 }
 
 // New returns a manager for a handler. The parents are the objects of the handler's watches that have no owner. The

@@ -33,6 +33,8 @@ type reconciler struct {
 	// latest is the result of the last evaluation, and outcome that of the last sync.
 	latest  *result
 	outcome children.Outcome
+	// versions is a hash of the inputs that the last evaluation read.
+	versions uint64
 	// rollout says how far the last plan takes the rolling updates.
 	rollout rollout.Progress
 }
@@ -95,11 +97,11 @@ func (p *program) rolls() bool {
 	return slices.ContainsFunc(p.nodes, func(n *node) bool { return n.child != nil && n.child.policy.Rolling() })
 }
 
-// decide sets r.latest. A cache may be behind, so a result that deletes anything is worked out again from the server.
+// decide sets r.latest.
 func (r *reconciler) decide(ctx context.Context) error {
 	existing, err := r.parent.Children(ctx, r.childKinds...)
 	if err == nil {
-		err = r.evaluate(ctx, existing)
+		err = r.evaluate(ctx, existing, time.Time{})
 	}
 	if err != nil {
 		return err
@@ -108,31 +110,13 @@ func (r *reconciler) decide(ctx context.Context) error {
 	if r.latest.unknown || !r.expires() && !slices.ContainsFunc(r.latest.undesired(existing), wouldDelete) {
 		return nil
 	}
-	current := []*unstructured.Unstructured{r.parent.Object}
-	for _, live := range existing {
-		if slices.ContainsFunc(r.nodes, func(n *node) bool { return n.child != nil && n.child.awaited && n.made(live) }) {
-			current = append(current, live)
-		}
-	}
-	for _, obj := range current {
-		live, err := r.client.GetMetadata(ctx, refOf(obj), engine.Live())
-		if apierrors.IsNotFound(err) || err == nil && live.ResourceVersion != obj.GetResourceVersion() {
-			return children.ErrParentChanged
-		} else if err != nil {
-			return err
-		}
-	}
-	// The caches now know of the live version, so this does not answer for an older one.
-	if selected, err := r.client.Selected(ctx, r.parent.Ref); err != nil {
-		return err
-	} else if !selected {
-		return children.ErrParentChanged
-	}
-	return r.evaluate(ctx, existing, engine.Live())
+	return r.confirm(ctx, existing)
 }
 
-func (r *reconciler) evaluate(ctx context.Context, existing []*unstructured.Unstructured, options ...engine.ReadOption) error {
-	key, source := r.parent.Ref.Key(), &watchedSource{reconciler: r, options: options}
+// evaluate reads the inputs from the caches if confirmAfter is zero.
+func (r *reconciler) evaluate(ctx context.Context, existing []*unstructured.Unstructured, confirmAfter time.Time) error {
+	r.versions = 0
+	key, source := r.parent.Ref.Key(), &watchedSource{reconciler: r, confirmAfter: confirmAfter}
 	if slices.ContainsFunc(r.nodes, func(n *node) bool { return n.input != nil }) {
 		r.inputs.BeginRead(key)
 		defer func() {

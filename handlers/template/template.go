@@ -21,6 +21,7 @@ import (
 	"github.com/watchwright/watchwright/handlers/internal/keystate"
 	"github.com/watchwright/watchwright/handlers/internal/ondemand"
 	"github.com/watchwright/watchwright/handlers/internal/related"
+	"github.com/watchwright/watchwright/handlers/internal/scans"
 	"github.com/watchwright/watchwright/handlers/internal/watched"
 	"github.com/watchwright/watchwright/internal/redact"
 )
@@ -50,6 +51,9 @@ type handler struct {
 	notes sync.Map
 	// unsettled holds the time until which an object whose patch never settles is not patched.
 	unsettled keystate.Map[time.Time]
+	// suspicions holds the deletions that wait for one of the scans.
+	suspicions keystate.Map[suspicion]
+	scans      scans.Shared[struct{}]
 }
 
 // New builds the handler.
@@ -80,6 +84,7 @@ func (h *handler) forget(parent engine.Key) {
 	h.inputWatches.Release(parent)
 	h.notes.Delete(parent)
 	h.unsettled.Delete(parent)
+	h.suspicions.Delete(parent)
 }
 
 // Run implements [engine.Runner].
@@ -119,6 +124,8 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 			return engine.Result{RequeueAfter: conflictDelay}, nil
 		case apierrors.IsConflict(err):
 			return engine.Result{}, err // The retry reads the other writer's version.
+		case err == nil:
+			h.suspicions.Delete(key)
 		}
 		return r.report(ctx, err)
 	})

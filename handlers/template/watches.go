@@ -7,10 +7,10 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -28,8 +28,9 @@ const maxExactWatches = 50
 // object again.
 type watchedSource struct {
 	*reconciler
-	options []engine.ReadOption
-	watches []watchconfig.Watch
+	// confirmAfter, if set, is a time after which the server must have been asked for each input.
+	confirmAfter time.Time
+	watches      []watchconfig.Watch
 }
 
 func (s *watchedSource) describe(ctx context.Context, kind schema.GroupVersionKind) (engine.Resource, error) {
@@ -56,32 +57,18 @@ func (s *watchedSource) list(ctx context.Context, in *input, selection related.S
 	if s.watches = append(s.watches, w); err == nil {
 		err = s.inputWatches.Await(ctx, w)
 	}
+	var options []engine.ReadOption
+	switch {
+	case err != nil, s.confirmAfter.IsZero():
+	case in.annotations != nil:
+		err = s.catchUp(ctx, selection.Query(), s.confirmAfter)
+	default:
+		options = append(options, engine.Live())
+	}
 	if err != nil {
 		return func(yield func(json.RawMessage, error) bool) { yield(nil, err) }
 	}
-	if in.annotations != nil && len(s.options) > 0 {
-		return s.listByMetadata(ctx, selection.Query())
-	}
-	return s.client.List(ctx, selection.Query(), s.options...)
-}
-
-// listByMetadata fetches only the matches whole. The server cannot select by annotations, and would send every object.
-func (s *watchedSource) listByMetadata(ctx context.Context, q engine.Query) iter.Seq2[json.RawMessage, error] {
-	return func(yield func(json.RawMessage, error) bool) {
-		for meta, err := range s.client.ListMetadata(ctx, q, s.options...) {
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			one := q
-			one.Namespace, one.FieldSelector = meta.Namespace, "metadata.name="+fields.EscapeValue(meta.Name)
-			for data, err := range s.client.List(ctx, one, s.options...) {
-				if !yield(data, err) {
-					return
-				}
-			}
-		}
-	}
+	return s.client.List(ctx, selection.Query(), options...)
 }
 
 // candidate is a watch that can serve an input. It is not started while the handler has limit or more.
@@ -140,5 +127,6 @@ func (h *handler) sharedWatch(in *input, selection related.Selection, resource e
 }
 
 func (s *watchedSource) saw(obj *unstructured.Unstructured) {
+	s.noteVersion(obj)
 	s.inputs.AddObject(s.parent.Ref.Key(), keyOf(obj), &metav1.ObjectMeta{ResourceVersion: obj.GetResourceVersion(), Labels: obj.GetLabels(), Annotations: obj.GetAnnotations()})
 }
