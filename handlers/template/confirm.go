@@ -52,10 +52,10 @@ func (r *reconciler) confirm(ctx context.Context, existing []*unstructured.Unstr
 	return r.evaluate(ctx, existing, since)
 }
 
-// suspect returns the time after which a read from the server confirms r.latest. If that takes a scan, it first lets the other
+// suspect returns the time after which a read from the server confirms r.latest. If that takes a shared scan, it first lets the other
 // objects have their turn, so that one scan serves all those that the same event has reached.
 func (r *reconciler) suspect(current []*unstructured.Unstructured) (since time.Time, proceed bool) {
-	if !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.input != nil && n.input.annotations != nil }) {
+	if !slices.ContainsFunc(r.nodes, (*node).sharesScans) {
 		return time.Now(), true
 	}
 	for _, obj := range current {
@@ -68,6 +68,11 @@ func (r *reconciler) suspect(current []*unstructured.Unstructured) (since time.T
 		r.suspicions.Set(key, uid, known)
 	}
 	return known.since, waited
+}
+
+// sharesScans reports whether many objects need the same scan to confirm this node.
+func (n *node) sharesScans() bool {
+	return n.input != nil && n.input.annotations != nil && (n.input.selector == nil || n.input.selector.isLiteral())
 }
 
 // noteVersion adds an object to r.versions. The order does not matter.
