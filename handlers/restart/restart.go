@@ -127,7 +127,7 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 		return engine.Result{}, err
 	}
 	if w == nil {
-		h.users.set(key, nil)
+		h.users.set(key, nil, rules{})
 		h.turns.Delete(key)
 		h.Client.SetBlocked(key, engine.Blocked{})
 		return engine.Result{}, nil
@@ -136,7 +136,7 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 		return engine.Result{}, err
 	}
 	p := h.newPass(server{h}, w, time.Now(), h.delay)
-	h.users.set(key, p.interests()) // Before any read, so that no change is missed.
+	h.users.set(key, p.interests(), p.rules) // Before any read, so that no change is missed.
 	wait, err := p.reconcile(ctx)
 	if p.record == nil || p.record.Change == nil {
 		h.turns.Delete(key)

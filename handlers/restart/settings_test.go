@@ -71,3 +71,20 @@ func TestAStampThatKeepsBeingRemovedIsSetLessAndLessOften(t *testing.T) {
 	s.wantRollouts(1)
 	WantText(t, s.Events(), "again, because an edit undid the rollout")
 }
+
+func TestAPatternHearsOnlyOfTheSourcesThatItMatches(t *testing.T) {
+	t.Parallel()
+	s := newScenario(t)
+	s.Apply(manifest("Deployment", "app", "annotations: {configmap.reloader.stakater.com/reload: 'app-.*'}", "replicas: 0", "containers: [{name: app, image: one}]"))
+	s.run()
+	s.quiet()
+	before := s.Passes()
+	s.Apply(ConfigMap("other", "one"))
+	s.quiet()
+	cluster.Must(t, Equal("reconciles for another source", s.Passes()-before, 0))
+
+	s.Apply(ConfigMap("app-new", "one"))
+	s.quiet()
+	s.Apply(ConfigMap("app-new", "two"))
+	s.Await("Deployment app", stamped)
+}

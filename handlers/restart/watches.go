@@ -63,21 +63,26 @@ func (h *handler) awaitWatches(ctx context.Context) error {
 	return nil
 }
 
-// userIndex leads from a source to the workloads that it concerns. A source with no name stands for all of its kind in the
-// namespace. It is safe for concurrent use.
+// userIndex leads from a source to the workloads that it concerns. A source with no name stands for those of its kind in the
+// namespace that the workload's patterns match. It is safe for concurrent use.
 type userIndex struct {
 	mu             sync.Mutex
 	users, sources map[engine.Key][]engine.Key
+	// withPatterns holds the rules of the workloads that have such a source.
+	withPatterns map[engine.Key]map[string]kindRules
 }
 
-func (x *userIndex) set(workload engine.Key, sources []engine.Key) {
+func (x *userIndex) set(workload engine.Key, sources []engine.Key, r rules) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	if x.users == nil {
+		x.users, x.sources, x.withPatterns = map[engine.Key][]engine.Key{}, map[engine.Key][]engine.Key{}, map[engine.Key]map[string]kindRules{}
+	}
+	if delete(x.withPatterns, workload); slices.ContainsFunc(sources, func(source engine.Key) bool { return source.Name == "" }) {
+		x.withPatterns[workload] = r.byKind
+	}
 	if slices.Equal(x.sources[workload], sources) {
 		return
-	}
-	if x.users == nil {
-		x.users, x.sources = map[engine.Key][]engine.Key{}, map[engine.Key][]engine.Key{}
 	}
 	for _, source := range x.sources[workload] {
 		if x.users[source] = slices.DeleteFunc(x.users[source], func(k engine.Key) bool { return k == workload }); len(x.users[source]) == 0 {
@@ -95,7 +100,13 @@ func (x *userIndex) set(workload engine.Key, sources []engine.Key) {
 func (x *userIndex) of(_ context.Context, source engine.Key) ([]engine.Key, error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return slices.Concat(x.users[source], x.users[engine.Key{Kind: source.Kind, Namespace: source.Namespace}]), nil
+	users := slices.Clone(x.users[source])
+	for _, workload := range x.users[engine.Key{Kind: source.Kind, Namespace: source.Namespace}] {
+		if x.withPatterns[workload][source.Kind].named(source.Name) {
+			users = append(users, workload)
+		}
+	}
+	return users, nil
 }
 
 func (x *userIndex) workloads() []engine.Key {
