@@ -22,6 +22,7 @@ type readOptions struct {
 	cache.ReadOptions
 	fields      []string
 	subresource string
+	names       func(string) bool
 }
 
 // Live asks the server, whatever is cached.
@@ -36,6 +37,9 @@ func TrustMiss() ReadOption { return func(o *readOptions) { o.TrustMiss = true }
 func Fields(paths ...string) ReadOption {
 	return func(o *readOptions) { o.fields = append(o.fields, paths...) }
 }
+
+// Names makes a list pass over the objects whose names do not match, without decoding them.
+func Names(match func(name string) bool) ReadOption { return func(o *readOptions) { o.names = match } }
 
 // Subresource reads a subresource of the object, such as "scale", from the server.
 func Subresource(name string) ReadOption { return func(o *readOptions) { o.subresource = name } }
@@ -167,7 +171,12 @@ func (c *Client) each(ctx context.Context, q Query, opts []ReadOption, metadataO
 	}
 	resource, err := c.conn.Kinds.Resolve(ctx, q.Kind)
 	if err == nil {
-		_, err = c.conn.Reader(resource).Each(ctx, query, o.ReadOptions, visit)
+		_, err = c.conn.Reader(resource).Each(ctx, query, o.ReadOptions, func(found cache.Found) error {
+			if o.names != nil && !o.names(found.Name()) {
+				return nil
+			}
+			return visit(found)
+		})
 	}
 	return err
 }

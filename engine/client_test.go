@@ -102,6 +102,16 @@ func TestListUsesOnlyACacheThatCoversTheQuery(t *testing.T) {
 		if got, requests := strings.Join(names, " "), r.proxy.Count(cluster.On("list", "configmaps")); got != tc.want || requests != tc.requests {
 			t.Errorf("%q gave %q in %d requests, want %q in %d", tc.selector, got, requests, tc.want, tc.requests)
 		}
+
+		names = nil
+		onlyB := engine.Names(func(name string) bool { return name == "b" })
+		for meta, err := range r.client().ListMetadata(t.Context(), engine.Query{Kind: configMaps, Namespace: r.namespace, LabelSelector: tc.selector}, onlyB) {
+			cluster.Must(t, err)
+			names = append(names, meta.Name)
+		}
+		if want := slices.DeleteFunc(strings.Fields(tc.want), func(name string) bool { return name != "b" }); !slices.Equal(names, want) {
+			t.Errorf("%q with Names gave %q, want %q", tc.selector, names, want)
+		}
 	}
 }
 

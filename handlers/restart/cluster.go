@@ -17,7 +17,7 @@ import (
 type cluster interface {
 	// metadata returns nil if there is no such object. It and eachMetadata send no request.
 	metadata(ctx context.Context, ref engine.Ref) (*metav1.ObjectMeta, error)
-	eachMetadata(ctx context.Context, q engine.Query, visit func(*metav1.ObjectMeta)) error
+	eachMetadata(ctx context.Context, q engine.Query, named func(string) bool, visit func(*metav1.ObjectMeta)) error
 	get(ctx context.Context, ref engine.Ref, into any) (found bool, err error)
 	eachPod(ctx context.Context, q engine.Query, visit func(*corev1.Pod)) error
 	// deleting asks the server whether a workload is being deleted, or is gone.
@@ -53,8 +53,8 @@ func (s server) metadata(ctx context.Context, ref engine.Ref) (*metav1.ObjectMet
 	return meta, engine.IgnoreNotFound(err)
 }
 
-func (s server) eachMetadata(ctx context.Context, q engine.Query, visit func(*metav1.ObjectMeta)) error {
-	return visitAll(s.Client.ListMetadata(ctx, q), visit)
+func (s server) eachMetadata(ctx context.Context, q engine.Query, named func(string) bool, visit func(*metav1.ObjectMeta)) error {
+	return visitAll(s.Client.ListMetadata(ctx, q, engine.Names(named)), visit)
 }
 
 func (s server) get(ctx context.Context, ref engine.Ref, into any) (bool, error) {

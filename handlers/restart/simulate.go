@@ -59,8 +59,12 @@ func (c simulated) metadata(ctx context.Context, ref engine.Ref) (*metav1.Object
 	return &obj.ObjectMeta, nil
 }
 
-func (c simulated) eachMetadata(ctx context.Context, q engine.Query, visit func(*metav1.ObjectMeta)) error {
-	return eachAs(ctx, c, q, func(obj *metav1.PartialObjectMetadata) { visit(&obj.ObjectMeta) })
+func (c simulated) eachMetadata(ctx context.Context, q engine.Query, named func(string) bool, visit func(*metav1.ObjectMeta)) error {
+	return eachAs(ctx, c, q, func(obj *metav1.PartialObjectMetadata) {
+		if named(obj.Name) {
+			visit(&obj.ObjectMeta)
+		}
+	})
 }
 
 func (c simulated) get(_ context.Context, ref engine.Ref, into any) (bool, error) {

@@ -73,7 +73,7 @@ func (p *pass) matchPatterns(ctx context.Context) error {
 		if len(k.patterns) == 0 {
 			continue
 		}
-		err := p.cluster.eachMetadata(ctx, engine.Query{Kind: kind, Namespace: p.Namespace}, func(meta *metav1.ObjectMeta) {
+		err := p.cluster.eachMetadata(ctx, engine.Query{Kind: kind, Namespace: p.Namespace}, k.named, func(meta *metav1.ObjectMeta) {
 			if k.follows(meta.Name, meta.Annotations, false) {
 				p.useWhole(kind.Kind, meta.Name)
 			}

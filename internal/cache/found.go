@@ -20,6 +20,15 @@ type Found struct {
 	Reply runtime.Object
 }
 
+// Name returns the object's name, and decodes nothing.
+func (f Found) Name() string {
+	if f.Reply == nil {
+		return f.entry.Name()
+	}
+	_, name, _, _ := rawjson.Identity(f.Reply)
+	return name
+}
+
 // Metadata returns the object's metadata.
 func (f Found) Metadata() (*metav1.ObjectMeta, error) {
 	if f.Reply == nil {

@@ -36,6 +36,8 @@ type round struct {
 	began time.Time
 	// last is the latest record that one of them has set aside.
 	last *pending
+	// draft saves an allocation for each cache.
+	draft pending
 }
 
 func newRound() *round { return &round{began: time.Now()} }
@@ -60,10 +62,10 @@ func (i *Informer) note(in *round, name types.NamespacedName, change func(p *pen
 	if r == nil || i.onlyName != "" && i.onlyName != name.Name {
 		return
 	}
-	p, _ := i.freshness.recall(name)
-	if entry := i.store.Get(name.Namespace, name.Name); change(&p, r, entry) {
-		p.noted = in.began
-		in.last = i.freshness.keep(name, p, entry, in.last)
+	in.draft, _ = i.freshness.recall(name)
+	if entry := i.store.Get(name.Namespace, name.Name); change(&in.draft, r, entry) {
+		in.draft.noted = in.began
+		in.last = i.freshness.keep(name, in.draft, entry, in.last)
 	}
 }
 
