@@ -76,18 +76,12 @@ func TestAChainSurvivesACrashAndLeavesATakenNameAlone(t *testing.T) {
 	}
 }
 
-var inputChoices = map[string]string{"name": "names: ['${object.metadata.name}']", "selector": "labelSelector: {app: '${object.metadata.name}'}"}
-
-func copyingSpec(inputChoice string) string {
-	return templateSpec(`
-inputs: {source: {apiVersion: v1, kind: ConfigMap, ` + inputChoice + `}}
-children: {c: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "${object.metadata.name}-copy"}, data: "${inputs.source[0].data}"}}}`)
-}
-
 // BenchmarkRenderFiles renders objects that each have an input and a child of one kind.
 func BenchmarkRenderFiles(b *testing.B) {
-	for input, choice := range inputChoices {
-		spec, err := watchconfig.Parse([]byte(testengine.Spec(strings.ReplaceAll(copyingSpec(choice), "NS", "default"))))
+	for input, choice := range map[string]string{"name": "names: ['${object.metadata.name}']", "selector": "labelSelector: {app: '${object.metadata.name}'}"} {
+		spec, err := watchconfig.Parse([]byte(testengine.Spec(strings.ReplaceAll(templateSpec(`
+inputs: {source: {apiVersion: v1, kind: ConfigMap, `+choice+`}}
+children: {c: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: "${object.metadata.name}-copy"}, data: "${inputs.source[0].data}"}}}`), "NS", "default"))))
 		cluster.Must(b, err)
 		for _, size := range []int{500, 5000} {
 			b.Run(fmt.Sprint(input, "/", size), func(b *testing.B) {
@@ -104,34 +98,6 @@ func BenchmarkRenderFiles(b *testing.B) {
 					if err != nil || len(changes) != size/2 || changes[0].Action != template.Create {
 						b.Fatalf("%d changes, from %+v: %v", len(changes), changes[:min(1, len(changes))], err)
 					}
-				}
-				b.ReportMetric((cpuTime()-start).Seconds()/float64(b.N), "cpu-s/op")
-			})
-		}
-	}
-}
-
-// BenchmarkInputs changes the input of every object. Each has one of its own, of the same kind as its child.
-func BenchmarkInputs(b *testing.B) {
-	for input, choice := range inputChoices {
-		for _, size := range []int{100, 1000} {
-			b.Run(fmt.Sprint(input, "/", size), func(b *testing.B) {
-				r := NewScenario(b)
-				applyAll := func(object func(name string) string) {
-					for i := range size {
-						r.Apply(object(fmt.Sprint("o", i)))
-					}
-				}
-				change := func(value string) {
-					applyAll(func(name string) string { return ConfigMap(name+", labels: {app: "+name+"}", value) })
-					r.Await(fmt.Sprint("ConfigMap o", size-1, "-copy"), Has(value, "data", "k"))
-				}
-				applyAll(func(name string) string { return thingWith(name, "{}") })
-				r.Run(copyingSpec(choice), r.Cluster.Config)
-				change("first")
-				start := cpuTime()
-				for i := 0; b.Loop(); i++ {
-					change(fmt.Sprint("v", i))
 				}
 				b.ReportMetric((cpuTime()-start).Seconds()/float64(b.N), "cpu-s/op")
 			})

@@ -2,15 +2,10 @@ package template_test
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"reflect"
-	"strings"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 
 	. "github.com/watchwright/watchwright/test/childrentest"
 	"github.com/watchwright/watchwright/test/cluster"
@@ -100,49 +95,4 @@ func TestARollingUpdateHeedsWhatHappensDuringAStep(t *testing.T) {
 			r.Untouched(c4, c5)
 		})
 	}
-}
-
-// BenchmarkRollingUpdate changes every child of one parent, one at a time. The CPU is that of the engine, the test's proxy and the
-// children's controller.
-func BenchmarkRollingUpdate(b *testing.B) {
-	withStatus := strings.NewReplacer("v1, kind: ConfigMap", "children.test/v1, kind: Bare")
-	for name, check := range map[string]string{"unchecked": "", "readyWhen": notBroken, "waiting": "readyWhen: self.status.k == self.data.k"} {
-		for _, size := range []int{20, 200} {
-			b.Run(fmt.Sprint(name, "/", size), func(b *testing.B) {
-				r, kind, config := NewScenario(b), "ConfigMap", rollingSpec(size, check)
-				if name == "waiting" {
-					kind, config = "Bare", withStatus.Replace(config)
-					echoInStatus(r)
-				}
-				r.Run(templateSpec(config), r.Cluster.Config)
-				roll := func(value string) {
-					r.Apply(thingWith("a", "{k: "+value+"}"))
-					r.Await(fmt.Sprint(kind, " c", size-1), Has(value, "data", "k"))
-				}
-				roll("first")
-				r.Settle()
-				start := cpuTime()
-				for i := 0; b.Loop(); i++ {
-					roll(fmt.Sprint("v", i))
-				}
-				b.ReportMetric((cpuTime()-start).Seconds()/float64(b.N), "cpu-s/op")
-			})
-		}
-	}
-}
-
-// echoInStatus runs a controller that copies the data of each Bare to its status.
-func echoInStatus(r *Scenario) {
-	client, _ := r.Locate("Bare")
-	events, err := client.Watch(r.T.Context(), metav1.ListOptions{})
-	cluster.Must(r.T, err)
-	go func() {
-		for event := range events.ResultChan() {
-			if obj, ok := event.Object.(*unstructured.Unstructured); ok && !reflect.DeepEqual(obj.Object["data"], obj.Object["status"]) {
-				patch, _ := json.Marshal(map[string]any{"status": obj.Object["data"]})
-				// After a failure the rollout stops, which the caller reports.
-				_, _ = client.Patch(r.T.Context(), obj.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
-			}
-		}
-	}()
 }

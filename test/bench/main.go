@@ -52,6 +52,7 @@ var scenarios = []scenario{
 	{"teams", nil, teams},
 	{"crcache", []cluster.Manifests{cluster.JobSetCRDs}, operatorCache},
 	{"secrets", nil, secretsOnDisk},
+	{"handler-growth", nil, handlerGrowth},
 	{"pod-growth", nil, podGrowth},
 	{"job-growth", cluster.Trainer, jobGrowth},
 }
@@ -59,7 +60,7 @@ var scenarios = []scenario{
 func main() {
 	log.SetFlags(log.Ltime)
 	var s settings
-	names := flag.String("scenarios", "neighbours,pods,custom,job-speed,job-memory,hook,chain,recipes,restart,teams,crcache,secrets", "what to run; pod-growth and job-growth also exist")
+	names := flag.String("scenarios", "neighbours,pods,custom,job-speed,job-memory,hook,chain,recipes,restart,teams,crcache,secrets,handler-growth", "what to run; pod-growth and job-growth also exist")
 	page := flag.String("page", cluster.Path("docs", "benchmarks.md"), "the page to update after a full-scale run with peers; empty for none")
 	flag.Float64Var(&s.scale, "scale", 1, "multiplies every number of objects")
 	flag.IntVar(&s.growth, "growth", 10, "how many times larger the second run of a growth scenario is")
