@@ -244,7 +244,8 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 		return false, nil
 	}
 	outdated := s.owner.outdated(c, live)
-	if s.noteBehind(c, outdated && c.hold); outdated && !c.hold {
+	s.noteBehind(c, outdated && c.hold)
+	if outdated && !c.hold {
 		if replaced, gone, err := s.replace(ctx, c, live); replaced || err != nil {
 			return gone, err
 		}
@@ -255,7 +256,8 @@ func (s *syncer) syncExisting(ctx context.Context, c *child, live *unstructured.
 	if live, err = s.api.restoreMarks(ctx, c, live); err != nil {
 		return false, err
 	}
-	if s.recordSynced(c, live, outdated && c.hold); c.following != nil && !c.hold && c.next(live) && !engine.Superseded(ctx) {
+	s.recordSynced(c, live, outdated && c.hold)
+	if c.following != nil && !c.hold && c.next(live) && !engine.Superseded(ctx) {
 		c.following.hold = false
 	}
 	return false, nil

@@ -12,7 +12,7 @@ import (
 // verifiedChild is a child whose ownership this process has checked.
 type verifiedChild struct {
 	entry
-	// resourceVersion, if set, is a version to which the wish left nothing to do. behind says that only a hold kept it from an update.
+	// resourceVersion, if set, is a version that has been synced with the wish. behind says that it is outdated, and on hold.
 	resourceVersion string
 	wish            wish
 	behind          bool
@@ -25,8 +25,9 @@ type wish struct {
 	// desired is the digest of the desired object.
 	desired  string
 	strategy UpdateStrategy
+	hold     bool
 	// sensitive says that errors must not quote the object.
-	hold, sensitive bool
+	sensitive bool
 }
 
 // describes reports whether this is the record of that very version of the child.

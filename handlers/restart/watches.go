@@ -78,7 +78,8 @@ func (x *userIndex) set(workload engine.Key, sources []engine.Key, r rules) {
 	if x.users == nil {
 		x.users, x.sources, x.withPatterns = map[engine.Key][]engine.Key{}, map[engine.Key][]engine.Key{}, map[engine.Key]map[string]kindRules{}
 	}
-	if delete(x.withPatterns, workload); slices.ContainsFunc(sources, func(source engine.Key) bool { return source.Name == "" }) {
+	delete(x.withPatterns, workload)
+	if slices.ContainsFunc(sources, func(source engine.Key) bool { return source.Name == "" }) {
 		x.withPatterns[workload] = r.byKind
 	}
 	if slices.Equal(x.sources[workload], sources) {

@@ -14,11 +14,11 @@ import (
 )
 
 // scanLifetime is how long a scan for an annotationSelector may confirm the deletions of other objects.
-const scanLifetime = 5 * time.Second
+const scanLifetime = time.Second
 
 // suspicion says since when the caches have called for a deletion.
 type suspicion struct {
-	// versions is a hash of the resourceVersions on which that rests.
+	// versions is the hash of the objects on which that rests.
 	versions uint64
 	since    time.Time
 }
@@ -31,9 +31,13 @@ func (r *reconciler) confirm(ctx context.Context, existing []*unstructured.Unstr
 			current = append(current, live)
 		}
 	}
-	since, proceed := r.suspect(current)
-	if !proceed {
-		return children.ErrParentChanged // That brings another reconcile shortly, and no report.
+	var known suspicion
+	if r.sharesScans() {
+		var waited bool
+		if known, waited = r.suspect(r.inputVersions + versionsOf(current...)); !waited {
+			// Another reconcile follows shortly. By then one scan can serve all the objects that the same event has reached.
+			return children.ErrParentChanged
+		}
 	}
 	for _, obj := range current {
 		live, err := r.client.GetMetadata(ctx, refOf(obj), engine.Live())
@@ -49,42 +53,46 @@ func (r *reconciler) confirm(ctx context.Context, existing []*unstructured.Unstr
 	} else if !selected {
 		return children.ErrParentChanged
 	}
-	return r.evaluate(ctx, existing, since)
+	if r.sharesScans() {
+		err := r.evaluate(ctx, existing, func() time.Time { return known.since })
+		if err != nil || r.inputVersions+versionsOf(current...) == known.versions {
+			return err
+		}
+		// An input has changed unnoticed, and may refer to an object that is newer than the shared scan.
+	}
+	return r.evaluate(ctx, existing, time.Now)
 }
 
-// suspect returns the time after which a read from the server confirms r.latest. If that takes a shared scan, it first lets the other
-// objects have their turn, so that one scan serves all those that the same event has reached.
-func (r *reconciler) suspect(current []*unstructured.Unstructured) (since time.Time, proceed bool) {
-	if !slices.ContainsFunc(r.nodes, (*node).sharesScans) {
-		return time.Now(), true
-	}
-	for _, obj := range current {
-		r.noteVersion(obj)
-	}
+// suspect notes that these versions call for a deletion. waited says that the object's last reconcile called for one too.
+func (r *reconciler) suspect(versions uint64) (known suspicion, waited bool) {
 	key, uid := r.parent.Ref.Key(), r.parent.Object.GetUID()
-	known, waited := r.suspicions.Get(key, uid)
-	if !waited || known.versions != r.versions {
-		known = suspicion{r.versions, time.Now()}
+	if known, waited = r.suspicions.Get(key, uid); !waited || known.versions != versions {
+		known = suspicion{versions, time.Now()}
 		r.suspicions.Set(key, uid, known)
 	}
-	return known.since, waited
+	return known, waited
 }
 
-// sharesScans reports whether many objects need the same scan to confirm this node.
-func (n *node) sharesScans() bool {
-	return n.input != nil && n.input.annotations != nil && (n.input.selector == nil || n.input.selector.isLiteral())
-}
-
-// noteVersion adds an object to r.versions. The order does not matter.
-func (r *reconciler) noteVersion(obj *unstructured.Unstructured) {
-	r.versions += maphash.Comparable(versionSeed, [2]string{string(obj.GetUID()), obj.GetResourceVersion()})
+// sharesScans reports whether many objects need the same scan to confirm an input.
+func (p *program) sharesScans() bool {
+	return slices.ContainsFunc(p.nodes, func(n *node) bool {
+		return n.input != nil && n.input.annotations != nil && (n.input.selector == nil || n.input.selector.isLiteral())
+	})
 }
 
 var versionSeed = maphash.MakeSeed()
 
-// catchUp reads the metadata of all that a query could select, unless that has been done since a given time. The server cannot
+// versionsOf hashes the resourceVersions of objects. Such hashes can be added, in any order.
+func versionsOf(objects ...*unstructured.Unstructured) (sum uint64) {
+	for _, obj := range objects {
+		sum += maphash.Comparable(versionSeed, [2]string{string(obj.GetUID()), obj.GetResourceVersion()})
+	}
+	return sum
+}
+
+// scan reads the metadata of all that a query could select, unless that has been done since a given time. The server cannot
 // select by annotations, and would otherwise send every object whole. No later read from a cache gives anything older.
-func (h *handler) catchUp(ctx context.Context, q engine.Query, since time.Time) error {
+func (h *handler) scan(ctx context.Context, q engine.Query, since time.Time) error {
 	_, err := h.scans.Since(q, since, scanLifetime, func() (_ struct{}, err error) {
 		for _, err = range h.client.ListMetadata(ctx, q, engine.Live()) {
 			if err != nil {

@@ -33,8 +33,8 @@ type reconciler struct {
 	// latest is the result of the last evaluation, and outcome that of the last sync.
 	latest  *result
 	outcome children.Outcome
-	// versions is a hash of the inputs that the last evaluation read.
-	versions uint64
+	// inputVersions is the hash of the inputs that the last evaluation read.
+	inputVersions uint64
 	// rollout says how far the last plan takes the rolling updates.
 	rollout rollout.Progress
 }
@@ -61,7 +61,7 @@ func (r *reconciler) run(ctx context.Context) error {
 				r.unsettled.Set(r.parent.Ref.Key(), r.parent.Object.GetUID(), time.Now().Add(unsettledPause))
 				return r.giveUp(ctx, limitError{errUnsettled})
 			}
-		case r.outcome.Changed && r.rolls() && engine.Superseded(ctx):
+		case r.outcome.Changed && !r.rollout.Done() && engine.Superseded(ctx):
 			return err // The object may have been paused or changed back, and a rollout must not outrun that.
 		case r.outcome.Changed && (r.readsChildren || r.rolls()):
 			// Each child may have to be deleted and then created before the next can start.
@@ -101,21 +101,22 @@ func (p *program) rolls() bool {
 func (r *reconciler) decide(ctx context.Context) error {
 	existing, err := r.parent.Children(ctx, r.childKinds...)
 	if err == nil {
-		err = r.evaluate(ctx, existing, time.Time{})
+		err = r.evaluate(ctx, existing, nil)
 	}
 	if err != nil {
 		return err
 	}
 	wouldDelete := func(live *unstructured.Unstructured) bool { return r.parent.WouldDelete(live, r.planOptions()) }
 	if r.latest.unknown || !r.expires() && !slices.ContainsFunc(r.latest.undesired(existing), wouldDelete) {
+		r.suspicions.Delete(r.parent.Ref.Key())
 		return nil
 	}
 	return r.confirm(ctx, existing)
 }
 
-// evaluate reads the inputs from the caches if confirmAfter is zero.
-func (r *reconciler) evaluate(ctx context.Context, existing []*unstructured.Unstructured, confirmAfter time.Time) error {
-	r.versions = 0
+// evaluate reads the inputs from the caches if confirmAfter is nil.
+func (r *reconciler) evaluate(ctx context.Context, existing []*unstructured.Unstructured, confirmAfter func() time.Time) error {
+	r.inputVersions = 0
 	key, source := r.parent.Ref.Key(), &watchedSource{reconciler: r, confirmAfter: confirmAfter}
 	if slices.ContainsFunc(r.nodes, func(n *node) bool { return n.input != nil }) {
 		r.inputs.BeginRead(key)

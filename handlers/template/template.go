@@ -51,7 +51,7 @@ type handler struct {
 	notes sync.Map
 	// unsettled holds the time until which an object whose patch never settles is not patched.
 	unsettled keystate.Map[time.Time]
-	// suspicions holds the deletions that wait for one of the scans.
+	// suspicions holds the objects whose last evaluation called for a deletion, if one of the scans has to confirm that.
 	suspicions keystate.Map[suspicion]
 	scans      scans.Shared[struct{}]
 }
@@ -124,8 +124,6 @@ func (h *handler) Handle(ctx context.Context, key engine.Key) (engine.Result, er
 			return engine.Result{RequeueAfter: conflictDelay}, nil
 		case apierrors.IsConflict(err):
 			return engine.Result{}, err // The retry reads the other writer's version.
-		case err == nil:
-			h.suspicions.Delete(key)
 		}
 		return r.report(ctx, err)
 	})

@@ -28,8 +28,8 @@ const maxExactWatches = 50
 // object again.
 type watchedSource struct {
 	*reconciler
-	// confirmAfter, if set, is a time after which the server must have been asked for each input.
-	confirmAfter time.Time
+	// confirmAfter, if set, gives the time after which the server must have been asked for an input.
+	confirmAfter func() time.Time
 	watches      []watchconfig.Watch
 }
 
@@ -59,9 +59,9 @@ func (s *watchedSource) list(ctx context.Context, in *input, selection related.S
 	}
 	var options []engine.ReadOption
 	switch {
-	case err != nil, s.confirmAfter.IsZero():
+	case err != nil, s.confirmAfter == nil:
 	case in.annotations != nil:
-		err = s.catchUp(ctx, selection.Query(), s.confirmAfter)
+		err = s.scan(ctx, selection.Query(), s.confirmAfter())
 	default:
 		options = append(options, engine.Live())
 	}
@@ -127,6 +127,6 @@ func (h *handler) sharedWatch(in *input, selection related.Selection, resource e
 }
 
 func (s *watchedSource) saw(obj *unstructured.Unstructured) {
-	s.noteVersion(obj)
+	s.inputVersions += versionsOf(obj)
 	s.inputs.AddObject(s.parent.Ref.Key(), keyOf(obj), &metav1.ObjectMeta{ResourceVersion: obj.GetResourceVersion(), Labels: obj.GetLabels(), Annotations: obj.GetAnnotations()})
 }

@@ -22,8 +22,9 @@ const (
 // informer's mu guards it. TestNoReadGoesBackInTime states the rules.
 type freshness struct {
 	pending map[types.NamespacedName]pending
-	// aside holds them for the names that the cache lacks, and expects no event for. They matter only if an earlier state is still on
-	// its way, so a list passes over them. Most stay until the next bookmark, and so the caches of a kind share them. They are never edited.
+	// aside takes the place of pending for the names that the cache lacks, and expects no event for. Those matter only if an earlier
+	// state is still on its way, so a list passes over them. Most stay until the next bookmark, so the caches of a kind share the
+	// records, and never edit them.
 	aside map[types.NamespacedName]*pending
 	// moved is closed when the cache may have caught up with a pending observation.
 	moved chan struct{}
@@ -40,24 +41,25 @@ func (f *freshness) recall(name types.NamespacedName) (p pending, ok bool) {
 	return p, ok
 }
 
-// keep stores what is known of a name, under which the cache holds entry (or nil). If that goes aside, it returns the stored
-// record, which is like if the two are equal.
-func (f *freshness) keep(name types.NamespacedName, p pending, entry *store.Entry, like *pending) *pending {
-	if f.remove(name); p.visible || entry != nil {
+// keep stores what is known of a name, under which the cache holds entry (or nil). If that goes aside and equals shared, it uses that
+// record. It returns the record for the next cache to share.
+func (f *freshness) keep(name types.NamespacedName, p pending, entry *store.Entry, shared *pending) *pending {
+	f.remove(name)
+	if p.visible || entry != nil {
 		if f.pending == nil {
 			f.pending = map[types.NamespacedName]pending{}
 		}
 		f.pending[name] = p
-		return like
+		return shared
 	}
-	if record := new(p); !reflect.DeepEqual(record, like) {
-		like = record
+	if record := new(p); !reflect.DeepEqual(record, shared) {
+		shared = record
 	}
 	if f.aside == nil {
 		f.aside = map[types.NamespacedName]*pending{}
 	}
-	f.aside[name] = like
-	return like
+	f.aside[name] = shared
+	return shared
 }
 
 func (f *freshness) remove(name types.NamespacedName) {

@@ -74,3 +74,16 @@ func TestCachesShareTheRecordOfAWriteThatTheyDoNotSelect(t *testing.T) {
 		t.Errorf("after a bookmark in the first, they hold %+v and %+v", a, c)
 	}
 }
+
+func TestALiveListDeniesWhatAFirstListMayStillBring(t *testing.T) {
+	kind, pool := modelResource.Kind, &Pool{}
+	i := pool.newInformer(Scope{Kind: kind, Fields: "type=a"})
+	i.reflectors[""] = &reflector{informer: i}
+	pool.shelves.add(i)
+	seen := Observation{Namespace: "ns", Name: "x", UID: "u", Version: "2", Labels: labels.Set{}}
+	i.expectSeen(newRound(), seen, sighting{})
+	pool.beginLiveRead(kind, "", Query{Labels: labels.Everything()}).complete("3")
+	if p, _ := i.freshness.recall(nameOf(seen)); !p.denies(seen) {
+		t.Errorf("the cache knows only %+v", p)
+	}
+}

@@ -59,15 +59,34 @@ func (i *Informer) known(name string, q Query) map[types.NamespacedName]types.UI
 		}
 		return uids
 	}
-	for _, entry := range i.matching(q) {
+	// A label index pays off only in a cache that could answer such queries.
+	for _, entry := range i.matching(q, covers(i.labels, q.Labels)) {
 		uids[types.NamespacedName{Namespace: entry.Namespace(), Name: entry.Name()}] = entry.UID()
 	}
+	expect := func(key types.NamespacedName, state Observation) {
+		if state.Name != "" && q.inNamespace(key.Namespace) && (state.Labels == nil || q.Labels.Matches(state.Labels)) {
+			uids[key] = state.UID
+		}
+	}
 	for key, p := range i.freshness.pending {
-		if p.Name != "" && q.inNamespace(key.Namespace) && (p.Labels == nil || q.Labels.Matches(p.Labels)) {
-			uids[key] = p.UID
+		expect(key, p.Observation)
+	}
+	if len(i.freshness.aside) > 0 && i.awaitsFirstList() { // That may bring any of them.
+		for key, p := range i.freshness.aside {
+			expect(key, p.Observation)
 		}
 	}
 	return uids
+}
+
+// awaitsFirstList needs the caller to hold i.mu.
+func (i *Informer) awaitsFirstList() bool {
+	for _, r := range i.reflectors {
+		if !r.listed {
+			return true
+		}
+	}
+	return false
 }
 
 // found records an object of the reply.

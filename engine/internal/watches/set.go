@@ -173,7 +173,8 @@ func (s *Set) put(d Definition) {
 	}
 	for _, handler := range d.Handlers {
 		if f := (feed{handler, d.OnDemand}); !slices.Contains(e.feeds, f) {
-			if e.feeds = append(e.feeds, f); s.byHandler[f] == nil {
+			e.feeds = append(e.feeds, f)
+			if s.byHandler[f] == nil {
 				s.byHandler[f] = sets.New[*entry]()
 			}
 			s.byHandler[f].Insert(e)

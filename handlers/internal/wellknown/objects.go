@@ -20,7 +20,8 @@ func WithoutInventory(parent *unstructured.Unstructured) *unstructured.Unstructu
 		return parent
 	}
 	object, metadata := maps.Clone(parent.Object), maps.Clone(metadata)
-	if object["metadata"], metadata["annotations"] = metadata, annotations; len(annotations) == 0 {
+	object["metadata"], metadata["annotations"] = metadata, annotations
+	if len(annotations) == 0 {
 		delete(metadata, "annotations")
 	}
 	return &unstructured.Unstructured{Object: object}

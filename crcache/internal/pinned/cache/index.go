@@ -150,19 +150,19 @@ func (i *Informer) buildIndex(q Query, need Need) {
 
 // matching returns the store's matches in a new slice. It looks only at the entries that an index gives, if the query
 // has a term or a label equality. The caller must hold i.mu for writing, because this may add an index.
-func (i *Informer) matching(q Query) []*store.Entry {
+func (i *Informer) matching(q Query, addLabelIndexes bool) []*store.Entry {
 	var candidates []*store.Entry
 	if at := i.indexedTerm(q); at >= 0 {
 		candidates = slices.Clone(i.store.Lookup(q.Terms[at].Index, q.Namespace, q.Terms[at].Value))
 		q.Terms = slices.Delete(slices.Clone(q.Terms), at, at+1) // Checking it again would unpack every match.
 	} else {
-		candidates = i.labelCandidates(q)
+		candidates = i.labelCandidates(q, addLabelIndexes)
 	}
 	return slices.DeleteFunc(candidates, func(e *store.Entry) bool { return !q.matches(e) })
 }
 
 // labelCandidates returns the entries that meet the narrowest label equality of a query, or all if it has none.
-func (i *Informer) labelCandidates(q Query) []*store.Entry {
+func (i *Informer) labelCandidates(q Query, addIndexes bool) []*store.Entry {
 	var narrowest [][]*store.Entry
 	fewest := -1
 	requirements, _ := q.Labels.Requirements()
@@ -171,7 +171,7 @@ func (i *Informer) labelCandidates(q Query) []*store.Entry {
 			continue
 		}
 		if !slices.Contains(i.labelIndexes, r.Key()) {
-			if i.noRoomForIndexes || len(i.labelIndexes) == maxLabelIndexes {
+			if !addIndexes || i.noRoomForIndexes || len(i.labelIndexes) == maxLabelIndexes {
 				continue
 			}
 			i.labelIndexes = append(i.labelIndexes, r.Key())

@@ -95,7 +95,7 @@ func (i *Informer) list(q Query, need Need) (entries []*store.Entry, ok bool, be
 			return nil, false, i.freshness.wait()
 		}
 	}
-	entries = slices.DeleteFunc(i.matching(q), func(e *store.Entry) bool {
+	entries = slices.DeleteFunc(i.matching(q, true), func(e *store.Entry) bool {
 		return len(outdated) > 0 && outdated[types.NamespacedName{Namespace: e.Namespace(), Name: e.Name()}]
 	})
 	// A term cannot match an entry that it fails to read.

@@ -15,7 +15,7 @@ import (
 // items of a slice are never changed, so it can be read after the pool's lock has been released.
 type shelves map[shelf][]*Informer
 
-// shelf holds the informers that look at just this namespace and name. Where one is "", it has them all, whatever they look at.
+// shelf holds the informers that look at just this namespace and name. An empty namespace or name matches every informer.
 type shelf struct {
 	kind            schema.GroupKind
 	namespace, name string
