@@ -273,11 +273,12 @@ func (s *Set) Holding() map[string]Hold {
 			if !w.ready() && e.previousFeeds(handler) {
 				w = e.previous
 			}
-			if !w.ready() {
+			switch {
+			case !w.ready():
 				hold.Watches = append(hold.Watches, name)
-			} else if w.status().Partial {
+			case w.status().Partial:
 				hold.Namespaces = append(hold.Namespaces, w.informer.Load().FailingNamespaces()...)
-			} else {
+			default:
 				continue
 			}
 			held[handler] = hold
