@@ -130,11 +130,14 @@ func (p *Pool) recordEvent(from *Informer, entry *store.Entry, version string, h
 	if from.scope.watchOnly {
 		return // Its deletes are not real.
 	}
-	in := newRound()
-	for _, i := range p.of(from.scope.Kind, entry.Namespace(), entry.Name()) {
+	caches := p.of(from.scope.Kind, entry.Namespace(), entry.Name())
+	if len(caches) == 1 && caches[0] == from {
+		return // That is the usual case, and a round costs an allocation.
+	}
+	in, w := newRound(), stateOf(entry)
+	w.Version = version
+	for _, i := range caches {
 		if i != from {
-			w := stateOf(entry)
-			w.Version = version
 			i.expectSeen(in, w, how)
 		}
 	}
