@@ -43,6 +43,9 @@ func handlerGrowth(ctx context.Context, s *server, set settings) (report, error)
 		return report{}, err
 	}
 	cases, err := growthCases()
+	if err != nil {
+		return report{}, err
+	}
 	r := report{work: "The controller's CPU, in one run of each size.", columns: []string{"The number given", fmt.Sprint(set.growth, " times as many")}}
 	for i, c := range cases {
 		cpu := make([]float64, 2)
@@ -53,7 +56,7 @@ func handlerGrowth(ctx context.Context, s *server, set settings) (report, error)
 		}
 		r.rows = append(r.rows, row{fmt.Sprintf(c.name, set.size(c.size)), milliseconds, cpu})
 	}
-	return r, err
+	return r, nil
 }
 
 func (s *server) timeGrowth(ctx context.Context, c growthCase, namespace string, n int) (cpu float64, err error) {
